@@ -1,0 +1,157 @@
+// Package config reads and checks a pipeline's YAML file. A Config that Load returns is
+// complete: defaults are applied, table names are canonical and every reference resolves.
+package config
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/shardstream/shardstream/schema/placement"
+)
+
+// Config is one pipeline.
+type Config struct {
+	Name    string           `yaml:"name"`
+	Kafka   Kafka            `yaml:"kafka"`
+	Control Database         `yaml:"control"`
+	Shards  map[string]Shard `yaml:"shards"`
+	// Placement is nil if the file has none. A directory file has been read into it.
+	Placement *placement.Spec `yaml:"placement"`
+	// Tables, and every reference to a table, use the names that TableName gives.
+	Tables    map[string]Table `yaml:"tables"`
+	GSI       GSI              `yaml:"gsi"`
+	Search    *Search          `yaml:"search"`
+	Analytics *Analytics       `yaml:"analytics"`
+	API       API              `yaml:"api"`
+	Backfill  Backfill         `yaml:"backfill"`
+
+	placer *placement.Placement
+}
+
+// Kafka is the cluster and the settings of the pipeline's topics.
+type Kafka struct {
+	Brokers    []string `yaml:"brokers"`
+	Partitions int      `yaml:"partitions"`
+	// Replication is 0 when setup should choose: 3, or the number of brokers if fewer.
+	Replication int           `yaml:"replication"`
+	Retention   time.Duration `yaml:"retention"`
+	Compression string        `yaml:"compression"`
+	TLS         *TLS          `yaml:"tls"`
+	SASL        *SASL         `yaml:"sasl"`
+}
+
+// SASL is a Kafka login. Mechanism is plain, scram-sha-256 or scram-sha-512.
+type SASL struct {
+	Mechanism string `yaml:"mechanism"`
+	Username  string `yaml:"username"`
+	Password  string `yaml:"password"`
+}
+
+// Database is the control database or an index store.
+type Database struct {
+	URL string `yaml:"url"`
+}
+
+// Shard is a direct connection to one shard's primary.
+type Shard struct {
+	URL string `yaml:"url"`
+}
+
+// Table is a captured table. Exactly one of ShardKey and Reference is set.
+type Table struct {
+	Schema   string `yaml:"-"`
+	Relation string `yaml:"-"`
+	ShardKey string `yaml:"shard_key"`
+	// Reference is the one shard to capture from, for a table that is the same on all.
+	Reference string `yaml:"reference"`
+	// Exclude lists columns that are never published.
+	Exclude []string `yaml:"exclude"`
+}
+
+// GSI holds the global secondary indexes and the stores that they are spread over.
+type GSI struct {
+	Stores  map[string]Database `yaml:"stores"`
+	Indexes map[string]Index    `yaml:"indexes"`
+}
+
+// Index is one global secondary index.
+type Index struct {
+	Table     string   `yaml:"table"`
+	Columns   []string `yaml:"columns"`
+	Normalize []string `yaml:"normalize"`
+	Include   []string `yaml:"include"`
+	Unique    bool     `yaml:"unique"`
+}
+
+// Search is the Elasticsearch or OpenSearch target.
+type Search struct {
+	URL      string                 `yaml:"url"`
+	Username string                 `yaml:"username"`
+	Password string                 `yaml:"password"`
+	APIKey   string                 `yaml:"api_key"`
+	CloudID  string                 `yaml:"cloud_id"`
+	CAFile   string                 `yaml:"ca_file"`
+	Tables   map[string]SearchTable `yaml:"tables"`
+}
+
+// SearchTable is one table's search index. No Columns means all that are captured.
+type SearchTable struct {
+	Columns  []string       `yaml:"columns"`
+	Mappings map[string]any `yaml:"mappings"`
+	Settings map[string]any `yaml:"settings"`
+}
+
+// Analytics is the ClickHouse target.
+type Analytics struct {
+	URL        string                    `yaml:"url"`
+	Cluster    string                    `yaml:"cluster"`
+	Replicated bool                      `yaml:"replicated"`
+	PurgeEvery time.Duration             `yaml:"purge_every"`
+	Tables     map[string]AnalyticsTable `yaml:"tables"`
+}
+
+// AnalyticsTable is one table in ClickHouse. No Columns means all that are captured.
+type AnalyticsTable struct {
+	Columns     []string          `yaml:"columns"`
+	OrderBy     []string          `yaml:"order_by"`
+	PartitionBy string            `yaml:"partition_by"`
+	Types       map[string]string `yaml:"types"`
+}
+
+// API is the lookup server.
+type API struct {
+	Listen       string        `yaml:"listen"`
+	Tokens       []string      `yaml:"tokens"`
+	MaxStaleness time.Duration `yaml:"max_staleness"`
+}
+
+// Backfill paces copies of existing rows.
+type Backfill struct {
+	ChunkRows int `yaml:"chunk_rows"`
+	// RowsPerSecond caps each shard's copy. At 0 only the shard's load slows it.
+	RowsPerSecond int `yaml:"rows_per_second"`
+}
+
+// ShardNames returns the shards' names, sorted.
+func (c *Config) ShardNames() []string { return sortedKeys(c.Shards) }
+
+// TableNames returns the tables' canonical names, sorted.
+func (c *Config) TableNames() []string { return sortedKeys(c.Tables) }
+
+// StoreNames returns the index stores' names, sorted.
+func (c *Config) StoreNames() []string { return sortedKeys(c.GSI.Stores) }
+
+// IndexNames returns the indexes' names, sorted.
+func (c *Config) IndexNames() []string { return sortedKeys(c.GSI.Indexes) }
+
+// Topic is the Kafka topic of changes.
+func (c *Config) Topic() string { return c.Name + ".changes" }
+
+// SchemaTopic is the compacted Kafka topic of table schemas.
+func (c *Config) SchemaTopic() string { return c.Name + ".schemas" }
+
+// Placer returns the compiled placement. It is nil, which places no key, if the file has none.
+func (c *Config) Placer() *placement.Placement { return c.placer }
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
