@@ -1,0 +1,93 @@
+package config
+
+import (
+	"errors"
+	"math"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/shardstream/shardstream/schema/placement"
+)
+
+var (
+	pipelineName = regexp.MustCompile(`^[a-z][a-z0-9_]{0,23}$`)
+	serverName   = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,23}$`)
+	indexName    = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
+)
+
+// checker checks a decoded Config and completes what depends on other keys.
+type checker struct {
+	*Config
+	*report
+	dir string
+}
+
+func (c checker) check(directoryFile string) {
+	if c.require(path{"name"}, c.Name, "name the pipeline, like name: shop") && !pipelineName.MatchString(c.Name) {
+		c.add(path{"name"}, "becomes part of slot, topic and database names; use up to 24 lower-case letters, digits and _, starting with a letter")
+	}
+	c.checkKafka()
+	c.checkDatabases()
+	c.checkAPI()
+	c.checkRange(path{"backfill", "chunk_rows"}, c.Backfill.ChunkRows, 1, 1_000_000)
+	c.checkRange(path{"backfill", "rows_per_second"}, c.Backfill.RowsPerSecond, 0, math.MaxInt32)
+	if len(c.GSI.Indexes) == 0 && c.Search == nil && c.Analytics == nil {
+		c.add(nil, "there is no target; add gsi.indexes, search or analytics")
+	}
+	if len(c.Shards) > 0 {
+		c.checkPlacement(directoryFile)
+	}
+	if c.checkTables(); len(c.Tables) > 0 {
+		c.checkIndexes()
+		c.checkSearch()
+		c.checkAnalytics()
+	}
+}
+
+func (c checker) checkPlacement(directoryFile string) {
+	spec := c.Placement
+	if spec == nil {
+		return
+	}
+	if spec.Ring == nil && spec.Modulo == nil && spec.Ranges == nil && spec.Directory == nil {
+		c.Placement = nil
+		return
+	}
+	placer, err := placement.New(*spec, c.ShardNames())
+	if err == nil && directoryFile != "" {
+		spec.Directory = c.loadDirectory(c.resolvePath(directoryFile), placer)
+		placer, err = placement.New(*spec, c.ShardNames())
+	}
+	if fault, ok := errors.AsType[*placement.SpecError](err); ok {
+		c.add(path{"placement"}.key(fault.Path...), "%s", fault.Problem)
+	}
+	c.placer = placer
+}
+
+func (c checker) resolvePath(file string) string {
+	if file == "" || filepath.IsAbs(file) {
+		return file
+	}
+	return filepath.Join(c.dir, file)
+}
+
+func (c checker) require(at path, value, fix string) bool {
+	if value == "" {
+		c.add(at, "is missing or empty; %s", fix)
+	}
+	return value != ""
+}
+
+func (c checker) checkRange(at path, value, least, most int) {
+	if value < least || value > most {
+		c.add(at, "%d is out of range; use %d to %d", value, least, most)
+	}
+}
+
+func (c checker) checkChoice(at path, value string, choices ...string) {
+	if !slices.Contains(choices, value) {
+		c.add(at, "must be one of %s", strings.Join(choices, ", "))
+	}
+}

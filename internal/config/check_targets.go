@@ -1,0 +1,84 @@
+package config
+
+func (c checker) checkIndexes() {
+	if len(c.GSI.Indexes) > 0 && len(c.GSI.Stores) == 0 {
+		c.add(path{"gsi", "stores"}, `is missing; indexes need one, like stores: {g1: {url: "postgres://idx1/gsi"}}`)
+	}
+	for _, name := range c.IndexNames() {
+		if c.full() {
+			return
+		}
+		index, at := c.GSI.Indexes[name], path{"gsi", "indexes", name}
+		if !indexName.MatchString(name) {
+			c.add(at, "is not a usable name; use up to 63 letters, digits, _ and -")
+		}
+		if c.require(at.key("table"), index.Table, "name the table to index") {
+			var err error
+			if index.Table, err = c.ResolveTable(index.Table); err != nil {
+				c.add(at.key("table"), "%v", err)
+			}
+		}
+		if len(index.Columns) == 0 {
+			c.add(at.key("columns"), "is missing; list the columns to look rows up by, like [customer_email]")
+		}
+		c.checkColumns(at.key("columns"), index.Columns, c.Tables[index.Table])
+		c.checkColumns(at.key("include"), index.Include, c.Tables[index.Table])
+		for i, normalizer := range index.Normalize {
+			c.checkChoice(at.key("normalize").index(i), normalizer, "trim", "lower", "nfc")
+		}
+		c.GSI.Indexes[name] = index
+	}
+}
+
+func (c checker) checkSearch() {
+	s, at := c.Search, path{"search"}
+	if s == nil {
+		return
+	}
+	if s.CloudID == "" {
+		c.checkURL(at.key("url"), s.URL, "http://127.0.0.1:9200", "http", "https")
+	} else if s.URL != "" {
+		c.add(at.key("cloud_id"), "cannot be combined with url; keep one of them")
+	}
+	if s.APIKey != "" && s.Username != "" {
+		c.add(at.key("api_key"), "cannot be combined with username; keep one of them")
+	}
+	if (s.Username == "") != (s.Password == "") {
+		c.add(at, "username and password go together; give both or neither")
+	}
+	s.CAFile = c.resolvePath(s.CAFile)
+	if len(s.Tables) == 0 {
+		c.add(at.key("tables"), "is missing; list the tables to search, like {orders: {}}")
+	}
+	s.Tables = rekey(c, at.key("tables"), s.Tables, func(at path, written string, t *SearchTable) (string, error) {
+		canonical, err := c.ResolveTable(written)
+		c.checkColumns(at.key("columns"), t.Columns, c.Tables[canonical])
+		return canonical, err
+	})
+}
+
+func (c checker) checkAnalytics() {
+	a, at := c.Analytics, path{"analytics"}
+	if a == nil {
+		return
+	}
+	c.checkURL(at.key("url"), a.URL, "clickhouse://127.0.0.1:9000", "clickhouse", "tcp", "http", "https")
+	if len(a.Tables) == 0 {
+		c.add(at.key("tables"), "is missing; list the tables to copy, like {orders: {}}")
+	}
+	a.Tables = rekey(c, at.key("tables"), a.Tables, func(at path, written string, t *AnalyticsTable) (string, error) {
+		canonical, err := c.ResolveTable(written)
+		source := c.Tables[canonical]
+		c.checkColumns(at.key("columns"), t.Columns, source)
+		for i, expression := range t.OrderBy {
+			c.require(at.key("order_by").index(i), expression, "name a column")
+			c.checkExpression(at.key("order_by").index(i), expression, source)
+		}
+		c.checkExpression(at.key("partition_by"), t.PartitionBy, source)
+		for _, column := range sortedKeys(t.Types) {
+			c.require(at.key("types", column), t.Types[column], "name a ClickHouse type")
+			c.checkNotExcluded(at.key("types", column), column, source)
+		}
+		return canonical, err
+	})
+}

@@ -1,0 +1,145 @@
+package config
+
+import (
+	"encoding/csv"
+	"errors"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/shardstream/shardstream/schema/placement"
+)
+
+const (
+	maxDirectoryBytes = 64 << 20
+	// maxLayoutLines is how far down a header or a first entry is looked for.
+	maxLayoutLines = 100
+)
+
+var (
+	shardHeading = regexp.MustCompile(`(?i)^shard([ _-]?(name|id))?$`)
+	keyHeading   = regexp.MustCompile(`(?i)^(shard[ _-]?)?key$`)
+	// A spreadsheet rounds a long id to this form, and the digits cannot be recovered.
+	roundedNumber = regexp.MustCompile(`^-?[0-9]([.,][0-9]+)?[eE]\+[0-9]+$`)
+)
+
+// loadDirectory reads a directory file whose keys must suit the rule beneath it.
+func (c checker) loadDirectory(file string, beneath *placement.Placement) map[string]string {
+	at := path{"placement", "directory"}
+	data, err := readAtMost(file, maxDirectoryBytes+1)
+	if err != nil {
+		c.add(at, "%v; give a CSV file's path, relative to this file, or a mapping of keys to shards", err)
+		return nil
+	}
+	if len(data) > maxDirectoryBytes {
+		c.add(at, "%s is larger than %d MiB; list only the keys that a ring, modulo or ranges would misplace", file, maxDirectoryBytes>>20)
+		return nil
+	}
+	r := &report{file: file}
+	directory := parseDirectory(decodeText(data, r), c.ShardNames(), beneath, r)
+	c.faults = append(c.faults, r.faults...)
+	return directory
+}
+
+func parseDirectory(text string, shards []string, beneath *placement.Placement, r *report) map[string]string {
+	layout := findLayout(text, shards)
+	rows := newRowReader(text[layout.offset:], layout.separator)
+	directory, lines := map[string]string{}, map[string]int{}
+	for !r.full() {
+		cells, err := readRow(rows)
+		if err == io.EOF {
+			break
+		}
+		if fault, ok := errors.AsType[*csv.ParseError](err); ok {
+			r.addLine(layout.skippedLines+fault.StartLine, "not valid CSV: %v; quote the whole cell and double any quote inside it", fault.Err)
+			break
+		}
+		if len(cells) == 0 {
+			continue
+		}
+		line, _ := rows.FieldPos(0)
+		line += layout.skippedLines
+		key, shard, ok := layout.pick(cells)
+		switch keyErr := beneath.CheckKey(key); {
+		case !ok:
+			r.addLine(line, "the row is not a key and a shard; write it like 4920%c%s, and put any title above a header row key%[1]cshard", layout.separator, shards[0])
+		case !slices.Contains(shards, shard):
+			r.addLine(line, "unknown shard %q; %s (a header must call this column shard)", shard, suggest(shard, shards))
+		case roundedNumber.MatchString(key):
+			r.addLine(line, "key %s was rounded by a spreadsheet; export the column as text", key)
+		case keyErr != nil:
+			r.addLine(line, "%v", keyErr)
+		case lines[key] == 0:
+			directory[key], lines[key] = shard, line
+		case directory[key] != shard:
+			r.addLine(line, "key %q is on %s here and on %s in line %d; remove one of them", key, shard, directory[key], lines[key])
+		}
+	}
+	return directory
+}
+
+// layout is where a directory file's entries start and how a row is cut.
+type layout struct {
+	separator            rune
+	offset, skippedLines int
+	key, shard, width    int
+}
+
+// findLayout looks for a header, or else for a first entry. Lines are skipped only above a
+// header that it recognises: a first row with a misspelt shard must not pass for a title.
+func findLayout(text string, shards []string) layout {
+	offset, count := 0, 0
+	for line := range strings.Lines(text) {
+		if offset, count = offset+len(line), count+1; count > maxLayoutLines {
+			break
+		}
+		for _, separator := range ",;\t" {
+			cells, _ := readRow(newRowReader(line, separator))
+			if len(cells) == 2 && slices.Contains(shards, cells[1]) {
+				return layout{separator: separator, shard: 1, width: 2}
+			}
+			if key, shard, ok := headerColumns(cells); ok {
+				return layout{separator, offset, count, key, shard, len(cells)}
+			}
+		}
+	}
+	return layout{separator: ',', shard: 1, width: 2}
+}
+
+func headerColumns(cells []string) (key, shard int, ok bool) {
+	key, shard = slices.IndexFunc(cells, keyHeading.MatchString), slices.IndexFunc(cells, shardHeading.MatchString)
+	if len(cells) == 2 {
+		key = 1 - shard
+	}
+	return key, shard, key >= 0 && shard >= 0
+}
+
+func (l layout) pick(cells []string) (key, shard string, ok bool) {
+	if len(cells) > l.width || len(cells) <= max(l.key, l.shard) {
+		return "", "", false
+	}
+	return cells[l.key], cells[l.shard], cells[l.key] != ""
+}
+
+func newRowReader(text string, separator rune) *csv.Reader {
+	rows := csv.NewReader(strings.NewReader(text))
+	rows.Comma, rows.FieldsPerRecord = separator, -1
+	rows.TrimLeadingSpace = separator != '\t' // it would swallow an empty cell's tab
+	return rows
+}
+
+// readRow returns the next row's trimmed cells, without empty ones at the end.
+func readRow(rows *csv.Reader) ([]string, error) {
+	cells, err := rows.Read()
+	if err != nil {
+		return nil, err
+	}
+	width := 0
+	for i := range cells {
+		if cells[i] = strings.TrimSpace(cells[i]); cells[i] != "" {
+			width = i + 1
+		}
+	}
+	return cells[:width], nil
+}
