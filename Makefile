@@ -1,0 +1,22 @@
+.PHONY: build test lint up down demo bench
+
+build:
+	CGO_ENABLED=0 go build -o bin/shardstream ./cmd/shardstream
+
+# One package at a time, since each starts servers of its own.
+test:
+	go test -p 1 -timeout 20m ./...
+
+lint:
+	@command -v golangci-lint >/dev/null || { echo "make lint needs golangci-lint v2 on PATH" >&2; exit 1; }
+	go vet ./...
+	golangci-lint run ./...
+
+up down:
+	@go build -o bin/localstack ./deploy/localstack
+	@exec bin/localstack $@
+
+# Built and then run, because go run does not pass signals on.
+demo bench: build
+	go build -o bin/$@ ./e2e/$@
+	@exec bin/$@

@@ -1,0 +1,47 @@
+// Command localstack starts and stops the local stack of the checkout in the
+// current folder. It is what make up and make down run.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/shardstream/shardstream/deploy/stack"
+)
+
+func main() {
+	commands := map[string]func(context.Context) error{"up": up, "down": down}
+	if len(os.Args) != 2 || commands[os.Args[1]] == nil {
+		fmt.Fprintln(os.Stderr, "usage: localstack up|down")
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := commands[os.Args[1]](ctx)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "localstack:", err)
+		os.Exit(1)
+	}
+}
+
+func up(ctx context.Context) error {
+	fmt.Println("Starting PostgreSQL, Kafka, search and ClickHouse")
+	servers, err := stack.Up(ctx, ".")
+	if err != nil {
+		return fmt.Errorf("%w\nServers that did start still run: make up goes on from here, and make down ends them", err)
+	}
+	fmt.Printf("The local stack is up. %s holds:\n  %s\n", stack.EnvFile, strings.Join(servers.Env(), "\n  "))
+	return nil
+}
+
+func down(ctx context.Context) error {
+	if err := stack.Down(ctx, "."); err != nil {
+		return err
+	}
+	fmt.Println("The local stack is down, and its data is deleted.")
+	return nil
+}

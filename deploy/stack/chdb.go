@@ -1,0 +1,57 @@
+package stack
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/ebitengine/purego"
+)
+
+// chDB is ClickHouse's own build of its engine as a shared library.
+const (
+	chdbVersion  = "26.7.3-stable.1"
+	chdbSoftware = "chdb-" + chdbVersion
+)
+
+// installChdb returns the path of the library.
+func installChdb(ctx context.Context) (string, error) {
+	module := "@chdb/lib-" + fmt.Sprintf(chdbPlatform, strings.Replace(runtime.GOARCH, "amd64", "x64", 1))
+	dir, err := install(ctx, chdbSoftware, func(ctx context.Context, in installation) error {
+		npm, err := findTool("npm (apt install npm, or brew install node), or put clickhouse on PATH", "npm")
+		if err != nil {
+			return err
+		}
+		return in.run(ctx, npm, "install", "--prefix", in.dir, "--no-save", "--no-audit", "--no-fund", "--ignore-scripts", module+"@"+chdbVersion)
+	})
+	return filepath.Join(dir, "node_modules", module, "libchdb.so"), err
+}
+
+// serveChdb runs clickhouse-local with args in this process.
+func serveChdb(library string, args []string) error {
+	// Only now, since the server account may be unable to reach this program's file.
+	if err := becomeServerAccount(); err != nil {
+		return err
+	}
+	handle, err := purego.Dlopen(library, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	if err != nil {
+		return err
+	}
+	var (
+		query       func(argc int32, argv []*byte) uintptr
+		resultError func(result uintptr) string
+	)
+	purego.RegisterLibFunc(&query, handle, "chdb_query_cmdline")
+	purego.RegisterLibFunc(&resultError, handle, "chdb_result_error")
+
+	var argv []*byte
+	for _, arg := range append([]string{"clickhouse"}, args...) {
+		argv = append(argv, &append([]byte(arg), 0)[0])
+	}
+	result := query(int32(len(argv)), append(argv, nil))
+	runtime.KeepAlive(argv)
+	return errors.New("clickhouse-local ended: " + resultError(result))
+}

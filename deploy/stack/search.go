@@ -1,0 +1,147 @@
+package stack
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+const (
+	openSearchVersion    = "3.5.0"
+	elasticsearchVersion = "8.19.7"
+)
+
+// Search is one node of OpenSearch or Elasticsearch, without authentication.
+type Search struct {
+	*Server
+	// Engine is "opensearch" or "elasticsearch".
+	Engine string
+}
+
+// searchBuild holds what differs between the two engines.
+type searchBuild struct {
+	engine     string
+	version    string
+	envPrefix  string
+	home       string
+	javaHome   string
+	jvmOptions []string
+	settings   map[string]string
+}
+
+// StartSearch starts the named node, installing and creating it if needed.
+func (s *Stack) StartSearch(ctx context.Context, name string) (*Search, error) {
+	build, err := installSearch(ctx)
+	if err != nil {
+		return nil, err
+	}
+	f, err := s.createOnce(name, build.engine+"-"+build.version, 2, build.configure)
+	if err != nil {
+		return nil, err
+	}
+	search := &Search{Engine: build.engine, Server: &Server{
+		folder: f,
+		argv:   []string{filepath.Join(build.home, "bin", build.engine)},
+		env: []string{
+			build.envPrefix + "_JAVA_HOME=" + build.javaHome,
+			build.envPrefix + "_PATH_CONF=" + f.work("config"),
+			build.envPrefix + "_TMPDIR=" + f.work("tmp"),
+		},
+		unprivileged: true,
+		stopSignal:   syscall.SIGTERM,
+	}}
+	search.probe = probeHTTP(search.URL() + "/_cluster/health?wait_for_status=yellow&timeout=1s")
+	return search, search.Start(ctx)
+}
+
+// URL is the address of the HTTP API.
+func (s *Search) URL() string { return "http://" + s.Addr() }
+
+func installSearch(ctx context.Context) (searchBuild, error) {
+	switch choice := os.Getenv("SHARDSTREAM_SEARCH"); choice {
+	case "", "opensearch":
+		return installOpenSearch(ctx)
+	case "elasticsearch":
+		return installElasticsearch(ctx)
+	default:
+		return searchBuild{}, fmt.Errorf("SHARDSTREAM_SEARCH is %q\nset it to opensearch or elasticsearch", choice)
+	}
+}
+
+func installOpenSearch(ctx context.Context) (searchBuild, error) {
+	const home = "libexec/opensearch"
+	prefix, err := install(ctx, "opensearch-"+openSearchVersion, func(ctx context.Context, in installation) error {
+		if err := in.conda(ctx, "opensearch=="+openSearchVersion); err != nil {
+			return err
+		}
+		return makePublicFolder(filepath.Join(in.dir, home, "plugins")) // missing from the package
+	})
+	return searchBuild{
+		engine:     "opensearch",
+		version:    openSearchVersion,
+		envPrefix:  "OPENSEARCH",
+		home:       filepath.Join(prefix, home),
+		javaHome:   filepath.Join(prefix, "lib", "jvm"),
+		jvmOptions: []string{"-javaagent:agent/opensearch-agent.jar"},
+	}, err
+}
+
+// installElasticsearch installs Elastic's test distribution: the real server, with few modules.
+func installElasticsearch(ctx context.Context) (searchBuild, error) {
+	java, err := findJava(ctx)
+	if err != nil {
+		return searchBuild{}, err
+	}
+	const name = "elasticsearch-" + elasticsearchVersion
+	dir, err := install(ctx, name, func(ctx context.Context, in installation) error {
+		return in.maven(ctx, "unpack",
+			"-Dartifact=org.elasticsearch.distribution.integ-test-zip:elasticsearch:"+elasticsearchVersion+":zip",
+			"-DoutputDirectory="+in.dir, "-DmarkersDirectory="+in.dir)
+	})
+	return searchBuild{
+		engine:    "elasticsearch",
+		version:   elasticsearchVersion,
+		envPrefix: "ES",
+		home:      filepath.Join(dir, name),
+		javaHome:  filepath.Dir(filepath.Dir(java)),
+		settings:  map[string]string{"xpack.security.enabled": "false"},
+	}, err
+}
+
+const searchLogging = `appender.console.type = Console
+appender.console.name = console
+appender.console.layout.type = PatternLayout
+appender.console.layout.pattern = %d{ISO8601} %-5p %c{1} %m%n
+rootLogger.level = info
+rootLogger.appenderRef.console.ref = console
+`
+
+func (b searchBuild) configure(f folder) error {
+	settings := overlay(map[string]string{
+		"discovery.type": "single-node",
+		"network.host":   loopback,
+		"http.port":      strconv.Itoa(f.Ports[0]),
+		"transport.port": strconv.Itoa(f.Ports[1]),
+		"path.data":      f.work("data"),
+		"path.logs":      f.work("logs"),
+		// A developer's nearly full disk would make every index read-only.
+		"cluster.routing.allocation.disk.threshold_enabled": "false",
+	}, b.settings)
+	jvmOptions := append([]string{
+		"-Xms768m", "-Xmx768m", "-XX:+UseG1GC", "-XX:-UsePerfData", "-Djava.io.tmpdir=" + f.work("tmp"),
+	}, b.jvmOptions...)
+	return errors.Join(
+		makePublicFolder(f.work("config")),
+		makePublicFolder(f.work("tmp")),
+		makePublicFolder(f.work("logs")),
+		writeSettings(f.work("config", b.engine+".yml"), settings, func(name, value string) string { return name + ": " + strconv.Quote(value) }),
+		writePublicFile(f.work("config", "jvm.options"), strings.Join(jvmOptions, "\n")),
+		writePublicFile(f.work("config", "log4j2.properties"), searchLogging),
+		giveToServerAccount(f.work()),
+	)
+}

@@ -1,0 +1,93 @@
+// Package stacktest gives tests real servers. A server that cannot be started
+// fails the test; nothing is skipped.
+//
+// Postgres, Kafka, Search and ClickHouse return servers that all tests of a
+// binary share. A test that kills, freezes or reconfigures a server takes its
+// own from NewPostgres, NewKafka, NewSearch or NewClickHouse.
+package stacktest
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/deploy/stack"
+)
+
+const sharedPostgresName = "postgres"
+
+var (
+	opened    atomic.Pointer[stack.Stack]
+	openStack = sync.OnceValues(func() (*stack.Stack, error) {
+		s, err := stack.Temporary()
+		opened.Store(s)
+		return s, err
+	})
+
+	sharedPostgres = shared(func(ctx context.Context, s *stack.Stack) (*stack.Postgres, error) {
+		return s.StartPostgres(ctx, sharedPostgresName, stack.PostgresOptions{})
+	})
+	sharedKafka = shared(func(ctx context.Context, s *stack.Stack) (*stack.Kafka, error) {
+		return s.StartKafka(ctx, "kafka", stack.KafkaOptions{})
+	})
+	sharedSearch = shared(func(ctx context.Context, s *stack.Stack) (*stack.Search, error) {
+		return s.StartSearch(ctx, "search")
+	})
+	sharedClickHouse = shared(func(ctx context.Context, s *stack.Stack) (*stack.ClickHouse, error) {
+		return s.StartClickHouse(ctx, "clickhouse")
+	})
+)
+
+// Main runs the tests, removes their servers and exits. Call it from TestMain.
+func Main(m *testing.M) { os.Exit(Run(m)) }
+
+// Run is Main that returns the exit status, for a TestMain with more to clean up.
+func Run(m *testing.M) int {
+	status := m.Run()
+	if s := opened.Load(); s != nil {
+		if err := s.Close(); err != nil {
+			fmt.Fprintln(os.Stderr, "remove the test servers:", err)
+			return 1
+		}
+	}
+	return status
+}
+
+// Postgres returns the shared server. Use Database for a place of your own on it.
+func Postgres(t testing.TB) *stack.Postgres { t.Helper(); return sharedPostgres(t) }
+
+// Kafka returns the shared broker. Use Name for topics and groups.
+func Kafka(t testing.TB) *stack.Kafka { t.Helper(); return sharedKafka(t) }
+
+// Search returns the shared node. Use Name for indexes.
+func Search(t testing.TB) *stack.Search { t.Helper(); return sharedSearch(t) }
+
+// ClickHouse returns the shared server. Use Name for databases.
+func ClickHouse(t testing.TB) *stack.ClickHouse { t.Helper(); return sharedClickHouse(t) }
+
+var names atomic.Int64
+
+// Name returns prefix with a suffix that no other call in this binary returns.
+func Name(prefix string) string { return fmt.Sprintf("%s_%d", prefix, names.Add(1)) }
+
+// shared starts a server on first use, under no single test's context.
+func shared[T any](start func(context.Context, *stack.Stack) (T, error)) func(testing.TB) T {
+	startOnce := sync.OnceValues(func() (server T, err error) {
+		s, err := openStack()
+		if err != nil {
+			return server, err
+		}
+		return start(context.Background(), s)
+	})
+	return func(t testing.TB) T {
+		t.Helper()
+		server, err := startOnce()
+		require.NoError(t, err)
+		return server
+	}
+}
