@@ -1,0 +1,114 @@
+package schema
+
+import (
+	"fmt"
+	"time"
+)
+
+// The headers of a record in the changes topic.
+const (
+	HeaderPosition = "position"
+	HeaderTable    = "table"
+	HeaderSchema   = "schema"
+	// HeaderBackfill names the backfill that read the row.
+	HeaderBackfill = "backfill"
+	// HeaderPiece marks a slice of a value too large for one record.
+	HeaderPiece = "piece"
+	// HeaderControl holds a Control as JSON. Such a record has no key and no value.
+	HeaderControl = "control"
+)
+
+// MaxRowBytes is the largest row that capture carries, measured in Postgres text.
+const MaxRowBytes = 256 << 20
+
+// Piece places a slice within its value. All pieces of a value have the same position.
+type Piece struct {
+	Index, Count uint64
+	// Checksum is the CRC-32 (IEEE) of the whole value. It keeps apart the pieces of two readers
+	// whose configurations encode the same change differently.
+	Checksum uint64
+}
+
+// Append appends the piece header's value: index:count:checksum.
+func (p Piece) Append(dst []byte) []byte {
+	return fmt.Appendf(dst, "%d:%d:%d", p.Index, p.Count, p.Checksum)
+}
+
+// ParsePiece undoes Append.
+func ParsePiece(header []byte) (Piece, error) {
+	var n [3]uint64
+	if err := parseNumbers(header, n[:]); err != nil || n[0] >= n[1] {
+		return Piece{}, ErrMalformed
+	}
+	return Piece{n[0], n[1], n[2]}, nil
+}
+
+// Control is a record about the stream itself. It goes to every partition, and exactly one field is set.
+type Control struct {
+	Era      *Era      `json:"era,omitempty"`
+	Progress *Progress `json:"progress,omitempty"`
+	Begin    *Begin    `json:"begin,omitempty"`
+	Sweep    *Sweep    `json:"sweep,omitempty"`
+	Truncate *Truncate `json:"truncate,omitempty"`
+	Gap      *Gap      `json:"gap,omitempty"`
+}
+
+// Era says how the era of its position follows the one before. With no field set, history is broken.
+type Era struct {
+	// Fork is where the shard left the previous era's timeline. What was published before it still stands.
+	Fork LSN `json:"fork,omitempty"`
+	// Drained says that the previous era was published to its end, and that nothing was written since.
+	Drained bool `json:"drained,omitempty"`
+}
+
+// Progress says that the partition holds all that the source committed before the record's position.
+type Progress struct {
+	// Beat counts the source's heartbeats.
+	Beat int64 `json:"beat,omitempty"`
+	// Time is before the position's commit, by the clock of the process that reads the source.
+	Time time.Time `json:"time,omitzero"`
+	// Partitions is how many partitions the pipeline uses.
+	Partitions int `json:"partitions"`
+	// Awaited asks consumers to store it at once, because a caller is waiting.
+	Awaited bool `json:"awaited,omitempty"`
+}
+
+// Scope is what a backfill covers, and for whom.
+type Scope struct {
+	Table string `json:"table"`
+	// Keys are shard keys. None means the whole table.
+	Keys []string `json:"keys,omitempty"`
+	// Target narrows the backfill to one target, or with "gsi" to all index stores.
+	Target string `json:"target,omitempty"`
+	// IfMissing leaves out the targets that already have the table whole.
+	IfMissing bool `json:"if_missing,omitempty"`
+}
+
+// Begin opens a backfill. Until its Sweep, every live row in scope is published again.
+type Begin struct {
+	Backfill int64 `json:"backfill"`
+	Scope
+	Schema string `json:"schema"`
+}
+
+// Sweep closes a backfill: rows in its scope that are older than its Begin no longer exist.
+type Sweep struct {
+	Backfill int64 `json:"backfill"`
+}
+
+// Truncate removes every row that the source has published for the table.
+type Truncate struct {
+	Table string `json:"table"`
+}
+
+// Gap says that the table changed in a way that the WAL does not carry. A backfill heals it.
+type Gap struct {
+	Table string `json:"table"`
+	// Rows is set when any row may be missing or wrong. Otherwise only the values of Columns are.
+	Rows    bool     `json:"rows,omitempty"`
+	Columns []string `json:"columns,omitempty"`
+	// Schema is the table's shape from here on, if it is known.
+	Schema string `json:"schema,omitempty"`
+	// Problem is set while the table cannot be captured, and names the fix.
+	Problem string `json:"problem,omitempty"`
+}
