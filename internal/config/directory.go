@@ -20,8 +20,15 @@ const (
 var (
 	shardHeading = regexp.MustCompile(`(?i)^shard([ _-]?(name|id))?$`)
 	keyHeading   = regexp.MustCompile(`(?i)^(shard[ _-]?)?key$`)
-	// A spreadsheet rounds a long id to this form, and the digits cannot be recovered.
-	roundedNumber = regexp.MustCompile(`^-?[0-9]([.,][0-9]+)?[eE]\+[0-9]+$`)
+	// A ring takes any text, so a key like these would match no row and go unnoticed.
+	damagedKey = regexp.MustCompile(strings.Join([]string{
+		`^-?\d([.,]\d+)?[eE]\+\d+$`,   // 9.0072E+15
+		`^-?\d{1,3}([.,'\pZ]\d{3})+$`, // 4,920
+		`^-?[\d.,]+[.,]0+$`,           // 4920.0
+		`^#(N/A|[A-Z/0]+[!?])$`,       // #REF!
+		`^[０-９]+$`,
+		`\p{Cc}`,
+	}, "|"))
 )
 
 // loadDirectory reads a directory file whose keys must suit the rule beneath it.
@@ -43,8 +50,16 @@ func (c checker) loadDirectory(file string, beneath *placement.Placement) map[st
 }
 
 func parseDirectory(text string, shards []string, beneath *placement.Placement, r *report) map[string]string {
+	if strings.TrimSpace(text) == "" && !r.failed() {
+		r.addLine(1, "the file is empty; export it again, or if there are no exceptions, write just the header key,shard")
+	}
 	layout := findLayout(text, shards)
+	if layout.key < 0 {
+		r.addLine(layout.skippedLines, "the header does not say which column holds the keys; call that column key")
+		return nil
+	}
 	rows := newRowReader(text[layout.offset:], layout.separator)
+	separator := string(layout.separator)
 	directory, lines := map[string]string{}, map[string]int{}
 	for !r.full() {
 		cells, err := readRow(rows)
@@ -63,11 +78,11 @@ func parseDirectory(text string, shards []string, beneath *placement.Placement, 
 		key, shard, ok := layout.pick(cells)
 		switch keyErr := beneath.CheckKey(key); {
 		case !ok:
-			r.addLine(line, "the row is not a key and a shard; write it like 4920%c%s, and put any title above a header row key%[1]cshard", layout.separator, shards[0])
+			r.addLine(line, "the row has an empty, missing or extra cell; write it like %q, and if it is a title, add the header %q below it", "4920"+separator+shards[0], "key"+separator+"shard")
 		case !slices.Contains(shards, shard):
 			r.addLine(line, "unknown shard %q; %s (a header must call this column shard)", shard, suggest(shard, shards))
-		case roundedNumber.MatchString(key):
-			r.addLine(line, "key %s was rounded by a spreadsheet; export the column as text", key)
+		case damagedKey.MatchString(key):
+			r.addLine(line, "key %q looks formatted or damaged by an export; export it as Postgres prints it, or if this is the key, write the directory inline", key)
 		case keyErr != nil:
 			r.addLine(line, "%v", keyErr)
 		case lines[key] == 0:
@@ -112,7 +127,7 @@ func headerColumns(cells []string) (key, shard int, ok bool) {
 	if len(cells) == 2 {
 		key = 1 - shard
 	}
-	return key, shard, key >= 0 && shard >= 0
+	return key, shard, len(cells) > 1 && shard >= 0
 }
 
 func (l layout) pick(cells []string) (key, shard string, ok bool) {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"time"
 
 	"golang.org/x/text/encoding"
@@ -116,5 +117,5 @@ func decodeText(data []byte, r *report) string {
 		r.addLine(1+bytes.Count(text, []byte("\n")), "the text is not UTF-8; save the file as UTF-8")
 		return ""
 	}
-	return string(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")))
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))
 }

@@ -55,7 +55,9 @@ func (r *report) failed() bool { return len(r.faults) > 0 }
 func (r *report) full() bool { return len(r.faults) >= maxReportedErrors }
 
 func (r *report) err() error {
-	slices.SortStableFunc(r.faults, func(a, b *Error) int { return cmp.Compare(a.Line, b.Line) })
+	slices.SortStableFunc(r.faults, func(a, b *Error) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
+	})
 	var errs []error
 	for _, fault := range r.faults[:min(len(r.faults), maxReportedErrors)] {
 		errs = append(errs, fault)

@@ -5,10 +5,16 @@ import (
 	"strings"
 )
 
+// maxComparedBytes is above any real name; comparing costs the product of the lengths.
+const maxComparedBytes = 256
+
 // suggest is the fix for a word that is not among the choices: the nearest one, or else all.
 func suggest(word string, choices []string) string {
 	nearest, least := "", max(1, len(word)/3)+1
 	for _, choice := range choices {
+		if max(len(word), len(choice)) > maxComparedBytes {
+			continue
+		}
 		if d := editDistance(strings.ToLower(word), strings.ToLower(choice)); d < least {
 			nearest, least = choice, d
 		}

@@ -8,30 +8,13 @@ import (
 	"strings"
 )
 
-// Braces end a plain value inside { } or [ ], so YAML would refuse {url: ${URL}}. Until it is
-// parsed, a variable's braces are swapped for two noncharacters, which Unicode keeps for such use.
-const (
-	maskedOpen  = "\uFDD0"
-	maskedClose = "\uFDD1"
-)
-
-var (
-	bracedText   = regexp.MustCompile(`\$\{([^{}\s"',\[\]]*)\}`)
-	variableUse  = regexp.MustCompile(`\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?`)
-	maskReverser = strings.NewReplacer(maskedOpen, "{", maskedClose, "}")
-)
-
-func maskVariables(source string) string {
-	return bracedText.ReplaceAllString(source, "$$"+maskedOpen+"${1}"+maskedClose)
-}
-
-func unmaskVariables(masked string) string { return maskReverser.Replace(masked) }
+var variableUse = regexp.MustCompile(`\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*)\})?`)
 
 // expandVariables replaces ${NAME} from the environment and $${ with ${. What it puts in is
 // not read again. It stops once the result is longer than limit.
-func expandVariables(masked string, limit int) (string, error) {
+func expandVariables(text string, limit int) (string, error) {
 	var expanded strings.Builder
-	rest := unmaskVariables(masked)
+	rest := text
 	for expanded.Len() <= limit {
 		match := variableUse.FindStringSubmatchIndex(rest)
 		if match == nil {

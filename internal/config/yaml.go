@@ -20,7 +20,7 @@ const (
 
 // parseTree reads one YAML document. No fault quotes the source, which may hold secrets.
 func parseTree(text string, r *report) *node {
-	tokens := lexer.Tokenize(maskVariables(text))
+	tokens := lexer.Tokenize(mask(text))
 	if line := lineTooDeep(tokens); line > 0 {
 		r.addLine(line, "values are nested more than %d deep; flatten them", maxDepth)
 		return nil
@@ -150,7 +150,7 @@ func (b *treeBuilder) grow(line, bytes, depth int) bool {
 }
 
 func (b *treeBuilder) buildScalar(n *node, masked string, quoted bool) {
-	text, err := expandVariables(masked, maxExpandedBytes)
+	text, err := expandVariables(unmask(masked), maxExpandedBytes)
 	if err != nil {
 		b.addLine(n.line, "%v", err)
 	}
@@ -163,7 +163,7 @@ func (b *treeBuilder) buildMapping(n *node, pairs []*ast.MappingValueNode, depth
 	lines := map[string]int{}
 	var merged []entry
 	for _, pair := range pairs {
-		line, key := lineOfSource(pair.Key), unmaskVariables(pair.Key.GetToken().Value)
+		line, key := lineOfSource(pair.Key), unmask(pair.Key.GetToken().Value)
 		switch pair.Key.(type) {
 		case *ast.MergeKeyNode:
 			merged = append(merged, b.mergedEntries(b.build(pair.Value, depth), line)...)
