@@ -12,7 +12,7 @@ import (
 )
 
 // folder is one server's place in a stack. The server account owns only the
-// work folder inside it, and so cannot choose which process root will signal.
+// work folder inside it, and so cannot change the record of which process to signal.
 type folder struct {
 	dir      string
 	Software string // with its version, since data does not carry over to another
@@ -38,8 +38,8 @@ func (f folder) work(names ...string) string {
 }
 
 // openFolder returns the named folder with its ports. One that does not exist,
-// or whose creation was cut short, gets new ports and an empty work folder.
-// It stays so until commit.
+// or whose creation was cut short, gets new ports and an empty work folder,
+// and counts as new until commit.
 func (s *Stack) openFolder(name, software string, portCount int) (f folder, isNew bool, err error) {
 	f.dir = filepath.Join(s.dir, name)
 	if readJSON(filepath.Join(f.dir, folderFile), &f) == nil {
