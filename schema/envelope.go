@@ -55,11 +55,11 @@ func (t *Table) AppendRow(dst []byte, tuple Tuple) []byte {
 var ErrMalformed = errors.New("malformed record")
 
 // DecodeChange splits a record's value into rows that share its memory.
-// The rows are carved out of space, which must have room for two.
+// The rows that exist are carved from the start of space, which must have room for two.
 func (t *Table) DecodeChange(value []byte, space Row) (op Op, before, after Row, err error) {
 	n := len(t.Columns)
 	before, value, okBefore := t.decodeRow(value, `{"before":`, space[:n:n])
-	after, value, okAfter := t.decodeRow(value, `,"after":`, space[n:2*n:2*n])
+	after, value, okAfter := t.decodeRow(value, `,"after":`, space[len(before):][:n:n])
 	value, okOp := bytes.CutPrefix(value, []byte(`,"op":"`))
 	if !okBefore || !okAfter || !okOp || len(value) == 0 {
 		return 0, nil, nil, ErrMalformed

@@ -1,0 +1,51 @@
+package broker
+
+import (
+	"encoding/binary"
+	"errors"
+)
+
+var errCorrupt = errors.New("corrupt data from the broker")
+
+// cursor reads Kafka's wire types. After a read past the end, all reads give zero and bad is set.
+type cursor struct {
+	data []byte
+	bad  bool
+}
+
+// take gives nil for a negative length, which is how Kafka writes null.
+func (c *cursor) take(n int) []byte {
+	if n > len(c.data) {
+		c.data, c.bad = nil, true
+	}
+	if n < 0 || c.bad {
+		return nil
+	}
+	taken := c.data[:n:n]
+	c.data = c.data[n:]
+	return taken
+}
+
+func (c *cursor) fixed(size int) int64 {
+	var n int64
+	for i, b := range c.take(size) {
+		if i == 0 {
+			n = int64(int8(b))
+		} else {
+			n = n<<8 | int64(b)
+		}
+	}
+	return n
+}
+
+func (c *cursor) varint() int {
+	n, size := binary.Varint(c.data)
+	if size <= 0 {
+		c.data, c.bad = nil, true
+		return 0
+	}
+	c.data = c.data[size:]
+	return int(n)
+}
+
+func (c *cursor) varbytes() []byte { return c.take(c.varint()) }

@@ -1,0 +1,80 @@
+package broker
+
+import (
+	"context"
+	"time"
+
+	"github.com/segmentio/kafka-go"
+)
+
+// sessionTimeout is the lowest that brokers accept by default. It is how long a killed process keeps its partitions.
+const sessionTimeout = 6 * time.Second
+
+// Assignment is the partitions of the changes topic that this process holds in a group.
+type Assignment struct {
+	Partitions []int
+	// Commit shows offsets to Kafka's lag tools. Nothing reads them back.
+	Commit func(offsets map[int]int64) error
+}
+
+// Share joins a consumer group, and calls work for each assignment with a context that ends with it.
+// It returns at the first error of the group.
+func (c *Client) Share(ctx context.Context, group string, work func(context.Context, Assignment)) error {
+	// Joining would create a missing topic, with the broker's defaults.
+	if _, err := c.Partitions(ctx, c.Changes); err != nil {
+		return err
+	}
+	member, err := kafka.NewConsumerGroup(kafka.ConsumerGroupConfig{
+		ID: group, Brokers: c.settings.Brokers, Topics: []string{c.Changes},
+		Dialer:         &kafka.Dialer{ClientID: c.transport.ClientID, Timeout: dialTimeout, TLS: c.transport.TLS, SASLMechanism: c.transport.SASL},
+		GroupBalancers: []kafka.GroupBalancer{kafka.RoundRobinGroupBalancer{}},
+		SessionTimeout: sessionTimeout, RebalanceTimeout: sessionTimeout, HeartbeatInterval: time.Second,
+		JoinGroupBackoff: 200 * time.Millisecond,
+	})
+	if err != nil {
+		return c.failed("group "+group, err)
+	}
+	defer leave(member)
+	for {
+		generation, err := member.Next(ctx)
+		if err != nil {
+			return c.failed("group "+group, err)
+		}
+		assignment := Assignment{Commit: func(offsets map[int]int64) error {
+			return generation.CommitOffsets(map[string]map[int]int64{c.Changes: offsets})
+		}}
+		for _, p := range generation.Assignments[c.Changes] {
+			assignment.Partitions = append(assignment.Partitions, p.ID)
+		}
+		held, release := context.WithCancel(ctx)
+		finished := make(chan struct{})
+		generation.Start(func(generation context.Context) {
+			select {
+			case <-generation.Done():
+				release()
+				<-finished
+			case <-finished:
+			}
+		})
+		if len(assignment.Partitions) > 0 {
+			work(held, assignment)
+		} else {
+			<-held.Done()
+		}
+		release()
+		close(finished)
+	}
+}
+
+// leave does not let an unreachable coordinator hold up a shutdown.
+func leave(member *kafka.ConsumerGroup) {
+	left := make(chan struct{})
+	go func() {
+		_ = member.Close() // always nil
+		close(left)
+	}()
+	select {
+	case <-left:
+	case <-time.After(time.Second):
+	}
+}

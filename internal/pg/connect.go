@@ -1,0 +1,109 @@
+// Package pg opens Postgres connections on which every server prints values alike.
+package pg
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// pinned overrides what a server, database or role may have set. The stream and the backfill must
+// print the same bytes, and timeouts meant for the application must not end the pipeline's work.
+var pinned = map[string]string{
+	"client_encoding":             "UTF8",
+	"DateStyle":                   "ISO, MDY",
+	"IntervalStyle":               "postgres",
+	"TimeZone":                    "UTC",
+	"extra_float_digits":          "3",
+	"bytea_output":                "hex",
+	"lc_monetary":                 "C",
+	"standard_conforming_strings": "on",
+	"search_path":                 "pg_catalog",
+	// Rows that a policy would hide must be an error, or a backfill would sweep them.
+	"row_security":                  "off",
+	"default_transaction_isolation": "read committed",
+	"statement_timeout":             "0",
+	"idle_session_timeout":          "0",
+	// A frozen process must not keep its locks.
+	"idle_in_transaction_session_timeout": "10s",
+	"jit":                                 "off",
+}
+
+const connectTimeout = 5 * time.Second
+
+// Config parses a URL and pins the settings, with those given on top.
+func Config(url string, settings map[string]string) (*pgxpool.Config, error) {
+	cfg, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		return nil, errors.New("the Postgres URL does not parse") // the library's error may quote it
+	}
+	conn := cfg.ConnConfig
+	maps.DeleteFunc(conn.RuntimeParams, func(name, _ string) bool {
+		for pin := range pinned {
+			if strings.EqualFold(pin, name) {
+				return true
+			}
+		}
+		return false
+	})
+	maps.Copy(conn.RuntimeParams, pinned)
+	maps.Copy(conn.RuntimeParams, settings)
+	if conn.RuntimeParams["application_name"] == "" {
+		conn.RuntimeParams["application_name"] = "shardstream"
+	}
+	if conn.ConnectTimeout == 0 {
+		conn.ConnectTimeout = connectTimeout
+	}
+	if conn.ValidateConnect == nil {
+		conn.ValidateConnect = requirePrimary
+	}
+	cfg.MaxConnIdleTime = time.Minute
+	cfg.PingTimeout = time.Second
+	return cfg, nil
+}
+
+// requirePrimary makes a URL with several hosts follow a failover.
+func requirePrimary(_ context.Context, conn *pgconn.PgConn) error {
+	if conn.ParameterStatus("in_hot_standby") == "on" {
+		return errors.New("the server is a standby: list the primary in the URL")
+	}
+	return nil
+}
+
+// Open makes a pool that connects on demand. The URL's pool_max_conns overrides the size.
+func Open(url string, size int32, settings map[string]string) (*pgxpool.Pool, error) {
+	cfg, err := Config(url, settings)
+	if err != nil {
+		return nil, err
+	}
+	if !strings.Contains(url, "pool_max_conns") {
+		cfg.MaxConns = size
+	}
+	return pgxpool.NewWithConfig(context.Background(), cfg)
+}
+
+// Close closes a pool without waiting long for a server that does not answer.
+func Close(pool *pgxpool.Pool) {
+	closed := make(chan struct{})
+	go func() {
+		pool.Close()
+		close(closed)
+	}()
+	select {
+	case <-closed:
+	case <-time.After(200 * time.Millisecond):
+	}
+}
+
+// Querier is a pool, a connection or a transaction.
+type Querier interface {
+	Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error)
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}

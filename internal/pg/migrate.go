@@ -1,0 +1,59 @@
+package pg
+
+import (
+	"context"
+	"fmt"
+	"strings"
+)
+
+// Schema is a Postgres schema that the pipeline owns, under numbered migrations.
+// They are plain SQL, so that `setup --dry-run` can hand them to a DBA.
+type Schema struct {
+	Name string
+	// Migrations lead from each format version to the next, starting at none. Released ones never change.
+	Migrations []string
+}
+
+// SQL puts the schema's quoted name in place of each {schema}.
+func (s Schema) SQL(text string) string { return strings.ReplaceAll(text, "{schema}", Ident(s.Name)) }
+
+func (s Schema) version(ctx context.Context, db Querier) (int, error) {
+	var version int
+	err := db.QueryRow(ctx, s.SQL(`SELECT version FROM {schema}.format`)).Scan(&version)
+	switch {
+	case Missing(err):
+		return 0, nil
+	case err == nil && version > len(s.Migrations):
+		err = fmt.Errorf("schema %s has format %d and this build knows %d: upgrade shardstream", s.Name, version, len(s.Migrations))
+	}
+	return version, err
+}
+
+// Pending gives the SQL that brings the schema up to date, or "" if it is.
+func (s Schema) Pending(ctx context.Context, db Querier) (string, error) {
+	version, err := s.version(ctx, db)
+	if err != nil || version == len(s.Migrations) {
+		return "", err
+	}
+	var sql []string
+	if version == 0 {
+		sql = append(sql, "CREATE SCHEMA IF NOT EXISTS {schema};\nCREATE TABLE {schema}.format (version integer PRIMARY KEY);\nINSERT INTO {schema}.format VALUES (0);")
+	}
+	for _, migration := range s.Migrations[version:] {
+		sql = append(sql, strings.TrimSpace(migration))
+	}
+	sql = append(sql, fmt.Sprintf("UPDATE {schema}.format SET version = %d;", len(s.Migrations)))
+	return s.SQL(strings.Join(sql, "\n")), nil
+}
+
+// Require fails unless the schema is up to date.
+func (s Schema) Require(ctx context.Context, db Querier) error {
+	pending, err := s.Pending(ctx, db)
+	if pending != "" {
+		return fmt.Errorf("schema %s is missing or out of date: %w", s.Name, ErrNotSetUp)
+	}
+	return err
+}
+
+// Drop gives the SQL that removes the schema and all in it.
+func (s Schema) Drop() string { return s.SQL(`DROP SCHEMA IF EXISTS {schema} CASCADE`) }

@@ -1,0 +1,59 @@
+package pg
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// The SQLSTATEs that the pipeline acts on.
+const (
+	UndefinedSchema       = "3F000"
+	UndefinedTable        = "42P01"
+	LockNotAvailable      = "55P03"
+	ObjectInUse           = "55006"
+	InsufficientPrivilege = "42501"
+)
+
+// ErrNotSetUp ends the message of every error that setup mends.
+var ErrNotSetUp = errors.New("run `shardstream setup`")
+
+// Is tells whether the server answered with one of the SQLSTATEs.
+func Is(err error, codes ...string) bool {
+	answer, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains(codes, answer.Code)
+}
+
+// Missing tells whether a statement failed for lack of a schema or table.
+func Missing(err error) bool { return Is(err, UndefinedSchema, UndefinedTable) }
+
+// Ident quotes a name, or joins and quotes the parts of a qualified one.
+func Ident(parts ...string) string { return pgx.Identifier(parts).Sanitize() }
+
+// Idents quotes names into a comma-separated list.
+func Idents(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = Ident(name)
+	}
+	return strings.Join(quoted, ", ")
+}
+
+// Literal quotes text for statements that take no parameters. It relies on standard_conforming_strings.
+func Literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+
+// All runs a query and scans each row into a T, field by field in order.
+func All[T any](ctx context.Context, db Querier, sql string, args ...any) ([]T, error) {
+	rows, _ := db.Query(ctx, sql, args...) // the error comes again from the rows
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[T])
+}
+
+// Column runs a query of one column.
+func Column[T any](ctx context.Context, db Querier, sql string, args ...any) ([]T, error) {
+	rows, _ := db.Query(ctx, sql, args...)
+	return pgx.CollectRows(rows, pgx.RowTo[T])
+}

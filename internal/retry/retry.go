@@ -1,0 +1,58 @@
+// Package retry holds the pipeline's one backoff policy.
+package retry
+
+import (
+	"context"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+)
+
+const maxInterval = 2 * time.Second
+
+func policy() *backoff.ExponentialBackOff {
+	return &backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: maxInterval}
+}
+
+// Stop wraps an error that another attempt cannot mend.
+func Stop(err error) error { return backoff.Permanent(err) }
+
+// For repeats an attempt until it succeeds, returns a Stop, or the limit passes. A limit of 0 never passes.
+func For(ctx context.Context, limit time.Duration, attempt func() error) error {
+	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, attempt() },
+		backoff.WithBackOff(policy()), backoff.WithMaxElapsedTime(limit))
+	return err
+}
+
+// Supervise runs a long task again each time it ends, until the context does.
+// A task that lasted starts again at once; one that keeps failing backs off.
+func Supervise(ctx context.Context, task func() error, failed func(error)) {
+	for pause := policy(); ; {
+		started := time.Now()
+		err := task()
+		if ctx.Err() != nil {
+			return
+		}
+		if err != nil {
+			failed(err)
+		}
+		if err == nil || time.Since(started) > 2*maxInterval {
+			pause.Reset()
+		}
+		if Sleep(ctx, pause.NextBackOff()) != nil {
+			return
+		}
+	}
+}
+
+// Sleep waits, unless the context ends first.
+func Sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}

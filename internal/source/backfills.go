@@ -1,0 +1,99 @@
+package source
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// Backfill is one entry of a shard's queue.
+type Backfill struct {
+	ID int64
+	schema.Scope
+	// Era is the one in which its begin record was published, or 0.
+	Era      uint64
+	BeginLSN schema.LSN
+	Progress BackfillProgress
+	// Error is why the last attempt failed.
+	Error string
+}
+
+// BackfillProgress is what is safely in Kafka.
+type BackfillProgress struct {
+	Rows int64 `json:"rows"`
+	// Leaves is keyed by the OID of the table, or of each of its partitions.
+	Leaves map[uint32]LeafProgress `json:"leaves,omitempty"`
+}
+
+// LeafProgress counts in row addresses, which hold only while the table stays in the same file.
+type LeafProgress struct {
+	File uint32 `json:"file"`
+	Next int64  `json:"next"`
+	End  int64  `json:"end"`
+}
+
+// Fraction is how much has been read, from 0 to 1.
+func (p BackfillProgress) Fraction() float64 {
+	var next, end int64
+	for _, leaf := range p.Leaves {
+		next, end = next+leaf.Next, end+leaf.End
+	}
+	return float64(next) / float64(max(1, end))
+}
+
+// RequestBackfill queues a backfill, as part of the transaction if db is one.
+func (s *Shard) RequestBackfill(ctx context.Context, db pg.Querier, scope schema.Scope) (id int64, err error) {
+	err = db.QueryRow(ctx, s.Schema.SQL(`
+		INSERT INTO {schema}.backfills (table_name, keys, target, if_missing) VALUES ($1, $2, $3, $4) RETURNING id`),
+		scope.Table, scope.Keys, scope.Target, scope.IfMissing).Scan(&id)
+	return id, err
+}
+
+// RequestMissing queues backfills for the targets that lack tables, on behalf of one that has read the
+// shard's records up to seen. It skips a table for which one that the target will meet is on its way.
+func (s *Shard) RequestMissing(ctx context.Context, tables []string, seen schema.Position) error {
+	// Both statements run in one transaction, and the lock keeps two targets from both asking.
+	batch := newBatch(s.Schema.SQL(`SELECT pg_advisory_xact_lock($1::regclass::oid::int, 0)`), s.Schema.SQL(`{schema}.backfills`))
+	batch.Queue(s.Schema.SQL(`
+		INSERT INTO {schema}.backfills (table_name, target, if_missing)
+		SELECT name, '', true FROM {schema}.tables, {schema}.state
+		WHERE name = ANY ($1) AND shape IS NOT NULL AND problem = '' AND era = $2 AND name NOT IN (
+			SELECT table_name FROM {schema}.backfills b
+			WHERE keys IS NULL AND target = '' AND CASE WHEN b.era = $2 THEN begin_lsn > $3 ELSE finished_at IS NULL END)`),
+		tables, seen.Era, uint64(seen.Commit))
+	return s.DB.SendBatch(ctx, batch).Close()
+}
+
+// OpenBackfills lists the unfinished backfills, oldest first.
+func (s *Shard) OpenBackfills(ctx context.Context) ([]Backfill, error) {
+	return pg.All[Backfill](ctx, s.DB, s.Schema.SQL(`
+		SELECT id, table_name, keys, target, if_missing, era, begin_lsn, progress, error
+		FROM {schema}.backfills WHERE finished_at IS NULL ORDER BY id`))
+}
+
+// SaveBackfill records how far a backfill has got. A finished one is kept for a while,
+// so that a target that is behind does not ask for it again.
+func (s *Shard) SaveBackfill(ctx context.Context, b *Backfill, finished bool) error {
+	batch := newBatch(s.Schema.SQL(`
+		UPDATE {schema}.backfills SET era = $2, begin_lsn = $3, progress = $4, error = '', finished_at = CASE WHEN $5 THEN now() END
+		WHERE id = $1 AND finished_at IS NULL`), b.ID, b.Era, uint64(b.BeginLSN), b.Progress, finished)
+	if finished {
+		batch.Queue(s.Schema.SQL(`DELETE FROM {schema}.backfills WHERE finished_at < now() - interval '7 days'`))
+	}
+	return s.DB.SendBatch(ctx, batch).Close()
+}
+
+// FailBackfill records why a backfill is not moving. It stays in the queue.
+func (s *Shard) FailBackfill(ctx context.Context, id int64, cause error) error {
+	_, err := s.DB.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.backfills SET error = $2 WHERE id = $1 AND error <> $2`), id, cause.Error())
+	return err
+}
+
+func newBatch(sql string, args ...any) *pgx.Batch {
+	batch := &pgx.Batch{}
+	batch.Queue(sql, args...)
+	return batch
+}

@@ -1,0 +1,157 @@
+// Package source is what the pipeline keeps on a shard and asks of it over SQL:
+// signals, the backfill queue, the replication slot and the catalogue.
+package source
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/pg"
+)
+
+const poolSize = 8
+
+var migrations = []string{`
+CREATE TABLE {schema}.state (
+    shard  text    PRIMARY KEY,
+    era    bigint  NOT NULL DEFAULT 0,
+    beat   bigint  NOT NULL DEFAULT 0,
+    paused boolean NOT NULL DEFAULT false,
+    error  text    NOT NULL DEFAULT ''
+);
+CREATE TABLE {schema}.tables (
+    name    text PRIMARY KEY,
+    shape   jsonb,
+    problem text NOT NULL DEFAULT ''
+);
+CREATE TABLE {schema}.backfills (
+    id           bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    table_name   text        NOT NULL,
+    keys         text[],
+    target       text        NOT NULL,
+    if_missing   boolean     NOT NULL,
+    era          bigint      NOT NULL DEFAULT 0,
+    begin_lsn    bigint      NOT NULL DEFAULT 0,
+    progress     jsonb       NOT NULL DEFAULT '{}',
+    error        text        NOT NULL DEFAULT '',
+    requested_at timestamptz NOT NULL DEFAULT now(),
+    finished_at  timestamptz
+);
+-- Always empty: a signal matters only as an insert in the WAL.
+CREATE TABLE {schema}.signals (payload text NOT NULL);
+ALTER TABLE {schema}.signals REPLICA IDENTITY FULL;
+CREATE FUNCTION {schema}.signal(payload text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE inserted tid;
+BEGIN
+    INSERT INTO {schema}.signals VALUES (payload) RETURNING ctid INTO inserted;
+    DELETE FROM {schema}.signals WHERE ctid = inserted;
+END $$;
+REVOKE ALL ON FUNCTION {schema}.signal(text) FROM PUBLIC;
+`}
+
+// Shard is one shard of one pipeline.
+type Shard struct {
+	Name string
+	URL  string
+	DB   *pgxpool.Pool
+	// Schema holds the pipeline's own tables. The publication has the same name.
+	Schema pg.Schema
+	// Slot also carries the shard's name, because slots belong to the server, which may host several shards.
+	Slot string
+}
+
+// Open connects on demand.
+func Open(cfg *config.Config, name string) (*Shard, error) {
+	url := cfg.Shards[name].URL
+	// A signal must reach the WAL on disk to be streamed, and must not wait for an absent standby.
+	db, err := pg.Open(url, poolSize, map[string]string{"synchronous_commit": "local"})
+	if err != nil {
+		return nil, fmt.Errorf("shard %s: %w", name, err)
+	}
+	owned := "shardstream_" + cfg.Name
+	return &Shard{
+		Name: name, URL: url, DB: db,
+		Schema: pg.Schema{Name: owned, Migrations: migrations},
+		// The hyphen-free pair could be read two ways, so its parts are joined by what neither starts with.
+		Slot: owned + "__" + strings.ReplaceAll(name, "-", "_"),
+	}, nil
+}
+
+// State is the shard's own account of its capture.
+type State struct {
+	// Era is 0 until the shard is first captured.
+	Era    uint64
+	Beat   int64
+	Paused bool
+	// Error is why capture last stopped, if it has not recovered.
+	Error string
+}
+
+// State also makes sure that the URL leads to the shard that was set up under this name.
+func (s *Shard) State(ctx context.Context) (State, error) {
+	var state State
+	var name string
+	err := s.DB.QueryRow(ctx, s.Schema.SQL(`SELECT shard, era, beat, paused, error FROM {schema}.state`)).
+		Scan(&name, &state.Era, &state.Beat, &state.Paused, &state.Error)
+	switch {
+	case pg.Missing(err):
+		err = fmt.Errorf("it is not set up: %w", pg.ErrNotSetUp)
+	case err == nil && name != s.Name:
+		err = fmt.Errorf("its URL leads to the database set up as shard %s: correct the URL, or if this database is a copy of that one, run %s on it",
+			name, s.Schema.Drop())
+	}
+	return state, err
+}
+
+// ReportError leaves capture's last error where status finds it. An empty one clears it.
+func (s *Shard) ReportError(ctx context.Context, message string) error {
+	_, err := s.DB.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.state SET error = $1 WHERE error <> $1`), message)
+	return err
+}
+
+// Shards is every shard of a pipeline, by name.
+type Shards map[string]*Shard
+
+// OpenAll connects on demand.
+func OpenAll(cfg *config.Config) (Shards, error) {
+	shards := Shards{}
+	for name := range cfg.Shards {
+		shard, err := Open(cfg, name)
+		if err != nil {
+			shards.Close()
+			return nil, err
+		}
+		shards[name] = shard
+	}
+	return shards, nil
+}
+
+// Close closes every pool.
+func (s Shards) Close() {
+	for _, shard := range s {
+		pg.Close(shard.DB)
+	}
+}
+
+// Tables lists the configured tables that are captured from a shard.
+func Tables(cfg *config.Config, shard string) []string {
+	var names []string
+	for _, name := range cfg.TableNames() {
+		if reference := cfg.Tables[name].Reference; reference == "" || reference == shard {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Of lists the shards that a table is captured from.
+func Of(cfg *config.Config, table string) []string {
+	if reference := cfg.Tables[table].Reference; reference != "" {
+		return []string{reference}
+	}
+	return cfg.ShardNames()
+}

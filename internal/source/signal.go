@@ -1,0 +1,59 @@
+package source
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// SignalsTable is the table, in the pipeline's schema, whose inserts are signals.
+const SignalsTable = "signals"
+
+// Signal is a message to the shard's reader that travels in the WAL, in order with the data.
+type Signal struct {
+	// Progress is published to every partition.
+	Progress *schema.Progress `json:"progress,omitempty"`
+	// Wake asks for a heartbeat now.
+	Wake bool `json:"wake,omitempty"`
+	// Marker means something only to the reader that wrote it, on the same connection.
+	Marker string `json:"marker,omitempty"`
+	// Gap is published to every partition, after Table if that is set.
+	Gap   *schema.Gap     `json:"gap,omitempty"`
+	Table json.RawMessage `json:"table,omitempty"`
+	// Skip says that the rest of the transaction is not a business change.
+	Skip bool `json:"skip,omitempty"`
+}
+
+// Send writes a signal, as part of the transaction if db is one.
+func (s *Shard) Send(ctx context.Context, db pg.Querier, signal Signal) error {
+	payload, err := json.Marshal(signal)
+	if err != nil {
+		return err
+	}
+	_, err = db.Exec(ctx, s.Schema.SQL(`SELECT {schema}.signal($1)`), string(payload))
+	return err
+}
+
+// Nudge makes progress past everything committed so far reach the targets at once.
+func (s *Shard) Nudge(ctx context.Context) error {
+	return s.Send(ctx, s.DB, Signal{Progress: &schema.Progress{Awaited: true, Time: time.Now()}})
+}
+
+// Heartbeat counts a beat and signals it with the time given. It returns a snapshot taken before the
+// commit, the heartbeat's own transaction id, and whether the shard has been paused.
+func (s *Shard) Heartbeat(ctx context.Context, at time.Time, awaited bool) (snapshot Snapshot, xid uint64, paused bool, err error) {
+	var text string
+	err = s.DB.QueryRow(ctx, s.Schema.SQL(`
+		WITH counted AS (UPDATE {schema}.state SET beat = beat + 1 RETURNING beat, paused)
+		SELECT pg_current_snapshot()::text, pg_current_xact_id()::text::bigint, paused,
+		       {schema}.signal(json_build_object('progress', json_build_object('beat', beat, 'time', $1::text, 'awaited', $2::boolean))::text)::text
+		FROM counted`), at.UTC().Format(time.RFC3339Nano), awaited).Scan(&text, &xid, &paused, nil)
+	if err != nil {
+		return snapshot, 0, false, err
+	}
+	snapshot, err = ParseSnapshot(text)
+	return snapshot, xid, paused, err
+}

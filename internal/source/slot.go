@@ -1,0 +1,65 @@
+package source
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// Slot is the state of the shard's replication slot.
+type Slot struct {
+	Exists bool
+	// Lost is set once Postgres has invalidated it.
+	Lost bool
+	// Reader is the process id of its walsender, or 0.
+	Reader    int32
+	Confirmed schema.LSN
+	// Retained is the WAL that the slot keeps on disk, and Behind the part not yet acknowledged, in bytes.
+	Retained, Behind int64
+}
+
+// ReadSlot does not fail for a slot that is missing.
+func (s *Shard) ReadSlot(ctx context.Context) (Slot, error) {
+	slots, err := pg.All[Slot](ctx, s.DB, `
+		SELECT true,
+		       coalesce(wal_status = 'lost', false) OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL
+		           OR coalesce((to_jsonb(s) ->> 'conflicting')::boolean, false),
+		       coalesce(active_pid, 0), coalesce(confirmed_flush_lsn - '0/0', 0)::bigint,
+		       coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint, coalesce(pg_current_wal_lsn() - confirmed_flush_lsn, 0)::bigint
+		FROM pg_replication_slots s WHERE slot_name = $1 AND database = current_database()`, s.Slot)
+	if err != nil || len(slots) == 0 {
+		return Slot{}, err
+	}
+	return slots[0], nil
+}
+
+// ServerVersion is server_version_num.
+func (s *Shard) ServerVersion(ctx context.Context) (version int, err error) {
+	err = s.DB.QueryRow(ctx, `SELECT current_setting('server_version_num')::int`).Scan(&version)
+	return version, err
+}
+
+// The server versions that change what the pipeline does.
+const (
+	OldestSupported       = 140000
+	FailoverSlotsSince    = 170000
+	GeneratedColumnsSince = 180000
+)
+
+// CreateSlotSQL waits, when run, for the transactions that are open.
+func (s *Shard) CreateSlotSQL(serverVersion int) string {
+	failover := ""
+	if serverVersion >= FailoverSlotsSince {
+		failover = ", failover => true"
+	}
+	return fmt.Sprintf("SELECT pg_create_logical_replication_slot(%s, 'pgoutput'%s)", pg.Literal(s.Slot), failover)
+}
+
+// DropSlot does nothing if there is none.
+func (s *Shard) DropSlot(ctx context.Context) error {
+	_, err := s.DB.Exec(ctx, `
+		SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()`, s.Slot)
+	return err
+}

@@ -1,0 +1,90 @@
+package sink
+
+import (
+	"time"
+	"unsafe"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// need is tables that a source should backfill, for a partition that has been read up to seen.
+type need struct {
+	tables []string
+	seen   schema.Position
+}
+
+// builder gathers the next batch while the target applies the one before.
+type builder struct {
+	works   map[*view]*Work
+	order   []*Work
+	touched map[*partition]bool
+	needs   map[string]need
+	// size is the memory that the batch pins.
+	size             int
+	changes, repeats int
+	// urgent is set once it holds more than routine progress.
+	urgent bool
+	since  time.Time
+
+	// Changes and rows are carved from slabs, to spare allocations for each.
+	changeSlab []Change
+	rowSlab    schema.Row
+}
+
+func newBuilder() *builder {
+	return &builder{works: map[*view]*Work{}, touched: map[*partition]bool{}, needs: map[string]need{}}
+}
+
+func (b *builder) touch(p *partition) {
+	if len(b.touched) == 0 {
+		b.since = time.Now()
+	}
+	b.touched[p] = true
+}
+
+func (b *builder) work(v *view) *Work {
+	work := b.works[v]
+	if work == nil {
+		work = &Work{View: v.View}
+		b.works[v], b.order, b.urgent = work, append(b.order, work), true
+	}
+	return work
+}
+
+func (b *builder) decode(change *Change) (*Change, error) {
+	// Slabs grow with the batch, so that a batch of one change stays small.
+	slab, values := min(256, b.changes+1), 2*len(change.Table.Columns)
+	if len(b.rowSlab) < values {
+		b.rowSlab = make(schema.Row, slab*values)
+	}
+	if len(b.changeSlab) == 0 {
+		b.changeSlab = make([]Change, slab)
+	}
+	decoded := &b.changeSlab[0]
+	*decoded = *change
+	var err error
+	decoded.Op, decoded.Before, decoded.After, err = change.Table.DecodeChange(change.Value, b.rowSlab)
+	used := len(decoded.Before) + len(decoded.After)
+	b.changeSlab, b.rowSlab = b.changeSlab[1:], b.rowSlab[used:]
+	b.size += int(unsafe.Sizeof(*change)) + used*int(unsafe.Sizeof(change.Value))
+	b.changes++
+	return decoded, err
+}
+
+// sealed is a batch with what to do once it is applied.
+type sealed struct {
+	Batch
+	needs            map[string]need
+	offsets          map[int]int64
+	changes, repeats int
+}
+
+// seal hands over the batch and starts an empty one.
+func (b *builder) seal() *sealed {
+	s := &sealed{Batch: Batch{Work: b.order}, needs: b.needs, offsets: map[int]int64{}, changes: b.changes, repeats: b.repeats}
+	for p := range b.touched {
+		s.Checkpoints, s.offsets[p.id] = append(s.Checkpoints, p.checkpoint()), p.Next
+	}
+	*b = *newBuilder()
+	return s
+}

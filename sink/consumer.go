@@ -1,0 +1,67 @@
+package sink
+
+import (
+	"context"
+	"errors"
+
+	"github.com/rs/zerolog"
+
+	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/internal/telemetry"
+)
+
+var (
+	changesApplied = telemetry.Counter("target_changes_total", "Changes given to a target.", "target")
+	repeatsDropped = telemetry.Counter("target_repeats_total", "Repeated records dropped before a target.", "target")
+	targetErrors   = telemetry.Counter("target_errors_total", "Errors that made a target start again from its checkpoints.", "target")
+	applySeconds   = telemetry.Seconds("target_apply_seconds", "Time that a target takes for a batch.", "target")
+)
+
+// Consumer keeps one target equal to the log.
+type Consumer struct {
+	Config *config.Config
+	Kafka  *broker.Client
+	Target Target
+	// Shards are asked for the backfills that the target's views need. Without them, none is asked for.
+	Shards source.Shards
+	Log    zerolog.Logger
+}
+
+// Run shares the partitions with other processes that run the same target, through any error, until the context ends.
+func (c *Consumer) Run(ctx context.Context) {
+	retry.Supervise(ctx, func() error {
+		return c.Kafka.Share(ctx, c.Config.Name+"."+c.Target.Name(), func(ctx context.Context, assignment broker.Assignment) {
+			c.Log.Info().Ints("partitions", assignment.Partitions).Msg("consuming")
+			retry.Supervise(ctx, func() error { return c.read(ctx, assignment) }, c.failed)
+		})
+	}, c.failed)
+}
+
+// ReadAll reads every partition, in no group, up to the first error.
+func (c *Consumer) ReadAll(ctx context.Context) error {
+	partitions, err := c.Kafka.Partitions(ctx, c.Kafka.Changes)
+	if err != nil {
+		return err
+	}
+	var all broker.Assignment
+	for p := range partitions {
+		all.Partitions = append(all.Partitions, p)
+	}
+	for {
+		if err := c.read(ctx, all); !errors.Is(err, errViewsChanged) {
+			return err
+		}
+	}
+}
+
+func (c *Consumer) failed(err error) {
+	if errors.Is(err, errViewsChanged) {
+		c.Log.Info().Msg("following the target's new views")
+		return
+	}
+	targetErrors.WithLabelValues(c.Target.Name()).Inc()
+	c.Log.Error().Err(err).Msg("target stopped; retrying from its checkpoints")
+}

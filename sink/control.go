@@ -1,0 +1,107 @@
+package sink
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// control acts on a control record that has a position of its own.
+func (p *partition) control(ctx context.Context, source string, account *Account, control *schema.Control, offset int64) error {
+	switch {
+	case control.Begin != nil:
+		return p.begin(ctx, account, control.Begin, offset)
+	case control.Sweep != nil:
+		p.sweep(source, account, control.Sweep.Backfill)
+	case control.Truncate != nil:
+		for _, view := range p.views.byTable[control.Truncate.Table] {
+			work := p.batch.work(view)
+			work.Sweeps = append(work.Sweeps, Sweep{Partition: p.id, Below: offset, Source: source})
+		}
+	case control.Gap != nil:
+		return p.gap(ctx, account, control.Gap)
+	}
+	return nil
+}
+
+// Addresses tells whether a target's name is the one given, or one of its kind. An empty one addresses all.
+func Addresses(given, target string) bool {
+	return given == "" || given == target || strings.HasPrefix(target, given+".")
+}
+
+// begin remembers the offset at which this consumer accepted the record. The producer cannot know it:
+// a begin that was retried is stored twice, and only the first is accepted.
+func (p *partition) begin(ctx context.Context, account *Account, begin *schema.Begin, offset int64) error {
+	delete(account.Open, begin.Backfill)
+	if !Addresses(begin.Target, p.views.target.Name()) {
+		return nil
+	}
+	able, err := p.able(ctx, account, begin.Table, begin.Schema)
+	if err != nil {
+		return err
+	}
+	open := &OpenBackfill{Offset: offset, Table: begin.Table, Keys: begin.Keys}
+	for _, view := range able {
+		if !begin.IfMissing || slices.Contains(account.Missing, view.id) {
+			open.Views = append(open.Views, view.id)
+		}
+	}
+	if len(open.Views) > 0 {
+		if account.Open == nil {
+			account.Open = map[int64]*OpenBackfill{}
+		}
+		account.Open[begin.Backfill] = open
+	}
+	return nil
+}
+
+func (p *partition) sweep(source string, account *Account, backfill int64) {
+	open := account.Open[backfill]
+	if open == nil {
+		return
+	}
+	delete(account.Open, backfill)
+	for _, id := range open.Views {
+		work := p.batch.work(p.views.byID[id])
+		work.Sweeps = append(work.Sweeps, Sweep{Partition: p.id, Below: open.Offset, Source: source, Keys: open.Keys})
+		if len(open.Keys) == 0 {
+			account.Missing = without(account.Missing, id)
+		}
+	}
+}
+
+func (p *partition) gap(ctx context.Context, account *Account, gap *schema.Gap) error {
+	for _, view := range p.views.byTable[gap.Table] {
+		uses := func(column string) bool { return len(view.Columns) == 0 || slices.Contains(view.Columns, column) }
+		switch {
+		case gap.Problem != "":
+			account.pause(view.id, gap.Problem)
+		case gap.Rows || slices.ContainsFunc(gap.Columns, uses):
+			account.lose(view.id)
+		}
+	}
+	if gap.Schema == "" {
+		return nil
+	}
+	_, err := p.able(ctx, account, gap.Table, gap.Schema)
+	return err
+}
+
+// able gives the table's views that can hold its present shape, and pauses the others.
+func (p *partition) able(ctx context.Context, account *Account, table, version string) (able []*view, err error) {
+	for _, view := range p.views.byTable[table] {
+		shape, err := p.views.shape(ctx, []byte(version))
+		if err != nil {
+			return nil, err
+		}
+		if reason := shape.refusals[view]; reason != "" {
+			account.pause(view.id, reason)
+			continue
+		}
+		delete(account.Paused, view.id)
+		able = append(able, view)
+	}
+	return able, nil
+}

@@ -1,0 +1,58 @@
+package sink
+
+import (
+	"bytes"
+	"hash/crc32"
+	"maps"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// pieces puts large values together again. Pieces of one value arrive in order, but with repeats,
+// and between the records of other sources and of other readers of the same source.
+type pieces map[pieceKey]*assembly
+
+type pieceKey struct {
+	source   string
+	position schema.Position
+	checksum uint64
+}
+
+type assembly struct {
+	first int64
+	parts [][]byte
+}
+
+// add gives the whole value once it has the last piece, and nil until then.
+func (p pieces) add(source string, position schema.Position, piece schema.Piece, offset int64, data []byte) ([]byte, error) {
+	key := pieceKey{source, position, piece.Checksum}
+	if p[key] == nil && piece.Index == 0 {
+		p[key] = &assembly{first: offset}
+	}
+	a := p[key]
+	if a == nil || piece.Index != uint64(len(a.parts)) {
+		return nil, nil
+	}
+	if a.parts = append(a.parts, data); uint64(len(a.parts)) < piece.Count {
+		return nil, nil
+	}
+	delete(p, key)
+	value := bytes.Join(a.parts, nil)
+	if uint64(crc32.ChecksumIEEE(value)) != piece.Checksum {
+		return nil, schema.ErrMalformed
+	}
+	return value, nil
+}
+
+// abandon forgets the values that the source has gone past, which a reader that died left unfinished.
+func (p pieces) abandon(source string, passed schema.Position) {
+	maps.DeleteFunc(p, func(key pieceKey, _ *assembly) bool { return key.source == source && key.position.Compare(passed) <= 0 })
+}
+
+// rewind is how far before next a restart has to read to find every unfinished value.
+func (p pieces) rewind(next int64) (distance int64) {
+	for _, a := range p {
+		distance = max(distance, next-a.first)
+	}
+	return distance
+}

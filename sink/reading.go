@@ -1,0 +1,167 @@
+package sink
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/retry"
+)
+
+const (
+	// routineDelay lets the heartbeats of many idle shards share one checkpoint write.
+	routineDelay = 250 * time.Millisecond
+	// After this long without a fetch, the topic could have been replaced without an error to show it.
+	blindLimit   = 3 * time.Second
+	viewsRecheck = time.Second
+	// applyTimeout ends a call to a store that has gone silent. A sweep of a large store can take minutes.
+	applyTimeout = 2 * time.Minute
+	sweepTimeout = 6 * time.Hour
+)
+
+// reading is one unbroken pass over some partitions: fetching, building and applying overlap,
+// and any error ends all three.
+type reading struct {
+	*Consumer
+	views      *views
+	partitions map[int]*partition
+	batch      *builder
+}
+
+func (c *Consumer) read(ctx context.Context, assignment broker.Assignment) error {
+	r := &reading{Consumer: c, partitions: map[int]*partition{}, batch: newBuilder()}
+	loading, cancel := context.WithTimeout(ctx, applyTimeout)
+	defer cancel()
+	if err := r.resume(loading, assignment.Partitions); err != nil {
+		return err
+	}
+	from := map[int]int64{}
+	for id, p := range r.partitions {
+		from[id] = p.read
+	}
+	fetches, batches, applied := make(chan []*broker.Fetched), make(chan *sealed), make(chan struct{}, 1)
+	errands := newErrands(c, assignment.Commit)
+	g, ctx := errgroup.WithContext(ctx)
+	g.Go(func() error { return c.Kafka.Follow(ctx, c.Kafka.Changes, from, fetches) })
+	g.Go(func() error { return r.build(ctx, fetches, batches, applied) })
+	g.Go(func() error { return r.apply(ctx, batches, applied, errands) })
+	g.Go(func() error { return errands.run(ctx) })
+	g.Go(func() error { return r.watchViews(ctx) })
+	return g.Wait()
+}
+
+// build lets the batch grow for as long as the target is busy, so batching adds no wait when it is idle.
+func (r *reading) build(ctx context.Context, fetches <-chan []*broker.Fetched, batches chan<- *sealed, applied <-chan struct{}) error {
+	pace := r.Target.Pace()
+	var unread []*broker.Fetched
+	var lastSealed time.Time
+	lastFetch, idle, timer := time.Now(), true, time.NewTimer(0)
+	for {
+		var err error
+		if unread, err = r.fill(ctx, unread, pace.MaxBytes); err != nil {
+			return err
+		}
+		var due <-chan time.Time
+		if idle && len(r.batch.touched) > 0 {
+			wait := time.Until(lastSealed.Add(pace.Interval))
+			if !r.batch.urgent {
+				wait = max(wait, time.Until(r.batch.since.Add(routineDelay)))
+			}
+			if wait <= 0 || r.batch.size >= pace.MaxBytes {
+				idle, lastSealed = false, time.Now()
+				select {
+				case batches <- r.batch.seal():
+					continue
+				case <-ctx.Done():
+					return ctx.Err()
+				}
+			}
+			timer.Reset(wait)
+			due = timer.C
+		}
+		more := fetches
+		if len(unread) > 0 {
+			more = nil
+		}
+		select {
+		case unread = <-more:
+			if time.Since(lastFetch) > blindLimit {
+				if err := r.checkLog(ctx); err != nil {
+					return err
+				}
+			}
+			lastFetch = time.Now()
+		case <-applied:
+			idle = true
+		case <-due:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// fill reads fetched records into the batch until it is full, and returns those that are left.
+func (r *reading) fill(ctx context.Context, unread []*broker.Fetched, maxBytes int) ([]*broker.Fetched, error) {
+	for len(unread) > 0 && r.batch.size < maxBytes {
+		p := r.partitions[unread[0].Partition]
+		size, err := unread[0].ReadBatch(func(record *broker.Record) error { return p.accept(ctx, record) })
+		if err != nil {
+			return nil, err
+		}
+		r.batch.size += size
+		r.batch.touch(p)
+		if unread[0].Empty() {
+			unread = unread[1:]
+		}
+	}
+	return unread, nil
+}
+
+func (r *reading) apply(ctx context.Context, batches <-chan *sealed, applied chan<- struct{}, errands *errands) error {
+	name := r.Target.Name()
+	changes, repeats, seconds := changesApplied.WithLabelValues(name), repeatsDropped.WithLabelValues(name), applySeconds.WithLabelValues(name)
+	for {
+		select {
+		case batch := <-batches:
+			started := time.Now()
+			if err := r.applyOne(ctx, &batch.Batch); err != nil {
+				return err
+			}
+			applied <- struct{}{}
+			seconds.Observe(time.Since(started).Seconds())
+			changes.Add(float64(batch.changes))
+			repeats.Add(float64(batch.repeats))
+			errands.add(batch)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (r *reading) applyOne(ctx context.Context, batch *Batch) error {
+	timeout := applyTimeout
+	for _, work := range batch.Work {
+		if len(work.Sweeps) > 0 {
+			timeout = sweepTimeout
+		}
+	}
+	r.views.turn.Lock()
+	defer r.views.turn.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return r.Target.Apply(ctx, batch)
+}
+
+// watchViews ends the reading when setup or a rebuild has added or removed a view.
+func (r *reading) watchViews(ctx context.Context) error {
+	for {
+		if err := retry.Sleep(ctx, viewsRecheck); err != nil {
+			return err
+		}
+		if err := r.views.requireUnchanged(ctx); err != nil {
+			return err
+		}
+	}
+}
