@@ -30,6 +30,8 @@ type Managed interface {
 	Settle(ctx context.Context) error
 	// DeadLetters lists, up to a limit, the rows that the target has rejected and not since stored or seen deleted.
 	DeadLetters(ctx context.Context, limit int) (letters []DeadLetter, total int, err error)
+	// Audit opens a view for comparison with shards that have these shapes.
+	Audit(ctx context.Context, view View, shapes []*schema.Table) (Auditor, error)
 	Close()
 }
 
