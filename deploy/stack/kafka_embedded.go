@@ -43,7 +43,6 @@ func serveEmbeddedKafka(configFile string) error {
 	cluster, err := kfake.NewCluster(
 		kfake.Ports(config.Port),
 		kfake.DataDir("data"),
-		kfake.SyncWrites(), // or its topics are saved only by a clean stop
 		kfake.AllowAutoTopicCreation(),
 		kfake.DefaultNumPartitions(1),
 		kfake.GroupMinSessionTimeout(500*time.Millisecond),
