@@ -51,12 +51,18 @@ func Down(ctx context.Context, checkout string) error {
 
 // lockDetached makes concurrent calls of Up and Down take turns.
 func lockDetached(ctx context.Context, checkout string) (*Stack, *os.File, error) {
-	s, err := Detached(checkout)
+	held, err := os.Open(checkout)
 	if err != nil {
 		return nil, nil, err
 	}
-	held, err := lock(ctx, s.dir+".lock")
-	return s, held, err
+	if err := waitForLock(ctx, held); err != nil {
+		return nil, nil, errors.Join(err, held.Close())
+	}
+	s, err := Detached(checkout)
+	if err != nil {
+		return nil, nil, errors.Join(err, held.Close())
+	}
+	return s, held, nil
 }
 
 // StartAll starts one server of each kind, set up for real work rather than for tests.
