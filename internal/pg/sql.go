@@ -14,6 +14,7 @@ import (
 const (
 	UndefinedSchema       = "3F000"
 	UndefinedTable        = "42P01"
+	UndefinedFile         = "58P01"
 	LockNotAvailable      = "55P03"
 	ObjectInUse           = "55006"
 	InsufficientPrivilege = "42501"

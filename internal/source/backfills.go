@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -84,6 +85,18 @@ func (s *Shard) SaveBackfill(ctx context.Context, b *Backfill, finished bool) er
 		batch.Queue(s.Schema.SQL(`DELETE FROM {schema}.backfills WHERE finished_at < now() - interval '7 days'`))
 	}
 	return s.DB.SendBatch(ctx, batch).Close()
+}
+
+// HoldBackfills keeps the open backfills from reading for a while, so that a target can catch up.
+func (s *Shard) HoldBackfills(ctx context.Context, d time.Duration) error {
+	_, err := s.DB.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.backfills SET held_until = now() + $1::interval WHERE finished_at IS NULL AND era > 0`), d)
+	return err
+}
+
+// BackfillHeld tells whether HoldBackfills still holds this one.
+func (s *Shard) BackfillHeld(ctx context.Context, id int64) (held bool, err error) {
+	err = s.DB.QueryRow(ctx, s.Schema.SQL(`SELECT EXISTS (SELECT FROM {schema}.backfills WHERE id = $1 AND held_until > now())`), id).Scan(&held)
+	return held, err
 }
 
 // FailBackfill records why a backfill is not moving. It stays in the queue.

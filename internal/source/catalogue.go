@@ -200,3 +200,13 @@ func (s *Shard) Digest(ctx context.Context, shapes map[string]*Shape) (digest st
 			UNION ALL SELECT xmin FROM pg_enum) entries`, roots, all).Scan(&digest)
 	return digest, err
 }
+
+// CapturedNames lists the columns whose values go to Kafka, in the order of Table.
+func (s *Shape) CapturedNames() (names []string) {
+	for _, c := range s.Columns {
+		if c.Captured() {
+			names = append(names, c.Name)
+		}
+	}
+	return names
+}

@@ -36,7 +36,9 @@ func (s *Shard) PublishSQL(table config.Table, shape *Shape) []string {
 		}
 	}
 	if shape.Published == 0 {
-		statements = append(statements, Briefly(s.Schema.SQL("ALTER PUBLICATION {schema} ADD TABLE ONLY ")+Qualified(table)))
+		// The lock waits out open writers, whose earlier changes neither the stream nor a backfill would carry.
+		name := Qualified(table)
+		statements = append(statements, Briefly("LOCK TABLE "+name+" IN SHARE MODE; "+s.Schema.SQL("ALTER PUBLICATION {schema} ADD TABLE ONLY ")+name))
 	}
 	return statements
 }
@@ -52,6 +54,20 @@ type Tracked struct {
 	// Shape is as capture last saw it, and nil before it has.
 	Shape   *Shape
 	Problem string
+}
+
+// Track records a table's shape and problem. A nil shape makes capture treat the table as new.
+func (s *Shard) Track(ctx context.Context, db pg.Querier, table Tracked) error {
+	_, err := db.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.tables SET shape = $2, problem = $3 WHERE name = $1`), table.Name, table.Shape, table.Problem)
+	return err
+}
+
+// HasPublication tells whether the publication exists and still carries signals.
+func (s *Shard) HasPublication(ctx context.Context) (exists bool, err error) {
+	err = s.DB.QueryRow(ctx, `
+		SELECT EXISTS (SELECT FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid WHERE pubname = $1 AND prrelid = to_regclass($2))`,
+		s.Schema.Name, pg.Ident(s.Schema.Name, SignalsTable)).Scan(&exists)
+	return exists, err
 }
 
 // Tracked lists the tables that have been set up, by name.

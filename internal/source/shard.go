@@ -11,17 +11,19 @@ import (
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/schema"
 )
 
 const poolSize = 8
 
 var migrations = []string{`
 CREATE TABLE {schema}.state (
-    shard  text    PRIMARY KEY,
-    era    bigint  NOT NULL DEFAULT 0,
-    beat   bigint  NOT NULL DEFAULT 0,
-    paused boolean NOT NULL DEFAULT false,
-    error  text    NOT NULL DEFAULT ''
+    shard        text    PRIMARY KEY,
+    era          bigint  NOT NULL DEFAULT 0,
+    beat         bigint  NOT NULL DEFAULT 0,
+    acknowledged bigint  NOT NULL DEFAULT 0,
+    paused       boolean NOT NULL DEFAULT false,
+    error        text    NOT NULL DEFAULT ''
 );
 CREATE TABLE {schema}.tables (
     name    text PRIMARY KEY,
@@ -38,6 +40,7 @@ CREATE TABLE {schema}.backfills (
     begin_lsn    bigint      NOT NULL DEFAULT 0,
     progress     jsonb       NOT NULL DEFAULT '{}',
     error        text        NOT NULL DEFAULT '',
+    held_until   timestamptz NOT NULL DEFAULT '-infinity',
     requested_at timestamptz NOT NULL DEFAULT now(),
     finished_at  timestamptz
 );
@@ -76,17 +79,18 @@ func Open(cfg *config.Config, name string) (*Shard, error) {
 	return &Shard{
 		Name: name, URL: url, DB: db,
 		Schema: pg.Schema{Name: owned, Migrations: migrations},
-		// The hyphen-free pair could be read two ways, so its parts are joined by what neither starts with.
-		Slot: owned + "__" + strings.ReplaceAll(name, "-", "_"),
+		Slot:   owned + "__" + strings.ReplaceAll(name, "-", "_"),
 	}, nil
 }
 
 // State is the shard's own account of its capture.
 type State struct {
 	// Era is 0 until the shard is first captured.
-	Era    uint64
-	Beat   int64
-	Paused bool
+	Era  uint64
+	Beat int64
+	// Acknowledged is the furthest that capture may have moved the slot.
+	Acknowledged schema.LSN
+	Paused       bool
 	// Error is why capture last stopped, if it has not recovered.
 	Error string
 }
@@ -95,8 +99,8 @@ type State struct {
 func (s *Shard) State(ctx context.Context) (State, error) {
 	var state State
 	var name string
-	err := s.DB.QueryRow(ctx, s.Schema.SQL(`SELECT shard, era, beat, paused, error FROM {schema}.state`)).
-		Scan(&name, &state.Era, &state.Beat, &state.Paused, &state.Error)
+	err := s.DB.QueryRow(ctx, s.Schema.SQL(`SELECT shard, era, beat, acknowledged, paused, error FROM {schema}.state`)).
+		Scan(&name, &state.Era, &state.Beat, &state.Acknowledged, &state.Paused, &state.Error)
 	switch {
 	case pg.Missing(err):
 		err = fmt.Errorf("it is not set up: %w", pg.ErrNotSetUp)
@@ -105,6 +109,20 @@ func (s *Shard) State(ctx context.Context) (State, error) {
 			name, s.Schema.Drop())
 	}
 	return state, err
+}
+
+// OpenSession records the era, and counts a beat that is also above floor. A new era has acknowledged nothing yet.
+func (s *Shard) OpenSession(ctx context.Context, era uint64, floor int64) (beat int64, err error) {
+	err = s.DB.QueryRow(ctx, s.Schema.SQL(`
+		UPDATE {schema}.state SET era = $1, beat = greatest(beat, $2) + 1, acknowledged = CASE era WHEN $1 THEN acknowledged ELSE 0 END
+		RETURNING beat`), era, floor).Scan(&beat)
+	return beat, err
+}
+
+// AllowAcknowledging records an LSN before the slot is moved to it.
+func (s *Shard) AllowAcknowledging(ctx context.Context, lsn schema.LSN) error {
+	_, err := s.DB.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.state SET acknowledged = greatest(acknowledged, $1)`), uint64(lsn))
+	return err
 }
 
 // ReportError leaves capture's last error where status finds it. An empty one clears it.

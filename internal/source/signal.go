@@ -39,21 +39,28 @@ func (s *Shard) Send(ctx context.Context, db pg.Querier, signal Signal) error {
 
 // Nudge makes progress past everything committed so far reach the targets at once.
 func (s *Shard) Nudge(ctx context.Context) error {
-	return s.Send(ctx, s.DB, Signal{Progress: &schema.Progress{Awaited: true, Time: time.Now()}})
+	return s.Send(ctx, s.DB, Signal{Progress: &schema.Progress{Awaited: true}})
 }
 
-// Heartbeat counts a beat and signals it with the time given. It returns a snapshot taken before the
-// commit, the heartbeat's own transaction id, and whether the shard has been paused.
-func (s *Shard) Heartbeat(ctx context.Context, at time.Time, awaited bool) (snapshot Snapshot, xid uint64, paused bool, err error) {
-	var text string
+// Beat is what a heartbeat learns.
+type Beat struct {
+	Snapshot Snapshot
+	Paused   bool
+	// Backfills is set if any are open.
+	Backfills bool
+}
+
+// Heartbeat counts a beat and signals it with the time given. It also does what AllowAcknowledging does.
+func (s *Shard) Heartbeat(ctx context.Context, at time.Time, awaited bool, acknowledge schema.LSN) (beat Beat, err error) {
+	var snapshot string
 	err = s.DB.QueryRow(ctx, s.Schema.SQL(`
-		WITH counted AS (UPDATE {schema}.state SET beat = beat + 1 RETURNING beat, paused)
-		SELECT pg_current_snapshot()::text, pg_current_xact_id()::text::bigint, paused,
+		WITH counted AS (UPDATE {schema}.state SET beat = beat + 1, acknowledged = greatest(acknowledged, $3) RETURNING beat, paused)
+		SELECT pg_current_snapshot()::text, paused, EXISTS (SELECT FROM {schema}.backfills WHERE finished_at IS NULL),
 		       {schema}.signal(json_build_object('progress', json_build_object('beat', beat, 'time', $1::text, 'awaited', $2::boolean))::text)::text
-		FROM counted`), at.UTC().Format(time.RFC3339Nano), awaited).Scan(&text, &xid, &paused, nil)
+		FROM counted`), at.UTC().Format(time.RFC3339Nano), awaited, uint64(acknowledge)).Scan(&snapshot, &beat.Paused, &beat.Backfills, nil)
 	if err != nil {
-		return snapshot, 0, false, err
+		return beat, err
 	}
-	snapshot, err = ParseSnapshot(text)
-	return snapshot, xid, paused, err
+	beat.Snapshot, err = ParseSnapshot(snapshot)
+	return beat, err
 }

@@ -1,0 +1,199 @@
+package capture
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
+
+const (
+	saveInterval = 500 * time.Millisecond
+	rereadPause  = 10 * time.Millisecond
+	// A marker slower than calmDelay shows a shard or a stream under strain, and the backfill rests in proportion.
+	calmDelay = 100 * time.Millisecond
+	maxRest   = 2 * time.Second
+)
+
+// job runs one backfill: a begin record, the rows in chunks, and a sweep.
+// Each is published at a marker, and recorded on the shard only once it is confirmed.
+type job struct {
+	source.Backfill
+	session   *session
+	scanner   source.Scanner
+	chunk     chunk
+	notBefore time.Time
+	// joined is set once the stream is known to be past the begin record.
+	joined bool
+}
+
+func newJob(s *session, entry source.Backfill) *job {
+	j := &job{Backfill: entry, session: s}
+	j.scanner = source.Scanner{
+		Shard: s.Shard, Keys: j.Keys, Progress: &j.Progress,
+		MaxRows: s.Config.Backfill.ChunkRows, MaxBytes: s.share(16<<20, 512<<10, 2<<20),
+	}
+	if rate := s.Config.Backfill.RowsPerSecond; rate > 0 {
+		j.scanner.MaxRows = min(j.scanner.MaxRows, max(1, rate/4))
+	}
+	return j
+}
+
+// run works until the backfill is finished or the time is up.
+func (j *job) run(ctx context.Context, until time.Time) error {
+	defer func() { j.chunk = chunk{} }()
+	if err := j.join(ctx); err != nil {
+		return err
+	}
+	for saved := time.Now(); ; {
+		shape, table, err := j.shape(ctx)
+		if err != nil {
+			return err
+		}
+		if j.scanner.Done(shape) {
+			return j.finish(ctx)
+		}
+		if err := j.copyChunk(ctx, shape, table); err != nil {
+			return err
+		}
+		if time.Since(saved) < saveInterval {
+			continue
+		}
+		if err := j.save(ctx, false); err != nil {
+			return err
+		}
+		if err := j.awaitTargets(ctx, until); err != nil || time.Now().After(until) {
+			return err
+		}
+		saved = time.Now()
+	}
+}
+
+func (j *job) shape(ctx context.Context) (*source.Shape, *schema.Table, error) {
+	shape := j.session.catalogue.shape(j.Table)
+	if obstacles := shape.Obstacles(j.session.Config.Tables[j.Table]); len(obstacles) > 0 {
+		return nil, nil, obstacles[0]
+	}
+	if shape.Published == 0 {
+		return nil, nil, errors.New("the table is not in the publication")
+	}
+	table, err := shape.Table(j.Table)
+	if err != nil {
+		return nil, nil, err
+	}
+	return shape, table, j.session.schemas.declare(ctx, table)
+}
+
+// join publishes the begin record, or waits for the stream to pass an earlier one. A row that the stream
+// touches is left out of its chunk, which is right only if the stream's record comes after the begin.
+func (j *job) join(ctx context.Context) error {
+	s := j.session
+	if j.joined {
+		return j.awaitTargets(ctx, time.Now().Add(turn))
+	}
+	if j.Era == s.history.Era {
+		_, err := s.atMarker(ctx, nil)
+		j.joined = err == nil
+		return err
+	}
+	_, table, err := j.shape(ctx)
+	if err != nil {
+		return err
+	}
+	begun, err := s.atMarker(ctx, func(s *stream) error {
+		delete(s.gaps, j.Table)
+		return s.control(schema.Control{Begin: &schema.Begin{Backfill: j.ID, Scope: j.Scope, Schema: table.Version()}})
+	})
+	if err != nil {
+		return err
+	}
+	j.Era, j.BeginLSN, j.Progress, j.joined = s.history.Era, begun, source.BackfillProgress{}, true
+	// The scan must know of every partition that had rows at the begin.
+	if err := s.catalogue.refresh(ctx); err != nil {
+		return fatal{err}
+	}
+	return j.save(ctx, false)
+}
+
+// copyChunk publishes one chunk, or nothing if it has to be read again.
+func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.Table) error {
+	s, started := j.session, time.Now()
+	w := &window{table: j.Table, version: table.Version(), touched: map[string]struct{}{}}
+	s.window.Store(w)
+	defer s.window.Store(nil)
+	// The window catches what is streamed from now on; the snapshot has to see all that was streamed before.
+	mustSee := s.unseen.xids()
+	j.chunk.origin.Set(s.Shard.Name, 0, j.BeginLSN, started)
+	var read source.Chunk
+	err := source.ErrReadAgain
+	for attempt := 0; errors.Is(err, source.ErrReadAgain) && time.Since(started) < time.Second; attempt++ {
+		if err := retry.Sleep(ctx, time.Duration(attempt)*rereadPause); err != nil {
+			return err
+		}
+		j.chunk.reset(table)
+		read, err = j.scanner.Read(ctx, shape, mustSee, j.chunk.add)
+	}
+	var delay time.Duration
+	if sent := time.Now(); err == nil && read.Rows > 0 {
+		_, err = s.atMarker(ctx, func(s *stream) error {
+			delay = time.Since(sent)
+			return j.chunk.publish(s, w, j.ID)
+		})
+	}
+	switch {
+	case errors.Is(err, source.ErrShapeChanged):
+		return errors.Join(s.catalogue.refresh(ctx), retry.Sleep(ctx, rereadPause))
+	case errors.Is(err, source.ErrReadAgain):
+		return nil
+	case err != nil:
+		return err
+	}
+	j.scanner.Advance(read)
+	rowsCopied.WithLabelValues(s.Shard.Name).Add(float64(read.Rows))
+	rest := min(maxRest, 2*(delay-calmDelay))
+	if rate := s.Config.Backfill.RowsPerSecond; rate > 0 {
+		rest = max(rest, time.Duration(read.Rows)*time.Second/time.Duration(rate)-time.Since(started))
+	}
+	return retry.Sleep(ctx, rest)
+}
+
+// awaitTargets waits while a target that serves queries is too far behind.
+func (j *job) awaitTargets(ctx context.Context, until time.Time) error {
+	for time.Now().Before(until) {
+		if held, err := j.session.Shard.BackfillHeld(ctx, j.ID); err != nil || !held {
+			return err
+		}
+		if err := retry.Sleep(ctx, calmDelay); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *job) save(ctx context.Context, finished bool) error {
+	if err := j.session.confirm(ctx); err != nil {
+		return err
+	}
+	return j.session.Shard.SaveBackfill(ctx, &j.Backfill, finished)
+}
+
+// finish confirms the chunks before the sweep that relies on them.
+func (j *job) finish(ctx context.Context) error {
+	if err := j.save(ctx, false); err != nil {
+		return err
+	}
+	_, err := j.session.atMarker(ctx, func(s *stream) error {
+		return s.control(schema.Control{Sweep: &schema.Sweep{Backfill: j.ID}})
+	})
+	if err != nil {
+		return err
+	}
+	if err := j.save(ctx, true); err != nil {
+		return err
+	}
+	j.session.Log.Info().Str("table", j.Table).Int64("backfill", j.ID).Int64("rows", j.Progress.Rows).Msg("backfill published")
+	return nil
+}

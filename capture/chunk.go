@@ -1,0 +1,55 @@
+package capture
+
+import (
+	"fmt"
+
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// chunk is rows of a backfill, encoded and waiting for their marker.
+type chunk struct {
+	table  *schema.Table
+	origin schema.Origin
+	// data holds each row's record key, identity and value, and ends where each of them ends.
+	data []byte
+	ends []int
+}
+
+func (c *chunk) reset(table *schema.Table) {
+	c.table, c.data, c.ends = table, c.data[:0], append(c.ends[:0], 0)
+}
+
+func (c *chunk) add(tuple schema.Tuple) error {
+	if !hasIdentity(c.table, tuple) {
+		return fmt.Errorf("a row's shard key %q is NULL: give it one, and make the column NOT NULL", c.table.ShardKey)
+	}
+	if err := checkSize(c.table, tuple); err != nil {
+		return err
+	}
+	c.data = append(c.data, c.table.RecordKey(tuple)...)
+	key := len(c.data)
+	c.data = c.table.AppendTupleIdentity(c.data, tuple)
+	identity := len(c.data)
+	c.data = c.table.AppendChange(c.data, schema.Read, nil, tuple, c.origin)
+	c.ends = append(c.ends, key, identity, len(c.data))
+	return nil
+}
+
+// publish runs in the stream, at the chunk's marker.
+func (c *chunk) publish(s *stream, w *window, backfill int64) error {
+	if w.void {
+		return source.ErrReadAgain
+	}
+	headers := headersOf(c.table, backfill)
+	for ends := c.ends; len(ends) > 1; ends = ends[3:] {
+		if _, touched := w.touched[string(c.data[ends[1]:ends[2]])]; touched {
+			continue
+		}
+		if err := s.record(headers, c.data[ends[0]:ends[1]], c.data[ends[2]:ends[3]]); err != nil {
+			return err
+		}
+		s.changed = true
+	}
+	return nil
+}

@@ -1,0 +1,136 @@
+package capture
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// evidence is what tells whether a shard's history continues from what was published.
+type evidence struct {
+	published broker.History
+	state     source.State
+	slot      source.Slot
+	system    string
+	timeline  int32
+	// fork is where the shard left the published timeline, if that is an ancestor of its own.
+	fork schema.LSN
+}
+
+// judge gives the reason for a new era and how it starts, or no reason if the present one goes on.
+func (e evidence) judge() (reason string, start schema.Era) {
+	switch {
+	case e.published.Era == 0:
+		return "Kafka has no history of this shard", start
+	case !e.slot.Exists:
+		return "the replication slot is gone", start
+	case e.slot.Lost:
+		return "the replication slot was invalidated", start
+	case e.state.Era != e.published.Era:
+		return "the shard and Kafka disagree on the era", start
+	case e.published.Drained && e.state.Beat >= e.published.Beat:
+		return "the shard was paused", schema.Era{Drained: true}
+	case e.system != e.published.System:
+		return "the shard is another database system", start
+	case e.slot.Confirmed > e.state.Acknowledged:
+		return "another program made or advanced the replication slot", start
+	case e.timeline != e.published.Timeline:
+		return "the shard is on another timeline", schema.Era{Fork: e.fork}
+	case e.state.Beat < e.published.Beat:
+		return "the shard was restored from an older copy", start
+	}
+	return "", e.published.Start
+}
+
+// settleEra leaves a slot to read and an era to read it in, and gives the number of partitions.
+//
+// The shard learns of a new era first, then Kafka, and only then is a lost slot replaced.
+// A crash at any step leaves them in disagreement, which starts another era; no gap can pass unseen.
+func (s *session) settleEra(ctx context.Context) (partitions int, err error) {
+	limited, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	published, err := s.Kafka.ReadState(limited)
+	if err != nil {
+		return 0, err
+	}
+	if published.Partitions == 0 {
+		return 0, fmt.Errorf("topic %s is empty: %w", s.Kafka.State, pg.ErrNotSetUp)
+	}
+	e, err := s.gather(limited, published.Sources[s.Shard.Name])
+	if err != nil {
+		return 0, err
+	}
+	reason, start := e.judge()
+	s.history = broker.History{Era: e.published.Era, System: e.system, Timeline: e.timeline, Start: start}
+	if reason != "" {
+		s.history.Era = max(e.published.Era, e.state.Era) + 1
+	}
+	if s.history.Beat, err = s.Shard.OpenSession(limited, s.history.Era, e.published.Beat); err != nil {
+		return 0, err
+	}
+	if err := s.Kafka.WriteHistory(limited, s.Shard.Name, s.history); err != nil {
+		return 0, err
+	}
+	if reason != "" && s.history.Era > 1 {
+		erasStarted.WithLabelValues(s.Shard.Name).Inc()
+		s.Log.Warn().Uint64("era", s.history.Era).Str("reason", reason).Bool("history_broken", start == schema.Era{}).
+			Msg("new era; targets that may have missed changes are incomplete until they are backfilled")
+	}
+	if !e.slot.Exists || e.slot.Lost {
+		if e.slot, err = s.replaceSlot(ctx); err != nil {
+			return 0, fmt.Errorf("make a new replication slot: %w", err)
+		}
+	}
+	s.wal.position.Store(uint64(e.slot.Confirmed))
+	return published.Partitions, s.Shard.AllowAcknowledging(ctx, e.slot.Confirmed)
+}
+
+func (s *session) gather(ctx context.Context, published broker.History) (e evidence, err error) {
+	e.published = published
+	if e.state, err = s.Shard.State(ctx); err != nil {
+		return e, err
+	}
+	if e.slot, err = s.Shard.ReadSlot(ctx); err != nil {
+		return e, err
+	}
+	if e.system, e.timeline, err = s.wal.identify(ctx); err != nil {
+		return e, err
+	}
+	if e.timeline > max(1, published.Timeline) {
+		e.fork, err = s.wal.forkFrom(ctx, published.Timeline, e.timeline)
+	}
+	return e, err
+}
+
+// replaceSlot has no time limit, since Postgres makes it wait for the transactions that are open.
+func (s *session) replaceSlot(ctx context.Context) (source.Slot, error) {
+	version, err := s.Shard.ServerVersion(ctx)
+	if err != nil {
+		return source.Slot{}, err
+	}
+	if err := s.Shard.DropSlot(ctx); err != nil {
+		return source.Slot{}, err
+	}
+	if _, err := s.Shard.DB.Exec(ctx, s.Shard.CreateSlotSQL(version)); err != nil {
+		return source.Slot{}, err
+	}
+	return s.Shard.ReadSlot(ctx)
+}
+
+// recordBeats keeps the published beat above that of any copy of the shard made before the last published change.
+func (s *session) recordBeats(ctx context.Context) error {
+	for history := s.history; ; {
+		select {
+		case history.Beat = <-s.beats:
+			if err := persist(ctx, func() error { return s.Kafka.WriteHistory(ctx, s.Shard.Name, history) }); err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,65 @@
+package capture
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+const heartbeatInterval = time.Second
+
+var errPaused = errors.New("the shard is paused")
+
+// heartbeat gives the stream something to report on an idle shard, and moves the slot.
+//
+// Each beat follows a look at the catalogue, so progress up to a beat also covers the DDL before its time.
+// A failed beat ends the session: a server that is shutting down waits for its walsenders, and refuses the
+// queries that acknowledging needs.
+func (s *session) heartbeat(ctx context.Context) error {
+	ticker := time.NewTicker(heartbeatInterval)
+	defer ticker.Stop()
+	for awaited := true; ; {
+		paused, err := s.beat(ctx, awaited)
+		if err != nil {
+			return fmt.Errorf("heartbeat: %w", err)
+		}
+		if paused {
+			_, err := s.atMarker(ctx, nil)
+			return cmp.Or(err, errPaused)
+		}
+		select {
+		case <-ticker.C:
+			awaited = false
+		case <-s.wake:
+			awaited = true
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (s *session) beat(ctx context.Context, awaited bool) (paused bool, err error) {
+	at := time.Now()
+	if err := s.catalogue.refresh(ctx); err != nil {
+		return false, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	lsn := s.acknowledgeable()
+	beat, err := s.Shard.Heartbeat(ctx, at, awaited, lsn)
+	if err != nil {
+		return false, err
+	}
+	s.unseen.forget(beat.Snapshot)
+	if beat.Backfills {
+		nudge(s.backfillsQueued)
+	}
+	return beat.Paused, s.wal.acknowledge(lsn)
+}
+
+// acknowledgeable is how far Kafka has stored the stream and queries have seen it.
+func (s *session) acknowledgeable() schema.LSN { return s.unseen.limit(s.producer.storedLSN()) }

@@ -1,0 +1,178 @@
+package capture
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/telemetry"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// kafkaPatience is how long a session waits for Kafka before it lets another process try.
+const kafkaPatience = 45 * time.Second
+
+// producer stores records in rounds: one fills while the one before is in flight.
+//
+// A round is retried until all of it is stored, and the next is not sent before. So each partition gets
+// the stream's records in order and with no gap, perhaps with repeats, which is what lets consumers
+// drop everything at or below the highest position that they have seen.
+type producer struct {
+	reader     *Reader
+	partitions int
+	maxBytes   int
+	pulse      *telemetry.Pulse
+	due        chan struct{}
+	failed     chan error
+
+	mu      sync.Mutex
+	changed *sync.Cond
+	filling []*broker.Batch
+	size    int
+	// reached is the LSN up to which all is in this round or an earlier one; stored is that of the last round stored.
+	reached, stored schema.LSN
+	// round counts the rounds taken for sending, and done those stored.
+	round, done uint64
+	// closed makes append fail rather than wait; broken means that nothing more will be stored.
+	closed, broken error
+}
+
+func newProducer(r *Reader, partitions int, pulse *telemetry.Pulse) *producer {
+	p := &producer{
+		reader: r, partitions: partitions, maxBytes: r.share(32<<20, 1<<20, 4<<20), pulse: pulse,
+		due: make(chan struct{}, 1), failed: make(chan error, 1), filling: make([]*broker.Batch, partitions),
+	}
+	p.changed = sync.NewCond(&p.mu)
+	return p
+}
+
+// append copies a record into the filling round, and waits while that is full.
+func (p *producer) append(partition int, key, value []byte, headers *broker.Headers) error {
+	const framing = 32
+	size := len(key) + len(value) + headers.Size() + framing
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.closed == nil && (p.size >= p.maxBytes || p.filling[partition] != nil && p.filling[partition].Size()+size > broker.MaxBatchBytes) {
+		p.flush()
+		p.changed.Wait()
+	}
+	if p.closed != nil {
+		return p.closed
+	}
+	if p.filling[partition] == nil {
+		p.filling[partition] = broker.NewBatch()
+	}
+	p.filling[partition].Append(key, value, headers)
+	p.size += size
+	return nil
+}
+
+// reach says that all records from the WAL before lsn have been appended.
+func (p *producer) reach(lsn schema.LSN) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed == nil {
+		p.reached = max(p.reached, lsn)
+	}
+}
+
+// flush sends the filling round as soon as the one in flight is stored.
+func (p *producer) flush() { nudge(p.due) }
+
+func (p *producer) storedLSN() schema.LSN {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.stored
+}
+
+// awaitStored returns once Kafka has all that was appended before the call.
+func (p *producer) awaitStored(ctx context.Context) error {
+	defer context.AfterFunc(ctx, func() { p.update(func() {}) })()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.flush()
+	for round := p.round + 1; p.done < round; p.changed.Wait() {
+		if err := errors.Join(p.broken, ctx.Err()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *producer) update(change func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change()
+	p.changed.Broadcast()
+}
+
+// watch returns when the producer fails or the context ends, and from then on refuses records.
+func (p *producer) watch(ctx context.Context) (err error) {
+	select {
+	case err = <-p.failed:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	p.update(func() { p.closed = err })
+	return err
+}
+
+func (p *producer) run(ctx context.Context) {
+	counter, pending := bytesStored.WithLabelValues(p.reader.Shard.Name), map[int]*broker.Batch{}
+	for {
+		select {
+		case <-p.due:
+		case <-ctx.Done():
+			return
+		}
+		var reached schema.LSN
+		var size int
+		p.update(func() {
+			for partition, batch := range p.filling {
+				if batch != nil {
+					pending[partition], p.filling[partition] = batch, nil
+				}
+			}
+			reached, size, p.size = p.reached, p.size, 0
+			p.round++
+		})
+		if len(pending) > 0 {
+			if err := p.store(ctx, pending); err != nil {
+				p.update(func() { p.broken = err })
+				p.failed <- err
+				return
+			}
+			counter.Add(float64(size))
+			p.pulse.Beat()
+		}
+		p.update(func() { p.stored, p.done = reached, p.round })
+	}
+}
+
+func (p *producer) store(ctx context.Context, pending map[int]*broker.Batch) error {
+	kafka := p.reader.Kafka
+	if kafka.Produce(ctx, kafka.Changes, pending) == nil {
+		return nil
+	}
+	return persist(ctx, func() error {
+		err := kafka.Produce(ctx, kafka.Changes, pending)
+		if err != nil && ctx.Err() == nil {
+			p.reader.Log.Warn().Err(err).Msg("retrying")
+		}
+		return err
+	})
+}
+
+// persist repeats a write to Kafka. A missing topic ends the session at once, since the next one publishes its schemas anew.
+func persist(ctx context.Context, write func() error) error {
+	return retry.For(ctx, kafkaPatience, func() error {
+		err := write()
+		if errors.Is(err, broker.ErrNoTopic) {
+			return retry.Stop(err)
+		}
+		return err
+	})
+}

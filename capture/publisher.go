@@ -1,0 +1,93 @@
+package capture
+
+import (
+	"encoding/json"
+	"hash/crc32"
+	"slices"
+	"strconv"
+
+	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/schema"
+)
+
+const (
+	// pieceBytes and maxKeyBytes together stay below broker.MaxBatchBytes.
+	pieceBytes  = 768 << 10
+	maxKeyBytes = 64 << 10
+)
+
+// publisher gives records their positions, headers and partitions.
+type publisher struct {
+	out         *producer
+	source      string
+	position    schema.Position
+	partitionOf func(key []byte) int
+	headers     broker.Headers
+	text        []byte
+}
+
+func newPublisher(out *producer, source string, era uint64) publisher {
+	return publisher{out: out, source: source, position: schema.Position{Era: era}, partitionOf: broker.Partitioner(out.partitions)}
+}
+
+type tableHeaders struct{ table, schema, backfill []byte }
+
+func headersOf(table *schema.Table, backfill int64) tableHeaders {
+	h := tableHeaders{table: []byte(table.Name), schema: []byte(table.Version())}
+	if backfill != 0 {
+		h.backfill = strconv.AppendInt(nil, backfill, 10)
+	}
+	return h
+}
+
+func (p *publisher) startHeaders() {
+	p.headers.Reset()
+	p.text = schema.AppendPosition(p.text[:0], p.source, p.position)
+	p.headers.Add(schema.HeaderPosition, p.text)
+}
+
+func (p *publisher) rowHeaders(h tableHeaders) {
+	p.startHeaders()
+	p.headers.Add(schema.HeaderTable, h.table)
+	p.headers.Add(schema.HeaderSchema, h.schema)
+	if h.backfill != nil {
+		p.headers.Add(schema.HeaderBackfill, h.backfill)
+	}
+}
+
+// record publishes one change at the next part, in pieces if it is large.
+func (p *publisher) record(h tableHeaders, key, value []byte) error {
+	defer func() { p.position.Part++ }()
+	partition := p.partitionOf(key)
+	if len(value) <= pieceBytes {
+		p.rowHeaders(h)
+		return p.out.append(partition, key, value, &p.headers)
+	}
+	piece := schema.Piece{Count: uint64((len(value) + pieceBytes - 1) / pieceBytes), Checksum: uint64(crc32.ChecksumIEEE(value))}
+	for data := range slices.Chunk(value, pieceBytes) {
+		p.rowHeaders(h)
+		p.headers.Add(schema.HeaderPiece, piece.Append(nil))
+		if err := p.out.append(partition, key, data, &p.headers); err != nil {
+			return err
+		}
+		piece.Index++
+	}
+	return nil
+}
+
+// control publishes a control record to every partition, at the next part.
+func (p *publisher) control(control schema.Control) error {
+	data, err := json.Marshal(control)
+	if err != nil {
+		return err
+	}
+	p.startHeaders()
+	p.headers.Add(schema.HeaderControl, data)
+	p.position.Part++
+	for partition := range p.out.partitions {
+		if err := p.out.append(partition, nil, nil, &p.headers); err != nil {
+			return err
+		}
+	}
+	return nil
+}

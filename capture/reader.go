@@ -1,0 +1,63 @@
+// Package capture carries one shard to Kafka: its WAL, and its existing rows by backfill.
+package capture
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/internal/telemetry"
+)
+
+var (
+	changesRead   = telemetry.Counter("capture_changes_total", "Row changes read from a shard's WAL.", "shard")
+	bytesStored   = telemetry.Counter("capture_bytes_total", "Bytes of records stored in Kafka, before compression.", "shard")
+	rowsCopied    = telemetry.Counter("backfill_rows_total", "Rows published by backfills.", "shard")
+	captureErrors = telemetry.Counter("capture_errors_total", "Errors that ended a read of a shard's slot.", "shard")
+	erasStarted   = telemetry.Counter("capture_eras_total", "Eras that this process has started.", "shard")
+	reading       = telemetry.Gauge("capture_reading", "1 while this process holds a shard's slot.", "shard")
+)
+
+// badRowPause keeps a row that stops the shard from being fetched over and over.
+const badRowPause = 30 * time.Second
+
+// Reader captures one shard. Of several for the same shard, one reads while the others stand by.
+type Reader struct {
+	Config *config.Config
+	Kafka  *broker.Client
+	Shard  *source.Shard
+	Log    zerolog.Logger
+}
+
+// Run reconnects through any error, until the context ends.
+func (r *Reader) Run(ctx context.Context) {
+	pulse := telemetry.NewPulse("capture " + r.Shard.Name)
+	defer pulse.Stop()
+	retry.Supervise(ctx, func() error {
+		s, err := r.open(ctx, pulse)
+		if err != nil {
+			return err
+		}
+		return s.run(ctx)
+	}, func(err error) {
+		captureErrors.WithLabelValues(r.Shard.Name).Inc()
+		r.Log.Error().Err(err).Msg("capture stopped; reconnecting")
+		reporting, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_ = r.Shard.ReportError(reporting, err.Error()) // status sees for itself if the shard is down
+		if _, bad := errors.AsType[badRow](err); bad {
+			_ = retry.Sleep(ctx, badRowPause) // Supervise notices the context's end
+		}
+	})
+}
+
+// share divides a budget of bytes among the shards, within bounds.
+func (r *Reader) share(budget, least, most int) int {
+	return min(most, max(least, budget/len(r.Config.Shards)))
+}

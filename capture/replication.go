@@ -1,0 +1,155 @@
+package capture
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/internal/telemetry"
+	"github.com/shardstream/shardstream/schema"
+)
+
+const statusInterval = time.Second
+
+// replication is the connection to a walsender. One goroutine receives; any may acknowledge.
+type replication struct {
+	shard  *source.Shard
+	conn   *pgconn.PgConn
+	socket *gulper
+	// position is the LSN that the server is told has been flushed.
+	position atomic.Uint64
+	sending  sync.Mutex
+}
+
+func connect(ctx context.Context, shard *source.Shard) (*replication, error) {
+	// The timeouts are how long a frozen process keeps the shard from the others.
+	cfg, err := pg.Config(shard.URL, map[string]string{"replication": "database", "wal_sender_timeout": "10s", "idle_session_timeout": "10s"})
+	if err != nil {
+		return nil, err
+	}
+	r := &replication{shard: shard}
+	config := &cfg.ConnConfig.Config
+	dial := config.DialFunc
+	// The gulper sits below TLS, which would hand over one message at a time.
+	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		r.socket = &gulper{Conn: conn}
+		return r.socket, nil
+	}
+	r.conn, err = pgconn.ConnectConfig(ctx, config)
+	return r, err
+}
+
+// awaitTurn takes a lock that lasts as long as the connection, and so as long as the hold on the slot.
+func (r *replication) awaitTurn(ctx context.Context, pulse *telemetry.Pulse) error {
+	sql := "SELECT pg_try_advisory_lock(" + pg.Literal(pg.Ident(r.shard.Schema.Name, "state")) + "::regclass::oid::int, 0)"
+	for {
+		limited, cancel := context.WithTimeout(ctx, queryTimeout)
+		results, err := r.conn.Exec(limited, sql).ReadAll()
+		cancel()
+		if err != nil || string(results[0].Rows[0][0]) == "t" {
+			return err
+		}
+		pulse.Beat()
+		if err := retry.Sleep(ctx, standbyPoll); err != nil {
+			return err
+		}
+	}
+}
+
+func (r *replication) identify(ctx context.Context) (system string, timeline int32, err error) {
+	identity, err := pglogrepl.IdentifySystem(ctx, r.conn)
+	return identity.SystemID, identity.Timeline, err
+}
+
+// forkFrom gives the LSN at which an ancestor of the present timeline ended, or 0 if it is none.
+func (r *replication) forkFrom(ctx context.Context, ancestor, present int32) (schema.LSN, error) {
+	history, err := pglogrepl.TimelineHistory(ctx, r.conn, present)
+	if pg.Is(err, pg.UndefinedFile) {
+		return 0, nil
+	}
+	for line := range strings.Lines(string(history.Content)) {
+		if fields := strings.Fields(line); len(fields) >= 2 && fields[0] == strconv.Itoa(int(ancestor)) {
+			return schema.ParseLSN(fields[1])
+		}
+	}
+	return 0, err
+}
+
+func (r *replication) start(ctx context.Context) error {
+	return pglogrepl.StartReplication(ctx, r.conn, r.shard.Slot, 0, pglogrepl.StartReplicationOptions{
+		PluginArgs: []string{"proto_version '1'", "publication_names " + pg.Literal(r.shard.Schema.Name)},
+	})
+}
+
+// receive gives the next replication message, which is valid until the next call.
+func (r *replication) receive() ([]byte, error) {
+	for {
+		message, err := r.conn.Frontend().Receive()
+		if err != nil {
+			return nil, fmt.Errorf("read the WAL: %w", err)
+		}
+		switch message := message.(type) {
+		case *pgproto3.CopyData:
+			if len(message.Data) > 0 {
+				return message.Data, nil
+			}
+		case *pgproto3.ErrorResponse:
+			return nil, pgconn.ErrorResponseToPgError(message)
+		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
+			return nil, fmt.Errorf("the server ended the stream: %w", io.EOF)
+		}
+	}
+}
+
+func (r *replication) acknowledged() schema.LSN { return schema.LSN(r.position.Load()) }
+
+// acknowledge lets the server forget the WAL before lsn.
+func (r *replication) acknowledge(lsn schema.LSN) error {
+	r.sending.Lock()
+	defer r.sending.Unlock()
+	r.position.Store(uint64(max(lsn, r.acknowledged())))
+	// All three are set, because pglogrepl would fill in the others from the write position.
+	// Asking for a reply is what makes a silent connection a dead one.
+	at := pglogrepl.LSN(r.acknowledged())
+	return pglogrepl.SendStandbyStatusUpdate(context.Background(), r.conn,
+		pglogrepl.StandbyStatusUpdate{WALWritePosition: at, WALFlushPosition: at, WALApplyPosition: at, ReplyRequested: true})
+}
+
+// keepAlive runs on its own, so that the server hears from us however long Kafka holds up the stream.
+func (r *replication) keepAlive(ctx context.Context) error {
+	for {
+		if err := retry.Sleep(ctx, statusInterval); err != nil {
+			return err
+		}
+		if err := r.acknowledge(0); err != nil {
+			return err
+		}
+	}
+}
+
+// close gives the server a moment to read the last acknowledgement and release the slot.
+func (r *replication) close() {
+	socket := r.socket.Conn
+	defer socket.Close()
+	r.conn.Frontend().Send(&pgproto3.Terminate{})
+	if socket.SetDeadline(time.Now().Add(250*time.Millisecond)) == nil && r.conn.Frontend().Flush() == nil {
+		_, _ = io.Copy(io.Discard, socket)
+	}
+}

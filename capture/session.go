@@ -1,0 +1,168 @@
+package capture
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/internal/telemetry"
+)
+
+const (
+	standbyPoll  = 500 * time.Millisecond
+	queryTimeout = 15 * time.Second
+	drainTimeout = 3 * time.Second
+)
+
+// session is one unbroken read of the slot. Any error ends all of it, and the next starts from the slot.
+type session struct {
+	*Reader
+	wal       *replication
+	history   broker.History
+	producer  *producer
+	schemas   *schemas
+	catalogue *catalogue
+	unseen    unseen
+	markers   markers
+	// window is set while a chunk is being read.
+	window atomic.Pointer[window]
+
+	wake, backfillsQueued chan struct{}
+	// beats carries heartbeats that follow published data, to be recorded in the history.
+	beats chan int64
+}
+
+// open waits for its turn at the shard, settles the era and starts the stream.
+func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, err error) {
+	s := &session{Reader: r, wake: make(chan struct{}, 1), backfillsQueued: make(chan struct{}, 1), beats: make(chan int64, 1)}
+	if err := s.awaitUnpaused(ctx, pulse); err != nil {
+		return nil, err
+	}
+	if s.wal, err = connect(ctx, r.Shard); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			s.wal.close()
+		}
+	}()
+	if err := s.wal.awaitTurn(ctx, pulse); err != nil {
+		return nil, err
+	}
+	partitions, err := s.settleEra(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.producer = newProducer(r, partitions, pulse)
+	limited, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	if s.schemas, err = loadSchemas(limited, r.Kafka); err != nil {
+		return nil, err
+	}
+	if s.catalogue, err = loadCatalogue(limited, s); err != nil {
+		return nil, err
+	}
+	if err := s.wal.start(limited); err != nil {
+		return nil, err
+	}
+	return s, r.Shard.ReportError(limited, "")
+}
+
+// awaitUnpaused also makes sure that the shard is set up. A paused shard is read until it has drained.
+func (s *session) awaitUnpaused(ctx context.Context, pulse *telemetry.Pulse) error {
+	for drained := false; ; {
+		limited, cancel := context.WithTimeout(ctx, queryTimeout)
+		state, err := s.ready(limited)
+		if err == nil && state.Paused && !drained {
+			var published broker.State
+			published, err = s.Kafka.ReadState(limited)
+			drained = published.Sources[s.Shard.Name].Drained
+		}
+		cancel()
+		if err != nil || !state.Paused || !drained {
+			return err
+		}
+		pulse.Beat()
+		if err := retry.Sleep(ctx, standbyPoll); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *session) ready(ctx context.Context) (source.State, error) {
+	if err := s.Shard.Schema.Require(ctx, s.Shard.DB); err != nil {
+		return source.State{}, err
+	}
+	if published, err := s.Shard.HasPublication(ctx); err != nil || !published {
+		return source.State{}, cmp.Or(err, fmt.Errorf("publication %s is missing: %w", s.Shard.Schema.Name, pg.ErrNotSetUp))
+	}
+	return s.Shard.State(ctx)
+}
+
+func (s *session) run(ctx context.Context) error {
+	s.Log.Info().Uint64("era", s.history.Era).Stringer("lsn", s.wal.acknowledged()).Msg("streaming")
+	reading.WithLabelValues(s.Shard.Name).Set(1)
+	defer reading.WithLabelValues(s.Shard.Name).Set(0)
+	defer s.wal.close()
+
+	// The producer outlives the rest, to store what has been read.
+	producing, stopProducing := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopProducing()
+	go s.producer.run(producing)
+
+	g, working := errgroup.WithContext(ctx)
+	g.Go(func() error { return s.producer.watch(working) })
+	g.Go(func() error { return newStream(s).run(working) })
+	g.Go(func() error { return s.wal.keepAlive(working) })
+	g.Go(func() error { return s.heartbeat(working) })
+	g.Go(func() error { return s.recordBeats(working) })
+	g.Go(func() error { return s.backfill(working) })
+	err := g.Wait()
+
+	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	drainErr := s.drain(draining)
+	if !errors.Is(err, errPaused) {
+		return err
+	}
+	if drainErr != nil {
+		return drainErr
+	}
+	s.Log.Info().Msg("paused")
+	s.history.Drained = true
+	return s.Kafka.WriteHistory(draining, s.Shard.Name, s.history)
+}
+
+// drain acknowledges all that can be, so that the next session repeats as little as possible.
+func (s *session) drain(ctx context.Context) error {
+	if err := s.producer.awaitStored(ctx); err != nil {
+		return err
+	}
+	snapshot, err := source.TakeSnapshot(ctx, s.Shard.DB)
+	if err != nil {
+		return err
+	}
+	s.unseen.forget(snapshot)
+	lsn := s.acknowledgeable()
+	if err := s.Shard.AllowAcknowledging(ctx, lsn); err != nil {
+		return err
+	}
+	return s.wal.acknowledge(lsn)
+}
+
+// nudge wakes whoever waits on a channel of capacity 1, without blocking.
+func nudge(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,57 @@
+package capture
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
+
+func (s *stream) signal(ctx context.Context, payload []byte) error {
+	var signal source.Signal
+	if json.Unmarshal(payload, &signal) != nil {
+		s.Log.Warn().Msg("ignored a signal that is not JSON")
+		return nil
+	}
+	switch {
+	case signal.Progress != nil:
+		return s.progress(signal.Progress)
+	case signal.Marker != "":
+		s.markers.reached(signal.Marker, s)
+	case signal.Gap != nil:
+		return s.catalogueGap(ctx, signal)
+	case signal.Wake:
+		nudge(s.wake)
+		nudge(s.backfillsQueued)
+	case signal.Skip:
+		s.skipping = true
+	}
+	return nil
+}
+
+func (s *stream) progress(progress *schema.Progress) error {
+	progress.Partitions = s.producer.partitions
+	if s.changed && progress.Beat > s.history.Beat {
+		select {
+		case s.beats <- progress.Beat:
+			s.changed = false
+		default:
+		}
+	}
+	return s.control(schema.Control{Progress: progress})
+}
+
+func (s *stream) catalogueGap(ctx context.Context, signal source.Signal) error {
+	if signal.Table != nil {
+		table, err := schema.ParseTable(signal.Table)
+		if err != nil {
+			return err
+		}
+		if err := s.schemas.declare(ctx, table); err != nil {
+			return err
+		}
+	}
+	s.voidWindow(signal.Gap.Table)
+	return s.control(schema.Control{Gap: signal.Gap})
+}

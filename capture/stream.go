@@ -1,0 +1,131 @@
+package capture
+
+import (
+	"context"
+	"encoding/binary"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// behindAfter is how old a transaction is, by the server's clock, when the stream counts as catching up.
+const behindAfter = 50 * time.Millisecond
+
+// stream turns the WAL into records. All that is published goes through its goroutine, which is what orders it.
+type stream struct {
+	*session
+	publisher
+	relations map[uint32]*relation
+	// gaps holds the tables whose last gap no backfill has yet begun to heal.
+	gaps map[string]bool
+
+	// The open transaction.
+	open      bool
+	xid       uint32
+	committed time.Time
+	origin    schema.Origin
+	skipping  bool
+
+	message       rowMessage
+	before, after schema.Tuple
+	scratch       []byte
+	// changed is set from a published change to the next heartbeat.
+	changed   bool
+	uncounted int
+	counter   prometheus.Counter
+}
+
+func newStream(s *session) *stream {
+	return &stream{
+		session: s, publisher: newPublisher(s.producer, s.Shard.Name, s.history.Era),
+		relations: map[uint32]*relation{}, gaps: map[string]bool{}, counter: changesRead.WithLabelValues(s.Shard.Name),
+	}
+}
+
+func (s *stream) run(ctx context.Context) error {
+	defer s.wal.socket.stream(ctx, s.idle)()
+	// Every session announces its era, since the one that started it may not have lived to.
+	if err := s.control(schema.Control{Era: &s.history.Start}); err != nil {
+		return err
+	}
+	for {
+		data, err := s.wal.receive()
+		if err != nil {
+			return err
+		}
+		const dataHeader, keepaliveBytes = 25, 18
+		switch {
+		case data[0] == pglogrepl.XLogDataByteID && len(data) > dataHeader:
+			err = s.handle(ctx, data[dataHeader:])
+			s.wal.socket.behind = postgresTime(data[17:]).Sub(s.committed) > behindAfter
+		case data[0] == pglogrepl.PrimaryKeepaliveMessageByteID && len(data) == keepaliveBytes && !s.open:
+			// The WAL up to here holds nothing more for us, so writes to other tables do not pile up.
+			s.producer.reach(schema.LSN(binary.BigEndian.Uint64(data[1:])))
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *stream) idle() {
+	s.counter.Add(float64(s.uncounted))
+	s.uncounted = 0
+	if !s.open || s.wal.socket.behind {
+		s.producer.flush()
+	}
+}
+
+func (s *stream) handle(ctx context.Context, data []byte) error {
+	const beginBytes, commitBytes = 21, 26
+	switch kind := pglogrepl.MessageType(data[0]); kind {
+	case pglogrepl.MessageTypeBegin:
+		if len(data) != beginBytes {
+			return errProtocol
+		}
+		s.begin(schema.LSN(binary.BigEndian.Uint64(data[1:])), postgresTime(data[9:]), binary.BigEndian.Uint32(data[17:]))
+	case pglogrepl.MessageTypeCommit:
+		if len(data) != commitBytes {
+			return errProtocol
+		}
+		s.open = false
+		s.producer.reach(schema.LSN(binary.BigEndian.Uint64(data[10:])))
+	case pglogrepl.MessageTypeInsert, pglogrepl.MessageTypeUpdate, pglogrepl.MessageTypeDelete:
+		s.nextMessage()
+		if err := s.message.parse(data[1:]); err != nil {
+			return err
+		}
+		return s.row(ctx, kind)
+	case pglogrepl.MessageTypeTruncate:
+		s.nextMessage()
+		var message pglogrepl.TruncateMessage
+		if err := message.Decode(data[1:]); err != nil {
+			return err
+		}
+		return s.truncate(message.RelationIDs)
+	case pglogrepl.MessageTypeRelation:
+		var message pglogrepl.RelationMessage
+		if err := message.Decode(data[1:]); err != nil {
+			return err
+		}
+		return s.describe(ctx, &message)
+	default:
+	}
+	return nil
+}
+
+func (s *stream) begin(commit schema.LSN, at time.Time, xid uint32) {
+	s.open, s.xid, s.committed, s.skipping = true, xid, at, false
+	s.position.Commit, s.position.Ordinal = commit, 0
+	s.origin.Set(s.Shard.Name, xid, commit, at)
+	s.unseen.add(xid, commit)
+}
+
+// nextMessage counts before any filtering, so that positions do not depend on the configuration.
+func (s *stream) nextMessage() {
+	s.position.Ordinal++
+	s.position.Part = 0
+}

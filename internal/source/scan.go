@@ -1,0 +1,181 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// A Scanner reads a table in chunks of row addresses (ctid), each in its own short transaction.
+//
+// Ranges of the primary key would need an index walk, and would depend on its collation and operators.
+// Addresses are read in disk order, are even however the keys are skewed, and need no ordering at all.
+// A row keeps its address until it is written, so a scan finds every row that was not written meanwhile,
+// once. A rewrite of the table moves it to a new file, and its scan starts again.
+type Scanner struct {
+	Shard *Shard
+	// Keys narrows the scan to some shard keys.
+	Keys []string
+	// MaxRows and MaxBytes are what a chunk aims at. It can be twice that, plus one large row.
+	MaxRows, MaxBytes int
+	Progress          *BackfillProgress
+
+	span int64
+}
+
+const (
+	// addressesPerPage exceeds the rows that the largest Postgres page can hold.
+	addressesPerPage = 2048
+	mostRowsPerPage  = 300
+)
+
+var (
+	// ErrShapeChanged asks for a newer Shape.
+	ErrShapeChanged = errors.New("the table was altered")
+	// ErrReadAgain means that the chunk is unusable and the rows visited must be forgotten.
+	ErrReadAgain = errors.New("the chunk has to be read again")
+)
+
+// Chunk is a range that has been read. Scanner.Advance moves past it.
+type Chunk struct {
+	Rows     int
+	leaf     uint32
+	progress LeafProgress
+}
+
+// Done tells whether every leaf of the shape has been read.
+func (s *Scanner) Done(shape *Shape) bool { return s.unread(shape) == nil }
+
+func (s *Scanner) unread(shape *Shape) *Leaf {
+	for i, leaf := range shape.Leaves {
+		if progress, begun := s.Progress.Leaves[leaf.OID]; !begun || progress.Next < progress.End {
+			return &shape.Leaves[i]
+		}
+	}
+	return nil
+}
+
+// Advance records a chunk in Progress.
+func (s *Scanner) Advance(chunk Chunk) {
+	if s.Progress.Leaves == nil {
+		s.Progress.Leaves = map[uint32]LeafProgress{}
+	}
+	s.Progress.Leaves[chunk.leaf] = chunk.progress
+	s.Progress.Rows += int64(chunk.Rows)
+}
+
+// Read visits the rows of the next chunk, in the shape's captured columns. The scan must not be Done.
+// The snapshot must see the transactions in mustSee, or it returns ErrReadAgain.
+func (s *Scanner) Read(ctx context.Context, shape *Shape, mustSee []uint32, visit func(schema.Tuple) error) (Chunk, error) {
+	leaf := s.unread(shape)
+	// The lock comes before the snapshot: a rewrite that committed between them would look like an empty table.
+	tx, err := s.Shard.DB.BeginTx(ctx, pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+		SET LOCAL lock_timeout = '1s'; SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0;
+		LOCK TABLE ONLY ` + leaf.Name + ` IN ACCESS SHARE MODE`})
+	switch {
+	case pg.Is(err, pg.LockNotAvailable):
+		return Chunk{}, ErrReadAgain
+	case pg.Missing(err):
+		return Chunk{}, ErrShapeChanged
+	case err != nil:
+		return Chunk{}, err
+	}
+	defer tx.Rollback(ctx) //nolint:errcheck // it only read
+	chunk, err := s.locate(ctx, tx, shape, leaf, mustSee)
+	if err != nil {
+		return chunk, err
+	}
+	if s.span == 0 {
+		s.span = int64(max(1, s.MaxRows/mostRowsPerPage)) * addressesPerPage
+	}
+	from := chunk.progress.Next
+	chunk.progress.Next = min(from+s.span, chunk.progress.End)
+	var size int
+	chunk.Rows, size, err = s.readRange(ctx, tx, shape, leaf, from, chunk.progress.Next, visit)
+	switch read := chunk.progress.Next - from; {
+	case errors.Is(err, ErrReadAgain):
+		s.span = max(1, read/4)
+	case read == s.span:
+		fill := max(float64(chunk.Rows)/float64(s.MaxRows), float64(size)/float64(s.MaxBytes), 0.25)
+		s.span = max(1, int64(float64(s.span)/fill))
+	}
+	return chunk, err
+}
+
+// locate takes the snapshot and finds where the leaf's scan stands.
+func (s *Scanner) locate(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Leaf, mustSee []uint32) (Chunk, error) {
+	var text string
+	var oid, file uint32
+	var pages, altered int64
+	err := tx.QueryRow(ctx, `
+		SELECT pg_current_snapshot()::text, $1::regclass::oid, pg_relation_filenode($1::regclass),
+		       pg_relation_size($1::regclass) / current_setting('block_size')::int,
+		       (SELECT coalesce(sum(xmin::text::bigint), 0)::bigint FROM pg_attribute WHERE attrelid = $2 AND attnum > 0 AND NOT attisdropped)`,
+		leaf.Name, shape.OID).Scan(&text, &oid, &file, &pages, &altered)
+	if err != nil {
+		return Chunk{}, err
+	}
+	for _, c := range shape.Columns {
+		altered -= int64(c.Altered)
+	}
+	snapshot, err := ParseSnapshot(text)
+	switch {
+	case err != nil:
+		return Chunk{}, err
+	case oid != leaf.OID || altered != 0:
+		return Chunk{}, ErrShapeChanged
+	case slices.ContainsFunc(mustSee, func(xid uint32) bool { return !snapshot.Sees(xid) }):
+		return Chunk{}, ErrReadAgain
+	}
+	progress := s.Progress.Leaves[leaf.OID]
+	if progress.File != file {
+		progress = LeafProgress{File: file, End: pages * addressesPerPage}
+	}
+	return Chunk{leaf: leaf.OID, progress: progress}, nil
+}
+
+func (s *Scanner) readRange(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Leaf, from, to int64, visit func(schema.Tuple) error) (rows, size int, err error) {
+	address := func(n int64) []byte { return fmt.Appendf(nil, "(%d,%d)", n/addressesPerPage, n%addressesPerPage) }
+	sql := "SELECT " + pg.Idents(shape.CapturedNames()) + " FROM ONLY " + leaf.Name + " WHERE ctid >= $1::tid AND ctid < $2::tid"
+	params := [][]byte{address(from), address(to)}
+	if len(s.Keys) > 0 && shape.ShardKey != "" {
+		keys, err := tx.Conn().TypeMap().Encode(pgtype.TextArrayOID, pgtype.TextFormatCode, s.Keys, nil)
+		if err != nil {
+			return 0, 0, err
+		}
+		sql, params = sql+" AND "+pg.Ident(shape.ShardKey)+" = ANY ($3)", append(params, keys)
+	}
+	conn, largest := tx.Conn().PgConn(), 0
+	result := conn.ExecParams(ctx, sql, params, nil, nil, nil)
+	for err == nil && result.NextRow() {
+		tuple := schema.Tuple(result.Values())
+		n := TupleSize(tuple)
+		rows, size, largest = rows+1, size+n, max(largest, n)
+		if rows > 2*s.MaxRows || size-largest > 2*s.MaxBytes {
+			err = ErrReadAgain
+		} else {
+			err = visit(tuple)
+		}
+	}
+	if err != nil {
+		_ = conn.Conn().Close() // the only way to refuse the rest of the result; the pool replaces the connection
+	}
+	_, closed := result.Close()
+	return rows, size, cmp.Or(err, closed)
+}
+
+// TupleSize is the bytes of a row's values.
+func TupleSize(tuple schema.Tuple) (size int) {
+	for _, value := range tuple {
+		size += len(value)
+	}
+	return size
+}

@@ -1,0 +1,42 @@
+package telemetry
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+var pulses sync.Map // *Pulse → struct{}
+
+// Pulse shows whether a part of this process is making progress. Being connected is not enough.
+type Pulse struct {
+	name string
+	last atomic.Int64
+}
+
+// NewPulse starts watching a part, until Stop.
+func NewPulse(name string) *Pulse {
+	p := &Pulse{name: name}
+	p.Beat()
+	pulses.Store(p, struct{}{})
+	return p
+}
+
+// Beat records progress.
+func (p *Pulse) Beat() { p.last.Store(time.Now().UnixNano()) }
+
+// Stop ends the watch.
+func (p *Pulse) Stop() { pulses.Delete(p) }
+
+// Stalled names the parts that have made no progress for longer than the limit.
+func Stalled(limit time.Duration) []string {
+	stalled := []string{}
+	for key := range pulses.Range {
+		if p := key.(*Pulse); time.Since(time.Unix(0, p.last.Load())) > limit {
+			stalled = append(stalled, p.name)
+		}
+	}
+	slices.Sort(stalled)
+	return stalled
+}
