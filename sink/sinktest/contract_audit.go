@@ -1,0 +1,63 @@
+package sinktest
+
+import (
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+func audits(p *pipeline) {
+	t, ctx := p.t, p.t.Context()
+	plain, blank, evicted, deleted := order(1, 1), order(2, 1).withNote(""), order(3, 3), order(4, 4)
+	p.apply(p.a.Insert(plain.withNote("older")), p.b.Insert(blank), p.a.Insert(evicted), p.a.Insert(deleted))
+	p.apply(p.a.Update(plain.withNote("older"), plain), p.a.Delete(deleted))
+	p.expect(plain, blank, evicted)
+
+	auditor, err := p.target.Audit(ctx, p.view, []*schema.Table{Orders})
+	require.NoError(t, err)
+	expect := func(row Row) sink.Item {
+		change := Change(Orders, 0, nil, row.Tuple(Orders))
+		item, held := auditor.Expect(Orders, change.After)
+		require.True(t, held)
+		require.Equal(t, string(Orders.AppendIdentity(nil, change.After)), item.Identity)
+		return item
+	}
+	scan := func() (items []sink.Item) {
+		require.NoError(t, auditor.Scan(ctx, func(item sink.Item) error {
+			items = append(items, item)
+			return nil
+		}))
+		return items
+	}
+	fetch := func(places ...sink.Item) []sink.Item {
+		items, err := auditor.Fetch(ctx, places)
+		require.NoError(t, err)
+		return items
+	}
+
+	expected := []sink.Item{expect(plain), expect(blank), expect(evicted)}
+	require.Equal(t, digests(t, expected), digests(t, scan()))
+	require.Equal(t, digests(t, expected), digests(t, fetch(scan()...)))
+	require.Equal(t, digests(t, expected[:1]), digests(t, fetch(expect(plain.withNote("other")), expect(deleted))))
+	require.NotEqual(t, expected[0].Digest, expect(plain.withNote("other")).Digest)
+	require.NotEqual(t, expected[0].Digest, expect(plain.withEmail("other@example.com")).Digest)
+	require.ErrorIs(t, auditor.Scan(ctx, func(sink.Item) error { return errCrash }), errCrash)
+
+	require.NoError(t, auditor.Evict(ctx, fetch(expect(evicted))))
+	p.expect(plain, blank)
+	require.Equal(t, digests(t, expected[:2]), digests(t, scan()))
+
+	// A repair evicts a row and then backfills it.
+	p.apply(p.a.Backfill(1, schema.Scope{Keys: []string{"3"}}, evicted)...)
+	p.expect(plain, blank, evicted)
+}
+
+func digests(t require.TestingT, items []sink.Item) map[string]uint64 {
+	byIdentity := map[string]uint64{}
+	for _, item := range items {
+		require.NotContains(t, byIdentity, item.Identity, "one item for each row")
+		byIdentity[item.Identity] = item.Digest
+	}
+	return byIdentity
+}
