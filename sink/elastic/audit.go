@@ -1,0 +1,155 @@
+package elastic
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+type auditor struct {
+	target *Target
+	view   sink.View
+	spec   *spec
+	// encoders holds an *encoder for each shape's version.
+	encoders sync.Map
+}
+
+func (t *Target) Audit(_ context.Context, view sink.View, _ []*schema.Table) (sink.Auditor, error) {
+	s, err := parseSpec(view)
+	if err != nil {
+		return nil, err
+	}
+	return &auditor{target: t, view: view, spec: s}, nil
+}
+
+var auditBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+func (a *auditor) Expect(table *schema.Table, row schema.Row) (sink.Item, bool) {
+	e, known := a.encoders.Load(table.Version())
+	if !known {
+		e, _ = a.encoders.LoadOrStore(table.Version(), newEncoder(a.spec, table))
+	}
+	buffer := auditBuffers.Get().(*[]byte)
+	defer auditBuffers.Put(buffer)
+	identity := string(table.AppendIdentity((*buffer)[:0], row))
+	*buffer = new(document).append((*buffer)[:0], &write{&sink.Change{After: row, Key: []byte(identity)}, e.(*encoder), identity})
+	sum, _ := digest(*buffer)
+	return sink.Item{Identity: identity, Digest: sum}, true
+}
+
+func (a *auditor) Scan(ctx context.Context, visit func(sink.Item) error) error {
+	return a.target.scan(ctx, a.target.names.index(a.view), nil, func(h *hit) error { return visit(h.item()) })
+}
+
+// item has a Place only for a document that is not where the pipeline would put it.
+func (h *hit) item() sink.Item {
+	sum, quoted := digest(h.Source)
+	item := sink.Item{Identity: h.ID, Digest: sum}
+	if identity := ""; quoted != nil && json.Unmarshal(quoted, &identity) == nil && documentID(identity) == h.ID {
+		item.Identity = identity
+	}
+	if h.Routing != "" {
+		item.Place = string(schema.JoinKey(nil, h.ID, h.Routing))
+	}
+	return item
+}
+
+type address struct {
+	ID      string `json:"_id"`
+	Routing string `json:"routing,omitempty"`
+}
+
+func addressOf(item sink.Item) address {
+	if parts := schema.SplitKey(item.Place); len(parts) == 2 {
+		return address{parts[0], parts[1]}
+	}
+	return address{ID: documentID(item.Identity)}
+}
+
+type fetched struct {
+	hit
+	Found   bool
+	Version int64 `json:"_version"`
+	Error   *cause
+}
+
+// get reads documents by id, which sees writes that no refresh has shown yet.
+func (a *auditor) get(ctx context.Context, items []sink.Item, visit func(*fetched)) error {
+	for group := range slices.Chunk(items, pageSize) {
+		var addresses []address
+		for _, item := range group {
+			addresses = append(addresses, addressOf(item))
+		}
+		req := request{method: http.MethodPost, path: "/" + a.target.names.index(a.view) + "/_mget", body: object{"docs": addresses}}
+		err := a.target.client.stream(ctx, req, func(d *json.Decoder) error {
+			readDocument := func() error {
+				var doc fetched
+				if err := d.Decode(&doc); err != nil {
+					return err
+				}
+				if doc.Error != nil {
+					return &failure{status: http.StatusFailedDependency, cause: *doc.Error}
+				}
+				if doc.Found {
+					visit(&doc)
+				}
+				return nil
+			}
+			return unreadable(readObject(d, map[string]func() error{"docs": func() error { return readEach(d, readDocument) }}))
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *auditor) Fetch(ctx context.Context, items []sink.Item) ([]sink.Item, error) {
+	var found []sink.Item
+	seen := map[sink.Item]bool{}
+	err := a.get(ctx, items, func(doc *fetched) {
+		if item := doc.item(); !seen[item] {
+			seen[item], found = true, append(found, item)
+		}
+	})
+	return found, err
+}
+
+// Evict deletes each document at the version that it has.
+func (a *auditor) Evict(ctx context.Context, items []sink.Item) error {
+	w := a.target.newWriter(ctx)
+	getErr := a.get(ctx, items, func(doc *fetched) {
+		w.delete(action{index: a.target.names.writer(a.view), id: doc.ID, routing: doc.Routing, version: doc.Version})
+	})
+	result, err := w.finish()
+	if err := cmp.Or(getErr, err, result.requireStored()); err != nil || w.added == 0 {
+		return err
+	}
+	return a.forgetDeletes(ctx)
+}
+
+// serverClockTick outlasts two ticks of the cached clock by which the server ages its tombstones.
+const serverClockTick = 500 * time.Millisecond
+
+// forgetDeletes has the server drop its tombstones now. One with a version made up by hand would beat the backfill
+// that restores the row. A write that this lets in late is one that its writer repairs in any case.
+func (a *auditor) forgetDeletes(ctx context.Context) error {
+	index := a.target.names.index(a.view)
+	set := func(ctx context.Context, memory any) error {
+		return a.target.client.call(ctx, request{method: http.MethodPut, path: "/" + index + "/_settings", body: object{gcDeletes: memory}, explain: true}, nil)
+	}
+	// The first refresh moves the deletes out of the live version map, and the second prunes them.
+	err := cmp.Or(a.target.refresh(ctx, index), set(ctx, "0s"), retry.Sleep(ctx, serverClockTick), a.target.refresh(ctx, index))
+	restoring, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	return errors.Join(err, set(restoring, a.spec.Settings[gcDeletes]))
+}

@@ -1,0 +1,149 @@
+package elastic
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptrace"
+	"sync/atomic"
+	"time"
+
+	"github.com/elastic/go-elasticsearch/v8/esapi"
+
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/telemetry"
+)
+
+var retries = telemetry.Counter("search_retries_total", "Bulk requests that failed in whole or in part, and were backed off from.")
+
+// graceAfterCancel lets a request in flight be answered, so that a shutdown or a rebalance leaves nothing to repair.
+const graceAfterCancel = 2 * time.Second
+
+type bulk struct {
+	body  []byte
+	items []item
+}
+
+// item is one write's lines in a body.
+type item struct{ number, start, end int }
+
+func (b bulk) only(items []item) (part bulk) {
+	for _, it := range items {
+		start := len(part.body)
+		part.body = append(part.body, b.body[it.start:it.end]...)
+		part.items = append(part.items, item{it.number, start, len(part.body)})
+	}
+	return part
+}
+
+type itemAnswer struct {
+	Status int
+	Error  *cause
+}
+
+type bulkAnswer struct {
+	Items []struct{ Index, Delete itemAnswer }
+}
+
+// deliver sends a request until each of its items has a final answer.
+func (w *writer) deliver(b bulk) error {
+	return retry.For(w.ctx, w.client.patience, func() error {
+		if err := w.ctx.Err(); err != nil {
+			return retry.Stop(err)
+		}
+		answer, err := w.attempt(b)
+		if f := asFailure(err); f != nil && f.tooLarge(len(b.body)) {
+			if err := w.halve(b, f); err != nil {
+				return retry.Stop(err)
+			}
+			return nil
+		}
+		if err == nil {
+			if b, err = w.account(b, answer); err == nil {
+				return nil
+			}
+		}
+		if f := asFailure(err); f != nil && !f.transient() {
+			return retry.Stop(err)
+		}
+		retries.WithLabelValues().Inc()
+		return err
+	})
+}
+
+func (w *writer) halve(b bulk, refusal *failure) error {
+	if half := len(b.items) / 2; half > 0 {
+		if err := w.deliver(b.only(b.items[:half])); err != nil {
+			return err
+		}
+		return w.deliver(b.only(b.items[half:]))
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.outcome.rejected[b.items[0].number] = &failure{status: http.StatusRequestEntityTooLarge, cause: cause{Type: refusal.Type}}
+	return nil
+}
+
+// attempt sends a request once, and notes if its writes are doubtful.
+func (w *writer) attempt(b bulk) (*bulkAnswer, error) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(w.ctx))
+	defer cancel()
+	defer context.AfterFunc(w.ctx, func() { time.AfterFunc(graceAfterCancel, cancel) })()
+	var sent atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }})
+
+	header := http.Header{"Content-Type": {"application/x-ndjson"}}
+	if len(b.body) > requestBytes {
+		header.Set("Expect", "100-continue") // or the server may hang up on the upload before its 413 is read
+	}
+	answer, started := &bulkAnswer{}, time.Now()
+	err := w.client.send(ctx, esapi.BulkRequest{
+		Body: bytes.NewReader(b.body), Header: header, Timeout: w.client.patience / 2,
+		FilterPath: []string{"items.*.status", "items.*.error"},
+	}, into(answer))
+	if err == nil && len(answer.Items) != len(b.items) {
+		err = fmt.Errorf("search server answered for %d of %d writes", len(answer.Items), len(b.items))
+	}
+
+	// Any status but a gateway's comes from a server that has finished with the request.
+	unknown := err != nil && asFailure(err) == nil || failedWith(err, http.StatusBadGateway) || failedWith(err, http.StatusGatewayTimeout)
+	if sent.Load() && (unknown || time.Since(started) > w.slow) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		for _, it := range b.items {
+			w.outcome.doubtful = append(w.outcome.doubtful, it.number)
+		}
+	}
+	if errors.Is(err, context.Canceled) {
+		err = context.Cause(w.ctx)
+	}
+	return answer, err
+}
+
+// account records the final answers. It returns the items to send again, with the reason, or an error that a retry cannot mend.
+func (w *writer) account(b bulk, answer *bulkAnswer) (rest bulk, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var again []item
+	for i, it := range b.items {
+		a := cmp.Or(answer.Items[i].Index, answer.Items[i].Delete)
+		if a.Error == nil && (a.Status/100 == 2 || answer.Items[i].Delete.Status == http.StatusNotFound) {
+			continue
+		}
+		f := &failure{status: a.Status, cause: *cmp.Or(a.Error, &cause{})}
+		switch {
+		case f.Type == "version_conflict_engine_exception":
+			w.outcome.superseded = append(w.outcome.superseded, it.number)
+		case f.transient():
+			again, err = append(again, it), f
+		case f.blamesDocument():
+			w.outcome.rejected[it.number] = f
+		default:
+			return bulk{}, f
+		}
+	}
+	return b.only(again), err
+}

@@ -1,0 +1,77 @@
+package elastic
+
+import (
+	"bytes"
+	"iter"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// digest covers what users read of a document, in any order of fields. It hashes the bytes
+// as they are, which the server returns unchanged. It also gives the identity of a row whose id is a hash.
+func digest(source []byte) (sum uint64, quotedIdentity []byte) {
+	for name, value := range members(source) {
+		if string(name) != ownField {
+			sum += digestMember(0, name, value)
+			continue
+		}
+		for name, value := range members(value) {
+			switch string(name) {
+			case "id":
+				quotedIdentity = value
+			case "exact":
+				for name, value := range members(value) {
+					sum += digestMember(1, name, value)
+				}
+			}
+		}
+	}
+	return sum, quotedIdentity
+}
+
+func digestMember(seed uint64, name, value []byte) uint64 {
+	if string(value) == "null" {
+		return 0
+	}
+	var h xxhash.Digest
+	h.ResetWithSeed(xxhash.Sum64(name) + seed)
+	_, _ = h.Write(value) // it cannot fail
+	return h.Sum64()
+}
+
+// members yields the names, still escaped, and the values of a valid JSON object, without allocating.
+func members(text []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(name, value []byte) bool) {
+		if !bytes.HasPrefix(text, []byte("{")) {
+			return
+		}
+		var name []byte
+		depth, start := 0, 0
+		for i := 0; i < len(text); i++ {
+			switch c := text[i]; c {
+			case '"':
+				n := stringLength(text[i:])
+				if start == 0 && n >= 2 {
+					name = text[i+1 : i+n-1]
+				}
+				i += n - 1
+			case ':':
+				if depth == 1 {
+					start = i + 1
+				}
+			case '{', '[':
+				depth++
+			case '}', ']', ',':
+				if depth == 1 && start > 0 {
+					if !yield(name, bytes.TrimSpace(text[start:i])) {
+						return
+					}
+					start = 0
+				}
+				if c != ',' {
+					depth--
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,133 @@
+package elastic
+
+import (
+	"bytes"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/telemetry"
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+var misfitValues = telemetry.Counter("search_misfits_total", "Values written that the search index cannot hold as they are, by the rule applied.", "table", "rule")
+
+// encoder is what can be worked out once for one shape in one view.
+type encoder struct {
+	table        *schema.Table
+	view, index  string
+	fields       []field
+	deleteMemory time.Duration
+}
+
+type field struct {
+	name string
+	// member is the name in JSON, with its colon.
+	member []byte
+	place  int
+	typ    schema.Type
+	encode encodeValue
+}
+
+type encoders struct{ byShape sync.Map }
+
+func (c *encoders) get(n names, view sink.View, table *schema.Table) (*encoder, error) {
+	key := view.ID() + table.Version()
+	if known, ok := c.byShape.Load(key); ok {
+		return known.(*encoder), nil
+	}
+	s, err := parseSpec(view)
+	if err != nil {
+		return nil, err
+	}
+	e := newEncoder(s, table)
+	e.view, e.index = view.ID(), n.writer(view)
+	c.byShape.Store(key, e)
+	return e, nil
+}
+
+func newEncoder(s *spec, table *schema.Table) *encoder {
+	e := &encoder{table: table, deleteMemory: s.deleteMemory()}
+	for _, i := range s.stored(table) {
+		column := table.Columns[i]
+		name := Field(column.Name)
+		e.fields = append(e.fields, field{
+			name: name, member: append(schema.AppendString(nil, name), ':'), place: i, typ: column.Type,
+			encode: encoderFor(column.Type, typeOf(s.properties()[column.Name])),
+		})
+	}
+	return e
+}
+
+func (e *encoder) same(before, after schema.Row) bool {
+	return !slices.ContainsFunc(e.fields, func(f field) bool { return !bytes.Equal(before[f.place], after[f.place]) })
+}
+
+// document is scratch space for encoding one row after another.
+type document struct{ misfits []misfit }
+
+type misfit struct {
+	field *field
+	rules rules
+}
+
+func (d *document) append(dst []byte, w *write) []byte {
+	d.misfits = d.misfits[:0]
+	dst = append(dst, '{')
+	for i := range w.encoder.fields {
+		f := &w.encoder.fields[i]
+		var applied rules
+		if dst, applied = f.encode.orNull(append(dst, f.member...), w.After[f.place]); applied != 0 {
+			d.misfits = append(d.misfits, misfit{f, applied})
+		}
+		dst = append(dst, ',')
+	}
+	dst = appendOrigin(append(dst, `"`+ownField+`":`...), w.Change)
+	if documentID(w.identity) != w.identity {
+		dst = schema.AppendString(append(dst, `,"id":`...), w.identity)
+	}
+	if len(d.misfits) > 0 {
+		dst = d.appendMisfits(dst, w.After)
+	}
+	return append(dst, "}}"...)
+}
+
+// appendOrigin opens the object that sweeps search by.
+func appendOrigin(dst []byte, change *sink.Change) []byte {
+	dst = schema.AppendString(append(dst, `{"shard":`...), change.Source)
+	dst = append(dst, `,"key":`...)
+	if key := change.Key; len(key) > 0 && len(key) <= maxIDBytes {
+		dst = schema.AppendString(dst, key)
+	} else {
+		dst = schema.AppendString(dst, documentID(string(key)))
+	}
+	dst = strconv.AppendInt(append(dst, `,"partition":`...), int64(change.Partition), 10)
+	return strconv.AppendInt(append(dst, `,"version":`...), change.Version, 10)
+}
+
+func (d *document) appendMisfits(dst []byte, row schema.Row) []byte {
+	dst = append(dst, `,"misfits":[`...)
+	for _, m := range d.misfits {
+		dst = append(schema.AppendString(dst, m.field.name), ',')
+	}
+	dst = append(dst[:len(dst)-1], `],"exact":{`...)
+	for _, m := range d.misfits {
+		if m.rules&^sourceIntact != 0 {
+			dst = append(schema.AppendString(append(dst, m.field.member...), m.field.typ.Text(row[m.field.place])), ',')
+		}
+	}
+	return append(bytes.TrimSuffix(dst, []byte(",")), '}')
+}
+
+// count adds the last document's misfits to the metric.
+func (d *document) count(table string) {
+	for _, m := range d.misfits {
+		for bit, name := range ruleNames {
+			if m.rules&(1<<bit) != 0 {
+				misfitValues.WithLabelValues(table, name).Inc()
+			}
+		}
+	}
+}

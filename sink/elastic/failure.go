@@ -1,0 +1,126 @@
+package elastic
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/elastic/go-elasticsearch/v8/esapi"
+)
+
+const (
+	indexMissing = "index_not_found_exception"
+	indexExists  = "resource_already_exists_exception"
+	// writerMissing is the server's refusal to create an index with the name of a write alias.
+	writerMissing = "invalid_index_name_exception"
+)
+
+// cause is an error as the server describes it. Its reason may quote a row's values.
+type cause struct {
+	Type     string `json:"type"`
+	Reason   string `json:"reason"`
+	CausedBy *cause `json:"caused_by"`
+}
+
+// failure is the server's answer to a request, or to one item of a bulk request.
+type failure struct {
+	status int
+	cause
+	explain bool
+}
+
+func readFailure(res *esapi.Response) *failure {
+	var answer struct{ Error cause }
+	_ = json.NewDecoder(io.LimitReader(res.Body, 1<<20)).Decode(&answer) // a proxy answers in any form; the status is enough
+	return &failure{status: res.StatusCode, cause: answer.Error}
+}
+
+func (f *failure) Error() string {
+	text := fmt.Sprintf("search server answered %d %s", f.status, http.StatusText(f.status))
+	for c := &f.cause; c != nil && c.Type != ""; c = c.CausedBy {
+		text += ": " + c.Type
+		if f.explain || slices.Contains([]string{"cluster_block_exception", "security_exception", indexMissing, writerMissing}, c.Type) {
+			text += " (" + c.Reason + ")"
+		}
+	}
+	switch {
+	case f.Type == "cluster_block_exception":
+		return text + ": lift the block, or free disk space if that caused it"
+	case f.Type == indexMissing || f.Type == writerMissing:
+		return text + ": an index is missing: run `shardstream setup`, or if it was deleted, `shardstream rebuild search`"
+	case f.status == http.StatusUnauthorized:
+		return text + ": check search.username and search.password, or search.api_key"
+	case f.status == http.StatusForbidden:
+		return text + ": grant the privileges that docs/search.md lists"
+	}
+	return text
+}
+
+func (f *failure) transient() bool {
+	return f.status == http.StatusTooManyRequests || f.status >= http.StatusInternalServerError
+}
+
+// blamesDocument tells whether the same document would always be refused, though others are taken.
+func (f *failure) blamesDocument() bool {
+	switch f.Type {
+	case "mapper_parsing_exception", "document_parsing_exception", "strict_dynamic_mapping_exception", "mapper_exception":
+		return true
+	case "illegal_argument_exception": // also the type for a broken alias or ingest pipeline
+		reason := strings.ToLower(f.Reason)
+		return strings.Contains(reason, "field") || strings.HasPrefix(reason, "mapper [")
+	}
+	return false
+}
+
+var indexingBudget = regexp.MustCompile(`max_(?:coordinating|primary|coordinating_and_primary)_bytes=(\d+)`)
+
+// tooLarge tells whether a request of this size can never pass. A node answers 429 to one beyond its whole indexing memory.
+func (f *failure) tooLarge(size int) bool {
+	if match := indexingBudget.FindStringSubmatch(f.Reason); match != nil && f.status == http.StatusTooManyRequests {
+		budget, err := strconv.Atoi(match[1])
+		return err == nil && size > budget
+	}
+	return f.status == http.StatusRequestEntityTooLarge
+}
+
+func asFailure(err error) *failure {
+	f, _ := errors.AsType[*failure](err)
+	return f
+}
+
+func failedAs(err error, types ...string) bool {
+	f := asFailure(err)
+	return f != nil && slices.Contains(types, f.Type)
+}
+
+func failedWith(err error, status int) bool {
+	f := asFailure(err)
+	return f != nil && f.status == status
+}
+
+// unreadable drops the text of a decoding error that may quote the answer.
+func unreadable(err error) error {
+	if err == nil {
+		return nil
+	}
+	_, syntax := errors.AsType[*json.SyntaxError](err)
+	if _, mismatch := errors.AsType[*json.UnmarshalTypeError](err); syntax || mismatch {
+		return errors.New("the answer is not one of Elasticsearch or OpenSearch: check search.url")
+	}
+	return fmt.Errorf("read the search server's answer: %w", err)
+}
+
+type shardReport struct{ Failed int }
+
+func (s shardReport) err() error {
+	if s.Failed > 0 {
+		return fmt.Errorf("%d shards of a search index failed: check the cluster's health", s.Failed)
+	}
+	return nil
+}

@@ -1,0 +1,132 @@
+package elastic
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// A flat field indexes each leaf as one term with its whole path. These keep that under Lucene's 32,766 bytes.
+const (
+	maxJSONDepth = 32
+	maxJSONKey   = 512
+	maxJSONLeaf  = 8191
+)
+
+// jsonEncoder embeds a value as JSON. For a field that is not flat, the user's mapping decides what fits.
+func jsonEncoder(t schema.Type, flat bool) encodeValue {
+	// json keeps line breaks, which would end a bulk line, and repeated keys, which the servers refuse.
+	canonical := t.Name == "jsonb"
+	return func(dst, value []byte) ([]byte, rules) {
+		text := t.Text(value)
+		if canonical && (!flat || bytes.HasPrefix(text, []byte("{")) && withinLimits(text)) {
+			return append(dst, text...), 0
+		}
+		var tree any
+		d := json.NewDecoder(bytes.NewReader(text))
+		d.UseNumber()
+		if d.Decode(&tree) != nil { // nested more than 10,000 deep
+			return append(dst, "null"...), nulled
+		}
+		var applied rules
+		if flat {
+			if tree = prune(tree, 0, &applied); !onlyObjects(tree) {
+				tree, applied = object{"value": tree}, applied|wrapped
+			}
+		}
+		return append(dst, mustJSON(tree)...), applied
+	}
+}
+
+// withinLimits is true only if prune would change nothing. It spares nearly every value the decoding.
+func withinLimits(text []byte) bool {
+	depth, digits := 0, 0
+	for i := 0; i < len(text); i++ {
+		switch text[i] {
+		case '"':
+			end := i + stringLength(text[i:])
+			limit := maxJSONLeaf
+			if end < len(text) && text[end] == ':' {
+				limit = maxJSONKey
+			}
+			if end-i-2 > limit {
+				return false
+			}
+			i = end - 1
+		case '{', '[':
+			if depth++; depth > maxJSONDepth {
+				return false
+			}
+		case '}', ']':
+			depth--
+		case ',', ':':
+			digits = 0
+		default:
+			if digits++; digits > maxNumberLength {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// stringLength measures the JSON string at the start of text, with its quotes.
+func stringLength(text []byte) int {
+	for i := 1; i < len(text); i++ {
+		switch text[i] {
+		case '\\':
+			i++
+		case '"':
+			return i + 1
+		}
+	}
+	return len(text)
+}
+
+// prune drops keys that are too long, and puts null in place of what is too long or too deep.
+func prune(node any, depth int, applied *rules) any {
+	fits := true
+	switch node := node.(type) {
+	case string:
+		fits = len(node) <= maxJSONLeaf
+	case json.Number:
+		fits = len(node) <= maxNumberLength
+	case []any:
+		fits = depth < maxJSONDepth
+		for i := 0; fits && i < len(node); i++ {
+			node[i] = prune(node[i], depth+1, applied)
+		}
+	case object:
+		if fits = depth < maxJSONDepth; !fits {
+			break
+		}
+		for key, child := range node {
+			if len(key) > maxJSONKey || strings.ContainsRune(key, 0) {
+				delete(node, key)
+				*applied |= pruned
+			} else {
+				node[key] = prune(child, depth+1, applied)
+			}
+		}
+	}
+	if !fits {
+		*applied |= pruned
+		return nil
+	}
+	return node
+}
+
+// onlyObjects tells whether a flat field takes the value: an object, or an array of them.
+func onlyObjects(tree any) bool {
+	notObject := func(node any) bool {
+		_, is := node.(object)
+		return !is
+	}
+	if list, is := tree.([]any); is {
+		return !slices.ContainsFunc(list, notObject)
+	}
+	return !notObject(tree)
+}

@@ -1,0 +1,172 @@
+package elastic
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+// format is the version of the bookkeeping indexes.
+const format = 1
+
+func checkFormat(index string, found int) error {
+	switch {
+	case found == 0:
+		return fmt.Errorf("index %s is not the pipeline's: remove it, or rename the pipeline", index)
+	case found != format:
+		return fmt.Errorf("index %s has format %d and this build reads %d: upgrade shardstream", index, found, format)
+	}
+	return nil
+}
+
+// Prepare gives the steps that create the bookkeeping indexes.
+func (t *Target) Prepare(ctx context.Context) ([]sink.Step, error) {
+	keyword := object{"type": "keyword"}
+	var steps []sink.Step
+	for _, book := range []struct {
+		index      string
+		properties object
+	}{
+		{t.names.letters(), object{"view": keyword, "row": keyword, ownField: ownMapping()}},
+		{t.names.state(), object{"partition": object{"type": "integer"}}},
+	} {
+		exists, err := t.checkBookkeeping(ctx, book.index)
+		if err != nil {
+			return nil, err
+		}
+		if exists {
+			continue
+		}
+		settings := erasureSettings()
+		settings["index.number_of_shards"], settings["index.auto_expand_replicas"] = 1, "0-2"
+		steps = append(steps, t.client.step(request{method: http.MethodPut, path: "/" + book.index, body: object{
+			"settings": settings,
+			"mappings": object{"dynamic": false, "_meta": object{"format": format}, "properties": book.properties},
+			"aliases":  hiddenAlias(writeAlias(book.index)),
+		}}, indexExists))
+	}
+	return steps, nil
+}
+
+func hiddenAlias(name string) object { return object{name: object{"is_hidden": true}} }
+
+func (t *Target) checkBookkeeping(ctx context.Context, index string) (exists bool, err error) {
+	var answer map[string]struct {
+		Mappings struct {
+			Meta struct{ Format int } `json:"_meta"`
+		}
+	}
+	err = t.client.call(ctx, request{method: http.MethodGet, path: "/" + index + "/_mapping", explain: true}, &answer)
+	switch {
+	case failedAs(err, indexMissing):
+		return false, nil
+	case err != nil && (asFailure(err) == nil || failedWith(err, http.StatusNotFound)):
+		return false, fmt.Errorf("%w: check search.url and search.ca_file, and that the server runs", err)
+	case err != nil:
+		return false, err
+	}
+	return true, checkFormat(index, answer[index].Mappings.Meta.Format)
+}
+
+// Create makes the index of a view, with the fields of all the shapes.
+func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]sink.Step, error) {
+	s, err := parseSpec(view)
+	if err != nil {
+		return nil, err
+	}
+	create := func() (sink.Step, error) {
+		definition, err := s.definition(shapes, t.client.openSearch.Load())
+		if err != nil {
+			return sink.Step{}, fmt.Errorf("search.tables.%s: %w", view.Table, err)
+		}
+		definition["aliases"] = hiddenAlias(t.names.writer(view))
+		return t.client.step(request{method: http.MethodPut, path: "/" + t.names.index(view), body: definition}), nil
+	}
+	planned, err := create()
+	if err != nil {
+		return nil, err
+	}
+	// The mappings depend on the engine, which a target that has not yet connected learns from the step before.
+	planned.Run = func(ctx context.Context) error {
+		step, err := create()
+		if err != nil {
+			return err
+		}
+		return step.Run(ctx)
+	}
+	steps := []sink.Step{t.deleteIndex(t.names.index(view)), planned}
+	if view.Serving {
+		steps = append(steps, t.serve(view))
+	}
+	return append(steps, t.viewsStep("record", view, func(ctx context.Context, views []sink.View) ([]sink.View, error) {
+		views = slices.DeleteFunc(views, sameGeneration(view))
+		err := t.freezeLost(ctx, views, view.Name)
+		return setFlags(append(views, view), view), err
+	})), nil
+}
+
+// freezeLost lets a rebuild replace an index that was deleted: writes to it would stop the whole target.
+func (t *Target) freezeLost(ctx context.Context, views []sink.View, name string) error {
+	for i, view := range views {
+		if view.Name != name {
+			continue
+		}
+		holders, err := t.holders(ctx, t.names.writer(view))
+		if err != nil {
+			return err
+		}
+		views[i].Frozen = view.Frozen || len(holders) == 0
+	}
+	return nil
+}
+
+// Update moves the alias first, so that an interrupted swap is still to be done by the record.
+func (t *Target) Update(view sink.View) []sink.Step {
+	var steps []sink.Step
+	if view.Serving {
+		steps = append(steps, t.serve(view))
+	}
+	return append(steps, t.viewsStep("update", view, func(_ context.Context, views []sink.View) ([]sink.View, error) {
+		if !slices.ContainsFunc(views, sameGeneration(view)) {
+			return nil, fmt.Errorf("index %s is no longer recorded: run `shardstream setup`", t.names.index(view))
+		}
+		return setFlags(views, view), nil
+	}))
+}
+
+func (t *Target) serve(view sink.View) sink.Step {
+	alias := t.names.alias(view.Name)
+	return t.client.step(request{method: http.MethodPost, path: "/_aliases", body: object{"actions": []object{
+		{"remove": object{"index": t.names.all(), "alias": alias, "must_exist": false}},
+		{"add": object{"index": t.names.index(view), "alias": alias}},
+	}}})
+}
+
+// Drop forgets the view last, so that an interrupted drop leaves no rows that nothing knows of. The alias goes with its index.
+func (t *Target) Drop(view sink.View) []sink.Step {
+	frozen := view
+	frozen.Frozen, frozen.Serving = true, false
+	return []sink.Step{
+		t.viewsStep("freeze", view, func(_ context.Context, views []sink.View) ([]sink.View, error) { return setFlags(views, frozen), nil }),
+		t.deleteIndex(t.names.index(view)),
+		{
+			Text: fmt.Sprintf("# delete the dead letters of %s from %s", t.names.index(view), t.names.letters()),
+			Run:  func(ctx context.Context) error { return t.dropLetters(ctx, view) },
+		},
+		t.viewsStep("forget", view, func(_ context.Context, views []sink.View) ([]sink.View, error) {
+			return slices.DeleteFunc(views, sameGeneration(view)), nil
+		}),
+	}
+}
+
+func (t *Target) Destroy() []sink.Step {
+	return []sink.Step{t.deleteIndex(t.names.letters()), t.deleteIndex(t.names.state())}
+}
+
+func (t *Target) deleteIndex(index string) sink.Step {
+	return t.client.step(request{method: http.MethodDelete, path: "/" + index + "?ignore_unavailable=true"})
+}

@@ -1,0 +1,164 @@
+package elastic
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+// Plan gives one view per table.
+func (t *Target) Plan(ctx context.Context, shapes map[string][]*schema.Table) ([]sink.View, error) {
+	var views []sink.View
+	var problems []error
+	for _, table := range slices.Sorted(maps.Keys(t.tables)) {
+		view, err := t.plan(ctx, table, shapes[table])
+		if err != nil {
+			problems = append(problems, fmt.Errorf("search.tables.%s: %w", table, err))
+		}
+		views = append(views, view)
+	}
+	if len(problems) > 0 {
+		return nil, errors.Join(problems...)
+	}
+	return views, nil
+}
+
+func (t *Target) plan(ctx context.Context, table string, shapes []*schema.Table) (view sink.View, err error) {
+	configured := t.tables[table]
+	view = sink.View{Name: table, Table: table, Columns: slices.Sorted(slices.Values(configured.Columns))}
+	s := &spec{Columns: view.Columns, Mappings: configured.Mappings, Settings: flatSettings(configured.Settings)}
+	if view.Spec, err = json.Marshal(s); err != nil {
+		return view, fmt.Errorf("mappings and settings must be expressible in JSON: %w", err)
+	}
+	if s, err = parseSpec(view); err != nil {
+		return view, err
+	}
+	if err := errors.Join(s.checkColumns(shapes), s.checkOptions(), t.checkAlias(ctx, table)); err != nil {
+		return view, err
+	}
+	definition, err := s.definition(shapes, t.client.openSearch.Load())
+	if err != nil || len(s.Mappings)+len(s.Settings) == 0 {
+		return view, err
+	}
+	return view, t.simulate(ctx, view, definition)
+}
+
+func (s *spec) checkColumns(shapes []*schema.Table) error {
+	stored := map[string]bool{}
+	for _, table := range shapes {
+		for _, i := range s.stored(table) {
+			stored[table.Columns[i].Name] = true
+		}
+	}
+	for _, column := range s.Columns {
+		if !stored[column] {
+			return fmt.Errorf("no shard has column %q: correct it, or take it out of columns", column)
+		}
+	}
+	copies := copyTargets(s.Mappings)
+	for _, name := range slices.Sorted(maps.Keys(s.properties())) {
+		mapping, ok := s.properties()[name].(object)
+		if !ok {
+			return fmt.Errorf("mappings.properties.%s must be a mapping, like {type: keyword}", name)
+		}
+		if !stored[name] && !slices.Contains(copies, any(name)) && typeOf(mapping) != "alias" {
+			return fmt.Errorf("mappings.properties.%s is no stored column, alias or target of copy_to: correct it, or add the column", name)
+		}
+	}
+	return nil
+}
+
+func copyTargets(mapping object) (targets []any) {
+	for key, value := range mapping {
+		switch value := value.(type) {
+		case object:
+			targets = append(targets, copyTargets(value)...)
+		case []any:
+			if key == "copy_to" {
+				targets = append(targets, value...)
+			}
+		case string:
+			if key == "copy_to" {
+				targets = append(targets, value)
+			}
+		}
+	}
+	return targets
+}
+
+// checkOptions refuses what the server would take, but would break a promise of the pipeline.
+func (s *spec) checkOptions() error {
+	if properties, given := s.Mappings["properties"]; given && s.properties() == nil && properties != nil {
+		return errors.New("mappings.properties must map column names to their mappings")
+	}
+	if s.deleteMemory() < time.Second {
+		return fmt.Errorf("raise %s to 1s or more: writes that take half as long are repaired by a backfill", gcDeletes)
+	}
+	const (
+		verbatim = "documents must be stored as they are sent, or they could not be verified"
+		erasure  = "deleted values would outlive the erasure deadline"
+	)
+	for _, refused := range []struct {
+		in       object
+		key, why string
+	}{
+		{s.Mappings, "_source", verbatim},
+		{s.Mappings, "_routing", "documents are written and deleted by id alone"},
+		{s.Mappings, "enabled", "sweeps could not find the documents"},
+		{s.Settings, "index.mapping.source.mode", verbatim},
+		{s.Settings, "index.derived_source.enabled", verbatim},
+		{s.Settings, "index.mode", verbatim},
+		{s.Settings, "index.default_pipeline", verbatim},
+		{s.Settings, "index.final_pipeline", verbatim},
+		{s.Settings, expungeThreshold, erasure},
+		{s.Settings, leasePeriod, erasure},
+		{s.Settings, "index.soft_deletes.retention.operations", erasure},
+	} {
+		if _, given := refused.in[refused.key]; given {
+			return fmt.Errorf("remove %s: %s", refused.key, refused.why)
+		}
+	}
+	return nil
+}
+
+// checkAlias refuses to take over a name that something else already has.
+func (t *Target) checkAlias(ctx context.Context, table string) error {
+	alias := t.names.alias(table)
+	holders, err := t.holders(ctx, alias)
+	for _, index := range holders {
+		if !t.names.isIndexOf(table, index) {
+			return fmt.Errorf("the name %s belongs to index %s, which is not the pipeline's: remove it, or rename the pipeline", alias, index)
+		}
+	}
+	return err
+}
+
+// holders lists the indexes that a name stands for.
+func (t *Target) holders(ctx context.Context, name string) ([]string, error) {
+	var answer map[string]json.RawMessage
+	path := "/" + name + "/_settings/index.uuid?ignore_unavailable=true"
+	err := t.client.call(ctx, request{method: http.MethodGet, path: path, explain: true}, &answer)
+	return slices.Sorted(maps.Keys(answer)), err
+}
+
+// simulate has the server check a definition without keeping it. For a user who may not, creating the index is the check.
+func (t *Target) simulate(ctx context.Context, view sink.View, definition object) error {
+	template := object{"index_patterns": []string{t.names.index(view)}, "priority": math.MaxInt32, "template": definition}
+	err := t.client.call(ctx, request{method: http.MethodPost, path: "/_index_template/_simulate", body: template, explain: true}, nil)
+	switch {
+	case failedWith(err, http.StatusForbidden):
+		return nil
+	case failedWith(err, http.StatusBadRequest):
+		return fmt.Errorf("correct its mappings or settings: %w", err)
+	}
+	return err
+}

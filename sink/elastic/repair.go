@@ -1,0 +1,83 @@
+package elastic
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/telemetry"
+	"github.com/shardstream/shardstream/schema"
+)
+
+var (
+	repairsQueued  = telemetry.Counter("search_repairs_total", "Backfills asked for because a write may have brought back a deleted row.")
+	repairsWaiting = telemetry.Gauge("search_repairs_waiting", "Such backfills that their shard has not yet taken.")
+)
+
+const (
+	repairTimeout = 2 * time.Second
+	// Past this many keys a repair covers the whole table, which bounds its memory and its begin record.
+	maxRepairKeys = 10_000
+)
+
+// repairs holds the shard keys whose documents may be wrong.
+//
+// The server forgets a deleted document's version after gc_deletes, and then takes any write for it, however old.
+// No condition on the write can prevent that, so a writer whose write may have been that late has the row's key
+// backfilled, and the backfill's sweep removes the row if it is gone.
+type repairs struct {
+	queue Repair
+	// keys has a nil set for a whole table.
+	keys      map[repairPlace]map[string]bool
+	notBefore time.Time
+}
+
+type repairPlace struct{ source, table string }
+
+func (r *repairs) add(w *write) {
+	if w.Op == schema.Delete {
+		return // a late delete loses to the live document's version, which is never forgotten
+	}
+	if r.keys == nil {
+		r.keys = map[repairPlace]map[string]bool{}
+	}
+	place := repairPlace{w.Source, w.Table.Name}
+	switch keys, known := r.keys[place]; {
+	case w.Table.ShardKey == "" || len(keys) >= maxRepairKeys:
+		r.keys[place] = nil
+	case !known:
+		r.keys[place] = map[string]bool{string(w.Key): true}
+	case keys != nil:
+		keys[string(w.Key)] = true
+	}
+	r.notBefore = time.Time{}
+}
+
+// flush keeps what a shard did not take. It goes on after a cancel, which is how a writer that lost its partition is ended.
+func (r *repairs) flush(ctx context.Context) error {
+	if len(r.keys) == 0 || r.queue == nil || time.Now().Before(r.notBefore) {
+		return nil
+	}
+	started, failures := time.Now(), map[string]error{}
+	for place, keys := range r.keys {
+		if failures[place.source] != nil {
+			continue
+		}
+		limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), repairTimeout)
+		err := r.queue(limited, place.source, schema.Scope{Table: place.table, Keys: slices.Sorted(maps.Keys(keys)), Target: targetName})
+		cancel()
+		if err != nil {
+			failures[place.source] = fmt.Errorf("queue a repair of table %s on shard %s: %w", place.table, place.source, err)
+			continue
+		}
+		delete(r.keys, place)
+		repairsQueued.WithLabelValues().Inc()
+	}
+	repairsWaiting.WithLabelValues().Set(float64(len(r.keys)))
+	// Shards that do not answer get a tenth of the target's time at most.
+	r.notBefore = time.Now().Add(9 * time.Since(started))
+	return errors.Join(slices.Collect(maps.Values(failures))...)
+}

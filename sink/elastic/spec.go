@@ -1,0 +1,96 @@
+package elastic
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+// spec is what the user configured for a table when its view was made.
+type spec struct {
+	Columns  []string `json:"columns,omitempty"`
+	Mappings object   `json:"mappings,omitempty"`
+	// Settings has dotted keys that start with "index.".
+	Settings object `json:"settings,omitempty"`
+}
+
+func parseSpec(view sink.View) (*spec, error) {
+	s := &spec{}
+	if len(view.Spec) == 0 {
+		return s, nil
+	}
+	d := json.NewDecoder(bytes.NewReader(view.Spec))
+	d.UseNumber()
+	d.DisallowUnknownFields()
+	if err := d.Decode(s); err != nil {
+		return nil, fmt.Errorf("the search index of table %s was defined by a newer release: upgrade shardstream: %w", view.Table, err)
+	}
+	return s, nil
+}
+
+// stored gives the places of the columns that documents hold. The row's identity is always among them.
+func (s *spec) stored(table *schema.Table) (places []int) {
+	for i, column := range table.Columns {
+		if len(s.Columns) == 0 || slices.Contains(s.Columns, column.Name) || slices.Contains(table.Identity(), i) {
+			places = append(places, i)
+		}
+	}
+	return places
+}
+
+// properties are the user's, by column name.
+func (s *spec) properties() object {
+	properties, _ := s.Mappings["properties"].(object)
+	return properties
+}
+
+// flatSettings gives each setting one spelling, of the several that the server takes.
+func flatSettings(settings object) object {
+	flat := object{}
+	var walk func(prefix string, group object)
+	walk = func(prefix string, group object) {
+		for key, value := range group {
+			if inner, ok := value.(object); ok {
+				walk(prefix+key+".", inner)
+			} else {
+				flat["index."+strings.TrimPrefix(prefix+key, "index.")] = value
+			}
+		}
+	}
+	walk("", settings)
+	return flat
+}
+
+const (
+	expungeThreshold = "index.merge.policy.expunge_deletes_allowed"
+	leasePeriod      = "index.soft_deletes.retention_lease.period"
+	gcDeletes        = "index.gc_deletes"
+)
+
+// erasureSettings let an expunge take every old version, and a lost replica hold them back for an hour at most.
+func erasureSettings() object { return object{expungeThreshold: 0, leasePeriod: "1h"} }
+
+func (s *spec) settings() object {
+	settings := erasureSettings()
+	settings["index.mapping.total_fields.limit"] = 10_000 // a table has up to 1,600 columns, and text takes two fields
+	maps.Copy(settings, s.Settings)
+	return settings
+}
+
+const defaultDeleteMemory = time.Minute
+
+// deleteMemory is how long the server remembers a deleted document's version.
+func (s *spec) deleteMemory() time.Duration {
+	text, _ := s.Settings[gcDeletes].(string)
+	if memory, err := time.ParseDuration(text); err == nil {
+		return memory
+	}
+	return defaultDeleteMemory
+}

@@ -1,0 +1,76 @@
+// Package elastic keeps one search index per table, in Elasticsearch 8 or OpenSearch.
+package elastic
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+const targetName = "search"
+
+// Repair queues a backfill on a shard.
+type Repair func(ctx context.Context, source string, scope schema.Scope) error
+
+// Target is the search cluster of one pipeline. Follow and Apply serve one consumer;
+// the other methods may be called beside them.
+type Target struct {
+	tables map[string]config.SearchTable
+	names  names
+	client *client
+
+	encoders encoders
+	tenure   tenure
+	letters  letterCache
+	repairs  repairs
+	eraser   eraser
+}
+
+var _ sink.Managed = (*Target)(nil)
+
+// Open reads the CA file, if there is one. It connects on demand. Only Apply calls repair.
+func Open(cfg *config.Config, repair Repair) (*Target, error) {
+	if cfg.Search == nil {
+		return nil, errors.New("the configuration has no search section")
+	}
+	c, err := newClient(cfg.Search)
+	if err != nil {
+		return nil, err
+	}
+	return &Target{tables: cfg.Search.Tables, names: names(cfg.Name), client: c, repairs: repairs{queue: repair}}, nil
+}
+
+func (t *Target) Name() string { return targetName }
+
+// Pace gives a full batch several requests to overlap. The interval is small beside the server's one-second refresh.
+func (t *Target) Pace() sink.Pace {
+	return sink.Pace{MaxBytes: 16 << 20, Interval: 50 * time.Millisecond}
+}
+
+// Settle refreshes every index of the pipeline.
+func (t *Target) Settle(ctx context.Context) error { return t.refresh(ctx, t.names.all()) }
+
+func (t *Target) refresh(ctx context.Context, index string) error {
+	return t.onEveryShard(ctx, "/"+index+"/_refresh")
+}
+
+// onEveryShard posts a request that reports failed shards in a successful answer.
+func (t *Target) onEveryShard(ctx context.Context, path string) error {
+	var answer struct {
+		Shards shardReport `json:"_shards"`
+	}
+	if err := t.client.call(ctx, request{method: http.MethodPost, path: path}, &answer); err != nil {
+		return err
+	}
+	return answer.Shards.err()
+}
+
+func (t *Target) Close() {
+	t.eraser.stop()
+	t.client.connections.CloseIdleConnections()
+}

@@ -1,0 +1,121 @@
+package elastic
+
+import (
+	"context"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+const (
+	// requestBytes bounds a bulk request. A larger document travels alone.
+	requestBytes     = 2 << 20
+	requestsInFlight = 3
+)
+
+// action addresses one write.
+type action struct {
+	index, id, routing string
+	version            int64
+	// strict makes the write lose to an equal version too. Otherwise it wins, so that a replay does the same again.
+	strict bool
+}
+
+func (a action) appendLine(dst []byte, verb string) []byte {
+	dst = append(append(append(dst, `{"`...), verb...), `":{"_index":"`...)
+	dst = schema.AppendString(append(append(dst, a.index...), `","_id":`...), a.id)
+	if a.routing != "" {
+		dst = schema.AppendString(append(dst, `,"routing":`...), a.routing)
+	}
+	dst = strconv.AppendInt(append(dst, `,"version":`...), a.version, 10)
+	if a.strict {
+		return append(dst, `,"version_type":"external"}}`+"\n"...)
+	}
+	return append(dst, `,"version_type":"external_gte"}}`+"\n"...)
+}
+
+// outcome lists the writes that were not simply done, by their numbers in the order that they were added.
+type outcome struct {
+	// superseded writes lost to a later version.
+	superseded []int
+	rejected   map[int]*failure
+	// doubtful writes may have reached, or may yet reach, the index after a later delete was forgotten.
+	doubtful []int
+}
+
+func (o *outcome) requireStored() error {
+	for _, f := range o.rejected {
+		return f
+	}
+	return nil
+}
+
+// writer packs writes into bulk requests, and fills the next while some are in flight.
+// They may be applied in any order, so each document should have only one.
+type writer struct {
+	client   *client
+	ctx      context.Context
+	requests *errgroup.Group
+	// slow is how long a request may take before its writes are doubtful.
+	slow time.Duration
+
+	next  bulk
+	added int
+
+	mu      sync.Mutex
+	outcome outcome
+}
+
+func (t *Target) newWriter(ctx context.Context) *writer {
+	w := &writer{client: t.client, slow: defaultDeleteMemory / 2, outcome: outcome{rejected: map[int]*failure{}}}
+	w.requests, w.ctx = errgroup.WithContext(ctx)
+	w.requests.SetLimit(requestsInFlight)
+	return w
+}
+
+func (w *writer) index(a action, appendSource func([]byte) []byte) {
+	w.add(append(appendSource(a.appendLine(w.next.body, "index")), '\n'))
+}
+
+func (w *writer) put(a action, document any) {
+	w.index(a, func(dst []byte) []byte { return append(dst, mustJSON(document)...) })
+}
+
+func (w *writer) delete(a action) { w.add(a.appendLine(w.next.body, "delete")) }
+
+// add takes the body with one more write at its end.
+func (w *writer) add(body []byte) {
+	if start := len(w.next.body); len(body) > requestBytes && start > 0 {
+		w.next.body = body[:start]
+		w.flush()
+		// The buffer is not used again, because the transport may read it even after a request has failed.
+		body = append(make([]byte, 0, requestBytes+requestBytes/16), body[start:]...)
+	}
+	w.next.items = append(w.next.items, item{number: w.added, start: len(w.next.body), end: len(body)})
+	w.next.body = body
+	w.added++
+}
+
+func (w *writer) flush() {
+	if full := w.next; len(full.items) > 0 {
+		w.requests.Go(func() error { return w.deliver(full) })
+	}
+	w.next = bulk{}
+}
+
+// failed tells a long producer to stop, and get the error from finish.
+func (w *writer) failed() bool { return w.ctx.Err() != nil }
+
+// finish waits for every request. Even with an error, the outcome has all doubtful writes.
+func (w *writer) finish() (*outcome, error) {
+	w.flush()
+	stopped := w.ctx.Err() // a producer may have stopped for it, with no request left to fail
+	if err := w.requests.Wait(); err != nil {
+		return &w.outcome, err
+	}
+	return &w.outcome, stopped
+}
