@@ -5,9 +5,10 @@ import (
 	"iter"
 )
 
-// appendArrayJSON turns {1,NULL,"a b"} into a JSON array. An array with explicit bounds stays Postgres text.
+// appendArrayJSON turns {1,NULL,"a b"} into a JSON array. An array with explicit bounds stays Postgres text,
+// and so does one of boxes, which are separated by semicolons.
 func (t Type) appendArrayJSON(dst, text []byte) []byte {
-	if len(text) == 0 || text[0] != '{' {
+	if len(text) == 0 || text[0] != '{' || t.Name == "box" {
 		return AppendString(dst, text)
 	}
 	element := t.Element()
@@ -21,6 +22,11 @@ func (t Type) appendArrayJSON(dst, text []byte) []byte {
 		case ',':
 			dst = append(dst, ',')
 		case '"':
+			rest := text[i+1:]
+			if n := bytes.IndexAny(rest, `"\`); n >= 0 && rest[n] == '"' {
+				dst, i = element.AppendJSON(dst, rest[:n]), i+1+n // nothing is escaped, so nothing is copied
+				continue
+			}
 			unescaped = append(unescaped[:0], ' ')[:0] // never nil, which would mean NULL
 			for i++; i < len(text) && text[i] != '"'; i++ {
 				if text[i] == '\\' && i+1 < len(text) {
@@ -84,7 +90,7 @@ func appendArrayElement(dst, text []byte) []byte {
 	return append(dst, '"')
 }
 
-// IsArray tells whether a value of a Row is a JSON array. An array with explicit bounds is a string instead.
+// IsArray tells whether a value of a Row is a JSON array. One with explicit bounds, or of boxes, is a string instead.
 func IsArray(value []byte) bool { return len(value) > 0 && value[0] == '[' }
 
 // Elements yields the JSON values of an array's first dimension. NULL is nil.

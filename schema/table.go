@@ -38,7 +38,7 @@ type Table struct {
 
 // NewTable checks that the key columns exist and derives the version.
 func NewTable(name string, columns []Column, primaryKey []string, shardKey string) (*Table, error) {
-	t := &Table{Format: Format, Name: name, Columns: slices.Clone(columns), PrimaryKey: primaryKey, ShardKey: shardKey}
+	t := &Table{Format: Format, Name: name, Columns: slices.Clone(columns), PrimaryKey: slices.Clone(primaryKey), ShardKey: shardKey}
 	if len(primaryKey) == 0 {
 		return nil, fmt.Errorf("table %s has no primary key", name)
 	}

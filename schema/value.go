@@ -49,10 +49,12 @@ func (t Type) AppendJSON(dst, text []byte) []byte {
 			return append(dst, text...)
 		}
 	case "bool":
-		if string(text) == "t" {
+		switch string(text) {
+		case "t":
 			return append(dst, "true"...)
+		case "f":
+			return append(dst, "false"...)
 		}
-		return append(dst, "false"...)
 	case "timestamptz":
 		if local, ok := bytes.CutSuffix(text, []byte("+00")); ok && isPlainTimestamp(local, ' ') {
 			return append(appendTimestamp(append(dst, '"'), local, 'T'), 'Z', '"')
