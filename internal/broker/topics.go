@@ -78,7 +78,7 @@ func (c *Client) TopicSettings(ctx context.Context, topic string) (map[string]st
 	return settings, nil
 }
 
-// DeleteTopics deletes those of the pipeline's topics that exist.
+// DeleteTopics deletes those of the pipeline's topics that exist, and returns once they are gone.
 func (c *Client) DeleteTopics(ctx context.Context) error {
 	res, err := c.admin.DeleteTopics(ctx, &kafka.DeleteTopicsRequest{Topics: []string{c.Changes, c.Schemas, c.State}})
 	if err != nil {
@@ -88,6 +88,19 @@ func (c *Client) DeleteTopics(ctx context.Context) error {
 		if err != nil && !errors.Is(err, kafka.UnknownTopicOrPartition) {
 			return c.failed("delete topic "+topic, err)
 		}
+		if err := retry.For(ctx, 3*requestTimeout, func() error { return c.requireGone(ctx, topic) }); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+func (c *Client) requireGone(ctx context.Context, topic string) error {
+	switch _, err := c.Partitions(ctx, topic); {
+	case errors.Is(err, ErrNoTopic):
+		return nil
+	case err != nil:
+		return err
+	}
+	return c.failed("delete topic "+topic, errors.New("the brokers still list it"))
 }
