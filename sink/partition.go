@@ -112,7 +112,9 @@ func (p *partition) acceptOurs(ctx context.Context, record *broker.Record, h hea
 	}
 	account.Highest = position
 	if len(p.pieces) > 0 {
-		p.pieces.abandon(source, position)
+		next := position
+		next.Part++
+		p.pieces.abandon(source, next)
 	}
 	if control != nil {
 		p.batch.urgent = true
@@ -148,7 +150,8 @@ func (p *partition) progress(source string, account *Account, position schema.Po
 	if progress.Time.After(account.Time) {
 		account.Time = progress.Time
 	}
-	p.pieces.abandon(source, position)
+	// The transaction that commits at this very LSN is still to come.
+	p.pieces.abandon(source, schema.Position{Era: position.Era, Commit: position.Commit})
 	p.batch.urgent = p.batch.urgent || progress.Awaited
 	var tables []string
 	for _, id := range account.Missing {

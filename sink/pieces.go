@@ -15,7 +15,8 @@ type pieces map[pieceKey]*assembly
 type pieceKey struct {
 	source   string
 	position schema.Position
-	checksum uint64
+	// Two readers may encode the same change differently, or cut the same value differently.
+	checksum, count uint64
 }
 
 type assembly struct {
@@ -25,7 +26,7 @@ type assembly struct {
 
 // add gives the whole value once it has the last piece, and nil until then.
 func (p pieces) add(source string, position schema.Position, piece schema.Piece, offset int64, data []byte) ([]byte, error) {
-	key := pieceKey{source, position, piece.Checksum}
+	key := pieceKey{source, position, piece.Checksum, piece.Count}
 	if p[key] == nil && piece.Index == 0 {
 		p[key] = &assembly{first: offset}
 	}
@@ -44,9 +45,9 @@ func (p pieces) add(source string, position schema.Position, piece schema.Piece,
 	return value, nil
 }
 
-// abandon forgets the values that the source has gone past, which a reader that died left unfinished.
-func (p pieces) abandon(source string, passed schema.Position) {
-	maps.DeleteFunc(p, func(key pieceKey, _ *assembly) bool { return key.source == source && key.position.Compare(passed) <= 0 })
+// abandon forgets a source's values below a position, which a reader that died left unfinished.
+func (p pieces) abandon(source string, below schema.Position) {
+	maps.DeleteFunc(p, func(key pieceKey, _ *assembly) bool { return key.source == source && key.position.Compare(below) < 0 })
 }
 
 // rewind is how far before next a restart has to read to find every unfinished value.

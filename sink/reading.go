@@ -55,6 +55,7 @@ func (c *Consumer) read(ctx context.Context, assignment broker.Assignment) error
 // build lets the batch grow for as long as the target is busy, so batching adds no wait when it is idle.
 func (r *reading) build(ctx context.Context, fetches <-chan []*broker.Fetched, batches chan<- *sealed, applied <-chan struct{}) error {
 	pace := r.Target.Pace()
+	pace.MaxBytes = max(pace.MaxBytes, 1) // or an empty batch would be full
 	var unread []*broker.Fetched
 	var lastSealed time.Time
 	lastFetch, idle, timer := time.Now(), true, time.NewTimer(0)

@@ -61,11 +61,21 @@ func (l *Log) Partition(key string) int { return l.partition([]byte(key)) }
 // A target therefore gets those of one partition in the same batch.
 func (l *Log) Write(records ...Record) {
 	l.t.Helper()
+	all := make([]int, l.Config.Kafka.Partitions)
+	for p := range all {
+		all[p] = p
+	}
+	l.WriteTo(all, records...)
+}
+
+// WriteTo is Write by a reader that reaches only some partitions.
+func (l *Log) WriteTo(partitions []int, records ...Record) {
+	l.t.Helper()
 	pending := map[int]*broker.Batch{}
 	for _, record := range records {
 		l.publish(record.Table)
 		headers := l.headers(record)
-		for p := range l.Config.Kafka.Partitions {
+		for _, p := range partitions {
 			if record.Control != nil || p == l.partition(record.Key) {
 				if pending[p] == nil {
 					pending[p] = broker.NewBatch()

@@ -1,0 +1,63 @@
+package sink_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+func TestAViewIsWholeOnlyOnceEveryPartitionHasAppliedItsSweep(t *testing.T) {
+	r := newRig(t, 2)
+	require.False(t, r.whole(r.view), "with no checkpoint")
+	r.apply(r.a.Progress(), r.a.Begin(1, orders, schema.Scope{}), r.a.Read(1, order(1, 1)))
+	require.False(t, r.whole(r.view), "during the load")
+
+	sweep := r.a.Sweep(1)
+	r.WriteTo([]int{0}, sweep)
+	r.CatchUp(r.target)
+	require.False(t, r.whole(r.view), "with one partition swept")
+
+	r.WriteTo([]int{1}, sweep)
+	require.False(t, r.whole(r.view), "while the end is only in Kafka")
+	r.CatchUp(r.target)
+	require.True(t, r.whole(r.view))
+
+	whole, _ := r.standing().Whole(r.view, "b")
+	require.False(t, whole, "for a source that was never heard")
+	remade := r.view
+	remade.Nonce = "other"
+	require.False(t, r.whole(remade), "for another view of the same name")
+}
+
+func TestFreshnessIsThatOfThePartitionFurthestBehind(t *testing.T) {
+	r := newRig(t, 2)
+	first, second := r.a.Progress(), r.a.Progress()
+	freshness := func(progress schema.Progress, position schema.Position) {
+		t.Helper()
+		r.CatchUp(r.target)
+		got := r.standing().Freshness("a")
+		require.True(t, got.Time.Equal(progress.Time))
+		require.Equal(t, sink.Freshness{Era: position.Era, Through: position.Commit, Beat: progress.Beat, Time: got.Time}, got)
+	}
+	r.WriteTo([]int{0}, first, second)
+	freshness(schema.Progress{}, schema.Position{})
+	r.WriteTo([]int{1}, first)
+	freshness(*first.Control.Progress, first.Position)
+	r.WriteTo([]int{1}, second, first)
+	freshness(*second.Control.Progress, second.Position)
+}
+
+func TestProgressDoesNotMakeALaterChangeARepeat(t *testing.T) {
+	r := newRig(t, 1)
+	second := *r.a
+	r.apply(second.Progress(), r.a.Insert(order(1, 1)))
+	r.expect(order(1, 1))
+}
+
+func TestACheckpointOfANewerFormatAsksForAnUpgrade(t *testing.T) {
+	_, err := sink.ParseLedger([]byte(`{"format":2}`))
+	require.ErrorContains(t, err, "upgrade shardstream")
+}
