@@ -27,7 +27,8 @@ func (o *Origin) Set(source string, xid uint32, commit LSN, at time.Time) {
 	b = strconv.AppendUint(append(b, `,"txId":`...), uint64(xid), 10)
 	b = strconv.AppendUint(append(b, `,"lsn":`...), uint64(commit), 10)
 	b = strconv.AppendInt(append(b, `},"ts_ms":`...), at.UnixMilli(), 10)
-	*o = append(b, '}')
+	b = append(b, '}')
+	*o = b
 }
 
 // AppendChange appends a record's value. A nil tuple is a row that does not exist.

@@ -104,7 +104,7 @@ type Truncate struct {
 // Gap says that the table changed in a way that the WAL does not carry. A backfill heals it.
 type Gap struct {
 	Table string `json:"table"`
-	// Rows is set when any row may be missing or wrong. Otherwise only the values of Columns are.
+	// Rows is set when any row may be missing or wrong, as when a key column is. Otherwise only the values of Columns are.
 	Rows    bool     `json:"rows,omitempty"`
 	Columns []string `json:"columns,omitempty"`
 	// Schema is the table's shape from here on, if it is known.

@@ -73,33 +73,20 @@ func (p *partition) sweep(source string, account *Account, backfill int64) {
 }
 
 func (p *partition) gap(ctx context.Context, account *Account, gap *schema.Gap) error {
-	views, anyRow := p.views.byTable[gap.Table], gap.Rows
-	if gap.Problem != "" {
-		for _, view := range views {
-			account.pause(view.id, gap.Problem)
-		}
-		return nil
-	}
-	if gap.Schema != "" && len(views) > 0 {
-		shape, err := p.views.shape(ctx, []byte(gap.Schema))
-		if err != nil {
-			return err
-		}
-		// Every view depends on the row's identity, though its Columns leave that out.
-		for _, i := range shape.table.Identity() {
-			anyRow = anyRow || slices.Contains(gap.Columns, shape.table.Columns[i].Name)
-		}
-		if _, err := p.able(ctx, account, gap.Table, gap.Schema); err != nil {
-			return err
-		}
-	}
-	for _, view := range views {
+	for _, view := range p.views.byTable[gap.Table] {
 		uses := func(column string) bool { return len(view.Columns) == 0 || slices.Contains(view.Columns, column) }
-		if anyRow || slices.ContainsFunc(gap.Columns, uses) {
+		switch {
+		case gap.Problem != "":
+			account.pause(view.id, gap.Problem)
+		case gap.Rows || slices.ContainsFunc(gap.Columns, uses):
 			account.lose(view.id)
 		}
 	}
-	return nil
+	if gap.Schema == "" || gap.Problem != "" {
+		return nil
+	}
+	_, err := p.able(ctx, account, gap.Table, gap.Schema)
+	return err
 }
 
 // able gives the table's views that can hold its present shape, and pauses the others.

@@ -93,8 +93,6 @@ func TestAGapReachesOnlyTheViewsThatUseItsColumns(t *testing.T) {
 		"a new shape alone":   {schema.Gap{}, true, true},
 		"a column not stored": {schema.Gap{Columns: []string{"note"}}, false, true},
 		"a stored column":     {schema.Gap{Columns: []string{"note", "email"}}, false, false},
-		"the primary key":     {schema.Gap{Columns: []string{"order_id"}}, false, false},
-		"the shard key":       {schema.Gap{Columns: []string{"merchant_id"}}, false, false},
 		"any row":             {schema.Gap{Rows: true}, false, false},
 	} {
 		t.Run(name, func(t *testing.T) {
