@@ -95,13 +95,9 @@ func (w *writer) attempt(b bulk) (*bulkAnswer, error) {
 	var sent atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }})
 
-	header := http.Header{"Content-Type": {"application/x-ndjson"}}
-	if len(b.body) > requestBytes {
-		header.Set("Expect", "100-continue") // or the server may hang up on the upload before its 413 is read
-	}
 	answer, started := &bulkAnswer{}, time.Now()
 	err := w.client.send(ctx, esapi.BulkRequest{
-		Body: bytes.NewReader(b.body), Header: header, Timeout: w.client.patience / 2,
+		Body: bytes.NewReader(b.body), Header: http.Header{"Content-Type": {"application/x-ndjson"}}, Timeout: w.client.patience / 2,
 		FilterPath: []string{"items.*.status", "items.*.error"},
 	}, into(answer))
 	if err == nil && len(answer.Items) != len(b.items) {

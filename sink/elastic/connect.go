@@ -35,10 +35,23 @@ func newClient(cfg *config.Search) (*client, error) {
 	}
 	transport, err := elastictransport.New(elastictransport.Config{
 		URLs: []*url.URL{address}, Username: username, Password: password, APIKey: cfg.APIKey,
-		Transport: connections, UserAgent: "shardstream",
+		Transport: askingFirst{connections}, UserAgent: "shardstream",
 		DisableRetry: true, // its retries have no backoff
 	})
 	return &client{transport: transport, connections: connections, patience: patience}, err
+}
+
+// askingFirst lets the server refuse a huge request before its body is sent. Otherwise the server hangs up
+// on the upload, and its 413 is lost. Unless the connection is to be closed, Go sends even a refused body.
+type askingFirst struct{ http.RoundTripper }
+
+func (t askingFirst) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.ContentLength > requestBytes {
+		req = req.Clone(req.Context())
+		req.Header.Set("Expect", "100-continue")
+		req.Close = true
+	}
+	return t.RoundTripper.RoundTrip(req)
 }
 
 func endpoint(cfg *config.Search) (*url.URL, error) {

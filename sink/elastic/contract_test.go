@@ -1,0 +1,36 @@
+package elastic
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/sinktest"
+)
+
+func TestKeepsTheContractOfTargets(t *testing.T) {
+	t.Parallel()
+	sinktest.Run(t, sinktest.Subject{
+		Open: func(t *testing.T, name string) sink.Managed {
+			cfg := sinktest.Config(name)
+			cfg.Search = &config.Search{URL: serverURL(t), Tables: map[string]config.SearchTable{"orders": {}}}
+			target, err := Open(cfg, func(context.Context, string, schema.Scope) error { return nil })
+			require.NoError(t, err)
+			return target
+		},
+		Read: func(t *testing.T, name string) (rows []sinktest.Row) {
+			for _, h := range hitsOf(t, must(t, "GET", "/"+name+"-orders/_search?size=10000", "")) {
+				rows = append(rows, sinktest.Row(decode[struct {
+					Merchant            int64 `json:"merchant_id"`
+					Order               int64 `json:"order_id"`
+					Email, Note, Coupon string
+				}](t, h.Source)))
+			}
+			return rows
+		},
+	})
+}
