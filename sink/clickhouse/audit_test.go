@@ -1,0 +1,39 @@
+package clickhouse
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+func TestARowWrittenByHandIsFoundEvictedAndCanBeRepaired(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, config.AnalyticsTable{}, shapeOf(t, col("id", typeOf("text")), col("n", id.Type)))
+	changed, untouched := f.created(1, "it's:1", "1"), f.created(2, "2", "2")
+	f.apply(changed, untouched)
+	ask(t, "INSERT INTO "+f.storage()+` (id, n, _version) VALUES ('it\'s:1', 9, 1000000), ('added', 3, 0)`)
+
+	auditor, err := f.Audit(t.Context(), f.view, []*schema.Table{f.shape})
+	require.NoError(t, err)
+	one, _ := auditor.Expect(f.shape, changed.After)
+	two, _ := auditor.Expect(f.shape, untouched.After)
+	var wrong []sink.Item
+	require.NoError(t, auditor.Scan(t.Context(), func(item sink.Item) error {
+		if item != one && item != two {
+			wrong = append(wrong, item)
+		}
+		return nil
+	}))
+	require.Len(t, wrong, 2)
+	require.NoError(t, auditor.Evict(t.Context(), wrong))
+	f.apply(f.reread(3, "it's:1", "1"))
+	f.requireAudited(changed, untouched)
+
+	stop := errors.New("enough")
+	require.ErrorIs(t, auditor.Scan(t.Context(), func(sink.Item) error { return stop }), stop)
+}

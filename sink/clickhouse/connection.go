@@ -1,0 +1,189 @@
+package clickhouse
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"time"
+
+	"github.com/ClickHouse/ch-go/proto"
+	"github.com/ClickHouse/clickhouse-go/v2"
+	"github.com/ClickHouse/clickhouse-go/v2/ext"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/telemetry"
+	"github.com/shardstream/shardstream/sink"
+)
+
+const (
+	dialTimeout = 5 * time.Second
+	// mergePatience is how long an insert waits for the server's merges before it reports the delay.
+	mergePatience = time.Minute
+)
+
+var insertsDeferred = telemetry.Counter("analytics_inserts_deferred_total", "Inserts that ClickHouse put off for having too many parts.").WithLabelValues()
+
+// The parsers' own errors quote the URL.
+var errBadURL = errors.New("analytics.url has a bad part or option: write it like clickhouse://user:password@host:9440?secure=true")
+
+func parseURL(analytics *config.Analytics) (*clickhouse.Options, error) {
+	address, err := url.Parse(analytics.URL)
+	if err != nil {
+		return nil, errBadURL
+	}
+	query := address.Query()
+	take := func(name string) string {
+		defer query.Del(name)
+		return query.Get(name)
+	}
+	files := config.TLS{CAFile: take("ca_file"), CertFile: take("cert_file"), KeyFile: take("key_file")}
+	if address.Scheme == "https" || files != (config.TLS{}) {
+		query.Set("secure", "true")
+	}
+	address.RawQuery = query.Encode()
+	options, err := clickhouse.ParseDSN(address.String())
+	if err != nil {
+		return nil, errBadURL
+	}
+	if options.TLS != nil {
+		trust, err := files.Client()
+		if err != nil {
+			return nil, fmt.Errorf("analytics.url: %w", err)
+		}
+		options.TLS.RootCAs, options.TLS.Certificates = trust.RootCAs, trust.Certificates
+		if files.CertFile == "" {
+			// The driver would take an empty password to mean a login by certificate.
+			options.HttpHeaders = map[string]string{"X-ClickHouse-SSL-Certificate-Auth": "off"}
+		}
+	}
+	options.DialTimeout = cmp.Or(options.DialTimeout, dialTimeout)
+	// These win over the URL and the user's profile, because checkpoints rely on them.
+	options.Settings["async_insert"] = 0
+	options.Settings["max_partitions_per_insert_block"] = 0
+	options.Settings["timeout_overflow_mode"] = "throw"
+	options.Settings["max_query_size"] = 64 << 20 // the sweeps of many shards and partitions make a long statement
+	if analytics.Replicated && options.Settings["insert_quorum"] == nil {
+		options.Settings["insert_quorum"] = "auto"
+	}
+	return options, nil
+}
+
+// serverError is an exception without its message, in which the server may quote a row's values.
+type serverError struct {
+	code proto.Error
+	// message is kept only where it cannot hold one.
+	message string
+}
+
+func (e *serverError) Error() string {
+	return fmt.Sprintf("ClickHouse: %s: %s", e.code.Error(), cmp.Or(e.message, "the message may quote rows, so it is only in the server's log"))
+}
+
+func codeOf(err error) proto.Error {
+	if server, ok := errors.AsType[*serverError](err); ok {
+		return server.code
+	}
+	return 0
+}
+
+const (
+	errAccessDenied       proto.Error = 497
+	errViolatedConstraint proto.Error = 469
+)
+
+// scrub keeps of an error only what can hold no password and no row value.
+func scrub(err error) error {
+	if exception, ok := errors.AsType[*clickhouse.Exception](err); ok {
+		scrubbed := &serverError{code: proto.Error(exception.Code)}
+		switch scrubbed.code {
+		case proto.ErrAuthenticationFailed, proto.ErrRequiredPassword, proto.ErrWrongPassword, proto.ErrUnknownUser:
+			scrubbed.message = "check the user and password in analytics.url"
+		case proto.ErrUnknownDatabase, proto.ErrUnknownTable:
+			scrubbed.message = "run `shardstream setup`, or `shardstream rebuild analytics` if a table was dropped by hand"
+		case proto.ErrTooManyParts:
+			scrubbed.message = "merges are behind; see that they run, and that partition_by makes few partitions"
+		case errAccessDenied, proto.ErrReadonly, proto.ErrUnknownSetting:
+			scrubbed.message = exception.Message
+		}
+		return scrubbed
+	}
+	if response, ok := errors.AsType[*clickhouse.HTTPError](err); ok {
+		return fmt.Errorf("ClickHouse: HTTP status %d", response.StatusCode)
+	}
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		err = request.Err
+	}
+	if err != nil {
+		return fmt.Errorf("ClickHouse: %w", err)
+	}
+	return nil
+}
+
+// explain is scrub for a statement that touches no row.
+func explain(err error) error {
+	if exception, ok := errors.AsType[*clickhouse.Exception](err); ok {
+		return &serverError{code: proto.Error(exception.Code), message: exception.Message}
+	}
+	return scrub(err)
+}
+
+// No statement has arguments, so the driver never looks for placeholders in it.
+func (t *Target) exec(ctx context.Context, statement string, data ...*ext.Table) error {
+	return scrub(t.conn.Exec(clickhouse.Context(ctx, clickhouse.WithExternalTable(data...)), statement))
+}
+
+// insert backs off while the server has too many parts.
+func (t *Target) insert(ctx context.Context, statement string, data ...*ext.Table) error {
+	return retry.For(ctx, mergePatience, func() error {
+		err := t.exec(ctx, statement, data...)
+		if codeOf(err) == proto.ErrTooManyParts {
+			insertsDeferred.Inc()
+			return err
+		}
+		return retry.Stop(err)
+	})
+}
+
+// each scans every row of a query into the same variables, and calls visit after each.
+func (t *Target) each(ctx context.Context, query string, into []any, visit func() error, data ...*ext.Table) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	rows, err := t.conn.Query(clickhouse.Context(ctx, clickhouse.WithExternalTable(data...)), query)
+	if err != nil {
+		return scrub(err)
+	}
+	defer func() {
+		cancel() // or Close would read all that is left
+		_ = rows.Close()
+	}()
+	for rows.Next() {
+		if err := rows.Scan(into...); err != nil {
+			return scrub(err)
+		}
+		if err := visit(); err != nil {
+			return err
+		}
+	}
+	return scrub(rows.Err())
+}
+
+// one scans a query's only row. With no row, it leaves the variables alone.
+func (t *Target) one(ctx context.Context, query string, into ...any) error {
+	return t.each(ctx, query, into, func() error { return nil })
+}
+
+// step makes a Step of a statement that touches no row.
+func (t *Target) step(statement string) sink.Step {
+	return sink.Step{Text: statement, Run: func(ctx context.Context) error { return explain(t.conn.Exec(ctx, statement)) }}
+}
+
+// catchUp makes the replica that answers hold all that was written through any other.
+func (t *Target) catchUp(ctx context.Context, table string) error {
+	if !t.config.Replicated {
+		return nil
+	}
+	return t.exec(ctx, "SYSTEM SYNC REPLICA "+t.table(table)+" LIGHTWEIGHT")
+}

@@ -1,0 +1,82 @@
+package clickhouse
+
+import (
+	"bytes"
+	"math"
+	"time"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// Times are microseconds since 1970.
+const (
+	second = int64(time.Second / time.Microsecond)
+	day    = 86400 * second
+)
+
+var (
+	// This is the range in which every supported server's date functions work.
+	earliest = time.Date(1900, 1, 1, 0, 0, 0, 0, time.UTC).UnixMicro()
+	latest   = time.Date(2300, 1, 1, 0, 0, 0, 0, time.UTC).UnixMicro() - 1
+
+	ticks = [...]int64{second, 1e5, 1e4, 1e3, 100, 10, 1}
+)
+
+// parseTime reads a date, or a timestamp in UTC. What lies outside the years 1 to 9999 becomes an extreme.
+func parseTime(text []byte) (int64, bool) {
+	const date, timestamp = len("2006-01-02"), len("2006-01-02T15:04:05")
+	switch {
+	case string(text) == "-infinity" || bytes.HasSuffix(text, []byte(" BC")):
+		return math.MinInt64, true
+	case string(text) == "infinity" || len(text) > date && allDigits(text[:5]):
+		return math.MaxInt64, true
+	case len(text) != date && len(text) < timestamp:
+		return 0, false
+	}
+	valid := true
+	field := func(digits []byte) (n int) {
+		for _, c := range digits {
+			n, valid = n*10+int(c-'0'), valid && c-'0' <= 9
+		}
+		return n
+	}
+	at := time.Date(field(text[:4]), time.Month(field(text[5:7])), field(text[8:10]), 0, 0, 0, 0, time.UTC).UnixMicro()
+	if len(text) == date {
+		return at, valid
+	}
+	at += int64(field(text[11:13])*3600+field(text[14:16])*60+field(text[17:19])) * second
+	fraction := bytes.TrimPrefix(bytes.TrimSuffix(text[timestamp:], []byte("Z")), []byte("."))
+	if len(fraction) >= len(ticks) {
+		return 0, false
+	}
+	at += int64(field(fraction)) * ticks[len(fraction)]
+	return at, valid
+}
+
+func (t *columnType) appendTime(dst []byte, source schema.Type, text []byte) ([]byte, rules) {
+	at, ok := parseTime(text)
+	if !ok {
+		return dst, nulled
+	}
+	first, last, tick := earliest, latest, ticks[t.scale]
+	if t.kind == kindDate {
+		tick = day
+	}
+	if t.kind == kindDate && t.width == 2 || t.kind == kindDateTime && t.width == 4 {
+		first, last = 0, tick<<(8*t.width)-1
+	}
+	if source.Name == "date" {
+		last -= last % day
+	}
+	within := min(max(at, first), last)
+	// Counting from the first value rounds down before 1970 too.
+	count := (within-first)/tick + first/tick
+	dst = appendFixed(dst, uint64(count), t.width)
+	switch {
+	case within != at:
+		return dst, clamped
+	case count*tick != at:
+		return dst, rounded
+	}
+	return dst, exact
+}

@@ -1,0 +1,183 @@
+package clickhouse
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+// design is a storage table that is yet to be made.
+type design struct {
+	*layout
+	orderBy     []string
+	partitionBy string
+}
+
+func newDesign(view sink.View, shapes []*schema.Table) (*design, error) {
+	l, err := newLayout(view)
+	if err != nil {
+		return nil, err
+	}
+	d := &design{layout: l}
+	for _, part := range []func([]*schema.Table) error{d.unite, d.checkNames, d.chooseKeys} {
+		if err := part(shapes); err != nil {
+			return nil, fmt.Errorf("analytics.tables.%s: %w", view.Name, err)
+		}
+	}
+	return d, nil
+}
+
+// newColumn is a shape's column as a table made for that shape alone would hold it.
+func (s *spec) newColumn(shape *schema.Table, index int) (column, error) {
+	source := shape.Columns[index]
+	c := column{name: source.Name, typ: defaultType(source.Type), identity: slices.Contains(shape.Identity(), index)}
+	if c.key = c.identity; c.identity {
+		c.typ = identityType(source.Type)
+	}
+	written := s.Types[c.name]
+	if c.chosen = written != ""; !c.chosen {
+		return c, nil
+	}
+	chosen, err := parseType(written)
+	switch {
+	case err != nil:
+		return c, fmt.Errorf("types.%s: %w", c.name, err)
+	case !chosen.canWrite(source.Type):
+		return c, fmt.Errorf("types.%s: %s cannot hold the column's values: use %s or String", c.name, written, c.typ)
+	case c.identity && !chosen.isText() && (!chosen.isInteger() || !c.typ.isInteger()) && chosen != c.typ:
+		return c, fmt.Errorf("types.%s: as %s, two rows' keys could become one: use %s or String", c.name, written, c.typ)
+	}
+	c.typ, c.typ.nullable = chosen, !c.identity
+	return c, nil
+}
+
+func (d *design) unite(shapes []*schema.Table) error {
+	if len(shapes) == 0 {
+		return errors.New("no shard has the table: create it, or remove it from the file")
+	}
+	d.identity = identityNames(shapes[0])
+	for _, shape := range shapes {
+		if other := identityNames(shape); !slices.Equal(other, d.identity) {
+			return fmt.Errorf("its key is %q on one shard and %q on another: finish that migration first", d.identity, other)
+		}
+		for i := range shape.Columns {
+			if !d.spec.copies(shape, i) {
+				continue
+			}
+			c, err := d.spec.newColumn(shape, i)
+			if err != nil {
+				return err
+			}
+			if at := d.index(c.name); at < 0 {
+				d.columns = append(d.columns, c)
+			} else if !c.chosen {
+				d.columns[at].typ = common(d.columns[at].typ, c.typ)
+			}
+		}
+	}
+	return nil
+}
+
+// common is widen for a table with no rows yet, which can always fall back on text.
+func common(a, b columnType) columnType {
+	if wide, ok := widen(a, b); ok {
+		return wide
+	}
+	return columnType{kind: kindString, array: a.array && b.array, nullable: a.nullable}
+}
+
+func (d *design) checkNames([]*schema.Table) error {
+	for _, name := range d.spec.Columns {
+		if d.index(name) < 0 {
+			return fmt.Errorf("columns: no shard has a column %q: correct or remove it", name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(d.spec.Types)) {
+		if d.index(name) < 0 {
+			return fmt.Errorf("types: %q is not a copied column: correct it, or add it to columns", name)
+		}
+	}
+	return nil
+}
+
+// chooseKeys makes the sort key: the user's entries, the identity, and then the columns that the entries and
+// partition_by read. So versions that replace each other always share a partition, and no pruning
+// can hide a tombstone from the row that it deletes.
+func (d *design) chooseKeys([]*schema.Table) (err error) {
+	for _, entry := range d.spec.OrderBy {
+		sql, err := d.keyExpression("order_by", entry)
+		if err != nil {
+			return err
+		}
+		d.sortBy(sql)
+	}
+	if d.spec.PartitionBy != "" {
+		if d.partitionBy, err = d.keyExpression("partition_by", d.spec.PartitionBy); err != nil {
+			return err
+		}
+	}
+	for _, c := range append(d.identityColumns(), d.placeColumns()...) {
+		d.sortBy(c.sql())
+	}
+	for i, c := range d.columns {
+		// A key's type can never be altered, and integer keys are what migrations widen.
+		if c.key && !c.chosen && c.typ.kind == kindInt {
+			d.columns[i].typ.width = 8
+		}
+	}
+	return nil
+}
+
+func (d *design) sortBy(sql string) {
+	if !slices.Contains(d.orderBy, sql) {
+		d.orderBy = append(d.orderBy, sql)
+	}
+}
+
+func (d *design) keyExpression(setting, entry string) (string, error) {
+	names := d.names()
+	sql, reads, err := translate(entry, names)
+	if err != nil {
+		return "", fmt.Errorf("%s: %q %w; the copied columns are %q", setting, entry, err, names)
+	}
+	for _, name := range reads {
+		c := &d.columns[d.index(name)]
+		if c.typ.array || c.typ.kind == kindFloat {
+			return "", fmt.Errorf("%s: %q is a float or an array, which cannot place a row: use another column, or give it a Decimal or String in types", setting, name)
+		}
+		c.key = true
+	}
+	return sql, nil
+}
+
+// versionColumns are in every table whose rows come from the log.
+const versionColumns = "_version UInt64, _deleted UInt8, _partition UInt32, _source LowCardinality(String), _key String"
+
+// definition is what follows the name in CREATE TABLE.
+func (d *design) definition(engine, settings string) string {
+	var b strings.Builder
+	b.WriteString("(\n")
+	for _, c := range d.columns {
+		fmt.Fprintf(&b, "  %s %s", c.sql(), c.typ)
+		if c.identity {
+			fmt.Fprintf(&b, " COMMENT '%s%d'", identityComment, slices.Index(d.identity, c.name))
+		}
+		b.WriteString(",\n")
+	}
+	b.WriteString("  " + versionColumns)
+	if len(d.spec.OrderBy) > 0 {
+		// A backfill arrives in key order, so this spares most of its search for rows that have moved.
+		fmt.Fprintf(&b, ",\n  INDEX _identity (%s) TYPE minmax GRANULARITY 1", list(d.identityColumns(), column.sql))
+	}
+	b.WriteString("\n) " + engine)
+	if d.partitionBy != "" {
+		b.WriteString("\nPARTITION BY " + d.partitionBy)
+	}
+	fmt.Fprintf(&b, "\nORDER BY (%s)\n%s, allow_nullable_key = 1", strings.Join(d.orderBy, ", "), settings)
+	return b.String()
+}

@@ -1,0 +1,119 @@
+package clickhouse
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+// Follow adds and widens columns until the view's table holds the shape.
+func (t *Target) Follow(ctx context.Context, view sink.View, shape *schema.Table) error {
+	l, err := t.alterFor(ctx, view, shape)
+	if err != nil {
+		return err
+	}
+	if _, err := t.publish(ctx, view.Name); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.layouts[view.ID()] = l
+	return nil
+}
+
+func (t *Target) alterFor(ctx context.Context, view sink.View, shape *schema.Table) (*layout, error) {
+	var failure error
+	for failedAt := -1; ; {
+		l, err := t.readLayout(ctx, view)
+		if err != nil {
+			return nil, err
+		}
+		alterations, err := l.alterations(shape)
+		if err != nil || len(alterations) == 0 {
+			return l, err
+		}
+		if l.revision == failedAt && failure != nil {
+			return nil, failure
+		}
+		failure, failedAt = t.exec(ctx, t.alter(l, alterations)), l.revision
+	}
+}
+
+// alter is a compare-and-set. It also adds a marker column for the next revision, so it fails as a whole if another
+// process has altered the table since it was read. Otherwise the slower of two could narrow a column again.
+func (t *Target) alter(l *layout, alterations []string) string {
+	statement := fmt.Sprintf("ALTER TABLE %s%s %s, ADD COLUMN %s%d UInt8 ALIAS 0",
+		t.table(storageName(l.view)), t.onCluster(), strings.Join(alterations, ", "), revisionPrefix, l.revision+1)
+	if t.config.Replicated {
+		return statement
+	}
+	// Queries convert old parts as they read them, so the rewrite need not be waited for.
+	return statement + " SETTINGS alter_sync = 0"
+}
+
+// alterations gives the clauses that make the table hold a shape, or CannotFollow.
+func (l *layout) alterations(shape *schema.Table) (clauses []string, err error) {
+	refuse := func(format string, arguments ...any) error {
+		return sink.CannotFollow(fmt.Sprintf("table %s: %s: run `shardstream rebuild analytics`", l.view.Table, fmt.Sprintf(format, arguments...)))
+	}
+	if identity := identityNames(shape); !slices.Equal(identity, l.identity) {
+		return nil, refuse("its key is now %q, and ClickHouse tells its rows apart by %q", identity, l.identity)
+	}
+	for i := range shape.Columns {
+		if !l.spec.copies(shape, i) {
+			continue
+		}
+		wanted, err := l.spec.newColumn(shape, i)
+		if err != nil {
+			return nil, refuse("%v; change that in the file", err)
+		}
+		at := l.index(wanted.name)
+		if at < 0 {
+			clauses = append(clauses, fmt.Sprintf("ADD COLUMN %s %s", wanted.sql(), wanted.typ))
+			continue
+		}
+		stored := l.columns[at]
+		switch wide, ok := widen(stored.typ, wanted.typ); {
+		case stored.chosen || ok && wide == stored.typ:
+		case !ok:
+			return nil, refuse("column %q is stored as %s and now needs %s", stored.name, stored.typ, wanted.typ)
+		case stored.key:
+			return nil, refuse("column %q now needs %s, and ClickHouse cannot alter a sort key", stored.name, wide)
+		default:
+			clauses = append(clauses, fmt.Sprintf("MODIFY COLUMN %s %s", stored.sql(), wide))
+		}
+	}
+	return clauses, nil
+}
+
+// layoutFor gives a layout that holds every shape of the changes. It is nearly always the one at hand.
+func (t *Target) layoutFor(ctx context.Context, view sink.View, changes []*sink.Change) (*layout, error) {
+	known := func() *layout {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		return t.layouts[view.ID()]
+	}
+	var shapes []*schema.Table
+	for _, change := range changes {
+		if slices.Contains(shapes, change.Table) {
+			continue
+		}
+		shapes = append(shapes, change.Table)
+		if l := known(); l != nil {
+			if alterations, err := l.alterations(change.Table); err == nil && len(alterations) == 0 {
+				continue
+			}
+		}
+		if err := t.Follow(ctx, view, change.Table); err != nil {
+			return nil, err
+		}
+	}
+	if l := known(); l != nil {
+		return l, nil
+	}
+	return t.readLayout(ctx, view)
+}

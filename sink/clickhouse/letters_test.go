@@ -1,0 +1,64 @@
+package clickhouse
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/sinktest"
+)
+
+func TestARejectedRowIsADeadLetterUntilItIsStoredDeletedOrSwept(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, config.AnalyticsTable{Types: map[string]string{"n": "UInt8", "s": "LowCardinality(String)"}},
+		shapeOf(t, id, col("s", typeOf("text")), col("tags", typeOf("int4[]")), col("n", typeOf("int4"))))
+	row := func(key, n string) []string { return []string{key, "s", "{1}", n} }
+	f.apply(f.created(1, row("1", "1")...))
+	kept := f.created(6, row("5", "5")...)
+	f.apply(sinktest.Change(f.shape, 2, text(row("1", "1")...), text(row("1", "31337")...)),
+		f.created(3, row("2", "-1")...), f.created(4, row("3", "256")...), f.created(5, row("4", "256")...), kept)
+	f.requireAudited(kept)
+
+	letters, total, err := open(t, f.cfg).DeadLetters(t.Context(), 1)
+	require.NoError(t, err)
+	require.Equal(t, 4, total)
+	require.Equal(t, []sink.DeadLetter{{Table: "t", Source: "a", ShardKey: "1", Identity: "1", Reason: letters[0].Reason, At: letters[0].At}}, letters)
+	require.Contains(t, letters[0].Reason, `column "n"`)
+	require.NotContains(t, letters[0].Reason, "31337")
+
+	f.apply(f.reread(11, row("1", "2")...), f.deleted(12, row("2", "-1")...), f.reread(13, row("3", "256")...))
+	require.ElementsMatch(t, []string{"3", "4"}, f.letters())
+	f.applySweeps(sink.Sweep{Below: 10, Source: "a"})
+	require.Equal(t, []string{"3"}, f.letters())
+	require.Equal(t, []string{"1\t2"}, f.rows("id, n"))
+
+	require.NoError(t, sink.Run(t.Context(), f.Drop(f.view)))
+	require.Empty(t, f.letters())
+}
+
+func TestAKeyThatDoesNotFitNeverTouchesAnotherRow(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, config.AnalyticsTable{}, shapeOf(t, col("until", typeOf("date")), col("n", id.Type)))
+	f.apply(f.created(1, "2299-12-31", "1"), f.created(2, "9999-12-31", "2"), f.created(3, "infinity", "3"))
+	f.apply(f.deleted(4, "infinity", "3"))
+	require.Equal(t, []string{"2299-12-31\t1"}, f.rows("*"))
+	require.Equal(t, []string{"9999-12-31"}, f.letters())
+}
+
+func TestARowThatTheServerRejectsStopsNoOther(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, config.AnalyticsTable{PartitionBy: "toDate(assumeNotNull(day))"}, shapeOf(t, id, col("day", typeOf("text"))))
+	f.apply(f.created(1, "1", "2027-01-01"))
+	f.apply(f.created(2, "2", "2027-01-01"), sinktest.Change(f.shape, 3, text("1", "2027-01-01"), text("1", "secret")), f.created(4, "3", "2027-01-02"))
+	require.Equal(t, []string{"2", "3"}, f.rows("id"))
+	letters, _, err := f.DeadLetters(t.Context(), 10)
+	require.NoError(t, err)
+	require.Len(t, letters, 1)
+	require.NotContains(t, fmt.Sprint(letters), "secret")
+
+	f.apply(f.deleted(5, "1", "secret"))
+	require.Empty(t, f.letters())
+}

@@ -1,0 +1,139 @@
+package clickhouse
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/sinktest"
+)
+
+const january, february = "2027-01-05 00:00:00+00", "2027-02-05 00:00:00+00"
+
+var byTime = config.AnalyticsTable{OrderBy: []string{"created_at"}, PartitionBy: "toYYYYMM(created_at)"}
+
+// newUnmerged has a table in which every version stays, so that the view alone must hide the old ones.
+func newUnmerged(t *testing.T, settings config.AnalyticsTable) *fixture {
+	f := newFixture(t, settings, shapeOf(t, id, col("created_at", typeOf("timestamptz")), col("status", typeOf("text"))))
+	ask(t, "SYSTEM STOP MERGES "+f.storage())
+	return f
+}
+
+func TestAFilterNeverFindsAnOldVersion(t *testing.T) {
+	t.Parallel()
+	for _, settings := range []config.AnalyticsTable{{}, byTime, {PartitionBy: byTime.PartitionBy}} {
+		f := newUnmerged(t, settings)
+		f.apply(f.created(1, "1", january, "new"))
+		f.apply(sinktest.Change(f.shape, 2, text("1", january, "new"), text("1", february, "paid")))
+		require.Empty(t, f.rows("id", "WHERE status = 'new'"))
+		require.Empty(t, f.rows("id", "WHERE created_at < '2027-02-01'"))
+		require.Equal(t, []string{"1\tpaid"}, f.rows("id, status"))
+	}
+}
+
+func TestRowsThatMoveEndRightWhateverTheBatchesAndTheirOrder(t *testing.T) {
+	t.Parallel()
+	seed := rand.Uint64()
+	t.Log("seed", seed)
+	random := rand.New(rand.NewPCG(seed, 0))
+	f := newUnmerged(t, byTime)
+	times := []string{january, february, null, "infinity", "9999-12-31 00:00:00+00"}
+	var log []*sink.Change
+	rows, live := map[int]schema.Tuple{}, map[int]*sink.Change{}
+	for version := range int64(400) {
+		key := random.IntN(40)
+		after := text(fmt.Sprint(key), times[random.IntN(len(times))], fmt.Sprint(random.IntN(2)))
+		if rows[key] != nil && random.IntN(4) == 0 {
+			after = nil
+		}
+		live[key], rows[key] = sinktest.Change(f.shape, version, rows[key], after), after
+		log = append(log, live[key])
+	}
+	var batches [][]*sink.Change
+	for _, size := range []int{400, 130, 47} {
+		batches = slices.AppendSeq(batches, slices.Chunk(log, size))
+	}
+	random.Shuffle(len(batches), func(i, j int) { batches[i], batches[j] = batches[j], batches[i] })
+	for _, batch := range batches {
+		f.apply(batch...)
+	}
+	var expected []*sink.Change
+	for _, change := range live {
+		if change.After != nil {
+			expected = append(expected, change)
+		}
+	}
+	f.requireAudited(expected...)
+	require.Equal(t, []string{fmt.Sprint(len(expected))}, f.rows("count()"))
+}
+
+func TestAStaleWriterCannotFillAPlaceThatARowOnlyPassedThrough(t *testing.T) {
+	t.Parallel()
+	f := newUnmerged(t, byTime)
+	log := []*sink.Change{
+		f.created(1, "1", null, "x"),
+		sinktest.Change(f.shape, 2, text("1", null, "x"), text("1", january, "x")),
+		f.reread(3, "1", february, "x"),
+	}
+	f.apply(log...)
+	f.apply(log[0])
+	f.apply(log[1])
+	f.requireAudited(log[2])
+}
+
+func TestABackfilledRowThatHasMovedIsNeverCountedTwice(t *testing.T) {
+	t.Parallel()
+	f := newUnmerged(t, byTime)
+	f.apply(f.created(1, "1", january, "a"), f.created(2, "2", null, "b"), f.created(3, "3", january, "c"), f.created(4, "4", january, "gone"))
+	reloaded := []*sink.Change{f.reread(11, "1", february, "a"), f.reread(12, "2", january, "b"), f.reread(13, "3", january, "c")}
+	f.apply(reloaded...)
+	require.Equal(t, []string{"1", "2", "3", "4"}, f.rows("id"))
+	f.applySweeps(sink.Sweep{Below: 10, Source: "a"})
+	f.requireAudited(reloaded...)
+}
+
+func TestTombstonesHoldKeysOnly(t *testing.T) {
+	t.Parallel()
+	f := newUnmerged(t, byTime)
+	f.apply(f.created(1, "1", january, "secret"), f.created(2, "2", january, "secret"), f.created(3, "3", january, "secret"), f.created(4, "4", january, "secret"))
+	f.apply(f.deleted(5, "1", january, "secret"), sinktest.Change(f.shape, 6, text("2", january, "secret"), text("2", february, "x")), f.reread(7, "3", null, "x"))
+	f.applySweeps(sink.Sweep{Below: 5})
+	require.Equal(t, []string{"4\t0"}, ask(t, "SELECT count(), count(status) FROM "+f.storage()+" WHERE _deleted"))
+}
+
+func TestWritesOnlyTheLastChangeOfARowAndNoneThatChangesNothingStored(t *testing.T) {
+	t.Parallel()
+	f := newUnmerged(t, config.AnalyticsTable{Columns: []string{"status"}})
+	unseen := func(version int64) *sink.Change {
+		return sinktest.Change(f.shape, version, text("1", january, "paid"), text("1", february, "paid"))
+	}
+	f.apply(f.created(1, "1", january, "new"), sinktest.Change(f.shape, 2, text("1", january, "new"), text("1", january, "paid")), unseen(3))
+	f.apply(unseen(4))
+	reloading := unseen(5)
+	reloading.Reloading = true
+	f.apply(reloading)
+	require.Equal(t, []string{"2", "5"}, ask(t, "SELECT _version FROM "+f.storage()+" ORDER BY 1"))
+	require.Equal(t, []string{"1\tpaid"}, f.rows("*"))
+}
+
+func TestSweepsOfManyPartitionsAndScopesAreOneInsert(t *testing.T) {
+	t.Parallel()
+	f := newUnmerged(t, config.AnalyticsTable{})
+	var changes []*sink.Change
+	for i := range 8 {
+		change := f.created(5, fmt.Sprint(i), january, "x")
+		change.Partition, change.Source = i%4, []string{"a", "b"}[i/4]
+		changes = append(changes, change)
+	}
+	f.apply(changes...)
+	f.applySweeps(sink.Sweep{Partition: 0, Below: 6, Source: "a"}, sink.Sweep{Partition: 1, Below: 5, Source: "a"},
+		sink.Sweep{Partition: 2, Below: 9, Keys: []string{"6", "7"}}, sink.Sweep{Partition: 3, Below: 7, Source: "b"})
+	require.Equal(t, []string{"1", "2", "3", "4", "5"}, f.rows("id"))
+	require.Equal(t, []string{"2"}, ask(t, "SELECT uniqExact(_part) FROM "+f.storage()))
+}

@@ -1,0 +1,53 @@
+package clickhouse
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+func (t *Target) publicName(name string) string { return identifier(t.public) + "." + identifier(name) }
+
+// replaceView gives the statement for the analysts' view of a table, and the comment that tells it from any other.
+func (t *Target) replaceView(l *layout) (statement, comment string) {
+	// A column's alias would shadow a table's alias, or a stored name that is not qualified.
+	alias := "stored"
+	for slices.ContainsFunc(l.columns, func(c column) bool { return strings.HasPrefix(c.name, alias) }) {
+		alias += "_"
+	}
+	columns := list(l.columns, func(c column) string { return alias + "." + c.sql() + " AS " + identifier(c.name) })
+	query := fmt.Sprintf("SELECT %s\nFROM %s AS %s FINAL WHERE %[3]s._deleted = 0", columns, t.table(storageName(l.view)), alias)
+	types := list(l.columns, func(c column) string { return c.typ.String() })
+	comment = fmt.Sprintf("%sview %016x", ownComment, xxhash.Sum64String(query+types))
+	return fmt.Sprintf("CREATE OR REPLACE VIEW %s%s AS (\n%s\n) COMMENT %s", t.publicName(l.view.Name), t.onCluster(), query, literal(comment)), comment
+}
+
+// publish makes the analysts' view show the present columns of the generation that serves, if one does.
+// Processes race to do so. Each looks again after it has written, so the last one leaves it right.
+func (t *Target) publish(ctx context.Context, name string) (served bool, err error) {
+	for {
+		if err := t.catchUp(ctx, viewsTable); err != nil {
+			return false, err
+		}
+		serving, err := t.readViews(ctx, "AND serving AND name = "+literal(name)+" ORDER BY revision DESC LIMIT 1")
+		if err != nil || len(serving) == 0 {
+			return false, err
+		}
+		l, err := t.readLayout(ctx, serving[0])
+		if err != nil {
+			return false, err
+		}
+		var present string
+		err = t.one(ctx, fmt.Sprintf("SELECT comment FROM system.tables WHERE database = %s AND name = %s", literal(t.public), literal(name)), &present)
+		statement, wanted := t.replaceView(l)
+		if err != nil || present == wanted {
+			return true, err
+		}
+		if err := t.step(statement).Run(ctx); err != nil {
+			return false, err
+		}
+	}
+}

@@ -1,0 +1,180 @@
+package clickhouse
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/telemetry"
+	"github.com/shardstream/shardstream/sink"
+)
+
+// A tombstone is all that stops an older version of its row, so it may go only once no such version can arrive.
+// Each view has a floor in each partition: an offset below which it has been given every change and sweep.
+// The server drops whatever is inserted below it, be it from a replay or from a writer that was frozen for days.
+// A purge raises the floors, waits out the inserts that read the old ones, merges away the replaced versions,
+// and only then deletes the tombstones below the floors.
+
+const (
+	purgeTimeout = 24 * time.Hour
+	// purgeRecheck bounds the wait before a view that is new, or whose purge failed, is looked at.
+	purgeRecheck = time.Minute
+)
+
+var lastPurge = telemetry.Gauge("analytics_purged_timestamp_seconds", "When the last finished purge of a table's serving generation began.", "table")
+
+// aboveFloor is the condition on a block's stamps that every insert of changes carries.
+func (t *Target) aboveFloor(view sink.View) string {
+	floors := fmt.Sprintf("(SELECT maxMap([partition], [floor]) FROM %s WHERE view = %s)", t.table(floorsTable), literal(view.ID()))
+	return fmt.Sprintf("c0 >= tupleElement(%[1]s, 2)[indexOf(tupleElement(%[1]s, 1), c1)]", floors)
+}
+
+// Maintain purges each view every purge_every, until the context ends or a purge fails.
+// The time of the last purge is in ClickHouse, so a restart does not put off the next.
+func (t *Target) Maintain(ctx context.Context) error {
+	pause := min(t.config.PurgeEvery/4, purgeRecheck)
+	for {
+		err := t.purgeDue(ctx)
+		// The pause also follows a failure, since a purge is costly. Its spread keeps processes from purging at once.
+		if stopped := retry.Sleep(ctx, pause/2+rand.N(pause/2+1)); stopped != nil {
+			return stopped
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (t *Target) purgeDue(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, purgeTimeout)
+	defer cancel()
+	views, err := t.Views(ctx)
+	if err != nil {
+		return err
+	}
+	var failures []error
+	for _, view := range views {
+		if err := t.purgeIfDue(ctx, view); err != nil {
+			failures = append(failures, fmt.Errorf("purge table %s: %w", view.Table, err))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+func (t *Target) purgeIfDue(ctx context.Context, view sink.View) error {
+	var last, now time.Time
+	if err := t.one(ctx, "SELECT max(started), now64(3) FROM "+t.table(purgesTable)+" WHERE view = "+literal(view.ID()), &last, &now); err != nil {
+		return err
+	}
+	if now.Sub(last) >= t.config.PurgeEvery {
+		if err := t.purge(ctx, view); err != nil {
+			return err
+		}
+		last = now
+		err := t.insert(ctx, fmt.Sprintf("INSERT INTO %s (view, started) SELECT %s, fromUnixTimestamp64Milli(%d)", t.table(purgesTable), literal(view.ID()), now.UnixMilli()))
+		if err != nil {
+			return err
+		}
+	}
+	if view.Serving {
+		lastPurge.WithLabelValues(view.Table).Set(float64(last.Unix()))
+	}
+	return nil
+}
+
+func (t *Target) purge(ctx context.Context, view sink.View) error {
+	floors, err := t.raiseFloors(ctx, view)
+	if err != nil {
+		return err
+	}
+	if err := t.outwaitInserts(ctx); err != nil {
+		return err
+	}
+	if err := t.purgeTable(ctx, storageName(view), "true", floors); err != nil {
+		return err
+	}
+	return t.purgeTable(ctx, lettersTable, "view = "+literal(view.ID()), floors)
+}
+
+func (t *Target) raiseFloors(ctx context.Context, view sink.View) (bounds, error) {
+	standing, err := sink.ReadStanding(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	floors, partitions, offsets := bounds{}, int64Vector(), int64Vector()
+	for partition, ledger := range standing {
+		// The offsets of a ledger that does not follow the view may be those of another log.
+		if view.Frozen || !slices.Contains(ledger.Views, view.ID()) {
+			continue
+		}
+		floor := ledger.Next - ledger.Rewind
+		for _, account := range ledger.Sources {
+			for _, open := range account.Open {
+				// Its sweep will write tombstones at this offset, which the merge may not have seen.
+				if slices.Contains(open.Views, view.ID()) {
+					floor = min(floor, open.Offset)
+				}
+			}
+		}
+		floors[partition] = floor
+		partitions.addInt(int64(partition))
+		offsets.addInt(floor)
+	}
+	if len(floors) == 0 {
+		return nil, nil
+	}
+	statement := fmt.Sprintf("INSERT INTO %s (partition, floor, view) SELECT *, %s FROM batch", t.table(floorsTable), literal(view.ID()))
+	if err := t.insert(ctx, statement, external("batch", partitions, offsets)); err != nil || !t.config.Replicated {
+		return floors, err
+	}
+	return floors, t.exec(ctx, "SYSTEM SYNC REPLICA"+t.onCluster()+" "+t.table(floorsTable)+" LIGHTWEIGHT")
+}
+
+// outwaitInserts returns once those now running have ended. An insert reads the floors only after it has
+// all its rows, so a frozen client cannot hold an old floor for long.
+func (t *Target) outwaitInserts(ctx context.Context) error {
+	processes := "system.processes"
+	if t.config.Cluster != "" {
+		processes = "clusterAllReplicas(" + literal(t.config.Cluster) + ", system.processes)"
+	}
+	query := fmt.Sprintf("SELECT groupArray(query_id) FROM %s WHERE startsWith(query, %s)", processes, literal("INSERT INTO "+identifier(t.private)+"."))
+	var awaited []string
+	for first := true; ; first = false {
+		var running []string
+		if err := t.one(ctx, query, &running); err != nil {
+			return err
+		}
+		awaited = slices.DeleteFunc(running, func(id string) bool { return !first && !slices.Contains(awaited, id) })
+		if len(awaited) == 0 {
+			return nil
+		}
+		if err := retry.Sleep(ctx, 50*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+func (t *Target) purgeTable(ctx context.Context, table, filter string, floors bounds) error {
+	if err := t.catchUp(ctx, table); err != nil {
+		return err
+	}
+	// A merge that was passed over must be an error: its old versions would come back with their tombstones gone.
+	err := t.exec(ctx, "OPTIMIZE TABLE "+t.table(table)+" FINAL SETTINGS optimize_throw_if_noop = 1, optimize_skip_merged_partitions = 1, alter_sync = 2")
+	if err != nil || len(floors) == 0 {
+		return err
+	}
+	return t.deleteRows(ctx, table, fmt.Sprintf("_deleted = 1 AND _version < %s AND %s", floors.sql(), filter))
+}
+
+// deleteRows rewrites the parts that hold such rows, if any does, and waits for that.
+func (t *Target) deleteRows(ctx context.Context, table, condition string) error {
+	var found uint8
+	if err := t.one(ctx, "SELECT 1 FROM "+t.table(table)+" WHERE "+condition+" LIMIT 1", &found); err != nil || found == 0 {
+		return err
+	}
+	return t.exec(ctx, "ALTER TABLE "+t.table(table)+" DELETE WHERE "+condition+" SETTINGS mutations_sync = 2")
+}

@@ -1,0 +1,97 @@
+package clickhouse
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"slices"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// rules is the set of things done to a value that does not fit its column.
+type rules uint8
+
+const (
+	rounded rules = 1 << iota
+	clamped
+	// nulled is for a value that has no stand-in. An encoder that returns it has appended nothing.
+	nulled
+	emptied
+	flattened
+	rebased
+
+	exact rules = 0
+)
+
+// ruleNames are in the order of the bits.
+var ruleNames = [...]string{"rounded", "clamped", "nulled", "emptied", "flattened", "rebased"}
+
+// appendScalar appends the binary form of a record's value, which is not NULL.
+func (t *columnType) appendScalar(dst []byte, source schema.Type, value []byte) ([]byte, rules) {
+	switch t.kind {
+	case kindString:
+		return appendText(dst, source, source.Text(value))
+	case kindInt, kindUInt:
+		return t.appendInteger(dst, source, bare(value))
+	case kindDecimal:
+		return t.appendDecimal(dst, plainNumber(source, bare(value)))
+	case kindFloat:
+		return t.appendFloat(dst, source, bare(value))
+	case kindDate, kindDateTime:
+		return t.appendTime(dst, source, bare(value))
+	case kindUUID:
+		return appendUUID(dst, bare(value))
+	}
+	if value[0] == 't' {
+		return append(dst, 1), exact
+	}
+	return append(dst, 0), exact
+}
+
+// bare strips the quotes of a value that has no escapes if it is valid. Unlike Type.Text it never allocates.
+func bare(value []byte) []byte {
+	if len(value) >= 2 && value[0] == '"' {
+		return value[1 : len(value)-1]
+	}
+	return value
+}
+
+func appendString[T ~string | ~[]byte](dst []byte, text T) []byte {
+	return append(binary.AppendUvarint(dst, uint64(len(text))), text...)
+}
+
+func appendText(dst []byte, source schema.Type, text []byte) ([]byte, rules) {
+	if source.Name != "bytea" || source.Array {
+		return appendString(dst, text), exact
+	}
+	digits := text[min(len(`\x`), len(text)):]
+	decoded, err := hex.AppendDecode(binary.AppendUvarint(dst, uint64(len(digits)/2)), digits)
+	if err != nil {
+		return dst, nulled
+	}
+	return decoded, exact
+}
+
+func appendUUID(dst, text []byte) ([]byte, rules) {
+	if len(text) != 36 || text[8] != '-' || text[13] != '-' || text[18] != '-' || text[23] != '-' {
+		return dst, nulled
+	}
+	var digits [32]byte
+	n := 0
+	for _, group := range [...][]byte{text[:8], text[9:13], text[14:18], text[19:23], text[24:]} {
+		n += copy(digits[n:], group)
+	}
+	var id [16]byte
+	if _, err := hex.Decode(id[:], digits[:]); err != nil {
+		return dst, nulled
+	}
+	// ClickHouse holds two little-endian halves.
+	slices.Reverse(id[:8])
+	slices.Reverse(id[8:])
+	return append(dst, id[:]...), exact
+}
+
+// appendFixed appends the low bytes of a number.
+func appendFixed(dst []byte, n uint64, width int) []byte {
+	return binary.LittleEndian.AppendUint64(dst, n)[:len(dst)+width]
+}

@@ -1,0 +1,60 @@
+// Package clickhouse keeps the analytics target: for each table a ReplacingMergeTree of row versions,
+// under a view that shows the current rows.
+//
+// The views are in a database named after the pipeline. All else is in one with an underscore before that name,
+// which no pipeline can have.
+package clickhouse
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/ClickHouse/clickhouse-go/v2"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/sink"
+)
+
+// Target is the pipeline's part of one ClickHouse server or cluster.
+type Target struct {
+	config  *config.Analytics
+	options *clickhouse.Options
+	conn    clickhouse.Conn
+	// public is the analysts' database, and private the one with storage and bookkeeping.
+	public, private string
+
+	mu sync.Mutex
+	// layouts holds, by view ID, each storage table as this process last followed it.
+	layouts map[string]*layout
+}
+
+var _ sink.Managed = (*Target)(nil)
+
+// Open checks the URL. It connects on demand.
+func Open(cfg *config.Config) (*Target, error) {
+	if cfg.Analytics == nil {
+		return nil, errors.New("the configuration has no analytics section")
+	}
+	options, err := parseURL(cfg.Analytics)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := clickhouse.Open(options)
+	if err != nil {
+		return nil, scrub(err)
+	}
+	return &Target{
+		config: cfg.Analytics, options: options, conn: conn,
+		public: cfg.Name, private: "_" + cfg.Name, layouts: map[string]*layout{},
+	}, nil
+}
+
+// Name is "analytics".
+func (*Target) Name() string { return "analytics" }
+
+// Pace asks for few and large batches, since each insert makes a part that the server must merge.
+func (*Target) Pace() sink.Pace { return sink.Pace{MaxBytes: 48 << 20, Interval: time.Second} }
+
+// Close ends the connections.
+func (t *Target) Close() { _ = t.conn.Close() }

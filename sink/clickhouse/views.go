@@ -1,0 +1,121 @@
+package clickhouse
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+// Views lists the recorded views by name and generation.
+func (t *Target) Views(ctx context.Context) ([]sink.View, error) {
+	views, err := t.readViews(ctx, "ORDER BY name, generation")
+	if err != nil {
+		return nil, err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	maps.DeleteFunc(t.layouts, func(_ string, l *layout) bool {
+		return !slices.ContainsFunc(views, func(v sink.View) bool { return v.Name == l.view.Name && v.Nonce == l.view.Nonce })
+	})
+	return views, nil
+}
+
+func (t *Target) readViews(ctx context.Context, clauses string) (views []sink.View, err error) {
+	var definition string
+	var written uint32
+	query := "SELECT definition, format FROM " + t.table(viewsTable) + " FINAL WHERE NOT dropped " + clauses
+	err = t.each(ctx, query, []any{&definition, &written}, func() error {
+		if written != format {
+			return fmt.Errorf("a view in ClickHouse has format %d and this build reads %d: upgrade shardstream", written, format)
+		}
+		views = append(views, sink.View{})
+		return json.Unmarshal([]byte(definition), &views[len(views)-1])
+	})
+	return views, err
+}
+
+// record takes its revision from the table, so that no clock decides which flags are the latest.
+func (t *Target) record(view sink.View, dropped bool) sink.Step {
+	definition, _ := json.Marshal(view) // the Spec is JSON of this package's making
+	return t.step(fmt.Sprintf("INSERT INTO %[1]s (name, generation, id, serving, definition, format, revision, dropped)\n"+
+		"SELECT %[2]s, %[3]d, %[4]s, %[5]t, %[6]s, %[7]d, max(revision) + 1, %[8]t FROM %[1]s",
+		t.table(viewsTable), literal(view.Name), view.Generation, literal(view.ID()), view.Serving, literal(string(definition)), format, dropped))
+}
+
+func (t *Target) dropStorage(view sink.View) sink.Step {
+	return t.step("DROP TABLE IF EXISTS " + t.table(storageName(view)) + t.onCluster() + " SYNC SETTINGS max_table_size_to_drop = 0")
+}
+
+// Create makes a view's storage table, and if the view is Serving, points the analysts' name at it.
+func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]sink.Step, error) {
+	d, err := newDesign(view, shapes)
+	if err != nil {
+		return nil, err
+	}
+	name := storageName(view)
+	steps := []sink.Step{
+		t.dropStorage(view),
+		t.step(fmt.Sprintf("CREATE TABLE %s%s %s\nCOMMENT %s", t.table(name), t.onCluster(),
+			d.definition(t.engine(name, "_version, _deleted"), t.durable()), literal(ownComment+"rows of "+view.Name))),
+	}
+	if view.Serving {
+		// This comes first because a recorded view is not made again, and its table may never change.
+		statement, _ := t.replaceView(d.layout)
+		steps = append(steps, t.step(statement))
+	}
+	return append(steps, t.record(view, false)), nil
+}
+
+// Update records a view's flags, and if it is Serving, points the analysts' name at it.
+func (t *Target) Update(view sink.View) []sink.Step {
+	steps := []sink.Step{t.record(view, false)}
+	if view.Serving {
+		steps = append(steps, sink.Step{
+			Text: fmt.Sprintf("-- CREATE OR REPLACE VIEW %s%s, with the columns that %s then has", t.publicName(view.Name), t.onCluster(), t.table(storageName(view))),
+			Run:  func(ctx context.Context) error { _, err := t.publish(ctx, view.Name); return err },
+		})
+	}
+	return steps
+}
+
+// Drop forgets a view and removes all that was kept for it.
+func (t *Target) Drop(view sink.View) []sink.Step {
+	dropName := t.step("DROP VIEW IF EXISTS " + t.publicName(view.Name) + t.onCluster() + " SYNC")
+	leave := sink.Step{Text: "-- see that " + t.publicName(view.Name) + " reads the generation that serves", Run: func(ctx context.Context) error {
+		served, err := t.publish(ctx, view.Name)
+		if err != nil || served || !view.Serving {
+			return err
+		}
+		return dropName.Run(ctx)
+	}}
+	if view.Serving {
+		leave.Text = "-- unless another generation serves:\n" + dropName.Text
+	}
+	steps := []sink.Step{t.record(view, true), leave, t.dropStorage(view)}
+	for _, table := range []string{lettersTable, floorsTable, purgesTable} {
+		steps = append(steps, t.step("ALTER TABLE "+t.table(table)+" DELETE WHERE view = "+literal(view.ID())))
+	}
+	return steps
+}
+
+// Settle has nothing to wait for on a single server, where an acknowledged insert is visible.
+func (t *Target) Settle(ctx context.Context) error {
+	if !t.config.Replicated {
+		return nil
+	}
+	views, err := t.Views(ctx)
+	if err != nil {
+		return err
+	}
+	for _, view := range views {
+		if err := t.exec(ctx, "SYSTEM SYNC REPLICA"+t.onCluster()+" "+t.table(storageName(view))+" LIGHTWEIGHT"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
