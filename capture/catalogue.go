@@ -4,8 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"reflect"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -43,15 +43,8 @@ func loadCatalogue(ctx context.Context, s *session) (*catalogue, error) {
 	if c.tracked, err = s.Shard.Tracked(ctx); err != nil {
 		return nil, err
 	}
-	dropped := maps.Clone(c.tracked)
-	for _, name := range c.names {
-		if _, ok := c.tracked[name]; !ok {
-			return nil, fmt.Errorf("table %s is not set up: %w", name, pg.ErrNotSetUp)
-		}
-		delete(dropped, name)
-	}
-	for name, table := range dropped {
-		if table.Shape != nil {
+	for name, table := range c.tracked {
+		if table.Shape != nil && !slices.Contains(c.names, name) {
 			gap := &schema.Gap{Table: name, Problem: fmt.Sprintf("table %s is no longer captured from shard %s: %v", name, s.Shard.Name, pg.ErrNotSetUp)}
 			if err := c.record(ctx, source.Tracked{Name: name}, drift{gap: gap}); err != nil {
 				return nil, err
@@ -105,6 +98,9 @@ func (c *catalogue) refresh(ctx context.Context) error {
 // inspect first mends what it can: a new partition's replica identity, a table that left the publication.
 func (c *catalogue) inspect(ctx context.Context) (found map[string]*source.Shape, settled bool, err error) {
 	shard, tables := c.session.Shard, c.session.Config.Tables
+	if c.tracked, err = shard.Tracked(ctx); err != nil {
+		return nil, false, err
+	}
 	if found, err = shard.Inspect(ctx, shard.DB, tables, c.names...); err != nil {
 		return nil, false, err
 	}
@@ -112,6 +108,8 @@ func (c *catalogue) inspect(ctx context.Context) (found map[string]*source.Shape
 	for name, shape := range found {
 		var statements []string
 		switch {
+		case c.tracked[name].Name == "":
+			settled = false
 		case len(shape.Obstacles(tables[name])) == 0:
 			statements = shard.PublishSQL(tables[name], shape)
 		case shape.Published != 0 && shape.BlocksWrites():
@@ -134,6 +132,14 @@ func (c *catalogue) inspect(ctx context.Context) (found map[string]*source.Shape
 
 func (c *catalogue) follow(ctx context.Context, name string, shape *source.Shape) error {
 	old, table := c.tracked[name], c.session.Config.Tables[name]
+	if old.Name == "" {
+		// Setup has not handed it over yet, or has taken it away.
+		if earlier := c.shape(name); earlier == nil || earlier.OID != 0 {
+			c.session.Log.Error().Str("table", name).Msgf("the table is not set up: %v", pg.ErrNotSetUp)
+		}
+		*shape = source.Shape{}
+		return nil
+	}
 	shape.KeepExclusions(old.Shape, table.Exclude)
 	now := source.Tracked{Name: name, Shape: shape}
 	if obstacles := shape.Obstacles(table); len(obstacles) > 0 {
@@ -145,6 +151,17 @@ func (c *catalogue) follow(ctx context.Context, name string, shape *source.Shape
 		return nil
 	}
 	return c.record(ctx, now, compare(old, now))
+}
+
+// outdated follows rows that are about to be published in a shape that the table no longer has.
+// A change that was undone before the catalogue was looked at leaves no other trace.
+func (c *catalogue) outdated(ctx context.Context, name string, columns []string) error {
+	c.refreshing.Lock()
+	defer c.refreshing.Unlock()
+	if len(columns) == 0 || c.tracked[name].Problem != "" {
+		return nil
+	}
+	return c.record(ctx, c.tracked[name], drift{gap: &schema.Gap{Table: name, Columns: columns}})
 }
 
 func (c *catalogue) record(ctx context.Context, now source.Tracked, d drift) error {

@@ -112,7 +112,7 @@ func (s *session) replaceSlot(ctx context.Context) (source.Slot, error) {
 	if err != nil {
 		return source.Slot{}, err
 	}
-	if err := s.Shard.DropSlot(ctx); err != nil {
+	if _, err := s.Shard.DB.Exec(ctx, s.Shard.DropSlotSQL()); err != nil {
 		return source.Slot{}, err
 	}
 	if _, err := s.Shard.DB.Exec(ctx, s.Shard.CreateSlotSQL(version)); err != nil {

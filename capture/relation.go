@@ -60,7 +60,7 @@ func (s *stream) describe(ctx context.Context, message *pglogrepl.RelationMessag
 		return nil
 	}
 	name, shape := s.catalogue.owner(message.RelationID)
-	if shape == nil || !matches(message, shape) {
+	if shape == nil || len(differing(message, shape)) > 0 {
 		// The catalogue may be behind, and can only catch up once queries see this transaction.
 		if err := s.awaitVisible(ctx); err != nil {
 			return err
@@ -70,6 +70,9 @@ func (s *stream) describe(ctx context.Context, message *pglogrepl.RelationMessag
 		}
 		if name, shape = s.catalogue.owner(message.RelationID); shape == nil {
 			return nil // not captured, or dropped or detached since, which a backfill follows
+		}
+		if err := s.catalogue.outdated(ctx, name, differing(message, shape)); err != nil {
+			return err
 		}
 	}
 	r.name = name
@@ -84,11 +87,20 @@ func (s *stream) describe(ctx context.Context, message *pglogrepl.RelationMessag
 	return s.schemas.declare(ctx, r.table)
 }
 
-func matches(message *pglogrepl.RelationMessage, shape *source.Shape) bool {
-	return !slices.ContainsFunc(message.Columns, func(sent *pglogrepl.RelationMessageColumn) bool {
-		known := shape.Column(sent.Name)
-		return known == nil || known.TypeOID != sent.DataType || known.Modifier != sent.TypeModifier
-	})
+// differing lists the message's columns that the shape lacks or has with another type, and if there
+// are any, also those that the message lacks.
+func differing(message *pglogrepl.RelationMessage, shape *source.Shape) (names []string) {
+	absent := shape.CapturedNames()
+	for _, sent := range message.Columns {
+		if known := shape.Column(sent.Name); known == nil || known.TypeOID != sent.DataType {
+			names = append(names, sent.Name)
+		}
+		absent = slices.DeleteFunc(absent, func(name string) bool { return name == sent.Name })
+	}
+	if len(names) == 0 {
+		return nil
+	}
+	return append(names, absent...)
 }
 
 // columns lists what is captured of a message, in the table's order, which a partition need not share.

@@ -11,6 +11,8 @@ import (
 type need struct {
 	tables []string
 	seen   schema.Position
+	// hold asks the source's backfills to wait.
+	hold bool
 }
 
 // builder gathers the next batch while the target applies the one before.

@@ -35,7 +35,9 @@ func (c *Consumer) Run(ctx context.Context) {
 	retry.Supervise(ctx, func() error {
 		return c.Kafka.Share(ctx, c.Config.Name+"."+c.Target.Name(), func(ctx context.Context, assignment broker.Assignment) {
 			c.Log.Info().Ints("partitions", assignment.Partitions).Msg("consuming")
-			retry.Supervise(ctx, func() error { return c.read(ctx, assignment) }, c.failed)
+			pulse := telemetry.NewPulse(c.Target.Name())
+			defer pulse.Stop()
+			retry.Supervise(ctx, func() error { return c.read(ctx, assignment, pulse.Beat) }, c.failed)
 		})
 	}, c.failed)
 }
@@ -51,7 +53,7 @@ func (c *Consumer) ReadAll(ctx context.Context) error {
 		all.Partitions = append(all.Partitions, p)
 	}
 	for {
-		if err := c.read(ctx, all); !errors.Is(err, errViewsChanged) {
+		if err := c.read(ctx, all, func() {}); !errors.Is(err, errViewsChanged) {
 			return err
 		}
 	}

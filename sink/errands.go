@@ -7,11 +7,13 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/source"
 )
 
 const (
 	errandInterval = 500 * time.Millisecond
 	errandTimeout  = 2 * time.Second
+	backfillHold   = 2 * time.Second
 )
 
 // errands is what follows from applied batches but must not hold up the next: asking shards for
@@ -66,14 +68,26 @@ func (e *errands) request(ctx context.Context, needs map[string]need) {
 	limited, cancel := context.WithTimeout(ctx, errandTimeout)
 	defer cancel()
 	var requests sync.WaitGroup
-	for source, need := range needs {
-		if shard := e.consumer.Shards[source]; shard != nil {
+	for name, need := range needs {
+		if shard := e.consumer.Shards[name]; shard != nil {
 			requests.Go(func() {
-				if err := shard.RequestMissing(limited, need.tables, need.seen); err != nil && ctx.Err() == nil {
-					e.consumer.Log.Warn().Err(err).Str("shard", source).Msg("cannot ask for a backfill; will ask again")
+				if err := need.ask(limited, shard); err != nil && ctx.Err() == nil {
+					e.consumer.Log.Warn().Err(err).Str("shard", name).Msg("cannot ask for a backfill; will ask again")
 				}
 			})
 		}
 	}
 	requests.Wait()
+}
+
+func (n need) ask(ctx context.Context, shard *source.Shard) error {
+	if n.hold {
+		if err := shard.HoldBackfills(ctx, backfillHold); err != nil {
+			return err
+		}
+	}
+	if len(n.tables) == 0 {
+		return nil
+	}
+	return shard.RequestMissing(ctx, n.tables, n.seen)
 }

@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/schema"
@@ -56,7 +57,7 @@ func (p *partition) checkpoint() Checkpoint {
 	if p.read >= p.Next {
 		p.Rewind = p.pieces.rewind(p.Next)
 	}
-	return Checkpoint{Partition: p.id, Revision: p.revision, Ledger: p.JSON()}
+	return Checkpoint{Partition: p.id, Revision: p.revision, Ledger: p.JSON(), Follows: true}
 }
 
 func (p *partition) accept(ctx context.Context, record *broker.Record) error {
@@ -159,8 +160,11 @@ func (p *partition) progress(source string, account *Account, position schema.Po
 			tables = append(tables, view.Table)
 		}
 	}
-	if len(tables) > 0 {
-		p.batch.needs[source] = need{tables, schema.Position{Era: position.Era, Commit: account.Through}}
+	// Only a view that is whole has anything to lose by the lag.
+	hold := p.views.maxLag > 0 && len(account.Open) > 0 && len(account.Missing) < len(p.views.expected(source)) &&
+		time.Since(account.Time) > p.views.maxLag
+	if len(tables) > 0 || hold {
+		p.batch.needs[source] = need{tables, schema.Position{Era: position.Era, Commit: account.Through}, hold}
 	}
 }
 

@@ -28,10 +28,11 @@ type reading struct {
 	views      *views
 	partitions map[int]*partition
 	batch      *builder
+	progressed func()
 }
 
-func (c *Consumer) read(ctx context.Context, assignment broker.Assignment) error {
-	r := &reading{Consumer: c, partitions: map[int]*partition{}, batch: newBuilder()}
+func (c *Consumer) read(ctx context.Context, assignment broker.Assignment, progressed func()) error {
+	r := &reading{Consumer: c, progressed: progressed, partitions: map[int]*partition{}, batch: newBuilder()}
 	loading, cancel := context.WithTimeout(ctx, applyTimeout)
 	defer cancel()
 	if err := r.resume(loading, assignment.Partitions); err != nil {
@@ -135,6 +136,7 @@ func (r *reading) apply(ctx context.Context, batches <-chan *sealed, applied cha
 			changes.Add(float64(batch.changes))
 			repeats.Add(float64(batch.repeats))
 			errands.add(batch)
+			r.progressed()
 		case <-ctx.Done():
 			return ctx.Err()
 		}

@@ -37,6 +37,8 @@ type Pace struct {
 	MaxBytes int
 	// Interval is the least time between the starts of two batches that are not full.
 	Interval time.Duration
+	// MaxLag, if set, holds a backfill back while it puts the target's whole views further behind than this.
+	MaxLag time.Duration
 }
 
 // View is one thing that a target derives from one table: an index, a search index, a ClickHouse table.
@@ -74,6 +76,9 @@ type Checkpoint struct {
 	Revision int64
 	// Ledger is JSON.
 	Ledger []byte
+	// Follows is set when the batch is right only on top of the revision just before. A store that
+	// can should then refuse any other, which also shows that it has lost commits.
+	Follows bool
 }
 
 // ErrFenced means that another writer has taken the partition.

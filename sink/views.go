@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/config"
@@ -28,6 +29,7 @@ type views struct {
 	config *config.Config
 	kafka  *broker.Client
 	target Target
+	maxLag time.Duration
 	// turn keeps the target to one call at a time.
 	turn sync.Mutex
 
@@ -45,7 +47,7 @@ func loadViews(ctx context.Context, c *Consumer) (*views, error) {
 		return nil, err
 	}
 	v := &views{
-		config: c.Config, kafka: c.Kafka, target: c.Target, ids: liveIDs(recorded),
+		config: c.Config, kafka: c.Kafka, target: c.Target, maxLag: c.Target.Pace().MaxLag, ids: liveIDs(recorded),
 		byID: map[string]*view{}, byTable: map[string][]*view{}, shapes: map[string]*shape{}, sources: map[string]string{},
 	}
 	for _, r := range recorded {

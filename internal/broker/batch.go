@@ -17,6 +17,9 @@ import (
 // compression that fails to shrink it.
 const MaxBatchBytes = 900 << 10
 
+// LeastMessageLimit is the lowest max.message.bytes under which every batch fits.
+const LeastMessageLimit = 1_000_000
+
 const (
 	batchHeaderBytes = 61
 	// compressFromBytes spares small batches, which gain nothing for the work.

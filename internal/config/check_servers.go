@@ -2,6 +2,7 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"math"
 	"net"
@@ -71,7 +72,10 @@ func (c checker) checkDatabases() {
 	case c.root.get("control") != nil:
 		c.checkPostgresURL(path{"control", "url"}, c.Control.URL)
 	case len(c.GSI.Stores) > 0:
-		c.Control = c.GSI.Stores[c.StoreNames()[0]]
+		first := c.StoreNames()[0]
+		if c.Control.URL = c.GSI.Stores[first].URL; c.GSI.Stores[first].Retiring {
+			c.add(path{"gsi", "stores", first}, "is also the control database, so it cannot go away; name the database to keep for that under control.url")
+		}
 	case len(c.GSI.Indexes) == 0: // otherwise the missing store is the fault to report
 		c.add(path{"control"}, `is missing; add control: {url: "postgres://..."}, or an index store under gsi.stores`)
 	}
@@ -128,12 +132,21 @@ func (c checker) checkAPI() {
 			c.add(path{"api", "tokens"}.index(i), "is empty or contains white space; give a long random word")
 		}
 	}
-	host, _, ok := splitAddress(c.API.Listen)
-	if !ok {
-		c.add(path{"api", "listen"}, "is not an address; write host:port, like 127.0.0.1:8080")
-	} else if !isLoopback(host) && len(c.API.Tokens) == 0 {
-		c.add(path{"api", "listen"}, "%s is reachable from other machines; set api.tokens, or listen on 127.0.0.1", c.API.Listen)
+	if err := c.API.CheckListen(c.API.Listen); err != nil {
+		c.add(path{"api", "listen"}, "%v", err)
 	}
+}
+
+// CheckListen refuses an address that other machines could reach with no token.
+func (a API) CheckListen(address string) error {
+	host, _, ok := splitAddress(address)
+	switch {
+	case !ok:
+		return errors.New("is not an address; write host:port, like 127.0.0.1:8080")
+	case !IsLoopback(host) && len(a.Tokens) == 0:
+		return fmt.Errorf("%s is reachable from other machines; set api.tokens, or listen on 127.0.0.1", address)
+	}
+	return nil
 }
 
 func splitAddress(address string) (host string, port uint64, ok bool) {
@@ -145,7 +158,8 @@ func splitAddress(address string) (host string, port uint64, ok bool) {
 	return host, port, err == nil
 }
 
-func isLoopback(host string) bool {
+// IsLoopback tells whether a host is this machine's alone.
+func IsLoopback(host string) bool {
 	ip, err := netip.ParseAddr(host)
 	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
 }

@@ -1,7 +1,7 @@
 package config
 
 func (c checker) checkIndexes() {
-	if len(c.GSI.Indexes) > 0 && len(c.GSI.Stores) == 0 {
+	if len(c.GSI.Indexes) > 0 && len(c.ActiveStores()) == 0 {
 		c.add(path{"gsi", "stores"}, `is missing; indexes need one, like stores: {g1: {url: "postgres://idx1/gsi"}}`)
 	}
 	for _, name := range c.IndexNames() {

@@ -48,7 +48,14 @@ type SASL struct {
 	Password  string `yaml:"password"`
 }
 
-// Database is the control database or an index store.
+// Store is an index store.
+type Store struct {
+	URL string `yaml:"url"`
+	// Retiring takes the store out of the next rebuild, and keeps it reachable until then.
+	Retiring bool `yaml:"retiring"`
+}
+
+// Database is the control database.
 type Database struct {
 	URL string `yaml:"url"`
 }
@@ -71,8 +78,8 @@ type Table struct {
 
 // GSI holds the global secondary indexes and the stores that they are spread over.
 type GSI struct {
-	Stores  map[string]Database `yaml:"stores"`
-	Indexes map[string]Index    `yaml:"indexes"`
+	Stores  map[string]Store `yaml:"stores"`
+	Indexes map[string]Index `yaml:"indexes"`
 }
 
 // Index is one global secondary index.
@@ -141,6 +148,11 @@ func (c *Config) TableNames() []string { return sortedKeys(c.Tables) }
 
 // StoreNames returns the index stores' names, sorted.
 func (c *Config) StoreNames() []string { return sortedKeys(c.GSI.Stores) }
+
+// ActiveStores returns the names of the stores that are not retiring, sorted.
+func (c *Config) ActiveStores() []string {
+	return slices.DeleteFunc(c.StoreNames(), func(name string) bool { return c.GSI.Stores[name].Retiring })
+}
 
 // IndexNames returns the indexes' names, sorted.
 func (c *Config) IndexNames() []string { return sortedKeys(c.GSI.Indexes) }

@@ -4,6 +4,7 @@ package pg
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"strings"
 	"time"
@@ -65,6 +66,10 @@ func Config(url string, settings map[string]string) (*pgxpool.Config, error) {
 	}
 	cfg.MaxConnIdleTime = time.Minute
 	cfg.PingTimeout = time.Second
+	cfg.AfterConnect = func(_ context.Context, conn *pgx.Conn) error {
+		registerTextArray(conn.TypeMap())
+		return nil
+	}
 	return cfg, nil
 }
 
@@ -106,4 +111,18 @@ type Querier interface {
 	Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error)
 	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
 	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
+// Unreachable adds the likely fix to the error of a first query.
+func Unreachable(err error) error {
+	fix := "check that the server is up, and the host and port in its URL"
+	switch {
+	case Is(err, "28P01", "28000"):
+		fix = "check the user and password in its URL, and the server's pg_hba.conf"
+	case Is(err, "3D000"):
+		fix = "create the database, or correct its name in the URL"
+	case Is(err, "08P01"):
+		fix = "if the URL leads to a pooler, connect to Postgres directly"
+	}
+	return fmt.Errorf("%s: %s", strings.Join(strings.Fields(err.Error()), " "), fix)
 }

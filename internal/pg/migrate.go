@@ -57,3 +57,23 @@ func (s Schema) Require(ctx context.Context, db Querier) error {
 
 // Drop gives the SQL that removes the schema and all in it.
 func (s Schema) Drop() string { return s.SQL(`DROP SCHEMA IF EXISTS {schema} CASCADE`) }
+
+// Plan is Pending for a caller that is going to run the SQL: it also checks that the role may.
+func (s Schema) Plan(ctx context.Context, db Querier) (string, error) {
+	pending, err := s.Pending(ctx, db)
+	if pending == "" {
+		return "", err
+	}
+	var allowed bool
+	var grant string
+	err = db.QueryRow(ctx, `
+		SELECT has_database_privilege(current_database(), 'CREATE'), format('GRANT CREATE ON DATABASE %I TO %I', current_database(), current_user)`).
+		Scan(&allowed, &grant)
+	if err == nil && !allowed {
+		err = fmt.Errorf("this role cannot create schema %s: %s", s.Name, grant)
+	}
+	if err != nil {
+		return "", err
+	}
+	return pending, nil
+}

@@ -3,6 +3,7 @@ package pg
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -14,6 +15,9 @@ import (
 const (
 	UndefinedSchema       = "3F000"
 	UndefinedTable        = "42P01"
+	UndefinedColumn       = "42703"
+	DuplicateObject       = "42710"
+	CachedPlanChanged     = "0A000"
 	UndefinedFile         = "58P01"
 	LockNotAvailable      = "55P03"
 	ObjectInUse           = "55006"
@@ -57,4 +61,26 @@ func All[T any](ctx context.Context, db Querier, sql string, args ...any) ([]T, 
 func Column[T any](ctx context.Context, db Querier, sql string, args ...any) ([]T, error) {
 	rows, _ := db.Query(ctx, sql, args...)
 	return pgx.CollectRows(rows, pgx.RowTo[T])
+}
+
+// IsDataException tells whether a statement failed over a value.
+func IsDataException(err error) bool {
+	answer, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && strings.HasPrefix(answer.Code, "22")
+}
+
+// WithoutValues drops the message of a data exception, which quotes the value.
+func WithoutValues(err error) error {
+	if answer, _ := errors.AsType[*pgconn.PgError](err); IsDataException(err) {
+		return &pgconn.PgError{Severity: answer.Severity, Code: answer.Code, Message: "a value does not fit its column's type"}
+	}
+	return err
+}
+
+// NotSetUp adds the fix to an error about a missing schema or table of the pipeline's own.
+func NotSetUp(err error) error {
+	if Missing(err) {
+		return fmt.Errorf("%w: %w", err, ErrNotSetUp)
+	}
+	return err
 }

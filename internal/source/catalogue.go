@@ -36,6 +36,9 @@ type Column struct {
 	TypeOID  uint32      `json:"type_oid"`
 	Modifier int32       `json:"modifier"`
 	Type     schema.Type `json:"type"`
+	// Cast is the type in SQL, and Equals its equality operator, whatever the search path.
+	Cast   string `json:"cast"`
+	Equals string `json:"equals"`
 	// Labels are the values of an enum, each behind its OID.
 	Labels    []string `json:"labels,omitempty"`
 	NotNull   bool     `json:"not_null"`
@@ -78,7 +81,7 @@ SELECT json_build_object(
 	'columns', (
 		SELECT json_agg(json_build_object(
 			'number', attnum, 'name', attname, 'type_oid', atttypid::bigint, 'modifier', atttypmod, 'not_null', attnotnull,
-			'generated', attgenerated, 'identity', attidentity, 'altered', a.xmin::text::bigint,
+			'cast', format_type(atttypid, -1), 'generated', attgenerated, 'identity', attidentity, 'altered', a.xmin::text::bigint,
 			'withheld', attgenerated = 'v' OR attgenerated = 's' AND current_setting('server_version_num')::int < $4,
 			'filled', attname = ANY (filled.names)) ORDER BY attnum)
 		FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
@@ -134,6 +137,7 @@ func (s *Shard) Inspect(ctx context.Context, db pg.Querier, tables map[string]co
 		for i := range shape.Columns {
 			c := &shape.Columns[i]
 			c.Type, c.Labels = types.Resolve(c.TypeOID, c.Modifier)
+			c.Equals = types.equals(c.TypeOID)
 			c.Excluded = slices.Contains(table.Exclude, c.Name)
 		}
 		shapes[names[i]] = shape

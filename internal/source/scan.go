@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
@@ -114,23 +113,20 @@ func (s *Scanner) Read(ctx context.Context, shape *Shape, mustSee []uint32, visi
 func (s *Scanner) locate(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Leaf, mustSee []uint32) (Chunk, error) {
 	var text string
 	var oid, file uint32
-	var pages, altered int64
+	var pages int64
+	var unaltered bool
 	err := tx.QueryRow(ctx, `
 		SELECT pg_current_snapshot()::text, $1::regclass::oid, pg_relation_filenode($1::regclass),
 		       pg_relation_size($1::regclass) / current_setting('block_size')::int,
-		       (SELECT coalesce(sum(xmin::text::bigint), 0)::bigint FROM pg_attribute WHERE attrelid = $2 AND attnum > 0 AND NOT attisdropped)`,
-		leaf.Name, shape.OID).Scan(&text, &oid, &file, &pages, &altered)
+		       `+shape.unalteredSQL(), leaf.Name).Scan(&text, &oid, &file, &pages, &unaltered)
 	if err != nil {
 		return Chunk{}, err
-	}
-	for _, c := range shape.Columns {
-		altered -= int64(c.Altered)
 	}
 	snapshot, err := ParseSnapshot(text)
 	switch {
 	case err != nil:
 		return Chunk{}, err
-	case oid != leaf.OID || altered != 0:
+	case oid != leaf.OID || !unaltered:
 		return Chunk{}, ErrShapeChanged
 	case slices.ContainsFunc(mustSee, func(xid uint32) bool { return !snapshot.Sees(xid) }):
 		return Chunk{}, ErrReadAgain
@@ -147,11 +143,12 @@ func (s *Scanner) readRange(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *
 	sql := "SELECT " + pg.Idents(shape.CapturedNames()) + " FROM ONLY " + leaf.Name + " WHERE ctid >= $1::tid AND ctid < $2::tid"
 	params := [][]byte{address(from), address(to)}
 	if len(s.Keys) > 0 && shape.ShardKey != "" {
-		keys, err := tx.Conn().TypeMap().Encode(pgtype.TextArrayOID, pgtype.TextFormatCode, s.Keys, nil)
+		keys, err := textArray(tx.Conn(), s.Keys)
 		if err != nil {
 			return 0, 0, err
 		}
-		sql, params = sql+" AND "+pg.Ident(shape.ShardKey)+" = ANY ($3)", append(params, keys)
+		key := shape.Column(shape.ShardKey)
+		sql, params = fmt.Sprintf("%s AND %s %s ANY ($3::text[]::%s[])", sql, pg.Ident(key.Name), key.Equals, key.Cast), append(params, keys)
 	}
 	conn, largest := tx.Conn().PgConn(), 0
 	result := conn.ExecParams(ctx, sql, params, nil, nil, nil)

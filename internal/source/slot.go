@@ -57,9 +57,8 @@ func (s *Shard) CreateSlotSQL(serverVersion int) string {
 	return fmt.Sprintf("SELECT pg_create_logical_replication_slot(%s, 'pgoutput'%s)", pg.Literal(s.Slot), failover)
 }
 
-// DropSlot does nothing if there is none.
-func (s *Shard) DropSlot(ctx context.Context) error {
-	_, err := s.DB.Exec(ctx, `
-		SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()`, s.Slot)
-	return err
+// DropSlotSQL ends the slot's reader and drops it, and does nothing if there is none.
+func (s *Shard) DropSlotSQL() string {
+	ours := " FROM pg_replication_slots WHERE slot_name = " + pg.Literal(s.Slot) + " AND database = current_database()"
+	return "SELECT pg_terminate_backend(active_pid, 1000)" + ours + " AND active;\nSELECT pg_drop_replication_slot(slot_name)" + ours
 }

@@ -15,6 +15,8 @@ type typeEntry struct {
 	Base, Element uint32
 	Modifier      int32
 	Labels        []string
+	// Operators is the quoted schema of the type's own equality operator.
+	Operators string
 }
 
 // Types is a part of pg_type, by OID.
@@ -27,7 +29,8 @@ func ReadTypes(ctx context.Context, db pg.Querier, oids []uint32) (Types, error)
 			SELECT unnest($1::oid[]) UNION SELECT unnest(ARRAY[typbasetype, typelem]) FROM pg_type JOIN needed USING (oid))
 		SELECT oid, CASE nspname WHEN 'pg_catalog' THEN typname::text ELSE nspname || '.' || typname END,
 		       typbasetype, CASE WHEN typoutput = 'array_out'::regproc AND typdelim = ',' THEN typelem ELSE 0 END, typtypmod,
-		       (SELECT array_agg(e.oid || ':' || enumlabel ORDER BY e.oid) FROM pg_enum e WHERE enumtypid = t.oid)
+		       (SELECT array_agg(e.oid || ':' || enumlabel ORDER BY e.oid) FROM pg_enum e WHERE enumtypid = t.oid),
+		       coalesce((SELECT min(oprnamespace::regnamespace::text) FROM pg_operator WHERE oprname = '=' AND oprleft = t.oid AND oprright = t.oid), 'pg_catalog')
 		FROM pg_type t JOIN needed USING (oid), LATERAL (SELECT nspname FROM pg_namespace WHERE oid = typnamespace) n`, oids)
 	if err != nil {
 		return nil, fmt.Errorf("read types: %w", err)
@@ -47,6 +50,11 @@ func (types Types) Resolve(oid uint32, modifier int32) (schema.Type, []string) {
 	}
 	element, modifier := types.base(entry.Element, modifier)
 	return schema.Type{Name: element.Name, Modifier: modifier, Array: true}, element.Labels
+}
+
+func (types Types) equals(oid uint32) string {
+	entry, _ := types.base(oid, -1)
+	return "OPERATOR(" + entry.Operators + ".=)"
 }
 
 func (types Types) base(oid uint32, modifier int32) (typeEntry, int32) {

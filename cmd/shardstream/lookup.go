@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardstream/shardstream/gsi"
+	"github.com/shardstream/shardstream/internal/admin"
+)
+
+func (a *app) lookupCommand() *cobra.Command {
+	var query gsi.Query
+	command := a.reporting(&cobra.Command{
+		Use: "lookup INDEX KEY...", Short: "Look one key up in an index", Args: cobra.MinimumNArgs(2),
+		Long:    "Lookup reads the index store directly. Give one KEY for each column of a composite index.",
+		Example: "  shardstream lookup orders_by_email ann@example.com --rows",
+		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, args []string) error {
+			query.Index, query.Keys, query.MaxStaleness = args[0], [][]string{args[1:]}, p.Config.API.MaxStaleness
+			finder := p.Finder(p.Placement(ctx))
+			ctx, cancel := context.WithTimeout(ctx, gsi.DefaultTimeout)
+			defer cancel()
+			answer, err := finder.Find(ctx, query)
+			if _, bad := errors.AsType[gsi.BadQuery](err); bad {
+				return admin.Usage(err.Error())
+			}
+			if errors.Is(err, gsi.ErrNoIndex) {
+				return admin.Usage(fmt.Sprintf("there is no index %q; there are %q", query.Index, p.Config.IndexNames()))
+			}
+			if err != nil {
+				return err
+			}
+			return a.printAnswer(answer)
+		}),
+	})
+	command.Flags().IntVar(&query.Limit, "limit", gsi.DefaultLimit, "the most matches to print")
+	command.Flags().StringVar(&query.Cursor, "cursor", "", "go on from an earlier page")
+	command.Flags().BoolVar(&query.Rows, "rows", false, "also read each row from its shard")
+	return command
+}
+
+func (a *app) printAnswer(answer *gsi.Answer) (err error) {
+	result := &answer.Results[0]
+	for _, lag := range result.Lagging {
+		fmt.Fprintf(os.Stderr, "The index is incomplete: %s (shard %s). %s\n", lag.Reason, lag.Shard, lag.Detail)
+	}
+	switch {
+	case a.json:
+		err = printJSON(json.RawMessage(answer.AppendSingle(nil)))
+	case len(result.Matches) > 0:
+		err = printMatches(result)
+	case !result.Unknown():
+		fmt.Println("No match.")
+	}
+	if err == nil && result.Unknown() {
+		return errors.New("no match so far, but the index cannot tell that there is none; see `shardstream status`")
+	}
+	return err
+}
+
+func printMatches(result *gsi.Result) error {
+	t := newTable("SHARD", "SHARD KEY", "KEY", "VALUES")
+	for _, match := range result.Matches {
+		var shown struct{ Key, Include, Row json.RawMessage }
+		if err := json.Unmarshal(match.AppendJSON(nil), &shown); err != nil {
+			return err
+		}
+		if shown.Row == nil {
+			shown.Row = shown.Include
+		}
+		t.row(match.Shard, match.ShardKey, string(shown.Key), string(shown.Row))
+	}
+	err := t.end()
+	if result.Next != "" {
+		fmt.Fprintln(os.Stderr, "There are more: --cursor", result.Next)
+	}
+	return err
+}
+
+func (a *app) routeCommand() *cobra.Command {
+	return a.reporting(&cobra.Command{
+		Use: "route KEY...", Short: "Print the shard that owns each shard key", Args: cobra.MinimumNArgs(1),
+		Long:    "Route uses the recorded placement, and before setup the one in the file. Put -- before a negative key.",
+		Example: "  shardstream route 42 4920\n  shardstream route -- -7",
+		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, keys []string) error {
+			placement := p.Placement(ctx).Placement()
+			type route struct {
+				Key   string `json:"key"`
+				Shard string `json:"shard"`
+			}
+			var routes []route
+			for _, key := range keys {
+				if err := placement.CheckKey(key); err != nil {
+					return admin.Usage(err.Error())
+				}
+				shard, placed := placement.Owner(key)
+				if !placed {
+					return fmt.Errorf("no placement says where key %q belongs: describe the application's rule under placement", key)
+				}
+				routes = append(routes, route{key, shard})
+			}
+			if a.json {
+				return printJSON(routes)
+			}
+			for _, r := range routes {
+				fmt.Println(r.Shard)
+			}
+			return nil
+		}),
+	})
+}

@@ -1,0 +1,130 @@
+package main
+
+import (
+	"context"
+	"os"
+	"runtime/debug"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/shardstream/shardstream/internal/admin"
+	"github.com/shardstream/shardstream/internal/config"
+)
+
+// app is what all commands share.
+type app struct {
+	configPath, logLevel string
+	json                 bool
+	log                  zerolog.Logger
+	// started is set once the command line has been accepted. An error before that is one of usage.
+	started bool
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "shardstream",
+		Short: "Change data capture for sharded PostgreSQL",
+		Long: "Shardstream streams every shard's WAL through Kafka into global secondary indexes, Elasticsearch and ClickHouse.\n" +
+			"Exit status: 0 done, 1 failed or found a difference, 2 wrong usage.",
+		Example:       "  shardstream init postgres://db1/shop postgres://db2/shop > shardstream.yaml\n  shardstream setup\n  shardstream run",
+		Version:       version(),
+		SilenceErrors: true, SilenceUsage: true,
+	}
+	root.PersistentFlags().StringVarP(&a.configPath, "config", "c", "shardstream.yaml", "the configuration `file`")
+	root.PersistentFlags().StringVar(&a.logLevel, "log-level", "info", "debug, info, warn or error")
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Start", []*cobra.Command{a.initCommand(), a.checkCommand(), a.setupCommand(), a.runCommand()}},
+		{"Look", []*cobra.Command{a.statusCommand(), a.waitCommand(), a.lookupCommand(), a.routeCommand(), a.tailCommand()}},
+		{"Maintain", []*cobra.Command{a.backfillCommand(), a.rebuildCommand(), a.deadLettersCommand(), a.teardownCommand()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
+		for _, command := range group.commands {
+			command.GroupID = group.title
+			root.AddCommand(command)
+		}
+	}
+	return root
+}
+
+func init() { cobra.EnableCommandSorting = false }
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+// action makes a command's body.
+func (a *app) action(body func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(command *cobra.Command, args []string) error {
+		level, err := zerolog.ParseLevel(a.logLevel)
+		if err != nil {
+			return admin.Usage("--log-level takes debug, info, warn or error")
+		}
+		zerolog.TimeFieldFormat = "2006-01-02T15:04:05.000Z07:00"
+		a.log = zerolog.New(os.Stderr)
+		if interactive() || command.Name() != "run" {
+			a.log = zerolog.New(zerolog.ConsoleWriter{Out: os.Stderr, TimeFormat: time.TimeOnly, NoColor: !interactive()})
+		}
+		a.log, a.started = a.log.Level(level).With().Timestamp().Logger(), true
+		return body(command.Context(), args)
+	}
+}
+
+// withPipeline makes the body of a command that needs the configuration.
+func (a *app) withPipeline(body func(ctx context.Context, p *admin.Pipeline, args []string) error) func(*cobra.Command, []string) error {
+	return a.action(func(ctx context.Context, args []string) error {
+		cfg, err := config.Load(a.configPath)
+		if err != nil {
+			return err
+		}
+		p, err := admin.Open(cfg, a.log)
+		if err != nil {
+			return err
+		}
+		defer p.Close()
+		return body(ctx, p, args)
+	})
+}
+
+func interactive() bool { return term.IsTerminal(int(os.Stderr.Fd())) }
+
+// reporting gives a command --json.
+func (a *app) reporting(command *cobra.Command) *cobra.Command {
+	command.Flags().BoolVar(&a.json, "json", false, "print JSON")
+	return command
+}
+
+// parent makes a command that only holds others.
+func parent(use, short string, children ...*cobra.Command) *cobra.Command {
+	command := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error {
+		return admin.Usage(use + " needs a subcommand")
+	}}
+	command.AddCommand(children...)
+	return command
+}
+
+func selectionFlags(command *cobra.Command, s *admin.Selection, withTarget bool) {
+	flags := command.Flags()
+	flags.StringArrayVar(&s.Tables, "table", nil, "only this `table` (repeatable)")
+	flags.StringArrayVar(&s.Shards, "shard", nil, "only this `shard` (repeatable)")
+	flags.StringArrayVar(&s.Keys, "key", nil, "only rows with this shard `key` (repeatable)")
+	if withTarget {
+		flags.StringVar(&s.Target, "target", "", "only this `target`: gsi, gsi.<store>, search or analytics")
+	}
+}
+
+// within applies a --timeout, where 0 means none.
+func within(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout <= 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, timeout)
+}

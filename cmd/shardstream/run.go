@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardstream/shardstream/internal/admin"
+	"github.com/shardstream/shardstream/internal/config"
+)
+
+func (a *app) runCommand() *cobra.Command {
+	process := &admin.Process{Load: func() (*config.Config, error) { return config.Load(a.configPath) }}
+	command := &cobra.Command{
+		Use: "run", Short: "Run the pipeline until it is stopped", Args: cobra.NoArgs,
+		Long:    "Run keeps no local state. Several processes with the same file share the work, and take over from one another.",
+		Example: "  shardstream run\n  shardstream run --roles capture --listen 127.0.0.1:9100",
+		RunE: a.action(func(ctx context.Context, _ []string) error {
+			process.Log = a.log
+			return process.Run(ctx)
+		}),
+	}
+	command.Flags().StringSliceVar(&process.Roles, "roles", admin.Roles, "the `roles` to run")
+	command.Flags().StringVar(&process.Listen, "listen", "", "the HTTP `address`, in place of api.listen; without the api role it serves health and metrics")
+	return command
+}
+
+func (a *app) waitCommand() *cobra.Command {
+	var timeout time.Duration
+	command := &cobra.Command{
+		Use: "wait", Short: "Wait until every target shows all that is committed", Args: cobra.NoArgs,
+		Example: "  shardstream wait --timeout 2m",
+		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
+			return wait(ctx, p, timeout)
+		}),
+	}
+	command.Flags().DurationVar(&timeout, "timeout", 0, "give up after this long (default: never)")
+	return command
+}
+
+func wait(ctx context.Context, p *admin.Pipeline, timeout time.Duration) error {
+	ctx, cancel := within(ctx, timeout)
+	defer cancel()
+	progress, finish := showProgress()
+	err := p.Wait(ctx, progress)
+	if finish(); err == nil {
+		fmt.Fprintln(os.Stderr, "Every target has caught up.")
+	}
+	return err
+}
+
+func (a *app) tailCommand() *cobra.Command {
+	var selection admin.Selection
+	var fromStart bool
+	var limit int
+	command := &cobra.Command{
+		Use: "tail", Short: "Print the live stream, one change a line", Args: cobra.NoArgs,
+		Example: "  shardstream tail --table orders --key 42\n  shardstream tail --from-start --limit 10",
+		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
+			return p.Tail(ctx, selection, fromStart, limit, os.Stdout)
+		}),
+	}
+	selectionFlags(command, &selection, false)
+	command.Flags().BoolVar(&fromStart, "from-start", false, "begin at the oldest record that Kafka has")
+	command.Flags().IntVarP(&limit, "limit", "n", 0, "stop after this many changes")
+	command.Flags().Bool("json", true, "each line is JSON in any case")
+	return command
+}

@@ -1,0 +1,78 @@
+package rig
+
+import (
+	"context"
+	"encoding/json"
+	"os/exec"
+	"strings"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/internal/admin"
+)
+
+// Outcome is how a command ended.
+type Outcome struct {
+	Status         int
+	Stdout, Stderr string
+}
+
+// Output is all that it printed.
+func (o Outcome) Output() string { return o.Stdout + o.Stderr }
+
+// Try runs a command in the rig's folder.
+func (r *Rig) Try(args ...string) Outcome {
+	r.T.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), 2*Patience)
+	defer cancel()
+	var stdout, stderr strings.Builder
+	command := exec.CommandContext(ctx, Binary, args...)
+	command.Dir, command.Stdout, command.Stderr = r.Dir, &stdout, &stderr
+	err := command.Run()
+	require.NotNil(r.T, command.ProcessState, "%v", err)
+	outcome := Outcome{command.ProcessState.ExitCode(), stdout.String(), stderr.String()}
+	r.requireNoSecret(outcome.Output())
+	return outcome
+}
+
+// Must runs a command that has to succeed, and gives its standard output.
+func (r *Rig) Must(args ...string) string {
+	r.T.Helper()
+	outcome := r.Try(args...)
+	require.Zero(r.T, outcome.Status, "shardstream %s:\n%s", strings.Join(args, " "), outcome.Output())
+	return outcome.Stdout
+}
+
+// Wait returns once every target has all that is committed.
+func (r *Rig) Wait() {
+	r.T.Helper()
+	r.Must("wait", "--timeout", Patience.String())
+}
+
+// Up sets the pipeline up, runs all roles, and waits for the first load.
+func (r *Rig) Up() *Process {
+	r.T.Helper()
+	r.Must("setup")
+	process := r.Start()
+	r.Wait()
+	return process
+}
+
+// Status is `status --json`, whether or not it reports trouble.
+func (r *Rig) Status() (status admin.Status) {
+	r.T.Helper()
+	outcome := r.Try("status", "--json")
+	require.NoError(r.T, json.Unmarshal([]byte(outcome.Stdout), &status), outcome.Output())
+	return status
+}
+
+func (r *Rig) requireNoSecret(output string) {
+	r.T.Helper()
+	for _, databases := range []map[string]*Database{r.Shards, r.Stores} {
+		for _, d := range databases {
+			if strings.Contains(output, d.Password) {
+				r.T.Errorf("a password was printed:\n%s", output)
+			}
+		}
+	}
+}

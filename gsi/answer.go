@@ -1,0 +1,53 @@
+package gsi
+
+import (
+	"encoding/json"
+	"strconv"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// AppendSingle appends the JSON of an answer to one key.
+func (a *Answer) AppendSingle(dst []byte) []byte {
+	dst = a.Results[0].appendMembers(append(dst, '{'))
+	return append(strconv.AppendInt(append(dst, `,"epoch":`...), a.Epoch, 10), '}')
+}
+
+// AppendBatch appends the JSON of an answer to a list of keys.
+func (a *Answer) AppendBatch(dst []byte) []byte {
+	dst = append(dst, `{"results":[`...)
+	complete := true
+	for i := range a.Results {
+		if i > 0 {
+			dst = append(dst, ',')
+		}
+		dst = append(a.Results[i].appendMembers(append(dst, '{')), '}')
+		complete = complete && len(a.Results[i].Lagging) == 0
+	}
+	dst = strconv.AppendBool(append(dst, `],"complete":`...), complete)
+	return append(strconv.AppendInt(append(dst, `,"epoch":`...), a.Epoch, 10), '}')
+}
+
+func (r *Result) appendMembers(dst []byte) []byte {
+	dst = append(dst, `"matches":[`...)
+	for i := range r.Matches {
+		if i > 0 {
+			dst = append(dst, ',')
+		}
+		dst = r.Matches[i].AppendJSON(dst)
+	}
+	dst = strconv.AppendBool(append(dst, `],"complete":`...), len(r.Lagging) == 0)
+	if len(r.Lagging) > 0 {
+		lagging, _ := json.Marshal(r.Lagging) // strings cannot fail
+		dst = append(append(dst, `,"lagging":`...), lagging...)
+	}
+	if dst = append(dst, `,"as_of":`...); r.AsOf.IsZero() {
+		dst = append(dst, "null"...)
+	} else {
+		dst = r.AsOf.UTC().AppendFormat(dst, `"2006-01-02T15:04:05.000Z"`)
+	}
+	if dst = append(dst, `,"next":`...); r.Next == "" {
+		return append(dst, "null"...)
+	}
+	return schema.AppendString(dst, r.Next)
+}

@@ -1,0 +1,114 @@
+// Package api is the HTTP server: lookups, health and metrics.
+package api
+
+import (
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/json"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/rs/zerolog"
+
+	"github.com/shardstream/shardstream/gsi"
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/telemetry"
+)
+
+// stallLimit is ten heartbeats.
+const stallLimit = 10 * time.Second
+
+// Server is what the handlers need.
+type Server struct {
+	Config *config.Config
+	// Finder is nil in a process without the api role, which serves only health and metrics.
+	Finder    *gsi.Finder
+	Placement *control.Watcher
+	Log       zerolog.Logger
+}
+
+// Handler guards every route but the health probes.
+func (s *Server) Handler() http.Handler {
+	mux := http.NewServeMux()
+	route := func(path string, handler http.Handler, methods ...string) {
+		for _, method := range methods {
+			mux.Handle(method+" "+path, handler)
+		}
+		mux.Handle(path, s.guard(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Allow", strings.Join(methods, ", "))
+			writeProblem(w, problem{Status: http.StatusMethodNotAllowed, Detail: "use " + strings.Join(methods, " or ")})
+		}))
+	}
+	route("/livez", http.HandlerFunc(alive), http.MethodGet)
+	route("/readyz", http.HandlerFunc(alive), http.MethodGet)
+	route("/healthz", http.HandlerFunc(s.health), http.MethodGet)
+	route("/metrics", s.guard(promhttp.HandlerFor(telemetry.Registry, promhttp.HandlerOpts{}).ServeHTTP), http.MethodGet)
+	if s.Finder != nil {
+		route("/v1/indexes/{index}/lookup", s.guard(s.lookup), http.MethodGet, http.MethodPost)
+		route("/v1/placement", s.guard(s.placement), http.MethodGet)
+	}
+	mux.Handle("/", s.guard(func(w http.ResponseWriter, _ *http.Request) {
+		writeProblem(w, problem{Status: http.StatusNotFound, Detail: "no such route in this process; lookups are at /v1/indexes/{index}/lookup, in the api role"})
+	}))
+	return mux
+}
+
+func (s *Server) guard(next http.HandlerFunc) http.HandlerFunc {
+	// Hashes are compared, so that the time taken tells nothing of a token's length either.
+	var tokens [][sha256.Size]byte
+	for _, token := range s.Config.API.Tokens {
+		tokens = append(tokens, sha256.Sum256([]byte(token)))
+	}
+	return func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case len(tokens) == 0 && !config.IsLoopback(hostOf(r)):
+			// A web page can point its own name at 127.0.0.1, but cannot forge Host.
+			writeProblem(w, problem{Status: http.StatusForbidden, Detail: "without api.tokens, the Host header must be localhost or a loopback address"})
+		case len(tokens) > 0 && !bears(r, tokens):
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			writeProblem(w, problem{Status: http.StatusUnauthorized, Detail: "send one of api.tokens as Authorization: Bearer <token>"})
+		default:
+			next(w, r)
+		}
+	}
+}
+
+func hostOf(r *http.Request) string {
+	if host, _, err := net.SplitHostPort(r.Host); err == nil {
+		return host
+	}
+	return strings.Trim(r.Host, "[]")
+}
+
+func bears(r *http.Request, tokens [][sha256.Size]byte) bool {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	given, matched := sha256.Sum256([]byte(strings.TrimSpace(token))), 0
+	for _, known := range tokens {
+		matched |= subtle.ConstantTimeCompare(given[:], known[:])
+	}
+	return matched == 1 && strings.EqualFold(scheme, "Bearer")
+}
+
+func alive(w http.ResponseWriter, _ *http.Request) { writeJSON(w, map[string]string{"status": "ok"}) }
+
+func (s *Server) health(w http.ResponseWriter, r *http.Request) {
+	if stalled := telemetry.Stalled(stallLimit); len(stalled) > 0 {
+		writeProblem(w, problem{Status: http.StatusServiceUnavailable, Detail: "no progress: " + strings.Join(stalled, ", ")})
+		return
+	}
+	alive(w, r)
+}
+
+func (s *Server) placement(w http.ResponseWriter, _ *http.Request) {
+	p := s.Placement.Placement()
+	writeJSON(w, map[string]any{"epoch": p.Epoch, "shards": p.Shards, "placement": p.Spec})
+}
+
+func writeJSON(w http.ResponseWriter, body any) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(body) // the client has gone
+}

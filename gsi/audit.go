@@ -1,0 +1,92 @@
+package gsi
+
+import (
+	"context"
+	"hash/maphash"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+const scanPage = 20000
+
+var digestSeed = maphash.MakeSeed()
+
+// auditor gives each entry's key as its place.
+type auditor struct {
+	store *Store
+	view  sink.View
+	table string
+}
+
+// Audit implements sink.Managed.
+func (s *Store) Audit(_ context.Context, view sink.View, _ []*schema.Table) (sink.Auditor, error) {
+	return auditor{s, view, s.entries(view)}, nil
+}
+
+func item(identity, key, shardKey, entry string) sink.Item {
+	return sink.Item{Identity: identity, Place: key, Digest: maphash.Comparable(digestSeed, [3]string{key, shardKey, entry})}
+}
+
+func (a auditor) Expect(table *schema.Table, row schema.Row) (sink.Item, bool) {
+	p, err := a.store.project(a.view, table)
+	if err != nil {
+		return sink.Item{}, false
+	}
+	key, has := p.appendRowKey(nil, row)
+	if !has || !p.holds(key) {
+		return sink.Item{}, false
+	}
+	shardKey := table.Name
+	if i := table.Identity()[0]; table.ShardKey != "" {
+		shardKey = string(table.Columns[i].Type.Text(row[i]))
+	}
+	return item(string(table.AppendIdentity(nil, row)), string(key), shardKey, string(p.appendEntry(nil, row))), true
+}
+
+const itemColumns = `coalesce(long_id, id), key, shard_key, entry`
+
+func (a auditor) query(ctx context.Context, sql string, args ...any) ([]sink.Item, error) {
+	rows, _ := a.store.db.Query(ctx, sql, args...)
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (sink.Item, error) {
+		v := row.RawValues()
+		return item(string(v[0]), string(v[1]), string(v[2]), string(v[3])), nil
+	})
+}
+
+// Scan goes by pages of the primary key, so that it holds no snapshot for long.
+func (a auditor) Scan(ctx context.Context, visit func(sink.Item) error) error {
+	for comparison, keys, ids := ">=", []string{""}, []string{""}; ; comparison = ">" {
+		page, err := a.query(ctx, `SELECT `+itemColumns+` FROM `+a.table+` WHERE (key, id) `+comparison+` ($1, $2) ORDER BY key, id LIMIT $3`,
+			keys[0], ids[0], scanPage)
+		for i := 0; err == nil && i < len(page); i++ {
+			err = visit(page[i])
+		}
+		if err != nil || len(page) < scanPage {
+			return err
+		}
+		keys, ids = addresses(page[scanPage-1:])
+	}
+}
+
+func addresses(items []sink.Item) (keys, ids []string) {
+	for _, item := range items {
+		keys, ids = append(keys, item.Place), append(ids, string(shorten([]byte(item.Identity), 0)))
+	}
+	return keys, ids
+}
+
+const atAddresses = ` WHERE (key, id) IN (SELECT * FROM unnest($1::text[], $2::text[]))`
+
+func (a auditor) Fetch(ctx context.Context, items []sink.Item) ([]sink.Item, error) {
+	keys, ids := addresses(items)
+	return a.query(ctx, `SELECT `+itemColumns+` FROM `+a.table+atAddresses, keys, ids)
+}
+
+func (a auditor) Evict(ctx context.Context, items []sink.Item) error {
+	keys, ids := addresses(items)
+	_, err := a.store.db.Exec(ctx, `DELETE FROM `+a.table+atAddresses, keys, ids)
+	return err
+}

@@ -1,0 +1,43 @@
+package gsi_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/deploy/stack/stacktest"
+	"github.com/shardstream/shardstream/gsi"
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/sinktest"
+)
+
+func TestMain(m *testing.M) { stacktest.Main(m) }
+
+func TestStoreKeepsTheContract(t *testing.T) {
+	url := stacktest.Database(t, stacktest.Postgres(t)).URL
+	sinktest.Run(t, sinktest.Subject{
+		Fences: true,
+		Open: func(t *testing.T, name string) sink.Managed {
+			cfg := sinktest.Config(name)
+			cfg.GSI.Stores = map[string]config.Store{"g1": {URL: url}}
+			cfg.GSI.Indexes = map[string]config.Index{"by_email": {Table: "orders", Columns: []string{"email"}, Include: []string{"note"}}}
+			store, err := gsi.OpenStore(cfg, "g1")
+			require.NoError(t, err)
+			return store
+		},
+		Read: func(t *testing.T, name string) []sinktest.Row {
+			conn, schema := stacktest.Connect(t, url), "shardstream__gsi_"+name
+			defer conn.Close(t.Context())
+			var nonce string
+			require.NoError(t, conn.QueryRow(t.Context(), `SELECT nonce FROM `+pg.Ident(schema, "indexes")+`
+				WHERE view ->> 'serving' = 'true' ORDER BY view ->> 'generation' DESC`).Scan(&nonce))
+			rows, err := pg.All[sinktest.Row](t.Context(), conn, `
+				SELECT (e ->> 'shard_key')::bigint, (e -> 'key' ->> 'order_id')::bigint, regexp_replace(key, '\\(.)', '\1', 'g'), coalesce(e -> 'include' ->> 'note', ''), ''
+				FROM `+pg.Ident(schema, "entries_"+nonce)+`, LATERAL (SELECT ('{' || entry || '}')::jsonb AS e) parsed`)
+			require.NoError(t, err)
+			return rows
+		},
+	})
+}

@@ -1,0 +1,87 @@
+// Package gsi keeps global secondary indexes in Postgres stores, and answers lookups from them.
+package gsi
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"golang.org/x/text/unicode/norm"
+
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/schema/placement"
+	"github.com/shardstream/shardstream/sink"
+)
+
+// spec is an index as a store records it. Writers and lookups both work from this, never from
+// their own configuration, so they cannot disagree on a key's form or its store.
+type spec struct {
+	Columns   []string `json:"columns"`
+	Normalize []string `json:"normalize,omitempty"`
+	Include   []string `json:"include,omitempty"`
+	// Store is the one that holds this record, out of Stores.
+	Store  string   `json:"store"`
+	Stores []string `json:"stores"`
+}
+
+// definition is one generation of an index.
+type definition struct {
+	spec
+	view             sink.View
+	ring             *placement.Ring
+	trim, lower, nfc bool
+}
+
+func define(view sink.View) (*definition, error) {
+	d := &definition{view: view}
+	if err := json.Unmarshal(view.Spec, &d.spec); err != nil {
+		return nil, fmt.Errorf("index %s: %w", view.Name, err)
+	}
+	d.trim, d.lower, d.nfc = slices.Contains(d.Normalize, "trim"), slices.Contains(d.Normalize, "lower"), slices.Contains(d.Normalize, "nfc")
+	var err error
+	d.ring, err = placement.NewRing(placement.RingSpec{}, d.Stores)
+	return d, err
+}
+
+// normalize has one order, however the normalisers are listed. Lower case can undo NFC, so that comes twice.
+func (d *definition) normalize(text []byte) []byte {
+	if d.trim {
+		text = bytes.TrimSpace(text)
+	}
+	if d.nfc {
+		text = norm.NFC.Bytes(text)
+	}
+	if d.lower && slices.ContainsFunc(text, func(c byte) bool { return c >= 0x80 || 'A' <= c && c <= 'Z' }) {
+		if text = bytes.ToLower(text); d.nfc {
+			text = norm.NFC.Bytes(text)
+		}
+	}
+	return text
+}
+
+// appendKey appends the stored form of a key. It normalises the parts in place.
+func (d *definition) appendKey(dst []byte, parts [][]byte) []byte {
+	for i, part := range parts {
+		parts[i] = d.normalize(part)
+	}
+	return shorten(schema.JoinKey(dst, parts...), len(dst))
+}
+
+// maxStoredBytes keeps a key and an identity together within what a B-tree entry can hold.
+const maxStoredBytes = 512
+
+// shorten replaces joined[start:] by its hash if it is long. JoinKey never puts '#' after a backslash.
+func shorten(joined []byte, start int) []byte {
+	if len(joined)-start <= maxStoredBytes {
+		return joined
+	}
+	sum := sha256.Sum256(joined[start:])
+	return hex.AppendEncode(append(joined[:start], `\#`...), sum[:])
+}
+
+func (d *definition) holds(key []byte) bool {
+	return len(d.Stores) == 1 || d.ring.Owner(key) == d.Store
+}

@@ -1,0 +1,141 @@
+package gsi
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+const (
+	poolSize   = 10
+	batchBytes = 16 << 20
+	fenced     = "SS001"
+)
+
+var migrations = []string{`
+CREATE TABLE {schema}.indexes (nonce text PRIMARY KEY, view json NOT NULL);
+CREATE TABLE {schema}.checkpoints (part integer PRIMARY KEY, revision bigint NOT NULL, ledger text NOT NULL) WITH (fillfactor = 20);
+-- A batch counts only on top of the one before it. That fences a stale writer, and notices a store that lost commits.
+CREATE FUNCTION {schema}.checkpoint(part_ integer, revision_ bigint, ledger_ text, follows boolean) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE {schema}.checkpoints SET revision = revision_, ledger = ledger_
+    WHERE part = part_ AND (revision = revision_ - 1 OR revision < revision_ AND NOT follows);
+    IF NOT FOUND AND (revision_ = 1 OR NOT follows) THEN
+        INSERT INTO {schema}.checkpoints VALUES (part_, revision_, ledger_) ON CONFLICT DO NOTHING;
+    END IF;
+    IF NOT FOUND THEN
+        RAISE 'the checkpoint of partition % has moved', part_ USING ERRCODE = '` + fenced + `';
+    END IF;
+END $$;
+`}
+
+// Store is one Postgres database that holds a share of every index. It is a sink.Managed.
+type Store struct {
+	name   string
+	config *config.Config
+	db     *pgxpool.Pool
+	schema pg.Schema
+	// definitions caches by nonce, and projections by nonce and schema version.
+	definitions, projections sync.Map
+}
+
+// OpenStore connects on demand.
+func OpenStore(cfg *config.Config, name string) (*Store, error) {
+	// Every statement but a sweep goes by the primary key, whatever stale statistics suggest.
+	db, err := pg.Open(cfg.GSI.Stores[name].URL, poolSize, map[string]string{
+		"enable_seqscan": "off", "enable_hashjoin": "off", "enable_mergejoin": "off", "enable_bitmapscan": "off",
+		"plan_cache_mode": "force_generic_plan",
+	})
+	if err != nil {
+		return nil, fmt.Errorf("store %s: %w", name, err)
+	}
+	return &Store{name: name, config: cfg, db: db, schema: pg.Schema{Name: "shardstream__gsi_" + cfg.Name, Migrations: migrations}}, nil
+}
+
+// Close implements sink.Managed.
+func (s *Store) Close() { pg.Close(s.db) }
+
+// Name implements sink.Target.
+func (s *Store) Name() string { return "gsi." + s.name }
+
+// Pace implements sink.Target.
+func (s *Store) Pace() sink.Pace {
+	return sink.Pace{MaxBytes: batchBytes, MaxLag: s.config.API.MaxStaleness / 4}
+}
+
+func (s *Store) entries(view sink.View) string { return pg.Ident(s.schema.Name, "entries_"+view.Nonce) }
+
+// Views implements sink.Target.
+func (s *Store) Views(ctx context.Context) ([]sink.View, error) {
+	views, err := pg.Column[sink.View](ctx, s.db, s.schema.SQL(`SELECT view FROM {schema}.indexes ORDER BY nonce`))
+	if err != nil {
+		return nil, pg.NotSetUp(err)
+	}
+	for _, view := range views {
+		d, err := s.define(view)
+		if err != nil {
+			return nil, err
+		}
+		if d.Store != s.name {
+			return nil, fmt.Errorf("the URL of store %s leads to the database of store %s: correct it", s.name, d.Store)
+		}
+	}
+	return views, nil
+}
+
+// Checkpoints implements sink.Target.
+func (s *Store) Checkpoints(ctx context.Context) ([]sink.Checkpoint, error) {
+	rows, _ := s.db.Query(ctx, s.schema.SQL(`SELECT part, revision, ledger FROM {schema}.checkpoints`))
+	checkpoints, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (c sink.Checkpoint, err error) {
+		err = row.Scan(&c.Partition, &c.Revision, &c.Ledger)
+		return c, err
+	})
+	return checkpoints, pg.NotSetUp(err)
+}
+
+func (s *Store) define(view sink.View) (*definition, error) {
+	if known, ok := s.definitions.Load(view.Nonce); ok {
+		return known.(*definition), nil
+	}
+	d, err := define(view)
+	if err == nil {
+		s.definitions.Store(view.Nonce, d)
+	}
+	return d, err
+}
+
+func (s *Store) project(view sink.View, table *schema.Table) (*projection, error) {
+	key := [2]string{view.Nonce, table.Version()}
+	if known, ok := s.projections.Load(key); ok {
+		return known.(*projection), nil
+	}
+	d, err := s.define(view)
+	if err != nil {
+		return nil, err
+	}
+	p, err := d.project(table)
+	if err == nil {
+		s.projections.Store(key, p)
+	}
+	return p, err
+}
+
+// Follow implements sink.Target.
+func (s *Store) Follow(_ context.Context, view sink.View, table *schema.Table) error {
+	_, err := s.project(view, table)
+	return err
+}
+
+func viewLiteral(view sink.View) string {
+	data, _ := json.Marshal(view) // Spec was marshalled by Plan
+	return pg.Literal(string(data))
+}

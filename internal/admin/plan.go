@@ -1,0 +1,114 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+// Plan is what a read-only look at every server found, and what setup would do there, in order.
+type Plan struct {
+	Servers []*ServerPlan `json:"servers"`
+
+	// shapes lists each table's distinct shapes on the shards.
+	shapes map[string][]*schema.Table
+}
+
+// ServerPlan is a Plan's part for one server. Each problem and warning ends in its fix.
+type ServerPlan struct {
+	Name     string      `json:"name"`
+	Problems []string    `json:"problems"`
+	Warnings []string    `json:"warnings"`
+	Steps    []sink.Step `json:"-"`
+}
+
+func newServerPlan(name string) *ServerPlan {
+	return &ServerPlan{Name: name, Problems: []string{}, Warnings: []string{}}
+}
+
+func (s *ServerPlan) problem(format string, args ...any) {
+	s.Problems = append(s.Problems, fmt.Sprintf(format, args...))
+}
+
+func (s *ServerPlan) warn(format string, args ...any) {
+	s.Warnings = append(s.Warnings, fmt.Sprintf(format, args...))
+}
+
+// failed records an error, if there is one.
+func (s *ServerPlan) failed(err error) bool {
+	if errors.Is(err, context.DeadlineExceeded) {
+		s.problem("%v: it did not answer; check that it is up, and its address", err)
+	} else if err != nil {
+		s.problem("%v", err)
+	}
+	return err != nil
+}
+
+// Blocked tells whether any server has a problem.
+func (p *Plan) Blocked() bool {
+	return slices.ContainsFunc(p.Servers, func(s *ServerPlan) bool { return len(s.Problems) > 0 })
+}
+
+// Steps counts what is left to do.
+func (p *Plan) Steps() (count int) {
+	for _, server := range p.Servers {
+		count += len(server.Steps)
+	}
+	return count
+}
+
+// Err lists the problems, or is nil.
+func (p *Plan) Err() error {
+	var problems []error
+	for _, server := range p.Servers {
+		for _, problem := range server.Problems {
+			problems = append(problems, fmt.Errorf("%s: %s", server.Name, problem))
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// Apply changes nothing if the plan has a problem. Each step is safe to be followed by a crash and another setup.
+func (p *Plan) Apply(ctx context.Context, stepDone func()) error {
+	if err := p.Err(); err != nil {
+		return err
+	}
+	for _, server := range p.Servers {
+		for _, step := range server.Steps {
+			if err := step.Run(ctx); err != nil {
+				return fmt.Errorf("%s: %w", server.Name, err)
+			}
+			stepDone()
+		}
+	}
+	return nil
+}
+
+// Plan looks at every server, and changes none.
+func (p *Pipeline) Plan(ctx context.Context) *Plan { return p.plan(ctx, false) }
+
+// plan, for a rebuild, leaves alone the views that differ from the configuration.
+func (p *Pipeline) plan(ctx context.Context, rebuilding bool) *Plan {
+	ctx, cancel := context.WithTimeout(ctx, 3*askTimeout)
+	defer cancel()
+	kafka, control := make(chan *ServerPlan, 1), make(chan *ServerPlan, 1)
+	go func() { kafka <- p.planKafka(ctx) }()
+	go func() { control <- p.planControl(ctx) }()
+	shards := each(p.shardList(), p.shardPlanner(ctx))
+	plan := &Plan{shapes: p.compareShards(shards), Servers: []*ServerPlan{<-kafka}}
+	for _, shard := range shards {
+		plan.Servers = append(plan.Servers, shard.ServerPlan)
+	}
+	// Without all shapes, the targets' own findings would only echo the shards'.
+	shapes := plan.shapes
+	if slices.ContainsFunc(shards, func(s *shardPlan) bool { return len(s.Problems) > 0 }) {
+		shapes = nil
+	}
+	// The control database comes last: its record tells running processes that all else is ready.
+	plan.Servers = append(append(plan.Servers, p.planTargets(ctx, shapes, rebuilding)...), <-control)
+	return plan
+}

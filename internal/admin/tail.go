@@ -1,0 +1,79 @@
+package admin
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+var errEnough = errors.New("enough changes")
+
+// Tail writes each selected change as a line of JSON, without repeats, until the context ends or it has written
+// limit of them. It reads from the present, or from the oldest record, and leaves no trace in Kafka.
+func (p *Pipeline) Tail(ctx context.Context, s Selection, fromStart bool, limit int, out io.Writer) error {
+	s, err := p.Resolve(s)
+	if err != nil {
+		return err
+	}
+	spans, err := p.Kafka.Spans(ctx, p.Kafka.Changes)
+	if err != nil {
+		return err
+	}
+	t := &tail{selection: s, left: limit, out: bufio.NewWriter(out)}
+	for partition, span := range spans {
+		if !fromStart {
+			t.start = append(t.start, sink.Checkpoint{Partition: partition, Ledger: sink.NewLedger(span.Next).JSON()})
+		}
+	}
+	err = (&sink.Consumer{Config: p.Config, Kafka: p.Kafka, Target: t, Log: p.Log}).ReadAll(ctx)
+	if errors.Is(err, errEnough) || ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+type tail struct {
+	selection Selection
+	start     []sink.Checkpoint
+	left      int
+	out       *bufio.Writer
+}
+
+func (t *tail) Name() string    { return "tail" }
+func (t *tail) Pace() sink.Pace { return sink.Pace{MaxBytes: 4 << 20} }
+
+func (t *tail) Views(context.Context) (views []sink.View, _ error) {
+	for _, table := range t.selection.Tables {
+		views = append(views, sink.View{Name: table, Table: table})
+	}
+	return views, nil
+}
+
+func (t *tail) Checkpoints(context.Context) ([]sink.Checkpoint, error) { return t.start, nil }
+func (t *tail) Follow(context.Context, sink.View, *schema.Table) error { return nil }
+
+func (t *tail) Apply(_ context.Context, batch *sink.Batch) error {
+	var changes []*sink.Change
+	for _, work := range batch.Work {
+		changes = append(changes, work.Changes...)
+	}
+	// A tenant's changes are in one partition, so this keeps their order across tables.
+	slices.SortFunc(changes, func(a, b *sink.Change) int { return cmp.Or(a.Partition-b.Partition, cmp.Compare(a.Version, b.Version)) })
+	for _, change := range changes {
+		if s := t.selection; !slices.Contains(s.Shards, change.Source) || len(s.Keys) > 0 && !slices.Contains(s.Keys, string(change.Key)) {
+			continue
+		}
+		_, _ = t.out.Write(change.Value) // Flush reports the error
+		_ = t.out.WriteByte('\n')
+		if t.left--; t.left == 0 {
+			return cmp.Or(t.out.Flush(), errEnough)
+		}
+	}
+	return t.out.Flush()
+}

@@ -1,0 +1,56 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/sink"
+)
+
+// Teardown removes what the pipeline keeps on the shards, and with targets also the topics and derived data.
+// A server that fails does not keep the others from being cleaned.
+func (p *Pipeline) Teardown(ctx context.Context, targets bool) error {
+	failures := each(p.shardList(), func(shard *source.Shard) error { return named("shard "+shard.Name, releaseShard(ctx, shard)) })
+	if targets {
+		failures = append(failures, each(p.Targets, func(target sink.Managed) error { return named(target.Name(), destroy(ctx, target)) })...)
+		failures = append(failures, p.Kafka.DeleteTopics(ctx), named("control database", sink.SQLStep(p.Control.Pool, p.Control.Schema.Drop()).Run(ctx)))
+	}
+	return errors.Join(failures...)
+}
+
+// releaseShard drops the slot last, since a running capture would replace it while the rest exists.
+func releaseShard(ctx context.Context, shard *source.Shard) error {
+	if _, err := shard.State(ctx); err != nil && !errors.Is(err, pg.ErrNotSetUp) {
+		return err
+	}
+	return sink.Run(ctx, []sink.Step{
+		sink.SQLStep(shard.DB, source.Briefly(shard.Schema.SQL(`DROP PUBLICATION IF EXISTS {schema}; `)+shard.Schema.Drop())),
+		sink.SQLStep(shard.DB, shard.DropSlotSQL()),
+	})
+}
+
+func destroy(ctx context.Context, target sink.Managed) error {
+	pending, err := target.Prepare(ctx)
+	if err != nil {
+		return err
+	}
+	views, err := target.Views(ctx)
+	if err != nil && len(pending) == 0 {
+		return err
+	}
+	var steps []sink.Step
+	for _, view := range views {
+		steps = append(steps, target.Drop(view)...)
+	}
+	return sink.Run(ctx, append(steps, target.Destroy()...))
+}
+
+func named(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", name, err)
+}

@@ -1,0 +1,205 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/sink"
+)
+
+// Progress is told what a long command is waiting for, and how much of that is done, from 0 to 1.
+type Progress func(waitingFor string, done float64)
+
+// Wait returns once all that was committed before the call, backfills included, is visible in every target.
+func (p *Pipeline) Wait(ctx context.Context, progress Progress) error {
+	return p.WaitFor(ctx, p.Targets, func(view sink.View) bool { return view.Serving }, progress)
+}
+
+// WaitFor is Wait for some views of some targets. It outlasts servers that are down, until the context ends.
+func (p *Pipeline) WaitFor(ctx context.Context, targets []sink.Managed, counts func(sink.View) bool, progress Progress) error {
+	w := &waiter{Pipeline: p, progress: progress, marks: map[string]mark{}}
+	g, shards := errgroup.WithContext(ctx)
+	for _, shard := range p.Shards {
+		g.Go(func() error { return named("shard "+shard.Name, w.awaitShard(shards, shard)) })
+	}
+	if err := g.Wait(); err != nil {
+		return err
+	}
+	g, ctx = errgroup.WithContext(ctx)
+	for _, target := range targets {
+		g.Go(func() error { return named(target.Name(), w.awaitTarget(ctx, target, counts)) })
+	}
+	return g.Wait()
+}
+
+// mark is a heartbeat that a target has to reach.
+type mark struct {
+	era  uint64
+	beat int64
+}
+
+type waiter struct {
+	*Pipeline
+	progress Progress
+
+	mu       sync.Mutex
+	marks    map[string]mark
+	reported time.Time
+}
+
+// pending is a condition that does not hold yet.
+type pending struct {
+	what string
+	done float64
+}
+
+func (p pending) Error() string { return p.what }
+
+// hopeless is an error that waiting cannot mend.
+type hopeless struct{ error }
+
+func (h hopeless) Unwrap() error { return h.error }
+
+// poll repeats a check, more slowly as it goes on, until it gives no error.
+func (w *waiter) poll(ctx context.Context, check func(context.Context) error) error {
+	var last error
+	for started := time.Now(); ; {
+		limited, cancel := context.WithTimeout(ctx, askTimeout)
+		err := check(limited)
+		cancel()
+		if _, final := errors.AsType[hopeless](err); err == nil || final || errors.Is(err, pg.ErrNotSetUp) {
+			return err
+		}
+		if ctx.Err() == nil || last == nil {
+			last = err
+		}
+		w.report(last)
+		if retry.Sleep(ctx, min(200*time.Millisecond, 2*time.Millisecond+time.Since(started)/10)) != nil {
+			return fmt.Errorf("gave up waiting: %w", last)
+		}
+	}
+}
+
+func (w *waiter) report(cause error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.progress != nil && time.Since(w.reported) > 200*time.Millisecond {
+		known, _ := errors.AsType[pending](cause)
+		w.progress(cause.Error(), known.done)
+		w.reported = time.Now()
+	}
+}
+
+// awaitShard leaves a mark that follows the shard's commits, its DDL, and the sweeps of the backfills that those called for.
+func (w *waiter) awaitShard(ctx context.Context, shard *source.Shard) error {
+	state, err := w.nextBeat(ctx, shard)
+	if err == nil && !state.Paused {
+		if err = w.awaitBackfills(ctx, shard); err == nil {
+			state, err = w.nextBeat(ctx, shard)
+		}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.marks[shard.Name] = (mark{state.Era, state.Beat}); state.Paused {
+		w.marks[shard.Name] = mark{}
+	}
+	return err
+}
+
+// nextBeat waits for two, since the first may have looked at the catalogue before the call.
+func (w *waiter) nextBeat(ctx context.Context, shard *source.Shard) (state source.State, err error) {
+	goal, woken := int64(-1), int64(-1)
+	err = w.poll(ctx, func(ctx context.Context) (err error) {
+		if state, err = shard.State(ctx); err != nil || state.Paused {
+			return err
+		}
+		if goal < 0 {
+			goal = state.Beat + 2
+		}
+		if state.Beat >= goal {
+			return nil
+		}
+		if woken != state.Beat {
+			if err := shard.Send(ctx, shard.DB, source.Signal{Wake: true}); err != nil {
+				return err
+			}
+			woken = state.Beat
+		}
+		if state.Error != "" {
+			return pending{what: fmt.Sprintf("capture of %s has stopped: %s", shard.Name, state.Error)}
+		}
+		return pending{what: fmt.Sprintf("no heartbeat from %s; is `shardstream run` capturing it?", shard.Name)}
+	})
+	return state, err
+}
+
+func (w *waiter) awaitBackfills(ctx context.Context, shard *source.Shard) error {
+	last := int64(-1)
+	return w.poll(ctx, func(ctx context.Context) error {
+		open, err := shard.OpenBackfills(ctx)
+		if err != nil || len(open) == 0 {
+			return err
+		}
+		if last < 0 {
+			last = open[len(open)-1].ID
+		}
+		if open[0].ID > last {
+			return nil
+		}
+		b := open[max(0, slices.IndexFunc(open, func(b source.Backfill) bool { return b.Error == "" && b.ID <= last }))]
+		if b.Error != "" {
+			return pending{what: fmt.Sprintf("the backfill of %s from %s is failing: %s", b.Table, shard.Name, b.Error)}
+		}
+		return pending{fmt.Sprintf("backfilling %s from %s", b.Table, shard.Name), b.Progress.Fraction()}
+	})
+}
+
+func (w *waiter) awaitTarget(ctx context.Context, target sink.Managed, counts func(sink.View) bool) error {
+	logChecked := time.Now()
+	return w.poll(ctx, func(ctx context.Context) error {
+		views, standing, err := readTarget(ctx, target)
+		if err != nil {
+			return err
+		}
+		if err = w.reached(target, slices.DeleteFunc(views, func(v sink.View) bool { return !counts(v) }), standing); err == nil {
+			return target.Settle(ctx)
+		}
+		if time.Since(logChecked) > 2*time.Second {
+			logChecked = time.Now()
+			if _, lost := w.backlog(ctx, target, standing); errors.Is(lost, sink.ErrLogLost) {
+				return hopeless{lost}
+			}
+		}
+		return err
+	})
+}
+
+func (w *waiter) reached(target sink.Target, views []sink.View, standing sink.Standing) error {
+	for _, name := range w.Config.ShardNames() {
+		if at, goal := standing.Freshness(name), w.marks[name]; at.Era < goal.era || at.Beat < goal.beat {
+			return pending{what: fmt.Sprintf("%s is catching up with %s; is `shardstream run` running its role?", target.Name(), name)}
+		}
+	}
+	for _, view := range views {
+		for _, name := range source.Of(w.Config, view.Table) {
+			switch whole, paused := standing.Whole(view, name); {
+			case view.Frozen:
+				return hopeless{fmt.Errorf("%s takes no more changes: run `shardstream rebuild %s`", view.Name, kind(target))}
+			case paused != "":
+				return hopeless{errors.New(paused)}
+			case !whole:
+				return pending{what: fmt.Sprintf("%s is loading %s from %s", target.Name(), view.Name, name)}
+			}
+		}
+	}
+	return nil
+}
