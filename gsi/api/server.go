@@ -103,11 +103,6 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 	alive(w, r)
 }
 
-func (s *Server) placement(w http.ResponseWriter, _ *http.Request) {
-	p := s.Placement.Placement()
-	writeJSON(w, map[string]any{"epoch": p.Epoch, "shards": p.Shards, "placement": p.Spec})
-}
-
 func writeJSON(w http.ResponseWriter, body any) {
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(body) // the client has gone
