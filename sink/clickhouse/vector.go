@@ -81,7 +81,7 @@ func (v *vector) add(source schema.Type, value []byte) rules {
 	if !v.typ.array {
 		return v.addScalar(source, value)
 	}
-	rule := exact
+	var rule rules
 	switch {
 	case value == nil:
 		rule = emptied
