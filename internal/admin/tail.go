@@ -8,7 +8,6 @@ import (
 	"io"
 	"slices"
 
-	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 )
 
@@ -26,12 +25,11 @@ func (p *Pipeline) Tail(ctx context.Context, s Selection, fromStart bool, limit 
 		return err
 	}
 	t := &tail{selection: s, left: limit, out: bufio.NewWriter(out)}
-	for partition, span := range spans {
-		if !fromStart {
-			t.start = append(t.start, sink.Checkpoint{Partition: partition, Ledger: sink.NewLedger(span.Next).JSON()})
-		}
+	listener := sink.Listener{Tables: s.Tables, After: spans, Hear: t.print}
+	if fromStart {
+		listener.After = nil
 	}
-	err = (&sink.Consumer{Config: p.Config, Kafka: p.Kafka, Target: t, Log: p.Log}).ReadAll(ctx)
+	err = (&sink.Consumer{Config: p.Config, Kafka: p.Kafka, Target: listener, Log: p.Log}).ReadAll(ctx)
 	if errors.Is(err, errEnough) || ctx.Err() != nil {
 		return nil
 	}
@@ -40,25 +38,11 @@ func (p *Pipeline) Tail(ctx context.Context, s Selection, fromStart bool, limit 
 
 type tail struct {
 	selection Selection
-	start     []sink.Checkpoint
 	left      int
 	out       *bufio.Writer
 }
 
-func (t *tail) Name() string    { return "tail" }
-func (t *tail) Pace() sink.Pace { return sink.Pace{MaxBytes: 4 << 20} }
-
-func (t *tail) Views(context.Context) (views []sink.View, _ error) {
-	for _, table := range t.selection.Tables {
-		views = append(views, sink.View{Name: table, Table: table})
-	}
-	return views, nil
-}
-
-func (t *tail) Checkpoints(context.Context) ([]sink.Checkpoint, error) { return t.start, nil }
-func (t *tail) Follow(context.Context, sink.View, *schema.Table) error { return nil }
-
-func (t *tail) Apply(_ context.Context, batch *sink.Batch) error {
+func (t *tail) print(batch *sink.Batch) error {
 	var changes []*sink.Change
 	for _, work := range batch.Work {
 		changes = append(changes, work.Changes...)

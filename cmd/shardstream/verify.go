@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/shardstream/shardstream/internal/admin"
+)
+
+// shownDifferences keeps the table readable. --json has them all.
+const shownDifferences = 100
+
+func (a *app) verifyCommand() *cobra.Command {
+	var verification admin.Verification
+	var timeout time.Duration
+	command := a.reporting(&cobra.Command{
+		Use: "verify", Short: "Compare the targets with the shards, row by row", Args: cobra.NoArgs,
+		Long: "Verify is safe under live writes, and needs `shardstream run` to be running.\n" +
+			"It exits with 1 if a row is missing, extra or changed, unless --repair has mended it.",
+		Example: "  shardstream verify\n  shardstream verify --table orders --target search --repair",
+		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
+			ctx, cancel := within(ctx, timeout)
+			defer cancel()
+			progress, finish := showProgress()
+			verification.Progress = progress
+			verdict, err := p.Verify(ctx, verification)
+			switch finish(); {
+			case err != nil:
+				return err
+			case a.json:
+				err = printJSON(verdict)
+			default:
+				err = printVerdict(verdict)
+			}
+			if err == nil && !verdict.Right() {
+				return errReported
+			}
+			return err
+		}),
+	})
+	selectionFlags(command, &verification.Selection, true)
+	command.Flags().BoolVar(&verification.Repair, "repair", false, "mend what differs, by a backfill of those shard keys")
+	command.Flags().IntVar(&verification.RowsPerSecond, "rate", 250_000, "the most `rows` a second to read from each shard and target; 0 for no cap")
+	command.Flags().DurationVar(&timeout, "timeout", 0, "give up after this long (default: never)")
+	return command
+}
+
+func printVerdict(verdict *admin.Verdict) error {
+	repaired := 0
+	if len(verdict.Differences) > 0 {
+		t := newTable("ROW IS", "TARGET", "IN", "SHARD", "KEY", "REPAIRED")
+		for i, d := range verdict.Differences {
+			if d.Repaired {
+				repaired++
+			}
+			if i < shownDifferences {
+				t.row(d.Kind, d.Target, d.View, d.Shard, d.Key, d.Repaired)
+			}
+		}
+		if err := t.end(); err != nil {
+			return err
+		}
+	}
+	fmt.Printf("Compared %s rows in %.1f s: %s differences, %s repaired.\n", humanize.Comma(verdict.Rows), verdict.Seconds,
+		humanize.Comma(int64(len(verdict.Differences))), humanize.Comma(int64(repaired)))
+	for _, view := range verdict.Truncated {
+		fmt.Printf("%s has more differences than were counted. --repair backfills its whole table; then verify again.\n", view)
+	}
+	if verdict.Busy > 0 {
+		fmt.Printf("%d rows changed too often to be compared.\n", verdict.Busy)
+	}
+	return nil
+}

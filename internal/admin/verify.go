@@ -1,0 +1,172 @@
+package admin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/internal/verify"
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+// Verification is what to compare, and how.
+type Verification struct {
+	Selection
+	RowsPerSecond int
+	Repair        bool
+	Progress      Progress
+}
+
+// Verdict is the outcome of Verify.
+type Verdict struct {
+	// Rows counts the shards' rows that were compared.
+	Rows        int64        `json:"rows"`
+	Seconds     float64      `json:"seconds"`
+	Differences []Difference `json:"differences"`
+	// Truncated names the views that have more differences than are listed.
+	Truncated []string `json:"truncated"`
+	// Busy counts the rows that changed too often to be compared.
+	Busy int `json:"busy_rows"`
+}
+
+// Difference is a row that a target has wrong.
+type Difference struct {
+	Kind   verify.Kind `json:"kind"`
+	Target string      `json:"target"`
+	View   string      `json:"view"`
+	Table  string      `json:"table"`
+	// Shard is empty for an extra row, unless the placement says whose it would be.
+	Shard string `json:"shard"`
+	// Key is the shard key, then the rest of the primary key, with ':' between them.
+	Key      string `json:"key"`
+	Repaired bool   `json:"repaired"`
+}
+
+// Right tells whether no difference is left.
+func (v *Verdict) Right() bool {
+	return !slices.ContainsFunc(v.Differences, func(d Difference) bool { return !d.Repaired })
+}
+
+// Verify compares the selected targets with the shards, table by table.
+func (p *Pipeline) Verify(ctx context.Context, v Verification) (_ *Verdict, err error) {
+	started := time.Now()
+	if v.Selection, err = p.Resolve(v.Selection); err != nil {
+		return nil, err
+	}
+	var reporting sync.Mutex
+	progress := v.Progress
+	v.Progress = func(doing string, done float64) {
+		reporting.Lock()
+		defer reporting.Unlock()
+		progress(doing, done)
+	}
+	verdict := &Verdict{Differences: []Difference{}, Truncated: []string{}}
+	for _, table := range v.Tables {
+		if err := p.verifyTable(ctx, v, table, verdict); err != nil {
+			return nil, err
+		}
+	}
+	slices.SortFunc(verdict.Differences, func(a, b Difference) int {
+		return cmp.Or(cmp.Compare(a.Target, b.Target), cmp.Compare(a.View, b.View), cmp.Compare(a.Key, b.Key))
+	})
+	verdict.Seconds = time.Since(started).Round(time.Millisecond).Seconds()
+	return verdict, nil
+}
+
+func (p *Pipeline) verifyTable(ctx context.Context, v Verification, table string, verdict *Verdict) error {
+	c, err := p.comparison(ctx, v, table)
+	if err != nil || len(c.Views) == 0 {
+		return err
+	}
+	if err := verify.Compare(ctx, c); err != nil {
+		return err
+	}
+	placement := p.Placement(ctx).Placement()
+	found := map[*verify.Difference]Difference{}
+	for _, view := range c.Views {
+		view.Differences = slices.DeleteFunc(view.Differences, func(d *verify.Difference) bool {
+			shard := d.Shard
+			if shard == "" && p.Config.Tables[table].ShardKey != "" {
+				shard, _ = placement.Owner(schema.SplitKey(d.Identity)[0])
+			}
+			if shard != "" && !slices.Contains(v.Shards, shard) {
+				return true
+			}
+			found[d] = Difference{Kind: d.Kind, Target: view.Target, View: view.Name, Table: table, Shard: shard, Key: d.Identity}
+			return false
+		})
+		if verdict.Busy += view.Busy; view.Truncated {
+			verdict.Truncated = append(verdict.Truncated, view.Target+" "+view.Name)
+		}
+	}
+	if v.Repair {
+		if err := p.mend(ctx, c); err != nil {
+			return err
+		}
+	}
+	standing := map[*verify.Difference]bool{}
+	for _, view := range c.Views {
+		for _, d := range view.Differences {
+			standing[d] = true
+		}
+	}
+	for d, difference := range found {
+		difference.Repaired = !standing[d]
+		verdict.Differences = append(verdict.Differences, difference)
+	}
+	verdict.Rows += c.Rows.Load()
+	return nil
+}
+
+func (p *Pipeline) comparison(ctx context.Context, v Verification, table string) (_ *verify.Comparison, err error) {
+	c := &verify.Comparison{Config: p.Config, Kafka: p.Kafka, Table: table, RowsPerSecond: v.RowsPerSecond, Progress: v.Progress}
+	var shapes []*schema.Table
+	for _, name := range source.Of(p.Config, table) {
+		shape, err := p.Shards[name].CapturedShape(ctx, p.Config, table)
+		if err != nil {
+			return nil, named("shard "+name, pg.NotSetUp(err))
+		}
+		captured, err := shape.Table(table)
+		if err != nil {
+			return nil, err
+		}
+		c.Shards, shapes = append(c.Shards, p.Shards[name]), append(shapes, captured)
+	}
+	if c.Keys, err = p.CanonicalKeys(ctx, c.Shards[0], table, v.Keys); err != nil {
+		return nil, err
+	}
+	counts := func(view sink.View) bool { return view.Serving && view.Table == table }
+	selected, _ := p.TargetsNamed(v.Target) // Resolve has checked it
+	var targets []sink.Managed
+	for _, target := range selected {
+		views, err := target.Views(ctx)
+		if err != nil {
+			return nil, named(target.Name(), err)
+		}
+		if slices.ContainsFunc(views, counts) {
+			targets = append(targets, target)
+		}
+	}
+	c.CatchUp = func(ctx context.Context) error { return p.WaitFor(ctx, targets, counts, v.Progress) }
+	// An auditor reads its view's layout once, so the view must have followed the shapes by then.
+	if err := c.CatchUp(ctx); err != nil {
+		return nil, err
+	}
+	for _, target := range targets {
+		views, err := target.Views(ctx)
+		for _, view := range slices.DeleteFunc(views, func(view sink.View) bool { return !counts(view) }) {
+			auditor, failed := target.Audit(ctx, view, shapes)
+			c.Views, err = append(c.Views, &verify.View{Target: target.Name(), Name: view.Name, Auditor: auditor}), errors.Join(err, failed)
+		}
+		if err != nil {
+			return nil, named(target.Name(), err)
+		}
+	}
+	return c, nil
+}
