@@ -78,7 +78,7 @@ func TestRequestsAreBoundedAndHalvedWhenTooLarge(t *testing.T) {
 	f.intercept(func(w http.ResponseWriter, r *http.Request, body string) {
 		assert.LessOrEqual(t, len(body), requestBytes)
 		switch {
-		case len(body) > 1<<20:
+		case len(body) > 800_000:
 			w.WriteHeader(http.StatusRequestEntityTooLarge)
 		case len(body) > 500_000:
 			w.WriteHeader(http.StatusTooManyRequests)

@@ -33,11 +33,14 @@ func newClient(cfg *config.Search) (*client, error) {
 	if connections.TLSClientConfig, err = (&config.TLS{CAFile: cfg.CAFile}).Client(); err != nil {
 		return nil, fmt.Errorf("search.ca_file: %w", err)
 	}
-	transport, err := elastictransport.New(elastictransport.Config{
-		URLs: []*url.URL{address}, Username: username, Password: password, APIKey: cfg.APIKey,
-		Transport: askingFirst{connections}, UserAgent: "shardstream",
-		DisableRetry: true, // its retries have no backoff
-	})
+	transport, err := elastictransport.NewClient(
+		elastictransport.WithURLs(address),
+		elastictransport.WithBasicAuth(username, password),
+		elastictransport.WithAPIKey(cfg.APIKey),
+		elastictransport.WithTransport(askingFirst{connections}),
+		elastictransport.WithUserAgent("shardstream"),
+		elastictransport.WithDisableRetry(), // its retries have no backoff
+	)
 	return &client{transport: transport, connections: connections, patience: patience}, err
 }
 

@@ -21,7 +21,7 @@ func BenchmarkApplyBesideRawBulk(b *testing.B) {
 	f.Target = f.open(serverURL(b))
 	var applying, posting time.Duration
 	for b.Loop() {
-		batch := f.batchAt(f.version + 1)
+		batch := f.batchAt(f.version/rows + 1)
 		for range rows {
 			n := strconv.FormatInt(f.version, 10)
 			batch.Work[0].Changes = append(batch.Work[0].Changes, f.put(strconv.FormatInt(f.version%1000, 10), n, "user"+n+"@example.com",

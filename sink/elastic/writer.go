@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	// requestBytes bounds a bulk request. A larger document travels alone.
-	requestBytes     = 2 << 20
+	// requestBytes bounds a bulk request. A larger document travels alone. One thread of the server
+	// works through a request for a shard, so larger ones leave the others idle at the end of a batch.
+	requestBytes     = 1 << 20
 	requestsInFlight = 3
 )
 
