@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/deploy/stack"
 )
 
 // Process is a running command. It is killed when the test ends.
@@ -34,7 +36,7 @@ func (r *Rig) Spawn(args ...string) *Process {
 	defer log.Close()
 	p := &Process{rig: r, command: exec.Command(Binary, args...), log: log.Name(), ended: make(chan struct{})}
 	p.command.Dir, p.command.Stdout, p.command.Stderr = r.Dir, log, log
-	dieWithParent(p.command)
+	stack.DieWithParent(p.command)
 	require.NoError(r.T, p.command.Start())
 	go func() {
 		_ = p.command.Wait()
