@@ -31,6 +31,16 @@ func (r *Rig) RequireRight() {
 	for _, index := range cfg.IndexNames() {
 		r.RequireSameLines("index "+index, r.expectedEntries(cfg, index), r.IndexEntries(index))
 	}
+	if cfg.Search != nil {
+		for table := range cfg.Search.Tables {
+			r.requireSearchRight(cfg, table)
+		}
+	}
+	if cfg.Analytics != nil {
+		for table := range cfg.Analytics.Tables {
+			r.requireAnalyticsRight(cfg, table)
+		}
+	}
 }
 
 // RequireSameLines compares two bags of lines, and shows a few of those that differ.

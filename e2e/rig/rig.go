@@ -47,6 +47,9 @@ type Rig struct {
 	Kafka  *stack.Kafka
 	Shards map[string]*Database
 	Stores map[string]*Database
+	// Search and ClickHouse are set by WithSearch and WithAnalytics.
+	Search     *stack.Search
+	ClickHouse *stack.ClickHouse
 
 	settings map[string]any
 }

@@ -1,0 +1,141 @@
+package rig
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/internal/config"
+)
+
+// The shards, search and ClickHouse each give a row as a JSON object, and line reduces all three to one spelling.
+// That holds for values that a target can store. The rules for the others need tests of their own.
+
+// Row is a JSON object whose numbers are json.Number.
+type Row = map[string]any
+
+// types gives each column's type as pg_type names it: the base of a domain, or the element of an array.
+type types map[string]string
+
+const columnsSQL = `
+	WITH RECURSIVE c AS (
+		SELECT attname, atttypid AS type, attname = $2 OR attnum = ANY (indkey) AS key
+		FROM pg_attribute JOIN pg_index ON indrelid = attrelid AND indisprimary
+		WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped
+		  AND (attgenerated = '' OR current_setting('server_version_num')::int >= 180000)
+		UNION ALL
+		SELECT attname, greatest(typbasetype, typelem), key FROM c JOIN pg_type ON oid = type WHERE typtype = 'd' OR typcategory = 'A')
+	SELECT json_build_object('name', attname, 'type', typname, 'key', key)
+	FROM c JOIN pg_type ON oid = type WHERE typtype <> 'd' AND typcategory <> 'A'`
+
+// shardRows visits a table's rows on every shard, with the key and the wanted columns, or all if none is named.
+func (r *Rig) shardRows(cfg *config.Config, name string, wanted []string, visit func(types, Row)) types {
+	r.T.Helper()
+	table, all := cfg.Tables[name], types{}
+	relation := quoted(table.Schema, table.Relation)
+	for _, source := range r.sources(cfg, name) {
+		var selected []string
+		for _, c := range Column[struct {
+			Name, Type string
+			Key        bool
+		}](r.Shards[source], columnsSQL, relation, table.ShardKey) {
+			if c.Key || !slices.Contains(table.Exclude, c.Name) && (len(wanted) == 0 || slices.Contains(wanted, c.Name)) {
+				selected, all[c.Name] = append(selected, quoted(c.Name)), c.Type
+			}
+		}
+		require.NoError(r.T, r.Shards[source].WithPlainOutput(func(tx pgx.Tx) error {
+			rows, _ := tx.Query(context.Background(), `SELECT row_to_json(picked.*)::text FROM (SELECT `+strings.Join(selected, ", ")+` FROM `+relation+`) picked`)
+			defer rows.Close()
+			for rows.Next() {
+				var row Row
+				if err := decode(rows.RawValues()[0], &row); err != nil {
+					return err
+				}
+				visit(all, row)
+			}
+			return rows.Err()
+		}))
+	}
+	return all
+}
+
+// WithPlainOutput runs a transaction that prints values in the usual way, whatever the database's settings.
+func (d *Database) WithPlainOutput(work func(pgx.Tx) error) error {
+	return pgx.BeginTxFunc(context.Background(), d.Pool, pgx.TxOptions{BeginQuery: `BEGIN;
+		SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, MDY'; SET LOCAL IntervalStyle = postgres; SET LOCAL bytea_output = hex;
+		SET LOCAL extra_float_digits = 1; SET LOCAL lc_monetary = 'C'; SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0`}, work)
+}
+
+func decode(data []byte, into any) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	return decoder.Decode(into)
+}
+
+// line leaves NULLs out, as a target need not tell one from a column that the row's shard lacks.
+func (t types) line(row Row) string {
+	var line []byte
+	for _, name := range slices.Sorted(maps.Keys(row)) {
+		if row[name] != nil {
+			line = append(appendValue(append(append(line, name...), '='), t[name], row[name]), ' ')
+		}
+	}
+	return string(line)
+}
+
+func appendValue(dst []byte, typ string, value any) []byte {
+	if list, ok := value.([]any); ok && !isJSON(typ) {
+		dst = append(dst, '[')
+		for _, element := range list {
+			dst = append(appendValue(dst, typ, element), ',')
+		}
+		return append(dst, ']')
+	}
+	if value == nil || isJSON(typ) {
+		data, _ := json.Marshal(value) // it came from JSON
+		return append(dst, data...)
+	}
+	return strconv.AppendQuote(dst, spell(typ, fmt.Sprint(value)))
+}
+
+func isJSON(typ string) bool { return typ == "json" || typ == "jsonb" }
+
+func spell(typ, text string) string {
+	switch typ {
+	case "money":
+		return spell("numeric", strings.NewReplacer("$", "", ",", "").Replace(text))
+	case "numeric":
+		if strings.Contains(text, ".") {
+			return strings.TrimSuffix(strings.TrimRight(text, "0"), ".")
+		}
+	case "float4", "float8":
+		if number, err := strconv.ParseFloat(text, 64); err == nil {
+			return strconv.FormatFloat(number, 'g', -1, 64)
+		}
+	case "date", "timestamp", "timestamptz":
+		for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateOnly} {
+			if at, err := time.Parse(layout, text); err == nil {
+				return at.UTC().Format(time.RFC3339Nano)
+			}
+		}
+	}
+	return text
+}
+
+// parseJSON replaces a column's text by the JSON value that it holds.
+func (r *Rig) parseJSON(row Row, column string) {
+	if text, ok := row[column].(string); ok {
+		var value any
+		require.NoError(r.T, decode([]byte(text), &value))
+		row[column] = value
+	}
+}

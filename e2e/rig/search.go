@@ -1,0 +1,133 @@
+package rig
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"regexp"
+	"strings"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/deploy/stack"
+	"github.com/shardstream/shardstream/deploy/stack/stacktest"
+	"github.com/shardstream/shardstream/internal/config"
+)
+
+// WithSearch configures the search target, on the shared server if that is nil. Tables is YAML.
+// The test's own queries go straight to the server, even if search.url is later set to a proxy.
+func (r *Rig) WithSearch(server *stack.Search, tables string) {
+	r.T.Helper()
+	if r.Search = server; server == nil {
+		r.Search = stacktest.Search(r.T)
+	}
+	r.Set("search.url", "%q", r.Search.URL())
+	r.Set("search.tables", "%s", tables)
+}
+
+// Alias is the documented name of a table in search.
+func (r *Rig) Alias(table string) string {
+	if !regexp.MustCompile(`^[a-z0-9_]+([.-][a-z0-9_]+)*$`).MatchString(table) {
+		hash := sha256.Sum256([]byte(table))
+		table = fmt.Sprintf("%s--%x", regexp.MustCompile(`[^a-z0-9_]+`).ReplaceAllString(strings.ToLower(table), "_"), hash[:6])
+	}
+	return r.Name + "-" + table
+}
+
+// AskSearch sends any request to the search server.
+func (r *Rig) AskSearch(method, path, body string) (status int, answer []byte) {
+	r.T.Helper()
+	require.NotNil(r.T, r.Search, "configure search with WithSearch")
+	return r.send(method, r.Search.URL()+path, body)
+}
+
+func (r *Rig) send(method, address, body string) (status int, answer []byte) {
+	r.T.Helper()
+	request, err := http.NewRequest(method, address, strings.NewReader(body))
+	require.NoError(r.T, err)
+	request.Header.Set("Content-Type", "application/json")
+	response, err := client.Do(request)
+	require.NoError(r.T, err)
+	defer response.Body.Close()
+	answer, err = io.ReadAll(response.Body)
+	require.NoError(r.T, err)
+	return response.StatusCode, answer
+}
+
+// Documents gives the source of every hit of a query such as {"term": {"status.keyword": "paid"}}. An empty one matches all.
+func (r *Rig) Documents(table, query string) (found []Row) {
+	r.T.Helper()
+	r.eachDocument(table, query, func(document Row) { found = append(found, document) })
+	return found
+}
+
+func (r *Rig) eachDocument(table, query string, visit func(Row)) {
+	r.T.Helper()
+	if query == "" {
+		query = `{"match_all": {}}`
+	}
+	const pageSize, options = 10000, "?scroll=2m&filter_path=_scroll_id,hits.hits._source"
+	path, body := "/"+r.Alias(table)+"/_search", fmt.Sprintf(`{"size": %d, "sort": ["_doc"], "query": %s}`, pageSize, query)
+	for {
+		status, answer := r.AskSearch(http.MethodPost, path+options, body)
+		require.Equal(r.T, http.StatusOK, status, "%.1000s", answer)
+		var page struct {
+			Scroll string `json:"_scroll_id"`
+			Hits   struct {
+				Hits []struct {
+					Source Row `json:"_source"`
+				}
+			}
+		}
+		require.NoError(r.T, decode(answer, &page))
+		for _, hit := range page.Hits.Hits {
+			visit(hit.Source)
+		}
+		path, body = "/_search/scroll", fmt.Sprintf(`{"scroll_id": %q}`, page.Scroll)
+		if len(page.Hits.Hits) < pageSize {
+			r.AskSearch(http.MethodDelete, path, body)
+			return
+		}
+	}
+}
+
+// RequireSearchRight compares one table's documents with the shards as they are now, column by column.
+func (r *Rig) RequireSearchRight(table string) {
+	r.T.Helper()
+	r.requireSearchRight(r.Config(), table)
+}
+
+func (r *Rig) requireSearchRight(cfg *config.Config, table string) {
+	r.T.Helper()
+	var expected, actual []string
+	columns := r.shardRows(cfg, table, cfg.Search.Tables[table].Columns, func(t types, row Row) { expected = append(expected, t.line(row)) })
+	r.eachDocument(table, "", func(document Row) {
+		own, _ := document["_shardstream"].(Row)
+		exact, _ := own["exact"].(Row)
+		delete(document, "_shardstream")
+		row := make(Row, len(document))
+		for field, value := range document {
+			column := columns.columnOf(field)
+			if row[column] = value; exact[field] != nil {
+				if row[column] = exact[field]; isJSON(columns[column]) {
+					r.parseJSON(row, column)
+				}
+			}
+		}
+		actual = append(actual, columns.line(row))
+	})
+	r.RequireSameLines("search "+table, expected, actual)
+}
+
+// columnOf undoes the documented escapes in a field's name.
+func (t types) columnOf(field string) string {
+	if reserved, ok := strings.CutSuffix(field, "_"); ok && field[0] == '_' && t[reserved] != "" {
+		return reserved
+	}
+	if plain, err := url.PathUnescape(field); err == nil && t[plain] != "" {
+		return plain
+	}
+	return field
+}
