@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
+	"iter"
 	"maps"
 	"slices"
 	"strconv"
@@ -75,8 +76,21 @@ func (r *Ring) Owner(key []byte) string {
 }
 
 // OwnerIndex returns the owner's position among the members sorted by name.
-func (r *Ring) OwnerIndex(key []byte) int {
-	i, _ := slices.BinarySearch(r.points, r.hash(key))
+func (r *Ring) OwnerIndex(key []byte) int { return r.ownerAt(r.hash(key)) }
+
+// Points gives the ring's points in ascending order, each with its owner. On 32 bits some are equal, and the first wins.
+func (r *Ring) Points() iter.Seq2[uint64, string] {
+	return func(yield func(uint64, string) bool) {
+		for i, point := range r.points {
+			if !yield(point, r.members[r.owners[i]]) {
+				return
+			}
+		}
+	}
+}
+
+func (r *Ring) ownerAt(hash uint64) int {
+	i, _ := slices.BinarySearch(r.points, hash)
 	if i == len(r.points) {
 		i = 0
 	}
