@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/rs/zerolog"
 
@@ -28,7 +29,10 @@ type Server struct {
 	// Finder is nil in a process without the api role, which serves only health and metrics.
 	Finder    *gsi.Finder
 	Placement *control.Watcher
-	Log       zerolog.Logger
+	// Metrics is the process's own if it is nil. Pages are more routes to GET, by pattern.
+	Metrics prometheus.Gatherer
+	Pages   map[string]http.HandlerFunc
+	Log     zerolog.Logger
 }
 
 // Handler guards every route but the health probes.
@@ -46,7 +50,14 @@ func (s *Server) Handler() http.Handler {
 	route("/livez", http.HandlerFunc(alive), http.MethodGet)
 	route("/readyz", http.HandlerFunc(alive), http.MethodGet)
 	route("/healthz", http.HandlerFunc(s.health), http.MethodGet)
-	route("/metrics", s.guard(promhttp.HandlerFor(telemetry.Registry, promhttp.HandlerOpts{}).ServeHTTP), http.MethodGet)
+	metrics := s.Metrics
+	if metrics == nil {
+		metrics = telemetry.Registry
+	}
+	route("/metrics", s.guard(promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}).ServeHTTP), http.MethodGet)
+	for path, page := range s.Pages {
+		route(path, s.guard(page), http.MethodGet)
+	}
 	if s.Finder != nil {
 		route("/v1/indexes/{index}/lookup", s.guard(s.lookup), http.MethodGet, http.MethodPost)
 		route("/v1/placement", s.guard(s.placement), http.MethodGet)

@@ -103,6 +103,7 @@ func (r *Process) route(ctx context.Context, p *Pipeline) *control.Watcher {
 	if r.has("api") {
 		server.Placement = p.Placement(ctx)
 		server.Finder = p.Finder(server.Placement)
+		p.serveStatus(ctx, server)
 	}
 	r.handler.Store(new(server.Handler()))
 	return server.Placement

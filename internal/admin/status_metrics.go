@@ -1,0 +1,92 @@
+package admin
+
+import "github.com/shardstream/shardstream/internal/telemetry"
+
+var (
+	shardUp          = telemetry.NewReading("shard_up", "1 if the shard answers and is set up.", "shard")
+	shardPaused      = telemetry.NewReading("shard_paused", "1 while an operator has paused the shard.", "shard")
+	shardEra         = telemetry.NewReading("shard_era", "The shard's era, which rises when its history may have broken.", "shard")
+	captureFailing   = telemetry.NewReading("capture_failing", "1 from an error of the shard's capture until it has recovered.", "shard")
+	slotInState      = telemetry.NewReading("slot_state", "1 for the state that the shard's replication slot is in.", "shard", "state")
+	slotRetained     = telemetry.NewReading("slot_retained_bytes", "WAL that the slot keeps on the shard's disk.", "shard")
+	slotLag          = telemetry.NewReading("slot_lag_bytes", "WAL that Kafka is not yet known to have.", "shard")
+	backfillsOpen    = telemetry.NewReading("backfills_open", "Backfills that are running or queued.", "shard")
+	backfillsFailing = telemetry.NewReading("backfills_failing", "Open backfills whose last attempt failed.", "shard")
+	backfillProgress = telemetry.NewReading("backfill_progress_ratio", "How much of a table its oldest open backfill has read.", "shard", "table")
+
+	kafkaUp     = telemetry.NewReading("kafka_up", "1 if Kafka answers.")
+	topicExists = telemetry.NewReading("topic_exists", "1 if Kafka has the topic of changes.")
+	controlUp   = telemetry.NewReading("control_up", "1 if the control database answers.")
+
+	targetUp          = telemetry.NewReading("target_up", "1 if the target answers and is set up.", "target")
+	targetBacklog     = telemetry.NewReading("target_backlog_records", "Records in Kafka that the target has not applied.", "target")
+	targetDeadLetters = telemetry.NewReading("target_dead_letters", "Rows that the target has rejected and still lacks.", "target")
+	targetLogLost     = telemetry.NewReading("target_log_lost", "1 if the topic no longer continues where the target's checkpoints end.", "target")
+	targetLag         = telemetry.NewReading("target_lag_seconds", "Age of the shard's last heartbeat that the target has applied.", "target", "shard")
+	targetWhole       = telemetry.NewReading("target_whole", "1 if every view of the target has all of the shard's rows.", "target", "shard")
+	targetPaused      = telemetry.NewReading("target_paused_views", "Views that cannot follow the shard until an operator acts.", "target", "shard")
+)
+
+func one(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+// report leaves out what is not known, and every key.
+func (s *Status) report(report telemetry.Report) {
+	for _, shard := range s.Shards {
+		shard.report(report)
+	}
+	for _, target := range s.Targets {
+		target.report(report)
+	}
+	report(controlUp, one(s.Control.State != unreachable))
+	if report(kafkaUp, one(s.Kafka.State != unreachable)); s.Kafka.State != unreachable {
+		report(topicExists, one(s.Kafka.State == "up"))
+	}
+}
+
+func (s *ShardStatus) report(report telemetry.Report) {
+	if report(shardUp, one(s.State != unreachable), s.Name); s.State == unreachable {
+		return
+	}
+	report(shardPaused, one(s.State == "paused"), s.Name)
+	report(shardEra, float64(s.Era), s.Name)
+	report(captureFailing, one(s.Failing), s.Name)
+	report(slotRetained, float64(s.RetainedWAL), s.Name)
+	report(slotLag, float64(s.Lag), s.Name)
+	for _, state := range slotStates {
+		report(slotInState, one(s.Slot == state), s.Name, state)
+	}
+	failing, reported := 0.0, map[string]bool{}
+	for _, backfill := range s.Backfills {
+		if failing += one(backfill.Failing); !reported[backfill.Table] {
+			reported[backfill.Table] = true
+			report(backfillProgress, backfill.Percent/100, s.Name, backfill.Table)
+		}
+	}
+	report(backfillsOpen, float64(len(s.Backfills)), s.Name)
+	report(backfillsFailing, failing, s.Name)
+}
+
+func (t *TargetStatus) report(report telemetry.Report) {
+	report(targetUp, one(t.State != unreachable), t.Name)
+	if t.counted.deadLetters {
+		report(targetDeadLetters, float64(t.DeadLetters), t.Name)
+	}
+	if t.counted.backlog {
+		report(targetBacklog, float64(t.Backlog), t.Name)
+	}
+	if t.counted.backlog || t.State == "stopped" {
+		report(targetLogLost, one(t.State == "stopped"), t.Name)
+	}
+	for _, from := range t.Shards {
+		report(targetWhole, one(len(from.Loading) == 0), t.Name, from.Name)
+		report(targetPaused, float64(len(from.Paused)), t.Name, from.Name)
+		if from.LagSeconds != nil {
+			report(targetLag, *from.LagSeconds, t.Name, from.Name)
+		}
+	}
+}
