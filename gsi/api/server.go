@@ -2,10 +2,7 @@
 package api
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"encoding/json"
-	"net"
 	"net/http"
 	"strings"
 	"time"
@@ -66,42 +63,6 @@ func (s *Server) Handler() http.Handler {
 		writeProblem(w, problem{Status: http.StatusNotFound, Detail: "no such route in this process; lookups are at /v1/indexes/{index}/lookup, in the api role"})
 	}))
 	return mux
-}
-
-func (s *Server) guard(next http.HandlerFunc) http.HandlerFunc {
-	// Hashes are compared, so that the time taken tells nothing of a token's length either.
-	var tokens [][sha256.Size]byte
-	for _, token := range s.Config.API.Tokens {
-		tokens = append(tokens, sha256.Sum256([]byte(token)))
-	}
-	return func(w http.ResponseWriter, r *http.Request) {
-		switch {
-		case len(tokens) == 0 && !config.IsLoopback(hostOf(r)):
-			// A web page can point its own name at 127.0.0.1, but cannot forge Host.
-			writeProblem(w, problem{Status: http.StatusForbidden, Detail: "without api.tokens, the Host header must be localhost or a loopback address"})
-		case len(tokens) > 0 && !bears(r, tokens):
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			writeProblem(w, problem{Status: http.StatusUnauthorized, Detail: "send one of api.tokens as Authorization: Bearer <token>"})
-		default:
-			next(w, r)
-		}
-	}
-}
-
-func hostOf(r *http.Request) string {
-	if host, _, err := net.SplitHostPort(r.Host); err == nil {
-		return host
-	}
-	return strings.Trim(r.Host, "[]")
-}
-
-func bears(r *http.Request, tokens [][sha256.Size]byte) bool {
-	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	given, matched := sha256.Sum256([]byte(strings.TrimSpace(token))), 0
-	for _, known := range tokens {
-		matched |= subtle.ConstantTimeCompare(given[:], known[:])
-	}
-	return matched == 1 && strings.EqualFold(scheme, "Bearer")
 }
 
 func alive(w http.ResponseWriter, _ *http.Request) { writeJSON(w, map[string]string{"status": "ok"}) }
