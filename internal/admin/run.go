@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -61,7 +60,7 @@ func (r *Process) Run(ctx context.Context) error {
 		return err
 	}
 	placement := r.route(ctx, p)
-	stopServing, err := r.serve()
+	stopServing, err := r.serve(cfg.API.TLS)
 	if err != nil {
 		p.Close()
 		return err
@@ -107,33 +106,6 @@ func (r *Process) route(ctx context.Context, p *Pipeline) *control.Watcher {
 	}
 	r.handler.Store(new(server.Handler()))
 	return server.Placement
-}
-
-func (r *Process) serve() (stop func(), err error) {
-	if r.Listen == "" {
-		return func() {}, nil
-	}
-	listener, err := net.Listen("tcp", r.Listen)
-	if err != nil {
-		return nil, fmt.Errorf("%w: choose another address with --listen or api.listen", err)
-	}
-	server := &http.Server{
-		Handler:           http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { (*r.handler.Load()).ServeHTTP(w, req) }),
-		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 2 * time.Minute, WriteTimeout: 2 * time.Minute, IdleTimeout: 2 * time.Minute,
-	}
-	r.Log.Info().Stringer("address", listener.Addr()).Msg("listening")
-	go func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			r.Log.Error().Err(err).Msg("the HTTP server has stopped")
-		}
-	}()
-	return func() {
-		ctx, cancel := context.WithTimeout(context.Background(), shutdownGrace)
-		defer cancel()
-		if server.Shutdown(ctx) != nil {
-			_ = server.Close() // the process is ending
-		}
-	}, nil
 }
 
 func (r *Process) start(ctx context.Context, p *Pipeline, workers *sync.WaitGroup) {

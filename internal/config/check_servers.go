@@ -132,6 +132,11 @@ func (c checker) checkAPI() {
 			c.add(path{"api", "tokens"}.index(i), "is empty or contains white space; give a long random word")
 		}
 	}
+	if tls := c.API.TLS; tls != nil {
+		c.require(path{"api", "tls", "cert_file"}, tls.CertFile, "name the server's certificate, in PEM")
+		c.require(path{"api", "tls", "key_file"}, tls.KeyFile, "name the certificate's private key, in PEM")
+		tls.CertFile, tls.KeyFile = c.resolvePath(tls.CertFile), c.resolvePath(tls.KeyFile)
+	}
 	if err := c.API.CheckListen(c.API.Listen); err != nil {
 		c.add(path{"api", "listen"}, "%v", err)
 	}

@@ -130,6 +130,7 @@ type AnalyticsTable struct {
 type API struct {
 	Listen       string        `yaml:"listen"`
 	Tokens       []string      `yaml:"tokens"`
+	TLS          *ServerTLS    `yaml:"tls"`
 	MaxStaleness time.Duration `yaml:"max_staleness"`
 }
 

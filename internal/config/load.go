@@ -48,7 +48,7 @@ func parse(data []byte, dir, file string) (*Config, error) {
 	if r.failed() {
 		return nil, r.err()
 	}
-	if r.root = parseTree(text, r); r.failed() {
+	if r.root = parseTree(text, dir, r); r.failed() {
 		return nil, r.err()
 	}
 	directoryFile := expandShorthands(r)

@@ -19,7 +19,7 @@ const (
 )
 
 // parseTree reads one YAML document. No fault quotes the source, which may hold secrets.
-func parseTree(text string, r *report) *node {
+func parseTree(text, dir string, r *report) *node {
 	tokens := lexer.Tokenize(mask(text))
 	if line := lineTooDeep(tokens); line > 0 {
 		r.addLine(line, "values are nested more than %d deep; flatten them", maxDepth)
@@ -45,7 +45,7 @@ func parseTree(text string, r *report) *node {
 		r.addLine(lineOfSource(documents[1].Body), "a second YAML document starts here; keep one pipeline in a file")
 		return nil
 	}
-	b := treeBuilder{report: r, anchors: map[string]anchor{}}
+	b := treeBuilder{report: r, dir: dir, anchors: map[string]anchor{}}
 	return b.build(documents[0].Body, 1)
 }
 
@@ -81,6 +81,7 @@ func lineOfSource(source ast.Node) int {
 
 type treeBuilder struct {
 	*report
+	dir           string
 	anchors       map[string]anchor
 	expandedBytes int
 	deepest       int
@@ -150,7 +151,7 @@ func (b *treeBuilder) grow(line, bytes, depth int) bool {
 }
 
 func (b *treeBuilder) buildScalar(n *node, masked string, quoted bool) {
-	text, err := expandVariables(unmask(masked), maxExpandedBytes)
+	text, err := expandVariables(unmask(masked), b.dir, maxExpandedBytes)
 	if err != nil {
 		b.addLine(n.line, "%v", err)
 	}
