@@ -14,17 +14,20 @@ import (
 
 func (a *app) runCommand() *cobra.Command {
 	process := &admin.Process{Load: func() (*config.Config, error) { return config.Load(a.configPath) }}
+	var profilePath string
 	command := &cobra.Command{
 		Use: "run", Short: "Run the pipeline until it is stopped", Args: cobra.NoArgs,
 		Long:    "Run keeps no local state. Several processes with the same file share the work, and take over from one another.",
 		Example: "  shardstream run\n  shardstream run --roles capture --listen 127.0.0.1:9100",
 		RunE: a.action(func(ctx context.Context, _ []string) error {
 			process.Log = a.log
-			return process.Run(ctx)
+			return profiled(profilePath, func() error { return process.Run(ctx) })
 		}),
 	}
 	command.Flags().StringSliceVar(&process.Roles, "roles", admin.Roles, "the `roles` to run")
 	command.Flags().StringVar(&process.Listen, "listen", "", "the HTTP `address`, in place of api.listen; without the api role it serves health and metrics")
+	command.Flags().StringVar(&profilePath, "cpu-profile", "", "write a CPU profile to this `file`")
+	command.Flags().Lookup("cpu-profile").Hidden = true
 	return command
 }
 
