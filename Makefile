@@ -16,7 +16,10 @@ up down:
 	@go build -o bin/localstack ./deploy/localstack
 	@exec bin/localstack $@
 
+# ROW names the rows to measure, and FLAGS are those of bin/bench -h.
+bench: ARGS = $(FLAGS) $(ROW)
+
 # Built and then run, because go run does not pass signals on.
 demo bench: build
 	go build -o bin/$@ ./e2e/$@
-	@exec bin/$@
+	@exec bin/$@ $(ARGS)
