@@ -25,6 +25,10 @@ type Shape struct {
 	Deferrable bool     `json:"deferrable"`
 	ShardKey   string   `json:"shard_key"`
 	Columns    []Column `json:"columns"`
+	// Numbered counts the columns that the table has ever had.
+	Numbered int `json:"numbered"`
+	// Aliases maps the later names of excluded columns to their entries in the configuration.
+	Aliases map[string]string `json:"aliases,omitempty"`
 	// Leaves hold the rows: the table itself, or its partitions.
 	Leaves []Leaf `json:"leaves"`
 }
@@ -39,7 +43,7 @@ type Column struct {
 	// Cast is the type in SQL, and Equals its equality operator, whatever the search path.
 	Cast   string `json:"cast"`
 	Equals string `json:"equals"`
-	// Labels are the values of an enum, each behind its OID.
+	// Labels are the values of an enum, each behind its OID and the transaction that named it.
 	Labels    []string `json:"labels,omitempty"`
 	NotNull   bool     `json:"not_null"`
 	Generated string   `json:"generated,omitempty"`
@@ -76,7 +80,7 @@ SELECT json_build_object(
 	'filtered', c.relkind = 'r' AND row_security_active(c.oid),
 	'published', (SELECT r.oid::bigint FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid WHERE p.pubname = $3 AND r.prrelid = c.oid),
 	'has_heirs', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
-	'deferrable', k.condeferrable,
+	'deferrable', k.condeferrable, 'numbered', c.relnatts,
 	'primary_key', (SELECT json_agg(attname ORDER BY array_position(k.conkey, attnum)) FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (k.conkey)),
 	'columns', (
 		SELECT json_agg(json_build_object(
@@ -167,41 +171,28 @@ func (s *Shape) Table(name string) (*schema.Table, error) {
 	return schema.NewTable(name, columns, s.PrimaryKey, s.ShardKey)
 }
 
-// KeepExclusions carries exclusions over a rename, which must not publish what the configuration holds back.
-func (s *Shape) KeepExclusions(earlier *Shape, exclude []string) {
-	if earlier == nil || earlier.OID != s.OID {
-		return
-	}
-	for _, old := range earlier.Columns {
-		// An exclusion ends when its name leaves the configuration, which it can do only while it is the column's name.
-		if !old.Excluded || !slices.ContainsFunc(exclude, func(name string) bool { return name == old.Name || earlier.Column(name) == nil }) {
-			continue
-		}
-		for i := range s.Columns {
-			if s.Columns[i].Number == old.Number {
-				s.Columns[i].Excluded = true
-			}
-		}
-	}
-}
-
 // Digest changes whenever Inspect's answer for these tables could. It is cheap enough to ask every second.
 func (s *Shard) Digest(ctx context.Context, shapes map[string]*Shape) (digest string, err error) {
-	var roots, all []uint32
+	var roots, all, types []uint32
 	for _, shape := range shapes {
 		roots, all = append(roots, shape.OID), append(all, shape.OID)
 		for _, leaf := range shape.Leaves {
 			all = append(all, leaf.OID)
 		}
+		for _, c := range shape.Columns {
+			types = append(types, c.TypeOID)
+		}
 	}
 	err = s.DB.QueryRow(ctx, `
 		SELECT concat(count(*), ' ', sum(hashint8(xmin::text::bigint))) FROM (
 			SELECT xmin FROM pg_class WHERE oid = ANY ($2)
+			UNION ALL SELECT xmin FROM pg_namespace WHERE oid IN (SELECT relnamespace FROM pg_class WHERE oid = ANY ($2))
 			UNION ALL SELECT xmin FROM pg_attribute WHERE attrelid = ANY ($1) AND attnum > 0
+			UNION ALL SELECT xmin FROM pg_type WHERE oid = ANY ($3)
 			UNION ALL SELECT xmin FROM pg_index WHERE indrelid = ANY ($1)
 			UNION ALL SELECT xmin FROM pg_inherits
 			UNION ALL SELECT xmin FROM pg_publication_rel
-			UNION ALL SELECT xmin FROM pg_enum) entries`, roots, all).Scan(&digest)
+			UNION ALL SELECT xmin FROM pg_enum) entries`, roots, all, types).Scan(&digest)
 	return digest, err
 }
 

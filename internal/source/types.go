@@ -29,7 +29,7 @@ func ReadTypes(ctx context.Context, db pg.Querier, oids []uint32) (Types, error)
 			SELECT unnest($1::oid[]) UNION SELECT unnest(ARRAY[typbasetype, typelem]) FROM pg_type JOIN needed USING (oid))
 		SELECT oid, CASE nspname WHEN 'pg_catalog' THEN typname::text ELSE nspname || '.' || typname END,
 		       typbasetype, CASE WHEN typoutput = 'array_out'::regproc AND typdelim = ',' THEN typelem ELSE 0 END, typtypmod,
-		       (SELECT array_agg(e.oid || ':' || enumlabel ORDER BY e.oid) FROM pg_enum e WHERE enumtypid = t.oid),
+		       (SELECT array_agg(concat_ws(':', e.oid, e.xmin, enumlabel) ORDER BY e.oid) FROM pg_enum e WHERE enumtypid = t.oid),
 		       coalesce((SELECT min(oprnamespace::regnamespace::text) FROM pg_operator WHERE oprname = '=' AND oprleft = t.oid AND oprright = t.oid), 'pg_catalog')
 		FROM pg_type t JOIN needed USING (oid), LATERAL (SELECT nspname FROM pg_namespace WHERE oid = typnamespace) n`, oids)
 	if err != nil {
