@@ -99,6 +99,10 @@ func (j *job) join(ctx context.Context) error {
 		j.joined = err == nil
 		return err
 	}
+	// The begin record's shape pauses or resumes views, so it must not be older than the gap that asked for it.
+	if err := s.catalogue.refresh(ctx); err != nil {
+		return fatal{err}
+	}
 	_, table, err := j.shape(ctx)
 	if err != nil {
 		return err
@@ -115,7 +119,11 @@ func (j *job) join(ctx context.Context) error {
 	if err := s.catalogue.refresh(ctx); err != nil {
 		return fatal{err}
 	}
-	return j.save(ctx, false)
+	// Until this is saved, the queue takes the backfill for one that has yet to begin.
+	if err := j.save(ctx, false); err != nil {
+		return fatal{err}
+	}
+	return nil
 }
 
 // copyChunk publishes one chunk, or nothing if it has to be read again.

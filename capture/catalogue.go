@@ -158,7 +158,7 @@ func (c *catalogue) follow(ctx context.Context, name string, shape *source.Shape
 func (c *catalogue) outdated(ctx context.Context, name string, columns []string) error {
 	c.refreshing.Lock()
 	defer c.refreshing.Unlock()
-	if len(columns) == 0 || c.tracked[name].Problem != "" {
+	if c.tracked[name].Problem != "" {
 		return nil
 	}
 	return c.record(ctx, c.tracked[name], drift{gap: &schema.Gap{Table: name, Columns: columns}})
@@ -185,7 +185,7 @@ func (c *catalogue) record(ctx context.Context, now source.Tracked, d drift) err
 		if !d.needsBackfill() {
 			return nil
 		}
-		_, err := shard.RequestBackfill(ctx, tx, schema.Scope{Table: now.Name, IfMissing: !d.rowsGone})
+		_, err := shard.RequestBackfill(ctx, tx, schema.Scope{Table: now.Name, IfMissing: !d.refresh})
 		return err
 	})
 	if err != nil {

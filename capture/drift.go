@@ -10,13 +10,13 @@ import (
 // drift is what a change in the catalogue did to a table's rows without the WAL telling.
 type drift struct {
 	gap *schema.Gap
-	// rowsGone is set when a partition left. Targets then have rows too many and none too few,
-	// so they need a backfill's sweep but stay whole meanwhile.
-	rowsGone bool
+	// refresh asks for a backfill during which targets stay whole. A partition that left leaves them rows too many
+	// and none too few. One that was rewritten is most likely unchanged, but may have been unlogged for a while.
+	refresh bool
 }
 
 func (d drift) needsBackfill() bool {
-	return d.rowsGone || d.gap != nil && (d.gap.Rows || len(d.gap.Columns) > 0)
+	return d.refresh || d.gap != nil && (d.gap.Rows || len(d.gap.Columns) > 0)
 }
 
 func compare(old, now source.Tracked) drift {
@@ -32,13 +32,12 @@ func compare(old, now source.Tracked) drift {
 		gap.Rows = true
 		return drift{gap: gap}
 	}
-	var d drift
-	var rewritten bool
-	gap.Rows, d.rowsGone, rewritten = compareLeaves(old.Shape.Leaves, now.Shape.Leaves)
+	attached, gone, rewritten := compareLeaves(old.Shape.Leaves, now.Shape.Leaves)
+	d := drift{refresh: gone || rewritten && now.Shape.Kind == "p"}
 	var reshaped bool
 	gap.Columns, reshaped = compareColumns(old.Shape, now.Shape, rewritten)
 	// Every view depends on the row's identity, though none lists it.
-	gap.Rows = gap.Rows || slices.ContainsFunc(gap.Columns, func(c string) bool { return c == now.Shape.ShardKey || slices.Contains(now.Shape.PrimaryKey, c) })
+	gap.Rows = attached || slices.ContainsFunc(gap.Columns, func(c string) bool { return c == now.Shape.ShardKey || slices.Contains(now.Shape.PrimaryKey, c) })
 	if gap.Rows || reshaped {
 		d.gap = gap
 	}
@@ -73,7 +72,7 @@ func compareColumns(old, now *source.Shape, rewritten bool) (wrong []string, res
 		case !earlier.Captured() || earlier.Number != c.Number:
 			// Only a column that is new, and NULL in every old row, needs nothing.
 			existed := earlier != nil || slices.ContainsFunc(old.Columns, func(o source.Column) bool { return o.Number == c.Number })
-			if reshaped = true; existed || c.Filled || rewritten {
+			if reshaped = true; existed || c.Filled || rewritten || cameAndWent(old, now) {
 				wrong = append(wrong, c.Name)
 			}
 		case earlier.Type.Name != c.Type.Name || earlier.Type.Array != c.Type.Array, rewritten && earlier.Altered != c.Altered,
@@ -84,4 +83,15 @@ func compareColumns(old, now *source.Shape, rewritten bool) (wrong []string, res
 		}
 	}
 	return wrong, reshaped || len(wrong) > 0
+}
+
+// cameAndWent tells whether a column was added and dropped unseen. Its values may be out under a new column's name.
+func cameAndWent(old, now *source.Shape) bool {
+	added := 0
+	for _, c := range now.Columns {
+		if int(c.Number) > old.Numbered {
+			added++
+		}
+	}
+	return added < now.Numbered-old.Numbered
 }

@@ -38,6 +38,8 @@ func (s *session) atMarker(ctx context.Context, action func(*stream) error) (sch
 func (m *markers) reached(nonce string, s *stream) {
 	waiting, ours := m.waiting.LoadAndDelete(nonce)
 	if !ours {
+		// Another session may have begun a backfill here, which cannot heal the gaps that follow.
+		clear(s.gaps)
 		return
 	}
 	found := waiting.(*marker)

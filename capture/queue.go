@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/shardstream/shardstream/internal/source"
 )
 
 const (
@@ -19,6 +21,9 @@ func (s *session) backfill(ctx context.Context) error {
 	for {
 		queue, err := s.Shard.OpenBackfills(ctx)
 		if err != nil {
+			return err
+		}
+		if queue, err = s.dropCovered(ctx, queue); err != nil {
 			return err
 		}
 		// Whole tables go one at a time: the first is of use sooner, and targets hold fewer open.
@@ -47,6 +52,23 @@ func (s *session) backfill(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
+}
+
+// dropCovered finishes the backfills whose work an earlier one, which is also yet to begin, will do.
+// One migration can ask for as many as the table has partitions.
+func (s *session) dropCovered(ctx context.Context, queue []source.Backfill) (kept []source.Backfill, err error) {
+	for _, entry := range queue {
+		covers := func(earlier source.Backfill) bool {
+			return earlier.Era == 0 && earlier.Table == entry.Table && len(earlier.Keys) == 0 &&
+				(earlier.Target == "" || earlier.Target == entry.Target) && (!earlier.IfMissing || entry.IfMissing)
+		}
+		if entry.Era != 0 || len(entry.Keys) > 0 || !slices.ContainsFunc(kept, covers) {
+			kept = append(kept, entry)
+		} else if err := s.Shard.SaveBackfill(ctx, &entry, true); err != nil {
+			return nil, err
+		}
+	}
+	return kept, nil
 }
 
 func (s *session) takeTurn(ctx context.Context, j *job) error {

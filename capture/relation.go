@@ -1,10 +1,7 @@
 package capture
 
 import (
-	"cmp"
 	"context"
-	"math"
-	"slices"
 
 	"github.com/jackc/pglogrepl"
 
@@ -23,6 +20,9 @@ type relation struct {
 	// places gives, for each column of table, its place in a message of width values.
 	places []int
 	width  int
+	// message is kept to describe the relation again once it is stale.
+	message *pglogrepl.RelationMessage
+	stale   bool
 }
 
 // pick takes a TOAST value that an update left alone from the old row, the only one that has it.
@@ -52,30 +52,49 @@ func hasIdentity(table *schema.Table, tuple schema.Tuple) bool {
 	return true
 }
 
+// describe takes in a Relation message.
 func (s *stream) describe(ctx context.Context, message *pglogrepl.RelationMessage) error {
-	r := &relation{width: len(message.Columns)}
-	s.relations[message.RelationID] = r
 	if message.Namespace == s.Shard.Schema.Name {
-		r.signals = message.RelationName == source.SignalsTable
+		s.relations[message.RelationID] = &relation{signals: message.RelationName == source.SignalsTable}
 		return nil
 	}
+	// With exclusions the catalogue is never taken on trust, as two columns may have swapped names.
 	name, shape := s.catalogue.owner(message.RelationID)
-	if shape == nil || len(differing(message, shape)) > 0 {
-		// The catalogue may be behind, and can only catch up once queries see this transaction.
-		if err := s.awaitVisible(ctx); err != nil {
-			return err
-		}
-		if err := s.catalogue.refresh(ctx); err != nil {
-			return err
-		}
-		if name, shape = s.catalogue.owner(message.RelationID); shape == nil {
-			return nil // not captured, or dropped or detached since, which a backfill follows
-		}
-		if err := s.catalogue.outdated(ctx, name, differing(message, shape)); err != nil {
+	if shape != nil && len(differing(message, shape)) == 0 && len(s.Config.Tables[name].Exclude) == 0 {
+		return s.relate(ctx, message, name, shape)
+	}
+	// The catalogue may be behind, and can only catch up once queries see this transaction.
+	if err := s.awaitVisible(ctx); err != nil {
+		return err
+	}
+	if err := s.catalogue.refresh(ctx); err != nil {
+		return err
+	}
+	if name, shape = s.catalogue.owner(message.RelationID); shape != nil {
+		if err := s.outdated(ctx, name, differing(message, shape)); err != nil {
 			return err
 		}
 	}
-	r.name = name
+	return s.relate(ctx, message, name, shape)
+}
+
+// outdated says twice that the rows to come have columns which the table no longer has. The catalogue's gap
+// lands at the end of the WAL and outlasts a crash; the one here keeps targets from seeming whole until then.
+func (s *stream) outdated(ctx context.Context, table string, columns []string) error {
+	if len(columns) == 0 {
+		return nil
+	}
+	if err := s.catalogue.outdated(ctx, table, columns); err != nil {
+		return err
+	}
+	return s.control(schema.Control{Gap: &schema.Gap{Table: table, Columns: columns}})
+}
+
+func (s *stream) relate(ctx context.Context, message *pglogrepl.RelationMessage, name string, shape *source.Shape) error {
+	r := &relation{name: name, width: len(message.Columns), message: message}
+	if s.relations[message.RelationID] = r; shape == nil {
+		return nil // not captured, or dropped or detached since, which a backfill follows
+	}
 	columns, err := s.columns(ctx, r, message, shape)
 	if err != nil {
 		return err
@@ -87,50 +106,27 @@ func (s *stream) describe(ctx context.Context, message *pglogrepl.RelationMessag
 	return s.schemas.declare(ctx, r.table)
 }
 
-// differing lists the message's columns that the shape lacks or has with another type, and if there
-// are any, also those that the message lacks.
-func differing(message *pglogrepl.RelationMessage, shape *source.Shape) (names []string) {
-	absent := shape.CapturedNames()
-	for _, sent := range message.Columns {
-		if known := shape.Column(sent.Name); known == nil || known.TypeOID != sent.DataType {
-			names = append(names, sent.Name)
-		}
-		absent = slices.DeleteFunc(absent, func(name string) bool { return name == sent.Name })
+// doubtRelations follows a gap. Postgres describes a relation when it changes, which can be before the catalogue
+// is looked at, and does not describe it again for a change of its schema's or a type's name.
+func (s *stream) doubtRelations(table string) {
+	for _, r := range s.relations {
+		r.stale = r.stale || r.message != nil && (r.name == table || r.name == "")
 	}
-	if len(names) == 0 {
-		return nil
-	}
-	return append(names, absent...)
 }
 
-// columns lists what is captured of a message, in the table's order, which a partition need not share.
-func (s *stream) columns(ctx context.Context, r *relation, message *pglogrepl.RelationMessage, shape *source.Shape) ([]schema.Column, error) {
-	exclude := s.Config.Tables[r.name].Exclude
-	var oids []uint32
-	for place, sent := range message.Columns {
-		known := shape.Column(sent.Name)
-		// A name that the catalogue no longer has could be one that an excluded column bore for a while.
-		if known.Captured() || known == nil && len(exclude) == 0 {
-			r.places, oids = append(r.places, place), append(oids, sent.DataType)
-		}
+// relation finds what a change is about, or gives nil.
+func (s *stream) relation(ctx context.Context, oid uint32) (*relation, error) {
+	r := s.relations[oid]
+	if r == nil || !r.stale {
+		return r, nil
 	}
-	number := func(place int) int16 {
-		if known := shape.Column(message.Columns[place].Name); known != nil {
-			return known.Number
-		}
-		return math.MaxInt16
+	// A gap can be streamed before the look that found it has ended.
+	if err := s.catalogue.refresh(ctx); err != nil {
+		return nil, err
 	}
-	slices.SortStableFunc(r.places, func(a, b int) int { return cmp.Compare(number(a), number(b)) })
-	limited, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	types, err := source.ReadTypes(limited, s.Shard.DB, oids)
-	columns := make([]schema.Column, len(r.places))
-	for i, place := range r.places {
-		sent := message.Columns[place]
-		columns[i].Name = sent.Name
-		columns[i].Type, _ = types.Resolve(sent.DataType, sent.TypeModifier)
-	}
-	return columns, err
+	name, shape := s.catalogue.owner(oid)
+	err := s.relate(ctx, r.message, name, shape)
+	return s.relations[oid], err
 }
 
 func (s *stream) awaitVisible(ctx context.Context) error {
