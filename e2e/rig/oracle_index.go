@@ -89,7 +89,7 @@ func (r *Rig) expectedEntries(cfg *config.Config, name string) (lines []string) 
 		lines = append(lines, Column[string](shard, `
 			SELECT concat_ws(' ', $1::text, CASE WHEN octet_length(convert_to(k, 'UTF8')) > 512 THEN '\#' || encode(sha256(convert_to(k, 'UTF8')), 'hex') ELSE k END,
 			       jsonb_build_object(`+strings.Join(primary, ", ")+`),
-			       (SELECT jsonb_object_agg(c, to_jsonb(t) ->> c) FROM unnest($2::text[]) c))
+			       (SELECT jsonb_object_agg(c, to_jsonb(t.*) ->> c) FROM unnest($2::text[]) c))
 			FROM `+relation+` t, concat_ws(':', `+strings.Join(parts, ", ")+`) k WHERE `+strings.Join(present, " AND "), source, index.Include)...)
 	}
 	return lines

@@ -68,7 +68,8 @@ func (r *Rig) eachDocument(table, query string, visit func(Row)) {
 	if query == "" {
 		query = `{"match_all": {}}`
 	}
-	const pageSize, options = 10000, "?scroll=2m&filter_path=_scroll_id,hits.hits._source"
+	// With filter_path, the server would round long numbers.
+	const pageSize, options = 10000, "?scroll=2m"
 	path, body := "/"+r.Alias(table)+"/_search", fmt.Sprintf(`{"size": %d, "sort": ["_doc"], "query": %s}`, pageSize, query)
 	for {
 		status, answer := r.AskSearch(http.MethodPost, path+options, body)
