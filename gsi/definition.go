@@ -33,6 +33,10 @@ type definition struct {
 	view             sink.View
 	ring             *placement.Ring
 	trim, lower, nfc bool
+	// keying is equal for definitions that give every key the same form and store.
+	keying string
+	// selectOne and selectMany read its entries from the store that recorded it.
+	selectOne, selectMany string
 }
 
 func define(view sink.View) (*definition, error) {
@@ -41,6 +45,7 @@ func define(view sink.View) (*definition, error) {
 		return nil, fmt.Errorf("index %s: %w", view.Name, err)
 	}
 	d.trim, d.lower, d.nfc = slices.Contains(d.Normalize, "trim"), slices.Contains(d.Normalize, "lower"), slices.Contains(d.Normalize, "nfc")
+	d.keying = fmt.Sprintf("%q %q %q %q", view.Table, d.Columns, d.Normalize, d.Stores)
 	var err error
 	d.ring, err = placement.NewRing(placement.RingSpec{}, d.Stores)
 	return d, err
@@ -82,6 +87,24 @@ func shorten(joined []byte, start int) []byte {
 	return hex.AppendEncode(append(joined[:start], `\#`...), sum[:])
 }
 
-func (d *definition) holds(key []byte) bool {
-	return len(d.Stores) == 1 || d.ring.Owner(key) == d.Store
+// storedKey gives the stored form of a key that a caller asks for.
+func (d *definition) storedKey(values []string) ([]byte, error) {
+	if len(values) != len(d.Columns) {
+		return nil, bad("index %s takes %d values for a key, for the columns %q, and got %d", d.view.Name, len(d.Columns), d.Columns, len(values))
+	}
+	var space [4][]byte
+	parts, size := space[:0], len(values)
+	for _, value := range values {
+		parts, size = append(parts, []byte(value)), size+len(value)
+	}
+	return d.appendKey(make([]byte, 0, size), parts), nil
 }
+
+func (d *definition) storeOf(key []byte) string {
+	if len(d.Stores) == 1 {
+		return d.Stores[0]
+	}
+	return d.ring.Owner(key)
+}
+
+func (d *definition) holds(key []byte) bool { return d.storeOf(key) == d.Store }

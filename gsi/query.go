@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -18,6 +19,8 @@ const (
 	// MaxMatches bounds keys times limit.
 	MaxMatches  = 100_000
 	MaxKeyBytes = 64 << 10
+	// MaxAnswerBytes bounds the entries and rows of one answer.
+	MaxAnswerBytes = 64 << 20
 
 	DefaultTimeout = 5 * time.Second
 )
@@ -58,11 +61,45 @@ func (q *Query) check() error {
 		return bad("a cursor belongs to one key: ask for that key alone")
 	}
 	for _, key := range q.Keys {
-		for _, value := range key {
-			if len(value) > MaxKeyBytes || !isText(value) {
-				return bad("a key's value must be UTF-8 without NUL, of at most %d bytes", MaxKeyBytes)
-			}
+		if err := checkValues(key); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+func checkValues(values []string) error {
+	for _, value := range values {
+		if len(value) > MaxKeyBytes || !isText(value) {
+			return bad("a key's value must be UTF-8 without NUL, of at most %d bytes", MaxKeyBytes)
+		}
+	}
+	return nil
+}
+
+// search is a Query under way.
+type search struct {
+	Query
+	started time.Time
+	// firstID is the least id that the page may hold.
+	firstID string
+	// size counts the bytes gathered for the answer.
+	size atomic.Int64
+}
+
+func newSearch(q Query) (s *search, err error) {
+	s = &search{Query: q, started: time.Now()}
+	if err = q.check(); err == nil && q.Cursor != "" {
+		s.firstID, err = decodeCursor(q.Cursor)
+		s.firstID += "\x01" // no text lies between an id and this
+	}
+	return s, err
+}
+
+// gather fails once the answer has outgrown its limit.
+func (s *search) gather(bytes int) error {
+	if s.size.Add(int64(bytes)) > MaxAnswerBytes {
+		return bad("the answer would be above %d MiB: ask for fewer keys, a lower limit or no rows", MaxAnswerBytes>>20)
 	}
 	return nil
 }

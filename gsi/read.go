@@ -5,65 +5,70 @@ import (
 	"encoding/binary"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
 // find reads the store's freshness and then its entries. In the other order, a write that
 // arrived between the two would be vouched for and missing.
-func (w *watchedStore) find(ctx context.Context, q Query, generation int, results []*Result, started, since time.Time) error {
-	freshSince := started.Add(-q.MaxStaleness)
-	index, err := w.index(ctx, q.Index, generation, since)
-	if err == nil && len(index.lagging(freshSince)) > 0 {
-		index, err = w.index(ctx, q.Index, generation, started) // it may have caught up since it was last asked
-	}
+func (w *watchedStore) find(ctx context.Context, s *search, d *definition, results []*Result, since time.Time) error {
+	index, lagging, err := w.standing(ctx, d, since, s.started, s.MaxStaleness)
 	if err != nil {
 		return err
 	}
-	lagging := index.lagging(freshSince)
 	for _, result := range results {
 		result.Lagging, result.AsOf = lagging, index.asOf
 	}
-	return w.readEntries(ctx, index, q, results)
+	return w.readEntries(ctx, index, s, results)
 }
 
-func (w *watchedStore) index(ctx context.Context, name string, generation int, since time.Time) (*indexState, error) {
-	state, err := w.stateSince(ctx, since)
+// standing tells what keeps the index from being complete for a request.
+func (w *watchedStore) standing(ctx context.Context, d *definition, since, started time.Time, maxStaleness time.Duration) (*indexState, []Lag, error) {
+	freshSince := started.Add(-maxStaleness)
+	index, err := w.index(ctx, d, since)
+	if err == nil && len(index.lagging(freshSince)) > 0 {
+		index, err = w.index(ctx, d, started) // it may have caught up since it was last asked
+	}
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	index, latest := state.generation(name, generation), state.latestServing(name)
-	if index == nil || latest != nil && latest.view.Generation > generation {
-		return nil, errSuperseded
-	}
-	return index, nil
+	return index, index.lagging(freshSince), nil
 }
 
-func (w *watchedStore) readEntries(ctx context.Context, index *indexState, q Query, results []*Result) error {
-	after, comparison := "", ">="
-	if q.Cursor != "" {
-		var err error
-		if after, err = decodeCursor(q.Cursor); err != nil {
-			return err
+// selectEntries gives the statements for one key from an id on, and for the start of several keys.
+func selectEntries(table string) (one, many string) {
+	const columns = `id, long_id, source, shard_key, entry`
+	return `SELECT ` + columns + ` FROM ` + table + ` WHERE key = $1 AND id >= $2 ORDER BY id LIMIT $3`,
+		`SELECT e.*, k.n FROM unnest($1::text[]) WITH ORDINALITY k(key, n), LATERAL (
+			SELECT ` + columns + ` FROM ` + table + ` WHERE key = k.key ORDER BY id LIMIT $2) e`
+}
+
+func (w *watchedStore) readEntries(ctx context.Context, index *indexState, s *search, results []*Result) error {
+	var rows pgx.Rows
+	if len(results) == 1 {
+		rows, _ = w.db.Query(ctx, index.selectOne, string(results[0].key), s.firstID, s.Limit+1)
+	} else {
+		var keys pg.TextArray
+		for _, result := range results {
+			keys.Add(result.key)
 		}
-		comparison = ">"
+		rows, _ = w.db.Query(ctx, index.selectMany, &keys, s.Limit+1)
 	}
-	var keys pg.TextArray
-	for _, result := range results {
-		keys.AddString(string(result.key))
-	}
-	rows, _ := w.db.Query(ctx, `
-		SELECT k.n, e.* FROM unnest($1::text[]) WITH ORDINALITY k(key, n), LATERAL (
-			SELECT id, long_id, source, shard_key, entry FROM `+w.entries(index.view)+`
-			WHERE key = k.key AND id `+comparison+` $2 ORDER BY id LIMIT $3) e`, &keys, after, q.Limit+1)
 	defer rows.Close()
 	for rows.Next() {
-		v := rows.RawValues()
-		result := results[binary.BigEndian.Uint64(v[0])-1]
-		if len(result.Matches) == q.Limit {
-			result.Next = encodeCursor(result.Matches[q.Limit-1].id)
+		v, result := rows.RawValues(), results[0]
+		if len(results) > 1 {
+			result = results[binary.BigEndian.Uint64(v[5])-1]
+		}
+		if len(result.Matches) == s.Limit {
+			result.Next = encodeCursor(result.Matches[s.Limit-1].id)
 			continue
 		}
-		result.Matches = append(result.Matches, Match{id: string(v[1]), longID: string(v[2]), Shard: string(v[3]), ShardKey: string(v[4]), entry: string(v[5])})
+		if err := s.gather(len(v[4])); err != nil {
+			return err
+		}
+		result.Matches = append(result.Matches, Match{id: string(v[0]), longID: string(v[1]), Shard: string(v[2]), ShardKey: string(v[3]), entry: string(v[4])})
 	}
 	return rows.Err()
 }

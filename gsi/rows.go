@@ -2,6 +2,7 @@ package gsi
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,7 +33,7 @@ type wanted struct {
 	key []byte
 }
 
-func (r *rowFetcher) fetch(ctx context.Context, d *definition, results []Result) error {
+func (r *rowFetcher) fetch(ctx context.Context, s *search, d *definition, results []Result) error {
 	byShard := map[string][]wanted{}
 	for _, result := range results {
 		for i := range result.Matches {
@@ -41,10 +42,10 @@ func (r *rowFetcher) fetch(ctx context.Context, d *definition, results []Result)
 		}
 	}
 	err := inParallel(byShard, func(shard string, matches []wanted) error {
-		err := r.fetchFrom(ctx, d, shard, matches)
+		err := r.fetchFrom(ctx, s, d, shard, matches)
 		if errors.Is(err, source.ErrShapeChanged) {
 			r.shapes.Delete([2]string{shard, d.view.Table})
-			err = r.fetchFrom(ctx, d, shard, matches)
+			err = r.fetchFrom(ctx, s, d, shard, matches)
 		}
 		if err != nil {
 			return fmt.Errorf("shard %s: %w", shard, err)
@@ -75,7 +76,7 @@ func (r *rowFetcher) shape(ctx context.Context, shard *source.Shard, name string
 }
 
 // fetchFrom gives a row to each match that still has one with its key.
-func (r *rowFetcher) fetchFrom(ctx context.Context, d *definition, name string, matches []wanted) error {
+func (r *rowFetcher) fetchFrom(ctx context.Context, s *search, d *definition, name string, matches []wanted) error {
 	shard := r.shards[name]
 	if shard == nil {
 		return errors.New("it is not in this process's configuration")
@@ -94,13 +95,15 @@ func (r *rowFetcher) fetchFrom(ctx context.Context, d *definition, name string, 
 		byIdentity[match.identity()] = append(byIdentity[match.identity()], match)
 	}
 	identities := slices.Collect(maps.Keys(byIdentity))
-	return shard.FetchRows(ctx, r.config.Tables[d.view.Table], shape.Shape, shape.table, identities, func(tuple schema.Tuple) {
+	err = shard.FetchRows(ctx, r.config.Tables[d.view.Table], shape.Shape, shape.table, identities, func(tuple schema.Tuple) {
 		row := shape.table.Row(tuple)
 		key, has := p.appendRowKey(nil, row)
 		for _, match := range byIdentity[string(shape.table.AppendTupleIdentity(nil, tuple))] {
-			if has && bytes.Equal(key, match.key) {
+			if has && bytes.Equal(key, match.key) && s.gather(0) == nil {
 				match.row = appendRow(nil, shape.table, row)
+				s.size.Add(int64(len(match.row)))
 			}
 		}
 	})
+	return cmp.Or(err, s.gather(0))
 }

@@ -2,8 +2,6 @@ package gsi
 
 import (
 	"context"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/shardstream/shardstream/internal/source"
@@ -15,8 +13,6 @@ const stateLife = 250 * time.Millisecond
 
 // storeState is a store's indexes and how fresh they are. Entries read after it are at least as fresh.
 type storeState struct {
-	// asked is from before the store was asked.
-	asked    time.Time
 	standing sink.Standing
 	indexes  map[string][]*indexState
 }
@@ -37,83 +33,58 @@ type sourceState struct {
 	paused string
 }
 
-// watchedStore shares one reading of a store's state among concurrent lookups.
+// watchedStore is a store as requests use it.
 type watchedStore struct {
 	*Store
-	state atomic.Pointer[storeState]
-
-	mu      sync.Mutex
-	reading *stateReading
+	state shared[*storeState]
 }
 
-type stateReading struct {
-	done chan struct{}
-	err  error
+func watch(store *Store) *watchedStore {
+	w := &watchedStore{Store: store}
+	w.state.ask = store.readState
+	return w
 }
 
-// stateSince gives a state that was asked for no earlier than the time given.
-func (w *watchedStore) stateSince(ctx context.Context, since time.Time) (*storeState, error) {
-	for {
-		if state := w.state.Load(); state != nil && !state.asked.Before(since) {
-			return state, nil
-		}
-		reading := w.join()
-		select {
-		case <-reading.done:
-			if reading.err != nil {
-				return nil, reading.err
-			}
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-}
-
-func (w *watchedStore) join() *stateReading {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.reading == nil {
-		reading := &stateReading{done: make(chan struct{})}
-		w.reading = reading
-		// It outlives the request that started it, since others wait for it too.
-		go func() {
-			reading.err = w.read()
-			w.mu.Lock()
-			w.reading = nil
-			w.mu.Unlock()
-			close(reading.done)
-		}()
-	}
-	return w.reading
-}
-
-func (w *watchedStore) read() error {
-	ctx, cancel := context.WithTimeout(context.Background(), DefaultTimeout)
-	defer cancel()
-	state := &storeState{asked: time.Now(), indexes: map[string][]*indexState{}}
-	views, err := w.Views(ctx)
+func (s *Store) readState(ctx context.Context) (*storeState, error) {
+	state := &storeState{indexes: map[string][]*indexState{}}
+	views, err := s.Views(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if state.standing, err = sink.ReadStanding(ctx, w); err != nil {
-		return err
+	if state.standing, err = sink.ReadStanding(ctx, s); err != nil {
+		return nil, err
 	}
 	for _, view := range views {
 		index := &indexState{serving: view.Serving}
-		if index.definition, err = w.define(view); err != nil {
-			return err
+		if index.definition, err = s.define(view); err != nil {
+			return nil, err
 		}
-		for i, name := range source.Of(w.config, view.Table) {
-			s := sourceState{name: name, time: state.standing.Freshness(name).Time}
-			s.whole, s.paused = state.standing.Whole(view, name)
-			if index.sources = append(index.sources, s); i == 0 || s.time.Before(index.asOf) {
-				index.asOf = s.time
+		for i, name := range source.Of(s.config, view.Table) {
+			from := sourceState{name: name, time: state.standing.Freshness(name).Time}
+			from.whole, from.paused = state.standing.Whole(view, name)
+			if index.sources = append(index.sources, from); i == 0 || from.time.Before(index.asOf) {
+				index.asOf = from.time
 			}
 		}
 		state.indexes[view.Name] = append(state.indexes[view.Name], index)
 	}
-	w.state.Store(state)
-	return nil
+	return state, nil
+}
+
+// index gives this store's part of a generation, from a state that was asked for no earlier than since.
+func (w *watchedStore) index(ctx context.Context, d *definition, since time.Time) (*indexState, error) {
+	state, err := w.state.since(ctx, since)
+	if err != nil {
+		return nil, err
+	}
+	if time.Since(state.asked) > stateLife/2 {
+		w.state.start() // so that a steady flow of lookups never waits for it
+	}
+	index, latest := state.value.generation(d), state.value.latestServing(d.view.Name)
+	if index == nil || latest != nil && latest.view.Generation > d.view.Generation {
+		return nil, errSuperseded
+	}
+	return index, nil
 }
 
 // Lag is a shard that keeps an answer from being complete.
@@ -140,9 +111,6 @@ func (i *indexState) lagging(freshSince time.Time) (lags []Lag) {
 
 // latestServing is nil if the store serves no generation of the index.
 func (s *storeState) latestServing(name string) (latest *indexState) {
-	if s == nil {
-		return nil
-	}
 	for _, index := range s.indexes[name] {
 		if index.serving && (latest == nil || index.view.Generation > latest.view.Generation) {
 			latest = index
@@ -151,9 +119,10 @@ func (s *storeState) latestServing(name string) (latest *indexState) {
 	return latest
 }
 
-func (s *storeState) generation(name string, generation int) *indexState {
-	for _, index := range s.indexes[name] {
-		if index.view.Generation == generation {
+// generation compares definitions too: an index that was removed and added again starts its numbers anew.
+func (s *storeState) generation(d *definition) *indexState {
+	for _, index := range s.indexes[d.view.Name] {
+		if index.view.Generation == d.view.Generation && index.keying == d.keying {
 			return index
 		}
 	}

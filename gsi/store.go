@@ -67,6 +67,13 @@ func (s *Store) Close() { pg.Close(s.db) }
 // Name implements sink.Target.
 func (s *Store) Name() string { return "gsi." + s.name }
 
+func (s *Store) named(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("store %s: %w", s.name, err)
+}
+
 // Pace implements sink.Target.
 func (s *Store) Pace() sink.Pace {
 	return sink.Pace{MaxBytes: batchBytes, MaxLag: s.config.API.MaxStaleness / 4}
@@ -108,6 +115,7 @@ func (s *Store) define(view sink.View) (*definition, error) {
 	}
 	d, err := define(view)
 	if err == nil {
+		d.selectOne, d.selectMany = selectEntries(s.entries(view))
 		s.definitions.Store(view.Nonce, d)
 	}
 	return d, err

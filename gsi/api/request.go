@@ -1,6 +1,8 @@
 package api
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"time"
+	"unicode/utf8"
 
 	"github.com/shardstream/shardstream/gsi"
 )
@@ -120,21 +123,31 @@ func readKeys(body io.Reader) ([][]string, error) {
 	var batch struct {
 		Keys []key `json:"keys"`
 	}
-	decoder := json.NewDecoder(body)
-	decoder.DisallowUnknownFields()
-	err := decoder.Decode(&batch)
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, problem{Status: http.StatusRequestEntityTooLarge, Detail: fmt.Sprintf("the body is above the limit of %d MiB", maxBodyBytes>>20)}
-	}
-	if err == nil && decoder.More() {
-		err = errors.New("more follows the object")
-	}
-	if err != nil {
-		return nil, badRequest(`the body must be JSON like {"keys": ["ann@example.com"]}, with options in the query string: %v`, err)
+	if err := readJSON(body, &batch, `{"keys": ["ann@example.com"]}`); err != nil {
+		return nil, err
 	}
 	keys := make([][]string, len(batch.Keys))
 	for i, k := range batch.Keys {
 		keys[i] = k
 	}
 	return keys, nil
+}
+
+func readJSON(body io.Reader, into any, example string) error {
+	data, err := io.ReadAll(body)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return problem{Status: http.StatusRequestEntityTooLarge, Detail: fmt.Sprintf("the body is above the limit of %d MiB", maxBodyBytes>>20)}
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	switch err = cmp.Or(err, decoder.Decode(into)); {
+	case err != nil:
+	case !utf8.Valid(data): // the decoder would mend it, and so make another key
+		err = errors.New("it is not UTF-8")
+	case len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0:
+		err = errors.New("more follows the object")
+	default:
+		return nil
+	}
+	return badRequest("the body must be JSON like %s, with options in the query string: %.200s", example, err.Error())
 }
