@@ -50,7 +50,7 @@ func (r *Rig) Spawn(args ...string) *Process {
 			r.T.Error("the log has a row's value, or a panic")
 		}
 		if r.T.Failed() {
-			r.T.Logf("shardstream %s:\n%s", strings.Join(args, " "), text[max(0, len(text)-6000):])
+			r.T.Logf("shardstream %s:\n%s", strings.Join(args, " "), text[max(0, len(text)-3000):])
 		}
 	})
 	return p

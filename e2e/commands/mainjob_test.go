@@ -1,15 +1,12 @@
-package e2e_test
+package commands_test
 
 import (
-	"math/rand/v2"
 	"net/http"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/e2e/rig"
-	"github.com/shardstream/shardstream/e2e/shop"
 )
 
 func TestLookupFindsOrdersThatExistedAndOrdersWrittenSince(t *testing.T) {
@@ -40,41 +37,4 @@ func TestLookupFindsOrdersThatExistedAndOrdersWrittenSince(t *testing.T) {
 	require.Contains(t, none.Body, `"matches":[]`)
 	api.Stop()
 	require.NotContains(t, api.Log(), `"level":"error"`)
-}
-
-func TestTargetsEqualTheShardsAfterKillsAtRandomMoments(t *testing.T) {
-	seed := rand.Uint64()
-	t.Log("seed", seed)
-	random := rand.New(rand.NewPCG(seed, 0))
-	r := rig.New(t, rig.Options{})
-	r.Set("backfill", "{chunk_rows: 2000, rows_per_second: 25000}")
-	s := r.FillShop(200, 200_000)
-	r.Must("setup")
-	stopWriting := r.Write(s, &shop.Load{Clients: 8, PerSecond: 800, Orders: 1200, Seed: seed})
-
-	// A killed process keeps its place in the consumer group for some seconds, so capture is killed more often.
-	killsDuringLoad := 0
-	targets := r.Start("--roles", "gsi")
-	for round := range 8 {
-		capture := r.Start("--roles", "capture")
-		time.Sleep(time.Duration(300+random.IntN(1500)) * time.Millisecond)
-		capture.Kill()
-		if round%4 == 1 {
-			targets.Kill()
-			targets = r.Start("--roles", "gsi")
-		}
-		if len(r.Status().Shards[0].Backfills) > 0 {
-			killsDuringLoad++
-		}
-	}
-	require.Positive(t, killsDuringLoad)
-	targets.Kill()
-	all := r.Start()
-	r.Wait()
-	time.Sleep(time.Duration(random.IntN(500)) * time.Millisecond)
-	all.Kill()
-	r.Start()
-	stopWriting()
-	r.RequireRight()
-	require.Greater(t, len(r.IndexEntries("orders_by_email")), 180_000)
 }

@@ -1,5 +1,5 @@
-// Package e2e_test drives the real binary, as its users do, on real servers.
-package e2e_test
+// Package chaos_test runs random writes against random faults.
+package chaos_test
 
 import (
 	"testing"

@@ -1,0 +1,103 @@
+package chaos_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/retry"
+)
+
+// Counters only rise, arrivals are only inserted, and anything can happen to things.
+const (
+	schema = `
+		CREATE TABLE counters (tenant bigint PRIMARY KEY, tag text NOT NULL, n bigint NOT NULL DEFAULT 0);
+		CREATE TABLE arrivals (tenant bigint, id bigint, email text NOT NULL, PRIMARY KEY (tenant, id));
+		CREATE TABLE things (tenant bigint, id int, email text, amount numeric(10,2), note text, PRIMARY KEY (tenant, id));
+		ALTER TABLE things ALTER note SET STORAGE EXTERNAL`
+	tables  = `{counters: {shard_key: tenant}, arrivals: {shard_key: tenant}, things: {shard_key: tenant}}`
+	indexes = `{
+  counters: {table: counters, columns: [tag], include: ["n"]},
+  arrivals: {table: arrivals, columns: [email]},
+  things: {table: things, columns: [email], normalize: [lower], include: [amount]}}`
+
+	tenants, thingsEach = 100, 20
+	writers             = 3
+	writePause          = 25 * time.Millisecond
+)
+
+func (w *world) shardOf(tenant int) *shard {
+	owner, _ := w.placement.Owner(strconv.Itoa(tenant))
+	return w.shards[owner[1]-'1']
+}
+
+func (w *world) fill() {
+	w.placement = w.Config().Placer()
+	for tenant := range tenants {
+		w.shardOf(tenant).Exec(`
+			WITH counter AS (INSERT INTO counters VALUES ($1::bigint, 'c' || $1::bigint))
+			INSERT INTO things SELECT $1::bigint, n, 'Thing' || n || '@example.com', n FROM generate_series(1, $2::int, 2) n`, tenant, thingsEach)
+	}
+}
+
+// Each takes a tenant, an id and a number.
+var thingWrites = []struct{ kind, sql string }{
+	{"insert", `INSERT INTO things (tenant, id, email, amount) VALUES ($1, $2, 'Thing' || $3::int % 50 || '@example.com', $3::int) ON CONFLICT DO NOTHING`},
+	{"insert", `INSERT INTO things (tenant, id, note) VALUES ($1, $2, repeat(md5($3::int::text), 100)) ON CONFLICT DO NOTHING`},
+	{"update", `UPDATE things SET amount = $3::int / 100.0 WHERE tenant = $1 AND id = $2`},
+	{"update", `UPDATE things SET email = nullif('thing' || $3::int % 50 || '@example.com', 'thing0@example.com') WHERE tenant = $1 AND id >= $2`},
+	{"delete", `DELETE FROM things WHERE tenant = $1 AND id = $2 AND $3::int >= 0`},
+	{"key change", `UPDATE things SET id = 1 + $3::int % 40 WHERE tenant = $1 AND id = $2`},
+}
+
+// write goes on through errors: servers are killed under it, and key changes collide.
+func (w *world) write(ctx context.Context, random *rand.Rand) {
+	for retry.Sleep(ctx, writePause) == nil {
+		tenant, id := random.IntN(tenants), 1+random.IntN(thingsEach)
+		switch dice := random.IntN(1000); {
+		case dice < 400:
+			w.exec("update", tenant, `UPDATE counters SET n = n + 1 WHERE tenant = $1`, tenant)
+		case dice < 600:
+			arrival := random.Int64()
+			email := fmt.Sprintf("%d@example.com", arrival)
+			if w.exec("insert", tenant, `INSERT INTO arrivals VALUES ($1, $2, $3)`, tenant, arrival, email) {
+				w.arrived(email)
+			}
+		case dice < 620:
+			other := random.IntN(tenants)
+			if w.shardOf(other) == w.shardOf(tenant) {
+				w.exec("key change", tenant, `UPDATE things SET tenant = $3 WHERE tenant = $1 AND id = $2`, tenant, id, other)
+			}
+		case dice < 621:
+			w.exec("truncate", tenant, `TRUNCATE things`)
+		case dice < 625:
+			w.exec("DDL", tenant, "SET LOCAL lock_timeout = '1s'; "+ddl(random))
+		default:
+			write := thingWrites[random.IntN(len(thingWrites))]
+			w.exec(write.kind, tenant, write.sql, tenant, id, random.IntN(100_000))
+		}
+	}
+}
+
+func ddl(random *rand.Rand) string {
+	column := fmt.Sprint("extra", random.IntN(2))
+	return "ALTER TABLE things " + []string{
+		"ADD " + column + " int DEFAULT 7",
+		"ADD " + column + " int DEFAULT (random() * 100)::int",
+		"ADD " + column + " int",
+		"ALTER " + column + " TYPE bigint USING " + column + " + 1",
+		"RENAME extra0 TO extra1",
+		"DROP " + column,
+	}[random.IntN(6)]
+}
+
+// exec is not cancelled, so that no write can commit after the writers have ended.
+func (w *world) exec(kind string, tenant int, sql string, args ...any) (committed bool) {
+	_, err := w.shardOf(tenant).Pool.Exec(context.Background(), sql, args...)
+	if err == nil {
+		w.writes.add(kind, 1)
+	}
+	return err == nil
+}
