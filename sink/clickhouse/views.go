@@ -74,7 +74,7 @@ func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]sink.Step, er
 // Update records a view's flags, and if it is Serving, points the analysts' name at it.
 func (t *Target) Update(view sink.View) []sink.Step {
 	steps := []sink.Step{t.record(view, false)}
-	if view.Serving {
+	if view.Serving && !view.Frozen {
 		steps = append(steps, sink.Step{
 			Text: fmt.Sprintf("-- CREATE OR REPLACE VIEW %s%s, with the columns that %s then has", t.publicName(view.Name), t.onCluster(), t.table(storageName(view))),
 			Run:  func(ctx context.Context) error { _, err := t.publish(ctx, view.Name); return err },

@@ -127,7 +127,7 @@ func (t *Target) freezeLost(ctx context.Context, views []sink.View, name string)
 // Update moves the alias first, so that an interrupted swap is still to be done by the record.
 func (t *Target) Update(view sink.View) []sink.Step {
 	var steps []sink.Step
-	if view.Serving {
+	if view.Serving && !view.Frozen {
 		steps = append(steps, t.serve(view))
 	}
 	return append(steps, t.viewsStep("update", view, func(_ context.Context, views []sink.View) ([]sink.View, error) {
