@@ -14,8 +14,10 @@ import (
 
 // row publishes the insert, update or delete in s.message.
 func (s *stream) row(ctx context.Context, kind pglogrepl.MessageType) error {
-	r := s.relations[s.message.relation]
+	r, err := s.relation(ctx, s.message.relation)
 	switch {
+	case err != nil:
+		return err
 	case r == nil:
 		return errProtocol
 	case r.signals && kind == pglogrepl.MessageTypeInsert && len(s.message.new) == 1:
@@ -81,7 +83,6 @@ func (s *stream) change(r *relation, op schema.Op, before, after schema.Tuple) e
 	if err := checkSize(r.table, row); err != nil {
 		return err
 	}
-	s.changed = true
 	s.scratch = r.table.AppendChange(s.scratch[:0], op, before, after, s.origin)
 	err := s.record(r.headers, r.table.RecordKey(row), s.scratch)
 	if cap(s.scratch) > pieceBytes {
@@ -132,7 +133,7 @@ func (s *stream) truncate(oids []uint32) error {
 		if r == nil || r.name == "" || slices.Contains(done, r.name) {
 			continue
 		}
-		done, s.changed, s.position.Part = append(done, r.name), true, uint64(part)
+		done, s.position.Part = append(done, r.name), uint64(part)
 		s.voidWindow(r.name)
 		shape := s.catalogue.shape(r.name)
 		partial := slices.ContainsFunc(shape.Leaves, func(leaf source.Leaf) bool { return !slices.Contains(oids, leaf.OID) })

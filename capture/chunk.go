@@ -49,7 +49,6 @@ func (c *chunk) publish(s *stream, w *window, backfill int64) error {
 		if err := s.record(headers, c.data[ends[0]:ends[1]], c.data[ends[2]:ends[3]]); err != nil {
 			return err
 		}
-		s.changed = true
 	}
 	return nil
 }

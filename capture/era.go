@@ -2,6 +2,7 @@ package capture
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/shardstream/shardstream/internal/broker"
@@ -32,12 +33,12 @@ func (e evidence) judge() (reason string, start schema.Era) {
 		return "the replication slot was invalidated", start
 	case e.state.Era != e.published.Era:
 		return "the shard and Kafka disagree on the era", start
+	case e.slot.Confirmed > e.state.Acknowledged:
+		return "another program made or advanced the replication slot", start
 	case e.published.Drained && e.state.Beat >= e.published.Beat:
 		return "the shard was paused", schema.Era{Drained: true}
 	case e.system != e.published.System:
 		return "the shard is another database system", start
-	case e.slot.Confirmed > e.state.Acknowledged:
-		return "another program made or advanced the replication slot", start
 	case e.timeline != e.published.Timeline:
 		return "the shard is on another timeline", schema.Era{Fork: e.fork}
 	case e.state.Beat < e.published.Beat:
@@ -61,15 +62,21 @@ func (s *session) settleEra(ctx context.Context) (partitions int, err error) {
 		return 0, fmt.Errorf("topic %s is empty: %w", s.Kafka.State, pg.ErrNotSetUp)
 	}
 	e, err := s.gather(limited, published.Sources[s.Shard.Name])
-	if err != nil {
+	switch {
+	case err != nil:
 		return 0, err
+	case e.state.Paused && e.published.Drained:
+		return 0, errPaused // by the reader whose turn it was
+	case e.published.Removed && e.state.Era != 0:
+		return 0, fmt.Errorf("the shard has been removed: take it out of the configuration, or to add it anew, run %s on it and %w",
+			s.Shard.Schema.Drop(), pg.ErrNotSetUp)
 	}
 	reason, start := e.judge()
 	s.history = broker.History{Era: e.published.Era, System: e.system, Timeline: e.timeline, Start: start}
 	if reason != "" {
 		s.history.Era = max(e.published.Era, e.state.Era) + 1
 	}
-	if s.history.Beat, err = s.Shard.OpenSession(limited, s.history.Era, e.published.Beat); err != nil {
+	if s.history.Beat, err = s.Shard.OpenSession(limited, e.state.Era, s.history.Era, e.published.Beat); err != nil {
 		return 0, err
 	}
 	if err := s.Kafka.WriteHistory(limited, s.Shard.Name, s.history); err != nil {
@@ -81,12 +88,12 @@ func (s *session) settleEra(ctx context.Context) (partitions int, err error) {
 			Msg("new era; targets that may have missed changes are incomplete until they are backfilled")
 	}
 	if !e.slot.Exists || e.slot.Lost {
-		if e.slot, err = s.replaceSlot(ctx); err != nil {
-			return 0, fmt.Errorf("make a new replication slot: %w", err)
+		if e.slot, err = s.Shard.ReplaceSlot(ctx); err != nil {
+			return 0, err
 		}
 	}
 	s.wal.position.Store(uint64(e.slot.Confirmed))
-	return published.Partitions, s.Shard.AllowAcknowledging(ctx, e.slot.Confirmed)
+	return published.Partitions, s.Shard.AllowAcknowledging(ctx, s.history.Era, e.slot.Confirmed)
 }
 
 func (s *session) gather(ctx context.Context, published broker.History) (e evidence, err error) {
@@ -106,22 +113,25 @@ func (s *session) gather(ctx context.Context, published broker.History) (e evide
 	return e, err
 }
 
-// replaceSlot has no time limit, since Postgres makes it wait for the transactions that are open.
-func (s *session) replaceSlot(ctx context.Context) (source.Slot, error) {
-	version, err := s.Shard.ServerVersion(ctx)
-	if err != nil {
-		return source.Slot{}, err
+// requireSameSlot closes the time between judging the slot and holding it, in which it could have been made anew.
+func (s *session) requireSameSlot(ctx context.Context) error {
+	slot, err := s.Shard.ReadSlot(ctx)
+	if err == nil && slot.Confirmed > s.wal.acknowledged() {
+		return errors.New("the replication slot moved while capture was connecting")
 	}
-	if _, err := s.Shard.DB.Exec(ctx, s.Shard.DropSlotSQL()); err != nil {
-		return source.Slot{}, err
-	}
-	if _, err := s.Shard.DB.Exec(ctx, s.Shard.CreateSlotSQL(version)); err != nil {
-		return source.Slot{}, err
-	}
-	return s.Shard.ReadSlot(ctx)
+	return err
 }
 
-// recordBeats keeps the published beat above that of any copy of the shard made before the last published change.
+// abandonSlot drops a slot that can never be read past the time when its publication was missing. The next session heals the gap.
+func (s *session) abandonSlot(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	_, err := s.Shard.DB.Exec(ctx, s.Shard.DropSlotSQL())
+	return err
+}
+
+// recordBeats keeps the published beat above that of any older copy of the shard. It does so on an idle shard too,
+// whose heartbeats and backfills leave targets with LSNs that the copy would use again.
 func (s *session) recordBeats(ctx context.Context) error {
 	for history := s.history; ; {
 		select {

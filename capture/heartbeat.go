@@ -49,8 +49,12 @@ func (s *session) beat(ctx context.Context, awaited bool) (paused bool, err erro
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
+	// Postgres 18 streams on without its publication, and sends nothing.
+	if err := s.Shard.RequirePublication(ctx); err != nil {
+		return false, err
+	}
 	lsn := s.acknowledgeable()
-	beat, err := s.Shard.Heartbeat(ctx, at, awaited, lsn)
+	beat, err := s.Shard.Heartbeat(ctx, s.history.Era, at, awaited, lsn)
 	if err != nil {
 		return false, err
 	}

@@ -41,10 +41,13 @@ func (r *Reader) Run(ctx context.Context) {
 	defer pulse.Stop()
 	retry.Supervise(ctx, func() error {
 		s, err := r.open(ctx, pulse)
-		if err != nil {
-			return err
+		if err == nil {
+			err = s.run(ctx)
 		}
-		return s.run(ctx)
+		if errors.Is(err, errPaused) {
+			return nil
+		}
+		return err
 	}, func(err error) {
 		captureErrors.WithLabelValues(r.Shard.Name).Inc()
 		r.Log.Error().Err(err).Msg("capture stopped; reconnecting")

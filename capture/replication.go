@@ -2,6 +2,7 @@ package capture
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -22,7 +23,13 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-const statusInterval = time.Second
+const (
+	statusInterval  = time.Second
+	undefinedObject = "42704"
+)
+
+// errUnpublished comes from a server before Postgres 18.
+var errUnpublished = errors.New("the slot has WAL from a time without the publication")
 
 // replication is the connection to a walsender. One goroutine receives; any may acknowledge.
 type replication struct {
@@ -111,6 +118,9 @@ func (r *replication) receive() ([]byte, error) {
 				return message.Data, nil
 			}
 		case *pgproto3.ErrorResponse:
+			if message.Code == undefinedObject {
+				return nil, fmt.Errorf("%w: %s", errUnpublished, message.Message)
+			}
 			return nil, pgconn.ErrorResponseToPgError(message)
 		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
 			return nil, fmt.Errorf("the server ended the stream: %w", io.EOF)

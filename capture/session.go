@@ -1,17 +1,14 @@
 package capture
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardstream/shardstream/internal/broker"
-	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/telemetry"
@@ -37,7 +34,7 @@ type session struct {
 	window atomic.Pointer[window]
 
 	wake, backfillsQueued chan struct{}
-	// beats carries heartbeats that follow published data, to be recorded in the history.
+	// beats carries streamed heartbeats, to be recorded in the history.
 	beats chan int64
 }
 
@@ -74,21 +71,26 @@ func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, 
 	if err := s.wal.start(limited); err != nil {
 		return nil, err
 	}
+	if err := s.requireSameSlot(limited); err != nil {
+		return nil, err
+	}
 	return s, r.Shard.ReportError(limited, "")
 }
 
 // awaitUnpaused also makes sure that the shard is set up. A paused shard is read until it has drained.
 func (s *session) awaitUnpaused(ctx context.Context, pulse *telemetry.Pulse) error {
-	for drained := false; ; {
+	// Kafka is asked again only if the shard has been read since.
+	for drainedAt := int64(-1); ; {
 		limited, cancel := context.WithTimeout(ctx, queryTimeout)
 		state, err := s.ready(limited)
-		if err == nil && state.Paused && !drained {
+		if err == nil && state.Paused && state.Beat != drainedAt {
 			var published broker.State
-			published, err = s.Kafka.ReadState(limited)
-			drained = published.Sources[s.Shard.Name].Drained
+			if published, err = s.Kafka.ReadState(limited); published.Sources[s.Shard.Name].Drained {
+				drainedAt = state.Beat
+			}
 		}
 		cancel()
-		if err != nil || !state.Paused || !drained {
+		if err != nil || !state.Paused || state.Beat != drainedAt {
 			return err
 		}
 		pulse.Beat()
@@ -102,8 +104,8 @@ func (s *session) ready(ctx context.Context) (source.State, error) {
 	if err := s.Shard.Schema.Require(ctx, s.Shard.DB); err != nil {
 		return source.State{}, err
 	}
-	if published, err := s.Shard.HasPublication(ctx); err != nil || !published {
-		return source.State{}, cmp.Or(err, fmt.Errorf("publication %s is missing: %w", s.Shard.Schema.Name, pg.ErrNotSetUp))
+	if err := s.Shard.RequirePublication(ctx); err != nil {
+		return source.State{}, err
 	}
 	return s.Shard.State(ctx)
 }
@@ -119,9 +121,10 @@ func (s *session) run(ctx context.Context) error {
 	defer stopProducing()
 	go s.producer.run(producing)
 
+	stream := newStream(s)
 	g, working := errgroup.WithContext(ctx)
 	g.Go(func() error { return s.producer.watch(working) })
-	g.Go(func() error { return newStream(s).run(working) })
+	g.Go(func() error { return stream.run(working) })
 	g.Go(func() error { return s.wal.keepAlive(working) })
 	g.Go(func() error { return s.heartbeat(working) })
 	g.Go(func() error { return s.recordBeats(working) })
@@ -131,14 +134,17 @@ func (s *session) run(ctx context.Context) error {
 	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
 	defer cancel()
 	drainErr := s.drain(draining)
-	if !errors.Is(err, errPaused) {
+	switch {
+	case errors.Is(err, errUnpublished):
+		s.wal.close()
+		return errors.Join(err, s.abandonSlot(ctx))
+	case !errors.Is(err, errPaused):
 		return err
-	}
-	if drainErr != nil {
+	case drainErr != nil:
 		return drainErr
 	}
 	s.Log.Info().Msg("paused")
-	s.history.Drained = true
+	s.history.Drained, s.history.Beat = true, stream.lastBeat
 	return s.Kafka.WriteHistory(draining, s.Shard.Name, s.history)
 }
 
@@ -153,7 +159,7 @@ func (s *session) drain(ctx context.Context) error {
 	}
 	s.unseen.forget(snapshot)
 	lsn := s.acknowledgeable()
-	if err := s.Shard.AllowAcknowledging(ctx, lsn); err != nil {
+	if err := s.Shard.AllowAcknowledging(ctx, s.history.Era, lsn); err != nil {
 		return err
 	}
 	return s.wal.acknowledge(lsn)

@@ -32,10 +32,10 @@ func (s *stream) signal(ctx context.Context, payload []byte) error {
 
 func (s *stream) progress(progress *schema.Progress) error {
 	progress.Partitions = s.producer.partitions
-	if s.changed && progress.Beat > s.history.Beat {
+	if progress.Beat > s.lastBeat {
+		s.lastBeat = progress.Beat
 		select {
 		case s.beats <- progress.Beat:
-			s.changed = false
 		default:
 		}
 	}
@@ -53,5 +53,6 @@ func (s *stream) catalogueGap(ctx context.Context, signal source.Signal) error {
 		}
 	}
 	s.voidWindow(signal.Gap.Table)
+	s.doubtRelations(signal.Gap.Table)
 	return s.control(schema.Control{Gap: signal.Gap})
 }

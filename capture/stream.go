@@ -32,8 +32,8 @@ type stream struct {
 	message       rowMessage
 	before, after schema.Tuple
 	scratch       []byte
-	// changed is set from a published change to the next heartbeat.
-	changed   bool
+	// lastBeat is the highest heartbeat that has been streamed.
+	lastBeat  int64
 	uncounted int
 	counter   prometheus.Counter
 }
@@ -41,6 +41,7 @@ type stream struct {
 func newStream(s *session) *stream {
 	return &stream{
 		session: s, publisher: newPublisher(s.producer, s.Shard.Name, s.history.Era),
+		lastBeat:  s.history.Beat,
 		relations: map[uint32]*relation{}, gaps: map[string]bool{}, counter: changesRead.WithLabelValues(s.Shard.Name),
 	}
 }

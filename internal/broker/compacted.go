@@ -2,9 +2,11 @@ package broker
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/shardstream/shardstream/schema"
 )
@@ -18,15 +20,19 @@ func (c *Client) Put(ctx context.Context, topic, key string, value []byte) error
 
 // Latest reads the last value of every key in a compacted topic.
 func (c *Client) Latest(ctx context.Context, topic string) (map[string][]byte, error) {
-	spans, err := c.Spans(ctx, topic)
-	if err != nil {
-		return nil, err
-	}
 	values := map[string][]byte{}
-	return values, c.ReadSpan(ctx, topic, 0, spans[0], func(r *Record) error {
+	return values, c.readAll(ctx, topic, func(r *Record) error {
 		values[string(r.Key)] = bytes.Clone(r.Value)
 		return nil
 	})
+}
+
+func (c *Client) readAll(ctx context.Context, topic string, visit func(*Record) error) error {
+	spans, err := c.Spans(ctx, topic)
+	if err != nil {
+		return err
+	}
+	return c.ReadSpan(ctx, topic, 0, spans[0], visit)
 }
 
 // History is what has been published of one source. It lives in Kafka, so that it outlives
@@ -40,6 +46,13 @@ type History struct {
 	Start schema.Era `json:"start"`
 	// Drained is set while the shard is paused with everything published.
 	Drained bool `json:"drained,omitempty"`
+	// Removed is set once the source's rows are to leave the targets.
+	Removed bool `json:"removed,omitempty"`
+}
+
+func (h History) before(other History) bool {
+	order := cmp.Or(cmp.Compare(h.Era, other.Era), cmp.Compare(h.Beat, other.Beat))
+	return order < 0 || order == 0 && other.Drained && !h.Drained
 }
 
 // State is the content of the state topic.
@@ -60,28 +73,30 @@ type layout struct {
 	Partitions int `json:"partitions"`
 }
 
-// ReadState reads the state topic.
+// ReadState reads the state topic. A source's history is the furthest written, which need not be the last.
 func (c *Client) ReadState(ctx context.Context) (State, error) {
-	values, err := c.Latest(ctx, c.State)
 	state := State{Sources: map[string]History{}}
-	if err != nil || values[layoutKey] == nil {
-		return state, err
-	}
-	var pinned layout
-	if err := json.Unmarshal(values[layoutKey], &pinned); err != nil || pinned.Format != stateFormat {
-		return state, fmt.Errorf("topic %s is not in format %d: a newer release or another program wrote it", c.State, stateFormat)
-	}
-	state.Partitions = pinned.Partitions
-	for key, value := range values {
-		if source, ok := bytes.CutPrefix([]byte(key), []byte(sourcePrefix)); ok {
-			var history History
-			if err := json.Unmarshal(value, &history); err != nil {
-				return state, fmt.Errorf("topic %s, key %s: %w", c.State, key, err)
+	err := c.readAll(ctx, c.State, func(r *Record) error {
+		key := string(r.Key)
+		if key == layoutKey {
+			var pinned layout
+			if err := json.Unmarshal(r.Value, &pinned); err != nil || pinned.Format != stateFormat {
+				return fmt.Errorf("topic %s is not in format %d: a newer release or another program wrote it", c.State, stateFormat)
 			}
-			state.Sources[string(source)] = history
+			state.Partitions = pinned.Partitions
 		}
-	}
-	return state, nil
+		if sourceAndEra, ok := strings.CutPrefix(key, sourcePrefix); ok {
+			var history History
+			if err := json.Unmarshal(r.Value, &history); err != nil {
+				return fmt.Errorf("topic %s, key %s: %w", c.State, key, err)
+			}
+			if source, _, _ := strings.Cut(sourceAndEra, ":"); !history.before(state.Sources[source]) {
+				state.Sources[source] = history
+			}
+		}
+		return nil
+	})
+	return state, err
 }
 
 // PinPartitions fixes the number of partitions that keys are hashed over.
@@ -89,9 +104,10 @@ func (c *Client) PinPartitions(ctx context.Context, count int) error {
 	return c.putState(ctx, layoutKey, layout{stateFormat, count})
 }
 
-// WriteHistory replaces a source's history.
+// WriteHistory advances a source's history. Each era has its own key, so that compaction
+// cannot let the late write of a stale reader replace a newer era.
 func (c *Client) WriteHistory(ctx context.Context, source string, history History) error {
-	return c.putState(ctx, sourcePrefix+source, history)
+	return c.putState(ctx, fmt.Sprint(sourcePrefix, source, ":", history.Era), history)
 }
 
 func (c *Client) putState(ctx context.Context, key string, value any) error {

@@ -104,6 +104,10 @@ func TestStateHoldsThePinnedPartitionsAndEachSourcesHistory(t *testing.T) {
 	require.NoError(t, c.PinPartitions(ctx, 2))
 	require.NoError(t, c.WriteHistory(ctx, "layout", History{Era: 1}))
 	require.NoError(t, c.WriteHistory(ctx, "layout", history))
+	// Writes of a stale reader, or that were long in flight, take nothing back.
+	for _, late := range []History{{Era: 1, Beat: 99}, {Era: 2, Beat: 39}, {Era: 2, Beat: 40}} {
+		require.NoError(t, c.WriteHistory(ctx, "layout", late))
+	}
 	state, err = c.ReadState(ctx)
 	require.NoError(t, err)
 	require.Equal(t, State{Partitions: 2, Sources: map[string]History{"layout": history}}, state)

@@ -4,9 +4,11 @@ package source
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/shardstream/shardstream/internal/config"
@@ -54,6 +56,21 @@ BEGIN
     DELETE FROM {schema}.signals WHERE ctid = inserted;
 END $$;
 REVOKE ALL ON FUNCTION {schema}.signal(text) FROM PUBLIC;
+-- The tables written during a pause. It has no key, so that writers never wait for each other.
+CREATE TABLE {schema}.written (name text NOT NULL);
+ALTER TABLE {schema}.written REPLICA IDENTITY FULL;
+CREATE FUNCTION {schema}.note_write() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- Reading would make serializable transactions fail each other.
+    IF current_setting('transaction_isolation') <> 'serializable' THEN
+        IF EXISTS (SELECT FROM {schema}.written WHERE name = TG_ARGV[0]) THEN
+            RETURN NULL;
+        END IF;
+    END IF;
+    INSERT INTO {schema}.written VALUES (TG_ARGV[0]);
+    RETURN NULL;
+END $$;
+REVOKE ALL ON FUNCTION {schema}.note_write() FROM PUBLIC;
 `}
 
 // Shard is one shard of one pipeline.
@@ -111,18 +128,29 @@ func (s *Shard) State(ctx context.Context) (State, error) {
 	return state, err
 }
 
-// OpenSession records the era, and counts a beat that is also above floor. A new era has acknowledged nothing yet.
-func (s *Shard) OpenSession(ctx context.Context, era uint64, floor int64) (beat int64, err error) {
+// ErrSuperseded keeps a reader that has slept through a change of era from writing to the shard's state.
+var ErrSuperseded = errors.New("the shard has moved to another era")
+
+func superseded(err error) error {
+	if errors.Is(err, pgx.ErrNoRows) {
+		return ErrSuperseded
+	}
+	return err
+}
+
+// OpenSession moves the shard from the era seen to the one given, which may be the same, and counts a beat
+// that is also above floor. A new era has acknowledged nothing yet.
+func (s *Shard) OpenSession(ctx context.Context, seen, era uint64, floor int64) (beat int64, err error) {
 	err = s.DB.QueryRow(ctx, s.Schema.SQL(`
 		UPDATE {schema}.state SET era = $1, beat = greatest(beat, $2) + 1, acknowledged = CASE era WHEN $1 THEN acknowledged ELSE 0 END
-		RETURNING beat`), era, floor).Scan(&beat)
-	return beat, err
+		WHERE era = $3 RETURNING beat`), era, floor, seen).Scan(&beat)
+	return beat, superseded(err)
 }
 
 // AllowAcknowledging records an LSN before the slot is moved to it.
-func (s *Shard) AllowAcknowledging(ctx context.Context, lsn schema.LSN) error {
-	_, err := s.DB.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.state SET acknowledged = greatest(acknowledged, $1)`), uint64(lsn))
-	return err
+func (s *Shard) AllowAcknowledging(ctx context.Context, era uint64, lsn schema.LSN) error {
+	return superseded(s.DB.QueryRow(ctx, s.Schema.SQL(`
+		UPDATE {schema}.state SET acknowledged = greatest(acknowledged, $1) WHERE era = $2 RETURNING era`), uint64(lsn), era).Scan(nil))
 }
 
 // ReportError leaves capture's last error where status finds it. An empty one clears it.

@@ -62,3 +62,26 @@ func (s *Shard) DropSlotSQL() string {
 	ours := " FROM pg_replication_slots WHERE slot_name = " + pg.Literal(s.Slot) + " AND database = current_database()"
 	return "SELECT pg_terminate_backend(active_pid, 1000)" + ours + " AND active;\nSELECT pg_drop_replication_slot(slot_name)" + ours
 }
+
+// ReplaceSlot has no time limit, since Postgres makes it wait for the transactions that are open.
+func (s *Shard) ReplaceSlot(ctx context.Context) (Slot, error) {
+	version, err := s.ServerVersion(ctx)
+	if err != nil {
+		return Slot{}, err
+	}
+	for _, sql := range []string{s.DropSlotSQL(), s.CreateSlotSQL(version)} {
+		if _, err := s.DB.Exec(ctx, sql); err != nil {
+			return Slot{}, fmt.Errorf("make a new replication slot: %w", err)
+		}
+	}
+	return s.ReadSlot(ctx)
+}
+
+// RequirePublication fails unless the slot has something to send.
+func (s *Shard) RequirePublication(ctx context.Context) error {
+	published, err := s.HasPublication(ctx)
+	if err == nil && !published {
+		return fmt.Errorf("publication %s is missing: %w", s.Schema.Name, pg.ErrNotSetUp)
+	}
+	return err
+}

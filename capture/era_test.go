@@ -1,0 +1,54 @@
+package capture
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
+
+func TestAnEraGoesOnOnlyWhileNothingSpeaksAgainstIt(t *testing.T) {
+	began, broken, drained := schema.Era{Fork: 10}, schema.Era{}, schema.Era{Drained: true}
+	promoted := func(e *evidence) { e.timeline, e.fork = 3, 900 }
+	for name, c := range map[string]struct {
+		change func(*evidence)
+		reason string
+		start  schema.Era
+	}{
+		"nothing changed":            {func(*evidence) {}, "", began},
+		"a crash set the slot back":  {func(e *evidence) { e.slot.Confirmed = 400 }, "", began},
+		"beats were not published":   {func(e *evidence) { e.state.Beat = 90 }, "", began},
+		"first capture":              {func(e *evidence) { e.published = broker.History{} }, "no history", broken},
+		"slot dropped":               {func(e *evidence) { e.slot = source.Slot{} }, "is gone", broken},
+		"slot invalidated":           {func(e *evidence) { e.slot.Lost = true }, "invalidated", broken},
+		"slot advanced":              {func(e *evidence) { e.slot.Confirmed++ }, "another program", broken},
+		"crash while an era started": {func(e *evidence) { e.state.Era++ }, "disagree", broken},
+		"another system":             {func(e *evidence) { e.system = "b" }, "another database system", broken},
+		"older copy":                 {func(e *evidence) { e.state.Beat-- }, "older copy", broken},
+		"promoted":                   {promoted, "another timeline", schema.Era{Fork: 900}},
+		"promoted while behind":      {func(e *evidence) { promoted(e); e.state.Beat-- }, "another timeline", schema.Era{Fork: 900}},
+		"promoted without the slot":  {func(e *evidence) { promoted(e); e.slot = source.Slot{} }, "is gone", broken},
+		"back on the old primary":    {func(e *evidence) { e.timeline = 1 }, "another timeline", broken},
+		"resumed":                    {func(e *evidence) { e.published.Drained = true }, "paused", drained},
+		"resumed after an upgrade":   {func(e *evidence) { e.published.Drained, e.system, e.timeline = true, "b", 1 }, "paused", drained},
+		"resumed by hand":            {func(e *evidence) { e.published.Drained = true; e.slot.Confirmed++ }, "another program", broken},
+		"copy from before the pause": {func(e *evidence) { e.published.Drained = true; e.state.Beat-- }, "older copy", broken},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := evidence{
+				published: broker.History{Era: 4, System: "a", Timeline: 2, Beat: 70, Start: began},
+				state:     source.State{Era: 4, Beat: 70, Acknowledged: 500},
+				slot:      source.Slot{Exists: true, Confirmed: 500},
+				system:    "a", timeline: 2,
+			}
+			c.change(&e)
+			reason, start := e.judge()
+			require.Contains(t, reason, c.reason)
+			require.Equal(t, c.reason == "", reason == "", reason)
+			require.Equal(t, c.start, start)
+		})
+	}
+}
