@@ -1,0 +1,47 @@
+package source
+
+import (
+	"slices"
+	"strings"
+)
+
+// Rebase gives a stored shape the physical identity of the table's copy, as pg_upgrade or a restore made it, so that
+// capture does not take the copy for another table. It tells whether the two are otherwise alike. If they are not,
+// what the DDL did to the rows cannot be told any more.
+func (s *Shape) Rebase(copied *Shape) (alike bool) {
+	alike = slices.EqualFunc(s.Columns, copied.Columns, sameDefinition) && slices.Equal(leafNames(s), leafNames(copied))
+	s.OID, s.Published, s.Numbered, s.Leaves = copied.OID, copied.Published, copied.Numbered, copied.Leaves
+	for i := range s.Columns {
+		c := &s.Columns[i]
+		now := copied.Column(c.Name)
+		if now == nil && i < len(copied.Columns) && s.Column(copied.Columns[i].Name) == nil {
+			now = &copied.Columns[i] // renamed, and its exclusion has to follow
+		}
+		if c.Number = 0; now != nil {
+			c.Number, c.TypeOID, c.Altered, c.Labels = now.Number, now.TypeOID, now.Altered, now.Labels
+		}
+	}
+	return alike
+}
+
+func sameDefinition(old, now Column) bool {
+	kept := labelTexts(now.Labels)
+	return old.Name == now.Name && old.Type == now.Type &&
+		!slices.ContainsFunc(labelTexts(old.Labels), func(label string) bool { return !slices.Contains(kept, label) })
+}
+
+func labelTexts(labels []string) (texts []string) {
+	for _, label := range labels {
+		parts := strings.SplitN(label, ":", 3)
+		texts = append(texts, parts[len(parts)-1])
+	}
+	return texts
+}
+
+func leafNames(shape *Shape) (names []string) {
+	for _, leaf := range shape.Leaves {
+		names = append(names, leaf.Name)
+	}
+	slices.Sort(names)
+	return names
+}
