@@ -16,6 +16,8 @@ import (
 
 // PostgresOptions apply when a server is created.
 type PostgresOptions struct {
+	// Version is a major version, such as "15". By default it is SHARDSTREAM_POSTGRES_VERSION, or the latest.
+	Version string
 	// Durable turns on fsync and full-page writes, as in production. Without
 	// it, data still survives Kill, but not a crash of the machine.
 	Durable bool
@@ -33,7 +35,7 @@ type Postgres struct {
 
 // StartPostgres starts the named server, installing and creating it if needed.
 func (s *Stack) StartPostgres(ctx context.Context, name string, options PostgresOptions) (*Postgres, error) {
-	build, err := installPostgres(ctx)
+	build, err := installPostgres(ctx, options.Version)
 	if err != nil {
 		return nil, err
 	}

@@ -25,8 +25,8 @@ type postgresBuild struct {
 	template string
 }
 
-func installPostgres(ctx context.Context) (postgresBuild, error) {
-	choice := cmp.Or(os.Getenv("SHARDSTREAM_POSTGRES_VERSION"), "18")
+func installPostgres(ctx context.Context, wanted string) (postgresBuild, error) {
+	choice := cmp.Or(wanted, os.Getenv("SHARDSTREAM_POSTGRES_VERSION"), "18")
 	major, _ := strconv.Atoi(choice)
 	version, ok := postgresVersions[major]
 	if !ok {
