@@ -26,6 +26,10 @@ func (s *Stack) StartClickHouse(ctx context.Context, name string) (*ClickHouse, 
 	if err != nil {
 		return nil, err
 	}
+	return startClickHouse(ctx, server)
+}
+
+func startClickHouse(ctx context.Context, server *Server) (*ClickHouse, error) {
 	c := &ClickHouse{server}
 	c.stopSignal = syscall.SIGTERM
 	c.probe = probeHTTP(c.HTTPURL() + "/?query=SELECT+1")
@@ -62,7 +66,6 @@ func (s *Stack) createClickHouseServer(name, program string) (*Server, error) {
 	}, err
 }
 
-// createChdb makes a server of clickhouse-local, which listens for as long as its query runs.
 func (s *Stack) createChdb(ctx context.Context, name string) (*Server, error) {
 	library, err := installChdb(ctx)
 	if err != nil {
@@ -72,10 +75,15 @@ func (s *Stack) createChdb(ctx context.Context, name string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	return chdbServer(f, library)
+}
+
+// chdbServer makes a server of clickhouse-local, which listens for as long as its query runs.
+func chdbServer(f folder, library string, options ...string) (*Server, error) {
 	argv, err := childCommand(chdbRole, library,
 		"--path", f.work("data"), "--listen_host", loopback,
 		"--tcp_port", strconv.Itoa(f.Ports[0]), "--http_port", strconv.Itoa(f.Ports[1]),
 		"--query", `SYSTEM START LISTEN TCP; SYSTEM START LISTEN HTTP;
 			SELECT sleep(1) FROM system.numbers SETTINGS max_block_size = 1 FORMAT Null`)
-	return &Server{folder: f, argv: argv}, err
+	return &Server{folder: f, argv: append(argv, options...)}, err
 }

@@ -7,14 +7,16 @@ import (
 )
 
 // probeHTTP passes when url answers 200.
-func probeHTTP(url string) func(context.Context) error {
+func probeHTTP(url string) func(context.Context) error { return probeWith(http.DefaultClient, url) }
+
+func probeWith(client *http.Client, url string) func(context.Context) error {
 	return func(ctx context.Context) error {
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, http.NoBody)
 		if err != nil {
 			return err
 		}
 		request.Close = true
-		response, err := http.DefaultClient.Do(request)
+		response, err := client.Do(request)
 		if err != nil {
 			return err
 		}

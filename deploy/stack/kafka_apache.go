@@ -89,13 +89,13 @@ func (s *Stack) createApacheKafka(ctx context.Context, name string, build kafkaB
 
 func brokerName(cluster string, index int) string { return fmt.Sprintf("%s-%d", cluster, index+1) }
 
-func (b kafkaBuild) format(ctx context.Context, f folder, properties map[string]string) error {
+func (b kafkaBuild) format(ctx context.Context, f folder, properties map[string]string, options ...string) error {
 	err := writeSettings(f.work("server.properties"), properties, func(name, value string) string { return name + "=" + value })
 	if err != nil {
 		return err
 	}
 	argv := b.command(false, "kafka.tools.StorageTool", "format", "--cluster-id", kafkaClusterID, "--config", "server.properties")
-	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd := exec.CommandContext(ctx, argv[0], append(argv[1:], options...)...)
 	cmd.Dir = f.work()
 	if err := run(cmd); err != nil {
 		return fmt.Errorf("format Kafka's storage: %w", err)

@@ -44,19 +44,23 @@ func (s *Stack) StartSearch(ctx context.Context, name string) (*Search, error) {
 	if err != nil {
 		return nil, err
 	}
-	search := &Search{Engine: build.engine, Server: &Server{
+	search := &Search{Engine: build.engine, Server: build.server(f)}
+	search.probe = probeHTTP(search.URL() + "/_cluster/health?wait_for_status=yellow&timeout=1s")
+	return search, search.Start(ctx)
+}
+
+func (b searchBuild) server(f folder) *Server {
+	return &Server{
 		folder: f,
-		argv:   []string{filepath.Join(build.home, "bin", build.engine)},
+		argv:   []string{filepath.Join(b.home, "bin", b.engine)},
 		env: []string{
-			build.envPrefix + "_JAVA_HOME=" + build.javaHome,
-			build.envPrefix + "_PATH_CONF=" + f.work("config"),
-			build.envPrefix + "_TMPDIR=" + f.work("tmp"),
+			b.envPrefix + "_JAVA_HOME=" + b.javaHome,
+			b.envPrefix + "_PATH_CONF=" + f.work("config"),
+			b.envPrefix + "_TMPDIR=" + f.work("tmp"),
 		},
 		unprivileged: true,
 		stopSignal:   syscall.SIGTERM,
-	}}
-	search.probe = probeHTTP(search.URL() + "/_cluster/health?wait_for_status=yellow&timeout=1s")
-	return search, search.Start(ctx)
+	}
 }
 
 // URL is the address of the HTTP API.
