@@ -1,4 +1,4 @@
-.PHONY: build test lint up down demo bench
+.PHONY: build test chaos lint up down demo bench
 
 build:
 	CGO_ENABLED=0 go build -o bin/shardstream ./cmd/shardstream
@@ -6,6 +6,11 @@ build:
 # One package at a time, since each starts servers of its own.
 test:
 	go test -p 1 -timeout 20m ./...
+
+# The fault suite, then the other whole-system tests at full size. With SEED or FOR, only the fault suite.
+chaos:
+	SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -v -run RandomFaults ./e2e/chaos
+	@test -n "$(SEED)$(FOR)" || SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -p 1 -skip RandomFaults ./e2e/...
 
 lint:
 	@command -v golangci-lint >/dev/null || { echo "make lint needs golangci-lint v2 on PATH" >&2; exit 1; }
