@@ -112,6 +112,7 @@ func (s *stream) handle(ctx context.Context, data []byte) error {
 		if err := message.Decode(data[1:]); err != nil {
 			return err
 		}
+		s.producer.flush() // describing can wait for a standby, and earlier transactions need not
 		return s.describe(ctx, &message)
 	default:
 	}
