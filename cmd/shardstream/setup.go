@@ -33,24 +33,6 @@ func (a *app) initCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) checkCommand() *cobra.Command {
-	return a.reporting(&cobra.Command{
-		Use: "check", Short: "Check every server, changing nothing", Args: cobra.NoArgs,
-		Example: "  shardstream check -c shop.yaml",
-		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
-			plan := p.Plan(ctx)
-			if a.json {
-				return cmp.Or(printJSON(map[string]any{"ok": !plan.Blocked(), "servers": plan.Servers, "setup_steps": plan.Steps()}), blocked(plan))
-			}
-			printFindings(os.Stdout, plan, true)
-			if !plan.Blocked() && plan.Steps() > 0 {
-				fmt.Println("Ready. Next: shardstream setup")
-			}
-			return blocked(plan)
-		}),
-	})
-}
-
 func blocked(plan *admin.Plan) error {
 	if plan.Blocked() {
 		return errReported

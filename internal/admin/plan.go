@@ -110,5 +110,6 @@ func (p *Pipeline) plan(ctx context.Context, rebuilding bool) *Plan {
 	}
 	// The control database comes last: its record tells running processes that all else is ready.
 	plan.Servers = append(append(plan.Servers, p.planTargets(ctx, shapes, rebuilding)...), <-control)
+	p.flagPoolers(ctx, plan)
 	return plan
 }

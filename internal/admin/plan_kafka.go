@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/segmentio/kafka-go"
@@ -22,9 +21,14 @@ func (p *Pipeline) planKafka(ctx context.Context) *ServerPlan {
 		return plan
 	}
 	existing := map[string]int{}
+	var weak []string
+	refused := false
 	for _, topic := range topics {
 		partitions, err := p.Kafka.Partitions(ctx, topic.Topic)
+		replicas, settings := topic.ReplicationFactor, map[string]string(nil)
 		switch {
+		case errors.Is(err, kafka.TopicAuthorizationFailed):
+			refused = true
 		case errors.Is(err, broker.ErrNoTopic):
 			if err := p.Kafka.CreateTopic(ctx, topic, true); err != nil {
 				plan.problem("%v: correct kafka.replication or the ACLs, or have it created with %s", err, describeTopic(topic))
@@ -34,8 +38,22 @@ func (p *Pipeline) planKafka(ctx context.Context) *ServerPlan {
 			}})
 		case !plan.failed(err):
 			existing[topic.Topic] = len(partitions)
-			p.checkTopic(ctx, plan, topic.Topic, len(partitions[0].Replicas))
+			replicas, settings = len(partitions[0].Replicas), p.checkTopic(ctx, plan, topic.Topic)
 		}
+		if cause := weakness(replicas, settings); cause != "" {
+			weak = append(weak, fmt.Sprintf("%s (%s)", topic.Topic, cause))
+		}
+	}
+	if refused {
+		plan.problem("the ACLs keep this client from the topics: %s", p.kafkaACLs()[0])
+	}
+	// Any other error passes: a new cluster has no coordinator until it is first asked.
+	if err := p.Kafka.FindGroup(ctx, p.Config.Name+"."+p.Targets[0].Name()); errors.Is(err, kafka.GroupAuthorizationFailed) {
+		plan.problem("the ACLs keep this client from its consumer groups: %s", p.kafkaACLs()[1])
+	}
+	if len(weak) > 0 && !refused {
+		plan.warn("%s can lose records with one broker, and targets would then need a rebuild: "+
+			"in production give each topic 3 replicas, min.insync.replicas=2 and no unclean leader election", strings.Join(weak, ", "))
 	}
 	var state broker.State
 	if existing[p.Kafka.State] > 0 {
@@ -58,39 +76,5 @@ func (p *Pipeline) planPartitions(plan *ServerPlan, pinned, existing int) {
 			Text: fmt.Sprintf("-- record in topic %s that keys are hashed over %d partitions (only setup can)", p.Kafka.State, count),
 			Run:  func(ctx context.Context) error { return p.Kafka.PinPartitions(ctx, count) },
 		})
-	}
-}
-
-func describeTopic(topic kafka.TopicConfig) string {
-	words := []string{fmt.Sprintf("kafka-topics.sh --create --topic %s --partitions %d --replication-factor %d", topic.Topic, topic.NumPartitions, topic.ReplicationFactor)}
-	for _, entry := range topic.ConfigEntries {
-		words = append(words, "--config", entry.ConfigName+"="+entry.ConfigValue)
-	}
-	return strings.Join(words, " ")
-}
-
-// checkTopic looks for settings that would lose records, in a topic that someone else may have made.
-func (p *Pipeline) checkTopic(ctx context.Context, plan *ServerPlan, topic string, replicas int) {
-	settings, err := p.Kafka.TopicSettings(ctx, topic)
-	if err != nil {
-		plan.warn("%v: allow DescribeConfigs, so that its settings can be checked", err)
-		return
-	}
-	policy, wanted := settings["cleanup.policy"], "compact"
-	if topic == p.Kafka.Changes {
-		wanted = "delete"
-	}
-	if policy != wanted {
-		plan.problem("topic %s has cleanup.policy=%s, which loses records that are needed: set it to %s", topic, policy, wanted)
-	}
-	if limit, err := strconv.Atoi(settings["max.message.bytes"]); err == nil && limit < broker.LeastMessageLimit {
-		plan.problem("topic %s has max.message.bytes=%d: raise it to at least %d", topic, limit, broker.LeastMessageLimit)
-	}
-	if topic != p.Kafka.Changes {
-		return
-	}
-	if inSync, _ := strconv.Atoi(settings["min.insync.replicas"]); replicas < 3 || inSync < 2 || settings["unclean.leader.election.enable"] == "true" {
-		plan.warn("topic %s can lose records with one broker, and targets would then need a rebuild: "+
-			"in production give it 3 replicas, min.insync.replicas=2 and no unclean leader election", topic)
 	}
 }

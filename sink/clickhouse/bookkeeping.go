@@ -96,7 +96,7 @@ func (t *Target) checkVersion(ctx context.Context) error {
 	return nil
 }
 
-func (t *Target) checkGrants(ctx context.Context) error {
+func (t *Target) privileges() []string {
 	grants := []string{
 		"SELECT, CREATE DATABASE, CREATE VIEW, DROP VIEW, DROP TABLE ON " + identifier(t.public) + ".*",
 		"SELECT, INSERT, ALTER TABLE, OPTIMIZE, CREATE DATABASE, CREATE TABLE, CREATE VIEW, DROP TABLE ON " + identifier(t.private) + ".*",
@@ -105,14 +105,28 @@ func (t *Target) checkGrants(ctx context.Context) error {
 	if t.config.Replicated {
 		grants = append(grants, "SYSTEM SYNC REPLICA ON "+identifier(t.private)+".*")
 	}
+	return grants
+}
+
+func grantSQL(privilege string) string { return "GRANT " + privilege + " TO <user>;" }
+
+// Grants lists what the pipeline's user needs.
+func (t *Target) Grants() (statements []string) {
+	for _, privilege := range t.privileges() {
+		statements = append(statements, grantSQL(privilege))
+	}
+	return statements
+}
+
+func (t *Target) checkGrants(ctx context.Context) error {
 	var missing []string
-	for _, grant := range grants {
+	for _, grant := range t.privileges() {
 		var granted uint8
 		if err := t.one(ctx, "CHECK GRANT "+grant, &granted); err != nil {
 			return err
 		}
 		if granted == 0 {
-			missing = append(missing, "GRANT "+grant+" TO <user>;")
+			missing = append(missing, grantSQL(grant))
 		}
 	}
 	if len(missing) > 0 {
