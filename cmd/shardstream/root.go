@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"os"
-	"runtime/debug"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -49,17 +48,12 @@ func (a *app) root() *cobra.Command {
 			root.AddCommand(command)
 		}
 	}
+	root.AddCommand(a.versionCommand())
+	a.addCompletions(root)
 	return root
 }
 
 func init() { cobra.EnableCommandSorting = false }
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		return info.Main.Version
-	}
-	return "(devel)"
-}
 
 // action makes a command's body.
 func (a *app) action(body func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
