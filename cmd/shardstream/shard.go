@@ -49,7 +49,7 @@ func (a *app) pauseCommand() *cobra.Command {
 func (a *app) resumeCommand() *cobra.Command {
 	return a.onShard(&cobra.Command{
 		Use: "resume SHARD", Short: "Capture a paused shard again",
-		Long: "If the shard's URL has changed, put it in the configuration and run `shardstream setup` first.\n" +
+		Long: "If the shard's URL has changed, put it in the configuration and restart `shardstream run` first.\n" +
 			"Making the slot waits for the transactions that are open on the shard's server.",
 		Example: "  shardstream shard resume s1 && shardstream wait",
 	}, func(ctx context.Context, p *admin.Pipeline, shard string) error {
