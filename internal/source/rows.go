@@ -59,22 +59,29 @@ func (s *Shard) FetchRows(ctx context.Context, at config.Table, shape *Shape, ta
 			}
 		}
 	}
-	var selected, arrays, names, conditions []string
-	for _, name := range shape.CapturedNames() {
-		selected = append(selected, "t."+pg.Ident(name))
-	}
-	args := []any{pgx.QueryResultFormats{pgx.TextFormatCode}}
+	var arrays, names, conditions []string
+	var args []any
 	for i, place := range table.Identity() {
 		c := shape.Column(table.Columns[place].Name)
 		arrays, names, args = append(arrays, fmt.Sprintf("$%d::text[]", i+1)), append(names, fmt.Sprint("k", i)), append(args, &keys[i])
 		conditions = append(conditions, fmt.Sprintf("t.%s %s k.k%d::%s", pg.Ident(c.Name), c.Equals, i, c.Cast))
 	}
-	// The unaltered check yields a row even when nothing matches. OFFSET 0 keeps the plan to index look-ups.
-	rows, _ := s.DB.Query(ctx, fmt.Sprintf(`
-		SELECT %s, found.* FROM (SELECT) one LEFT JOIN (
-			SELECT true, r.* FROM unnest(%s) k(%s), LATERAL (SELECT %s FROM %s t WHERE %s OFFSET 0) r) found ON true`,
-		shape.unalteredSQL(), strings.Join(arrays, ", "), strings.Join(names, ", "),
-		strings.Join(selected, ", "), Qualified(at), strings.Join(conditions, " AND ")), args...)
+	// OFFSET 0 keeps the plan to index look-ups.
+	return s.QueryRows(ctx, shape, fmt.Sprintf(`SELECT r.* FROM unnest(%s) k(%s), LATERAL (%s WHERE %s OFFSET 0) r`,
+		strings.Join(arrays, ", "), strings.Join(names, ", "), shape.SelectSQL(at), strings.Join(conditions, " AND ")), args, visit)
+}
+
+// SelectSQL selects the captured columns of the table, which it calls t.
+func (s *Shape) SelectSQL(at config.Table) string {
+	return "SELECT " + pg.Idents(s.CapturedNames()) + " FROM " + Qualified(at) + " t"
+}
+
+// QueryRows visits the rows of a query that is built on the shape's SelectSQL, in any order.
+// It returns ErrShapeChanged, and visits nothing, if the shape is out of date.
+func (s *Shard) QueryRows(ctx context.Context, shape *Shape, query string, args []any, visit func(schema.Tuple)) error {
+	// The unaltered check yields a row even when nothing matches.
+	rows, _ := s.DB.Query(ctx, "SELECT "+shape.unalteredSQL()+", found.* FROM (SELECT) one LEFT JOIN (SELECT true, q.* FROM ("+query+") q) found ON true",
+		append([]any{pgx.QueryResultFormats{pgx.TextFormatCode}}, args...)...)
 	defer rows.Close()
 	for rows.Next() {
 		switch values := rows.RawValues(); {

@@ -1,0 +1,32 @@
+package source
+
+import (
+	"context"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// Tip is the end of a shard's history.
+type Tip struct {
+	Era  uint64
+	Beat int64
+	// LSN is past every transaction that has committed, flushed or not.
+	LSN schema.LSN
+	// Streaming is set while the slot is read. Capture settles the era first, so Era is then the true one.
+	HasSlot, Streaming bool
+}
+
+// Tip writes nothing.
+func (s *Shard) Tip(ctx context.Context) (tip Tip, err error) {
+	err = s.DB.QueryRow(ctx, s.Schema.SQL(`
+		SELECT era, beat, (pg_current_wal_insert_lsn() - '0/0')::bigint, active IS NOT NULL, active IS TRUE
+		FROM {schema}.state LEFT JOIN pg_replication_slots ON slot_name = $1`), s.Slot).
+		Scan(&tip.Era, &tip.Beat, &tip.LSN, &tip.HasSlot, &tip.Streaming)
+	return tip, err
+}
+
+// Follows tells whether the shard's history holds a point that was published before the tip was read.
+// After a failover or a restore that capture has yet to notice, it may not, and LSNs are then used twice.
+func (t Tip) Follows(era uint64, beat int64, lsn schema.LSN) bool {
+	return t.Era == era && (t.Streaming || t.HasSlot && t.Beat >= beat && t.LSN >= lsn)
+}
