@@ -58,6 +58,9 @@ func (c checker) checkDatabases() {
 	shards, spellings := map[endpoint]string{}, map[string]string{}
 	for _, name := range c.ShardNames() {
 		c.checkNamedDatabase(path{"shards"}, name, c.Shards[name].URL, shards)
+		for i, replica := range c.Shards[name].Replicas {
+			c.checkPostgresURL(path{"shards", name, "replicas"}.index(i), replica)
+		}
 		inSlotName := strings.ReplaceAll(name, "-", "_")
 		if other, ok := spellings[inSlotName]; ok {
 			c.add(path{"shards", name}, "differs from %q only by - and _, which are the same in a slot's name; rename one", other)
@@ -137,6 +140,7 @@ func (c checker) checkAPI() {
 		c.require(path{"api", "tls", "key_file"}, tls.KeyFile, "name the certificate's private key, in PEM")
 		tls.CertFile, tls.KeyFile = c.resolvePath(tls.CertFile), c.resolvePath(tls.KeyFile)
 	}
+	c.checkRange(path{"api", "max_waiting"}, c.API.MaxWaiting, 1, 1_000_000)
 	if err := c.API.CheckListen(c.API.Listen); err != nil {
 		c.add(path{"api", "listen"}, "%v", err)
 	}

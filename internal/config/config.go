@@ -63,6 +63,8 @@ type Database struct {
 // Shard is a direct connection to one shard's primary.
 type Shard struct {
 	URL string `yaml:"url"`
+	// Replicas are the URLs of physical standbys. Only applications read them.
+	Replicas []string `yaml:"replicas"`
 }
 
 // Table is a captured table. Exactly one of ShardKey and Reference is set.
@@ -72,6 +74,8 @@ type Table struct {
 	ShardKey string `yaml:"shard_key"`
 	// Reference is the one shard to capture from, for a table that is the same on all.
 	Reference string `yaml:"reference"`
+	// Replicate keeps a reference table on every other shard equal to that one.
+	Replicate bool `yaml:"replicate"`
 	// Exclude lists columns that are never published.
 	Exclude []string `yaml:"exclude"`
 }
@@ -132,6 +136,9 @@ type API struct {
 	Tokens       []string      `yaml:"tokens"`
 	TLS          *ServerTLS    `yaml:"tls"`
 	MaxStaleness time.Duration `yaml:"max_staleness"`
+	Scatter      bool          `yaml:"scatter"`
+	// MaxWaiting bounds the requests that wait for one store or shard.
+	MaxWaiting int `yaml:"max_waiting"`
 }
 
 // Backfill paces copies of existing rows.

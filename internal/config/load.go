@@ -67,7 +67,7 @@ func parse(data []byte, dir, file string) (*Config, error) {
 func defaults(root *node) *Config {
 	c := &Config{
 		Kafka:    Kafka{Partitions: 12, Retention: 7 * day, Compression: "lz4"},
-		API:      API{Listen: "127.0.0.1:8080", MaxStaleness: 10 * time.Second},
+		API:      API{Listen: "127.0.0.1:8080", MaxStaleness: 10 * time.Second, MaxWaiting: 1000},
 		Backfill: Backfill{ChunkRows: 20000},
 	}
 	if root.get("analytics") != nil {
