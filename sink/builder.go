@@ -25,8 +25,8 @@ type builder struct {
 	size             int
 	changes, repeats int
 	// urgent is set once it holds more than routine progress.
-	urgent bool
-	since  time.Time
+	urgent, awaited bool
+	since           time.Time
 
 	// Changes and rows are carved from slabs, to spare allocations for each.
 	changeSlab []Change
@@ -83,7 +83,7 @@ type sealed struct {
 
 // seal hands over the batch and starts an empty one.
 func (b *builder) seal() *sealed {
-	s := &sealed{Batch: Batch{Work: b.order}, needs: b.needs, offsets: map[int]int64{}, changes: b.changes, repeats: b.repeats}
+	s := &sealed{Batch: Batch{Work: b.order, Awaited: b.awaited}, needs: b.needs, offsets: map[int]int64{}, changes: b.changes, repeats: b.repeats}
 	for p := range b.touched {
 		s.Checkpoints, s.offsets[p.id] = append(s.Checkpoints, p.checkpoint()), p.Next
 	}

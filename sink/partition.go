@@ -153,7 +153,9 @@ func (p *partition) progress(source string, account *Account, position schema.Po
 	}
 	// The transaction that commits at this very LSN is still to come.
 	p.pieces.abandon(source, schema.Position{Era: position.Era, Commit: position.Commit})
-	p.batch.urgent = p.batch.urgent || progress.Awaited
+	if progress.Awaited {
+		p.batch.urgent, p.batch.awaited = true, true
+	}
 	var tables []string
 	for _, id := range account.Missing {
 		if view := p.views.byID[id]; view != nil && account.Paused[id] == "" && !account.loading(id) {

@@ -88,6 +88,8 @@ var ErrFenced = errors.New("another writer has taken over a partition")
 type Batch struct {
 	Work        []*Work
 	Checkpoints []Checkpoint
+	// Awaited is set if the checkpoints hold progress that a caller is waiting for.
+	Awaited bool
 }
 
 // Work is a batch's part for one view. The sweeps are applied after the changes.
