@@ -1,0 +1,154 @@
+// Command bench measures the real binary on real servers, beside its peers. docs/performance.md has the method.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+type options struct {
+	binary, profiles, json, chart string
+	runs                          int
+	scale                         float64
+	noDebezium, verbose           bool
+}
+
+// row is one workload. What it starts is released when it ends.
+type row struct {
+	name    string
+	measure func(ctx context.Context, b *bench) (outcome, error)
+}
+
+var rows = []row{
+	{"drain-bulk", drainBulk},
+	{"drain-oltp", drainOLTP},
+	{"drain-huge", drainHuge},
+	{"latency-kafka", commitToKafka},
+	{"backfill", backfill},
+	{"latency-lookup", commitToLookup},
+	{"input-narrow", drainVariation(narrowRows, 500_000)},
+	{"input-2kb", drainVariation(largeRows, 80_000)},
+	{"input-columns", drainVariation(wideRows, 80_000)},
+	{"input-toast", drainVariation(toastedRows, 25_000)},
+	{"input-hot", drainVariation(hotTenant, 300_000)},
+	{"input-tables-3", drainVariation(overTables(3), 300_000)},
+	{"input-tables-300", drainVariation(overTables(300), 300_000)},
+	{"input-veth", drainVariation(acrossVeth, 300_000)},
+	{"input-shards-8", drainVariation(overShards(8), 300_000)},
+	{"input-shards-32", drainVariation(overShards(32), 300_000)},
+	{"idle", idle},
+	{"tenfold-rows", tenfoldRows},
+	{"tenfold-shards", tenfoldShards},
+	{"tenfold-tables", tenfoldTables},
+	{"sink-index", sinkIndex},
+	{"sink-search", sinkSearch},
+	{"sink-clickhouse", sinkClickHouse},
+	{"lookup-rate", lookupRate},
+	{"lookup-stall", lookupStall},
+	{"commands", commands},
+}
+
+func main() {
+	if slices.Equal(os.Args[1:], []string{emptyHandlerArgument}) {
+		exit(serveEmptyHandler())
+	}
+	var o options
+	flag.StringVar(&o.binary, "binary", "bin/shardstream", "the `program` to measure")
+	flag.IntVar(&o.runs, "runs", 3, "runs of each contender")
+	flag.Float64Var(&o.scale, "scale", 1, "multiplies every size and duration")
+	flag.BoolVar(&o.noDebezium, "no-debezium", false, "leave out the Debezium contenders")
+	flag.StringVar(&o.profiles, "profile", "", "write a CPU profile of each of our runs into this `folder`")
+	flag.StringVar(&o.json, "json", "bin/bench.json", "write the figures to this `file`")
+	flag.StringVar(&o.chart, "svg", "", "draw the headline ratios in this `file`")
+	flag.BoolVar(&o.verbose, "v", false, "print each run's figures")
+	flag.Usage = usage
+	flag.Parse()
+	chosen := choose(flag.Args())
+	if chosen == nil || o.runs < 1 || o.scale <= 0 {
+		usage()
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	exit(run(ctx, o, chosen))
+}
+
+func exit(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func usage() {
+	fmt.Fprint(os.Stderr, "Usage: bench [flags] [row...]\n\nA name such as drain selects every row that starts with it. Rows:\n")
+	for _, r := range rows {
+		fmt.Fprintln(os.Stderr, " ", r.name)
+	}
+	fmt.Fprint(os.Stderr, "\nFlags:\n")
+	flag.PrintDefaults()
+}
+
+// choose gives nil if a name selects no row.
+func choose(names []string) []row {
+	if len(names) == 0 {
+		return rows
+	}
+	var chosen []row
+	for _, name := range names {
+		before := len(chosen)
+		for _, r := range rows {
+			if strings.HasPrefix(r.name+"-", name+"-") {
+				chosen = append(chosen, r)
+			}
+		}
+		if len(chosen) == before {
+			fmt.Fprintf(os.Stderr, "bench: there is no row %q\n", name)
+			return nil
+		}
+	}
+	return chosen
+}
+
+// run fails for a row that fails, but not for a target that is missed.
+func run(ctx context.Context, o options, chosen []row) (err error) {
+	b, err := newBench(ctx, o)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.close()) }()
+	result := &report{Started: time.Now(), Machine: describeMachine(), Runs: o.runs, Scale: o.scale}
+	result.printHeading()
+	var failed []string
+	for _, r := range chosen {
+		measured := b.measure(ctx, r)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if measured.print(); measured.Error != "" {
+			failed = append(failed, r.name)
+		}
+		result.Rows = append(result.Rows, measured)
+		if err := result.writeJSON(o.json); err != nil {
+			return err
+		}
+	}
+	if o.chart != "" {
+		if err := result.writeChart(o.chart); err != nil {
+			return err
+		}
+	}
+	if len(failed) > 0 {
+		return fmt.Errorf("failed rows: %s", strings.Join(failed, ", "))
+	}
+	return nil
+}

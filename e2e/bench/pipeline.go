@@ -1,0 +1,146 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/config"
+)
+
+// object is a JSON object, and so also YAML.
+type object = map[string]any
+
+// pipeline is one configuration of the binary, with default settings.
+type pipeline struct {
+	*bench
+	fleet  *fleet
+	config *config.Config
+	path   string
+	topic  *topic
+	// setup is how long that command took.
+	setup time.Duration
+}
+
+const indexName = "orders_by_email"
+
+func (f *fleet) index(column string, include ...string) object {
+	return object{"gsi": object{
+		"stores":  object{"g1": object{"url": f.store.url}},
+		"indexes": object{indexName: object{"table": "orders", "columns": []string{column}, "normalize": []string{"lower"}, "include": append([]string{}, include...)}},
+	}}
+}
+
+func (f *fleet) emailIndex() object { return f.index("customer_email", "status") }
+
+// anyTarget is for rows that run only capture, since a configuration needs a target.
+func (f *fleet) anyTarget() object { return f.index("customer_name") }
+
+// newPipeline writes a configuration and sets it up.
+func (b *bench) newPipeline(ctx context.Context, f *fleet, target object) (p *pipeline, err error) {
+	name, shards, tables := b.newName("p"), object{}, object{}
+	for i, shard := range f.shards {
+		shards[fmt.Sprint("s", i+1)] = object{"url": shard.url}
+	}
+	for _, table := range f.tableNames() {
+		tables[table] = object{"shard_key": "merchant_id"}
+	}
+	settings := object{
+		"name": name, "kafka": object{"brokers": b.kafka.Addrs()}, "control": object{"url": f.store.url},
+		"shards": shards, "tables": tables, "api": object{"listen": "127.0.0.1:0"},
+	}
+	maps.Copy(settings, target)
+	p = &pipeline{bench: b, fleet: f, path: filepath.Join(b.dir, name+".yaml")}
+	text, _ := json.MarshalIndent(settings, "", "  ") // maps of plain values cannot fail
+	if err := os.WriteFile(p.path, text, 0o600); err != nil {
+		return nil, err
+	}
+	if p.config, err = config.Load(p.path); err != nil {
+		return nil, err
+	}
+	if p.topic, err = b.openTopic(p.config); err != nil {
+		return nil, err
+	}
+	p.setup, err = p.command(ctx, "setup")
+	return p, err
+}
+
+// newPipelines gives each run a pipeline that has had its first load, so that what follows reaches it as a backlog.
+// Copies of one slot would not do: capture takes a replaced slot for lost history, and backfills.
+func (b *bench) newPipelines(ctx context.Context, f *fleet, target object, count int) (pipelines []*pipeline, err error) {
+	for range count {
+		p, err := b.newPipeline(ctx, f, target)
+		if err != nil {
+			return nil, err
+		}
+		running, err := p.up(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if err := running.stop(ctx); err != nil {
+			return nil, err
+		}
+		pipelines = append(pipelines, p)
+	}
+	return pipelines, nil
+}
+
+// command runs one to its end, and gives the time that it took.
+func (p *pipeline) command(ctx context.Context, args ...string) (time.Duration, error) {
+	started := time.Now()
+	running, err := p.spawn(p.binary, append(args, "--config", p.path)...)
+	if err == nil {
+		err = running.wait(ctx)
+	}
+	return time.Since(started), err
+}
+
+// start runs some roles, or all if none is named.
+func (p *pipeline) start(roles ...string) (*process, error) { return p.startWith(nil, roles) }
+
+// startMeasured is start for the process that a run is about, which is the one to profile.
+func (p *pipeline) startMeasured(round int, roles ...string) (*process, error) {
+	if p.profiles == "" {
+		return p.start(roles...)
+	}
+	return p.startWith([]string{"--cpu-profile", filepath.Join(p.profiles, fmt.Sprintf("%s-%d.pprof", p.row, round+1))}, roles)
+}
+
+func (p *pipeline) startWith(flags, roles []string) (*process, error) {
+	for _, role := range roles {
+		flags = append(flags, "--roles", role)
+	}
+	return p.spawn(p.binary, append([]string{"run", "--config", p.path}, flags...)...)
+}
+
+// up starts some roles and waits until the target has caught up.
+func (p *pipeline) up(ctx context.Context, roles ...string) (*process, error) {
+	running, err := p.start(roles...)
+	if err != nil {
+		return nil, err
+	}
+	return running, running.explain(p.wait(ctx))
+}
+
+func (p *pipeline) wait(ctx context.Context) error {
+	_, err := p.command(ctx, "wait", "--timeout", p.patience().String())
+	return err
+}
+
+// entriesTable is the table in the store that holds the pipeline's index.
+func (p *pipeline) entriesTable(ctx context.Context) (string, error) {
+	return valueOf[string](ctx, p.fleet.store, `SELECT format('%I.%I', schemaname, tablename) FROM pg_tables
+		WHERE schemaname = 'shardstream__gsi_' || $1 AND tablename LIKE 'entries%'`, p.config.Name)
+}
+
+func (p *pipeline) requireEntries(ctx context.Context, wanted int) error {
+	table, err := p.entriesTable(ctx)
+	if err != nil {
+		return err
+	}
+	return p.fleet.store.requireRows(ctx, table, wanted)
+}

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/shardstream/shardstream/deploy/stack"
+)
+
+func sinkClickHouse(ctx context.Context, b *bench) (outcome, error) {
+	server, err := b.stack.StartClickHouse(ctx, b.newName("clickhouse"))
+	if err != nil {
+		return outcome{}, err
+	}
+	b.later(func(context.Context) { _ = server.Remove() })
+	f, err := b.newFleet(ctx, orders)
+	if err != nil {
+		return outcome{}, err
+	}
+	return b.drainIntoStore(ctx, f, clickHouseStore{b, server}, b.sized(800_000), 0.3)
+}
+
+type clickHouseStore struct {
+	*bench
+	server *stack.ClickHouse
+}
+
+func (s clickHouseStore) target() (object, string) {
+	return object{"analytics": object{"url": s.server.URL(), "tables": object{"orders": object{}}}}, "analytics"
+}
+
+func (s clickHouseStore) pid() int { return s.server.PID() }
+
+func (s clickHouseStore) ask(ctx context.Context, sql string, data []byte) ([]byte, error) {
+	return ask(ctx, http.MethodPost, s.server.HTTPURL()+"/?async_insert=0&query="+url.QueryEscape(sql), data)
+}
+
+func (s clickHouseStore) requireFilled(ctx context.Context, p *pipeline, rows int) error {
+	return s.requireRows(ctx, p.config.Name+".orders", rows)
+}
+
+func (s clickHouseStore) requireRows(ctx context.Context, table string, wanted int) error {
+	answer, err := s.ask(ctx, "SELECT count() FROM "+table, nil)
+	if err != nil {
+		return err
+	}
+	found, err := strconv.Atoi(strings.TrimSpace(string(answer)))
+	if err != nil {
+		return err
+	}
+	return requireCount("rows in "+table, found, wanted)
+}
+
+// prepareRaw inserts blocks in the native format, in the order of the changes, into a plain table that syncs as ours do.
+func (s clickHouseStore) prepareRaw(ctx context.Context, p *pipeline, rows int) (rawLoad, error) {
+	const blockRows = 100_000
+	_, err := s.ask(ctx, "CREATE TABLE pattern ENGINE = Memory AS SELECT * FROM "+p.config.Name+".orders", nil)
+	var blocks [][]byte
+	for first := 1; first <= rows && err == nil; first += blockRows {
+		var block []byte
+		block, err = s.ask(ctx, fmt.Sprintf("SELECT * FROM pattern WHERE order_id BETWEEN %d AND %d ORDER BY order_id FORMAT Native", first, first+blockRows-1), nil)
+		blocks = append(blocks, block)
+	}
+	return rawLoad{
+		create: func(ctx context.Context, name string) error {
+			s.later(func(ctx context.Context) { _, _ = s.ask(ctx, "DROP TABLE "+name+" SYNC", nil) })
+			_, err := s.ask(ctx, "CREATE TABLE "+name+` AS pattern ENGINE = MergeTree ORDER BY (merchant_id, order_id)
+				SETTINGS fsync_after_insert = 1, fsync_part_directory = 1`, nil)
+			return err
+		},
+		write: func(ctx context.Context, name string) error {
+			for _, block := range blocks {
+				if _, err := s.ask(ctx, "INSERT INTO "+name+" FORMAT Native", block); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+		requireFilled: func(ctx context.Context, name string) error { return s.requireRows(ctx, name, rows) },
+	}, err
+}
