@@ -1,0 +1,122 @@
+package stream_test
+
+import (
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/shardstream/shardstream/deploy/stack"
+	"github.com/shardstream/shardstream/deploy/stack/stacktest"
+	"github.com/shardstream/shardstream/e2e/rig"
+	"github.com/shardstream/shardstream/internal/broker"
+)
+
+// admin is a Kafka client of the test's own.
+func (p *pipeline) admin() *kgo.Client {
+	client, err := kgo.NewClient(kgo.SeedBrokers(p.Kafka.Addrs()...))
+	require.NoError(p.T, err)
+	p.T.Cleanup(client.Close)
+	return client
+}
+
+func (p *pipeline) broker() *broker.Client {
+	client, err := broker.New(p.Config())
+	require.NoError(p.T, err)
+	p.T.Cleanup(client.Close)
+	return client
+}
+
+func (p *pipeline) requireStoppedUntilRebuilt(api *rig.Process) {
+	p.T.Helper()
+	api.AwaitLog("shardstream rebuild gsi")
+	require.Contains(p.T, p.mustFail("wait", "--timeout", rig.Patience.String()), "shardstream rebuild gsi")
+	require.Equal(p.T, "stopped", p.Status().Targets[0].State)
+	p.awaitStatus("a lookup", http.StatusServiceUnavailable, func() rig.Answer { return api.Lookup("users", "u101", "max_staleness=1s") })
+
+	p.Must("rebuild", "gsi", "--timeout", rig.Patience.String())
+	p.RequireRight()
+	p.awaitStatus("a lookup", http.StatusOK, func() rig.Answer { return api.Lookup("users", "nobody") })
+}
+
+func TestARecreatedTopicStopsTheTargetUntilItIsRebuilt(t *testing.T) {
+	t.Parallel()
+	p := newPipeline(t, rig.Options{})
+	p.shard.Exec(insert("users", 1, 100))
+	api := p.Up()
+	topic := p.Config().Topic()
+	deleted, err := (&kmsg.DeleteTopicsRequest{TimeoutMillis: 60_000, TopicNames: []string{topic}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &topic}}}).
+		RequestWith(t.Context(), p.admin())
+	require.NoError(t, err)
+	require.Zero(t, deleted.Topics[0].ErrorCode)
+	p.writeUnseen()
+	api.AwaitLog("it does not exist")
+	p.Must("setup")
+	p.requireStoppedUntilRebuilt(api)
+}
+
+func TestRetentionThatPassesATargetStopsItUntilItIsRebuilt(t *testing.T) {
+	t.Parallel()
+	p := newPipeline(t, rig.Options{})
+	p.shard.Exec(insert("users", 1, 100))
+	_, api := p.upApart()
+	api.Stop()
+	p.writeUnseen()
+	p.awaitSlot("confirmed_flush_lsn >= '" + p.lsn() + "'")
+	// This moves the start of the log as retention does, without the wait.
+	expired := kmsg.DeleteRecordsRequestTopic{Topic: p.Config().Topic()}
+	for partition := range int32(4) {
+		expired.Partitions = append(expired.Partitions, kmsg.DeleteRecordsRequestTopicPartition{Partition: partition, Offset: -1})
+	}
+	_, err := (&kmsg.DeleteRecordsRequest{TimeoutMillis: 60_000, Topics: []kmsg.DeleteRecordsRequestTopic{expired}}).RequestWith(t.Context(), p.admin())
+	require.NoError(t, err)
+	p.requireStoppedUntilRebuilt(p.Start("--roles", "gsi,api"))
+}
+
+func TestAddedPartitionsChangeNothing(t *testing.T) {
+	t.Parallel()
+	p := newPipeline(t, rig.Options{})
+	p.shard.Exec(insert("users", 1, 100))
+	process, kafka := p.Up(), p.broker()
+	backfilled := p.watchBackfills()
+	_, err := (&kmsg.CreatePartitionsRequest{TimeoutMillis: 60_000, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: kafka.Changes, Count: 7}}}).
+		RequestWith(t.Context(), p.admin())
+	require.NoError(t, err)
+	p.writeUnseen()
+	p.RequireRight()
+
+	process.Stop()
+	p.shard.Exec(`UPDATE users SET n = 1`)
+	p.Up()
+	p.RequireRight()
+	require.Empty(t, backfilled())
+	spans, err := kafka.Spans(t.Context(), kafka.Changes)
+	require.NoError(t, err)
+	require.Equal(t, make([]broker.Span, 3), spans[4:])
+}
+
+func TestALeaderThatMovesStepsNothingBack(t *testing.T) {
+	t.Parallel()
+	p := newPipeline(t, rig.Options{Kafka: stacktest.NewKafka(t, stack.KafkaOptions{Brokers: 3})})
+	p.shard.Exec(insert("users", 1, 8))
+	p.Up()
+	finish, kafka := p.count(), p.broker()
+	leader := func() int {
+		kafka.Close() // forgets the leaders that it knows
+		partitions, err := kafka.Partitions(t.Context(), kafka.Changes)
+		if err != nil {
+			return 0
+		}
+		return partitions[0].Leader.ID
+	}
+	old := leader()
+	require.NoError(t, p.Kafka.Brokers[old-1].Stop(patiently(t)))
+	rig.Until(t, "another broker leads", func() bool {
+		now := leader()
+		return now > 0 && now != old
+	})
+	finish()
+	require.Equal(t, 1, p.era())
+}
