@@ -36,6 +36,9 @@ func newJob(s *session, entry source.Backfill) *job {
 		Shard: s.Shard, Keys: j.Keys, Progress: &j.Progress,
 		MaxRows: s.Config.Backfill.ChunkRows, MaxBytes: s.share(16<<20, 512<<10, 2<<20),
 	}
+	if j.Moving {
+		j.scanner.Holding = source.OwnedMoving
+	}
 	if rate := s.Config.Backfill.RowsPerSecond; rate > 0 {
 		j.scanner.MaxRows = min(j.scanner.MaxRows, max(1, rate/4))
 	}

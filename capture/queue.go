@@ -35,10 +35,10 @@ func (s *session) backfill(ctx context.Context) error {
 				j = newJob(s, entry)
 			}
 			next[entry.ID] = j
-			if whole := len(entry.Keys) == 0; time.Now().Before(j.notBefore) || whole && wholeTaken {
+			if whole := entry.Whole(); entry.Deferred || time.Now().Before(j.notBefore) || whole && wholeTaken {
 				continue
 			}
-			wholeTaken, worked = wholeTaken || len(entry.Keys) == 0, true
+			wholeTaken, worked = wholeTaken || entry.Whole(), true
 			if err := s.takeTurn(ctx, j); err != nil {
 				return err
 			}
@@ -59,10 +59,10 @@ func (s *session) backfill(ctx context.Context) error {
 func (s *session) dropCovered(ctx context.Context, queue []source.Backfill) (kept []source.Backfill, err error) {
 	for _, entry := range queue {
 		covers := func(earlier source.Backfill) bool {
-			return earlier.Era == 0 && earlier.Table == entry.Table && len(earlier.Keys) == 0 &&
+			return earlier.Era == 0 && earlier.Table == entry.Table && earlier.Whole() &&
 				(earlier.Target == "" || earlier.Target == entry.Target) && (!earlier.IfMissing || entry.IfMissing)
 		}
-		if entry.Era != 0 || len(entry.Keys) > 0 || !slices.ContainsFunc(kept, covers) {
+		if entry.Era != 0 || !entry.Whole() || !slices.ContainsFunc(kept, covers) {
 			kept = append(kept, entry)
 		} else if err := s.Shard.SaveBackfill(ctx, &entry, true); err != nil {
 			return nil, err

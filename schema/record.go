@@ -82,7 +82,12 @@ type Scope struct {
 	Target string `json:"target,omitempty"`
 	// IfMissing leaves out the targets that already have the table whole.
 	IfMissing bool `json:"if_missing,omitempty"`
+	// Moving narrows it to the keys of the open move. Only the shard can tell which those are, so its sweep removes nothing.
+	Moving bool `json:"moving,omitempty"`
 }
+
+// Whole tells whether it covers every row of the table that the shard owns.
+func (s Scope) Whole() bool { return len(s.Keys) == 0 && !s.Moving }
 
 // Begin opens a backfill. Until its Sweep, every live row in scope is published again.
 type Begin struct {

@@ -42,7 +42,7 @@ func (p *partition) begin(ctx context.Context, account *Account, begin *schema.B
 	if err != nil {
 		return err
 	}
-	open := &OpenBackfill{Offset: offset, Table: begin.Table, Keys: begin.Keys}
+	open := &OpenBackfill{Offset: offset, Table: begin.Table, Keys: begin.Keys, Moving: begin.Moving}
 	for _, view := range able {
 		if !begin.IfMissing || slices.Contains(account.Missing, view.id) {
 			open.Views = append(open.Views, view.id)
@@ -62,7 +62,9 @@ func (p *partition) sweep(source string, account *Account, backfill int64) {
 	if open == nil {
 		return
 	}
-	delete(account.Open, backfill)
+	if delete(account.Open, backfill); open.Moving {
+		return
+	}
 	for _, id := range open.Views {
 		work := p.batch.work(p.views.byID[id])
 		work.Sweeps = append(work.Sweeps, Sweep{Partition: p.id, Below: open.Offset, Source: source, Keys: open.Keys})

@@ -38,6 +38,8 @@ type Account struct {
 	Time    time.Time  `json:"time,omitzero"`
 	// Missing lists the views that may lack rows of this source until a backfill ends.
 	Missing []string `json:"missing,omitempty"`
+	// Losses counts the times that a view became missing.
+	Losses int `json:"losses,omitempty"`
 	// Paused gives, for a missing view that no backfill could mend, the reason.
 	Paused map[string]string `json:"paused,omitempty"`
 	// Open holds the backfills that have begun and not been swept, by id.
@@ -49,6 +51,7 @@ type OpenBackfill struct {
 	Offset int64    `json:"offset"`
 	Table  string   `json:"table"`
 	Keys   []string `json:"keys,omitempty"`
+	Moving bool     `json:"moving,omitempty"`
 	Views  []string `json:"views"`
 }
 
@@ -96,6 +99,7 @@ func (l *Ledger) track(ids []string, expected func(source string) []string) {
 
 // lose marks a view missing. A backfill that began earlier can no longer make it whole.
 func (a *Account) lose(view string) {
+	a.Losses++
 	if !slices.Contains(a.Missing, view) {
 		a.Missing = append(a.Missing, view)
 	}
@@ -117,7 +121,7 @@ func (a *Account) pause(view, reason string) {
 // loading tells whether a backfill under way will make the view whole.
 func (a *Account) loading(view string) bool {
 	for _, open := range a.Open {
-		if len(open.Keys) == 0 && slices.Contains(open.Views, view) {
+		if len(open.Keys) == 0 && !open.Moving && slices.Contains(open.Views, view) {
 			return true
 		}
 	}

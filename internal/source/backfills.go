@@ -20,6 +20,8 @@ type Backfill struct {
 	Progress BackfillProgress
 	// Error is why the last attempt failed.
 	Error string
+	// Deferred is set while a move keeps it from running.
+	Deferred bool
 }
 
 // BackfillProgress is what is safely in Kafka.
@@ -48,8 +50,8 @@ func (p BackfillProgress) Fraction() float64 {
 // RequestBackfill queues a backfill, as part of the transaction if db is one.
 func (s *Shard) RequestBackfill(ctx context.Context, db pg.Querier, scope schema.Scope) (id int64, err error) {
 	err = db.QueryRow(ctx, s.Schema.SQL(`
-		INSERT INTO {schema}.backfills (table_name, keys, target, if_missing) VALUES ($1, $2, $3, $4) RETURNING id`),
-		scope.Table, scope.Keys, scope.Target, scope.IfMissing).Scan(&id)
+		INSERT INTO {schema}.backfills (table_name, keys, target, if_missing, moving) VALUES ($1, $2, $3, $4, $5) RETURNING id`),
+		scope.Table, scope.Keys, scope.Target, scope.IfMissing, scope.Moving).Scan(&id)
 	return id, err
 }
 
@@ -63,7 +65,7 @@ func (s *Shard) RequestMissing(ctx context.Context, tables []string, seen schema
 		SELECT name, '', true FROM {schema}.tables, {schema}.state
 		WHERE name = ANY ($1) AND shape IS NOT NULL AND problem = '' AND era = $2 AND name NOT IN (
 			SELECT table_name FROM {schema}.backfills b
-			WHERE keys IS NULL AND target = '' AND CASE WHEN b.era = $2 THEN begin_lsn > $3 ELSE finished_at IS NULL END)`),
+			WHERE keys IS NULL AND NOT moving AND target = '' AND CASE WHEN b.era = $2 THEN begin_lsn > $3 ELSE finished_at IS NULL END)`),
 		tables, seen.Era, uint64(seen.Commit))
 	return s.DB.SendBatch(ctx, batch).Close()
 }
@@ -71,7 +73,8 @@ func (s *Shard) RequestMissing(ctx context.Context, tables []string, seen schema
 // OpenBackfills lists the unfinished backfills, oldest first.
 func (s *Shard) OpenBackfills(ctx context.Context) ([]Backfill, error) {
 	return pg.All[Backfill](ctx, s.DB, s.Schema.SQL(`
-		SELECT id, table_name, keys, target, if_missing, era, begin_lsn, progress, error
+		SELECT id, table_name, keys, target, if_missing, moving, era, begin_lsn, progress, error,
+		       CASE WHEN moving THEN held_until > now() ELSE `+Unsettled+` END
 		FROM {schema}.backfills WHERE finished_at IS NULL ORDER BY id`))
 }
 
@@ -89,7 +92,7 @@ func (s *Shard) SaveBackfill(ctx context.Context, b *Backfill, finished bool) er
 
 // HoldBackfills keeps the open backfills from reading for a while, so that a target can catch up.
 func (s *Shard) HoldBackfills(ctx context.Context, d time.Duration) error {
-	_, err := s.DB.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.backfills SET held_until = now() + $1::interval WHERE finished_at IS NULL AND era > 0`), d)
+	_, err := s.DB.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.backfills SET held_until = greatest(held_until, now() + $1::interval) WHERE finished_at IS NULL AND era > 0`), d)
 	return err
 }
 

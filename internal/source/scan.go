@@ -23,6 +23,8 @@ type Scanner struct {
 	Shard *Shard
 	// Keys narrows the scan to some shard keys.
 	Keys []string
+	// Holding picks the rows, in the chunk's own snapshot. By default they are those that the shard owns.
+	Holding Holding
 	// MaxRows and MaxBytes are what a chunk aims at. It can be twice that, plus one large row.
 	MaxRows, MaxBytes int
 	Progress          *BackfillProgress
@@ -140,7 +142,8 @@ func (s *Scanner) locate(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Lea
 
 func (s *Scanner) readRange(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Leaf, from, to int64, visit func(schema.Tuple) error) (rows, size int, err error) {
 	address := func(n int64) []byte { return fmt.Appendf(nil, "(%d,%d)", n/addressesPerPage, n%addressesPerPage) }
-	sql := "SELECT " + pg.Idents(shape.CapturedNames()) + " FROM ONLY " + leaf.Name + " WHERE ctid >= $1::tid AND ctid < $2::tid"
+	sql := "SELECT " + pg.Idents(shape.CapturedNames()) + " FROM ONLY " + leaf.Name + " WHERE ctid >= $1::tid AND ctid < $2::tid AND " +
+		s.Shard.HoldingSQL(s.Holding, shape.ShardKey)
 	params := [][]byte{address(from), address(to)}
 	if len(s.Keys) > 0 && shape.ShardKey != "" {
 		keys, err := textArray(tx.Conn(), s.Keys)

@@ -38,6 +38,7 @@ CREATE TABLE {schema}.backfills (
     keys         text[],
     target       text        NOT NULL,
     if_missing   boolean     NOT NULL,
+    moving       boolean     NOT NULL DEFAULT false,
     era          bigint      NOT NULL DEFAULT 0,
     begin_lsn    bigint      NOT NULL DEFAULT 0,
     progress     jsonb       NOT NULL DEFAULT '{}',
@@ -71,7 +72,7 @@ BEGIN
     RETURN NULL;
 END $$;
 REVOKE ALL ON FUNCTION {schema}.note_write() FROM PUBLIC;
-`}
+` + ownershipMigration}
 
 // Shard is one shard of one pipeline.
 type Shard struct {

@@ -1,0 +1,119 @@
+// Package fence makes a shard refuse writes to the keys that it does not own.
+//
+// The placement is compiled into functions, so a key that is not moving costs a hash and no query or lock.
+// A writer of a moving key shares an advisory lock on its unit and then reads the unit's row. A cutover takes
+// that lock alone: it waits out the transactions that have written, and holds up the writers of no other key.
+package fence
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema/placement"
+)
+
+const (
+	locate = `#variable_conflict use_variable
+DECLARE
+    digest bytea := sha256(convert_to(key, 'UTF8'));
+    owner text := {base};
+    heir text := {next};
+`
+	inTransit = `(owner <> heir AND {shard} IN (owner, heir))`
+	unitRow   = `FROM {schema}.units u WHERE u.source = owner AND u.destination = heir AND u.bucket = get_byte(digest, 31) % {buckets}`
+
+	moving = locate + `BEGIN
+    RETURN ` + inTransit + ` IS TRUE;
+END`
+	owns = locate + `BEGIN
+    IF ` + inTransit + ` THEN
+        RETURN EXISTS (SELECT ` + unitRow + ` AND u.owned);
+    END IF;
+    RETURN owner IS NULL OR owner = {shard};
+END`
+	requireOwner = locate + `    owned boolean;
+    epoch bigint;
+BEGIN
+    IF owner IS NULL OR owner = {shard} AND (heir IS NULL OR heir = owner) THEN
+        RETURN true;
+    END IF;
+    IF current_setting({skip}, true) = 'on' THEN
+        IF has_function_privilege(session_user, '{schema}.skip()', 'EXECUTE') THEN
+            RETURN true;
+        END IF;
+    END IF;
+    IF ` + inTransit + ` THEN
+        PERFORM pg_advisory_xact_lock_shared({class}, hashtext(owner || '>' || heir || '/' || (get_byte(digest, 31) % {buckets})::text));
+        IF current_setting('transaction_isolation') IN ('read committed', 'read uncommitted') THEN
+            SELECT u.owned, u.epoch INTO owned, epoch ` + unitRow + `;
+        ELSE
+            -- The snapshot may be older than a cutover. Locking a row that has changed since fails.
+            SELECT u.owned, u.epoch INTO owned, epoch ` + unitRow + ` FOR SHARE;
+        END IF;
+        IF owned THEN
+            RETURN true;
+        ELSIF owned IS NULL THEN
+            RAISE serialization_failure USING MESSAGE = 'the key began to move after this transaction took its snapshot';
+        ELSIF owner = {shard} THEN
+            owner := heir;
+        END IF;
+    END IF;
+    RAISE USING ERRCODE = '` + placement.NotOwnerState + `', MESSAGE = format('` + placement.NotOwnerFormat + `', owner, coalesce(epoch, {epoch})),
+        HINT = 'Run the transaction again on that shard.';
+END`
+	refuseTruncate = `BEGIN
+    IF {open} THEN
+        RAISE object_in_use USING MESSAGE = 'cannot truncate a sharded table while a move is open', HINT = 'Finish or cancel the move first.';
+    END IF;
+    RETURN NULL;
+END`
+)
+
+// FunctionsSQL makes the shard's fence follow a routing. Which units of its move are owned is left to the units table.
+func FunctionsSQL(shard *source.Shard, routing placement.Routing) (string, error) {
+	base, err := ownerSQL(routing.Spec, routing.Shards)
+	next, buckets := "NULL", 1
+	if move := routing.Move; move != nil && err == nil {
+		buckets = move.Buckets
+		next, err = ownerSQL(&move.Spec, move.Shards)
+	}
+	if err != nil {
+		return "", err
+	}
+	// One pass, so that a key which looks like a placeholder stays as it is.
+	fill := strings.NewReplacer("{base}", base, "{next}", next, "{buckets}", strconv.Itoa(buckets), "{shard}", literal(shard.Name),
+		"{schema}", pg.Ident(shard.Schema.Name), "{skip}", literal(shard.Schema.Name+".skip"), "{class}", lockClass(shard),
+		"{epoch}", strconv.FormatInt(routing.Epoch, 10), "{open}", strconv.FormatBool(routing.Move != nil))
+	var sql strings.Builder
+	for _, function := range []struct{ head, body string }{
+		{"moving(key text) RETURNS boolean STABLE", moving},
+		{"owns(key text) RETURNS boolean STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp", owns},
+		{"require_owner(key text) RETURNS boolean SECURITY DEFINER SET search_path = pg_catalog, pg_temp", requireOwner},
+		{"refuse_truncate() RETURNS trigger", refuseTruncate},
+		{"never_called() RETURNS trigger", "BEGIN RETURN NEW; END"},
+	} {
+		fmt.Fprintf(&sql, "CREATE OR REPLACE FUNCTION %s.%s LANGUAGE plpgsql AS %s;\n", pg.Ident(shard.Schema.Name), function.head, pg.Literal(fill.Replace(function.body)))
+	}
+	return sql.String(), nil
+}
+
+func lockClass(shard *source.Shard) string { return "hashtext(" + literal(shard.Schema.Name) + ")" }
+
+func lockKey(unit placement.Unit) string { return "hashtext(" + literal(unit.String()) + ")" }
+
+// LockSQL waits for the transactions that have written to a unit, and holds up its writers until this one ends.
+func LockSQL(shard *source.Shard, unit placement.Unit) string {
+	return fmt.Sprintf("SELECT pg_advisory_xact_lock(%s, %s)", lockClass(shard), lockKey(unit))
+}
+
+// HoldersSQL names the transactions that LockSQL would wait for.
+func HoldersSQL(shard *source.Shard, unit placement.Unit) string {
+	return fmt.Sprintf(`%s AND locktype = 'advisory' AND classid = %s::oid AND objid = %s::oid AND objsubid = 2`, lockersSQL, lockClass(shard), lockKey(unit))
+}
+
+const lockersSQL = `
+	SELECT DISTINCT concat(coalesce('process ' || pid, 'a prepared transaction'), ' (', virtualtransaction, ')') FROM pg_locks
+	WHERE granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`

@@ -1,0 +1,92 @@
+package fence
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/shardstream/shardstream/schema/placement"
+)
+
+// literal quotes text for a function's body, which is parsed under the application's standard_conforming_strings.
+func literal(text string) string {
+	return "E'" + strings.NewReplacer(`\`, `\\`, `'`, `''`).Replace(text) + "'"
+}
+
+func list(texts []string) string {
+	quoted := make([]string, len(texts))
+	for i, text := range texts {
+		quoted[i] = literal(text)
+	}
+	return "ARRAY[" + strings.Join(quoted, ", ") + "]::text[]"
+}
+
+// ownerSQL is placement.Placement.Owner as an expression of key and of digest, its SHA-256. It is NULL for a key that is not placed.
+func ownerSQL(spec *placement.Spec, shards []string) (sql string, err error) {
+	switch sql = "NULL::text"; {
+	case spec == nil:
+		return sql, nil
+	case spec.Ring != nil:
+		sql, err = ringSQL(*spec.Ring, shards)
+	case spec.Modulo != nil:
+		n := len(spec.Modulo.Shards)
+		sql = fmt.Sprintf("CASE WHEN %s THEN (%s)[1 + (key::numeric %% %d + %[3]d)::int %% %[3]d] END", accepts[placement.Integer], list(spec.Modulo.Shards), n)
+	case spec.Ranges != nil:
+		sql = rangesSQL(*spec.Ranges)
+	}
+	if len(spec.Directory) > 0 {
+		directory, _ := json.Marshal(spec.Directory) // strings cannot fail
+		sql = fmt.Sprintf("coalesce(%s::jsonb ->> key, %s)", literal(string(directory)), sql)
+	}
+	return sql, err
+}
+
+var accepts = map[placement.KeyType]string{
+	placement.Text:    "true",
+	placement.Integer: `key COLLATE "C" ~ '^(0|-?[1-9][0-9]*)$'`,
+	placement.UUID:    `key COLLATE "C" ~ '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$'`,
+}
+
+// ringSQL searches by width_bucket, which bisects but counts the bounds at or below a signed number.
+// Complementing every bit reverses the order, so that it counts the points at or above the hash instead.
+func ringSQL(spec placement.RingSpec, shards []string) (string, error) {
+	ring, err := placement.NewRing(spec, shards)
+	if err != nil {
+		return "", err
+	}
+	bits, flip := 64, uint64(math.MaxInt64)
+	if spec.Bits == 32 {
+		bits = 32
+	}
+	var bounds, owners []string
+	for point, owner := range ring.Points() {
+		bounds = append(bounds, strconv.FormatInt(int64(point^flip), 10))
+		owners = append(owners, strconv.Itoa(1+slices.Index(shards, owner)))
+	}
+	// A hash above every point wraps round to the first.
+	owners = append(owners, owners[0])
+	slices.Reverse(bounds)
+	slices.Reverse(owners)
+	hash := fmt.Sprintf("('x' || encode(substr(digest, 1, %d), 'hex'))::bit(%d)::bigint", bits/8, bits)
+	return fmt.Sprintf("(%s)[('{%s}'::int[])[1 + width_bucket(%s # %d, '{%s}'::bigint[])]]",
+		list(shards), strings.Join(owners, ","), hash, flip, strings.Join(bounds, ",")), nil
+}
+
+func rangesSQL(spec placement.Ranges) string {
+	var bounds, owners []string
+	for _, span := range spec.Spans {
+		bound := span.From
+		if spec.Type != placement.Integer {
+			bound = fmt.Sprintf(`\x%x`, bound)
+		}
+		bounds, owners = append(bounds, bound), append(owners, span.Shard)
+	}
+	value, cast := "convert_to(key, 'UTF8')", "bytea[]"
+	if spec.Type == placement.Integer {
+		value, cast = "key::numeric", "numeric[]"
+	}
+	return fmt.Sprintf("CASE WHEN %s THEN (%s)[1 + width_bucket(%s, %s::%s)] END", accepts[spec.Type], list(owners), value, list(bounds[1:]), cast)
+}
