@@ -25,7 +25,7 @@ func Main(m *testing.M) {
 		os.Exit(1)
 	}
 	Binary = filepath.Join(dir, "shardstream")
-	install := exec.Command("go", "install", "github.com/shardstream/shardstream/cmd/shardstream")
+	install := exec.Command("go", "install", "-ldflags=-s -w", "github.com/shardstream/shardstream/cmd/shardstream")
 	install.Env, install.Stderr = append(os.Environ(), "GOBIN="+dir, "CGO_ENABLED=0"), os.Stderr
 	status := 1
 	if install.Run() == nil {
