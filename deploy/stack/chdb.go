@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/ebitengine/purego"
+	"golang.org/x/sys/unix"
 )
 
 // chDB is ClickHouse's own build of its engine as a shared library.
@@ -32,6 +33,14 @@ func installChdb(ctx context.Context) (string, error) {
 
 // serveChdb runs clickhouse-local with args in this process.
 func serveChdb(library string, args []string) error {
+	// Unless it is interactive, clickhouse-local aborts when a client resets its connection, as a killed one does.
+	terminal, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY, 0)
+	if err == nil {
+		err = unix.Dup2(terminal, unix.Stdin)
+	}
+	if err != nil {
+		return fmt.Errorf("open a terminal for clickhouse-local: %w", err)
+	}
 	// Only now, since the server account may be unable to reach this program's file.
 	if err := becomeServerAccount(); err != nil {
 		return err
@@ -48,7 +57,7 @@ func serveChdb(library string, args []string) error {
 	purego.RegisterLibFunc(&resultError, handle, "chdb_result_error")
 
 	var argv []*byte
-	for _, arg := range append([]string{"clickhouse"}, args...) {
+	for _, arg := range append([]string{"clickhouse", "--interactive"}, args...) {
 		argv = append(argv, &append([]byte(arg), 0)[0])
 	}
 	result := query(int32(len(argv)), append(argv, nil))
