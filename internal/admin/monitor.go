@@ -59,6 +59,13 @@ func (m *Monitor) Watch() *Status {
 	return &status
 }
 
+// Sample is Watch after listening for as long as Traffic covers.
+func (m *Monitor) Sample() *Status {
+	m.keepListening()
+	_ = retry.Sleep(m.lifetime, (trafficWindow+1)*time.Second) // cut short, it has heard less
+	return m.Watch()
+}
+
 func (m *Monitor) keepListening() {
 	m.mu.Lock()
 	defer m.mu.Unlock()

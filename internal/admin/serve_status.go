@@ -8,9 +8,11 @@ import (
 	"github.com/shardstream/shardstream/internal/telemetry"
 )
 
-// pageStatus adds what the lookup box needs to know.
+// pageStatus adds what the page needs to know of the configuration, and the problems as one list.
 type pageStatus struct {
 	*Status
+	Problems     []string `json:"problems"`
+	MaxStaleness float64  `json:"max_staleness_seconds"`
 	// Indexes has the columns of each.
 	Indexes map[string][]string `json:"indexes"`
 }
@@ -23,5 +25,8 @@ func (p *Pipeline) serveStatus(ctx context.Context, server *api.Server) {
 		indexes[name] = index.Columns
 	}
 	server.Metrics = telemetry.With(func(report telemetry.Report) { monitor.Status().report(report) })
-	server.Pages = statuspage.Routes(func() any { return pageStatus{monitor.Watch(), indexes} })
+	server.Pages = statuspage.Routes(func() any {
+		status := monitor.Watch()
+		return pageStatus{status, status.Problems(), p.Config.API.MaxStaleness.Seconds(), indexes}
+	})
 }
