@@ -26,9 +26,18 @@ type debezium struct {
 	worker *stack.Debezium
 	// settings are those of our own topics and producer.
 	settings config.Kafka
-	// pollInterval is the one, in milliseconds, that drained a backlog fastest.
-	pollInterval int
+	best     waits
 }
+
+// waits are the settings, in milliseconds, that trade delay for throughput.
+type waits struct{ poll, linger int }
+
+func (w waits) String() string {
+	return fmt.Sprintf("polling at %d ms and lingering %d ms", w.poll, w.linger)
+}
+
+// sweptWaits go from the longest to the shortest, which has the producer's default linger.
+var sweptWaits = []waits{{50, 50}, {10, 20}, {1, 5}}
 
 // debezium gives nil if it was asked to be left out.
 func (b *bench) debezium(ctx context.Context) (*debezium, error) {
@@ -47,7 +56,7 @@ func (b *bench) debezium(ctx context.Context) (*debezium, error) {
 	return d, nil
 }
 
-// tune warms the JVM, and then sweeps the poll interval.
+// tune warms the JVM, and then sweeps the waits. Shorter ones win a near tie, so that noise does not cost Debezium its latency.
 func (d *debezium) tune(ctx context.Context) error {
 	defer d.scope()()
 	l, err := d.newBacklog(ctx, orders, d.sized(500_000), 1)
@@ -55,28 +64,29 @@ func (d *debezium) tune(ctx context.Context) error {
 		return err
 	}
 	d.settings = l.pipelines[0].config.Kafka
-	if err := d.warmUp(ctx, d.drain(l, tunedDebezium, d.tunedFor(10), l.changes)); err != nil {
+	if err := d.warmUp(ctx, d.drain(l, tunedDebezium, d.tunedFor(sweptWaits[0]), l.changes)); err != nil {
 		return err
 	}
+	const nearTie = 0.95
 	fastest := 0.0
-	for _, interval := range []int{50, 10, 1} {
-		c := d.scoped(d.drain(l, fmt.Sprintf("Debezium polling at %d ms", interval), d.tunedFor(interval), l.changes/3))
+	for _, w := range sweptWaits {
+		c := d.scoped(d.drain(l, "Debezium "+w.String(), d.tunedFor(w), l.changes/3))
 		measured, err := c.run(ctx, 0)
 		if err != nil {
 			return err
 		}
-		if rate := measured.value(changeRate); rate > fastest {
-			fastest, d.pollInterval = rate, interval
+		if rate := measured.value(changeRate); rate >= nearTie*fastest {
+			fastest, d.best = max(fastest, rate), w
 		}
 	}
 	return nil
 }
 
-func (d *debezium) tuned() properties { return d.tunedFor(d.pollInterval) }
+func (d *debezium) tuned() properties { return d.tunedFor(d.best) }
 
-func (d *debezium) tunedFor(pollInterval int) properties {
+func (d *debezium) tunedFor(w waits) properties {
 	return properties{
-		"poll.interval.ms":     strconv.Itoa(pollInterval),
+		"poll.interval.ms":     strconv.Itoa(w.poll),
 		"max.batch.size":       "8192",
 		"max.queue.size":       "32768",
 		"snapshot.max.threads": "4",
@@ -88,6 +98,7 @@ func (d *debezium) tunedFor(pollInterval int) properties {
 
 		"producer.override.acks":             "all",
 		"producer.override.compression.type": d.settings.Compression,
+		"producer.override.linger.ms":        strconv.Itoa(w.linger),
 		"producer.override.batch.size":       strconv.Itoa(512 << 10),
 		"producer.override.buffer.memory":    strconv.Itoa(64 << 20),
 		// Connect keeps one request in flight, for the sake of order. Idempotence keeps order with five.
@@ -97,7 +108,7 @@ func (d *debezium) tunedFor(pollInterval int) properties {
 }
 
 func (d *debezium) about() string {
-	return fmt.Sprintf("Debezium %s, tuned to poll at %d ms", stack.DebeziumVersion, d.pollInterval)
+	return fmt.Sprintf("tuned Debezium %s, %s", stack.DebeziumVersion, d.best)
 }
 
 // streamOnly reads a slot from where it stands. The mode no_data would skip to the end of the WAL.

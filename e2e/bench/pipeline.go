@@ -24,6 +24,8 @@ type pipeline struct {
 	topic  *topic
 	// setup is how long that command took.
 	setup time.Duration
+	// isPeer keeps its runs out of the profiles.
+	isPeer bool
 }
 
 const indexName = "orders_by_email"
@@ -72,21 +74,30 @@ func (b *bench) newPipeline(ctx context.Context, f *fleet, target object) (p *pi
 // newPipelines gives each run a pipeline that has had its first load, so that what follows reaches it as a backlog.
 // Copies of one slot would not do: capture takes a replaced slot for lost history, and backfills.
 func (b *bench) newPipelines(ctx context.Context, f *fleet, target object, count int) (pipelines []*pipeline, err error) {
-	for range count {
-		p, err := b.newPipeline(ctx, f, target)
-		if err != nil {
+	pipelines = make([]*pipeline, count)
+	for i := range pipelines {
+		if pipelines[i], err = b.newPipeline(ctx, f, target); err != nil {
 			return nil, err
 		}
-		running, err := p.up(ctx)
-		if err != nil {
-			return nil, err
-		}
-		if err := running.stop(ctx); err != nil {
-			return nil, err
-		}
-		pipelines = append(pipelines, p)
 	}
-	return pipelines, nil
+	running, err := startEach(pipelines)
+	for i := 0; i < count && err == nil; i++ {
+		err = running[i].explain(pipelines[i].wait(ctx))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return pipelines, inParallel(running, func(_ int, p *process) error { return p.stop(ctx) })
+}
+
+func startEach(pipelines []*pipeline, roles ...string) (running []*process, err error) {
+	running = make([]*process, len(pipelines))
+	for i, p := range pipelines {
+		if running[i], err = p.start(roles...); err != nil {
+			return nil, err
+		}
+	}
+	return running, nil
 }
 
 // command runs one to its end, and gives the time that it took.
@@ -104,7 +115,7 @@ func (p *pipeline) start(roles ...string) (*process, error) { return p.startWith
 
 // startMeasured is start for the process that a run is about, which is the one to profile.
 func (p *pipeline) startMeasured(round int, roles ...string) (*process, error) {
-	if p.profiles == "" {
+	if p.profiles == "" || p.isPeer {
 		return p.start(roles...)
 	}
 	return p.startWith([]string{"--cpu-profile", filepath.Join(p.profiles, fmt.Sprintf("%s-%d.pprof", p.row, round+1))}, roles)
@@ -115,15 +126,6 @@ func (p *pipeline) startWith(flags, roles []string) (*process, error) {
 		flags = append(flags, "--roles", role)
 	}
 	return p.spawn(p.binary, append([]string{"run", "--config", p.path}, flags...)...)
-}
-
-// up starts some roles and waits until the target has caught up.
-func (p *pipeline) up(ctx context.Context, roles ...string) (*process, error) {
-	running, err := p.start(roles...)
-	if err != nil {
-		return nil, err
-	}
-	return running, running.explain(p.wait(ctx))
 }
 
 func (p *pipeline) wait(ctx context.Context) error {

@@ -7,23 +7,23 @@ func backfill(ctx context.Context, b *bench) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
-	f, err := b.newFleet(ctx, orders)
+	rows := b.sized(1_200_000)
+	f, err := b.newFilledFleet(ctx, orders, rows)
 	if err != nil {
-		return outcome{}, err
-	}
-	rows := b.sized(500_000)
-	if err := f.load(ctx, rows); err != nil {
-		return outcome{}, err
-	}
-	if err := f.onShards(ctx, f.publishSQL(), "VACUUM ANALYZE", "CHECKPOINT"); err != nil {
 		return outcome{}, err
 	}
 	size, contenders := count(rows)+" orders", []contender{b.ourBackfill(f, rows)}
 	if d != nil {
-		size, contenders = size+"; "+d.about(), append(contenders, d.snapshot(f, rows))
-		if err := b.warmUp(ctx, d.snapshot(f, rows)); err != nil {
+		// A smaller table keeps its runs a few seconds long.
+		share := rows / 5
+		smaller, err := b.newFilledFleet(ctx, orders, share, orders.publishSQL())
+		if err != nil {
 			return outcome{}, err
 		}
+		if err := b.warmUp(ctx, d.snapshot(smaller, share)); err != nil {
+			return outcome{}, err
+		}
+		size, contenders = size+"; "+d.about()+", copies "+count(share), append(contenders, d.snapshot(smaller, share))
 	}
 	return b.compare(ctx, size, contenders, atLeast(2, changeRate, tunedDebezium))
 }

@@ -8,12 +8,9 @@ import (
 
 func commands(ctx context.Context, b *bench) (outcome, error) {
 	const shards = 2
-	f, err := b.newFleet(ctx, overShards(shards))
-	if err != nil {
-		return outcome{}, err
-	}
 	rows := b.sized(100_000)
-	if err := f.load(ctx, rows); err != nil {
+	f, err := b.newFilledFleet(ctx, overShards(shards), rows)
+	if err != nil {
 		return outcome{}, err
 	}
 	lifetime := contender{ours, func(ctx context.Context, round int) (sample, error) {

@@ -29,7 +29,7 @@ func (b *bench) drainBesideDebezium(ctx context.Context, w workload, changes int
 	size, contenders := l.size(), []contender{l.capture(), l.recvlogical()}
 	if d != nil {
 		tunedShare, defaultShare := changes/3, changes/10
-		size += fmt.Sprintf("; %s, reads the first %s, and by default %s", d.about(), count(tunedShare), count(defaultShare))
+		size += fmt.Sprintf("; %s, reads the first %s, and default Debezium %s", d.about(), count(tunedShare), count(defaultShare))
 		contenders = append(contenders, d.drain(l, tunedDebezium, d.tuned(), tunedShare), d.drain(l, defaultDebezium, nil, defaultShare))
 	}
 	return b.compare(ctx, size, contenders, append(goals, beatsRecvlogical, atLeast(3, changeRate, tunedDebezium),

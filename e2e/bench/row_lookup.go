@@ -33,14 +33,8 @@ type loadedIndex struct {
 }
 
 func (b *bench) newLoadedIndex(ctx context.Context, keys int) (*loadedIndex, error) {
-	f, err := b.newFleet(ctx, overShards(lookupShards))
+	f, err := b.newFilledFleet(ctx, overShards(lookupShards), keys, "CREATE INDEX ON orders (lower(customer_email))")
 	if err != nil {
-		return nil, err
-	}
-	if err := f.load(ctx, keys); err != nil {
-		return nil, err
-	}
-	if err := f.onShards(ctx, "CREATE INDEX ON orders (lower(customer_email))", "VACUUM ANALYZE orders", "CHECKPOINT"); err != nil {
 		return nil, err
 	}
 	target := f.emailIndex()
@@ -49,8 +43,12 @@ func (b *bench) newLoadedIndex(ctx context.Context, keys int) (*loadedIndex, err
 	if err != nil {
 		return nil, err
 	}
-	if _, err := p.up(ctx, "capture", "gsi"); err != nil {
+	running, err := p.start("capture", "gsi")
+	if err != nil {
 		return nil, err
+	}
+	if err := p.wait(ctx); err != nil {
+		return nil, running.explain(err)
 	}
 	return &loadedIndex{p, keys}, errors.Join(p.requireEntries(ctx, keys), f.store.exec(ctx, "VACUUM ANALYZE", "CHECKPOINT"))
 }

@@ -84,12 +84,11 @@ func (b *bench) queueTopics(ctx context.Context, f *fleet, s store, rows int) ([
 	if err := f.load(ctx, rows); err != nil {
 		return nil, err
 	}
-	queued, captures := make([]queuedTopic, len(pipelines)), make([]*process, len(pipelines))
-	for i, p := range pipelines {
-		if captures[i], err = p.start("capture"); err != nil {
-			return nil, err
-		}
+	captures, err := startEach(pipelines, "capture")
+	if err != nil {
+		return nil, err
 	}
+	queued := make([]queuedTopic, len(pipelines))
 	ctx, cancel := context.WithTimeout(ctx, b.patience())
 	defer cancel()
 	return queued, inParallel(pipelines, func(i int, p *pipeline) error {

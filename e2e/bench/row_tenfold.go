@@ -40,6 +40,7 @@ func (b *bench) tenfold(ctx context.Context, small, large workload, changes int,
 
 func (l *backlog) timed(name string) contender {
 	return contender{name, func(ctx context.Context, round int) (sample, error) {
+		l.pipelines[round].isPeer = name != ours
 		measured, err := l.capture().run(ctx, round)
 		if err != nil {
 			return nil, err

@@ -145,4 +145,3 @@ func changeNumber(value []byte) (n int) {
 	}
 	return n
 }
-

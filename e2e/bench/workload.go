@@ -141,6 +141,18 @@ func (b *bench) newFleet(ctx context.Context, w workload) (f *fleet, err error) 
 	return f, f.onShards(ctx, strings.Join(w.schema(), ";\n"), "INSERT INTO orders"+w.insertSQL("1", fmt.Sprint(w.updatedRows)))
 }
 
+// newFilledFleet has rows from before any pipeline, and then runs some statements on each shard.
+func (b *bench) newFilledFleet(ctx context.Context, w workload, rows int, statements ...string) (*fleet, error) {
+	f, err := b.newFleet(ctx, w)
+	if err == nil {
+		err = f.load(ctx, rows)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return f, f.onShards(ctx, append(statements, "VACUUM ANALYZE orders", "CHECKPOINT")...)
+}
+
 func (f *fleet) onShards(ctx context.Context, statements ...string) error {
 	return inParallel(f.shards, func(_ int, d *database) error { return d.exec(ctx, statements...) })
 }
