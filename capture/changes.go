@@ -97,8 +97,12 @@ type badRow string
 func (b badRow) Error() string { return string(b) }
 
 func checkSize(table *schema.Table, row schema.Tuple) error {
+	if key := table.RecordKey(row); len(key) > maxKeyBytes {
+		return badRow(fmt.Sprintf("table %s, key %.200s: column %q holds %d bytes, above the limit of %d KiB for a shard key: give the table another shard_key",
+			table.Name, table.AppendTupleIdentity(nil, row), table.ShardKey, len(key), maxKeyBytes>>10))
+	}
 	size := source.TupleSize(row)
-	if size <= schema.MaxRowBytes && len(table.RecordKey(row)) <= maxKeyBytes {
+	if size <= schema.MaxRowBytes {
 		return nil
 	}
 	largest := 0
@@ -107,9 +111,9 @@ func checkSize(table *schema.Table, row schema.Tuple) error {
 			largest = i
 		}
 	}
-	return badRow(fmt.Sprintf("table %s, key %.200s: column %q makes the row %d bytes, above the limit of %d MiB for a row or %d KiB for a shard key: "+
-		"add the column to the table's exclude list and restart",
-		table.Name, table.AppendTupleIdentity(nil, row), table.Columns[largest].Name, size, schema.MaxRowBytes>>20, maxKeyBytes>>10))
+	return badRow(fmt.Sprintf("table %s, key %.200s: column %q makes the row %d bytes, above the limit of %d MiB: "+
+		"add the column to the table's exclude list, and run `shardstream setup`",
+		table.Name, table.AppendTupleIdentity(nil, row), table.Columns[largest].Name, size, schema.MaxRowBytes>>20))
 }
 
 // gap stands in for a change that cannot be published. One is enough until a backfill begins.

@@ -11,6 +11,8 @@ const (
 	gulpPause = 2 * time.Millisecond
 	// silenceLimit is above wal_sender_timeout, within half of which even a busy walsender speaks.
 	silenceLimit = 15 * time.Second
+	// A walsender says nothing while it encodes one huge row, and would at every attempt. So each silence doubles the limit.
+	maxDoublings = 4
 )
 
 // gulper reads a walsender's socket in few, large reads.
@@ -21,6 +23,8 @@ type gulper struct {
 	net.Conn
 	// behind is set by the stream.
 	behind bool
+	// silences counts the sessions just before this one that ended in silence.
+	silences int
 
 	ctx            context.Context
 	idle           func()
@@ -54,7 +58,7 @@ func (g *gulper) gulp() error {
 		time.Sleep(gulpPause)
 	}
 	// The deadline comes before the check, so that it cannot undo a cancellation.
-	if err := g.SetReadDeadline(time.Now().Add(silenceLimit)); err != nil {
+	if err := g.SetReadDeadline(time.Now().Add(silenceLimit << min(g.silences, maxDoublings))); err != nil {
 		return err
 	}
 	if err := g.ctx.Err(); err != nil {

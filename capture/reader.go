@@ -4,6 +4,7 @@ package capture
 import (
 	"context"
 	"errors"
+	"os"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -39,10 +40,15 @@ type Reader struct {
 func (r *Reader) Run(ctx context.Context) {
 	pulse := telemetry.NewPulse("capture " + r.Shard.Name)
 	defer pulse.Stop()
+	silences := 0
 	retry.Supervise(ctx, func() error {
 		s, err := r.open(ctx, pulse)
 		if err == nil {
+			s.wal.socket.silences = silences
 			err = s.run(ctx)
+			if silences++; !errors.Is(err, os.ErrDeadlineExceeded) {
+				silences = 0
+			}
 		}
 		if errors.Is(err, errPaused) {
 			return nil

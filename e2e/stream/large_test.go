@@ -62,12 +62,12 @@ func TestARowPastTheLimitStopsItsShardAndNamesTableKeyAndColumn(t *testing.T) {
 		problems = p.Status().Shards[0].Problems
 		return len(problems) > 0
 	})
-	require.Regexp(t, `table users, key .*: column "body" .* 256 MiB .* exclude`, problems[0])
-	require.Contains(t, problems[0], rig.Scale("64 KiB", "4242"))
+	require.Regexp(t, rig.Scale(`table users, key \w+: column "body" .* 64 KiB .* shard_key`, `table users, key 7:4242: column "body" .* 256 MiB.* exclude`), problems[0])
 	rig.Until(t, "the row before it is indexed", func() bool { return len(api.Lookup("users", "u1").Matches) == 1 })
 	require.Empty(t, api.Lookup("users", "u2").Matches)
 
 	p.Set("tables.users", "%s", after)
 	p.Must("setup")
-	p.RequireRight()
+	p.Wait()
+	require.Len(t, p.IndexEntries("users"), 3)
 }

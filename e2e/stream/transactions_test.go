@@ -34,7 +34,7 @@ func TestAHugeTransactionArrivesExactlyInFlatMemoryThroughAKill(t *testing.T) {
 	t.Parallel()
 	const memoryCap = 160 << 20
 	rows := rig.Scale(100_000, 5_000_000)
-	p := newPipeline(t, rig.Options{})
+	p := onOwnServer(t) // every walsender of a server has to read all of its WAL
 	kafka, capture, api := p.upBehindKafkaProxy()
 	kafka.Delay(0, rig.Scale(300*time.Millisecond, 0))
 	p.shard.Exec(`BEGIN;` + sparse("users", 1, rows/2) +
