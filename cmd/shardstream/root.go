@@ -40,7 +40,7 @@ func (a *app) root() *cobra.Command {
 	}{
 		{"Start", []*cobra.Command{a.initCommand(), a.checkCommand(), a.setupCommand(), a.runCommand()}},
 		{"Look", []*cobra.Command{a.statusCommand(), a.waitCommand(), a.lookupCommand(), a.routeCommand(), a.tailCommand()}},
-		{"Maintain", []*cobra.Command{a.backfillCommand(), a.verifyCommand(), a.rebuildCommand(), a.deadLettersCommand(), a.shardCommand(), a.teardownCommand()}},
+		{"Maintain", []*cobra.Command{a.backfillCommand(), a.verifyCommand(), a.rebuildCommand(), a.deadLettersCommand(), a.shardCommand(), a.reshardCommand(), a.teardownCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
 		for _, command := range group.commands {

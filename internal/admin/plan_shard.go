@@ -13,6 +13,7 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/postgres"
 )
 
 type shardPlan struct {
@@ -38,6 +39,9 @@ func (p *Pipeline) shardPlanner(ctx context.Context) func(*source.Shard) *shardP
 		plan := &shardPlan{ServerPlan: newServerPlan("shard " + shard.Name), shard: shard}
 		if plan.checkServer(ctx) {
 			plan.failed(p.planShard(ctx, plan))
+			steps, err := postgres.PlanReferences(ctx, p.Config, shard)
+			plan.Steps = append(plan.Steps, steps...)
+			plan.failed(err)
 		}
 		return plan
 	}

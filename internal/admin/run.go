@@ -109,6 +109,9 @@ func (r *Process) route(ctx context.Context, p *Pipeline) *control.Watcher {
 }
 
 func (r *Process) start(ctx context.Context, p *Pipeline, workers *sync.WaitGroup) {
+	if r.has("reshard") {
+		workers.Go(func() { p.Resharder().Run(ctx) })
+	}
 	for _, shard := range p.Shards {
 		if r.has("capture") {
 			reader := &capture.Reader{Config: p.Config, Kafka: p.Kafka, Shard: shard, Log: r.Log.With().Str("shard", shard.Name).Logger()}

@@ -116,7 +116,7 @@ func (p *Pipeline) RemoveShard(ctx context.Context, name string, progress Progre
 	if shard != nil {
 		limited, cancel := context.WithTimeout(ctx, askTimeout)
 		defer cancel()
-		removal.Unreleased = releaseShard(limited, shard)
+		removal.Unreleased = p.releaseShard(limited, shard)
 	}
 	history, err := capture.Erase(ctx, p.Kafka, name, p.Config.TableNames())
 	if err != nil {

@@ -8,12 +8,13 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/postgres"
 )
 
 // Teardown removes what the pipeline keeps on the shards, and with targets also the topics and derived data.
 // A server that fails does not keep the others from being cleaned.
 func (p *Pipeline) Teardown(ctx context.Context, targets bool) error {
-	failures := each(p.shardList(), func(shard *source.Shard) error { return named("shard "+shard.Name, releaseShard(ctx, shard)) })
+	failures := each(p.shardList(), func(shard *source.Shard) error { return named("shard "+shard.Name, p.releaseShard(ctx, shard)) })
 	if targets {
 		failures = append(failures, each(p.Targets, func(target sink.Managed) error { return named(target.Name(), destroy(ctx, target)) })...)
 		failures = append(failures, p.Kafka.DeleteTopics(ctx), named("control database", sink.SQLStep(p.Control.Pool, p.Control.Schema.Drop()).Run(ctx)))
@@ -22,11 +23,12 @@ func (p *Pipeline) Teardown(ctx context.Context, targets bool) error {
 }
 
 // releaseShard drops the slot last, since a running capture would replace it while the rest exists.
-func releaseShard(ctx context.Context, shard *source.Shard) error {
+func (p *Pipeline) releaseShard(ctx context.Context, shard *source.Shard) error {
 	if _, err := shard.State(ctx); err != nil && !errors.Is(err, pg.ErrNotSetUp) {
 		return err
 	}
 	return sink.Run(ctx, []sink.Step{
+		sink.SQLStep(shard.DB, postgres.Schema(p.Config, postgres.MoveKind).Drop()+"; "+postgres.Schema(p.Config, postgres.ReferenceKind).Drop()),
 		sink.SQLStep(shard.DB, source.Briefly(shard.Schema.SQL(`DROP PUBLICATION IF EXISTS {schema}; `)+shard.Schema.Drop())),
 		sink.SQLStep(shard.DB, shard.DropSlotSQL()),
 	})

@@ -14,6 +14,9 @@ func (c checker) checkTables() {
 		if (t.ShardKey == "") == (t.Reference == "") {
 			c.add(at, "needs exactly one of shard_key and reference; name the column that it is sharded by, or the one shard to read if it is the same on all")
 		}
+		if t.Replicate && (t.Reference == "" || len(t.Exclude) > 0) {
+			c.add(at.key("replicate"), "is only for a reference table with no excluded column")
+		}
 		if _, ok := c.Shards[t.Reference]; !ok && t.Reference != "" && len(c.Shards) > 0 {
 			c.add(at.key("reference"), "unknown shard %q; %s", t.Reference, suggest(t.Reference, c.ShardNames()))
 		}

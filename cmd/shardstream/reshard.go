@@ -1,0 +1,159 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/shardstream/shardstream/internal/admin"
+	"github.com/shardstream/shardstream/internal/reshard"
+)
+
+func (a *app) reshardCommand() *cobra.Command {
+	command := parent("reshard", "Move tenants between shards while the application writes",
+		a.planMoveCommand(), a.startMoveCommand(), a.moveStatusCommand(),
+		a.orderCommand(reshard.SwitchReads, "Send the moving keys' reads to their new shards", "Reads have been switched."),
+		a.orderCommand(reshard.SwitchWrites, "Hand the moving keys over, with a pause of milliseconds", "Writes have been switched. Next: finish, or rollback."),
+		a.orderCommand(reshard.Rollback, "Hand the moving keys back, with all that was written since", "Reads and writes are back on the old shards. Next: switch-writes, or cancel."),
+		a.orderCommand(reshard.Finish, "Delete the old copies, and close the move", "The move is finished."),
+		a.orderCommand(reshard.Cancel, "Delete the new copies, and close the move", "The move is cancelled."),
+		a.pauseMoveCommand("pause", "Hold the copy and further cutovers", true), a.pauseMoveCommand("resume", "Go on after a pause", false),
+		a.adoptCommand())
+	command.Long = "The usual order is plan, start --wait, switch-writes, finish. `shardstream run` does the work."
+	command.Example = "  shardstream reshard start --key 4920 --to s3 --wait\n  shardstream reshard switch-writes\n  shardstream reshard finish"
+	return command
+}
+
+// describing makes a command that takes the description of a move.
+func (a *app) describing(command *cobra.Command, body func(context.Context, *admin.Pipeline, reshard.Request) error) *cobra.Command {
+	var request reshard.Request
+	var file string
+	command.Args = cobra.NoArgs
+	command.RunE = a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) (err error) {
+		if byKey := len(request.Keys) > 0; byKey != (request.To != "") || byKey == (file != "") {
+			return admin.Usage("give --key and --to, or --placement")
+		}
+		if file != "" {
+			if request.Spec, err = p.Config.LoadPlacement(file); err != nil {
+				return err
+			}
+		}
+		return body(ctx, p, request)
+	})
+	flags := command.Flags()
+	flags.StringArrayVar(&request.Keys, "key", nil, "the shard `key` to move (repeatable)")
+	flags.StringVar(&request.To, "to", "", "the `shard` that takes the keys")
+	flags.StringVar(&file, "placement", "", "a YAML `file` with the new placement")
+	if command.Name() != "adopt" {
+		flags.IntVar(&request.Buckets, "buckets", reshard.DefaultBuckets, "how many cutovers the keys between two shards are spread over")
+		flags.StringArrayVar(&request.Leave, "leave", nil, "an uncaptured `table` whose rows are meant to stay behind (repeatable)")
+	}
+	return command
+}
+
+func (a *app) planMoveCommand() *cobra.Command {
+	return a.reporting(a.describing(&cobra.Command{
+		Use: "plan", Short: "Show which keys would move, and what blocks that",
+		Example: "  shardstream reshard plan --key 4920 --to s3\n  shardstream reshard plan --placement four-shards.yaml",
+	}, func(ctx context.Context, p *admin.Pipeline, request reshard.Request) error {
+		plan, err := p.PlanMove(ctx, request)
+		if err != nil {
+			return err
+		}
+		return a.printMovePlan(plan)
+	}))
+}
+
+func (a *app) startMoveCommand() *cobra.Command {
+	var follow bool
+	command := a.describing(&cobra.Command{
+		Use: "start", Short: "Copy the moving keys, keep the copy up to date, and verify it",
+		Example: "  shardstream reshard start --key 4920 --to s3 --wait",
+	}, func(ctx context.Context, p *admin.Pipeline, request reshard.Request) error {
+		plan, err := p.PlanMove(ctx, request)
+		if err != nil {
+			return err
+		}
+		if err := a.printMovePlan(plan); err != nil {
+			return err
+		}
+		id, err := p.Resharder().Start(ctx, plan)
+		if err != nil || !follow {
+			return a.sayUnless(err, "The move has started. `shardstream reshard status` follows it.")
+		}
+		return a.following("The copy is verified, and is kept up to date. Next: switch-writes.", func(show func(*reshard.Status)) error {
+			return p.Resharder().AwaitVerified(ctx, id, show)
+		})
+	})
+	command.Flags().BoolVar(&follow, "wait", false, "return when the copy is verified")
+	return a.reporting(command)
+}
+
+func (a *app) adoptCommand() *cobra.Command {
+	return a.describing(&cobra.Command{
+		Use: "adopt", Short: "Record a move that another tool has made",
+		Long:    "The tool copies and deletes under the skip signal. Adopt fences the old shards, and has the new ones publish the rows.",
+		Example: "  shardstream reshard adopt --key 4920 --to s3",
+	}, func(ctx context.Context, p *admin.Pipeline, request reshard.Request) error {
+		return a.following("The move is adopted.", func(show func(*reshard.Status)) error { return p.Adopt(ctx, request, show) })
+	})
+}
+
+func (a *app) orderCommand(action reshard.Action, short, done string) *cobra.Command {
+	order := reshard.Order{Action: action, Budget: reshard.DefaultBudget}
+	command := &cobra.Command{Use: string(action), Short: short, Args: cobra.NoArgs, Example: "  shardstream reshard " + string(action)}
+	command.RunE = a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
+		if order.Budget < time.Millisecond || order.Budget > 4*time.Second {
+			return admin.Usage("--budget takes 1ms to 4s")
+		}
+		return a.following(done, func(show func(*reshard.Status)) error { return p.Resharder().Command(ctx, order, show) })
+	})
+	flags := command.Flags()
+	if action == reshard.Finish || action == reshard.Cancel {
+		flags.DurationVar(&order.Grace, "grace", reshard.DefaultGrace, "how long after the last switch the copies are kept for readers that are behind")
+		return command
+	}
+	flags.DurationVar(&order.Patience, "timeout", reshard.DefaultPatience, "give up after this long without getting any further")
+	if action != reshard.SwitchReads {
+		flags.DurationVar(&order.Budget, "budget", order.Budget, "how long one cutover may hold up its keys' writers before it gives up and is tried again")
+	}
+	return command
+}
+
+func (a *app) pauseMoveCommand(use, short string, paused bool) *cobra.Command {
+	return &cobra.Command{
+		Use: use, Short: short, Args: cobra.NoArgs, Example: "  shardstream reshard " + use,
+		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
+			return a.sayUnless(p.Resharder().SetPaused(ctx, paused), "The move is "+use+"d.")
+		}),
+	}
+}
+
+func (a *app) moveStatusCommand() *cobra.Command {
+	return a.reporting(&cobra.Command{
+		Use: "status", Short: "Show the open move, or the last one", Args: cobra.NoArgs, Example: "  shardstream reshard status --json",
+		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
+			status, err := p.Resharder().Status(ctx)
+			if err != nil {
+				return err
+			}
+			return a.printMoveStatus(status)
+		}),
+	})
+}
+
+func (a *app) following(done string, wait func(show func(*reshard.Status)) error) error {
+	progress, finish := showProgress()
+	err := wait(func(status *reshard.Status) { progress(describeMove(status)) })
+	finish()
+	return a.sayUnless(err, done)
+}
+
+func (a *app) sayUnless(err error, done string) error {
+	if err == nil && !a.json {
+		fmt.Println(done)
+	}
+	return err
+}

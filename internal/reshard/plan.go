@@ -1,0 +1,156 @@
+package reshard
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema/placement"
+)
+
+// DefaultBuckets is how many cutovers the keys between two shards are spread over.
+const DefaultBuckets = 4
+
+// Request is a move to plan: some keys to one shard, or all that another placement implies.
+type Request struct {
+	// Keys are as Postgres prints them.
+	Keys []string
+	To   string
+	Spec *placement.Spec
+	// Buckets is 0 for the default.
+	Buckets int
+	// Leave names uncaptured tenant tables whose rows are meant to stay behind.
+	Leave []string
+	// Adopt says that another tool has already moved the rows.
+	Adopt bool
+}
+
+// Plan is what a move would do. Each problem blocks it, and ends in its fix.
+type Plan struct {
+	Flows    []*Flow  `json:"flows"`
+	Cutovers int      `json:"cutovers"`
+	Problems []string `json:"problems"`
+	Warnings []string `json:"warnings"`
+
+	request   Request
+	placement *control.Placement
+}
+
+func (p *Plan) problem(format string, args ...any) {
+	p.Problems = append(p.Problems, fmt.Sprintf(format, args...))
+}
+
+func (p *Plan) warn(format string, args ...any) {
+	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+}
+
+// Err lists the problems, or is nil.
+func (p *Plan) Err() error {
+	if len(p.Problems) == 0 {
+		return nil
+	}
+	return errors.New("the move is blocked:\n  " + strings.Join(p.Problems, "\n  "))
+}
+
+// ErrUnplaced means that no placement says where keys are now.
+var ErrUnplaced = errors.New("no placement says where the keys are now: describe the application's rule under placement, and run `shardstream setup`")
+
+// Plan looks at the shards, and changes nothing.
+func (r *Resharder) Plan(ctx context.Context, request Request) (*Plan, error) {
+	plan := &Plan{Flows: []*Flow{}, Problems: []string{}, Warnings: []string{}, request: request}
+	var err error
+	if plan.placement, err = r.propose(ctx, request); err != nil {
+		return nil, err
+	}
+	course, err := r.course(plan.placement)
+	if err != nil {
+		return nil, err
+	}
+	if plan.Cutovers = len(course.units); plan.Cutovers == 0 {
+		return nil, errors.New("every key is already where this would put it")
+	}
+	if err := course.eachShard(func(shard *source.Shard) error { return r.checkShard(ctx, plan, shard) }); err != nil {
+		return nil, err
+	}
+	if len(plan.Problems) > 0 {
+		return plan, nil
+	}
+	if err := r.requireAlike(ctx, course); err != nil && !request.Adopt {
+		plan.problem("%v", err)
+	}
+	return plan, course.eachShard(func(shard *source.Shard) error { return r.survey(ctx, plan, shard) })
+}
+
+// propose gives the placement that would open the move.
+func (r *Resharder) propose(ctx context.Context, request Request) (*control.Placement, error) {
+	current, err := r.Control.PlacementAfter(ctx, 0)
+	switch {
+	case err != nil:
+		return nil, err
+	case current == nil:
+		return nil, fmt.Errorf("no placement is recorded: %w", pg.ErrNotSetUp)
+	case current.Move != nil:
+		return nil, errors.New("a move is open: finish or cancel it first; see `shardstream reshard status`")
+	case current.Spec == nil:
+		return nil, ErrUnplaced
+	case request.Buckets < 0 || request.Buckets > placement.MaxBuckets:
+		return nil, Usage(fmt.Sprintf("--buckets takes 1 to %d", placement.MaxBuckets))
+	}
+	routing := current.Routing
+	routing.Epoch++
+	routing.Move = &placement.Move{ID: routing.Epoch, Shards: r.Config.ShardNames(), Buckets: cmp.Or(request.Buckets, DefaultBuckets)}
+	if request.Spec == nil {
+		err = r.except(current, routing.Move, request)
+	} else if routing.Move.Spec = *request.Spec; !placesSameKeys(*current.Spec, *request.Spec) {
+		err = errors.New("one of the two placements leaves keys unplaced that the other places: give both a ring, modulo or ranges")
+	}
+	if err != nil {
+		return nil, err
+	}
+	proposed, err := control.Compile(routing)
+	if err != nil || !request.Adopt {
+		return proposed, err
+	}
+	routing.Move.Writes = proposed.Units()
+	return control.Compile(routing)
+}
+
+// except makes the move's placement the current one with the keys in its directory.
+func (r *Resharder) except(current *control.Placement, move *placement.Move, request Request) error {
+	if r.Shards[request.To] == nil {
+		return Usage(fmt.Sprintf("there is no shard %q; there are %s", request.To, strings.Join(r.Config.ShardNames(), ", ")))
+	}
+	move.Spec, move.Shards = *current.Spec, current.Shards
+	if !slices.Contains(move.Shards, request.To) {
+		move.Shards = append(slices.Clone(move.Shards), request.To)
+		// A ring that lists no members would take the new shard in.
+		if ring := move.Spec.Ring; ring != nil && len(ring.Shards) == 0 {
+			move.Spec.Ring = new(*ring)
+			move.Spec.Ring.Shards = current.Shards
+		}
+	}
+	move.Spec.Directory = map[string]string{}
+	maps.Copy(move.Spec.Directory, current.Spec.Directory)
+	for _, key := range request.Keys {
+		if err := current.CheckKey(key); err != nil {
+			return Usage("--key " + err.Error())
+		}
+		if _, placed := current.Owner(key); !placed {
+			return ErrUnplaced
+		}
+		move.Spec.Directory[key] = request.To
+	}
+	return nil
+}
+
+func placesSameKeys(a, b placement.Spec) bool {
+	hasRule := func(s placement.Spec) bool { return s.Ring != nil || s.Modulo != nil || s.Ranges != nil }
+	return hasRule(a) == hasRule(b) && (hasRule(a) || maps.EqualFunc(a.Directory, b.Directory, func(string, string) bool { return true }))
+}

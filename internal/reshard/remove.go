@@ -1,0 +1,87 @@
+package reshard
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/sink/postgres"
+)
+
+// pagesPerStatement keeps each transaction to 4 MB of a table.
+const pagesPerStatement = 512
+
+// removeCopies deletes the moving rows that a shard does not own, unseen by any target. The replica goes first, or it could put some back.
+func (c *coordinator) removeCopies(ctx context.Context, shard *source.Shard) error {
+	err := c.exec(ctx, shard, postgres.Schema(c.Config, postgres.MoveKind).Drop()+
+		shard.Schema.SQL(`; UPDATE {schema}.backfills SET finished_at = now() WHERE `+openCopiesSQL))
+	if err != nil {
+		return err
+	}
+	return c.eachRangeOfCopies(ctx, shard, func(table, rows string, args []any) error {
+		c.note("deleting the copies of %s on %s", table, shard.Name)
+		started, deleted := time.Now(), int64(0)
+		err := c.change(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
+			if _, err := tx.Exec(ctx, "SET LOCAL session_replication_role = replica; "+shard.SkipSQL()); err != nil {
+				return err
+			}
+			done, err := tx.Exec(ctx, "DELETE "+rows, args...)
+			deleted = done.RowsAffected()
+			return err
+		})
+		if err != nil || deleted == 0 {
+			return err
+		}
+		// Resting as long as it worked leaves the shard half its time, however slow it has become.
+		return retry.Sleep(ctx, time.Since(started))
+	})
+}
+
+func (c *coordinator) requireNoCopies(ctx context.Context, shard *source.Shard) error {
+	return c.eachRangeOfCopies(ctx, shard, func(table, rows string, args []any) error {
+		var found bool
+		if err := shard.DB.QueryRow(ctx, "SELECT EXISTS (SELECT "+rows+")", args...).Scan(&found); err != nil || !found {
+			return err
+		}
+		return source.Problem{
+			Cause: "table " + table + " already has rows of keys that are to come here",
+			Fix:   "delete them under the skip signal if they are left over, or cancel the move",
+		}
+	})
+}
+
+// eachRangeOfCopies gives the FROM and WHERE of each range of pages in which the shard could have copies.
+func (c *coordinator) eachRangeOfCopies(ctx context.Context, shard *source.Shard, visit func(table, rows string, args []any) error) error {
+	holdsCopies := false
+	ownership, err := shard.Ownership(ctx)
+	for _, tenure := range ownership.Units {
+		holdsCopies = holdsCopies || !tenure.Owned
+	}
+	if err != nil || !holdsCopies {
+		return err
+	}
+	shapes, err := c.shapes(ctx, shard)
+	for table, shape := range shapes {
+		condition, keys := shard.HoldingSQL(source.Copied, shape.ShardKey), []any{}
+		if key := shape.Column(shape.ShardKey); len(c.keys) > 0 && key != nil {
+			condition, keys = fmt.Sprintf("%s %s ANY ($3::text[]::%s[]) AND %s", pg.Ident(key.Name), key.Equals, key.Cast, condition), []any{c.keys}
+		}
+		for _, leaf := range shape.Leaves {
+			rows := "FROM ONLY " + leaf.Name + " WHERE ctid >= $1::text::tid AND ctid < $2::text::tid AND " + condition
+			var pages int64
+			err := shard.DB.QueryRow(ctx, `SELECT pg_relation_size($1::oid) / current_setting('block_size')::int`, leaf.OID).Scan(&pages)
+			for page := int64(0); err == nil && page < pages; page += pagesPerStatement {
+				err = visit(table, rows, append([]any{fmt.Sprintf("(%d,0)", page), fmt.Sprintf("(%d,0)", page+pagesPerStatement)}, keys...))
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return err
+}

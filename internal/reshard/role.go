@@ -1,0 +1,83 @@
+package reshard
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/postgres"
+)
+
+const stepInterval = 200 * time.Millisecond
+
+// Run is the reshard role. Until the context ends it keeps reference tables equal, and coordinates moves or stands by.
+func (r *Resharder) Run(ctx context.Context) {
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	supervise := func(task func() error) {
+		var last string
+		workers.Go(func() {
+			retry.Supervise(ctx, task, func(err error) {
+				if err.Error() != last {
+					last = err.Error()
+					r.Log.Warn().Err(err).Msg("resharding is interrupted; retrying")
+				}
+			})
+		})
+	}
+	for _, shard := range r.Shards {
+		if contents := postgres.References(r.Config, shard.Name); len(contents.Tables) > 0 {
+			supervise(func() error { return r.replicateReferences(ctx, shard, contents) })
+		}
+	}
+	if r.Config.Placement != nil {
+		supervise(func() error { return r.lead(ctx) })
+	}
+}
+
+func (r *Resharder) replicateReferences(ctx context.Context, shard *source.Shard, contents postgres.Contents) error {
+	state, err := r.Kafka.ReadState(ctx)
+	if err != nil {
+		return err
+	}
+	if state.Partitions == 0 {
+		return pg.ErrNotSetUp
+	}
+	contents.PartitionOf = broker.Partitioner(state.Partitions)
+	replica, err := postgres.Open(r.Config, shard, contents)
+	if err != nil {
+		return err
+	}
+	defer replica.Close()
+	log := r.Log.With().Str("target", replica.Name()).Logger()
+	(&sink.Consumer{Config: r.Config, Kafka: r.Kafka, Target: replica, Shards: r.Shards, Log: log}).Run(ctx)
+	return nil
+}
+
+// lead coordinates one move after another, for as long as the lease lasts.
+func (r *Resharder) lead(ctx context.Context) error {
+	lease, err := r.acquireLease(ctx)
+	if err != nil {
+		return err
+	}
+	defer lease.release()
+	for epoch := int64(0); retry.Sleep(ctx, stepInterval) == nil; {
+		// A move starts with a new placement, so that is all there is to look for.
+		p, err := r.Control.PlacementAfter(ctx, epoch)
+		if err == nil && p != nil {
+			if epoch = p.Epoch; p.Move != nil {
+				err = r.coordinate(ctx, lease, p)
+			}
+		}
+		if err = errors.Join(err, lease.exec("SELECT")); err != nil {
+			return err
+		}
+	}
+	return nil
+}

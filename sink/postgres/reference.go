@@ -1,0 +1,46 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/sink"
+)
+
+// References is what a shard's replica of reference tables holds. It may have no tables.
+func References(cfg *config.Config, shard string) Contents {
+	contents := Contents{Kind: ReferenceKind, Takes: func(source string, table []byte) bool { return source == cfg.Tables[string(table)].Reference }}
+	for _, name := range cfg.TableNames() {
+		if table := cfg.Tables[name]; table.Replicate && table.Reference != shard {
+			contents.Tables = append(contents.Tables, name)
+		}
+	}
+	return contents
+}
+
+// PlanReferences gives the steps that a shard still needs before its reference tables can be kept equal.
+func PlanReferences(ctx context.Context, cfg *config.Config, shard *source.Shard) ([]sink.Step, error) {
+	contents := References(cfg, shard.Name)
+	if len(contents.Tables) == 0 {
+		return nil, nil
+	}
+	r, err := Open(cfg, shard, contents)
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	problems := CheckPrivilege(ctx, shard)
+	for _, table := range contents.Tables {
+		_, err := r.inspect(ctx, table)
+		problems = errors.Join(problems, err)
+	}
+	if _, err = r.Views(ctx); problems == nil && errors.Is(err, ErrReplaced) {
+		return []sink.Step{sink.SQLStep(shard.DB, r.CreateSQL())}, nil
+	}
+	if problems != nil {
+		return nil, problems
+	}
+	return nil, err
+}
