@@ -162,7 +162,9 @@ func TestEveryRowIsReadOnceInBoundedChunksWhateverItsKey(t *testing.T) {
 		INSERT INTO composite SELECT n % 3, date '2020-01-01' + n % 7, n / 21 FROM generate_series(0, 999) n;
 		CREATE TABLE uuids (tenant uuid NOT NULL, id uuid PRIMARY KEY);
 		INSERT INTO uuids SELECT md5((n % 5)::text)::uuid, gen_random_uuid() FROM generate_series(1, 1000) n;
-		CREATE TABLE collated (tenant int NOT NULL, id text COLLATE "sv-x-icu" PRIMARY KEY);
+		-- Not every build of Postgres has ICU.
+		DO $$ BEGIN CREATE COLLATION local FROM "sv-x-icu"; EXCEPTION WHEN undefined_object THEN CREATE COLLATION local FROM "POSIX"; END $$;
+		CREATE TABLE collated (tenant int NOT NULL, id text COLLATE local PRIMARY KEY);
 		INSERT INTO collated SELECT 1, (ARRAY['a', 'A', 'ä', 'z', '_', ' a', 'Z', 'é'])[1 + n % 8] || n / 8 FROM generate_series(0, 999) n;
 		CREATE TABLE empty (tenant int PRIMARY KEY);
 		CREATE TABLE sparse (tenant int NOT NULL, id bigint PRIMARY KEY);

@@ -54,5 +54,6 @@ func TestMigrationThatCaptureMissedIsNotBackfilledOncePerPartition(t *testing.T)
 	p.s1.Exec(`UPDATE items SET email = email || '.org'; ALTER TABLE items RENAME note TO remark`)
 	p.startCapture()
 	p.RequireRight()
+	rig.Until(t, "no backfill is open", func() bool { return len(p.Status().Shards[0].Backfills) == 0 })
 	require.Less(t, len(p.controls("begin")), partitions/2)
 }
