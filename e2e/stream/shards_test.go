@@ -10,9 +10,9 @@ import (
 	"github.com/shardstream/shardstream/e2e/rig"
 )
 
-func (p *pipeline) remove(shard string) rig.Outcome {
+func (p *pipeline) removeSecond() rig.Outcome {
 	p.T.Helper()
-	outcome := p.Try("shard", "remove", shard, "--yes", "--timeout", rig.Patience.String())
+	outcome := p.Try("shard", "remove", "s2", "--yes", "--timeout", rig.Patience.String())
 	require.Zero(p.T, outcome.Status, outcome.Output())
 	return outcome
 }
@@ -28,7 +28,7 @@ func TestAShardIsAddedBySetupAloneAndCanBeRemovedAndAddedAgain(t *testing.T) {
 	p.RequireRight()
 	require.Equal(t, "s2", api.Lookup("users", "u11").Matches[0].Shard)
 
-	require.NotContains(t, p.remove("s2").Stderr, "not released")
+	require.NotContains(t, p.removeSecond().Stderr, "not released")
 	require.Len(t, p.IndexEntries("users"), 10)
 	require.Empty(t, p.IndexEntries("notes"))
 	require.Zero(t, rig.Value[int](added, `
@@ -52,7 +52,7 @@ func TestADeadShardIsRemovedAndStaysOutWhenItComesBack(t *testing.T) {
 	p.Set("shards.s2.url", "%q", link.URL(dead.URL))
 	process := p.Up()
 	link.Refuse()
-	require.Contains(t, p.remove("s2").Stderr, "not released")
+	require.Contains(t, p.removeSecond().Stderr, "not released")
 	require.Len(t, p.IndexEntries("users"), 4)
 
 	link.Restore()
@@ -60,7 +60,7 @@ func TestADeadShardIsRemovedAndStaysOutWhenItComesBack(t *testing.T) {
 	process.AwaitLog("the shard has been removed")
 	p.Set("shards.s2", "")
 	p.Must("setup")
-	require.Contains(t, p.remove("s2").Stderr, "not in the configuration")
+	require.Contains(t, p.removeSecond().Stderr, "not in the configuration")
 	p.RequireRight()
 }
 
@@ -82,6 +82,6 @@ func TestAShardThatIsStillNeededIsNotRemoved(t *testing.T) {
 
 	p.Set("tables.notes", `{shard_key: tenant}`)
 	p.Up()
-	p.remove("s2")
+	p.removeSecond()
 	require.Len(t, p.IndexEntries("users"), 4)
 }
