@@ -2,6 +2,7 @@ package rows_test
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -104,7 +105,7 @@ func TestTableIsFollowedThroughANewKeyAndThroughBeingReplaced(t *testing.T) {
 		Tables: `{app.items: {shard_key: tenant}}`, Indexes: `{by_email: {table: app.items, columns: [email], include: [note]}}`,
 	}).onEveryTarget()
 	p.fill("app.items", 20)
-	p.Up()
+	process := p.Up()
 
 	p.s1.Exec(`DROP SCHEMA app CASCADE`)
 	p.awaitProblem("does not exist")
@@ -116,7 +117,7 @@ func TestTableIsFollowedThroughANewKeyAndThroughBeingReplaced(t *testing.T) {
 	// ClickHouse sorts by the key, so it cannot follow another.
 	p.Set("analytics", "")
 	p.Must("setup")
-	p.Wait()
+	rig.Until(t, "capture has started again with the new file", func() bool { return strings.Count(process.Log(), `"streaming"`) > 1 })
 	p.step(p.s1, `ALTER TABLE app.items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (id, email); UPDATE app.items SET note = 'at once'`)
 	p.step(p.s1, `INSERT INTO app.items VALUES (1, 2, 'same id')`, `DELETE FROM app.items WHERE id = 3`)
 }
