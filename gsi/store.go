@@ -6,37 +6,22 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/pgcheckpoint"
 )
 
 const (
 	poolSize   = 10
 	batchBytes = 16 << 20
-	fenced     = "SS001"
 )
 
 var migrations = []string{`
-CREATE TABLE {schema}.indexes (nonce text PRIMARY KEY, view json NOT NULL);
-CREATE TABLE {schema}.checkpoints (part integer PRIMARY KEY, revision bigint NOT NULL, ledger text NOT NULL) WITH (fillfactor = 20);
--- A batch counts only on top of the one before it. That fences a stale writer, and notices a store that lost commits.
-CREATE FUNCTION {schema}.checkpoint(part_ integer, revision_ bigint, ledger_ text, follows boolean) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    UPDATE {schema}.checkpoints SET revision = revision_, ledger = ledger_
-    WHERE part = part_ AND (revision = revision_ - 1 OR revision < revision_ AND NOT follows);
-    IF NOT FOUND AND (revision_ = 1 OR NOT follows) THEN
-        INSERT INTO {schema}.checkpoints VALUES (part_, revision_, ledger_) ON CONFLICT DO NOTHING;
-    END IF;
-    IF NOT FOUND THEN
-        RAISE 'the checkpoint of partition % has moved', part_ USING ERRCODE = '` + fenced + `';
-    END IF;
-END $$;
-`}
+CREATE TABLE {schema}.indexes (nonce text PRIMARY KEY, view json NOT NULL);` + pgcheckpoint.Migration}
 
 // Store is one Postgres database that holds a share of every index. It is a sink.Managed.
 type Store struct {
@@ -101,11 +86,7 @@ func (s *Store) Views(ctx context.Context) ([]sink.View, error) {
 
 // Checkpoints implements sink.Target.
 func (s *Store) Checkpoints(ctx context.Context) ([]sink.Checkpoint, error) {
-	rows, _ := s.db.Query(ctx, s.schema.SQL(`SELECT part, revision, ledger FROM {schema}.checkpoints`))
-	checkpoints, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (c sink.Checkpoint, err error) {
-		err = row.Scan(&c.Partition, &c.Revision, &c.Ledger)
-		return c, err
-	})
+	checkpoints, err := pgcheckpoint.Read(ctx, s.db, s.schema)
 	return checkpoints, pg.NotSetUp(err)
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/pgcheckpoint"
 )
 
 // write is what one change does to one entry. Each row has an entry of its own, so a late delete removes no other's.
@@ -24,18 +25,7 @@ type write struct {
 // Apply implements sink.Target, in one transaction and one round trip.
 func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 	var statements pgx.Batch
-	checkpoints := slices.SortedFunc(slices.Values(batch.Checkpoints), func(a, b sink.Checkpoint) int { return a.Partition - b.Partition })
-	var parts []int32
-	var revisions []int64
-	var ledgers pg.TextArray
-	follows := true
-	for _, c := range checkpoints {
-		parts, revisions = append(parts, int32(c.Partition)), append(revisions, c.Revision)
-		ledgers.Add(c.Ledger)
-		follows = follows && c.Follows
-	}
-	statements.Queue(s.schema.SQL(`SELECT count({schema}.checkpoint(p, r, l, $4)) FROM unnest($1::integer[], $2::bigint[], $3::text[]) u(p, r, l)`),
-		parts, revisions, &ledgers, follows)
+	pgcheckpoint.Queue(&statements, s.schema, batch.Checkpoints)
 	for _, work := range batch.Work {
 		writes, err := s.writes(work)
 		if err != nil {
@@ -44,11 +34,7 @@ func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 		queueWrites(&statements, s.entries(work.View), writes)
 		queueSweeps(&statements, s.entries(work.View), work.Sweeps)
 	}
-	err := s.db.SendBatch(ctx, &statements).Close()
-	if pg.Is(err, fenced) {
-		return sink.ErrFenced
-	}
-	return pg.WithoutValues(err)
+	return pgcheckpoint.Err(s.db.SendBatch(ctx, &statements).Close())
 }
 
 // writes gives the last write to each entry of this store, in the order of the primary key.
