@@ -126,6 +126,9 @@ func (p *Pipeline) verifyTable(ctx context.Context, v Verification, table string
 
 func (p *Pipeline) comparison(ctx context.Context, v Verification, table string) (_ *verify.Comparison, err error) {
 	c := &verify.Comparison{Config: p.Config, Kafka: p.Kafka, Table: table, RowsPerSecond: v.RowsPerSecond, Progress: v.Progress}
+	if p.Config.Tables[table].ShardKey != "" {
+		c.Counts = p.Placement(ctx).Placement().Owns
+	}
 	var shapes []*schema.Table
 	for _, name := range source.Of(p.Config, table) {
 		shape, err := p.Shards[name].CapturedShape(ctx, p.Config, table)

@@ -46,7 +46,7 @@ BEGIN
         END IF;
     END IF;
     IF ` + inTransit + ` THEN
-        PERFORM pg_advisory_xact_lock_shared({class}, hashtext(owner || '>' || heir || '/' || (get_byte(digest, 31) % {buckets})::text));
+        PERFORM pg_advisory_xact_lock_shared({class}, hashtext(owner COLLATE "C" || '>' || heir || '/' || (get_byte(digest, 31) % {buckets})::text));
         IF current_setting('transaction_isolation') IN ('read committed', 'read uncommitted') THEN
             SELECT u.owned, u.epoch INTO owned, epoch ` + unitRow + `;
         ELSE

@@ -59,7 +59,7 @@ func (c *coordinator) paceCopy(ctx context.Context) error {
 		}
 		// An ordinary hold, which is another target's, is left to run out.
 		_, err = shard.DB.Exec(ctx, shard.Schema.SQL(`UPDATE {schema}.backfills SET held_until = now() + $1::interval
-			WHERE `+openCopiesSQL+` AND (held_until > now() + '1 hour' <> $2 OR $3 AND held_until < now() + $1::interval)`), hold, c.Paused, hold == lagHold)
+			WHERE `+openCopiesSQL+` AND ((held_until > now() + '1 hour') <> $2 OR $3 AND held_until < now() + $1::interval)`), hold, c.Paused, hold == lagHold)
 		return err
 	})
 	switch {

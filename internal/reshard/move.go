@@ -126,7 +126,7 @@ func (m *Move) pending() Action {
 // readMove gives the move with an id, or for 0 the latest. It is nil if there is none.
 func (r *Resharder) readMove(ctx context.Context, db pg.Querier, id int64) (*Move, error) {
 	moves, err := pg.All[Move](ctx, db, r.Control.Schema.SQL(`
-		SELECT id, serial, "order", paused, progress, closed_at IS NOT NULL FROM {schema}.moves WHERE $1 IN (id, 0) ORDER BY id DESC LIMIT 1`), id)
+		SELECT id, serial, "order", paused, progress, closed_at IS NOT NULL FROM {schema}.moves WHERE $1::bigint IN (id, 0) ORDER BY id DESC LIMIT 1`), id)
 	if err != nil || len(moves) == 0 {
 		return nil, pg.NotSetUp(err)
 	}

@@ -27,10 +27,10 @@ ALTER TABLE {schema}.ownership REPLICA IDENTITY FULL;
 CREATE FUNCTION {schema}.owns(key text) RETURNS boolean LANGUAGE sql STABLE AS 'SELECT true';
 CREATE FUNCTION {schema}.moving(key text) RETURNS boolean LANGUAGE sql STABLE AS 'SELECT false';
 CREATE FUNCTION {schema}.require_owner(key text) RETURNS boolean LANGUAGE sql AS 'SELECT true';
-CREATE FUNCTION {schema}.skip() RETURNS void LANGUAGE plpgsql SECURITY DEFINER AS $$
+CREATE FUNCTION {schema}.skip() RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM {schema}.signal('{"skip": true}');
-    PERFORM pg_catalog.set_config(pg_catalog.concat(pg_catalog.btrim('{schema}', '"'), '.skip'), 'on', true);
+    PERFORM set_config(btrim('{schema}', '"') || '.skip', 'on', true);
 END $$;
 REVOKE ALL ON FUNCTION {schema}.skip() FROM PUBLIC;
 `

@@ -1,0 +1,113 @@
+package fence_test
+
+import (
+	"os"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/deploy/stack/stacktest"
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/fence"
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema/placement"
+)
+
+func TestMain(m *testing.M) { os.Exit(stacktest.Run(m)) }
+
+func setUp(t *testing.T) (*source.Shard, stacktest.DB) {
+	db := stacktest.Database(t, stacktest.Postgres(t))
+	shard, err := source.Open(&config.Config{Name: "shop", Shards: map[string]config.Shard{"a": {URL: db.URL}}}, "a")
+	require.NoError(t, err)
+	t.Cleanup(shard.DB.Close)
+	pending, err := shard.Schema.Pending(t.Context(), shard.DB)
+	require.NoError(t, err)
+	_, err = shard.DB.Exec(t.Context(), pending)
+	require.NoError(t, err)
+	return shard, db
+}
+
+func install(t *testing.T, shard *source.Shard, routing placement.Routing) {
+	functions, err := fence.FunctionsSQL(shard, routing)
+	require.NoError(t, err)
+	_, err = shard.DB.Exec(t.Context(), functions)
+	require.NoError(t, err)
+}
+
+func TestTheShardPlacesKeysAsRoutersDo(t *testing.T) {
+	const hostile, middle = `\'); SELECT 1/0; -- $$ {shard} "é"`, "80000000-0000-0000-0000-000000000000"
+	shard, db := setUp(t)
+	shards := []string{"b", "a", "c"}
+	keys := []string{"", hostile, "007", "-0", "1\n", "é", "Z", middle, "7fffffff-0000-0000-0000-000000000000", "123456789012345678901234567890"}
+	for n := -1000; n < 1000; n++ {
+		keys = append(keys, strconv.Itoa(n))
+	}
+	// These hash to the very points of the rings.
+	for i := range 50 {
+		keys = append(keys, "a:"+strconv.Itoa(i), "b#"+strconv.Itoa(i), "a#"+strconv.Itoa(i))
+	}
+	spans := func(from ...string) []placement.Span {
+		return []placement.Span{{Shard: "b"}, {From: from[0], Shard: "a"}, {From: from[1], Shard: "c"}}
+	}
+	specs := []placement.Spec{
+		{Ring: &placement.RingSpec{}},
+		{Ring: &placement.RingSpec{VNodes: 1}, Directory: map[string]string{hostile: "a", "7": "b"}},
+		{Ring: &placement.RingSpec{Bits: 32, Weights: map[string]int{"a": 2}}},
+		{Modulo: &placement.Modulo{Shards: shards}},
+		{Ranges: &placement.Ranges{Type: placement.Integer, Spans: spans("-5", "100")}},
+		{Ranges: &placement.Ranges{Type: placement.Text, Spans: spans("5", hostile)}},
+		{Ranges: &placement.Ranges{Type: placement.UUID, Spans: spans(middle, "f"+middle[1:])}},
+		{Ranges: &placement.Ranges{Type: placement.Integer, Spans: []placement.Span{{Shard: "b"}}}},
+		{Directory: map[string]string{"7": "b"}},
+	}
+	for i, spec := range specs {
+		routing := placement.Routing{Shards: shards, Spec: &spec, Move: &placement.Move{Shards: shards, Spec: specs[(i+1)%len(specs)], Buckets: 3}}
+		install(t, shard, routing)
+		routes, err := routing.Compile()
+		require.NoError(t, err)
+		_, err = shard.DB.Exec(t.Context(), shard.Schema.SQL(`DELETE FROM {schema}.units;
+			INSERT INTO {schema}.units SELECT s, d, 1, true, 1, true FROM unnest('{a,b,c}'::text[]) s, unnest('{a,b,c}'::text[]) d`))
+		require.NoError(t, err)
+		// The functions are compiled in the application's session, under its settings.
+		conn := stacktest.Connect(t, db.URL+"&standard_conforming_strings=off")
+		found, err := pg.All[struct {
+			Key          string
+			Moving, Owns bool
+		}](t.Context(), conn, shard.Schema.SQL(`SELECT k, {schema}.moving(k), {schema}.owns(k) FROM unnest($1::text[]) k`), keys)
+		require.NoError(t, err)
+		require.Len(t, found, len(keys))
+		for _, f := range found {
+			unit, moving := routes.Unit(f.Key)
+			moving = moving && (unit.From == "a" || unit.To == "a")
+			owner, placed := routes.WriteOwner(f.Key)
+			require.Equal(t, moving, f.Moving, "spec %d, key %q", i, f.Key)
+			require.Equal(t, moving && unit.Bucket == 1 || !moving && (!placed || owner == "a"), f.Owns, "spec %d, key %q", i, f.Key)
+		}
+	}
+}
+
+func TestAnotherRoleIsFencedWithoutAnyGrantAndCannotExemptItself(t *testing.T) {
+	shard, db := setUp(t)
+	server, tables := stacktest.Postgres(t), map[string]config.Table{"t": {Schema: "public", Relation: "t", ShardKey: "k"}}
+	other := stacktest.Database(t, server)
+	_, err := shard.DB.Exec(t.Context(), `CREATE TABLE public.t (k int PRIMARY KEY); GRANT ALL ON public.t TO PUBLIC`)
+	require.NoError(t, err)
+	install(t, shard, placement.Routing{Epoch: 9, Shards: []string{"a", "b"}, Spec: &placement.Spec{Modulo: &placement.Modulo{Shards: []string{"a", "b"}}}})
+	shapes, err := shard.Inspect(t.Context(), shard.DB, tables, "t")
+	require.NoError(t, err)
+	triggers, err := fence.TriggersSQL(t.Context(), shard, tables["t"], shapes["t"])
+	require.NoError(t, err)
+	_, err = shard.DB.Exec(t.Context(), triggers+"ALTER TABLE public.t RENAME k TO renamed")
+	require.NoError(t, err)
+
+	application := stacktest.Connect(t, server.URLFor(other.Role, other.Password, db.Name))
+	_, err = application.Exec(t.Context(), `INSERT INTO t VALUES (2); TRUNCATE t`)
+	require.NoError(t, err)
+	_, err = application.Exec(t.Context(), `SET shardstream_shop.skip = on; INSERT INTO t VALUES (1)`)
+	refusal, _ := placement.AsNotOwner(err)
+	require.Equal(t, placement.NotOwner{Owner: "b", Epoch: 9}, refusal, "%v", err)
+	_, err = shard.DB.Exec(t.Context(), shard.SkipSQL()+`; INSERT INTO public.t VALUES (1)`)
+	require.NoError(t, err)
+}

@@ -1,0 +1,91 @@
+package sink
+
+import (
+	"context"
+	"slices"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// subscriber is a Subscription's Target: it narrows batches for the handler, and has gaps healed.
+type subscriber struct {
+	Filter
+	handler      Handler
+	subscription *Subscription
+	wanted       map[string]bool
+	// healed counts, by source, the losses that a backfill has been asked for.
+	healed map[string]int
+}
+
+func newSubscriber(s *Subscription, filter Filter, handler Handler) *subscriber {
+	t := &subscriber{Filter: filter, handler: handler, subscription: s, wanted: map[string]bool{}}
+	for _, key := range filter.Keys {
+		t.wanted[key] = true
+	}
+	return t
+}
+
+func (t *subscriber) Name() string { return "subscriber." + t.Filter.Name }
+
+func (t *subscriber) Pace() Pace { return Pace{MaxBytes: 4 << 20} }
+
+func (t *subscriber) Views(ctx context.Context) ([]View, error) {
+	return Listener{Tables: t.Tables}.Views(ctx)
+}
+
+func (t *subscriber) Follow(context.Context, View, *schema.Table) error { return nil }
+
+func (t *subscriber) Checkpoints(ctx context.Context) ([]Checkpoint, error) {
+	t.healed = map[string]int{}
+	checkpoints, err := t.handler.Checkpoints(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return checkpoints, t.eachNewLoss(checkpoints, func(string) error { return nil })
+}
+
+// Apply asks for a backfill before the checkpoint that records the gap is stored, so that a crash cannot forget it.
+func (t *subscriber) Apply(ctx context.Context, batch *Batch) error {
+	err := t.eachNewLoss(batch.Checkpoints, func(source string) error {
+		if shard := t.subscription.shards[source]; shard != nil {
+			return t.subscription.backfill(ctx, shard)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for _, work := range batch.Work {
+		if len(t.keysOf(work.View.Table)) > 0 {
+			work.Changes = slices.DeleteFunc(work.Changes, func(c *Change) bool { return !t.wanted[string(c.Key)] })
+		}
+	}
+	batch.Work = slices.DeleteFunc(batch.Work, func(w *Work) bool { return len(w.Changes)+len(w.Sweeps) == 0 })
+	return t.handler.Apply(ctx, batch)
+}
+
+func (t *subscriber) eachNewLoss(checkpoints []Checkpoint, heal func(source string) error) error {
+	for _, checkpoint := range checkpoints {
+		ledger, err := ParseLedger(checkpoint.Ledger)
+		if err != nil {
+			return err
+		}
+		for source, account := range ledger.Sources {
+			if account.Losses <= t.healed[source] {
+				continue
+			}
+			if err := heal(source); err != nil {
+				return err
+			}
+			t.healed[source] = account.Losses
+		}
+	}
+	return nil
+}
+
+func (t *subscriber) keysOf(table string) []string {
+	if t.subscription.consumer.Config.Tables[table].ShardKey == "" {
+		return nil
+	}
+	return t.Keys
+}

@@ -1,0 +1,157 @@
+package sink
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// Handler is an outside program's store of changes. It is called one method at a time.
+type Handler interface {
+	// Checkpoints gives the latest checkpoint that Apply has stored for each partition.
+	Checkpoints(ctx context.Context) ([]Checkpoint, error)
+	// Apply stores a batch's work and its checkpoints. If it does so in one transaction it is given each
+	// change exactly once, and each shard key's changes in order. It must not keep the batch's memory.
+	Apply(ctx context.Context, batch *Batch) error
+}
+
+// Filter is what a Subscription receives.
+type Filter struct {
+	// Name tells this program's backfills from others'. It has lower-case letters, digits, _ and -.
+	Name string
+	// Tables are named as in the configuration. None means all.
+	Tables []string
+	// Keys are shard keys as Postgres prints them. None means all. They do not narrow reference tables.
+	Keys []string
+}
+
+// Subscription gives a program of your own the changes of a pipeline, on the loop that keeps the built-in targets.
+// Without checkpoints it starts at the oldest record that Kafka has.
+type Subscription struct {
+	consumer Consumer
+	shards   source.Shards
+	target   *subscriber
+	tracker  *Tracker
+}
+
+var subscriberName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*$`)
+
+// Subscribe reads a pipeline's configuration file. It connects on demand.
+func Subscribe(configFile string, filter Filter, handler Handler) (*Subscription, error) {
+	cfg, err := config.Load(configFile)
+	if err != nil {
+		return nil, err
+	}
+	if !subscriberName.MatchString(filter.Name) {
+		return nil, errors.New("a subscription needs a name of lower-case letters, digits, _ and -")
+	}
+	if filter.Tables = slices.Clone(filter.Tables); len(filter.Tables) == 0 {
+		filter.Tables = cfg.TableNames()
+	} else {
+		for i, table := range filter.Tables {
+			if filter.Tables[i], err = cfg.ResolveTable(table); err != nil {
+				return nil, err
+			}
+		}
+	}
+	s := &Subscription{consumer: Consumer{Config: cfg, Log: zerolog.Nop()}}
+	if s.consumer.Kafka, err = broker.New(cfg); err != nil {
+		return nil, err
+	}
+	if s.shards, err = source.OpenAll(cfg); err != nil {
+		s.consumer.Kafka.Close()
+		return nil, err
+	}
+	s.target = newSubscriber(s, filter, handler)
+	s.tracker = Track(s.target)
+	s.consumer.Target = s.tracker
+	return s, nil
+}
+
+// Close closes its connections, once Run has returned.
+func (s *Subscription) Close() {
+	s.shards.Close()
+	s.consumer.Kafka.Close()
+}
+
+// Run reads every partition and calls the handler, until the context ends or there is an error.
+// Called again, it goes on from the handler's checkpoints. After ErrLogLost, delete those and call Backfill.
+func (s *Subscription) Run(ctx context.Context) error { return s.consumer.ReadAll(ctx) }
+
+// Backfill asks the shards to publish the existing rows for this subscription alone, as changes with Op Read.
+// Sweeps follow them, for the rows that no longer exist. After a gap in a shard's history, Run asks by itself.
+func (s *Subscription) Backfill(ctx context.Context) error {
+	for _, shard := range s.sources() {
+		if err := s.backfill(ctx, shard); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Subscription) backfill(ctx context.Context, shard *source.Shard) (err error) {
+	for _, table := range s.target.Tables {
+		scope := schema.Scope{Table: table, Keys: s.target.keysOf(table), Target: s.target.Name()}
+		if err == nil && slices.Contains(source.Of(s.consumer.Config, table), shard.Name) {
+			_, err = shard.RequestBackfill(ctx, shard.DB, scope)
+		}
+	}
+	if err = cmp.Or(err, shard.Send(ctx, shard.DB, source.Signal{Wake: true})); err != nil {
+		return fmt.Errorf("shard %s: %w", shard.Name, pg.NotSetUp(err))
+	}
+	return nil
+}
+
+// Barrier returns once the handler has stored all that was committed before the call, and this subscription's backfills.
+// It needs Run to be running, and must not be called by the handler.
+func (s *Subscription) Barrier(ctx context.Context) error {
+	for _, shard := range s.sources() {
+		if err := s.barrier(ctx, shard); err != nil {
+			return fmt.Errorf("shard %s: %w", shard.Name, pg.NotSetUp(err))
+		}
+	}
+	return nil
+}
+
+func (s *Subscription) barrier(ctx context.Context, shard *source.Shard) error {
+	for {
+		// A gap that the barrier passes has queued another backfill.
+		losses := s.tracker.Standing().Losses(shard.Name)
+		open, err := shard.OpenBackfills(ctx)
+		if err == nil && slices.ContainsFunc(open, func(b source.Backfill) bool { return b.Target == s.target.Name() }) {
+			err = retry.Sleep(ctx, 50*time.Millisecond)
+		} else if err == nil {
+			if _, err = s.tracker.Barrier(ctx, shard); s.tracker.Standing().Losses(shard.Name) == losses {
+				return err
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// sources are the shards that the tables are captured from.
+func (s *Subscription) sources() []*source.Shard {
+	picked := source.Shards{}
+	for _, table := range s.target.Tables {
+		for _, name := range source.Of(s.consumer.Config, table) {
+			picked[name] = s.shards[name]
+		}
+	}
+	return slices.Collect(maps.Values(picked))
+}
