@@ -12,7 +12,7 @@ import (
 )
 
 func printStatus(status *admin.Status) error {
-	for _, section := range []func(*admin.Status) error{printShards, printTargets, printHotKeys} {
+	for _, section := range []func(*admin.Status) error{printShards, printTargets, printOpenMove, printHotKeys} {
 		if err := section(status); err != nil {
 			return err
 		}
@@ -72,6 +72,18 @@ func summarize(sources []admin.SourceStatus) (lag, loading string) {
 	}
 	slices.Sort(views)
 	return lag, cmp.Or(strings.Join(slices.Compact(views), ", "), "-")
+}
+
+func printOpenMove(status *admin.Status) error {
+	move := status.Move
+	if move == nil {
+		return nil
+	}
+	fmt.Println()
+	doing, _ := describeMove(move)
+	moves := newTable("MOVE", "READS SWITCHED", "WRITES SWITCHED", "STATE")
+	moves.row(move.Move, fmt.Sprintf("%d of %d", move.Reads, move.Units), fmt.Sprintf("%d of %d", move.Writes, move.Units), doing)
+	return moves.end()
 }
 
 func printHotKeys(status *admin.Status) error {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
 )
@@ -25,6 +27,8 @@ type Status struct {
 	Kafka   KafkaStatus    `json:"kafka"`
 	Targets []TargetStatus `json:"targets"`
 	Control ControlStatus  `json:"control"`
+	// Move is the one that is open, if any is.
+	Move *reshard.Status `json:"move,omitempty"`
 	// Traffic is set only by a Monitor that has been listening to the stream.
 	Traffic *Traffic `json:"traffic,omitempty"`
 }
@@ -61,6 +65,9 @@ func (s *Status) Problems() []string {
 		add(target.Name, target.Problems)
 	}
 	add("control database", s.Control.Problems)
+	if s.Move != nil && s.Move.Problem != "" {
+		add(fmt.Sprint("move ", s.Move.Move), []string{s.Move.Problem})
+	}
 	return all
 }
 
@@ -80,7 +87,7 @@ func (p *Pipeline) Status(ctx context.Context) *Status {
 		status.Targets = each(p.Targets, func(target sink.Managed) TargetStatus { return p.targetStatus(ctx, target) })
 	})
 	asking.Go(func() { status.Kafka = p.kafkaStatus(ctx) })
-	asking.Go(func() { status.Control = p.controlStatus(ctx) })
+	asking.Go(func() { status.Control, status.Move = p.controlStatus(ctx) })
 	asking.Wait()
 	return status
 }
@@ -97,11 +104,18 @@ func (p *Pipeline) kafkaStatus(ctx context.Context) KafkaStatus {
 	return status
 }
 
-func (p *Pipeline) controlStatus(ctx context.Context) ControlStatus {
+func (p *Pipeline) controlStatus(ctx context.Context) (ControlStatus, *reshard.Status) {
 	if err := p.Control.Pool.Ping(ctx); err != nil {
-		return ControlStatus{State: unreachable, Problems: problemsOf(err)}
+		return ControlStatus{State: unreachable, Problems: problemsOf(err)}, nil
 	}
-	return ControlStatus{State: "up", Problems: []string{}}
+	move, err := p.Resharder().Status(ctx)
+	if err != nil || !move.Open {
+		move = nil
+	}
+	if errors.Is(err, pg.ErrNotSetUp) {
+		err = nil // the shards say so, and nothing else waits for it
+	}
+	return ControlStatus{State: "up", Problems: problemsOf(err)}, move
 }
 
 // problemsOf is empty for no error.

@@ -18,6 +18,9 @@ var (
 	topicExists = telemetry.NewReading("topic_exists", "1 if Kafka has the topic of changes.")
 	controlUp   = telemetry.NewReading("control_up", "1 if the control database answers.")
 
+	moveOpen     = telemetry.NewReading("move_open", "1 while a move between shards is open.")
+	moveSwitched = telemetry.NewReading("move_switched_ratio", "How much of the open move has had its writes switched.")
+
 	targetUp          = telemetry.NewReading("target_up", "1 if the target answers and is set up.", "target")
 	targetBacklog     = telemetry.NewReading("target_backlog_records", "Records in Kafka that the target has not applied.", "target")
 	targetDeadLetters = telemetry.NewReading("target_dead_letters", "Rows that the target has rejected and still lacks.", "target")
@@ -43,6 +46,12 @@ func (s *Status) report(report telemetry.Report) {
 		target.report(report)
 	}
 	report(controlUp, one(s.Control.State != unreachable))
+	if len(s.Control.Problems) == 0 {
+		report(moveOpen, one(s.Move != nil))
+	}
+	if s.Move != nil {
+		report(moveSwitched, float64(s.Move.Writes)/float64(max(1, s.Move.Units)))
+	}
 	if report(kafkaUp, one(s.Kafka.State != unreachable)); s.Kafka.State != unreachable {
 		report(topicExists, one(s.Kafka.State == "up"))
 	}

@@ -35,11 +35,23 @@ type SourceStatus struct {
 	Paused  []string `json:"paused"`
 }
 
+// targetStatus does not wait for a driver that connects on past its context's end, as ClickHouse's does.
 func (p *Pipeline) targetStatus(ctx context.Context, target sink.Managed) TargetStatus {
-	status := TargetStatus{Name: target.Name(), State: unreachable, Shards: []SourceStatus{}, Problems: []string{}}
-	err := p.readTargetStatus(ctx, target, &status)
-	status.Problems = append(status.Problems, problemsOf(err)...)
-	return status
+	const grace = 250 * time.Millisecond
+	unheard := TargetStatus{Name: target.Name(), State: unreachable, Shards: []SourceStatus{}, Problems: []string{}}
+	read := make(chan TargetStatus, 1)
+	go func(status TargetStatus) {
+		err := p.readTargetStatus(ctx, target, &status)
+		status.Problems = append(status.Problems, problemsOf(err)...)
+		read <- status
+	}(unheard)
+	select {
+	case status := <-read:
+		return status
+	case <-time.After(statusTimeout + grace):
+		unheard.Problems = problemsOf(context.DeadlineExceeded)
+		return unheard
+	}
 }
 
 func readTarget(ctx context.Context, target sink.Target) ([]sink.View, sink.Standing, error) {

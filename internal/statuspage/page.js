@@ -37,12 +37,21 @@ function showHotKeys(traffic) {
   show("hot-keys", rows.length > 0 ? table(["Key", "Shard", "Writes/s", "Share"], rows) : note(traffic ? "No writes." : "Listening…"));
 }
 
-function showWork({ shards }) {
+function moveProgress(move) {
+  const state = [move.phase, move.paused && "paused", !move.coordinated && "no process has the reshard role", move.waiting];
+  const switched = (units) => [bar(units / Math.max(1, move.units)), `${units} of ${move.units}`];
+  return table([`Move ${move.move}`, "Reads switched", "Writes switched"],
+    [[state.filter(Boolean).join("; "), switched(move.reads_switched), switched(move.writes_switched)]]);
+}
+
+function showWork({ shards, move }) {
   const backfills = shards.filter((shard) => shard.backfills.length > 0).map(({ name, backfills: [first, ...queued] }) => [
     [first.table, queued.length > 0 && el("small", {}, ` +${queued.length} queued`), first.failing && el("b", { class: "bad" }, " failing")],
     name, count(first.rows), [bar(first.percent / 100), percent(first.percent / 100)],
   ]);
-  show("work", backfills.length > 0 ? table(["Backfill", "Shard", "Rows", "Done"], backfills) : note("None is running."));
+  show("work",
+    move && moveProgress(move),
+    backfills.length > 0 ? table(["Backfill", "Shard", "Rows", "Done"], backfills) : !move && note("None is running."));
 }
 
 function showStatus(status) {
