@@ -101,9 +101,10 @@ func (t *Target) privileges() []string {
 		"SELECT, CREATE DATABASE, CREATE VIEW, DROP VIEW, DROP TABLE ON " + identifier(t.public) + ".*",
 		"SELECT, INSERT, ALTER TABLE, OPTIMIZE, CREATE DATABASE, CREATE TABLE, CREATE VIEW, DROP TABLE ON " + identifier(t.private) + ".*",
 		"SELECT ON system.processes",
+		"TABLE ENGINE ON ReplacingMergeTree",
 	}
 	if t.config.Replicated {
-		grants = append(grants, "SYSTEM SYNC REPLICA ON "+identifier(t.private)+".*")
+		grants = append(grants, "SYSTEM SYNC REPLICA ON "+identifier(t.private)+".*", "TABLE ENGINE ON ReplicatedReplacingMergeTree")
 	}
 	return grants
 }
