@@ -1,7 +1,27 @@
-.PHONY: build test chaos lint up down demo bench
+.PHONY: build dist test chaos soak lint up down demo bench
 
 build:
 	CGO_ENABLED=0 go build -o bin/shardstream ./cmd/shardstream
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+DIST ?= dist
+TRIMPATH ?= -trimpath
+SHA256SUM = $(shell command -v sha256sum || echo shasum -a 256)
+
+# An archive for each platform, with the licence and the shells' completions.
+dist:
+	mkdir -p $(DIST)
+	set -e; stage=$$(mktemp -d); trap 'rm -r "$$stage"' EXIT; \
+	mkdir "$$stage/completions"; cp LICENSE "$$stage"; \
+	CGO_ENABLED=0 go build -o "$$stage/shardstream" ./cmd/shardstream; \
+	for shell in bash fish zsh; do "$$stage/shardstream" completion $$shell > "$$stage/completions/shardstream.$$shell"; done; \
+	for platform in $(PLATFORMS); do \
+		os=$${platform%/*}; arch=$${platform#*/}; \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build $(TRIMPATH) -ldflags "-s -w -X main.release=$(VERSION)" -o "$$stage/shardstream" ./cmd/shardstream; \
+		tar -czf $(DIST)/shardstream-$(VERSION)-$$os-$$arch.tar.gz -C "$$stage" shardstream LICENSE completions; \
+	done
+	cd $(DIST) && $(SHA256SUM) shardstream-$(VERSION)-*.tar.gz > SHA256SUMS
 
 # One package at a time, since each starts servers of its own.
 test:
@@ -10,7 +30,11 @@ test:
 # The fault suite, then the other whole-system tests at full size. With SEED or FOR, only the fault suite.
 chaos:
 	SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -v -run RandomFaults ./e2e/chaos
-	@test -n "$(SEED)$(FOR)" || SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -p 1 -skip RandomFaults ./e2e/...
+	@test -n "$(SEED)$(FOR)" || SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -p 1 -skip 'RandomFaults|StayFlat' ./e2e/...
+
+# 32 shards under a steady load for 30 minutes.
+soak:
+	SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -v -run StayFlat ./e2e/production
 
 lint:
 	@command -v golangci-lint >/dev/null || { echo "make lint needs golangci-lint v2 on PATH" >&2; exit 1; }

@@ -12,7 +12,7 @@ type Tool struct{ program, condaPackage, version string }
 var (
 	Helm          = Tool{"helm", "kubernetes-helm", "4.2.0"}
 	DockerCompose = Tool{"docker-compose", "docker-compose", "5.5.1"}
-	Prometheus    = Tool{"prometheus", "prometheus", "2.34.0"}
+	prometheus    = Tool{"prometheus", "prometheus", "2.34.0"}
 )
 
 // Install gives the program's path in the cache.

@@ -56,6 +56,15 @@ func NewClickHouse(t testing.TB) *stack.ClickHouse {
 	return clickHouse
 }
 
+// NewPrometheus starts a server that is removed when the test ends.
+func NewPrometheus(t testing.TB, settings string) *stack.Server {
+	t.Helper()
+	prometheus, err := testStack(t).StartPrometheus(t.Context(), Name("prometheus"), settings)
+	require.NoError(t, err)
+	removeAfter(t, prometheus)
+	return prometheus
+}
+
 func testStack(t testing.TB) *stack.Stack {
 	t.Helper()
 	s, err := openStack()
