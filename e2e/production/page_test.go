@@ -91,6 +91,24 @@ func TestThePageOfAnAPIOnlyProcessShowsThePipelineAndKeepsMarkupAsText(t *testin
 	b.await("#verdict", "No answer from the server")
 }
 
+func TestAnOpenMoveShowsOnThePageInStatusAndInTheMetrics(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, rig.Options{Stores: 1})
+	r.Set("placement", "{ring: {}}")
+	to := map[string]string{"s1": "s2", "s2": "s1"}[r.FillShop(4, 40).ShardOf(1)]
+	process := r.Up()
+	awaitSeries(t, process, "move_open 0")
+	r.Must("reshard", "start", "--key", "1", "--to", to, "--wait")
+	r.Must("reshard", "switch-reads")
+
+	require.Regexp(t, `(?m)^MOVE .*\n\d+ +1 of 1 +0 of 1 +ready`, r.Try("status").Stdout)
+	awaitSeries(t, process, "move_open 1", "move_switched_ratio 0")
+	b := newBrowser(t)
+	b.do(chromedp.Navigate(process.URL()))
+	b.await("#work", "ready")
+	require.Regexp(t, `1 of 1\s+0 of 1`, b.text("#work"))
+}
+
 func TestAnotherSitesPageCannotUseTheAPIOnLoopback(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, rig.Options{Servers: rig.Shards(1), Stores: 1})
@@ -152,6 +170,7 @@ func busyShop(t *testing.T) *rig.Process {
 	r := rig.New(t, rig.Options{Servers: rig.Shards(32)})
 	r.Set("name", "shop")
 	r.Name = "shop"
+	r.Set("placement", "{ring: {}}")
 	r.WithSearch(nil, "{orders: {}}")
 	r.WithAnalytics(nil, "{orders: {}}")
 	r.Set("backfill", "{chunk_rows: 100, rows_per_second: 100}")
@@ -161,6 +180,8 @@ func busyShop(t *testing.T) *rig.Process {
 	for merchant, perSecond := range map[int]rate.Limit{42: 24, 117: 13, 8: 7} {
 		repeat(t, r.Shards[s.ShardOf(merchant)], perSecond, `UPDATE merchants SET created_at = now() WHERE merchant_id = $1`, merchant)
 	}
+	r.Must("reshard", "start", "--key", "42", "--to", s.ShardOf(9), "--wait")
+	r.Must("reshard", "switch-reads")
 	for i, merchant := range []int{3, 5, 7} {
 		r.Shards[s.ShardOf(merchant)].Exec(`INSERT INTO orders SELECT $1, n, NULL, '', 'new', 1 FROM generate_series(100, $2::int) n`, merchant, 9000+5000*i)
 		r.Must("backfill", "--table", "orders", "--shard", s.ShardOf(merchant))
