@@ -53,6 +53,7 @@ var rows = []row{
 	{"sink-clickhouse", sinkClickHouse},
 	{"lookup-rate", lookupRate},
 	{"lookup-stall", lookupStall},
+	{"cutover", cutoverPause},
 	{"commands", commands},
 }
 
