@@ -3,6 +3,7 @@ package gsi
 import (
 	"encoding/json"
 	"strconv"
+	"time"
 
 	"github.com/shardstream/shardstream/schema"
 )
@@ -41,13 +42,25 @@ func (r *Result) appendMembers(dst []byte) []byte {
 		lagging, _ := json.Marshal(r.Lagging) // strings cannot fail
 		dst = append(append(dst, `,"lagging":`...), lagging...)
 	}
-	if dst = append(dst, `,"as_of":`...); r.AsOf.IsZero() {
-		dst = append(dst, "null"...)
-	} else {
-		dst = r.AsOf.UTC().AppendFormat(dst, `"2006-01-02T15:04:05.000Z"`)
-	}
+	dst = appendTime(append(dst, `,"as_of":`...), r.AsOf)
 	if dst = append(dst, `,"next":`...); r.Next == "" {
 		return append(dst, "null"...)
 	}
 	return schema.AppendString(dst, r.Next)
+}
+
+// AppendJSON appends the grant as the API gives it.
+func (g Grant) AppendJSON(dst []byte) []byte {
+	state := "reserved"
+	if g.Deadline.IsZero() {
+		state = "confirmed"
+	}
+	return append(appendTime(append(dst, `{"state":"`+state+`","deadline":`...), g.Deadline), '}')
+}
+
+func appendTime(dst []byte, t time.Time) []byte {
+	if t.IsZero() {
+		return append(dst, "null"...)
+	}
+	return t.UTC().AppendFormat(dst, `"2006-01-02T15:04:05.000Z"`)
 }

@@ -8,9 +8,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/schema/placement"
 	"github.com/shardstream/shardstream/sink"
@@ -22,6 +24,7 @@ type spec struct {
 	Columns   []string `json:"columns"`
 	Normalize []string `json:"normalize,omitempty"`
 	Include   []string `json:"include,omitempty"`
+	Unique    bool     `json:"unique,omitempty"`
 	// Store is the one that holds this record, out of Stores.
 	Store  string   `json:"store"`
 	Stores []string `json:"stores"`
@@ -37,16 +40,27 @@ type definition struct {
 	keying string
 	// selectOne and selectMany read its entries from the store that recorded it.
 	selectOne, selectMany string
+	// tidied is when its claims were last tidied, in Unix nanoseconds.
+	tidied atomic.Int64
 }
 
-func define(view sink.View) (*definition, error) {
-	d := &definition{view: view}
-	if err := json.Unmarshal(view.Spec, &d.spec); err != nil {
+func specOf(index config.Index) spec {
+	return spec{Columns: index.Columns, Normalize: slices.Sorted(slices.Values(index.Normalize)), Include: index.Include, Unique: index.Unique}
+}
+
+// newDefinition knows no stores.
+func newDefinition(view sink.View, s spec) *definition {
+	has := func(normalizer string) bool { return slices.Contains(s.Normalize, normalizer) }
+	return &definition{spec: s, view: view, trim: has("trim"), lower: has("lower"), nfc: has("nfc")}
+}
+
+func define(view sink.View) (d *definition, err error) {
+	var s spec
+	if err := json.Unmarshal(view.Spec, &s); err != nil {
 		return nil, fmt.Errorf("index %s: %w", view.Name, err)
 	}
-	d.trim, d.lower, d.nfc = slices.Contains(d.Normalize, "trim"), slices.Contains(d.Normalize, "lower"), slices.Contains(d.Normalize, "nfc")
-	d.keying = fmt.Sprintf("%q %q %q %q", view.Table, d.Columns, d.Normalize, d.Stores)
-	var err error
+	d = newDefinition(view, s)
+	d.keying = fmt.Sprintf("%q %q %q %q %t", view.Table, d.Columns, d.Normalize, d.Stores, d.Unique)
 	d.ring, err = placement.NewRing(placement.RingSpec{}, d.Stores)
 	return d, err
 }

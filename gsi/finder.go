@@ -2,7 +2,6 @@ package gsi
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -12,28 +11,43 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 )
 
-// Finder answers lookups. It is safe for concurrent use.
+// Finder answers lookups and claims. It is safe for concurrent use.
 type Finder struct {
 	config    *config.Config
 	stores    map[string]*watchedStore
+	shards    map[string]*watchedShard
 	placement *control.Watcher
-	rows      *rowFetcher
+	refresh   shared[struct{}]
+	// handing admits one handover of claims at a time.
+	handing chan struct{}
 }
 
-// NewFinder reads the stores given, and the shards only for rows.
+// NewFinder reads the stores given. A plain lookup asks no shard.
 func NewFinder(cfg *config.Config, stores []*Store, shards source.Shards, placement *control.Watcher) *Finder {
-	f := &Finder{config: cfg, stores: map[string]*watchedStore{}, placement: placement, rows: &rowFetcher{config: cfg, shards: shards}}
+	f := &Finder{
+		config: cfg, stores: map[string]*watchedStore{}, shards: map[string]*watchedShard{}, placement: placement, handing: make(chan struct{}, 1),
+	}
+	f.refresh.ask = func(ctx context.Context) (struct{}, error) { return struct{}{}, placement.Refresh(ctx) }
 	for _, store := range stores {
-		f.stores[store.name] = watch(store)
+		f.stores[store.name] = watchStore(store)
+	}
+	for name, shard := range shards {
+		f.shards[name] = watchShard(cfg, shard)
 	}
 	return f
 }
 
-// Find reads one store for each key.
+// Find reads one store for each key, unless the query scatters.
 func (f *Finder) Find(ctx context.Context, q Query) (answer *Answer, err error) {
 	s, err := newSearch(q)
 	if err != nil {
 		return nil, err
+	}
+	if s.tokens, err = f.latestTokens(q.After); err != nil {
+		return nil, err
+	}
+	if q.Scatter {
+		return f.scatter(ctx, s)
 	}
 	err = f.withIndex(ctx, q.Index, func(d *definition, since time.Time) (err error) {
 		s.size.Store(0)
@@ -43,28 +57,18 @@ func (f *Finder) Find(ctx context.Context, q Query) (answer *Answer, err error) 
 	return answer, err
 }
 
-func (f *Finder) store(d *definition, name string) (*watchedStore, error) {
-	if store := f.stores[name]; store != nil {
-		return store, nil
-	}
-	return nil, fmt.Errorf("index %s is spread over store %s, which this process's configuration lacks", d.view.Name, name)
-}
-
 func (f *Finder) find(ctx context.Context, s *search, d *definition, since time.Time) (*Answer, error) {
 	answer := &Answer{Results: make([]Result, len(s.Keys))}
-	byStore := map[string][]*Result{}
-	for i, key := range s.Keys {
-		result := &answer.Results[i]
-		var err error
-		if result.key, err = d.storedKey(key); err != nil {
+	byStore := map[*watchedStore][]*Result{}
+	for i, values := range s.Keys {
+		key, store, err := f.locate(d, values)
+		if err != nil {
 			return nil, err
 		}
-		store := d.storeOf(result.key)
-		byStore[store] = append(byStore[store], result)
+		answer.Results[i].key, byStore[store] = key, append(byStore[store], &answer.Results[i])
 	}
-	err := inParallel(byStore, func(name string, results []*Result) error {
-		store, err := f.store(d, name)
-		if err != nil {
+	err := inParallel(byStore, func(store *watchedStore, results []*Result) error {
+		if err := f.awaitTokens(ctx, store, d, s.tokens); err != nil {
 			return err
 		}
 		return store.named(store.find(ctx, s, d, results, since))
@@ -72,31 +76,30 @@ func (f *Finder) find(ctx context.Context, s *search, d *definition, since time.
 	if err != nil {
 		return nil, err
 	}
-	placement := f.placement.Placement()
-	answer.Epoch = placement.Epoch
-	if f.config.Tables[d.view.Table].Reference == "" {
-		for _, result := range answer.Results {
-			for i := range result.Matches {
-				if owner, placed := placement.Owner(result.Matches[i].ShardKey); placed {
-					result.Matches[i].Shard = owner
-				}
-			}
+	owners := f.owners(ctx, s, d)
+	answer.Epoch = owners.Epoch
+	for _, result := range answer.Results {
+		for i := range result.Matches {
+			match := &result.Matches[i]
+			match.Shard = owners.of(match.ShardKey, match.Shard)
 		}
 	}
 	if s.Rows {
-		return answer, f.rows.fetch(ctx, s, d, answer.Results)
+		return answer, f.fetchRows(ctx, s, d, answer.Results)
 	}
 	return answer, nil
 }
 
 // inParallel spares the goroutine in the usual case of one.
-func inParallel[V any](work map[string]V, do func(string, V) error) error {
-	var g errgroup.Group
-	for name, value := range work {
-		if len(work) == 1 {
-			return do(name, value)
+func inParallel[K comparable, V any](work map[K]V, do func(K, V) error) error {
+	if len(work) == 1 {
+		for key, value := range work {
+			return do(key, value)
 		}
-		g.Go(func() error { return do(name, value) })
+	}
+	var g errgroup.Group
+	for key, value := range work {
+		g.Go(func() error { return do(key, value) })
 	}
 	return g.Wait()
 }

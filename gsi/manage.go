@@ -48,9 +48,9 @@ func (s *Store) Plan(_ context.Context, shapes map[string][]*schema.Table) ([]si
 					"(generated columns are captured from Postgres 18)", name, index.Table, column)
 			}
 		}
-		data, err := json.Marshal(spec{
-			Columns: index.Columns, Normalize: slices.Sorted(slices.Values(index.Normalize)), Include: index.Include, Store: s.name, Stores: stores,
-		})
+		recorded := specOf(index)
+		recorded.Store, recorded.Stores = s.name, stores
+		data, err := json.Marshal(recorded)
 		if err != nil {
 			return nil, err
 		}
@@ -61,7 +61,11 @@ func (s *Store) Plan(_ context.Context, shapes map[string][]*schema.Table) ([]si
 
 // Create implements sink.Managed. An entry's id is the row's identity, or for a long one its hash.
 func (s *Store) Create(view sink.View, _ []*schema.Table) ([]sink.Step, error) {
-	return s.steps(fmt.Sprintf(`CREATE TABLE %s (
+	d, err := define(view)
+	if err != nil {
+		return nil, err
+	}
+	sql := fmt.Sprintf(`CREATE TABLE %s (
     version   bigint   NOT NULL,
     part      smallint NOT NULL,
     source    text     NOT NULL,
@@ -72,7 +76,15 @@ func (s *Store) Create(view sink.View, _ []*schema.Table) ([]sink.Step, error) {
     long_id   text,
     PRIMARY KEY (key, id)
 ) WITH (fillfactor = 90);
-INSERT INTO %s.indexes VALUES (%s, %s)`, s.entries(view), pg.Ident(s.schema.Name), pg.Literal(view.Nonce), viewLiteral(view))), nil
+`, s.entries(view))
+	if d.Unique {
+		sql += s.createClaims(view) + ";\nCREATE TABLE " + s.duplicates(view) + " (key text COLLATE \"C\" PRIMARY KEY);\n"
+	}
+	claims := claimsOpen
+	if view.Generation > 1 {
+		claims = claimsAwaited
+	}
+	return s.steps(sql + fmt.Sprintf("INSERT INTO %s.indexes VALUES (%s, %s, '%s')", pg.Ident(s.schema.Name), pg.Literal(view.Nonce), viewLiteral(view), claims)), nil
 }
 
 // Update implements sink.Managed.
@@ -81,8 +93,15 @@ func (s *Store) Update(view sink.View) []sink.Step {
 }
 
 // Drop implements sink.Managed.
-func (s *Store) Drop(view sink.View) []sink.Step {
-	return s.steps(s.schema.SQL(`DELETE FROM {schema}.indexes WHERE nonce = `) + pg.Literal(view.Nonce) + ";\nDROP TABLE IF EXISTS " + s.entries(view))
+func (s *Store) Drop(view sink.View) (steps []sink.Step) {
+	tables := s.entries(view)
+	if d, err := define(view); err == nil && d.Unique {
+		// The order is that in which a batch locks them.
+		if tables = s.claims(view) + ", " + tables + ", " + s.duplicates(view); !view.Serving {
+			steps = append(steps, s.handOverStep(view.Name))
+		}
+	}
+	return append(steps, s.steps(s.schema.SQL(`DELETE FROM {schema}.indexes WHERE nonce = `)+pg.Literal(view.Nonce)+";\nDROP TABLE IF EXISTS "+tables)...)
 }
 
 // Destroy implements sink.Managed.

@@ -4,7 +4,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"strings"
-	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -36,6 +35,10 @@ type Query struct {
 	// Rows adds each match's row, read from its shard, and drops matches that no longer have the key.
 	Rows         bool
 	MaxStaleness time.Duration
+	// After are writes to wait for.
+	After []schema.Token
+	// Scatter asks every shard instead of the index.
+	Scatter bool
 }
 
 // BadQuery is the caller's mistake.
@@ -73,33 +76,6 @@ func checkValues(values []string) error {
 		if len(value) > MaxKeyBytes || !isText(value) {
 			return bad("a key's value must be UTF-8 without NUL, of at most %d bytes", MaxKeyBytes)
 		}
-	}
-	return nil
-}
-
-// search is a Query under way.
-type search struct {
-	Query
-	started time.Time
-	// firstID is the least id that the page may hold.
-	firstID string
-	// size counts the bytes gathered for the answer.
-	size atomic.Int64
-}
-
-func newSearch(q Query) (s *search, err error) {
-	s = &search{Query: q, started: time.Now()}
-	if err = q.check(); err == nil && q.Cursor != "" {
-		s.firstID, err = decodeCursor(q.Cursor)
-		s.firstID += "\x01" // no text lies between an id and this
-	}
-	return s, err
-}
-
-// gather fails once the answer has outgrown its limit.
-func (s *search) gather(bytes int) error {
-	if s.size.Add(int64(bytes)) > MaxAnswerBytes {
-		return bad("the answer would be above %d MiB: ask for fewer keys, a lower limit or no rows", MaxAnswerBytes>>20)
 	}
 	return nil
 }

@@ -13,6 +13,10 @@ import (
 // find reads the store's freshness and then its entries. In the other order, a write that
 // arrived between the two would be vouched for and missing.
 func (w *watchedStore) find(ctx context.Context, s *search, d *definition, results []*Result, since time.Time) error {
+	if err := w.readers.enter(); err != nil {
+		return err
+	}
+	defer w.readers.leave()
 	index, lagging, err := w.standing(ctx, d, since, s.started, s.MaxStaleness)
 	if err != nil {
 		return err

@@ -34,6 +34,19 @@ func (f *Finder) withIndex(ctx context.Context, name string, work func(d *defini
 	return err
 }
 
+// locate gives a key's stored form and its store.
+func (f *Finder) locate(d *definition, values []string) ([]byte, *watchedStore, error) {
+	key, err := d.storedKey(values)
+	if err != nil {
+		return nil, nil, err
+	}
+	name := d.storeOf(key)
+	if f.stores[name] == nil {
+		return nil, nil, fmt.Errorf("index %s is spread over store %s, which this process's configuration lacks", d.view.Name, name)
+	}
+	return key, f.stores[name], nil
+}
+
 // known gives the latest generation that any store is known to serve. A rebuild marks a generation
 // as serving only once it is whole in all of its stores.
 func (f *Finder) known(name string, since time.Time) (d *definition) {

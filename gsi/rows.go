@@ -8,24 +8,16 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 
-	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
 
-// rowFetcher reads matches' rows from the shards that hold them, and from no other.
-type rowFetcher struct {
-	config *config.Config
-	shards source.Shards
-	// shapes caches a *rowShape by shard and table, until a fetch finds it out of date.
-	shapes sync.Map
-}
-
 type rowShape struct {
 	*source.Shape
 	table *schema.Table
+	// unicode is set if the database is in UTF-8.
+	unicode bool
 }
 
 type wanted struct {
@@ -33,7 +25,9 @@ type wanted struct {
 	key []byte
 }
 
-func (r *rowFetcher) fetch(ctx context.Context, s *search, d *definition, results []Result) error {
+// fetchRows reads matches' rows from the shards that hold them, and from no other.
+// It drops the matches that no longer have a row with their key.
+func (f *Finder) fetchRows(ctx context.Context, s *search, d *definition, results []Result) error {
 	byShard := map[string][]wanted{}
 	for _, result := range results {
 		for i := range result.Matches {
@@ -41,16 +35,12 @@ func (r *rowFetcher) fetch(ctx context.Context, s *search, d *definition, result
 			byShard[match.Shard] = append(byShard[match.Shard], wanted{match, result.key})
 		}
 	}
-	err := inParallel(byShard, func(shard string, matches []wanted) error {
-		err := r.fetchFrom(ctx, s, d, shard, matches)
-		if errors.Is(err, source.ErrShapeChanged) {
-			r.shapes.Delete([2]string{shard, d.view.Table})
-			err = r.fetchFrom(ctx, s, d, shard, matches)
+	err := inParallel(byShard, func(name string, matches []wanted) error {
+		shard := f.shards[name]
+		if shard == nil {
+			return fmt.Errorf("shard %s is not in this process's configuration", name)
 		}
-		if err != nil {
-			return fmt.Errorf("shard %s: %w", shard, err)
-		}
-		return nil
+		return shard.named(shard.read(ctx, d, func(shape *rowShape, p *projection) error { return shard.fetch(ctx, s, shape, p, matches) }))
 	})
 	for i := range results {
 		results[i].Matches = slices.DeleteFunc(results[i].Matches, func(m Match) bool { return m.row == nil })
@@ -58,52 +48,66 @@ func (r *rowFetcher) fetch(ctx context.Context, s *search, d *definition, result
 	return err
 }
 
-func (r *rowFetcher) shape(ctx context.Context, shard *source.Shard, name string) (*rowShape, error) {
-	if known, ok := r.shapes.Load([2]string{shard.Name, name}); ok {
-		return known.(*rowShape), nil
-	}
-	shape, err := shard.CapturedShape(ctx, r.config, name)
-	if err != nil {
-		return nil, err
-	}
-	table, err := shape.Table(name)
-	if err != nil {
-		return nil, err
-	}
-	found := &rowShape{shape, table}
-	r.shapes.Store([2]string{shard.Name, name}, found)
-	return found, nil
-}
-
-// fetchFrom gives a row to each match that still has one with its key.
-func (r *rowFetcher) fetchFrom(ctx context.Context, s *search, d *definition, name string, matches []wanted) error {
-	shard := r.shards[name]
-	if shard == nil {
-		return errors.New("it is not in this process's configuration")
-	}
-	shape, err := r.shape(ctx, shard, d.view.Table)
-	if err != nil {
-		return err
-	}
-	p, err := d.project(shape.table)
-	if err != nil {
-		r.shapes.Delete([2]string{name, d.view.Table})
-		return err
-	}
+func (w *watchedShard) fetch(ctx context.Context, s *search, shape *rowShape, p *projection, matches []wanted) error {
 	byIdentity := map[string][]wanted{}
 	for _, match := range matches {
 		byIdentity[match.identity()] = append(byIdentity[match.identity()], match)
 	}
 	identities := slices.Collect(maps.Keys(byIdentity))
-	err = shard.FetchRows(ctx, r.config.Tables[d.view.Table], shape.Shape, shape.table, identities, func(tuple schema.Tuple) {
+	err := w.FetchRows(ctx, w.config.Tables[p.view.Table], shape.Shape, shape.table, identities, func(tuple schema.Tuple) {
 		row := shape.table.Row(tuple)
 		key, has := p.appendRowKey(nil, row)
 		for _, match := range byIdentity[string(shape.table.AppendTupleIdentity(nil, tuple))] {
-			if has && bytes.Equal(key, match.key) && s.gather(0) == nil {
-				match.row = appendRow(nil, shape.table, row)
-				s.size.Add(int64(len(match.row)))
+			if has && bytes.Equal(key, match.key) {
+				match.row = s.keep(appendRow(nil, shape.table, row))
 			}
 		}
 	})
 	return cmp.Or(err, s.gather(0))
+}
+
+// read waits for its turn, and runs a query for the table's shape, again if that has changed.
+func (w *watchedShard) read(ctx context.Context, d *definition, query func(*rowShape, *projection) error) (err error) {
+	if err := w.readers.enter(); err != nil {
+		return err
+	}
+	defer w.readers.leave()
+	select {
+	case w.slots <- struct{}{}:
+		defer func() { <-w.slots }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	for range 2 {
+		var shape *rowShape
+		if shape, err = w.shape(ctx, d.view.Table); err != nil {
+			return err
+		}
+		var p *projection
+		if p, err = d.project(shape.table); err == nil {
+			if err = query(shape, p); !errors.Is(err, source.ErrShapeChanged) {
+				return err
+			}
+		}
+		w.shapes.Delete(d.view.Table)
+	}
+	return err
+}
+
+func (w *watchedShard) shape(ctx context.Context, table string) (shape *rowShape, err error) {
+	if known, ok := w.shapes.Load(table); ok {
+		return known.(*rowShape), nil
+	}
+	shape = &rowShape{}
+	if shape.Shape, err = w.CapturedShape(ctx, w.config, table); err != nil {
+		return nil, err
+	}
+	if shape.table, err = shape.Table(table); err != nil {
+		return nil, err
+	}
+	if err = w.DB.QueryRow(ctx, `SELECT current_setting('server_encoding') = 'UTF8'`).Scan(&shape.unicode); err != nil {
+		return nil, err
+	}
+	w.shapes.Store(table, shape)
+	return shape, nil
 }

@@ -13,14 +13,14 @@ const stateLife = 250 * time.Millisecond
 
 // storeState is a store's indexes and how fresh they are. Entries read after it are at least as fresh.
 type storeState struct {
-	standing sink.Standing
-	indexes  map[string][]*indexState
+	indexes map[string][]*indexState
 }
 
 // indexState is one generation of an index in one store.
 type indexState struct {
 	*definition
 	serving bool
+	store   sink.Standing
 	sources []sourceState
 	// asOf is the oldest of the sources' times.
 	asOf time.Time
@@ -37,11 +37,20 @@ type sourceState struct {
 type watchedStore struct {
 	*Store
 	state shared[*storeState]
+	// awaiting has a queue for the writes of each shard.
+	readers, claimants queue
+	awaiting           map[string]*queue
 }
 
-func watch(store *Store) *watchedStore {
-	w := &watchedStore{Store: store}
+func watchStore(store *Store) *watchedStore {
+	limit, name := store.config.API.MaxWaiting, "store "+store.name
+	w := &watchedStore{
+		Store: store, readers: queue{what: name, limit: limit}, claimants: queue{what: "claims in " + name, limit: limit}, awaiting: map[string]*queue{},
+	}
 	w.state.ask = store.readState
+	for shard := range store.config.Shards {
+		w.awaiting[shard] = &queue{what: name + " to catch up with shard " + shard, limit: limit}
+	}
 	return w
 }
 
@@ -51,17 +60,18 @@ func (s *Store) readState(ctx context.Context) (*storeState, error) {
 	if err != nil {
 		return nil, err
 	}
-	if state.standing, err = sink.ReadStanding(ctx, s); err != nil {
+	standing, err := sink.ReadStanding(ctx, s)
+	if err != nil {
 		return nil, err
 	}
 	for _, view := range views {
-		index := &indexState{serving: view.Serving}
+		index := &indexState{serving: view.Serving, store: standing}
 		if index.definition, err = s.define(view); err != nil {
 			return nil, err
 		}
 		for i, name := range source.Of(s.config, view.Table) {
-			from := sourceState{name: name, time: state.standing.Freshness(name).Time}
-			from.whole, from.paused = state.standing.Whole(view, name)
+			from := sourceState{name: name, time: standing.Freshness(name).Time}
+			from.whole, from.paused = standing.Whole(view, name)
 			if index.sources = append(index.sources, from); i == 0 || from.time.Before(index.asOf) {
 				index.asOf = from.time
 			}
@@ -90,7 +100,7 @@ func (w *watchedStore) index(ctx context.Context, d *definition, since time.Time
 // Lag is a shard that keeps an answer from being complete.
 type Lag struct {
 	Shard string `json:"shard"`
-	// Reason is "loading", "stale" or "paused". Detail names the fix for the last.
+	// Reason is "loading", "stale", "paused" or, in a scatter, "unanswered". Detail explains the last two.
 	Reason string `json:"reason"`
 	Detail string `json:"detail,omitempty"`
 }

@@ -21,7 +21,7 @@ const (
 )
 
 var migrations = []string{`
-CREATE TABLE {schema}.indexes (nonce text PRIMARY KEY, view json NOT NULL);` + pgcheckpoint.Migration}
+CREATE TABLE {schema}.indexes (nonce text PRIMARY KEY, view json NOT NULL, claims text NOT NULL);` + pgcheckpoint.Migration}
 
 // Store is one Postgres database that holds a share of every index. It is a sink.Managed.
 type Store struct {
@@ -29,6 +29,8 @@ type Store struct {
 	config *config.Config
 	db     *pgxpool.Pool
 	schema pg.Schema
+	// listener's channel has the schema's name.
+	listener *listener
 	// definitions caches by nonce, and projections by nonce and schema version.
 	definitions, projections sync.Map
 }
@@ -43,11 +45,15 @@ func OpenStore(cfg *config.Config, name string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("store %s: %w", name, err)
 	}
-	return &Store{name: name, config: cfg, db: db, schema: pg.Schema{Name: "shardstream__gsi_" + cfg.Name, Migrations: migrations}}, nil
+	owned := pg.Schema{Name: "shardstream__gsi_" + cfg.Name, Migrations: migrations}
+	return &Store{name: name, config: cfg, db: db, schema: owned, listener: newListener(db.Config().ConnConfig, owned.Name)}, nil
 }
 
 // Close implements sink.Managed.
-func (s *Store) Close() { pg.Close(s.db) }
+func (s *Store) Close() {
+	s.listener.stop()
+	pg.Close(s.db)
+}
 
 // Name implements sink.Target.
 func (s *Store) Name() string { return "gsi." + s.name }
@@ -65,6 +71,12 @@ func (s *Store) Pace() sink.Pace {
 }
 
 func (s *Store) entries(view sink.View) string { return pg.Ident(s.schema.Name, "entries_"+view.Nonce) }
+
+func (s *Store) claims(view sink.View) string { return pg.Ident(s.schema.Name, "claims_"+view.Nonce) }
+
+func (s *Store) duplicates(view sink.View) string {
+	return pg.Ident(s.schema.Name, "duplicates_"+view.Nonce)
+}
 
 // Views implements sink.Target.
 func (s *Store) Views(ctx context.Context) ([]sink.View, error) {

@@ -20,24 +20,42 @@ type write struct {
 	// entry is nil for a delete.
 	entry  []byte
 	change *sink.Change
+	// takes is set if the application gave the row this key by the change.
+	takes bool
 }
 
 // Apply implements sink.Target, in one transaction and one round trip.
 func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 	var statements pgx.Batch
 	pgcheckpoint.Queue(&statements, s.schema, batch.Checkpoints)
+	var recounts pgx.Batch
 	for _, work := range batch.Work {
+		d, err := s.define(work.View)
+		if err != nil {
+			return err
+		}
 		writes, err := s.writes(work)
 		if err != nil {
 			return err
 		}
+		if d.Unique {
+			queueConfirmations(&statements, s.claims(work.View), writes)
+		}
+		writes = lastWrites(writes)
 		queueWrites(&statements, s.entries(work.View), writes)
 		queueSweeps(&statements, s.entries(work.View), work.Sweeps)
+		if d.Unique && len(writes)+len(work.Sweeps) > 0 {
+			s.queueRecount(&recounts, work.View, writes, len(work.Sweeps) > 0)
+		}
+	}
+	statements.QueuedQueries = append(statements.QueuedQueries, recounts.QueuedQueries...)
+	if batch.Awaited {
+		statements.Queue(`SELECT pg_notify($1, '')`, s.schema.Name)
 	}
 	return pgcheckpoint.Err(s.db.SendBatch(ctx, &statements).Close())
 }
 
-// writes gives the last write to each entry of this store, in the order of the primary key.
+// writes gives what the changes do to the entries of this store.
 func (s *Store) writes(work *sink.Work) ([]write, error) {
 	var writes []write
 	var p *projection
@@ -85,7 +103,7 @@ func (s *Store) writes(work *sink.Work) ([]write, error) {
 		}
 		start = len(arena)
 		arena = p.appendEntry(arena, change.After)
-		w.entry = carve(start)
+		w.entry, w.takes = carve(start), !sameKey && change.Op != schema.Read
 		if sameKey && !change.Reloading {
 			if oldEntry = p.appendEntry(oldEntry[:0], change.Before); bytes.Equal(oldEntry, w.entry) {
 				continue
@@ -93,13 +111,18 @@ func (s *Store) writes(work *sink.Work) ([]write, error) {
 		}
 		writes = append(writes, w)
 	}
+	return writes, nil
+}
+
+// lastWrites keeps the last write to each entry, in the order of the primary key.
+func lastWrites(writes []write) []write {
 	slices.SortFunc(writes, func(a, b write) int {
 		if c := bytes.Compare(a.key, b.key); c != 0 {
 			return c
 		}
 		return cmp.Or(bytes.Compare(a.id, b.id), cmp.Compare(b.change.Version, a.change.Version))
 	})
-	return slices.CompactFunc(writes, func(a, b write) bool { return bytes.Equal(a.key, b.key) && bytes.Equal(a.id, b.id) }), nil
+	return slices.CompactFunc(writes, func(a, b write) bool { return bytes.Equal(a.key, b.key) && bytes.Equal(a.id, b.id) })
 }
 
 func queueWrites(statements *pgx.Batch, table string, writes []write) {

@@ -1,87 +1,118 @@
 package api
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/shardstream/shardstream/gsi"
+	"github.com/shardstream/shardstream/schema"
 )
 
-const (
-	maxBodyBytes = 4 << 20
-	maxTimeout   = time.Minute
-)
+const maxTimeout = time.Minute
 
-type lookupRequest struct {
+// options are the parameters of any request.
+type options struct {
 	gsi.Query
 	timeout         time.Duration
 	allowIncomplete bool
+	owner           []string
+	deadline        time.Time
 }
+
+// The parameters that each kind of request takes.
+var (
+	batchParameters   = []string{"limit", "cursor", "rows", "after", "timeout", "max_staleness", "allow_incomplete", "mode"}
+	lookupParameters  = append([]string{"key"}, batchParameters...)
+	claimParameters   = []string{"after", "timeout", "max_staleness"}
+	releaseParameters = []string{"key", "owner", "deadline", "timeout"}
+)
 
 func badRequest(format string, args ...any) problem {
 	return problem{Status: http.StatusBadRequest, Detail: fmt.Sprintf(format, args...)}
 }
 
-func (s *Server) parseLookup(w http.ResponseWriter, r *http.Request) (lookupRequest, error) {
-	q := lookupRequest{
+func (s *Server) parseOptions(r *http.Request, allowed []string) (options, error) {
+	o := options{
 		Query:   gsi.Query{Index: r.PathValue("index"), Limit: gsi.DefaultLimit, MaxStaleness: s.Config.API.MaxStaleness},
 		timeout: gsi.DefaultTimeout,
 	}
 	// URL.Query would drop a pair that it cannot parse, and so answer for another key.
 	params, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
-		return q, badRequest("the query string is malformed (%v): percent-encode its values", err)
+		return o, badRequest("the query string is malformed (%v): percent-encode its values", err)
 	}
 	for name, values := range params {
-		if err := q.set(name, values); err != nil {
-			return q, badRequest("parameter %.50q: %v", name, err)
+		if !slices.Contains(allowed, name) {
+			return o, badRequest("there is no such parameter as %.50q here; there are %s", name, strings.Join(allowed, ", "))
+		}
+		if err := o.set(name, values); err != nil {
+			return o, badRequest("parameter %s: %v", name, err)
 		}
 	}
-	if r.Method != http.MethodPost {
-		return q, nil
-	}
-	if q.Keys != nil {
-		return q, badRequest("a POST takes its keys in the body")
-	}
-	q.Keys, err = readKeys(http.MaxBytesReader(w, r.Body, maxBodyBytes))
-	return q, err
+	return o, nil
 }
 
-func (q *lookupRequest) set(name string, values []string) (err error) {
-	if name == "key" {
-		q.Keys = [][]string{values}
-		return nil
+func (s *Server) parseLookup(w http.ResponseWriter, r *http.Request) (options, error) {
+	if r.Method != http.MethodPost {
+		return s.parseOptions(r, lookupParameters)
 	}
-	if len(values) > 1 {
-		return errors.New("give it once")
+	o, err := s.parseOptions(r, batchParameters)
+	if err == nil {
+		o.Keys, err = readKeys(http.MaxBytesReader(w, r.Body, maxBodyBytes))
 	}
-	switch value := values[0]; name {
+	return o, err
+}
+
+func (o *options) set(name string, values []string) (err error) {
+	switch name {
+	case "key":
+		o.Keys = [][]string{values}
+	case "owner":
+		o.owner = values
+	case "after":
+		o.After = make([]schema.Token, len(values))
+		for i := 0; i < len(values) && err == nil; i++ {
+			o.After[i], err = schema.ParseToken(values[i])
+		}
+	default:
+		if len(values) > 1 {
+			return errors.New("give it once")
+		}
+		return o.setSingle(name, values[0])
+	}
+	return err
+}
+
+func (o *options) setSingle(name, value string) (err error) {
+	switch name {
 	case "limit":
-		if q.Limit, err = strconv.Atoi(value); err != nil {
+		if o.Limit, err = strconv.Atoi(value); err != nil {
 			return errors.New("write a whole number")
 		}
 	case "cursor":
-		q.Cursor = value
+		o.Cursor = value
 	case "rows":
-		q.Rows, err = parseBool(value)
+		o.Rows, err = parseBool(value)
 	case "allow_incomplete":
-		q.allowIncomplete, err = parseBool(value)
+		o.allowIncomplete, err = parseBool(value)
 	case "max_staleness":
-		q.MaxStaleness, err = parseDuration(value, 365*24*time.Hour)
+		o.MaxStaleness, err = parseDuration(value, 365*24*time.Hour)
 	case "timeout":
-		q.timeout, err = parseDuration(value, maxTimeout)
-	default:
-		err = errors.New("there is no such parameter")
+		o.timeout, err = parseDuration(value, maxTimeout)
+	case "mode":
+		if o.Scatter = value == "scatter"; !o.Scatter && value != "index" {
+			return errors.New("write index or scatter")
+		}
+	case "deadline":
+		if o.deadline, err = time.Parse(time.RFC3339, value); err != nil {
+			return errors.New("write it as the claim gave it")
+		}
 	}
 	return err
 }
@@ -100,54 +131,4 @@ func parseDuration(value string, most time.Duration) (time.Duration, error) {
 		return 0, fmt.Errorf("write a duration such as 500ms or 2s, above 0 and up to %v", most)
 	}
 	return d, nil
-}
-
-// key is a string, or a list of them for a composite index.
-type key []string
-
-func (k *key) UnmarshalJSON(data []byte) error {
-	var parts []*string
-	if data[0] != '[' {
-		data = fmt.Appendf(nil, "[%s]", data)
-	}
-	if err := json.Unmarshal(data, &parts); err != nil || slices.Contains(parts, nil) {
-		return errors.New("a key is a string, or a list of strings for a composite index")
-	}
-	for _, part := range parts {
-		*k = append(*k, *part)
-	}
-	return nil
-}
-
-func readKeys(body io.Reader) ([][]string, error) {
-	var batch struct {
-		Keys []key `json:"keys"`
-	}
-	if err := readJSON(body, &batch, `{"keys": ["ann@example.com"]}`); err != nil {
-		return nil, err
-	}
-	keys := make([][]string, len(batch.Keys))
-	for i, k := range batch.Keys {
-		keys[i] = k
-	}
-	return keys, nil
-}
-
-func readJSON(body io.Reader, into any, example string) error {
-	data, err := io.ReadAll(body)
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return problem{Status: http.StatusRequestEntityTooLarge, Detail: fmt.Sprintf("the body is above the limit of %d MiB", maxBodyBytes>>20)}
-	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.DisallowUnknownFields()
-	switch err = cmp.Or(err, decoder.Decode(into)); {
-	case err != nil:
-	case !utf8.Valid(data): // the decoder would mend it, and so make another key
-		err = errors.New("it is not UTF-8")
-	case len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0:
-		err = errors.New("more follows the object")
-	default:
-		return nil
-	}
-	return badRequest("the body must be JSON like %s, with options in the query string: %.200s", example, err.Error())
 }

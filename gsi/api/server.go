@@ -1,7 +1,8 @@
-// Package api is the HTTP server: lookups, health and metrics.
+// Package api is the HTTP server: lookups, claims, placement, health and metrics.
 package api
 
 import (
+	_ "embed"
 	"encoding/json"
 	"net/http"
 	"strings"
@@ -20,6 +21,9 @@ import (
 // stallLimit is ten heartbeats.
 const stallLimit = 10 * time.Second
 
+//go:embed openapi.yaml
+var openAPI []byte
+
 // Server is what the handlers need.
 type Server struct {
 	Config *config.Config
@@ -35,7 +39,7 @@ type Server struct {
 // Handler guards every route but the health probes.
 func (s *Server) Handler() http.Handler {
 	mux := http.NewServeMux()
-	route := func(path string, handler http.Handler, methods ...string) {
+	s.routes(func(path string, handler http.Handler, methods ...string) {
 		for _, method := range methods {
 			mux.Handle(method+" "+path, handler)
 		}
@@ -43,7 +47,14 @@ func (s *Server) Handler() http.Handler {
 			w.Header().Set("Allow", strings.Join(methods, ", "))
 			writeProblem(w, problem{Status: http.StatusMethodNotAllowed, Detail: "use " + strings.Join(methods, " or ")})
 		}))
-	}
+	})
+	mux.Handle("/", s.guard(func(w http.ResponseWriter, _ *http.Request) {
+		writeProblem(w, problem{Status: http.StatusNotFound, Detail: "no such route in this process; lookups are at /v1/indexes/{index}/lookup, in the api role"})
+	}))
+	return mux
+}
+
+func (s *Server) routes(route func(path string, handler http.Handler, methods ...string)) {
 	route("/livez", http.HandlerFunc(alive), http.MethodGet)
 	route("/readyz", http.HandlerFunc(alive), http.MethodGet)
 	route("/healthz", http.HandlerFunc(s.health), http.MethodGet)
@@ -57,12 +68,15 @@ func (s *Server) Handler() http.Handler {
 	}
 	if s.Finder != nil {
 		route("/v1/indexes/{index}/lookup", s.guard(s.lookup), http.MethodGet, http.MethodPost)
+		route("/v1/indexes/{index}/claims", s.guard(s.claims), http.MethodPost, http.MethodDelete)
 		route("/v1/placement", s.guard(s.placement), http.MethodGet)
+		route("/openapi.yaml", s.guard(serveOpenAPI), http.MethodGet)
 	}
-	mux.Handle("/", s.guard(func(w http.ResponseWriter, _ *http.Request) {
-		writeProblem(w, problem{Status: http.StatusNotFound, Detail: "no such route in this process; lookups are at /v1/indexes/{index}/lookup, in the api role"})
-	}))
-	return mux
+}
+
+func serveOpenAPI(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/yaml")
+	_, _ = w.Write(openAPI) // the client has gone
 }
 
 func alive(w http.ResponseWriter, _ *http.Request) { writeJSON(w, map[string]string{"status": "ok"}) }
