@@ -1,0 +1,68 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// ErrClaimExpired means that the transaction must not commit. Claim the key again.
+var ErrClaimExpired = errors.New("the claim is past its deadline")
+
+// Claim is a key of a unique index, reserved for one write.
+type Claim struct {
+	Index      string
+	Key, Owner Key
+	// Confirmed is set, and Deadline is zero, if the owner's row has the key already. There is then nothing to write.
+	Confirmed bool
+	Deadline  time.Time
+}
+
+// ClaimOptions are optional.
+type ClaimOptions struct {
+	// TTL is 10 seconds if it is zero.
+	TTL time.Duration
+	// After are writes to wait for, such as the one that freed the key.
+	After        []Token
+	MaxStaleness time.Duration
+}
+
+// Claim reserves a key, or fails with ErrTaken or ErrReserved. It is safe to repeat.
+// The owner is the row that is to have the key: its shard key, then the rest of its primary key.
+func (c *Client) Claim(ctx context.Context, index string, key, owner Key, o ClaimOptions) (Claim, error) {
+	body := map[string]any{"key": key, "owner": owner}
+	if o.TTL != 0 {
+		body["ttl"] = o.TTL.String()
+	}
+	var grant struct {
+		State    string
+		Deadline time.Time
+	}
+	err := c.call(ctx, http.MethodPost, indexPath(index, "claims"), Query{After: o.After, MaxStaleness: o.MaxStaleness}.params(), body, &grant)
+	if err != nil {
+		return Claim{}, err
+	}
+	return Claim{Index: index, Key: key, Owner: owner, Confirmed: grant.State == "confirmed", Deadline: grant.Deadline}, nil
+}
+
+// Check belongs in the transaction that writes the key, after the write. Commit only if it succeeds.
+func (c Claim) Check(ctx context.Context, tx pgx.Tx) error {
+	var inTime bool
+	if err := tx.QueryRow(ctx, `SELECT clock_timestamp() < $1`, c.Deadline).Scan(&inTime); err != nil || inTime {
+		return err
+	}
+	return ErrClaimExpired
+}
+
+// Release gives a claim up early. It is safe whether or not the write committed, but none may begin under it afterwards.
+func (c *Client) Release(ctx context.Context, claim Claim) error {
+	if claim.Deadline.IsZero() {
+		return nil
+	}
+	params := url.Values{"key": claim.Key, "owner": claim.Owner, "deadline": {claim.Deadline.Format(time.RFC3339Nano)}}
+	return c.call(ctx, http.MethodDelete, indexPath(claim.Index, "claims"), params, nil, nil)
+}

@@ -1,0 +1,87 @@
+package client
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const (
+	// A replica that does not answer in replicaPatience is left alone for replicaRest.
+	replicaPatience = 500 * time.Millisecond
+	replicaRest     = 2 * time.Second
+)
+
+type replica struct {
+	*pgxpool.Pool
+	failed atomic.Pointer[time.Time]
+}
+
+// Read runs queries for a shard key on a replica that has replayed the token's write, or else on the primary.
+// The token is from a write to that key. With a zero one, any replica will do.
+func (r *Router) Read(ctx context.Context, key string, after Token, work func(*pgx.Conn) error) error {
+	known, owner, err := r.route(key)
+	if err != nil {
+		return err
+	}
+	if unit, moving := known.Unit(key); after == (Token{}) {
+		owner, _ = known.ReadOwner(key)
+	} else if moving && after.Shard == unit.To {
+		owner = unit.To // the write may have followed a cutover that this router has yet to hear of
+	}
+	shard, err := r.shard(owner)
+	if err != nil {
+		return err
+	}
+	var conn *pgxpool.Conn
+	// After a move, the token's LSN says nothing of the new owner's replicas.
+	if after.Shard == owner || after == (Token{}) {
+		conn = shard.replayed(ctx, after)
+	}
+	if conn == nil {
+		if conn, err = shard.primary.Acquire(ctx); err != nil {
+			return err
+		}
+	}
+	defer conn.Release()
+	return work(conn.Conn())
+}
+
+// replayed tries the replicas in turn, and gives nil if none has the write.
+func (p *pools) replayed(ctx context.Context, token Token) *pgxpool.Conn {
+	first := p.turn.Add(1)
+	for i := range uint32(len(p.replicas)) {
+		replica := p.replicas[(first+i)%uint32(len(p.replicas))]
+		if failed := replica.failed.Load(); failed != nil && time.Since(*failed) < replicaRest {
+			continue
+		}
+		conn, err := replica.replayed(ctx, token)
+		if conn != nil {
+			return conn
+		}
+		if err != nil && ctx.Err() == nil {
+			replica.failed.Store(new(time.Now()))
+		}
+	}
+	return nil
+}
+
+// replayed asks on the connection that it gives. Another could lead to another server, or to this one after a restart.
+func (r *replica) replayed(ctx context.Context, token Token) (*pgxpool.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, replicaPatience)
+	defer cancel()
+	conn, err := r.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var has bool
+	err = conn.QueryRow(ctx, `SELECT pg_is_in_recovery() AND pg_last_wal_replay_lsn() >= $1::text::pg_lsn`, token.LSN.String()).Scan(&has)
+	if err != nil || !has {
+		conn.Release()
+		return nil, err
+	}
+	return conn, nil
+}

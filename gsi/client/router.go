@@ -1,0 +1,150 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/shardstream/shardstream/schema/placement"
+)
+
+const (
+	defaultMaxAge = 5 * time.Minute
+	longestPoll   = 30 * time.Second
+	pollPause     = 200 * time.Millisecond
+)
+
+// The reasons why a Router cannot place a key.
+var (
+	ErrStalePlacement = errors.New("the API has not confirmed the placement for too long")
+	ErrNotPlaced      = errors.New("the placement does not say where the key belongs")
+)
+
+// RouterOptions need only Shards.
+type RouterOptions struct {
+	Shards map[string]Shard
+	// MaxAge is how long the last known placement is used while the API is silent. It is 5 minutes if zero.
+	MaxAge time.Duration
+	// Configure may adjust each pool before it is opened.
+	Configure func(*pgxpool.Config)
+}
+
+// Router sends each shard key to its shard, and follows the placement as it changes. It is safe for concurrent use.
+type Router struct {
+	api    *Client
+	maxAge time.Duration
+	shards map[string]*pools
+	known  atomic.Pointer[routing]
+	stop   context.CancelFunc
+}
+
+// routing is one answer of the API.
+type routing struct {
+	*placement.Routes
+	epoch     int64
+	confirmed time.Time
+	// replaced is closed at the next answer.
+	replaced chan struct{}
+}
+
+// NewRouter needs the API to answer once. The context is only for that; the Router runs until Close.
+func NewRouter(ctx context.Context, api *Client, o RouterOptions) (*Router, error) {
+	following, stop := context.WithCancel(context.Background())
+	r := &Router{api: api, maxAge: cmp.Or(o.MaxAge, defaultMaxAge), shards: map[string]*pools{}, stop: stop}
+	r.known.Store(&routing{epoch: -1, replaced: make(chan struct{})})
+	for name, shard := range o.Shards {
+		r.shards[name] = &pools{}
+		if err := r.shards[name].open(shard, o.Configure); err != nil {
+			r.Close()
+			return nil, fmt.Errorf("shard %s: %w", name, err)
+		}
+	}
+	if _, err := r.poll(ctx); err != nil {
+		r.Close()
+		return nil, err
+	}
+	go r.follow(following)
+	return r, nil
+}
+
+// Close closes the pools, once their connections have been returned.
+func (r *Router) Close() {
+	r.stop()
+	for _, shard := range r.shards {
+		shard.close()
+	}
+}
+
+func (r *Router) follow(ctx context.Context) {
+	for ctx.Err() == nil {
+		if later, _ := r.poll(ctx); !later { // a silent API shows as ErrStalePlacement
+			select {
+			case <-time.After(min(pollPause, r.maxAge/10)):
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+// poll waits for a later epoch, or for the API to confirm the present one.
+func (r *Router) poll(ctx context.Context) (later bool, err error) {
+	old, wait := r.known.Load(), min(longestPoll, r.maxAge/4)
+	ctx, cancel := context.WithTimeout(ctx, wait+defaultTimeout)
+	defer cancel()
+	var answer placement.Routing
+	params := url.Values{"after_epoch": {strconv.FormatInt(old.epoch, 10)}, "timeout": {wait.String()}}
+	if err := r.api.call(ctx, http.MethodGet, "/v1/placement", params, nil, &answer); err != nil || answer.Epoch < old.epoch {
+		return false, err // an earlier epoch comes from a process that is behind
+	}
+	next := &routing{Routes: old.Routes, epoch: answer.Epoch, confirmed: time.Now(), replaced: make(chan struct{})}
+	if later = answer.Epoch > old.epoch; later {
+		if next.Routes, err = answer.Compile(); err != nil {
+			return false, err
+		}
+	}
+	r.known.Store(next)
+	close(old.replaced)
+	return later, nil
+}
+
+// Epoch is that of the last known placement.
+func (r *Router) Epoch() int64 { return r.known.Load().epoch }
+
+// route gives the last known placement, with the key's write owner in it.
+func (r *Router) route(key string) (known *routing, owner string, err error) {
+	if known = r.known.Load(); time.Since(known.confirmed) > r.maxAge {
+		return nil, "", ErrStalePlacement
+	}
+	owner, placed := known.WriteOwner(key)
+	if !placed {
+		return nil, "", fmt.Errorf("%w: write the key as Postgres prints it, and set placement in the pipeline's configuration", ErrNotPlaced)
+	}
+	return known, owner, nil
+}
+
+func (r *Router) shard(name string) (*pools, error) {
+	if shard := r.shards[name]; shard != nil {
+		return shard, nil
+	}
+	return nil, fmt.Errorf("the key belongs to shard %s: add it to the router's shards", name)
+}
+
+// Pool gives the primary that takes writes for a shard key, and its name.
+func (r *Router) Pool(key string) (pool *pgxpool.Pool, shard string, err error) {
+	if _, shard, err = r.route(key); err != nil {
+		return nil, "", err
+	}
+	owner, err := r.shard(shard)
+	if err != nil {
+		return nil, "", err
+	}
+	return owner.primary, shard, nil
+}

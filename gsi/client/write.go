@@ -1,0 +1,85 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/shardstream/shardstream/schema/placement"
+)
+
+const (
+	// refusalPatience bounds the retries of a write whose key no shard takes.
+	refusalPatience = 30 * time.Second
+	longestPause    = 100 * time.Millisecond
+)
+
+// What Write can add to the errors of the transaction itself.
+var (
+	ErrOutcomeUnknown = errors.New("the transaction may or may not have committed")
+	ErrNoToken        = errors.New("the transaction has committed, but its token could not be read")
+)
+
+// Write runs a transaction on the shard that owns a key, and gives its token.
+//
+// If a shard refuses it with NOT_OWNER, nothing has committed, and it runs again on the new owner;
+// so work must return the errors of its statements, and have no other effects. It is never run again for anything else.
+func (r *Router) Write(ctx context.Context, key string, work func(pgx.Tx) error) (Token, error) {
+	var refusal placement.NotOwner
+	for started := time.Now(); ; {
+		known, owner, err := r.route(key)
+		if err != nil {
+			return Token{}, err
+		}
+		if refusal.Epoch > known.epoch {
+			owner = refusal.Owner // the shards learn of a cutover before the API does
+		}
+		token, err := r.transact(ctx, owner, work)
+		var refused bool
+		if refusal, refused = placement.AsNotOwner(err); !refused || time.Since(started) > refusalPatience {
+			return token, err
+		}
+		select {
+		case <-known.replaced:
+		case <-time.After(min(time.Millisecond+time.Since(started)/10, longestPause)):
+		case <-ctx.Done():
+			return Token{}, errors.Join(ctx.Err(), err)
+		}
+	}
+}
+
+func (r *Router) transact(ctx context.Context, owner string, work func(pgx.Tx) error) (Token, error) {
+	shard, err := r.shard(owner)
+	if err != nil {
+		return Token{}, err
+	}
+	tx, err := shard.primary.Begin(ctx)
+	if err != nil {
+		return Token{}, err
+	}
+	defer tx.Rollback(ctx) //nolint:errcheck // it has committed, or its error is on the way
+	if err := work(tx); err != nil {
+		return Token{}, err
+	}
+	if err := tx.Commit(ctx); err != nil {
+		if !rolledBack(err) {
+			err = fmt.Errorf("%w: %w", ErrOutcomeUnknown, err)
+		}
+		return Token{}, err
+	}
+	token, err := TakeToken(ctx, owner, shard.primary)
+	if err != nil {
+		return Token{}, fmt.Errorf("%w: %w", ErrNoToken, err)
+	}
+	return token, nil
+}
+
+// rolledBack is false for a FATAL answer, which a server that is shutting down can give after it has committed.
+func rolledBack(commit error) bool {
+	answer, ok := errors.AsType[*pgconn.PgError](commit)
+	return ok && answer.SeverityUnlocalized == "ERROR" || errors.Is(commit, pgx.ErrTxCommitRollback)
+}
