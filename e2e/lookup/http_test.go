@@ -10,11 +10,12 @@ import (
 	"github.com/shardstream/shardstream/e2e/rig"
 )
 
-const lookupPath = "/v1/indexes/by_email/lookup"
+const lookupPath, claimsPath = "/v1/indexes/by_email/lookup", "/v1/indexes/by_email/claims"
 
 func TestBadRequestsGetProblemDocumentsAndLeaveNoKeyInMetrics(t *testing.T) {
 	t.Parallel()
 	r := people(t, byEmail, rig.Options{Servers: rig.Shards(1), Stores: 1})
+	r.Set("api.scatter", "")
 	requireProblem(t, http.StatusServiceUnavailable, "shardstream setup", r.Start("--roles", "api").Lookup("by_email", "a"))
 	r.Shards["s1"].Exec(`INSERT INTO people SELECT 0, n, 'wide', repeat('x', 1 << 20) FROM generate_series(1, 3) n`)
 	api := r.Up()
@@ -33,6 +34,10 @@ func TestBadRequestsGetProblemDocumentsAndLeaveNoKeyInMetrics(t *testing.T) {
 		"key=a&rows=yes":                       "true or false",
 		"key=a&timeout=2m":                     "up to 1m",
 		"key=a&max_staleness=-1s":              "duration",
+		"key=a&after=s1":                       "a token is",
+		"key=a&after=s9:0/1":                   "names shard",
+		"key=a&mode=all":                       "index or scatter",
+		"key=a&mode=scatter":                   "api.scatter",
 		"key=a&row=true":                       "no such parameter",
 	} {
 		requireProblem(t, http.StatusBadRequest, detail, api.Get(lookupPath+"?"+query))
@@ -47,6 +52,13 @@ func TestBadRequestsGetProblemDocumentsAndLeaveNoKeyInMetrics(t *testing.T) {
 	} {
 		requireProblem(t, http.StatusBadRequest, detail, api.Request(http.MethodPost, lookupPath+"?rows=true&timeout=1m", body))
 	}
+	for body, detail := range map[string]string{
+		`{"key": "a"}`: "no owner", `{"owner": "1"}`: "takes 1 values", `{"key": "a", "owner": "\u0000"}`: "without NUL",
+		`{"key": "a", "owner": "1", "ttl": "2h"}`: "up to 1h", `{"key": "a", "owner": "1"}`: "unique: true",
+	} {
+		requireProblem(t, http.StatusBadRequest, detail, api.Request(http.MethodPost, claimsPath, body))
+	}
+	requireProblem(t, http.StatusBadRequest, "no key", api.Request(http.MethodDelete, claimsPath+"?owner=1", ""))
 	require.Len(t, api.Request(http.MethodPost, lookupPath, keys("a", 1000)).Results, 1000)
 	requireProblem(t, http.StatusRequestEntityTooLarge, "4 MiB", api.Request(http.MethodPost, lookupPath, keys(strings.Repeat("a", 5000), 900)))
 	requireProblem(t, http.StatusNotFound, "by_email", api.Lookup("secret", "a"))
@@ -76,7 +88,7 @@ func TestOnlyProbesAnswerWithoutAToken(t *testing.T) {
 
 	r.Set("api.tokens", "[first-secret, second-secret]")
 	api := r.Start("--roles", "api")
-	for _, path := range []string{"/", "/metrics", "/openapi.yaml", "/v1/placement", "/v1/status", lookupPath, "/v1/indexes/by_email/claims", "/nothing"} {
+	for _, path := range []string{"/", "/metrics", "/openapi.yaml", "/v1/placement", "/v1/status", lookupPath, claimsPath, "/nothing"} {
 		for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodDelete} {
 			for _, given := range []string{"", "Bearer", "Bearer first", "Basic first-secret", "first-secret"} {
 				answer := api.Request(method, path, "", "Authorization", given)

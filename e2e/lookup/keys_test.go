@@ -21,7 +21,7 @@ func randomText(bytes int) string {
 }
 
 // modes are the two ways to ask, which must agree.
-var modes = []string{"timeout=1m"}
+var modes = []string{"mode=index", "mode=scatter"}
 
 func TestKeysOfEveryKindAreFound(t *testing.T) {
 	t.Parallel()
@@ -103,12 +103,14 @@ func TestAKeyWithManyRowsComesInPages(t *testing.T) {
 		Schema: `CREATE TABLE people (tenant text, id text, email text, PRIMARY KEY (tenant, id))`,
 		Tables: `{people: {shard_key: tenant}}`, Indexes: `{by_email: {table: people, columns: [email]}}`,
 	})
+	r.Set("api.scatter", "true")
 	for name, shard := range r.Shards {
 		shard.Exec(`INSERT INTO people SELECT $1::text || n % 7, n, 'many' FROM generate_series(1, $2::int) n`, name, count/2)
 	}
 	api := r.Up()
 	odd := []string{"", "a:b", `a\`, "\u00e9", "Z", randomText(1500), randomText(1500)}
 	r.Shards["s1"].Exec(`INSERT INTO people SELECT t, i, 'odd' FROM unnest($1::text[]) t, unnest($1::text[]) i WHERE length(t || i) < 2000`, odd)
+	r.Shards["s2"].Exec(`INSERT INTO people SELECT 'a', n, 'odd' FROM generate_series(1, 5) n`)
 	r.Wait()
 	walk := func(key string, limit int, parameters ...string) (all []string) {
 		for cursor := ""; ; {
@@ -129,7 +131,6 @@ func TestAKeyWithManyRowsComesInPages(t *testing.T) {
 	}
 	require.Len(t, api.Lookup("by_email", "many").Matches, 100)
 	r.RequireSameLines("the pages", expected("many"), walk("many", 1000))
-	for _, mode := range modes {
-		r.RequireSameLines("the pages", expected("odd"), walk("odd", 2, "rows=true", mode))
-	}
+	r.RequireSameLines("the pages", expected("odd"), walk("odd", 2, "rows=true"))
+	require.Equal(t, walk("odd", 2), walk("odd", 2, "mode=scatter"))
 }

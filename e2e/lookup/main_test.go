@@ -30,6 +30,7 @@ func people(t *testing.T, indexes string, o rig.Options) *rig.Rig {
 	t.Helper()
 	o.Schema, o.Tables, o.Indexes = peopleSchema, `{people: {shard_key: tenant}}`, "{"+indexes+"}"
 	r := rig.New(t, o)
+	r.Set("api.scatter", "true")
 	if len(r.Shards) == 2 {
 		r.Set("placement", "{modulo: {shards: [s1, s2]}}")
 	}
