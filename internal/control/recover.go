@@ -42,7 +42,7 @@ func AskShards(ctx context.Context, shards source.Shards) (Ownerships, error) {
 func (o Ownerships) Owner(move int64, unit placement.Unit) (owner string, epoch int64) {
 	for _, ends := range [][2]string{{unit.From, unit.To}, {unit.To, unit.From}} {
 		known := o[ends[0]]
-		if tenure := known.Units[unit]; tenure.Epoch > epoch && known.Routing.Move.ID == move {
+		if tenure := known.Units[unit]; tenure.Epoch > epoch && known.Routing.Move != nil && known.Routing.Move.ID == move {
 			if owner, epoch = ends[1], tenure.Epoch; tenure.Owned {
 				owner = ends[0]
 			}

@@ -23,14 +23,16 @@ DECLARE
     heir text := {next};
 `
 	inTransit = `(owner <> heir AND {shard} IN (owner, heir))`
-	unitRow   = `FROM {schema}.units u WHERE u.source = owner AND u.destination = heir AND u.bucket = get_byte(digest, 31) % {buckets}`
+	// A snapshot from before the move finds no row, though it may see an earlier move's.
+	unitRow = `FROM {schema}.units u
+            WHERE u.source = owner AND u.destination = heir AND u.bucket = get_byte(digest, 31) % {buckets} AND u.epoch >= {move}`
 
 	moving = locate + `BEGIN
     RETURN ` + inTransit + ` IS TRUE;
 END`
 	owns = locate + `BEGIN
     IF ` + inTransit + ` THEN
-        RETURN EXISTS (SELECT ` + unitRow + ` AND u.owned);
+        RETURN coalesce((SELECT u.owned ` + unitRow + `), owner = {shard});
     END IF;
     RETURN owner IS NULL OR owner = {shard};
 END`
@@ -75,9 +77,9 @@ END`
 // FunctionsSQL makes the shard's fence follow a routing. Which units of its move are owned is left to the units table.
 func FunctionsSQL(shard *source.Shard, routing placement.Routing) (string, error) {
 	base, err := ownerSQL(routing.Spec, routing.Shards)
-	next, buckets := "NULL", 1
+	next, buckets, id := "NULL", 1, int64(0)
 	if move := routing.Move; move != nil && err == nil {
-		buckets = move.Buckets
+		buckets, id = move.Buckets, move.ID
 		next, err = ownerSQL(&move.Spec, move.Shards)
 	}
 	if err != nil {
@@ -86,7 +88,7 @@ func FunctionsSQL(shard *source.Shard, routing placement.Routing) (string, error
 	// One pass, so that a key which looks like a placeholder stays as it is.
 	fill := strings.NewReplacer("{base}", base, "{next}", next, "{buckets}", strconv.Itoa(buckets), "{shard}", literal(shard.Name),
 		"{schema}", pg.Ident(shard.Schema.Name), "{skip}", literal(shard.Schema.Name+".skip"), "{class}", lockClass(shard),
-		"{epoch}", strconv.FormatInt(routing.Epoch, 10), "{open}", strconv.FormatBool(routing.Move != nil))
+		"{epoch}", strconv.FormatInt(routing.Epoch, 10), "{move}", strconv.FormatInt(id, 10), "{open}", strconv.FormatBool(routing.Move != nil))
 	var sql strings.Builder
 	for _, function := range []struct{ head, body string }{
 		{"moving(key text) RETURNS boolean STABLE", moving},

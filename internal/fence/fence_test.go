@@ -68,7 +68,7 @@ func TestTheShardPlacesKeysAsRoutersDo(t *testing.T) {
 		routes, err := routing.Compile()
 		require.NoError(t, err)
 		_, err = shard.DB.Exec(t.Context(), shard.Schema.SQL(`DELETE FROM {schema}.units;
-			INSERT INTO {schema}.units SELECT s, d, 1, true, 1, true FROM unnest('{a,b,c}'::text[]) s, unnest('{a,b,c}'::text[]) d`))
+			INSERT INTO {schema}.units SELECT s, d, b, b = 1, 1, true FROM unnest('{a,b,c}'::text[]) s, unnest('{a,b,c}'::text[]) d, generate_series(0, 2) b`))
 		require.NoError(t, err)
 		// The functions are compiled in the application's session, under its settings.
 		conn := stacktest.Connect(t, db.URL+"&standard_conforming_strings=off")
@@ -86,6 +86,23 @@ func TestTheShardPlacesKeysAsRoutersDo(t *testing.T) {
 			require.Equal(t, moving && unit.Bucket == 1 || !moving && (!placed || owner == "a"), f.Owns, "spec %d, key %q", i, f.Key)
 		}
 	}
+}
+
+func TestABackfillsSnapshotFromBeforeAMoveStillFindsTheKeysOwned(t *testing.T) {
+	shard, db := setUp(t)
+	on := func(name string) placement.Spec { return placement.Spec{Directory: map[string]string{"7": name}} }
+	_, err := shard.DB.Exec(t.Context(), shard.Schema.SQL(`INSERT INTO {schema}.units VALUES ('a', 'b', 0, false, 3, true)`))
+	require.NoError(t, err)
+	scan := stacktest.Connect(t, db.URL)
+	_, err = scan.Exec(t.Context(), `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1`)
+	require.NoError(t, err)
+
+	shards := []string{"a", "b"}
+	install(t, shard, placement.Routing{Shards: shards, Spec: new(on("a")), Move: &placement.Move{ID: 5, Shards: shards, Spec: on("b"), Buckets: 1}})
+	// Reading a table first makes the session notice the new functions.
+	found, err := pg.Column[bool](t.Context(), scan, shard.Schema.SQL(`SELECT {schema}.moving('7') AND {schema}.owns('7') FROM {schema}.ownership`))
+	require.NoError(t, err)
+	require.Equal(t, []bool{true}, found)
 }
 
 func TestAnotherRoleIsFencedWithoutAnyGrantAndCannotExemptItself(t *testing.T) {

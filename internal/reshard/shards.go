@@ -106,10 +106,14 @@ func (c *coordinator) install(ctx context.Context, shard *source.Shard, routing 
 		return err
 	}
 	return c.change(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, functions+shard.Schema.SQL(`DELETE FROM {schema}.units`)); err != nil {
+		if _, err := tx.Exec(ctx, functions); err != nil {
 			return err
 		}
 		var statements pgx.Batch
+		// The units outlast their move, for the writers that are in its functions as it closes.
+		if routing.Move != nil {
+			statements.Queue(shard.Schema.SQL(`DELETE FROM {schema}.units`))
+		}
 		statements.Queue(shard.Schema.SQL(`UPDATE {schema}.ownership SET routing = $1`), routing)
 		handsOver := false
 		for _, unit := range c.units {
