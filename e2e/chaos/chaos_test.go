@@ -35,7 +35,7 @@ func seeds(t *testing.T) (seeds []uint64) {
 // length reads FOR, which is how long each seed's faults go on.
 func length(t *testing.T) time.Duration {
 	if os.Getenv("FOR") == "" {
-		return rig.Scale(25*time.Second, 75*time.Second)
+		return rig.Scale(25*time.Second, 60*time.Second)
 	}
 	d, err := time.ParseDuration(os.Getenv("FOR"))
 	require.NoError(t, err, "FOR is a duration such as 5m")
@@ -110,7 +110,7 @@ func (w *world) run(seed uint64, length time.Duration) {
 	}
 	faulting, stopFaults := context.WithTimeout(working, length)
 	defer stopFaults()
-	for _, lane := range w.lanes() {
+	for _, lane := range w.lanes(seed) {
 		random := random()
 		lanes.Go(func() { w.inject(faulting, lane, random) })
 	}

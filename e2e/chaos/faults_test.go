@@ -27,7 +27,7 @@ type lane []fault
 func (w *world) inject(ctx context.Context, faults lane, random *rand.Rand) {
 	for {
 		for _, i := range random.Perm(len(faults)) {
-			if retry.Sleep(ctx, upTo(random, 6*time.Second)) != nil {
+			if retry.Sleep(ctx, upTo(random, 4*time.Second)) != nil {
 				return
 			}
 			w.T.Log(time.Now().Format(time.StampMilli), faults[i].kind)
@@ -44,7 +44,7 @@ func upTo(random *rand.Rand, most time.Duration) time.Duration {
 // hold is how long a fault lasts.
 func hold(random *rand.Rand) { time.Sleep(upTo(random, 2500*time.Millisecond)) }
 
-func (w *world) lanes() []lane {
+func (w *world) lanes(seed uint64) []lane {
 	broker := func(random *rand.Rand) *stack.Server { return w.kafka.Brokers[random.IntN(len(w.kafka.Brokers))] }
 	anyShard := func(random *rand.Rand) *shard { return w.shards[random.IntN(len(w.shards))] }
 	shardServer := func(random *rand.Rand) *stack.Server { return anyShard(random).Server.Server }
@@ -55,6 +55,18 @@ func (w *world) lanes() []lane {
 	toStores := func(*rand.Rand) *stacktest.Proxy { return w.toStores }
 	toShard := func(random *rand.Rand) *stacktest.Proxy { return anyShard(random).proxy }
 	killSearch := w.kill("search", only(w.search.Server))
+	targets := lane{
+		w.freeze("search", only(w.search.Server)), w.freeze("ClickHouse", only(w.clickHouse.Server)), w.kill("ClickHouse", only(w.clickHouse.Server)),
+		{"request a backfill", func(*rand.Rand) { w.Try("backfill") }},
+	}
+	// Search takes so long to start that killing it in every run would leave it few other faults to meet.
+	if seed%5 == 0 {
+		targets = append(targets, fault{killSearch.kind, func(random *rand.Rand) {
+			w.searchKills.Add(1)
+			killSearch.inject(random)
+			w.searchKills.Add(1)
+		}})
+	}
 	return []lane{
 		{
 			{"kill a process", func(random *rand.Rand) { w.restartProcess(random, (*rig.Process).Kill) }},
@@ -68,16 +80,7 @@ func (w *world) lanes() []lane {
 			fault{"fail a shard over", func(random *rand.Rand) { w.failOver(anyShard(random), random.IntN(2) == 0) }},
 			fault{"drop a slot", func(random *rand.Rand) { w.dropSlot(anyShard(random)) }}),
 		append(network("the stores", toStores), w.kill("the stores", only(w.stores.Server)), w.freeze("the stores", only(w.stores.Server))),
-		{
-			w.freeze("search", only(w.search.Server)), w.freeze("ClickHouse", only(w.clickHouse.Server)), w.kill("ClickHouse", only(w.clickHouse.Server)),
-			{"request a backfill", func(*rand.Rand) { w.Try("backfill") }},
-			// Starting it takes both cores for a long while, so the quick run leaves it out.
-			rig.Scale(w.freeze("search", only(w.search.Server)), fault{killSearch.kind, func(random *rand.Rand) {
-				w.searchKills.Add(1)
-				killSearch.inject(random)
-				w.searchKills.Add(1)
-			}}),
-		},
+		targets,
 	}
 }
 

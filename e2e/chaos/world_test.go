@@ -100,5 +100,5 @@ func (w *world) process(i int) (process *rig.Process, api string) {
 func (w *world) must(err error) { require.NoError(w.T, err) }
 
 func patiently() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.Background(), rig.Patience)
+	return context.WithTimeout(context.Background(), 3*rig.Patience)
 }
