@@ -50,7 +50,8 @@ func postgresGrants(url string, shard bool) []string {
 	if shard {
 		grants = append(grants,
 			fmt.Sprintf("ALTER ROLE %s REPLICATION; -- on RDS: GRANT rds_replication TO %[1]s;", role),
-			fmt.Sprintf("GRANT <owner of the tables> TO %s; -- unless it owns them", role))
+			fmt.Sprintf("GRANT <owner of the tables> TO %s; -- unless it owns them", role),
+			fmt.Sprintf("GRANT SET ON PARAMETER session_replication_role TO %s; -- only for resharding; from Postgres 15", role))
 	}
 	return grants
 }

@@ -98,8 +98,9 @@ func (t *Target) checkVersion(ctx context.Context) error {
 
 func (t *Target) privileges() []string {
 	grants := []string{
-		"SELECT, CREATE DATABASE, CREATE VIEW, DROP VIEW, DROP TABLE ON " + identifier(t.public) + ".*",
-		"SELECT, INSERT, ALTER TABLE, OPTIMIZE, CREATE DATABASE, CREATE TABLE, CREATE VIEW, DROP TABLE ON " + identifier(t.private) + ".*",
+		// Replacing a view takes INSERT and CREATE TABLE.
+		"SELECT, INSERT, CREATE DATABASE, CREATE TABLE, CREATE VIEW, DROP VIEW, DROP TABLE, DROP DATABASE ON " + identifier(t.public) + ".*",
+		"SELECT, INSERT, ALTER TABLE, OPTIMIZE, CREATE DATABASE, CREATE TABLE, CREATE VIEW, DROP VIEW, DROP TABLE, DROP DATABASE ON " + identifier(t.private) + ".*",
 		"SELECT ON system.processes",
 		"TABLE ENGINE ON ReplacingMergeTree",
 	}
