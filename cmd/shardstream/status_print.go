@@ -12,7 +12,7 @@ import (
 )
 
 func printStatus(status *admin.Status) error {
-	for _, section := range []func(*admin.Status) error{printShards, printTargets, printOpenMove, printHotKeys} {
+	for _, section := range []func(*admin.Status) error{printShards, printTargets, printDuplicateKeys, printOpenMove, printHotKeys} {
 		if err := section(status); err != nil {
 			return err
 		}
@@ -72,6 +72,24 @@ func summarize(sources []admin.SourceStatus) (lag, loading string) {
 	}
 	slices.Sort(views)
 	return lag, cmp.Or(strings.Join(slices.Compact(views), ", "), "-")
+}
+
+func printDuplicateKeys(status *admin.Status) error {
+	if !slices.ContainsFunc(status.Targets, func(t admin.TargetStatus) bool { return len(t.Duplicates) > 0 }) {
+		return nil
+	}
+	fmt.Println()
+	indexes := newTable("UNIQUE INDEX", "STORE", "DUPLICATE KEYS", "ROWS THAT SHARE ONE")
+	for _, target := range status.Targets {
+		for _, index := range target.Duplicates {
+			var rows []string
+			for _, row := range index.Examples[0] {
+				rows = append(rows, row.Shard+" "+string(row.Key))
+			}
+			indexes.row(index.Index, target.Name, index.Keys, strings.Join(rows, ", "))
+		}
+	}
+	return indexes.end()
 }
 
 func printOpenMove(status *admin.Status) error {

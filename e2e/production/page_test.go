@@ -91,20 +91,34 @@ func TestThePageOfAnAPIOnlyProcessShowsThePipelineAndKeepsMarkupAsText(t *testin
 	b.await("#verdict", "No answer from the server")
 }
 
-func TestAnOpenMoveShowsOnThePageInStatusAndInTheMetrics(t *testing.T) {
+// moveReads leaves a move open, halfway.
+func moveReads(r *rig.Rig, key, to string) {
+	r.T.Helper()
+	for _, shard := range r.Shards {
+		shard.AllowReplica()
+	}
+	r.Must("reshard", "start", "--key", key, "--to", to, "--wait")
+	r.Must("reshard", "switch-reads")
+}
+
+func TestAnOpenMoveAndDuplicatesShowOnThePageInStatusAndInTheMetrics(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, rig.Options{Stores: 1})
 	r.Set("placement", "{ring: {}}")
 	to := map[string]string{"s1": "s2", "s2": "s1"}[r.FillShop(4, 40).ShardOf(1)]
 	process := r.Up()
-	awaitSeries(t, process, "move_open 0")
-	r.Must("reshard", "start", "--key", "1", "--to", to, "--wait")
-	r.Must("reshard", "switch-reads")
+	awaitSeries(t, process, "move_open 0", `target_duplicate_keys{target="gsi.g1"} 0`)
+	r.EachShard(`UPDATE merchants SET owner_email = 'shared@example.com'`)
+	r.Wait()
+	moveReads(r, "1", to)
 
-	require.Regexp(t, `(?m)^MOVE .*\n\d+ +1 of 1 +0 of 1 +ready`, r.Try("status").Stdout)
-	awaitSeries(t, process, "move_open 1", "move_switched_ratio 0")
+	report := r.Try("status").Stdout
+	require.Regexp(t, `(?m)^merchants_by_email +gsi.g1 +1 +s\d \{"merchant_id"`, report)
+	require.Regexp(t, `(?m)^MOVE .*\n\d+ +1 of 1 +0 of 1 +ready`, report)
+	awaitSeries(t, process, "move_open 1", "move_switched_ratio 0", `target_duplicate_keys{target="gsi.g1"} 1`)
 	b := newBrowser(t)
 	b.do(chromedp.Navigate(process.URL()))
+	b.await("#targets", "merchants_by_email has 1 duplicate key")
 	b.await("#work", "ready")
 	require.Regexp(t, `1 of 1\s+0 of 1`, b.text("#work"))
 }
@@ -180,8 +194,7 @@ func busyShop(t *testing.T) *rig.Process {
 	for merchant, perSecond := range map[int]rate.Limit{42: 24, 117: 13, 8: 7} {
 		repeat(t, r.Shards[s.ShardOf(merchant)], perSecond, `UPDATE merchants SET created_at = now() WHERE merchant_id = $1`, merchant)
 	}
-	r.Must("reshard", "start", "--key", "42", "--to", s.ShardOf(9), "--wait")
-	r.Must("reshard", "switch-reads")
+	moveReads(r, "42", s.ShardOf(9))
 	for i, merchant := range []int{3, 5, 7} {
 		r.Shards[s.ShardOf(merchant)].Exec(`INSERT INTO orders SELECT $1, n, NULL, '', 'new', 1 FROM generate_series(100, $2::int) n`, merchant, 9000+5000*i)
 		r.Must("backfill", "--table", "orders", "--shard", s.ShardOf(merchant))

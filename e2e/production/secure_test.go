@@ -96,6 +96,8 @@ func mainJobOverTLSAndSCRAM(t *testing.T, broker *stack.SecureKafka, security st
 	}
 	require.Equal(t, orders, documents())
 	require.Equal(t, orders, rows())
+	r.Must("rebuild", "analytics")
+	r.Must("rebuild", "search")
 	r.Must("verify")
 	r.Must("status")
 

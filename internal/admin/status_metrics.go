@@ -24,6 +24,7 @@ var (
 	targetUp          = telemetry.NewReading("target_up", "1 if the target answers and is set up.", "target")
 	targetBacklog     = telemetry.NewReading("target_backlog_records", "Records in Kafka that the target has not applied.", "target")
 	targetDeadLetters = telemetry.NewReading("target_dead_letters", "Rows that the target has rejected and still lacks.", "target")
+	targetDuplicates  = telemetry.NewReading("target_duplicate_keys", "Keys that several rows have in a store's unique indexes.", "target")
 	targetLogLost     = telemetry.NewReading("target_log_lost", "1 if the topic no longer continues where the target's checkpoints end.", "target")
 	targetLag         = telemetry.NewReading("target_lag_seconds", "Age of the shard's last heartbeat that the target has applied.", "target", "shard")
 	targetWhole       = telemetry.NewReading("target_whole", "1 if every view of the target has all of the shard's rows.", "target", "shard")
@@ -84,6 +85,13 @@ func (t *TargetStatus) report(report telemetry.Report) {
 	report(targetUp, one(t.State != unreachable), t.Name)
 	if t.counted.deadLetters {
 		report(targetDeadLetters, float64(t.DeadLetters), t.Name)
+	}
+	if t.counted.duplicates {
+		keys := 0
+		for _, index := range t.Duplicates {
+			keys += index.Keys
+		}
+		report(targetDuplicates, float64(keys), t.Name)
 	}
 	if t.counted.backlog {
 		report(targetBacklog, float64(t.Backlog), t.Name)

@@ -6,9 +6,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardstream/shardstream/gsi"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
 )
+
+const duplicatesShown = 3
 
 // TargetStatus is one target's standing.
 type TargetStatus struct {
@@ -20,9 +23,11 @@ type TargetStatus struct {
 	DeadLetters int            `json:"dead_letters"`
 	Shards      []SourceStatus `json:"shards"`
 	Problems    []string       `json:"problems"`
+	// Duplicates are no problem, since a shard that lags can make one appear for a while.
+	Duplicates []gsi.Duplicates `json:"duplicates,omitempty"`
 
-	// counted is set if Backlog and DeadLetters are known. A metric must not show 0 for what is not.
-	counted struct{ backlog, deadLetters bool }
+	// counted tells which of the counts are known. A metric must not show 0 for what is not.
+	counted struct{ backlog, deadLetters, duplicates bool }
 }
 
 // SourceStatus is a target's standing with one shard.
@@ -89,6 +94,12 @@ func (p *Pipeline) readTargetStatus(ctx context.Context, target sink.Managed, st
 		return err
 	}
 	status.counted.deadLetters = true
+	if store, ok := target.(*gsi.Store); ok {
+		if status.Duplicates, err = store.Duplicates(ctx, duplicatesShown); err != nil {
+			return err
+		}
+		status.counted.duplicates = true
+	}
 	if !behind {
 		// It has only just read on from these records, so none need be fetched to compare it.
 		for _, ledger := range standing {

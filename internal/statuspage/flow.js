@@ -43,6 +43,7 @@ function targetCard(target, maxStaleness) {
       fact("lag", worst ? `${duration(worst.lag_seconds)} (${worst.name})` : "–"),
       fact("backlog", count(target.backlog_records)),
       fact("dead letters", count(target.dead_letters), target.dead_letters > 0 ? "bad" : "")),
+    (target.duplicates ?? []).map(({ index, keys }) => el("p", { class: "bad" }, `${index} has ${plural(keys, "duplicate key")}`)),
     el("div", { class: "cells" }, target.shards.map((from) => cell(from, maxStaleness))));
 }
 

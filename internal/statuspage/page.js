@@ -21,6 +21,7 @@ function verdictOf({ problems, shards, targets }) {
   if (any(targets, "behind")) return ["warn", "A target is behind"];
   if (any(targets, "loading")) return ["busy", "Loading a target"];
   if (targets.some((target) => target.dead_letters > 0)) return ["warn", "Dead letters"];
+  if (targets.some((target) => target.duplicates)) return ["warn", "Duplicates in a unique index"];
   return ["good", "All targets are current"];
 }
 
