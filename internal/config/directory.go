@@ -63,7 +63,7 @@ func parseDirectory(text string, shards []string, beneath *placement.Placement, 
 	directory, lines := map[string]string{}, map[string]int{}
 	for !r.full() {
 		cells, err := readRow(rows)
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			break
 		}
 		if fault, ok := errors.AsType[*csv.ParseError](err); ok {
