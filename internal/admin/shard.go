@@ -138,6 +138,9 @@ func (p *Pipeline) requireRemovable(ctx context.Context, name string) error {
 	if err := watcher.Refresh(ctx); err != nil {
 		return err
 	}
+	if watcher.Placement().Move != nil {
+		return errors.New("a move is open: finish or cancel it first")
+	}
 	if givesKeys(watcher.Placement(), name) {
 		return fmt.Errorf("the placement gives keys to %s: move them to other shards, leave it out of the placement, and run `shardstream setup`", name)
 	}

@@ -14,7 +14,9 @@ import (
 // end takes a move whose units are all on one side to the point of no return.
 func (c *coordinator) end(ctx context.Context, action Action) error {
 	if c.Progress.Adopted && c.Progress.Phase != Ready {
-		return waiting("the fence is not up yet")
+		if err := c.prepareAdoption(ctx); err != nil {
+			return err
+		}
 	}
 	if action == Cancel {
 		if err := c.routeReads(ctx, nil); err != nil {

@@ -17,9 +17,6 @@ import (
 
 // prepare fences the shards, removes any earlier copies, and starts the copy.
 func (c *coordinator) prepare(ctx context.Context) error {
-	if c.Progress.Adopted {
-		return c.prepareAdoption(ctx)
-	}
 	if err := c.requireAlike(ctx, c.course); err != nil {
 		return err
 	}

@@ -1,0 +1,223 @@
+package reshard_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/e2e/rig"
+	"github.com/shardstream/shardstream/e2e/shop"
+	"github.com/shardstream/shardstream/internal/reshard"
+)
+
+// lookUp keeps asking for merchants with their rows. Each has one all the time, so any other answer is wrong.
+func (w *world) lookUp() (stop func()) {
+	ctx, cancel := context.WithCancel(w.t.Context())
+	ended, answered := make(chan error, 1), 0
+	ask := func(merchant int) error {
+		response, err := http.Get(fmt.Sprintf("%s/v1/indexes/merchants_by_email/lookup?rows=true&key=owner%d@example.com", *w.api.Load(), merchant))
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		var answer rig.Answer
+		err = json.NewDecoder(response.Body).Decode(&answer)
+		if err != nil || len(answer.Matches) != 1 || answer.Matches[0].Row["merchant_id"] != strconv.Itoa(merchant) {
+			return fmt.Errorf("merchant %d: %s %+v: %w", merchant, response.Status, answer, err)
+		}
+		return nil
+	}
+	go func() {
+		var err error
+		for ; ctx.Err() == nil && err == nil; answered++ {
+			err = ask(1 + answered%w.shop.Merchants)
+			time.Sleep(10 * time.Millisecond)
+		}
+		ended <- err
+	}()
+	return func() {
+		cancel()
+		require.NoError(w.t, <-ended)
+		require.Greater(w.t, answered, w.shop.Merchants)
+	}
+}
+
+func TestTwoShardsBecomeFourUnderWritesAndLookups(t *testing.T) {
+	w := newWorld(t, rig.Options{})
+	w.shop = w.FillShop(40, rig.Scale(4000, 100_000))
+	w.WithSearch(nil, "{orders: {}}")
+	w.WithAnalytics(nil, "{orders: {}, order_items: {}}")
+	w.Set("placement", "{ring: {shards: [s1, s2]}}")
+	w.addShard()
+	w.addShard()
+	w.up()
+	writes, stopLookingUp := w.write(rig.Scale(100.0, 1000)), w.lookUp()
+
+	w.Must("reshard", "start", "--placement", w.placementFile("ring: {}"), "--buckets", "2", "--wait")
+	w.do("switch-reads")
+	status := w.status()
+	require.Equal(t, []int{8, 8, 0}, []int{status.Units, status.Reads, status.Writes})
+	writes.awaitMore()
+	w.do("switch-writes")
+	writes.awaitMore()
+	w.do("finish")
+
+	stopLookingUp()
+	done := writes.requireEachWriteOnce()
+	for name := range w.Shards {
+		require.True(t, slices.ContainsFunc(done, func(write shop.RoutedWrite) bool { return write.Shard == name }), name)
+	}
+	w.RequireRight()
+	t.Logf("%d writes at %.0f a second", len(done), float64(len(done))/done[len(done)-1].Started.Sub(done[0].Started).Seconds())
+
+	// The moved rows no longer stand under their old shards' names, so those can be swept.
+	w.Must("backfill", "--shard", "s1", "--shard", "s2")
+	w.RequireRight()
+}
+
+func TestATenantMovesThereBackAndThereAgainWithEveryWrite(t *testing.T) {
+	w := newShop(t)
+	w.addShard()
+	w.Set("placement", "{ring: {shards: [s1, s2]}}")
+	w.up()
+	writes, stopLookingUp := w.write(rig.Scale(100.0, 1000)), w.lookUp()
+	tenant := w.tenantOn("s1", 0)
+
+	w.Must("reshard", "start", "--key", fmt.Sprintf("0%d", tenant), "--to", "s3", "--wait")
+	w.refused("switch-writes", order("finish")...)
+	for _, step := range [][2]string{{"switch-writes", "s3"}, {"rollback", "s1"}, {"switch-writes", "s3"}} {
+		w.do(step[0])
+		require.Equal(t, step[1], w.route(tenant))
+		require.Equal(t, []string{step[1]}, w.writers(tenant))
+		writes.awaitMore()
+	}
+	w.refused("rollback", order("cancel")...)
+	w.do("finish")
+
+	stopLookingUp()
+	writes.requireEachWriteOnce()
+	require.Zero(t, w.orders("s1", tenant))
+	require.Equal(t, []string{"s3"}, w.writers(tenant), "the fence outlives the move")
+	w.RequireRight()
+	reasons := rig.Column[string](w.Stores["g1"], `SELECT split_part(reason, ':', 1) FROM shardstream__control_`+w.Name+`.placements ORDER BY epoch`)
+	require.Equal(t, []string{"setup", "start", "switch-writes", "rollback", "switch-writes", "finish"}, reasons)
+}
+
+func TestARollbackAndCancelKeepWhatWasWrittenOnTheNewShard(t *testing.T) {
+	w := newShop(t)
+	w.up()
+	tenant := w.copyTenant()
+	w.do("switch-writes")
+	w.Shards["s2"].Exec(insertOrder(tenant, 500))
+	w.Shards["s2"].Exec(`DELETE FROM orders WHERE merchant_id = $1 AND order_id <= 4`, tenant)
+	w.do("rollback", "cancel")
+
+	require.Equal(t, 17, w.orders("s1", tenant))
+	require.Zero(t, w.orders("s2", tenant))
+	require.Equal(t, []string{"s1"}, w.writers(tenant))
+	require.Equal(t, reshard.Cancelled, w.status().Phase)
+	w.Must("backfill", "--shard", "s2")
+	w.RequireRight()
+}
+
+func TestAFifthShardTakesAboutAFifthOfTheKeys(t *testing.T) {
+	w := newWorld(t, rig.Options{Servers: rig.Shards(4)})
+	w.FillShop(2000, 2000)
+	w.Must("setup")
+	w.addShard()
+	w.Must("setup")
+
+	var plan reshard.Plan
+	require.NoError(t, json.Unmarshal([]byte(w.Must("reshard", "plan", "--json", "--placement", w.placementFile("placement: {ring: {}}"))), &plan))
+	keys, rows := 0, int64(0)
+	for _, flow := range plan.Flows {
+		require.Equal(t, "s5", flow.To)
+		keys, rows = keys+flow.Keys, rows+flow.Rows
+	}
+	require.InDelta(t, 400, keys, 60)
+	require.EqualValues(t, 2*keys, rows, "a merchant and its order")
+	require.Zero(t, w.status().Move, "a plan changes nothing")
+}
+
+func TestALongPollAnswersAtTheCutoverWithReadAndWriteOwners(t *testing.T) {
+	w := newShop(t)
+	api := w.up()
+	tenant := w.copyTenant()
+	epoch := w.status().Epoch
+	require.Contains(t, api.Get(fmt.Sprintf("/v1/placement?after_epoch=%d&timeout=10ms", epoch)).Body, `"move"`)
+	require.Equal(t, http.StatusBadRequest, api.Get("/v1/placement?after_epoch=soon").Status)
+
+	for _, step := range [][2]string{{"switch-reads", "s2 s1"}, {"switch-writes", "s2 s2"}, {"rollback", "s1 s1"}} {
+		command := w.Spawn(order(step[0])...)
+		rig.Until(t, "the owners are "+step[1], func() bool {
+			started := time.Now()
+			routing, err := shop.FetchRouting(t.Context(), api.URL(), epoch)
+			require.NoError(t, err)
+			require.True(t, routing.Epoch > epoch || time.Since(started) >= 5*time.Second, "it answered early with nothing new")
+			routes, err := routing.Compile()
+			require.NoError(t, err)
+			read, _ := routes.ReadOwner(strconv.Itoa(tenant))
+			write, _ := routes.WriteOwner(strconv.Itoa(tenant))
+			epoch = routing.Epoch
+			return read+" "+write == step[1]
+		})
+		require.Zero(t, command.ExitStatus())
+		match := api.Lookup("merchants_by_email", fmt.Sprintf("owner%d@example.com", tenant)).Matches[0]
+		require.Equal(t, strings.Fields(step[1])[0], match.Shard)
+	}
+}
+
+func TestAPausedCopyStandsStillUntilResumed(t *testing.T) {
+	w := newShop(t)
+	w.up().Stop()
+	w.Start("--roles", "reshard")
+	tenant := w.tenantOn("s1", 0)
+	w.Must("reshard", "start", "--key", strconv.Itoa(tenant), "--to", "s2")
+	w.awaitStatus("the copy is queued", func(s reshard.Status) bool { return s.Phase == reshard.Copying })
+	w.Must("reshard", "pause")
+	rig.Until(t, "the copy is held", func() bool {
+		return rig.Value[bool](w.Shards["s1"], `SELECT bool_and(held_until > now()) FROM `+w.own("backfills")+` WHERE moving`)
+	})
+
+	// Capture reaches a backfill that was queued later, and so has passed the copy by.
+	w.Start("--roles", "capture,gsi")
+	w.Must("backfill", "--shard", "s1", "--table", "merchants")
+	rig.Until(t, "the later backfill is done", func() bool {
+		return rig.Value[bool](w.Shards["s1"], `SELECT bool_and(finished_at IS NOT NULL) FROM `+w.own("backfills")+` WHERE NOT moving`)
+	})
+	require.Zero(t, w.orders("s2", tenant))
+	w.refused("paused", "reshard", "switch-writes", "--timeout", "0s")
+
+	w.Must("reshard", "resume")
+	w.awaitReady()
+	require.Equal(t, 20, w.orders("s2", tenant))
+}
+
+func TestTheCopyWaitsWhileItsReplicaIsBehind(t *testing.T) {
+	w := newShop(t)
+	running := w.up()
+	tenant := w.tenantOn("s1", 0)
+	w.Shards["s1"].Exec(`INSERT INTO orders SELECT $1, n, NULL, '', '', 0 FROM generate_series(100, 2000) n`, tenant)
+	w.Wait()
+	w.Set("backfill.rows_per_second", "20")
+	w.Must("setup")
+	running.AwaitLog("taking up the configuration")
+	stuck := w.setTrap(w.Shards["s2"], "merchants", "INSERT", "true", false)
+	w.Shards["s2"].Exec(`ALTER TABLE merchants ENABLE ALWAYS TRIGGER trap`)
+	w.Must("reshard", "start", "--key", strconv.Itoa(tenant), "--to", "s2")
+	stuck.awaitSprung()
+	held := func() bool {
+		return rig.Value[bool](w.Shards["s1"], `SELECT bool_or(held_until > now()) FROM `+w.own("backfills")+` WHERE moving`)
+	}
+	rig.Until(t, "the copy is held", held)
+	stuck.release()
+	rig.Until(t, "the copy goes on", func() bool { return !held() && w.orders("s2", tenant) > 0 })
+}
