@@ -75,7 +75,7 @@ func TestNothingIsLostOrStaleUnderRandomFaults(t *testing.T) {
 	var faults, writes, checks tally
 	for _, seed := range seeds(t) {
 		ok := t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			w := newWorld(t, servers)
+			w := newWorld(t, servers, seed%3 == 0)
 			w.faults, w.writes, w.checks = &faults, &writes, &checks
 			w.run(seed, length(t))
 		})
@@ -113,6 +113,10 @@ func (w *world) run(seed uint64, length time.Duration) {
 	for _, lane := range w.lanes(seed) {
 		random := random()
 		lanes.Go(func() { w.inject(faulting, lane, random) })
+	}
+	if w.moves {
+		random := random()
+		lanes.Go(func() { w.moveTenants(faulting, random) })
 	}
 	lanes.Wait()
 	// The watchers see the recovery too, which is where a replay would show.

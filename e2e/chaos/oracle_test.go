@@ -19,6 +19,8 @@ const completeLookups = "complete lookups of committed rows"
 // oracle is what the writers know, for the watchers to hold the targets to while the faults go on.
 type oracle struct {
 	placement *placement.Placement
+	// moved has the shard that a refusal named, by tenant.
+	moved sync.Map
 
 	arriving sync.Mutex
 	arrivals []arrival

@@ -41,6 +41,9 @@ type world struct {
 	processes [2]*rig.Process
 	apis      [2]string
 
+	// moves is set in runs that move tenants. They have no DDL, since shards that differ cannot take part in a move.
+	moves bool
+
 	oracle
 	faults, writes, checks *tally
 }
@@ -52,8 +55,8 @@ type shard struct {
 	proxy, front *stacktest.Proxy
 }
 
-func newWorld(t *testing.T, s *servers) *world {
-	w := &world{servers: s, toKafka: stacktest.NewKafkaProxy(t, s.kafka), toStores: stacktest.NewProxy(t, s.stores.Addr())}
+func newWorld(t *testing.T, s *servers, moves bool) *world {
+	w := &world{servers: s, moves: moves, toKafka: stacktest.NewKafkaProxy(t, s.kafka), toStores: stacktest.NewProxy(t, s.stores.Addr())}
 	w.Rig = rig.New(t, rig.Options{
 		Kafka: s.kafka, Stores: -1, Schema: schema, Tables: tables, Indexes: indexes,
 		Servers: []*stack.Postgres{stacktest.NewPostgres(t, stack.PostgresOptions{}), stacktest.NewPostgres(t, stack.PostgresOptions{})},
@@ -68,6 +71,7 @@ func newWorld(t *testing.T, s *servers) *world {
 		d := w.Shards[name]
 		one := &shard{Database: d, name: name, proxy: stacktest.NewProxy(t, d.Server.Addr()), front: stacktest.NewProxy(t, d.Server.Addr())}
 		w.Set("shards."+name+".url", "%q", one.proxy.URL(d.URL))
+		d.AllowReplica()
 		d.Reconnect(one.front.URL(d.URL))
 		w.shards = append(w.shards, one)
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/schema/placement"
 )
 
 // Counters only rise, arrivals are only inserted, and anything can happen to things.
@@ -28,8 +29,12 @@ const (
 	writePause          = 25 * time.Millisecond
 )
 
+// shardOf is the shard that last claimed the tenant.
 func (w *world) shardOf(tenant int) *shard {
 	owner, _ := w.placement.Owner(strconv.Itoa(tenant))
+	if moved, ok := w.moved.Load(tenant); ok {
+		owner = moved.(string)
+	}
 	return w.shards[owner[1]-'1']
 }
 
@@ -56,6 +61,9 @@ var thingWrites = []struct{ kind, sql string }{
 func (w *world) write(ctx context.Context, random *rand.Rand) {
 	for retry.Sleep(ctx, writePause) == nil {
 		tenant, id := random.IntN(tenants), 1+random.IntN(thingsEach)
+		if w.moves && random.IntN(3) == 0 {
+			tenant %= movingTenants
+		}
 		switch dice := random.IntN(1000); {
 		case dice < 400:
 			w.exec("update", tenant, `UPDATE counters SET n = n + 1 WHERE tenant = $1`, tenant)
@@ -72,7 +80,7 @@ func (w *world) write(ctx context.Context, random *rand.Rand) {
 			}
 		case dice < 621:
 			w.exec("truncate", tenant, `TRUNCATE things`)
-		case dice < 625:
+		case dice < 625 && !w.moves:
 			w.exec("DDL", tenant, "SET LOCAL lock_timeout = '1s'; "+ddl(random))
 		default:
 			write := thingWrites[random.IntN(len(thingWrites))]
@@ -96,6 +104,9 @@ func ddl(random *rand.Rand) string {
 // exec is not cancelled, so that no write can commit after the writers have ended.
 func (w *world) exec(kind string, tenant int, sql string, args ...any) (committed bool) {
 	_, err := w.shardOf(tenant).Pool.Exec(context.Background(), sql, args...)
+	if refusal, refused := placement.AsNotOwner(err); refused && kind != "key change" {
+		w.moved.Store(tenant, refusal.Owner)
+	}
 	if err == nil {
 		w.writes.add(kind, 1)
 	}

@@ -11,11 +11,14 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/shardstream/shardstream/deploy/stack"
 	"github.com/shardstream/shardstream/e2e/shop"
+	"github.com/shardstream/shardstream/gsi/client"
+	"github.com/shardstream/shardstream/internal/retry"
 )
 
 const (
@@ -91,6 +94,9 @@ func createDatabase(ctx context.Context, server *stack.Postgres, name string) (u
 	if err := server.Exec(ctx, "CREATE ROLE "+name+" LOGIN REPLICATION PASSWORD '"+password+"'"); err != nil {
 		return "", err
 	}
+	if err := server.Exec(ctx, "GRANT SET ON PARAMETER session_replication_role TO "+name); err != nil && server.Major() >= 15 {
+		return "", err
+	}
 	return server.URLFor(name, password, name), server.Exec(ctx, "CREATE DATABASE "+name+" OWNER "+name)
 }
 
@@ -137,7 +143,20 @@ func (d *demo) startPipeline(ended func(error)) (stop func(), err error) {
 	}, nil
 }
 
+// write is the application: it routes each write with the Go client.
 func (d *demo) write(ctx context.Context) error {
+	shards, err := client.ShardsFromFile(configPath)
+	if err != nil {
+		return err
+	}
 	load := &shop.Load{Clients: 4, PerSecond: writesPerSecond, Orders: 2 * orders / merchants}
+	err = retry.For(ctx, time.Minute, func() (err error) {
+		load.Router, err = client.NewRouter(ctx, client.New("http://"+d.api, client.Options{}), client.RouterOptions{Shards: shards})
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer load.Router.Close()
 	return load.Run(ctx, d.shop)
 }

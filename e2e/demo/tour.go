@@ -55,7 +55,7 @@ func (d *demo) invite(stay time.Duration) {
 	}
 	heading(fmt.Sprintf("Running %s, under %d writes a second", until, writesPerSecond))
 	fmt.Printf("Status page: http://%s/\n", d.api)
-	for _, command := range []string{"lookup orders_by_email ann@example.com --rows", "tail --table orders", "route 42"} {
+	for _, command := range []string{"lookup orders_by_email ann@example.com --rows", "tail --table orders", "route 42", "reshard start --key 42 --to s1 --wait"} {
 		fmt.Printf("  %s -c %s %s\n", binary, configPath, command)
 	}
 }

@@ -3,10 +3,14 @@ package shop
 import (
 	"context"
 	"math/rand/v2"
+	"strconv"
 	"sync/atomic"
 
+	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
+
+	"github.com/shardstream/shardstream/gsi/client"
 )
 
 // Load is clients that insert, update, rekey and delete orders at random.
@@ -17,6 +21,8 @@ type Load struct {
 	// Orders bounds the order ids that each merchant uses.
 	Orders int
 	Seed   uint64
+	// Router, if set, finds each merchant's shard in place of the shop's fixed ring.
+	Router *client.Router
 
 	Writes atomic.Int64
 }
@@ -38,13 +44,13 @@ var statements = []string{
 func (l *Load) Run(ctx context.Context, s *Shop) error {
 	pace := rate.NewLimiter(rate.Limit(l.PerSecond), l.Clients)
 	var clients errgroup.Group
-	for client := range l.Clients {
-		random := rand.New(rand.NewPCG(l.Seed, uint64(client)))
+	for n := range l.Clients {
+		random := rand.New(rand.NewPCG(l.Seed, uint64(n)))
 		clients.Go(func() error {
 			for pace.Wait(ctx) == nil {
 				merchant := 1 + random.IntN(s.Merchants)
 				// A write is not cancelled, so that none can commit after Run has returned.
-				_, err := s.Shards[s.ShardOf(merchant)].Exec(context.WithoutCancel(ctx),
+				err := l.exec(context.WithoutCancel(ctx), s, merchant,
 					statements[random.IntN(len(statements))], merchant, 1+random.IntN(l.Orders), random.IntN(s.Customers))
 				if err != nil {
 					return err
@@ -55,4 +61,16 @@ func (l *Load) Run(ctx context.Context, s *Shop) error {
 		})
 	}
 	return clients.Wait()
+}
+
+func (l *Load) exec(ctx context.Context, s *Shop, merchant int, sql string, args ...any) error {
+	if l.Router == nil {
+		_, err := s.Shards[s.ShardOf(merchant)].Exec(ctx, sql, args...)
+		return err
+	}
+	_, err := l.Router.Write(ctx, strconv.Itoa(merchant), func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, sql, args...)
+		return err
+	})
+	return err
 }

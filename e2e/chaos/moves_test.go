@@ -1,0 +1,45 @@
+package chaos_test
+
+import (
+	"context"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+
+	"github.com/shardstream/shardstream/e2e/rig"
+)
+
+// movingTenants are the first few, which also get a third of the writes.
+const movingTenants = 4
+
+// moveTenants moves one after another under the faults, and sees the last to its end.
+func (w *world) moveTenants(ctx context.Context, random *rand.Rand) {
+	owners := map[int]string{}
+	for ctx.Err() == nil {
+		tenant := random.IntN(movingTenants)
+		if owners[tenant] == "" {
+			owners[tenant], _ = w.placement.Owner(strconv.Itoa(tenant))
+		}
+		to := map[string]string{"s1": "s2", "s2": "s1"}[owners[tenant]]
+		w.order("open", "start", "--key", strconv.Itoa(tenant), "--to", to)
+		w.order("", "switch-writes", "--budget", "500ms")
+		if random.IntN(3) == 0 {
+			w.order("", "rollback", "--budget", "500ms")
+			w.order("no move", "cancel", "--grace", "1s")
+			w.writes.add("move, rolled back", 1)
+			continue
+		}
+		w.order("no move", "finish", "--grace", "1s")
+		w.writes.add("move", 1)
+		owners[tenant] = to
+	}
+}
+
+// order repeats a command, as an operator would, until it succeeds or says that an earlier attempt did.
+func (w *world) order(alreadyDone string, args ...string) {
+	rig.Until(w.T, "reshard "+args[0]+" succeeds", func() bool {
+		outcome := w.Try(append([]string{"reshard"}, args...)...)
+		w.T.Logf("reshard %s: %d %.200s", args[0], outcome.Status, outcome.Stderr)
+		return outcome.Status == 0 || alreadyDone != "" && strings.Contains(outcome.Stderr, alreadyDone)
+	})
+}
