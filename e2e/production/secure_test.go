@@ -137,8 +137,8 @@ func newSecureShop(t *testing.T, server *stack.Postgres, kafka *stack.Kafka, sec
 
 func secureSearch(t *testing.T, r *rig.Rig, security stack.Security, ca string) (count func() int) {
 	r.Set("search", `{url: "https://127.0.0.1:1", ca_file: %q, username: %s, password: "${file:password}", tables: {orders: {}}}`, ca, security.User)
-	request := grantsFor(r, "search")[0]
-	node := stacktest.NewSecureSearch(t, security, request[strings.Index(request, "{"):])
+	_, role, _ := strings.Cut(grantsFor(r, "search")[0], "{")
+	node := stacktest.NewSecureSearch(t, security, "{"+role)
 	r.Set("search.url", `"https://%s"`, node.Addr())
 	return func() int {
 		client, path := security.Authority.Client(), node.Addr()+"/"+r.Alias("orders")+"/_count"
