@@ -21,7 +21,7 @@ func (w *world) moveTenants(ctx context.Context, random *rand.Rand) {
 			owners[tenant], _ = w.placement.Owner(strconv.Itoa(tenant))
 		}
 		to := map[string]string{"s1": "s2", "s2": "s1"}[owners[tenant]]
-		w.order("open", "start", "--key", strconv.Itoa(tenant), "--to", to)
+		w.order("a move is open", "start", "--key", strconv.Itoa(tenant), "--to", to)
 		w.order("", "switch-writes", "--budget", "500ms")
 		if random.IntN(3) == 0 {
 			w.order("", "rollback", "--budget", "500ms")
