@@ -3,6 +3,7 @@ package gsi
 import (
 	"context"
 	"encoding/json"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -39,7 +40,8 @@ func (s *Store) Duplicates(ctx context.Context, limit int) (all []Duplicates, er
 		return nil, err
 	}
 	for _, view := range views {
-		if d, _ := s.define(view); !view.Serving || !d.Unique { // Views has defined it
+		replaces := func(v sink.View) bool { return v.Serving && v.Name == view.Name && v.Generation > view.Generation }
+		if d, _ := s.define(view); !view.Serving || !d.Unique || slices.ContainsFunc(views, replaces) { // Views has defined it
 			continue
 		}
 		found := Duplicates{Index: view.Name}

@@ -1,6 +1,7 @@
 package lookup_test
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -62,7 +63,11 @@ func TestANewStoreThatIsBehindGrantsNoClaimThoughTheRebuildIsKilled(t *testing.T
 	rig.Until(t, "the new generation is served", func() bool { return r.EntriesTable("g2", "by_email") != "" })
 	rebuild.Kill()
 
-	app.requireUndecided(used, 3)
+	rig.Until(t, "claims go to the new generation", func() bool {
+		_, err := app.Claim(within(t, time.Second), "by_email", client.Key{used}, owner(3), client.ClaimOptions{MaxStaleness: time.Hour})
+		require.Error(t, err)
+		return !errors.Is(err, client.ErrTaken)
+	})
 	app.requireUndecided(used, 3)
 	require.NoError(t, behind.Rollback(app.ctx))
 	app.requireRefused(client.ErrTaken, used, 3)
