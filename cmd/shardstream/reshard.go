@@ -105,8 +105,8 @@ func (a *app) orderCommand(action reshard.Action, short, done string) *cobra.Com
 	order := reshard.Order{Action: action, Budget: reshard.DefaultBudget}
 	command := &cobra.Command{Use: string(action), Short: short, Args: cobra.NoArgs, Example: "  shardstream reshard " + string(action)}
 	command.RunE = a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
-		if order.Budget < time.Millisecond || order.Budget > 4*time.Second {
-			return admin.Usage("--budget takes 1ms to 4s")
+		if order.Budget < time.Millisecond || order.Budget > 10*time.Second {
+			return admin.Usage("--budget takes 1ms to 10s")
 		}
 		return a.following(done, func(show func(*reshard.Status)) error { return p.Resharder().Command(ctx, order, show) })
 	})

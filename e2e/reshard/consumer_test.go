@@ -13,7 +13,7 @@ import (
 func TestTheExampleConsumerLoadsATenantAndLaterCatchesUpEvenOverAGap(t *testing.T) {
 	w := newShop(t)
 	running := w.up()
-	tenant, scratch := w.tenantOn("s1", 0), rig.NewDatabase(t, nil)
+	tenant, scratch := w.tenantOnS1(0), rig.NewDatabase(t, nil)
 	catchUp := func() string {
 		output, err := exec.CommandContext(t.Context(), "go", "run", "../../sink/example", w.ConfigPath(), strconv.Itoa(tenant), scratch.URL).CombinedOutput()
 		require.NoError(t, err, "%s", output)

@@ -56,7 +56,7 @@ func TestTheCoordinatorIsKilledAtEachStepOfAMove(t *testing.T) {
 	w.Must("setup")
 	w.serving(w.Start("--roles", allButReshard))
 	w.Wait()
-	tenant, writes := w.tenantOn("s1", 0), w.write(50)
+	tenant, writes := w.tenantOnS1(0), w.write(50)
 	s1, s2, control := w.Shards["s1"], w.Shards["s2"], w.Stores["g1"]
 	moves, placements := "shardstream__control_"+w.Name+".moves", "shardstream__control_"+w.Name+".placements"
 	entering := func(phase reshard.Phase) string { return fmt.Sprintf("NEW.progress ->> 'phase' = '%s'", phase) }

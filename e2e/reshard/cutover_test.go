@@ -26,7 +26,7 @@ func TestATransactionThatWroteBeforeTheFenceIsWaitedForAndALaterOneIsSentOn(t *t
 	early, late := w.connect("s1"), w.connect("s1")
 	w.exec(early, "BEGIN; %s", insertOrder(tenant, 500))
 
-	switching := w.Spawn("reshard", "switch-writes", "--budget", "4s")
+	switching := w.Spawn("reshard", "switch-writes", "--budget", "10s")
 	w.awaitQueued("s1", 1)
 	refusal := make(chan error, 1)
 	go func() {
@@ -75,7 +75,7 @@ func TestNeitherAnOlderSnapshotNorTheReplicaRoleGetsPastTheFence(t *testing.T) {
 	beforeMove, beforeCutover, asReplica := w.connect("s1"), w.connect("s1"), w.connect("s1")
 	const snapshot = "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM orders"
 	w.exec(beforeMove, snapshot)
-	tenant, stayer := w.copyTenant(), w.tenantOn("s1", 1)
+	tenant, stayer := w.copyTenant(), w.tenantOnS1(1)
 	w.exec(beforeCutover, snapshot)
 	w.exec(asReplica, "SET session_replication_role = replica")
 	_, err := w.connect("s2").Exec(t.Context(), insertOrder(tenant, 1))
@@ -108,7 +108,7 @@ func TestTheCopyWaitsForATransactionThatIsOlderThanTheMove(t *testing.T) {
 	w.copyTenant()
 	w.do("cancel")
 	// The triggers are there, and this write passes them without a lock, since its key is not moving yet.
-	tenant, older := w.tenantOn("s1", 1), w.connect("s1")
+	tenant, older := w.tenantOnS1(1), w.connect("s1")
 	w.exec(older, "BEGIN; %s; PREPARE TRANSACTION '%s'", insertOrder(tenant, 500), w.Name)
 	w.Must("reshard", "start", "--key", strconv.Itoa(tenant), "--to", "s2")
 	w.awaitWaiting("older than the move")

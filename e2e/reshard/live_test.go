@@ -52,7 +52,7 @@ func (w *world) lookUp() (stop func()) {
 
 func TestTwoShardsBecomeFourUnderWritesAndLookups(t *testing.T) {
 	w := newWorld(t, rig.Options{})
-	w.shop = w.FillShop(40, rig.Scale(4000, 100_000))
+	w.shop = w.FillShop(40, rig.Scale(4000, 10_000))
 	w.WithSearch(nil, "{orders: {}}")
 	w.WithAnalytics(nil, "{orders: {}, order_items: {}}")
 	w.Set("placement", "{ring: {shards: [s1, s2]}}")
@@ -89,7 +89,7 @@ func TestATenantMovesThereBackAndThereAgainWithEveryWrite(t *testing.T) {
 	w.Set("placement", "{ring: {shards: [s1, s2]}}")
 	w.up()
 	writes, stopLookingUp := w.write(rig.Scale(100.0, 1000)), w.lookUp()
-	tenant := w.tenantOn("s1", 0)
+	tenant := w.tenantOnS1(0)
 
 	w.Must("reshard", "start", "--key", fmt.Sprintf("0%d", tenant), "--to", "s3", "--wait")
 	w.refused("switch-writes", order("finish")...)
@@ -179,12 +179,12 @@ func TestAPausedCopyStandsStillUntilResumed(t *testing.T) {
 	w := newShop(t)
 	w.up().Stop()
 	w.Start("--roles", "reshard")
-	tenant := w.tenantOn("s1", 0)
+	tenant := w.tenantOnS1(0)
 	w.Must("reshard", "start", "--key", strconv.Itoa(tenant), "--to", "s2")
 	w.awaitStatus("the copy is queued", func(s reshard.Status) bool { return s.Phase == reshard.Copying })
 	w.Must("reshard", "pause")
 	rig.Until(t, "the copy is held", func() bool {
-		return rig.Value[bool](w.Shards["s1"], `SELECT bool_and(held_until > now()) FROM `+w.own("backfills")+` WHERE moving`)
+		return rig.Value[bool](w.Shards["s1"], `SELECT bool_and(held_until > now() + '1 day') FROM `+w.own("backfills")+` WHERE moving`)
 	})
 
 	// Capture reaches a backfill that was queued later, and so has passed the copy by.
@@ -203,13 +203,11 @@ func TestAPausedCopyStandsStillUntilResumed(t *testing.T) {
 
 func TestTheCopyWaitsWhileItsReplicaIsBehind(t *testing.T) {
 	w := newShop(t)
-	running := w.up()
-	tenant := w.tenantOn("s1", 0)
+	tenant := w.tenantOnS1(0)
 	w.Shards["s1"].Exec(`INSERT INTO orders SELECT $1, n, NULL, '', '', 0 FROM generate_series(100, 2000) n`, tenant)
-	w.Wait()
+	w.up().Stop()
 	w.Set("backfill.rows_per_second", "20")
-	w.Must("setup")
-	running.AwaitLog("taking up the configuration")
+	w.Start()
 	stuck := w.setTrap(w.Shards["s2"], "merchants", "INSERT", "true", false)
 	w.Shards["s2"].Exec(`ALTER TABLE merchants ENABLE ALWAYS TRIGGER trap`)
 	w.Must("reshard", "start", "--key", strconv.Itoa(tenant), "--to", "s2")

@@ -113,7 +113,7 @@ func TestAnOutsideToolCopiesAndDeletesUnderTheSkipSignalAndIsAdopted(t *testing.
 				w.Set("placement", "")
 			}
 			api := w.up()
-			tenant, skip := w.tenantOn("s1", 0), "SELECT "+w.own("skip")+"();"
+			tenant, skip := w.tenantOnS1(0), "SELECT "+w.own("skip")+"();"
 			for _, table := range []string{"merchants", "orders", "order_items"} {
 				rows := rig.Value[string](w.Shards["s1"], `SELECT json_agg(t)::text FROM `+table+` t WHERE merchant_id = $1`, tenant)
 				w.Shards["s2"].Exec(fmt.Sprintf(`%s INSERT INTO %s SELECT * FROM json_populate_recordset(NULL::%[2]s, '%s')`, skip, table, rows))

@@ -70,10 +70,10 @@ func (w *world) serving(p *rig.Process) *rig.Process {
 // own names an object in the pipeline's schema on a shard.
 func (w *world) own(name string) string { return "shardstream_" + w.Name + "." + name }
 
-// tenantOn gives the nth merchant that a shard starts with.
-func (w *world) tenantOn(shard string, n int) int {
+// tenantOnS1 gives the nth merchant that s1 starts with.
+func (w *world) tenantOnS1(n int) int {
 	for merchant := 1; ; merchant++ {
-		if w.shop.ShardOf(merchant) == shard {
+		if w.shop.ShardOf(merchant) == "s1" {
 			if n--; n < 0 {
 				return merchant
 			}
@@ -84,7 +84,7 @@ func (w *world) tenantOn(shard string, n int) int {
 // copyTenant starts to move a merchant from s1 to s2, and waits until the copy is verified.
 func (w *world) copyTenant() int {
 	w.t.Helper()
-	tenant := w.tenantOn("s1", 0)
+	tenant := w.tenantOnS1(0)
 	w.Must("reshard", "start", "--key", strconv.Itoa(tenant), "--to", "s2", "--wait")
 	return tenant
 }

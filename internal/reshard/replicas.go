@@ -1,6 +1,7 @@
 package reshard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,7 @@ const faultLife = 5 * time.Second
 type replicas struct {
 	byShard map[string]*replica
 	peers   map[string][]string
+	started time.Time
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
@@ -64,7 +66,7 @@ func (c *coordinator) startReplicas() error {
 		return nil
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	c.replicas = &replicas{byShard: map[string]*replica{}, peers: c.peers, stop: stop}
+	c.replicas = &replicas{byShard: map[string]*replica{}, peers: c.peers, started: time.Now(), stop: stop}
 	for name, shard := range c.shards {
 		target, err := c.openReplica(shard)
 		if err != nil {
@@ -147,9 +149,7 @@ func (c *coordinator) catchUpAll(ctx context.Context, taker *source.Shard) error
 // lag is how far the slowest of a shard's peers is behind it.
 func (rs *replicas) lag(shard string) (lag time.Duration) {
 	for _, peer := range rs.peers[shard] {
-		if at := rs.byShard[peer].tracker.Standing().Freshness(shard).Time; !at.IsZero() {
-			lag = max(lag, time.Since(at))
-		}
+		lag = max(lag, time.Since(cmp.Or(rs.byShard[peer].tracker.Standing().Freshness(shard).Time, rs.started)))
 	}
 	return lag
 }
