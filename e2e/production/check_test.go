@@ -1,6 +1,8 @@
 package production_test
 
 import (
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 
@@ -9,6 +11,7 @@ import (
 
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
 	"github.com/shardstream/shardstream/e2e/rig"
+	"github.com/shardstream/shardstream/internal/pg"
 )
 
 func TestCheckFlagsAnUncappedSlotAndWeakTopics(t *testing.T) {
@@ -38,16 +41,17 @@ func TestCheckFlagsAPoolerInTheWay(t *testing.T) {
 	r := rig.New(t, rig.Options{Servers: rig.Shards(1), Stores: 1})
 	r.Set("control.url", "%q", r.Stores["g1"].URL)
 	// The usual cure for a pooler's refusal is to have it ignore what it does not know.
-	const allSettings = "intervalstyle,extra_float_digits,bytea_output,lc_monetary,search_path,row_security,default_transaction_isolation," +
-		"statement_timeout,idle_session_timeout,idle_in_transaction_session_timeout,jit,synchronous_commit,replication"
-	for _, settings := range []map[string]string{{}, {"ignore_startup_parameters": allSettings}} {
+	sent, err := pg.Config(r.Shards["s1"].URL, map[string]string{"synchronous_commit": "", "replication": ""})
+	require.NoError(t, err)
+	ignoring := map[string]string{"ignore_startup_parameters": strings.Join(slices.Collect(maps.Keys(sent.ConnConfig.RuntimeParams)), ",")}
+	for finding, settings := range map[string]map[string]string{"unsupported startup parameter": {}, "lose their settings": ignoring} {
 		shard, store := r.Shards["s1"], r.Stores["g1"]
 		r.Set("shards.s1.url", "%q", stacktest.NewPgBouncer(t, shard.Server, shard.DB, settings))
 		r.Set("control.url", "%q", stacktest.NewPgBouncer(t, store.Server, store.DB, settings))
 		outcome := r.Try("check")
 		require.Equal(t, 1, outcome.Status)
 		require.Regexp(t, `PROBLEM  shard s1: .*pooler`, outcome.Stdout)
-		require.Regexp(t, `PROBLEM  control database: .*pooler`, outcome.Stdout)
+		require.Regexp(t, `PROBLEM  control database: .*`+finding+`.*pooler`, outcome.Stdout)
 		require.Contains(t, outcome.Stdout, "ok       gsi.g1")
 	}
 }

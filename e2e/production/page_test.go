@@ -63,7 +63,7 @@ func TestThePageOfAnAPIOnlyProcessShowsThePipelineAndKeepsMarkupAsText(t *testin
 	b.await("#verdict", "A shard is not being read")
 	require.Equal(t, 2, b.count("#shards .shard.warn"))
 	b.lookUp("by_label", markup)
-	b.await("#matches .bad", "loading or behind")
+	b.await("#matches .bad", "allow_incomplete")
 	r.Must("backfill", "--shard", "s2")
 	b.await("#work", markupTable)
 
