@@ -38,8 +38,9 @@ type definition struct {
 	trim, lower, nfc bool
 	// keying is equal for definitions that give every key the same form and store.
 	keying string
-	// selectOne and selectMany read its entries from the store that recorded it.
-	selectOne, selectMany string
+	// selectPages and merger read its entries from the store that recorded it.
+	selectPages string
+	merger      *merger
 	// tidied is when its claims were last tidied, in Unix nanoseconds.
 	tidied atomic.Int64
 }

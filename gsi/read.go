@@ -5,8 +5,6 @@ import (
 	"encoding/binary"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
@@ -40,39 +38,53 @@ func (w *watchedStore) standing(ctx context.Context, d *definition, since, start
 	return index, index.lagging(freshSince), nil
 }
 
-// selectEntries gives the statements for one key from an id on, and for the start of several keys.
-func selectEntries(table string) (one, many string) {
-	const columns = `id, long_id, source, shard_key, entry`
-	return `SELECT ` + columns + ` FROM ` + table + ` WHERE key = $1 AND id >= $2 ORDER BY id LIMIT $3`,
-		`SELECT e.*, k.n FROM unnest($1::text[]) WITH ORDINALITY k(key, n), LATERAL (
-			SELECT ` + columns + ` FROM ` + table + ` WHERE key = k.key ORDER BY id LIMIT $2) e`
+// selectEntries reads a page for each of several keys.
+func selectEntries(table string) string {
+	return `SELECT e.*, k.n FROM ROWS FROM (unnest($1::text[]), unnest($2::text[]), unnest($3::int[])) WITH ORDINALITY k(key, first, most, n), LATERAL (
+		SELECT id, long_id, source, shard_key, entry FROM ` + table + ` WHERE key = k.key AND id >= k.first ORDER BY id LIMIT k.most) e`
+}
+
+// page is the reading of one key's entries for one search.
+type page struct {
+	search *search
+	result *Result
+	// err is set if the search's answer has grown too large.
+	err error
 }
 
 func (w *watchedStore) readEntries(ctx context.Context, index *indexState, s *search, results []*Result) error {
-	var rows pgx.Rows
 	if len(results) == 1 {
-		rows, _ = w.db.Query(ctx, index.selectOne, string(results[0].key), s.firstID, s.Limit+1)
-	} else {
-		var keys pg.TextArray
-		for _, result := range results {
-			keys.Add(result.key)
-		}
-		rows, _ = w.db.Query(ctx, index.selectMany, &keys, s.Limit+1)
+		return index.merger.read(ctx, s, results[0], func(ctx context.Context, pages []*page) error { return w.readPages(ctx, index, pages) })
 	}
+	pages := make([]*page, len(results))
+	for i, result := range results {
+		pages[i] = &page{search: s, result: result}
+	}
+	if err := w.readPages(ctx, index, pages); err != nil {
+		return err
+	}
+	return s.gather(0)
+}
+
+func (w *watchedStore) readPages(ctx context.Context, index *indexState, pages []*page) error {
+	var keys, firsts pg.TextArray
+	limits := make([]int32, len(pages))
+	for i, p := range pages {
+		keys.Add(p.result.key)
+		firsts.AddString(p.search.firstID)
+		limits[i] = int32(p.search.Limit + 1)
+	}
+	rows, _ := w.db.Query(ctx, index.selectPages, &keys, &firsts, limits)
 	defer rows.Close()
 	for rows.Next() {
-		v, result := rows.RawValues(), results[0]
-		if len(results) > 1 {
-			result = results[binary.BigEndian.Uint64(v[5])-1]
+		v := rows.RawValues()
+		p := pages[binary.BigEndian.Uint64(v[5])-1]
+		if limit := p.search.Limit; len(p.result.Matches) == limit {
+			p.result.Next = encodeCursor(p.result.Matches[limit-1].id)
+		} else if p.err = p.search.gather(len(v[4])); p.err == nil {
+			p.result.Matches = append(p.result.Matches,
+				Match{id: string(v[0]), longID: string(v[1]), Shard: string(v[2]), ShardKey: string(v[3]), entry: string(v[4])})
 		}
-		if len(result.Matches) == s.Limit {
-			result.Next = encodeCursor(result.Matches[s.Limit-1].id)
-			continue
-		}
-		if err := s.gather(len(v[4])); err != nil {
-			return err
-		}
-		result.Matches = append(result.Matches, Match{id: string(v[0]), longID: string(v[1]), Shard: string(v[2]), ShardKey: string(v[3]), entry: string(v[4])})
 	}
 	return rows.Err()
 }

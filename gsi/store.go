@@ -108,7 +108,7 @@ func (s *Store) define(view sink.View) (*definition, error) {
 	}
 	d, err := define(view)
 	if err == nil {
-		d.selectOne, d.selectMany = selectEntries(s.entries(view))
+		d.selectPages, d.merger = selectEntries(s.entries(view)), &merger{}
 		s.definitions.Store(view.Nonce, d)
 	}
 	return d, err

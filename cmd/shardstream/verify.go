@@ -20,7 +20,7 @@ func (a *app) verifyCommand() *cobra.Command {
 	command := a.reporting(&cobra.Command{
 		Use: "verify", Short: "Compare the targets with the shards, row by row", Args: cobra.NoArgs,
 		Long: "Verify is safe under live writes, and needs `shardstream run` to be running.\n" +
-			"It exits with 1 if a row is missing, extra or changed, unless --repair has mended it.",
+			"It exits with 1 if a row is missing, extra or changed, unless --repair has mended it, or if a unique index has duplicates.",
 		Example: "  shardstream verify\n  shardstream verify --table orders --target search --repair",
 		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
 			ctx, cancel := within(ctx, timeout)
@@ -69,6 +69,15 @@ func printVerdict(verdict *admin.Verdict) error {
 		humanize.Comma(int64(len(verdict.Differences))), humanize.Comma(int64(repaired)))
 	for _, view := range verdict.Truncated {
 		fmt.Printf("%s has more differences than were counted. --repair backfills its whole table; then verify again.\n", view)
+	}
+	for _, d := range verdict.Duplicates {
+		fmt.Printf("Unique index %s has %d keys that several rows share. Change all but one row of each:\n", d.Index, d.Keys)
+		for _, rows := range d.Examples {
+			for _, row := range rows {
+				fmt.Printf("  %s on %s", printable(string(row.Key)), row.Shard)
+			}
+			fmt.Println()
+		}
 	}
 	if verdict.Busy > 0 {
 		fmt.Printf("%d rows changed too often to be compared.\n", verdict.Busy)

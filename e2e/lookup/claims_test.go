@@ -186,6 +186,9 @@ func TestKeysWrittenTwiceWithoutAClaimAreListedUntilMended(t *testing.T) {
 	require.Equal(t, "by_email", found[0].Index)
 	require.Equal(t, 2, found[0].Keys)
 	require.Len(t, found[0].Examples, 1)
+	verified := r.Try("verify", "--repair")
+	require.Equal(t, 1, verified.Status)
+	require.Contains(t, verified.Stdout, "Unique index by_email has 2 keys")
 
 	r.Shards["s2"].Exec(`UPDATE people SET email = 'anne' WHERE tenant = 1`)
 	rows := duplicates()[0].Examples[0]

@@ -8,12 +8,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/shardstream/shardstream/gsi"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/verify"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 )
+
+const shownDuplicates = 100
 
 // Verification is what to compare, and how.
 type Verification struct {
@@ -33,6 +36,8 @@ type Verdict struct {
 	Truncated []string `json:"truncated"`
 	// Busy counts the rows that changed too often to be compared.
 	Busy int `json:"busy_rows"`
+	// Duplicates are keys of unique indexes that the shards themselves have twice, which no repair can mend.
+	Duplicates []gsi.Duplicates `json:"duplicates"`
 }
 
 // Difference is a row that a target has wrong.
@@ -50,7 +55,7 @@ type Difference struct {
 
 // Right tells whether no difference is left.
 func (v *Verdict) Right() bool {
-	return !slices.ContainsFunc(v.Differences, func(d Difference) bool { return !d.Repaired })
+	return len(v.Duplicates) == 0 && !slices.ContainsFunc(v.Differences, func(d Difference) bool { return !d.Repaired })
 }
 
 // Verify compares the selected targets with the shards, table by table.
@@ -66,11 +71,22 @@ func (p *Pipeline) Verify(ctx context.Context, v Verification) (_ *Verdict, err 
 		defer reporting.Unlock()
 		progress(doing, done)
 	}
-	verdict := &Verdict{Differences: []Difference{}, Truncated: []string{}}
+	verdict := &Verdict{Differences: []Difference{}, Truncated: []string{}, Duplicates: []gsi.Duplicates{}}
 	for _, table := range v.Tables {
 		if err := p.verifyTable(ctx, v, table, verdict); err != nil {
 			return nil, err
 		}
+	}
+	for _, store := range p.Stores {
+		if !sink.Addresses(v.Target, store.Name()) {
+			continue
+		}
+		found, err := store.Duplicates(ctx, shownDuplicates)
+		if err != nil {
+			return nil, named(store.Name(), err)
+		}
+		verdict.Duplicates = append(verdict.Duplicates,
+			slices.DeleteFunc(found, func(d gsi.Duplicates) bool { return !slices.Contains(v.Tables, p.Config.GSI.Indexes[d.Index].Table) })...)
 	}
 	slices.SortFunc(verdict.Differences, func(a, b Difference) int {
 		return cmp.Or(cmp.Compare(a.Target, b.Target), cmp.Compare(a.View, b.View), cmp.Compare(a.Key, b.Key))

@@ -1,0 +1,50 @@
+package gsi
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestLookupsThatQueueShareAStatementAndKeepTheirOwnAnswers(t *testing.T) {
+	const lookups = 40
+	var m merger
+	var statements, taken atomic.Int64
+	busy := make(chan struct{})
+	readPages := func(_ context.Context, pages []*page) error {
+		statements.Add(1)
+		taken.Add(int64(len(pages)))
+		<-busy
+		for _, p := range pages {
+			p.result.Next = string(p.result.key)
+		}
+		return nil
+	}
+	var all sync.WaitGroup
+	for i := range lookups {
+		all.Go(func() {
+			result := Result{key: fmt.Append(nil, i)}
+			assert.NoError(t, m.read(t.Context(), &search{}, &result, readPages))
+			assert.Equal(t, fmt.Sprint(i), result.Next)
+		})
+	}
+	require.Eventually(t, func() bool {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		return int(taken.Load())+len(m.queue) == lookups
+	}, time.Minute, time.Millisecond)
+
+	gone, giveUp := context.WithCancel(t.Context())
+	giveUp()
+	require.ErrorIs(t, m.read(gone, &search{}, &Result{}, readPages), context.Canceled)
+
+	close(busy)
+	all.Wait()
+	require.LessOrEqual(t, statements.Load(), int64(mergedStatements+2))
+}
