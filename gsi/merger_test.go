@@ -17,14 +17,14 @@ func TestLookupsThatQueueShareAStatementAndKeepTheirOwnAnswers(t *testing.T) {
 	var m merger
 	var statements, taken atomic.Int64
 	busy := make(chan struct{})
-	readPages := func(_ context.Context, pages []*page) error {
+	readPages := func(ctx context.Context, pages []*page) error {
 		statements.Add(1)
 		taken.Add(int64(len(pages)))
 		<-busy
 		for _, p := range pages {
 			p.result.Next = string(p.result.key)
 		}
-		return nil
+		return ctx.Err()
 	}
 	var all sync.WaitGroup
 	for i := range lookups {

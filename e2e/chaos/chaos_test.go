@@ -48,13 +48,13 @@ type tally struct {
 	counts map[string]int
 }
 
-func (t *tally) add(kind string, n int) {
+func (t *tally) add(kind string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.counts == nil {
 		t.counts = map[string]int{}
 	}
-	t.counts[kind] += n
+	t.counts[kind]++
 }
 
 func (t *tally) String() string {

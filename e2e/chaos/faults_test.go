@@ -32,7 +32,7 @@ func (w *world) inject(ctx context.Context, faults lane, random *rand.Rand) {
 			}
 			w.T.Log(time.Now().Format(time.StampMilli), faults[i].kind)
 			faults[i].inject(random)
-			w.faults.add(faults[i].kind, 1)
+			w.faults.add(faults[i].kind)
 		}
 	}
 }

@@ -26,11 +26,11 @@ func (w *world) moveTenants(ctx context.Context, random *rand.Rand) {
 		if random.IntN(3) == 0 {
 			w.order("", "rollback", "--budget", "500ms")
 			w.order("no move", "cancel", "--grace", "1s")
-			w.writes.add("move, rolled back", 1)
+			w.writes.add("move, rolled back")
 			continue
 		}
 		w.order("no move", "finish", "--grace", "1s")
-		w.writes.add("move", 1)
+		w.writes.add("move")
 		owners[tenant] = to
 	}
 }

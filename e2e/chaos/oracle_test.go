@@ -88,7 +88,7 @@ type rising struct {
 
 func (r rising) see(tenant int, value any) {
 	n, err := json.Number(fmt.Sprint(value)).Int64()
-	if r.checks.add("counters read from "+r.target, 1); err != nil || n < r.highest[tenant] {
+	if r.checks.add("counters read from "+r.target); err != nil || n < r.highest[tenant] {
 		r.T.Errorf("%s: counter %d went back from %d to %v at %s", r.target, tenant, r.highest[tenant], value, time.Now().Format(time.StampMilli))
 	}
 	r.highest[tenant] = n
@@ -110,7 +110,7 @@ func (w *world) watchArrivals() func(context.Context) {
 			if !result.Complete || !sample[i].committed.Before(result.AsOf) {
 				continue
 			}
-			if w.checks.add(completeLookups, 1); len(result.Matches) != 1 {
+			if w.checks.add(completeLookups); len(result.Matches) != 1 {
 				w.T.Errorf("a complete lookup as of %v has %d matches for a row committed by %v", result.AsOf, len(result.Matches), sample[i].committed.UTC())
 				return
 			}

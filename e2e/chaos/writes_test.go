@@ -108,7 +108,7 @@ func (w *world) exec(kind string, tenant int, sql string, args ...any) (committe
 		w.moved.Store(tenant, refusal.Owner)
 	}
 	if err == nil {
-		w.writes.add(kind, 1)
+		w.writes.add(kind)
 	}
 	return err == nil
 }

@@ -295,8 +295,9 @@ components:
         deadline: {type: string, format: date-time, nullable: true, description: "It is null once confirmed, when the owner's row has the key."}
     Routing:
       type: object
-      required: [epoch, shards, placement]
+      required: [pipeline, epoch, shards, placement]
       properties:
+        pipeline: {type: string, description: "The configuration's `name`."}
         epoch: {type: integer, format: int64}
         shards: {type: array, items: {type: string}}
         placement: {type: object, nullable: true, description: "The rule, as `placement` in the configuration."}

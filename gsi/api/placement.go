@@ -31,5 +31,7 @@ func (s *Server) placement(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(r.Context(), wait)
 	defer cancel()
 	w.Header().Set("Cache-Control", "no-store")
-	writeJSON(w, s.Placement.After(ctx, after).Routing)
+	routing := s.Placement.After(ctx, after).Routing
+	routing.Pipeline = s.Config.Name
+	writeJSON(w, routing)
 }

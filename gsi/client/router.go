@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/shardstream/shardstream/schema/placement"
@@ -51,6 +52,8 @@ type routing struct {
 	*placement.Routes
 	epoch     int64
 	confirmed time.Time
+	// ownerCheck is the statement that refuses a key which the shard does not own.
+	ownerCheck string
 	// replaced is closed at the next answer.
 	replaced chan struct{}
 }
@@ -105,6 +108,9 @@ func (r *Router) poll(ctx context.Context) (later bool, err error) {
 		return false, err // an earlier epoch comes from a process that is behind
 	}
 	next := &routing{Routes: old.Routes, epoch: answer.Epoch, confirmed: time.Now(), replaced: make(chan struct{})}
+	if answer.Pipeline != "" {
+		next.ownerCheck = "SELECT " + pgx.Identifier{placement.OwnerCheckSchema(answer.Pipeline), "require_owner"}.Sanitize() + "($1)"
+	}
 	if later = answer.Epoch > old.epoch; later {
 		if next.Routes, err = answer.Compile(); err != nil {
 			return false, err

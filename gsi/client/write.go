@@ -28,6 +28,7 @@ var (
 //
 // If a shard refuses it with NOT_OWNER, nothing has committed, and it runs again on the new owner;
 // so work must return the errors of its statements, and have no other effects. It is never run again for anything else.
+// The transaction has begun when work is called: choose another isolation level through RouterOptions.Configure.
 func (r *Router) Write(ctx context.Context, key string, work func(pgx.Tx) error) (Token, error) {
 	var refusal placement.NotOwner
 	for started := time.Now(); ; {
@@ -38,7 +39,7 @@ func (r *Router) Write(ctx context.Context, key string, work func(pgx.Tx) error)
 		if refusal.Epoch > known.epoch {
 			owner = refusal.Owner // the shards learn of a cutover before the API does
 		}
-		token, err := r.transact(ctx, owner, work)
+		token, err := r.transact(ctx, known, owner, key, work)
 		var refused bool
 		if refusal, refused = placement.AsNotOwner(err); !refused || time.Since(started) > refusalPatience {
 			return token, err
@@ -52,7 +53,7 @@ func (r *Router) Write(ctx context.Context, key string, work func(pgx.Tx) error)
 	}
 }
 
-func (r *Router) transact(ctx context.Context, owner string, work func(pgx.Tx) error) (Token, error) {
+func (r *Router) transact(ctx context.Context, known *routing, owner, key string, work func(pgx.Tx) error) (Token, error) {
 	shard, err := r.shard(owner)
 	if err != nil {
 		return Token{}, err
@@ -62,6 +63,12 @@ func (r *Router) transact(ctx context.Context, owner string, work func(pgx.Tx) e
 		return Token{}, err
 	}
 	defer tx.Rollback(ctx) //nolint:errcheck // it has committed, or its error is on the way
+	// The fence sees only rows, so on a former owner an update that matches none would pass for a success.
+	if known.ownerCheck != "" {
+		if _, err := tx.Exec(ctx, known.ownerCheck, key); err != nil {
+			return Token{}, err
+		}
+	}
 	if err := work(tx); err != nil {
 		return Token{}, err
 	}

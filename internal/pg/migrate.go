@@ -10,6 +10,8 @@ import (
 // They are plain SQL, so that `setup --dry-run` can hand them to a DBA.
 type Schema struct {
 	Name string
+	// Open, if set, is a second schema for what other roles may use. Migrations call it {open}.
+	Open string
 	// Migrations lead from each format version to the next, starting at none. Released ones never change.
 	Migrations []string
 }
@@ -43,7 +45,7 @@ func (s Schema) Pending(ctx context.Context, db Querier) (string, error) {
 		sql = append(sql, strings.TrimSpace(migration))
 	}
 	sql = append(sql, fmt.Sprintf("UPDATE {schema}.format SET version = %d;", len(s.Migrations)))
-	return s.SQL(strings.Join(sql, "\n")), nil
+	return strings.ReplaceAll(s.SQL(strings.Join(sql, "\n")), "{open}", Ident(s.Open)), nil
 }
 
 // Require fails unless the schema is up to date.
@@ -56,7 +58,13 @@ func (s Schema) Require(ctx context.Context, db Querier) error {
 }
 
 // Drop gives the SQL that removes the schema and all in it.
-func (s Schema) Drop() string { return s.SQL(`DROP SCHEMA IF EXISTS {schema} CASCADE`) }
+func (s Schema) Drop() string {
+	names := []string{s.Name}
+	if s.Open != "" {
+		names = append(names, s.Open)
+	}
+	return "DROP SCHEMA IF EXISTS " + Idents(names) + " CASCADE"
+}
 
 // Plan is Pending for a caller that is going to run the SQL: it also checks that the role may.
 func (s Schema) Plan(ctx context.Context, db Querier) (string, error) {

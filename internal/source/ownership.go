@@ -33,6 +33,12 @@ BEGIN
     PERFORM set_config(btrim('{schema}', '"') || '.skip', 'on', true);
 END $$;
 REVOKE ALL ON FUNCTION {schema}.skip() FROM PUBLIC;
+-- Applications get a schema of their own, since default privileges could open the other one's tables to them.
+CREATE SCHEMA IF NOT EXISTS {open};
+CREATE OR REPLACE FUNCTION {open}.require_owner(key text) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+    AS $$ BEGIN RETURN {schema}.require_owner(key); END $$;
+GRANT USAGE ON SCHEMA {open} TO PUBLIC;
+GRANT EXECUTE ON FUNCTION {open}.require_owner(text) TO PUBLIC;
 `
 
 // Unsettled is true, in SQL, while targets may have rows under this shard's name that it has handed to another.

@@ -14,6 +14,7 @@ import (
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/schema/placement"
 )
 
 const poolSize = 8
@@ -96,7 +97,7 @@ func Open(cfg *config.Config, name string) (*Shard, error) {
 	owned := "shardstream_" + cfg.Name
 	return &Shard{
 		Name: name, URL: url, DB: db,
-		Schema: pg.Schema{Name: owned, Migrations: migrations},
+		Schema: pg.Schema{Name: owned, Open: placement.OwnerCheckSchema(cfg.Name), Migrations: migrations},
 		Slot:   owned + "__" + strings.ReplaceAll(name, "-", "_"),
 	}, nil
 }

@@ -10,6 +10,8 @@ const MaxBuckets = 256
 
 // Routing is one epoch of ownership. It is the body of GET /v1/placement.
 type Routing struct {
+	// Pipeline is the configuration's name. Only the API sets it.
+	Pipeline string `json:"pipeline,omitempty" db:"-"`
 	// Epoch rises with every change. It is 0 for a placement that has not been recorded.
 	Epoch int64 `json:"epoch"`
 	// Shards are those that Spec was made over. One that is added later gets no keys until a move.
@@ -106,3 +108,6 @@ func (r *Routes) Unit(key string) (unit Unit, moving bool) {
 
 // CheckKey explains why the key is not of the kind that the placement places, or returns nil if it is.
 func (r *Routes) CheckKey(key string) error { return r.base.CheckKey(key) }
+
+// OwnerCheckSchema is the schema, on every shard, whose function require_owner(key) any role may call.
+func OwnerCheckSchema(pipeline string) string { return "shardstream__app_" + pipeline }
