@@ -37,6 +37,8 @@ func TestStreamingAndLookupsOutlastTheControlDatabase(t *testing.T) {
 
 	// The procedure of the runbook: name an empty database, run setup, restart.
 	r.Set("control.url", "%q", rig.NewDatabase(t, nil).URL)
+	require.Contains(t, r.Try("setup").Stderr, "placement.ring.shards")
+	r.Set("placement", "{ring: {shards: [s1, s2]}}")
 	r.Must("setup")
 	process.Stop()
 	process = r.Start()

@@ -54,12 +54,7 @@ func (r *Rig) eachAnalyticsRow(sql string, visit func(Row)) {
 	}
 }
 
-// RequireAnalyticsRight compares one table's view with the shards as they are now, column by column.
-func (r *Rig) RequireAnalyticsRight(table string) {
-	r.T.Helper()
-	r.requireAnalyticsRight(r.Config(), table)
-}
-
+// requireAnalyticsRight compares one table's view with the shards, column by column.
 func (r *Rig) requireAnalyticsRight(cfg *config.Config, table string) {
 	r.T.Helper()
 	// ClickHouse has no NULL array.

@@ -94,12 +94,7 @@ func (r *Rig) eachDocument(table, query string, visit func(Row)) {
 	}
 }
 
-// RequireSearchRight compares one table's documents with the shards as they are now, column by column.
-func (r *Rig) RequireSearchRight(table string) {
-	r.T.Helper()
-	r.requireSearchRight(r.Config(), table)
-}
-
+// requireSearchRight compares one table's documents with the shards, column by column.
 func (r *Rig) requireSearchRight(cfg *config.Config, table string) {
 	r.T.Helper()
 	var expected, actual []string

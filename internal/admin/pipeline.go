@@ -15,6 +15,7 @@ import (
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -121,9 +122,7 @@ func (p *Pipeline) Placement(ctx context.Context) *control.Watcher {
 }
 
 // Usage is a mistake in how a command was called.
-type Usage string
-
-func (u Usage) Error() string { return string(u) }
+type Usage = reshard.Usage
 
 // TargetsNamed picks one target, all index stores for "gsi", or all targets for "".
 func (p *Pipeline) TargetsNamed(given string) ([]sink.Managed, error) {
@@ -171,4 +170,23 @@ func (p *Pipeline) shardList() []*source.Shard {
 		shards = append(shards, p.Shards[name])
 	}
 	return shards
+}
+
+// databaseURLs has every Postgres database, under its name in a Plan.
+func (p *Pipeline) databaseURLs() map[string]string {
+	urls := map[string]string{"control database": p.Config.Control.URL}
+	for name, shard := range p.Config.Shards {
+		urls["shard "+name] = shard.URL
+	}
+	for name, store := range p.Config.GSI.Stores {
+		urls["gsi."+name] = store.URL
+	}
+	return urls
+}
+
+func named(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", name, err)
 }

@@ -3,9 +3,11 @@ package admin
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema/placement"
 	"github.com/shardstream/shardstream/sink"
 )
@@ -51,6 +53,9 @@ func (p *Pipeline) planPlacement(ctx context.Context, plan *ServerPlan, run func
 		// One epoch more, since a router may have seen one that the shards were never told of.
 		enforced.Epoch++
 		run(db.RecordSQL(enforced.Routing, "recovered from the shards") + ";\n" + remember)
+	case recorded == nil && file.Spec != nil && file.Spec.Ring != nil && len(file.Spec.Ring.Shards) == 0 && p.wasCaptured(ctx):
+		plan.problem("it has lost the placement, and the file does not say which shards the ring was made over: " +
+			"list them under placement.ring.shards, leaving out any that were added later")
 	case enforced == nil && (recorded == nil || edited && recorded.Move == nil):
 		// Only an edit of the file's placement changes the recorded one. Adding a shard moves no key.
 		if file.Epoch = 1; recorded != nil {
@@ -64,6 +69,13 @@ func (p *Pipeline) planPlacement(ctx context.Context, plan *ServerPlan, run func
 		run(remember)
 	}
 	return nil
+}
+
+func (p *Pipeline) wasCaptured(ctx context.Context) bool {
+	return slices.Contains(each(p.shardList(), func(shard *source.Shard) bool {
+		state, err := shard.State(ctx)
+		return err == nil && state.Era > 0
+	}), true)
 }
 
 func sameMove(a, b *control.Placement) bool {

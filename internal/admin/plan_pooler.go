@@ -8,18 +8,6 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
-// databaseURLs has every Postgres database, under its name in a Plan.
-func (p *Pipeline) databaseURLs() map[string]string {
-	urls := map[string]string{"control database": p.Config.Control.URL}
-	for name, shard := range p.Config.Shards {
-		urls["shard "+name] = shard.URL
-	}
-	for name, store := range p.Config.GSI.Stores {
-		urls["gsi."+name] = store.URL
-	}
-	return urls
-}
-
 // flagPoolers finds a pooler that lets everything else pass. It drops the settings that a connection
 // starts with, on which the text of values and the safety of backfills depend.
 func (p *Pipeline) flagPoolers(ctx context.Context, plan *Plan) {

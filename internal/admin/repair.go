@@ -10,11 +10,11 @@ import (
 	"github.com/shardstream/shardstream/sink"
 )
 
-// mend backfills the differences' shard keys, and leaves in the comparison only those that still stand.
+// repairDifferences backfills the differences' shard keys, and leaves in the comparison only those that still stand.
 //
 // What was written by hand can carry a version or source that a backfill neither replaces nor sweeps. So extra
 // rows are evicted first, and changed ones if a backfill alone fails: until the next, they are missing.
-func (p *Pipeline) mend(ctx context.Context, c *verify.Comparison) error {
+func (p *Pipeline) repairDifferences(ctx context.Context, c *verify.Comparison) error {
 	for _, evicting := range [][]verify.Kind{{verify.Extra}, {verify.Extra, verify.Changed}} {
 		if !slices.ContainsFunc(c.Views, func(view *verify.View) bool { return len(view.Differences) > 0 }) {
 			return nil

@@ -28,9 +28,6 @@ func (p *Pipeline) PlanMove(ctx context.Context, request reshard.Request) (plan 
 		}
 	}
 	plan, err = p.Resharder().Plan(ctx, request)
-	if mistake, ok := errors.AsType[reshard.Usage](err); ok {
-		return nil, Usage(mistake)
-	}
 	return plan, err
 }
 

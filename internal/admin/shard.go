@@ -64,8 +64,8 @@ func (w *waiter) awaitHistory(ctx context.Context, name string, history broker.H
 			if err != nil {
 				return err
 			}
-			if at := standing.Freshness(name); at.Era < history.Era || at.Beat < history.Beat {
-				return pending{what: fmt.Sprintf("%s is catching up with %s; is `shardstream run` running its role?", target.Name(), name)}
+			if err := (mark{history.Era, history.Beat}).reachedBy(target, standing, name); err != nil {
+				return err
 			}
 			return target.Settle(ctx)
 		}))

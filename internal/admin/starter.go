@@ -63,9 +63,7 @@ func inspectAll(ctx context.Context, cfg *config.Config, name string) (map[strin
 		return nil, errors.Unwrap(err)
 	}
 	defer pg.Close(shard.DB)
-	tables, err := pg.All[struct{ Schema, Relation string }](ctx, shard.DB, `
-		SELECT nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-		WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^(pg_|information_schema$|shardstream_)'
+	tables, err := pg.All[struct{ Schema, Relation string }](ctx, shard.DB, source.ApplicationTablesSQL+`
 		  AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = c.oid AND classid = c.tableoid AND deptype = 'e')`)
 	if err != nil {
 		return nil, pg.Unreachable(err)

@@ -11,7 +11,7 @@ import (
 	"github.com/shardstream/shardstream/sink"
 )
 
-const duplicatesShown = 3
+const statusDuplicates = 3
 
 // TargetStatus is one target's standing.
 type TargetStatus struct {
@@ -95,7 +95,7 @@ func (p *Pipeline) readTargetStatus(ctx context.Context, target sink.Managed, st
 	}
 	status.counted.deadLetters = true
 	if store, ok := target.(*gsi.Store); ok {
-		if status.Duplicates, err = store.Duplicates(ctx, duplicatesShown); err != nil {
+		if status.Duplicates, err = store.Duplicates(ctx, statusDuplicates); err != nil {
 			return err
 		}
 		status.counted.duplicates = true

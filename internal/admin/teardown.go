@@ -3,7 +3,6 @@ package admin
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
@@ -48,11 +47,4 @@ func destroy(ctx context.Context, target sink.Managed) error {
 		steps = append(steps, target.Drop(view)...)
 	}
 	return sink.Run(ctx, append(steps, target.Destroy()...))
-}
-
-func named(name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", name, err)
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/shardstream/shardstream/sink"
 )
 
-const shownDuplicates = 100
+const verifyDuplicates = 100
 
 // Verification is what to compare, and how.
 type Verification struct {
@@ -81,7 +81,7 @@ func (p *Pipeline) Verify(ctx context.Context, v Verification) (_ *Verdict, err 
 		if !sink.Addresses(v.Target, store.Name()) {
 			continue
 		}
-		found, err := store.Duplicates(ctx, shownDuplicates)
+		found, err := store.Duplicates(ctx, verifyDuplicates)
 		if err != nil {
 			return nil, named(store.Name(), err)
 		}
@@ -122,7 +122,7 @@ func (p *Pipeline) verifyTable(ctx context.Context, v Verification, table string
 		}
 	}
 	if v.Repair {
-		if err := p.mend(ctx, c); err != nil {
+		if err := p.repairDifferences(ctx, c); err != nil {
 			return err
 		}
 	}

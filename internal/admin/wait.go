@@ -47,6 +47,13 @@ type mark struct {
 	beat int64
 }
 
+func (m mark) reachedBy(target sink.Target, standing sink.Standing, shard string) error {
+	if at := standing.Freshness(shard); at.Era < m.era || at.Beat < m.beat {
+		return pending{what: fmt.Sprintf("%s is catching up with %s; is `shardstream run` running its role?", target.Name(), shard)}
+	}
+	return nil
+}
+
 type waiter struct {
 	*Pipeline
 	progress Progress
@@ -185,8 +192,8 @@ func (w *waiter) awaitTarget(ctx context.Context, target sink.Managed, counts fu
 
 func (w *waiter) reached(target sink.Target, views []sink.View, standing sink.Standing) error {
 	for _, name := range w.Config.ShardNames() {
-		if at, goal := standing.Freshness(name), w.marks[name]; at.Era < goal.era || at.Beat < goal.beat {
-			return pending{what: fmt.Sprintf("%s is catching up with %s; is `shardstream run` running its role?", target.Name(), name)}
+		if err := w.marks[name].reachedBy(target, standing, name); err != nil {
+			return err
 		}
 	}
 	for _, view := range views {

@@ -23,9 +23,6 @@ const (
 	fetchPartitionBytes = 1 << 20
 )
 
-// ErrOffsetGone means that the partition does not hold the offset asked for.
-var ErrOffsetGone = kafka.OffsetOutOfRange
-
 // Follow fetches the partitions from the given offsets and sends what arrives, in order within each
 // partition, until an error. It holds one fetch per broker while the receiver is busy.
 func (c *Client) Follow(ctx context.Context, topic string, from map[int]int64, out chan<- []*Fetched) error {

@@ -131,7 +131,7 @@ func TestABacklogOfManyFetchesArrivesInOrderAndOnce(t *testing.T) {
 		}
 	}
 	require.ErrorIs(t, <-ended, context.Canceled)
-	require.ErrorIs(t, c.Follow(t.Context(), c.Changes, map[int]int64{0: count + 1}, nil), ErrOffsetGone)
+	require.ErrorIs(t, c.Follow(t.Context(), c.Changes, map[int]int64{0: count + 1}, nil), kafka.OffsetOutOfRange)
 }
 
 func TestProduceKeepsOnlyTheBatchesThatWereNotStored(t *testing.T) {

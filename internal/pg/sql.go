@@ -16,7 +16,6 @@ const (
 	UndefinedSchema       = "3F000"
 	UndefinedTable        = "42P01"
 	UndefinedColumn       = "42703"
-	DuplicateObject       = "42710"
 	CachedPlanChanged     = "0A000"
 	UndefinedFile         = "58P01"
 	LockNotAvailable      = "55P03"

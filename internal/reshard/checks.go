@@ -84,9 +84,7 @@ func (r *Resharder) checkUncaptured(ctx context.Context, plan *Plan, shard *sour
 	for _, name := range r.shardedTables() {
 		keys, sharded = append(keys, shapes[name].ShardKey), append(sharded, shapes[name].OID)
 	}
-	found, err := pg.All[struct{ Schema, Relation string }](ctx, shard.DB, `
-		SELECT nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-		WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^(pg_|shardstream_|information_schema$)' AND (
+	found, err := pg.All[struct{ Schema, Relation string }](ctx, shard.DB, source.ApplicationTablesSQL+` AND (
 			EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = ANY ($1::text[]))
 			OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND confrelid = ANY ($2)))
 		ORDER BY 1, 2`, keys, sharded)

@@ -72,6 +72,11 @@ type Leaf struct {
 	Born bool `json:"born"`
 }
 
+// ApplicationTablesSQL selects the schema and name of each table, as c, that is not Postgres's or a pipeline's own.
+const ApplicationTablesSQL = `
+	SELECT nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+	WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^(pg_|shardstream_|information_schema$)'`
+
 // ATTACH PARTITION rewrites each pg_attribute row of the table, so a column that still dates from the
 // same command as the system columns shows a table created in place.
 const inspectSQL = `

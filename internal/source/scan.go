@@ -124,7 +124,7 @@ func (s *Scanner) locate(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Lea
 	if err != nil {
 		return Chunk{}, err
 	}
-	snapshot, err := ParseSnapshot(text)
+	snapshot, err := parseSnapshot(text)
 	switch {
 	case err != nil:
 		return Chunk{}, err

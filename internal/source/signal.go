@@ -61,6 +61,6 @@ func (s *Shard) Heartbeat(ctx context.Context, era uint64, at time.Time, awaited
 	if err != nil {
 		return beat, superseded(err)
 	}
-	beat.Snapshot, err = ParseSnapshot(snapshot)
+	beat.Snapshot, err = parseSnapshot(snapshot)
 	return beat, err
 }

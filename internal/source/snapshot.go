@@ -23,11 +23,11 @@ func TakeSnapshot(ctx context.Context, db pg.Querier) (Snapshot, error) {
 	if err := db.QueryRow(ctx, `SELECT pg_current_snapshot()::text`).Scan(&text); err != nil {
 		return Snapshot{}, err
 	}
-	return ParseSnapshot(text)
+	return parseSnapshot(text)
 }
 
-// ParseSnapshot reads xmin:xmax:xip,xip.
-func ParseSnapshot(text string) (Snapshot, error) {
+// parseSnapshot reads xmin:xmax:xip,xip.
+func parseSnapshot(text string) (Snapshot, error) {
 	var ids []uint64
 	for field := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ':' || r == ',' }) {
 		id, err := strconv.ParseUint(field, 10, 64)
