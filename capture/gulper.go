@@ -8,7 +8,12 @@ import (
 
 const (
 	gulpBytes = 512 << 10
-	gulpPause = 2 * time.Millisecond
+	gulpPause = 20 * time.Millisecond
+	// A message this fresh shows that the server's socket has nothing older queued.
+	freshWithin = 3 * time.Millisecond
+	// nearWindow is the receive buffer for a server within nearRoundTrip, at which it still carries over 100 MB a second.
+	nearWindow    = 128 << 10
+	nearRoundTrip = time.Millisecond
 	// silenceLimit is above wal_sender_timeout, within half of which even a busy walsender speaks.
 	silenceLimit = 15 * time.Second
 	// A walsender says nothing while it encodes one huge row, and would at every attempt. So each silence doubles the limit.
@@ -17,19 +22,42 @@ const (
 
 // gulper reads a walsender's socket in few, large reads.
 //
-// The walsender sends each message on its own, and waking an eager reader for each costs it more than decoding.
-// So while the stream is behind, and latency is lost anyway, the reader lets the socket fill first.
+// The walsender sends each message on its own, and a packet for each costs it more than decoding does.
+// While the receive window is closed, its kernel only appends them to large segments. So when the stream
+// is behind, and latency is lost anyway, the reader empties the sender's queue and then lets the window close.
 type gulper struct {
 	net.Conn
-	// behind is set by the stream.
+	// behind and sent, the server's time of the last message, are set by the stream.
 	behind bool
+	sent   time.Time
 	// silences counts the sessions just before this one that ended in silence.
 	silences int
 
 	ctx            context.Context
 	idle           func()
 	buffer, unread []byte
-	short          bool
+	// transit is the least age of a message so far, as of measured. It includes the difference between the two clocks.
+	transit  time.Duration
+	measured time.Time
+}
+
+// newGulper keeps the window of a near server small, so that it closes soon. A far one needs all that the kernel gives.
+func newGulper(conn net.Conn, roundTrip time.Duration) *gulper {
+	if tcp, ok := conn.(*net.TCPConn); ok && roundTrip < nearRoundTrip {
+		_ = tcp.SetReadBuffer(nearWindow) // without it, reading is only slower
+	}
+	return &gulper{Conn: conn}
+}
+
+// drained tells whether the last message came straight from the walsender. The size of a read cannot: over a network, all are small.
+func (g *gulper) drained(now time.Time) bool {
+	const clockDrift = 5000 // one part in
+	age, first := now.Sub(g.sent), g.measured.IsZero()
+	if g.transit += now.Sub(g.measured) / clockDrift; first || age < g.transit {
+		g.transit = age
+	}
+	g.measured = now
+	return age-g.transit < freshWithin
 }
 
 // stream starts gulping. Reads end with the context, and idle is called whenever all that was read has been used.
@@ -54,7 +82,7 @@ func (g *gulper) Read(p []byte) (int, error) {
 
 func (g *gulper) gulp() error {
 	g.idle()
-	if g.behind && g.short {
+	if g.behind && g.drained(time.Now()) {
 		time.Sleep(gulpPause)
 	}
 	// The deadline comes before the check, so that it cannot undo a cancellation.
@@ -65,6 +93,6 @@ func (g *gulper) gulp() error {
 		return err
 	}
 	n, err := g.Conn.Read(g.buffer)
-	g.unread, g.short = g.buffer[:n], n < len(g.buffer)/2
+	g.unread = g.buffer[:n]
 	return err
 }

@@ -52,11 +52,12 @@ func connect(ctx context.Context, shard *source.Shard) (*replication, error) {
 	dial := config.DialFunc
 	// The gulper sits below TLS, which would hand over one message at a time.
 	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		started := time.Now()
 		conn, err := dial(ctx, network, address)
 		if err != nil {
 			return nil, err
 		}
-		r.socket = &gulper{Conn: conn}
+		r.socket = newGulper(conn, time.Since(started))
 		return r.socket, nil
 	}
 	r.conn, err = pgconn.ConnectConfig(ctx, config)

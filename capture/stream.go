@@ -61,7 +61,9 @@ func (s *stream) run(ctx context.Context) error {
 		switch {
 		case data[0] == pglogrepl.XLogDataByteID && len(data) > dataHeader:
 			err = s.handle(ctx, data[dataHeader:])
-			s.wal.socket.behind = postgresTime(data[17:]).Sub(s.committed) > behindAfter
+			socket := s.wal.socket
+			socket.sent = postgresTime(data[17:])
+			socket.behind = socket.sent.Sub(s.committed) > behindAfter
 		case data[0] == pglogrepl.PrimaryKeepaliveMessageByteID && len(data) == keepaliveBytes && !s.open:
 			// The WAL up to here holds nothing more for us, so writes to other tables do not pile up.
 			s.producer.reach(schema.LSN(binary.BigEndian.Uint64(data[1:])))

@@ -66,7 +66,7 @@ func parse(data []byte, dir, file string) (*Config, error) {
 // defaults is what the file is decoded over, so that a written 0 is checked, not replaced.
 func defaults(root *node) *Config {
 	c := &Config{
-		Kafka:    Kafka{Partitions: 12, Retention: 7 * day, Compression: "lz4"},
+		Kafka:    Kafka{Partitions: 12, Retention: 7 * day, Compression: "snappy"},
 		API:      API{Listen: "127.0.0.1:8080", MaxStaleness: 10 * time.Second, MaxWaiting: 1000},
 		Backfill: Backfill{ChunkRows: 20000},
 	}

@@ -47,7 +47,7 @@ func mustParse(t *testing.T, sections ...string) *Config {
 func TestLoadAppliesDefaults(t *testing.T) {
 	c, err := Load("testdata/shop.yaml")
 	require.NoError(t, err)
-	require.Equal(t, Kafka{Brokers: []string{"127.0.0.1:9092"}, Partitions: 12, Retention: 168 * time.Hour, Compression: "lz4"}, c.Kafka)
+	require.Equal(t, Kafka{Brokers: []string{"127.0.0.1:9092"}, Partitions: 12, Retention: 168 * time.Hour, Compression: "snappy"}, c.Kafka)
 	require.Equal(t, API{Listen: "127.0.0.1:8080", MaxStaleness: 10 * time.Second, MaxWaiting: 1000}, c.API)
 	require.Equal(t, Backfill{ChunkRows: 20000}, c.Backfill)
 	require.Equal(t, 24*time.Hour, c.Analytics.PurgeEvery)
