@@ -3,6 +3,7 @@ package gsi
 import (
 	"cmp"
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 )
@@ -66,6 +67,7 @@ func (m *merger) serve(readPages func(context.Context, []*page) error) {
 
 // take gives up the caller's place if nothing is queued.
 func (m *merger) take() []*queuedPage {
+	runtime.Gosched() // requests that are ready to run join this statement; an idle process has none
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	n := min(len(m.queue), maxMerged)
