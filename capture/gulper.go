@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	gulpBytes = 512 << 10
+	gulpBytes = 256 << 10
 	gulpPause = 20 * time.Millisecond
 	// A message this fresh shows that the server's socket has nothing older queued.
 	freshWithin = 3 * time.Millisecond

@@ -42,7 +42,7 @@ type producer struct {
 
 func newProducer(r *Reader, partitions int, pulse *telemetry.Pulse) *producer {
 	p := &producer{
-		reader: r, partitions: partitions, maxBytes: r.share(32<<20, 1<<20, 4<<20), pulse: pulse,
+		reader: r, partitions: partitions, maxBytes: r.share(8<<20, 256<<10, 4<<20), pulse: pulse,
 		due: make(chan struct{}, 1), failed: make(chan error, 1), filling: make([]*broker.Batch, partitions),
 	}
 	p.changed = sync.NewCond(&p.mu)

@@ -51,6 +51,7 @@ var rows = []row{
 	{"sink-index", sinkIndex},
 	{"sink-search", sinkSearch},
 	{"sink-clickhouse", sinkClickHouse},
+	{"query-clickhouse", queryClickHouse},
 	{"lookup-rate", lookupRate},
 	{"lookup-stall", lookupStall},
 	{"cutover", cutoverPause},

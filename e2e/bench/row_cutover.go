@@ -31,5 +31,5 @@ func cutoverPause(ctx context.Context, b *bench) (outcome, error) {
 		}, err
 	}}
 	return b.compare(ctx, fmt.Sprintf("%d cutovers of one tenant under %s writes/s", cutovers, count(writesPerSecond)),
-		[]contender{moving}, atMost(50, pauseP99, ""), neverAbove(100, longestPause))
+		[]contender{moving}, neverAbove(50, pauseP99), neverAbove(100, longestPause))
 }

@@ -11,17 +11,24 @@ import (
 	"github.com/shardstream/shardstream/deploy/stack"
 )
 
-func sinkClickHouse(ctx context.Context, b *bench) (outcome, error) {
+func (b *bench) newClickHouse(ctx context.Context) (clickHouseStore, error) {
 	server, err := b.stack.StartClickHouse(ctx, b.newName("clickhouse"))
+	if err == nil {
+		b.later(func(context.Context) { _ = server.Remove() })
+	}
+	return clickHouseStore{b, server}, err
+}
+
+func sinkClickHouse(ctx context.Context, b *bench) (outcome, error) {
+	s, err := b.newClickHouse(ctx)
 	if err != nil {
 		return outcome{}, err
 	}
-	b.later(func(context.Context) { _ = server.Remove() })
 	f, err := b.newFleet(ctx, orders)
 	if err != nil {
 		return outcome{}, err
 	}
-	return b.drainIntoStore(ctx, f, clickHouseStore{b, server}, b.sized(800_000), 0.3)
+	return b.drainIntoStore(ctx, f, s, b.sized(800_000), 0.3)
 }
 
 type clickHouseStore struct {
