@@ -15,10 +15,12 @@ import (
 type layout struct {
 	table *schema.Table
 	// written are the columns that insert takes: all but those that the shard generates.
-	written        []int
+	written, all   []int
 	remove, insert string
 	// forget takes the identity's columns, and stamp those and the versions.
 	forget, stamp string
+	// upsert is a reference table's alternative to remove and insert. Each statement takes all columns.
+	upsert []string
 }
 
 func (r *Replica) inspect(ctx context.Context, table string) (*source.Shape, error) {
@@ -48,13 +50,15 @@ func (r *Replica) layout(ctx context.Context, table *schema.Table) (*layout, err
 				Fix:   "make the shards' tables alike",
 			}
 		}
-		if c.Generated == "" {
+		if l.all = append(l.all, i); c.Generated == "" {
 			l.written, names, casts = append(l.written, i), append(names, c.Name), append(casts, c.Cast)
 		}
 	}
 	from, values := unnest(casts)
 	l.insert = fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s", name, pg.Idents(names), strings.Join(values, ", "), from)
-	l.identify(r.schema, name, shape)
+	if l.identify(r.schema, name, shape); table.ShardKey == "" {
+		l.upsert = upsertSQL(table, name, shape)
+	}
 	r.layouts[table.Version()] = l
 	return l, nil
 }
@@ -75,6 +79,40 @@ func (l *layout) identify(own pg.Schema, name string, shape *source.Shape) {
 	l.forget = fmt.Sprintf("DELETE FROM %s USING %s WHERE table_name = %s AND identity = %s", versions, from, table, identity)
 	from, values = unnest(append(casts, "bigint"))
 	l.stamp = fmt.Sprintf("INSERT INTO %s SELECT %s, %s, %s FROM %s", versions, table, identity, values[len(casts)], from)
+}
+
+// upsertSQL changes rows in place, so that a foreign key's check neither misses one nor waits for it.
+// ON CONFLICT would not do: it locks out those checks whenever it sets a unique column, even to the same value.
+func upsertSQL(table *schema.Table, name string, shape *source.Shape) []string {
+	var casts []string
+	for _, column := range table.Columns {
+		casts = append(casts, shape.Column(column.Name).Cast)
+	}
+	from, values := unnest(casts)
+	var matches, fixed, wanted, assignments, written, inserted []string
+	for i, column := range table.Columns {
+		c, key := shape.Column(column.Name), slices.Contains(table.Identity(), i)
+		ident := pg.Ident(c.Name)
+		if key {
+			matches = append(matches, fmt.Sprintf("t.%s %s %s", ident, c.Equals, values[i]))
+		}
+		if c.Generated == "" {
+			written, inserted = append(written, ident), append(inserted, values[i])
+		}
+		if key || c.Identity == "a" {
+			fixed, wanted = append(fixed, "t."+ident), append(wanted, values[i])
+		} else if c.Generated == "" {
+			assignments = append(assignments, ident+" = "+values[i])
+		}
+	}
+	list, match := func(parts []string) string { return strings.Join(parts, ", ") }, strings.Join(matches, " AND ")
+	// A row is still replaced if its key is spelt differently, or it has another GENERATED ALWAYS identity.
+	statements := []string{fmt.Sprintf("DELETE FROM %s t USING %s WHERE %s AND ROW(%s)::text <> ROW(%s)::text", name, from, match, list(fixed), list(wanted))}
+	if len(assignments) > 0 {
+		statements = append(statements, fmt.Sprintf("UPDATE %s t SET %s FROM %s WHERE %s", name, list(assignments), from, match))
+	}
+	return append(statements, fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s WHERE NOT EXISTS (SELECT FROM %[1]s t WHERE %[5]s)",
+		name, list(written), list(inserted), from, match))
 }
 
 // sweepSQL removes a reference table's rows that have no version of $1 or above, which includes those that the replica never wrote.

@@ -16,18 +16,30 @@ import (
 	"github.com/shardstream/shardstream/sink/pgcheckpoint"
 )
 
+const uniqueViolation, exclusionViolation = "23505", "23P01"
+
 // Apply implements sink.Target, in one transaction and one round trip.
 //
-// It deletes every row that the batch touches and inserts their last states. Unlike an upsert, that can never
+// It deletes every moving row that the batch touches and inserts their last states. Unlike an upsert, that can never
 // overwrite another tenant's row, and it copes with swapped unique values and with GENERATED ALWAYS identities.
+// Reference rows are in use meanwhile, so they are upserted unless their unique values are in each other's way.
 func (r *Replica) Apply(ctx context.Context, batch *sink.Batch) error {
+	inPlace := r.Kind == ReferenceKind
+	err := r.write(ctx, batch, inPlace)
+	if inPlace && pg.Is(err, uniqueViolation, exclusionViolation) {
+		err = r.write(ctx, batch, false)
+	}
+	return r.explain(err)
+}
+
+func (r *Replica) write(ctx context.Context, batch *sink.Batch, inPlace bool) error {
 	var statements pgx.Batch
 	pgcheckpoint.Queue(&statements, r.schema, batch.Checkpoints)
 	if len(batch.Work) > 0 {
 		statements.Queue(r.shard.SkipSQL())
 	}
 	for _, work := range batch.Work {
-		if err := r.queue(ctx, &statements, work); err != nil {
+		if err := r.queue(ctx, &statements, work, inPlace); err != nil {
 			return err
 		}
 	}
@@ -35,10 +47,10 @@ func (r *Replica) Apply(ctx context.Context, batch *sink.Batch) error {
 	if err != nil {
 		clear(r.layouts)
 	}
-	return r.explain(err)
+	return err
 }
 
-func (r *Replica) queue(ctx context.Context, statements *pgx.Batch, work *sink.Work) error {
+func (r *Replica) queue(ctx context.Context, statements *pgx.Batch, work *sink.Work, inPlace bool) error {
 	byShape := map[*layout][]*sink.Change{}
 	for _, change := range r.lastChanges(work.Changes) {
 		l, err := r.layout(ctx, change.Table)
@@ -47,29 +59,43 @@ func (r *Replica) queue(ctx context.Context, statements *pgx.Batch, work *sink.W
 		}
 		byShape[l] = append(byShape[l], change)
 	}
-	for l, changes := range byShape {
-		identities := columns(changes, l.table.Identity())
-		if statements.Queue(l.remove, identities...); l.table.ShardKey == "" {
-			statements.Queue(l.forget, identities...)
-		}
-	}
 	// A move starts again after any loss, and its tables cannot be truncated, so only reference tables are swept.
-	// The sweep goes before the inserts, whose unique values may be those of rows that it removes.
 	below := int64(-1)
 	if r.config.Tables[work.View.Table].ShardKey == "" {
-		var err error
-		if below, err = r.queueSweeps(ctx, statements, work); err != nil {
-			return err
-		}
+		below = r.sweptBelow(work)
 	}
+	stays := func(c *sink.Change) bool { return c.After != nil && c.Version >= below }
 	for l, changes := range byShape {
-		changes = slices.DeleteFunc(changes, func(c *sink.Change) bool { return c.After == nil || c.Version < below })
-		if statements.Queue(l.insert, columns(changes, l.written)...); l.table.ShardKey == "" {
+		removed, kept := changes, slices.DeleteFunc(slices.Clone(changes), func(c *sink.Change) bool { return !stays(c) })
+		if inPlace && l.upsert != nil {
+			removed = slices.DeleteFunc(slices.Clone(changes), stays)
+		}
+		if statements.Queue(l.remove, columns(removed, l.table.Identity())...); l.table.ShardKey == "" {
 			var versions pg.TextArray
-			for _, change := range changes {
+			for _, change := range kept {
 				versions.AddString(strconv.FormatInt(change.Version, 10))
 			}
-			statements.Queue(l.stamp, append(columns(changes, l.table.Identity()), &versions)...)
+			statements.Queue(l.forget, columns(changes, l.table.Identity())...)
+			statements.Queue(l.stamp, append(columns(kept, l.table.Identity()), &versions)...)
+		}
+		byShape[l] = kept
+	}
+	// The sweep goes before the writes, whose unique values may be those of rows that it removes.
+	if below >= 0 {
+		sql, err := r.sweepSQL(ctx, work.View.Table)
+		if err != nil {
+			return err
+		}
+		statements.Queue(sql, below)
+	}
+	for l, changes := range byShape {
+		if !inPlace || l.upsert == nil {
+			statements.Queue(l.insert, columns(changes, l.written)...)
+			continue
+		}
+		rows := columns(changes, l.all)
+		for _, sql := range l.upsert {
+			statements.Queue(sql, rows...)
 		}
 	}
 	return nil
@@ -91,20 +117,15 @@ func (r *Replica) lastChanges(changes []*sink.Change) (last []*sink.Change) {
 	return last
 }
 
-// queueSweeps gives the version below which the table keeps no row.
-func (r *Replica) queueSweeps(ctx context.Context, statements *pgx.Batch, work *sink.Work) (below int64, err error) {
-	below = -1
+// sweptBelow gives the version below which the table keeps no row, or -1.
+func (r *Replica) sweptBelow(work *sink.Work) int64 {
+	below := int64(-1)
 	for _, sweep := range work.Sweeps {
 		if sweep.Partition == r.PartitionOf([]byte(work.View.Table)) && r.Takes(sweep.Source, []byte(work.View.Table)) {
 			below = max(below, sweep.Below)
 		}
 	}
-	if below < 0 {
-		return below, nil
-	}
-	sql, err := r.sweepSQL(ctx, work.View.Table)
-	statements.Queue(sql, below)
-	return below, err
+	return below
 }
 
 func columns(changes []*sink.Change, picked []int) []any {
@@ -121,7 +142,7 @@ func columns(changes []*sink.Change, picked []int) []any {
 
 // explain makes a source.Problem of a row that the shard's constraints refuse. The server's detail would quote the row.
 func (r *Replica) explain(err error) error {
-	const integrityClass, uniqueViolation, exclusionViolation = "23", "23505", "23P01"
+	const integrityClass = "23"
 	answer, refused := errors.AsType[*pgconn.PgError](err)
 	switch {
 	case pg.Is(err, uniqueViolation, exclusionViolation):
