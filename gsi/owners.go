@@ -11,7 +11,7 @@ type owners struct {
 	*control.Placement
 	// reference is set for a table that is the same on every shard.
 	reference bool
-	// writes is set for a request with a token. During a move, the read owner may lack the write.
+	// writes is set for a request that has a token or reads rows. During a move the read owner lags, and could lack a match.
 	writes bool
 }
 
@@ -22,7 +22,7 @@ func (f *Finder) owners(ctx context.Context, s *search, d *definition) owners {
 		defer cancel()
 		_, _ = f.refresh.since(limited, s.started) // the last known placement has to do
 	}
-	return owners{f.placement.Placement(), f.config.Tables[d.view.Table].Reference != "", len(s.After) > 0}
+	return owners{f.placement.Placement(), f.config.Tables[d.view.Table].Reference != "", len(s.After) > 0 || s.Rows || s.Scatter}
 }
 
 // of gives the shard to read a row from, given the one that it came from.

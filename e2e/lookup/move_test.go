@@ -38,10 +38,11 @@ func TestClaimsAndTokensStayRightWhileTheirTenantMoves(t *testing.T) {
 		require.NoError(t, app.router.Read(app.ctx, "2", token, func(conn *pgx.Conn) error {
 			return conn.QueryRow(app.ctx, `SELECT FROM people WHERE email = $1`, email).Scan()
 		}))
-		rig.Until(t, "scatter counts the row once, on "+readOwner, func() bool {
+		rig.Until(t, "a plain lookup names "+readOwner, func() bool { return app.find("settled", client.Query{})[0].Shard == readOwner })
+		rig.Until(t, "scatter counts the row once, on "+writeOwner, func() bool {
 			found := app.find("settled", client.Query{Scatter: true})
 			require.Len(t, found, 1)
-			return found[0].Shard == readOwner
+			return found[0].Shard == writeOwner
 		})
 		app.requireRefused(client.ErrTaken, email, 3)
 		app.requireRefused(client.ErrTaken, "settled", 3)

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -39,4 +40,34 @@ func TestAStaleRoutersUpdateThatMatchesNoRowOnTheOldShardReachesTheNewOne(t *tes
 	require.NoError(t, err)
 	require.Equal(t, "s2", token.Shard)
 	require.Equal(t, 1, rig.Value[int](w.Shards["s2"], `SELECT count(*) FROM orders WHERE status = 'routed'`))
+}
+
+func TestAReadFollowsItsTokenToTheNewShardOnlyWhileThatOwnsTheKey(t *testing.T) {
+	w := newShop(t)
+	api := w.up()
+	key := strconv.Itoa(w.copyTenant())
+	var copied string
+	rig.Until(t, "the API knows of the move", func() bool {
+		copied = api.Get("/v1/placement").Body
+		return strings.Contains(copied, `"move"`)
+	})
+	stale := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(out, copied) }))
+	defer stale.Close()
+	shards := map[string]client.Shard{"s1": {URL: w.Shards["s1"].URL}, "s2": {URL: w.Shards["s2"].URL}}
+	router, err := client.NewRouter(t.Context(), client.New(stale.URL, client.Options{}), client.RouterOptions{Shards: shards})
+	require.NoError(t, err)
+	defer router.Close()
+
+	w.do("switch-writes")
+	token, err := client.TakeToken(t.Context(), "s2", w.Shards["s2"].Pool)
+	require.NoError(t, err)
+	readFrom := func() (database string) {
+		require.NoError(t, router.Read(t.Context(), key, token, func(conn *pgx.Conn) error {
+			return conn.QueryRow(t.Context(), `SELECT current_database()::text`).Scan(&database)
+		}))
+		return database
+	}
+	require.Equal(t, w.Shards["s2"].Name, readFrom())
+	w.do("rollback")
+	require.Equal(t, w.Shards["s1"].Name, readFrom())
 }

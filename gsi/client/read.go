@@ -7,6 +7,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/shardstream/shardstream/schema/placement"
 )
 
 const (
@@ -29,8 +31,13 @@ func (r *Router) Read(ctx context.Context, key string, after Token, work func(*p
 	}
 	if unit, moving := known.Unit(key); after == (Token{}) {
 		owner, _ = known.ReadOwner(key)
-	} else if moving && after.Shard == unit.To {
-		owner = unit.To // the write may have followed a cutover that this router has yet to hear of
+	} else if moving && after.Shard == unit.To && owner != unit.To {
+		// The write followed a cutover that this router has yet to hear of, or one that has been rolled back.
+		if owns, err := r.owns(ctx, known, unit.To, key); err != nil {
+			return err
+		} else if owns {
+			owner = unit.To
+		}
 	}
 	shard, err := r.shard(owner)
 	if err != nil {
@@ -48,6 +55,18 @@ func (r *Router) Read(ctx context.Context, key string, after Token, work func(*p
 	}
 	defer conn.Release()
 	return work(conn.Conn())
+}
+
+// owns asks a shard's primary whether the key is its own now.
+func (r *Router) owns(ctx context.Context, known *routing, name, key string) (bool, error) {
+	shard, err := r.shard(name)
+	if err == nil && known.ownerCheck != "" {
+		_, err = shard.primary.Exec(ctx, known.ownerCheck, key)
+	}
+	if _, refused := placement.AsNotOwner(err); refused {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // replayed tries the replicas in turn, and gives nil if none has the write.
