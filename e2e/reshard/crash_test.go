@@ -3,6 +3,7 @@ package reshard_test
 import (
 	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -166,4 +167,28 @@ func TestTheControlDatabaseIsLostDuringAMoveAndAfterIt(t *testing.T) {
 	w.refused("only a move can change it", "setup")
 	w.Set("placement", `{ring: {}, directory: {"%d": s2}}`, tenant)
 	w.Must("setup")
+}
+
+func TestAShardRestoredToBeforeItsCutoverStopsTheMoveUntilTheKeysAreTakenBack(t *testing.T) {
+	w := newShop(t)
+	running := w.up()
+	tenant := w.copyTenant()
+	w.do("switch-writes")
+	w.Shards["s2"].Exec(insertOrder(tenant, 500))
+	rig.Until(t, "the old shard has the write", func() bool { return w.orders("s1", tenant) == 21 })
+	running.Stop()
+	w.dropSlot("s2")
+	w.Shards["s2"].Exec(fmt.Sprintf(`SELECT %s(); DELETE FROM orders WHERE merchant_id = %d; DELETE FROM merchants WHERE merchant_id = %[2]d;
+		DELETE FROM %s; UPDATE %s SET routing = NULL; DROP SCHEMA shardstream__replica_%s CASCADE`,
+		w.own("skip"), tenant, w.own("units"), w.own("ownership"), w.Name))
+	w.Start()
+
+	w.awaitProblem("has lost the rows that it was handed")
+	_, statement, _ := strings.Cut(w.status().Problem, "run there: ")
+	w.Shards["s1"].Exec(statement)
+	rig.Until(t, "the copy is made again", func() bool { return w.orders("s2", tenant) == 21 })
+	require.Equal(t, []string{"s1"}, w.writers(tenant))
+	w.do("cancel")
+	require.Equal(t, 21, w.orders("s1", tenant))
+	w.RequireRight()
 }

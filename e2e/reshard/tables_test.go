@@ -2,7 +2,6 @@ package reshard_test
 
 import (
 	"fmt"
-	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -157,27 +156,90 @@ func TestPlanNamesWhatBlocksAMove(t *testing.T) {
 		w.refused(c.problem, moveTenant2...)
 		w.Shards[c.shard].Exec(c.undo)
 	}
+	w.EachShard("ALTER TABLE things ADD n bigserial UNIQUE, ADD per_tenant serial, ADD UNIQUE (tenant, per_tenant)")
+	w.refused(`column "n" is unique without the shard key, and s1 and s2 draw the same values`, plan("s2")...)
+	w.Shards["s1"].Exec("ALTER SEQUENCE things_n_seq INCREMENT BY 2")
+	w.Shards["s2"].Exec("ALTER SEQUENCE things_n_seq INCREMENT BY 2 RESTART 2")
+	w.Must(plan("s2")...)
+
 	w.Shards["s1"].Exec("CREATE TABLE notes (tenant int)")
 	w.refused("--leave notes", plan("s2")...)
 	w.Must(plan("s2", "--leave", "notes")...)
 	w.EachShard("ALTER TABLE things ADD secret text")
 	w.Set("tables.things", "{shard_key: tenant, exclude: [secret]}")
 	w.refused(`column "secret" is excluded`, plan("s2", "--leave", "notes")...)
+	w.up()
+	w.EachShard("ALTER TABLE things RENAME secret TO hidden")
+	w.refused(`column "hidden" is excluded`, plan("s2", "--leave", "notes")...)
+}
+
+func TestATableAddedAfterTheCutoverKeepsTheRowsThatWereNeverCopied(t *testing.T) {
+	w := newTables(t, things+`CREATE TABLE notes (id int PRIMARY KEY, tenant int NOT NULL)`, captured)
+	w.Shards["s1"].Exec(`INSERT INTO things VALUES (1, 2, 'moved'); INSERT INTO notes VALUES (1, 2)`)
+	running := w.up()
+	w.Must("reshard", "start", "--key", "2", "--to", "s2", "--leave", "notes", "--wait")
+	w.do("switch-writes")
+	running.Stop()
+	w.Set("tables.notes", "{shard_key: tenant}")
+	w.Must("setup")
+	w.Start()
+
+	const problem = "table notes was added during the move"
+	w.refused(problem, order("finish")...)
+	w.awaitProblem(problem)
+	require.Equal(t, []string{"(1,2)"}, w.dump("s1", "notes"))
+
+	w.Shards["s2"].Exec(`INSERT INTO notes VALUES (1, 2)`)
+	w.Shards["s1"].Exec(`SELECT ` + w.own("skip") + `(); DELETE FROM notes`)
+	w.do("finish")
+	require.Empty(t, w.dump("s1", "things"))
+	require.Equal(t, []string{"(1,2)"}, w.dump("s2", "notes"))
+}
+
+func TestAPartitionThatLeavesEitherShardHasTheCopyMadeAgain(t *testing.T) {
+	w := newTables(t, `CREATE TABLE things (id int PRIMARY KEY, tenant int NOT NULL, name text) PARTITION BY RANGE (id);
+		CREATE TABLE early PARTITION OF things FOR VALUES FROM (0) TO (10);
+		CREATE TABLE middle PARTITION OF things FOR VALUES FROM (10) TO (20);
+		CREATE TABLE late PARTITION OF things DEFAULT`, captured)
+	w.Shards["s1"].Exec(`INSERT INTO things VALUES (1, 2, 'expired'), (11, 2, 'kept')`)
+	w.up()
+	w.Must(moveTenant2...)
+
+	epoch := w.status().Epoch
+	w.Shards["s1"].Exec(`DROP TABLE early`)
+	w.awaitStatus("the copy is made again", func(s reshard.Status) bool { return s.Epoch > epoch })
+	rig.Until(t, "the copy lacks the dropped row", func() bool { return fmt.Sprint(w.dump("s2", "things")) == "[(11,2,kept)]" })
+	w.awaitReady()
+
+	w.Shards["s2"].Exec(`ALTER TABLE things DETACH PARTITION middle`)
+	w.do("switch-writes")
+	require.Equal(t, []string{"(11,2,kept)"}, w.dump("s2", "things"))
 }
 
 func TestAReferenceTableIsKeptEqualOnEveryShard(t *testing.T) {
-	w := newTables(t, things+`CREATE TABLE countries (code text PRIMARY KEY, name text UNIQUE)`,
+	w := newTables(t, things+`CREATE TABLE countries (code text PRIMARY KEY, name text UNIQUE, tax int, id int GENERATED ALWAYS AS IDENTITY)`,
 		"{things: {shard_key: tenant}, countries: {reference: s1, replicate: true}}")
 	w.Shards["s1"].Exec(`INSERT INTO countries VALUES ('de', 'Germany'), ('vn', 'Vietnam')`)
-	w.Shards["s2"].Exec(`INSERT INTO countries VALUES ('de', 'outdated'), ('xx', 'only here')`)
+	w.Shards["s2"].Exec(`INSERT INTO countries VALUES ('xx', 'only here'), ('de', 'outdated')`)
 	w.up()
-	for i, change := range []string{
-		`SELECT`,
+	replicate := func(change string) {
+		w.Shards["s1"].Exec(change)
+		rig.Until(t, "s2 has "+change, func() bool { return fmt.Sprint(w.dump("s1", "countries")) == fmt.Sprint(w.dump("s2", "countries")) })
+	}
+	replicate(`SELECT`)
+
+	// This is the lock that a foreign key's check holds.
+	referring := w.connect("s2")
+	w.exec(referring, `BEGIN; SELECT FROM countries FOR KEY SHARE`)
+	replicate(`UPDATE countries SET tax = 19`)
+	w.exec(referring, `COMMIT`)
+
+	for _, change := range []string{
+		`UPDATE countries SET name = NULL; UPDATE countries SET name = CASE code WHEN 'de' THEN 'Vietnam' ELSE 'Germany' END`,
 		`UPDATE countries SET code = 'vnm' WHERE code = 'vn'; INSERT INTO countries VALUES ('us', 'United States')`,
 		`INSERT INTO countries VALUES ('fr', 'France'); TRUNCATE countries; INSERT INTO countries VALUES ('d', 'Germany')`,
 	} {
-		w.Shards["s1"].Exec(change)
-		rig.Until(t, "s2 has change "+strconv.Itoa(i), func() bool { return fmt.Sprint(w.dump("s1", "countries")) == fmt.Sprint(w.dump("s2", "countries")) })
+		replicate(change)
 	}
-	require.Equal(t, []string{"(d,Germany)"}, w.dump("s2", "countries"))
+	require.Equal(t, []string{"(d,Germany,,5)"}, w.dump("s2", "countries"))
 }

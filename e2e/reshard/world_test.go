@@ -131,6 +131,11 @@ func (w *world) awaitWaiting(text string) {
 	w.awaitStatus("the move waits for "+text, func(s reshard.Status) bool { return strings.Contains(s.Waiting, text) })
 }
 
+func (w *world) awaitProblem(text string) {
+	w.t.Helper()
+	w.awaitStatus("the move stops because "+text, func(s reshard.Status) bool { return strings.Contains(s.Problem, text) })
+}
+
 func (w *world) awaitReady() {
 	w.t.Helper()
 	w.awaitStatus("the copy is verified", func(s reshard.Status) bool { return s.Phase == reshard.Ready })

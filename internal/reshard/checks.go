@@ -32,7 +32,7 @@ func (r *Resharder) checkShard(ctx context.Context, plan *Plan, shard *source.Sh
 	if state.Paused {
 		plan.problem("shard %s is paused: run `shardstream shard resume %[1]s`", shard.Name)
 	}
-	shapes, err := shard.Inspect(ctx, shard.DB, r.Config.Tables, r.Config.TableNames()...)
+	shapes, err := r.inspect(ctx, shard, r.Config.TableNames())
 	if err != nil {
 		return err
 	}
@@ -108,6 +108,28 @@ func (r *Resharder) checkSequences(ctx context.Context, plan *Plan, shard *sourc
 		}
 	}
 	return err
+}
+
+// checkSequencesApart finds the unique values that two shards would both give out. Once one of them holds
+// the other's rows, its own tenants' inserts would fail on the copies, or the copies on them.
+func (r *Resharder) checkSequencesApart(ctx context.Context, plan *Plan, course *course) error {
+	names, drawing := course.names(), map[string][]sequence{}
+	for i, name := range names {
+		var err error
+		if drawing[name], err = r.uniqueSequences(ctx, course.shards[name]); err != nil {
+			return fmt.Errorf("shard %s: %w", name, err)
+		}
+		for _, earlier := range names[:i] {
+			for _, pair := range pairSequences(drawing[earlier], drawing[name]) {
+				if s := pair.giver; !pair.apart() {
+					plan.problem("table %s: column %q is unique without the shard key, and %s and %s draw the same values for it: "+
+						"make the shard key part of the constraint, or ALTER SEQUENCE %s on each shard to take turns (INCREMENT BY, RESTART) "+
+						"or to have a range of its own (START, RESTART)", s.Table, s.Column, earlier, name, s.Name)
+				}
+			}
+		}
+	}
+	return nil
 }
 
 func checkTriggers(ctx context.Context, plan *Plan, shard *source.Shard, shapes map[string]*source.Shape) error {

@@ -55,7 +55,7 @@ func (r *Resharder) coordinate(ctx context.Context, lease *lease, p *control.Pla
 	// A placement that setup has recovered from the shards comes without its move's row, and may come with copies.
 	err = lease.exec(r.Control.Schema.SQL(`UPDATE {schema}.moves SET closed_at = now() WHERE closed_at IS NULL AND id <> $1`), p.Move.ID)
 	err = errors.Join(err, lease.exec(r.Control.Schema.SQL(`INSERT INTO {schema}.moves (id, progress) VALUES ($1, $2) ON CONFLICT DO NOTHING`),
-		p.Move.ID, Progress{Phase: Preparing, Generation: p.Epoch, ReadsRecalled: len(p.Move.Reads) > 0}))
+		p.Move.ID, Progress{Phase: Preparing, Generation: p.Epoch, Tables: r.shardedTables(), ReadsRecalled: len(p.Move.Reads) > 0}))
 	defer c.stopReplicas()
 	for ; err == nil; err = retry.Sleep(ctx, stepInterval) {
 		move, err := c.current()

@@ -36,7 +36,8 @@ func (c *coordinator) advanceCopy(ctx context.Context) error {
 	return c.replicas.failing()
 }
 
-func isCopy(b source.Backfill) bool { return b.Moving && b.Target == postgres.MoveKind }
+// IsCopy tells whether a backfill fills a move's replicas, and so no other target.
+func IsCopy(b source.Backfill) bool { return b.Moving && b.Target == postgres.MoveKind }
 
 const openCopiesSQL = `finished_at IS NULL AND moving AND target = '` + postgres.MoveKind + `'`
 
@@ -47,7 +48,7 @@ func (c *coordinator) paceCopy(ctx context.Context) error {
 	copied := true
 	err := c.eachShard(func(shard *source.Shard) error {
 		open, err := shard.OpenBackfills(ctx)
-		if err != nil || !slices.ContainsFunc(open, isCopy) {
+		if err != nil || !slices.ContainsFunc(open, IsCopy) {
 			return err
 		}
 		copied = false

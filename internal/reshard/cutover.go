@@ -73,6 +73,9 @@ func (c *coordinator) cutover(ctx context.Context, h *handover) (err error) {
 	}
 	barrier, err := c.replicas.catchUp(paused, h.giver, h.taker)
 	if err == nil {
+		err = errors.Join(c.requirePartitions(paused, closing, h.giver.Name), c.requirePartitions(paused, opening, h.taker.Name))
+	}
+	if err == nil {
 		err = advanceSequences(paused, closing, opening, h.sequences)
 	}
 	// Writers that the giver sends on will queue at the taker until it opens, and not be sent back.

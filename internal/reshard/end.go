@@ -18,6 +18,15 @@ func (c *coordinator) end(ctx context.Context, action Action) error {
 			return err
 		}
 	}
+	if action == Finish && !c.Progress.Adopted {
+		err := c.requireNoStrays(ctx)
+		if _, refused := errors.AsType[source.Problem](err); refused {
+			c.answer(err)
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
 	if action == Cancel {
 		if err := c.routeReads(ctx, nil); err != nil {
 			return err
@@ -45,6 +54,11 @@ func (c *coordinator) end(ctx context.Context, action Action) error {
 
 func (c *coordinator) clean(ctx context.Context) error {
 	c.stopReplicas()
+	if c.Progress.Ending == Finish {
+		if err := c.requireNoStrays(ctx); err != nil {
+			return err
+		}
+	}
 	if err := c.eachShard(func(shard *source.Shard) error { return c.removeCopies(ctx, shard) }); err != nil {
 		return err
 	}

@@ -87,8 +87,11 @@ type Progress struct {
 	// Adopted is set if another tool has moved the rows, so that nothing is copied or deleted.
 	Adopted bool `json:"adopted,omitempty"`
 	// Generation is the epoch at which the present copy began, or 0 before any row was copied.
-	Generation int64    `json:"generation,omitempty"`
-	Tables     []string `json:"tables,omitempty"`
+	Generation int64 `json:"generation,omitempty"`
+	// Tables are those that were copied. The move deletes no row of any other.
+	Tables []string `json:"tables,omitempty"`
+	// Partitions has, by shard, the OIDs of those tables' partitions.
+	Partitions map[string][]uint32 `json:"partitions,omitempty"`
 	// ReadsRecalled is set when a copy that was being read has to be made again.
 	ReadsRecalled bool `json:"reads_recalled,omitempty"`
 	// Ending is Finish or Cancel, once there is no way back.
@@ -144,5 +147,18 @@ func (r *Resharder) shardedTables() (names []string) {
 }
 
 func (r *Resharder) shapes(ctx context.Context, shard *source.Shard) (map[string]*source.Shape, error) {
-	return shard.Inspect(ctx, shard.DB, r.Config.Tables, r.shardedTables()...)
+	return r.inspect(ctx, shard, r.shardedTables())
+}
+
+// inspect gives shapes as capture has them, in which an excluded column stays so under a new name.
+func (r *Resharder) inspect(ctx context.Context, shard *source.Shard, tables []string) (map[string]*source.Shape, error) {
+	tracked, err := shard.Tracked(ctx)
+	if err != nil {
+		return nil, err
+	}
+	shapes, err := shard.Inspect(ctx, shard.DB, r.Config.Tables, tables...)
+	for name, shape := range shapes {
+		shape.KeepExclusions(tracked[name].Shape, r.Config.Tables[name].Exclude)
+	}
+	return shapes, err
 }

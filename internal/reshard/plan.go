@@ -85,6 +85,11 @@ func (r *Resharder) Plan(ctx context.Context, request Request) (*Plan, error) {
 	if err := r.requireAlike(ctx, course); err != nil && !request.Adopt {
 		plan.problem("%v", err)
 	}
+	if !request.Adopt {
+		if err := r.checkSequencesApart(ctx, plan, course); err != nil {
+			return nil, err
+		}
+	}
 	return plan, course.eachShard(func(shard *source.Shard) error { return r.survey(ctx, plan, shard) })
 }
 

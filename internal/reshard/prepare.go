@@ -2,6 +2,7 @@ package reshard
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -28,15 +29,19 @@ func (c *coordinator) prepare(ctx context.Context) error {
 			return err
 		}
 	}
-	// Before the first copy such rows are not ours to delete, and the fence would cut the application off from them.
-	vacate := c.removeCopies
-	if c.Progress.Generation == 0 {
-		vacate = c.requireNoCopies
-	}
-	if err := c.eachShard(func(shard *source.Shard) error { return vacate(ctx, shard) }); err != nil {
+	if err := c.requireNoStrays(ctx); err != nil {
 		return err
 	}
+	if c.Progress.Generation > 0 {
+		if err := c.eachShard(func(shard *source.Shard) error { return c.removeCopies(ctx, shard) }); err != nil {
+			return err
+		}
+	}
 	if err := c.eachShard(func(shard *source.Shard) error { return c.raiseFence(ctx, shard) }); err != nil {
+		return err
+	}
+	c.Progress.Partitions = nil
+	if err := c.followPartitions(ctx); err != nil {
 		return err
 	}
 	c.Progress.Generation, c.Progress.Tables, c.Progress.ReadsRecalled = c.placement.Epoch, c.shardedTables(), false
@@ -174,7 +179,11 @@ func (c *coordinator) restartIfDisturbed(ctx context.Context) error {
 	if !slices.Equal(c.Progress.Tables, c.shardedTables()) {
 		return c.restart(ctx, "the set of tables has changed")
 	}
-	return nil
+	err := c.followPartitions(ctx)
+	if gone, disturbed := errors.AsType[disturbance](err); disturbed {
+		return c.restart(ctx, gone.Error())
+	}
+	return err
 }
 
 // restart gives up every copy. Each key stays with its owner, and is read there again.

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/schema/placement"
@@ -80,8 +81,21 @@ func (c *coordinator) requireApplied(ctx context.Context, shard, peer *source.Sh
 	}
 	defer replica.Close()
 	standing, err := sink.ReadStanding(ctx, replica)
+	if pg.Missing(err) {
+		return c.lostHandover(shard, peer)
+	}
 	if at := standing.Freshness(peer.Name); err == nil && barrier.Compare(schema.Position{Era: at.Era, Commit: at.Through}) > 0 {
 		return waitingFor("its replica is catching up with %s", peer.Name)
 	}
 	return err
+}
+
+// lostHandover leaves the way back to the operator: a later backup may have writes that the peer never received.
+func (c *coordinator) lostHandover(shard, peer *source.Shard) error {
+	return source.Problem{
+		Cause: "it has lost the rows that it was handed, as after a restore to before the move",
+		Fix: fmt.Sprintf("restore a later backup, or to go on from the copy on %s, advance that shard's sequences past its rows and run there: "+
+			"UPDATE %s SET owned = true, settled = false, epoch = %d WHERE %s IN (source, destination) AND NOT owned AND epoch > %d",
+			peer.Name, pg.Ident(peer.Schema.Name, "units"), c.placement.Epoch+1, pg.Literal(shard.Name), c.ID),
+	}
 }

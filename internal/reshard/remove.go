@@ -3,6 +3,7 @@ package reshard
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -23,7 +24,8 @@ func (c *coordinator) removeCopies(ctx context.Context, shard *source.Shard) err
 	if err != nil {
 		return err
 	}
-	return c.eachRangeOfCopies(ctx, shard, func(table, rows string, args []any) error {
+	copied, _ := c.splitTables()
+	return c.eachRangeOfCopies(ctx, shard, copied, func(table, rows string, args []any) error {
 		c.note("deleting the copies of %s on %s", table, shard.Name)
 		started, deleted := time.Now(), int64(0)
 		err := c.change(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
@@ -42,11 +44,36 @@ func (c *coordinator) removeCopies(ctx context.Context, shard *source.Shard) err
 	})
 }
 
-func (c *coordinator) requireNoCopies(ctx context.Context, shard *source.Shard) error {
-	return c.eachRangeOfCopies(ctx, shard, func(table, rows string, args []any) error {
+// splitTables tells the sharded tables that the move has copied from those that it has not.
+func (c *coordinator) splitTables() (copied, uncopied []string) {
+	for _, table := range c.shardedTables() {
+		if slices.Contains(c.Progress.Tables, table) {
+			copied = append(copied, table)
+		} else {
+			uncopied = append(uncopied, table)
+		}
+	}
+	return copied, uncopied
+}
+
+// requireNoStrays looks in the uncopied tables for moving rows that their shard does not own.
+// They may be the only ones, so they are not ours to delete, and the fence would cut the application off from them.
+func (c *coordinator) requireNoStrays(ctx context.Context) error {
+	return c.eachShard(func(shard *source.Shard) error { return c.requireNoStraysOn(ctx, shard) })
+}
+
+func (c *coordinator) requireNoStraysOn(ctx context.Context, shard *source.Shard) error {
+	_, uncopied := c.splitTables()
+	return c.eachRangeOfCopies(ctx, shard, uncopied, func(table, rows string, args []any) error {
 		var found bool
 		if err := shard.DB.QueryRow(ctx, "SELECT EXISTS (SELECT "+rows+")", args...).Scan(&found); err != nil || !found {
 			return err
+		}
+		if c.Progress.Generation > 0 {
+			return source.Problem{
+				Cause: "table " + table + " was added during the move, and has rows that were never copied to their keys' owner",
+				Fix:   "move them there and delete them here under the skip signal, or take the table out of the configuration and roll back before adding it",
+			}
 		}
 		return source.Problem{
 			Cause: "table " + table + " already has rows of keys that are to come here",
@@ -56,7 +83,10 @@ func (c *coordinator) requireNoCopies(ctx context.Context, shard *source.Shard) 
 }
 
 // eachRangeOfCopies gives the FROM and WHERE of each range of pages in which the shard could have copies.
-func (c *coordinator) eachRangeOfCopies(ctx context.Context, shard *source.Shard, visit func(table, rows string, args []any) error) error {
+func (c *coordinator) eachRangeOfCopies(ctx context.Context, shard *source.Shard, tables []string, visit func(table, rows string, args []any) error) error {
+	if len(tables) == 0 {
+		return nil
+	}
 	holdsCopies := false
 	ownership, err := shard.Ownership(ctx)
 	for _, tenure := range ownership.Units {
@@ -65,7 +95,7 @@ func (c *coordinator) eachRangeOfCopies(ctx context.Context, shard *source.Shard
 	if err != nil || !holdsCopies {
 		return err
 	}
-	shapes, err := c.shapes(ctx, shard)
+	shapes, err := c.inspect(ctx, shard, tables)
 	for table, shape := range shapes {
 		condition, keys := shard.HoldingSQL(source.Copied, shape.ShardKey), []any{}
 		if key := shape.Column(shape.ShardKey); len(c.keys) > 0 && key != nil {

@@ -2,6 +2,7 @@ package reshard
 
 import (
 	"context"
+	"slices"
 
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
@@ -11,6 +12,9 @@ import (
 // past values that the application has drawn meanwhile.
 const maxDraws = 10_000
 
+// minRange is how many values a sequence must have left before another's START, for the range to count as its own.
+const minRange = 1_000_000
+
 // sequence fills a column of a sharded table, as its identity or in its default.
 type sequence struct {
 	Table, Column string
@@ -18,25 +22,61 @@ type sequence struct {
 	Name                       string
 	Start, Step, Min, Max, Lot int64
 	Writable                   bool
+	// Unique is set if the column is in a unique index that lacks the shard key.
+	Unique bool
+	// At is the value last given out, or the first to come. Only uniqueSequences reads it.
+	At int64 `db:"-"`
 }
 
 type sequencePair struct{ giver, taker sequence }
 
 func (r *Resharder) readSequences(ctx context.Context, shard *source.Shard) ([]sequence, error) {
 	names := r.shardedTables()
-	qualified := make([]string, len(names))
+	qualified, keys := make([]string, len(names)), make([]string, len(names))
 	for i, name := range names {
-		qualified[i] = source.Qualified(r.Config.Tables[name])
+		qualified[i], keys[i] = source.Qualified(r.Config.Tables[name]), r.Config.Tables[name].ShardKey
 	}
 	return pg.All[sequence](ctx, shard.DB, `
 		SELECT t.name, attname::text, seqrelid::regclass::text, seqstart, seqincrement, seqmin, seqmax, seqcache,
-		       has_sequence_privilege(seqrelid, 'UPDATE') AND has_sequence_privilege(seqrelid, 'SELECT, USAGE')
-		FROM unnest($1::text[], $2::text[]) t(name, qualified) JOIN pg_attribute ON attrelid = to_regclass(qualified), LATERAL (
+		       has_sequence_privilege(seqrelid, 'UPDATE') AND has_sequence_privilege(seqrelid, 'SELECT, USAGE'),
+		       EXISTS (
+		           SELECT FROM pg_index JOIN pg_attribute k ON k.attrelid = indrelid AND k.attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])
+		           WHERE indrelid = a.attrelid AND indisunique AND indexprs IS NULL
+		           GROUP BY indexrelid HAVING bool_or(k.attnum = a.attnum) AND NOT bool_or(k.attname = t.shard_key))
+		FROM unnest($1::text[], $2::text[], $3::text[]) t(name, qualified, shard_key) JOIN pg_attribute a ON attrelid = to_regclass(qualified), LATERAL (
 			SELECT objid FROM pg_depend
 			WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjid = attrelid AND refobjsubid = attnum AND deptype = 'i'
 			UNION SELECT refobjid FROM pg_attrdef d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid AND refclassid = 'pg_class'::regclass
 			WHERE adrelid = attrelid AND adnum = attnum) used(oid)
-		JOIN pg_sequence ON seqrelid = used.oid`, names, qualified)
+		JOIN pg_sequence ON seqrelid = used.oid`, names, qualified, keys)
+}
+
+// uniqueSequences are those whose values no two tenants of a shard may share.
+func (r *Resharder) uniqueSequences(ctx context.Context, shard *source.Shard) ([]sequence, error) {
+	sequences, err := r.readSequences(ctx, shard)
+	sequences = slices.DeleteFunc(sequences, func(s sequence) bool { return !s.Unique })
+	for i := 0; err == nil && i < len(sequences); i++ {
+		err = shard.DB.QueryRow(ctx, "SELECT last_value FROM "+sequences[i].Name).Scan(&sequences[i].At)
+	}
+	return sequences, err
+}
+
+// apart tells whether the two take turns, or have ranges of their own.
+func (p sequencePair) apart() bool {
+	stride := p.giver.Step
+	for rest := p.taker.Step; rest != 0; {
+		stride, rest = rest, stride%rest
+	}
+	return (p.giver.At-p.taker.At)%stride != 0 || p.giver.staysShortOf(p.taker) || p.taker.staysShortOf(p.giver)
+}
+
+func (s sequence) staysShortOf(other sequence) bool {
+	if s.Step < 0 {
+		first := max(other.Start, other.At)
+		return s.Min > first || (first-s.At)/s.Step >= minRange
+	}
+	first := min(other.Start, other.At)
+	return s.Max < first || (first-s.At)/s.Step >= minRange
 }
 
 func pairSequences(giver, taker []sequence) (pairs []sequencePair) {

@@ -27,3 +27,26 @@ func TestASequencePassesTheGiversValuesAndKeepsItsOwnPattern(t *testing.T) {
 		require.Equal(t, c.next, c.reached+(skipped+1)*c.taker.Step, name)
 	}
 }
+
+func TestSequencesAreApartIfTheyTakeTurnsOrHaveRangesOfTheirOwn(t *testing.T) {
+	at := func(start, step, at int64) sequence {
+		return sequence{Start: start, Step: step, At: at, Min: math.MinInt64, Max: math.MaxInt64}
+	}
+	for name, c := range map[string]struct {
+		a, b  sequence
+		apart bool
+	}{
+		"alike":                     {at(1, 1, 5), at(1, 1, 90), false},
+		"taking turns":              {at(1, 2, 5), at(1, 2, 90), true},
+		"taking the same turn":      {at(1, 2, 5), at(2, 2, 91), false},
+		"in steps that meet":        {at(1, 2, 5), at(1, 3, 90), false},
+		"in ranges":                 {at(1, 1, 5), at(1e12, 1, 1e12), true},
+		"in ranges, counting down":  {at(-1, -1, -5), at(-1e12, -1, -1e12), true},
+		"about to leave its range":  {at(1, 1, 5), at(100, 1, 100), false},
+		"kept in its range":         {sequence{Start: 1, Step: 1, At: 5, Min: 1, Max: 99}, at(100, 1, 100), true},
+		"ahead from the same start": {at(1, 1, 5), at(1, 1, 1e12), false},
+	} {
+		require.Equal(t, c.apart, sequencePair{c.a, c.b}.apart(), name)
+		require.Equal(t, c.apart, sequencePair{c.b, c.a}.apart(), name)
+	}
+}
