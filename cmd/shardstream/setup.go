@@ -104,7 +104,7 @@ func printSteps(plan *admin.Plan) {
 }
 
 func (a *app) teardownCommand() *cobra.Command {
-	var yes, targets bool
+	var yes, targets, abandonMove bool
 	command := &cobra.Command{
 		Use: "teardown --yes", Short: "Remove the pipeline from the shards", Args: cobra.NoArgs,
 		Long:    "Teardown removes the slots, publications, triggers and the pipeline's own schema. Tables keep REPLICA IDENTITY FULL.",
@@ -113,7 +113,7 @@ func (a *app) teardownCommand() *cobra.Command {
 			if !yes {
 				return admin.Usage("teardown removes the replication slots, which cannot be undone; add --yes")
 			}
-			if err := p.Teardown(ctx, targets); err != nil {
+			if err := p.Teardown(ctx, targets, abandonMove); err != nil {
 				return err
 			}
 			fmt.Println("Removed.")
@@ -122,5 +122,6 @@ func (a *app) teardownCommand() *cobra.Command {
 	}
 	command.Flags().BoolVar(&yes, "yes", false, "confirm")
 	command.Flags().BoolVar(&targets, "targets", false, "also delete the topics, the control tables and all derived data")
+	command.Flags().BoolVar(&abandonMove, "abandon-move", false, "go on though a move is open, leaving its rows on both shards")
 	return command
 }

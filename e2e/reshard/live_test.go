@@ -170,8 +170,9 @@ func TestALongPollAnswersAtTheCutoverWithReadAndWriteOwners(t *testing.T) {
 			return read+" "+write == step[1]
 		})
 		require.Zero(t, command.ExitStatus())
-		match := api.Lookup("merchants_by_email", fmt.Sprintf("owner%d@example.com", tenant)).Matches[0]
-		require.Equal(t, strings.Fields(step[1])[0], match.Shard)
+		email, owners := fmt.Sprintf("owner%d@example.com", tenant), strings.Fields(step[1])
+		require.Equal(t, owners[0], api.Lookup("merchants_by_email", email).Matches[0].Shard)
+		require.Equal(t, owners[1], api.Lookup("merchants_by_email", email, "rows=true").Matches[0].Shard, "rows come from the shard that cannot lag")
 	}
 }
 
@@ -193,12 +194,15 @@ func TestAPausedCopyStandsStillUntilResumed(t *testing.T) {
 	rig.Until(t, "the later backfill is done", func() bool {
 		return rig.Value[bool](w.Shards["s1"], `SELECT bool_and(finished_at IS NOT NULL) FROM `+w.own("backfills")+` WHERE NOT moving`)
 	})
+	w.Wait()
 	require.Zero(t, w.orders("s2", tenant))
+	w.refused("a move is open", "teardown", "--yes")
 	w.refused("paused", "reshard", "switch-writes", "--timeout", "0s")
 
 	w.Must("reshard", "resume")
 	w.awaitReady()
 	require.Equal(t, 20, w.orders("s2", tenant))
+	w.Must("teardown", "--yes", "--abandon-move")
 }
 
 func TestTheCopyWaitsWhileItsReplicaIsBehind(t *testing.T) {

@@ -28,7 +28,10 @@ func TestAStoppedTargetFollowsATenantToAShardWithALowerLSN(t *testing.T) {
 	w.Wait()
 	target.Stop()
 
+	// It reads the placement, and then waits for the target until the move is over.
+	repair := w.Spawn("verify", "--repair", "--table", "orders")
 	tenant := w.copyTenant()
+	repair.AwaitLog("is catching up")
 	w.Shards["s1"].Exec(`UPDATE orders SET status = 'old shard' WHERE merchant_id = $1`, tenant)
 	w.do("switch-writes")
 	w.Shards["s2"].Exec(`UPDATE orders SET status = 'new shard' WHERE merchant_id = $1 AND order_id <= 10`, tenant)
@@ -38,6 +41,8 @@ func TestAStoppedTargetFollowsATenantToAShardWithALowerLSN(t *testing.T) {
 	w.Shards["s1"].Exec(`TRUNCATE orders CASCADE`)
 
 	w.Start("--roles", "gsi")
+	require.Equal(t, 1, repair.ExitStatus(), repair.Log())
+	require.Contains(t, repair.Log(), "the placement changed")
 	w.RequireRight()
 	require.Equal(t, 19, w.orders("s2", tenant))
 }

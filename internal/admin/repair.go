@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/verify"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -14,9 +15,9 @@ import (
 //
 // What was written by hand can carry a version or source that a backfill neither replaces nor sweeps. So extra
 // rows are evicted first, and changed ones if a backfill alone fails: until the next, they are missing.
-func (p *Pipeline) repairDifferences(ctx context.Context, c *verify.Comparison) error {
+func (p *Pipeline) repairDifferences(ctx context.Context, c *verify.Comparison, compared *control.Placement) error {
 	for _, evicting := range [][]verify.Kind{{verify.Extra}, {verify.Extra, verify.Changed}} {
-		if !slices.ContainsFunc(c.Views, func(view *verify.View) bool { return len(view.Differences) > 0 }) {
+		if !differs(c) {
 			return nil
 		}
 		for _, view := range c.Views {
@@ -28,6 +29,9 @@ func (p *Pipeline) repairDifferences(ctx context.Context, c *verify.Comparison) 
 			}
 		}
 		if err := verify.Recheck(ctx, c); err != nil {
+			return err
+		}
+		if err := p.requireSamePlacement(ctx, c, compared); err != nil {
 			return err
 		}
 	}

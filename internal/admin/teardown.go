@@ -12,7 +12,11 @@ import (
 
 // Teardown removes what the pipeline keeps on the shards, and with targets also the topics and derived data.
 // A server that fails does not keep the others from being cleaned.
-func (p *Pipeline) Teardown(ctx context.Context, targets bool) error {
+func (p *Pipeline) Teardown(ctx context.Context, targets, abandonMove bool) error {
+	if !abandonMove && p.Placement(ctx).Placement().Move != nil {
+		return errors.New("a move is open, and without the fence two shards would accept writes for its keys: " +
+			"run `shardstream reshard finish` or `cancel` first, or pass --abandon-move")
+	}
 	failures := each(p.shardList(), func(shard *source.Shard) error { return named("shard "+shard.Name, p.releaseShard(ctx, shard)) })
 	if targets {
 		failures = append(failures, each(p.Targets, func(target sink.Managed) error { return named(target.Name(), destroy(ctx, target)) })...)

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/shardstream/shardstream/gsi"
+	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/verify"
@@ -96,14 +98,17 @@ func (p *Pipeline) Verify(ctx context.Context, v Verification) (_ *Verdict, err 
 }
 
 func (p *Pipeline) verifyTable(ctx context.Context, v Verification, table string, verdict *Verdict) error {
-	c, err := p.comparison(ctx, v, table)
+	placement := p.Placement(ctx).Placement()
+	c, err := p.comparison(ctx, v, table, placement)
 	if err != nil || len(c.Views) == 0 {
 		return err
 	}
 	if err := verify.Compare(ctx, c); err != nil {
 		return err
 	}
-	placement := p.Placement(ctx).Placement()
+	if err := p.requireSamePlacement(ctx, c, placement); err != nil {
+		return err
+	}
 	found := map[*verify.Difference]Difference{}
 	for _, view := range c.Views {
 		view.Differences = slices.DeleteFunc(view.Differences, func(d *verify.Difference) bool {
@@ -122,7 +127,7 @@ func (p *Pipeline) verifyTable(ctx context.Context, v Verification, table string
 		}
 	}
 	if v.Repair {
-		if err := p.repairDifferences(ctx, c); err != nil {
+		if err := p.repairDifferences(ctx, c, placement); err != nil {
 			return err
 		}
 	}
@@ -140,10 +145,25 @@ func (p *Pipeline) verifyTable(ctx context.Context, v Verification, table string
 	return nil
 }
 
-func (p *Pipeline) comparison(ctx context.Context, v Verification, table string) (_ *verify.Comparison, err error) {
+// requireSamePlacement rejects differences that were found across a cutover, after which a moved tenant's rows seem extra.
+func (p *Pipeline) requireSamePlacement(ctx context.Context, c *verify.Comparison, compared *control.Placement) error {
+	if c.Counts == nil || !differs(c) {
+		return nil
+	}
+	if now := p.Placement(ctx).Placement(); now.Epoch != compared.Epoch {
+		return fmt.Errorf("the placement changed from epoch %d to %d while %s was compared: run `shardstream verify` again", compared.Epoch, now.Epoch, c.Table)
+	}
+	return nil
+}
+
+func differs(c *verify.Comparison) bool {
+	return slices.ContainsFunc(c.Views, func(view *verify.View) bool { return len(view.Differences) > 0 })
+}
+
+func (p *Pipeline) comparison(ctx context.Context, v Verification, table string, placement *control.Placement) (_ *verify.Comparison, err error) {
 	c := &verify.Comparison{Config: p.Config, Kafka: p.Kafka, Table: table, RowsPerSecond: v.RowsPerSecond, Progress: v.Progress}
 	if p.Config.Tables[table].ShardKey != "" {
-		c.Counts = p.Placement(ctx).Placement().Owns
+		c.Counts = placement.Owns
 	}
 	var shapes []*schema.Table
 	for _, name := range source.Of(p.Config, table) {

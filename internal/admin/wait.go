@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
@@ -153,7 +154,8 @@ func (w *waiter) awaitBackfills(ctx context.Context, shard *source.Shard) error 
 	last := int64(-1)
 	return w.poll(ctx, func(ctx context.Context) error {
 		open, err := shard.OpenBackfills(ctx)
-		if err != nil || len(open) == 0 {
+		// No target waits for a move's copy, which may be paused.
+		if open = slices.DeleteFunc(open, reshard.IsCopy); err != nil || len(open) == 0 {
 			return err
 		}
 		if last < 0 {
