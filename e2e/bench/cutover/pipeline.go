@@ -96,7 +96,7 @@ func (p *pipeline) command(ctx context.Context, args ...string) error {
 func (p *pipeline) stop() {
 	if p.running != nil && p.running.Process != nil {
 		_, _ = p.running.Process.Kill(), p.running.Wait() // it may have ended
-		_ = p.command(context.Background(), "teardown", "--yes", "--targets")
+		_ = p.command(context.Background(), "teardown", "--yes", "--abandon-move", "--targets")
 	}
 	for _, pool := range p.shop.Shards {
 		if pool != nil {
