@@ -37,7 +37,7 @@ func readProcesses() processTable {
 		}
 		stat, err := os.ReadFile("/proc/" + entry.Name() + "/stat")
 		if err != nil {
-			continue // it has ended
+			return readProcesses() // it has just ended, and its time has gone to a parent that may have been read
 		}
 		// The fields of proc(5) that follow the command name.
 		const parentField, firstTime, lastTime = 1, 11, 14
