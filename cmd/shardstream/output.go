@@ -65,7 +65,10 @@ func showProgress() (progress admin.Progress, finish func()) {
 	return func(waitingFor string, done float64) {
 		if time.Since(last) > 5*time.Second {
 			last = time.Now()
-			fmt.Fprintf(os.Stderr, "%s (%.0f%%)\n", printable(waitingFor), 100*done)
+			if done > 0 {
+				waitingFor += fmt.Sprintf(" (%.0f%%)", 100*done)
+			}
+			fmt.Fprintln(os.Stderr, printable(waitingFor))
 		}
 	}, func() {}
 }

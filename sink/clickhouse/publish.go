@@ -36,6 +36,9 @@ func (t *Target) publish(ctx context.Context, name string) (served bool, err err
 		if err != nil || len(serving) == 0 {
 			return false, err
 		}
+		if serving[0].Frozen {
+			return true, nil // it gains no columns, and its table may be gone
+		}
 		l, err := t.readLayout(ctx, serving[0])
 		if err != nil {
 			return false, err
