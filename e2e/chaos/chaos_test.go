@@ -35,7 +35,7 @@ func seeds(t *testing.T) (seeds []uint64) {
 // length reads FOR, which is how long each seed's faults go on.
 func length(t *testing.T) time.Duration {
 	if os.Getenv("FOR") == "" {
-		return rig.Scale(25*time.Second, 60*time.Second)
+		return rig.Scale(12*time.Second, 60*time.Second)
 	}
 	d, err := time.ParseDuration(os.Getenv("FOR"))
 	require.NoError(t, err, "FOR is a duration such as 5m")
@@ -55,6 +55,12 @@ func (t *tally) add(kind string) {
 		t.counts = map[string]int{}
 	}
 	t.counts[kind]++
+}
+
+func (t *tally) count(kind string) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.counts[kind]
 }
 
 func (t *tally) String() string {
@@ -83,7 +89,7 @@ func TestNothingIsLostOrStaleUnderRandomFaults(t *testing.T) {
 	}
 	t.Logf("faults:\n%v\nwrites:\n%v\nchecks during the faults:\n%v", &faults, &writes, &checks)
 	for _, kind := range []string{completeLookups, "counters read from the index", "counters read from search", "counters read from ClickHouse"} {
-		require.Positive(t, checks.counts[kind], kind)
+		require.Positive(t, checks.count(kind), kind)
 	}
 }
 
@@ -108,6 +114,7 @@ func (w *world) run(seed uint64, length time.Duration) {
 			}
 		})
 	}
+	w.injectAlone(w.inFlightFaults(), random())
 	faulting, stopFaults := context.WithTimeout(working, length)
 	defer stopFaults()
 	for _, lane := range w.lanes(seed) {

@@ -68,19 +68,36 @@ func (w *world) lanes(seed uint64) []lane {
 		}})
 	}
 	return []lane{
-		{
+		append(lane{
 			{"kill a process", func(random *rand.Rand) { w.restartProcess(random, (*rig.Process).Kill) }},
 			{"stop a process", func(random *rand.Rand) { w.restartProcess(random, (*rig.Process).Stop) }},
-			{"freeze a process", func(random *rand.Rand) { w.freezeProcess(random, upTo(random, 3*time.Second)) }},
-			{"freeze a process until another takes over", func(random *rand.Rand) { w.freezeProcess(random, takeover) }},
-			{"kill both processes with records on their way to Kafka", w.killInFlight},
-		},
+			{"freeze a process", func(random *rand.Rand) { freeze(w.reader(random), func() { hold(random) }) }},
+		}, w.inFlightFaults()...),
 		append(network("Kafka", toKafka), w.kill("a broker", broker), w.freeze("a broker", broker), w.stop("a broker", broker)),
 		append(network("a shard", toShard), w.kill("a shard", shardServer), w.freeze("a shard", shardServer), w.stop("a shard", shardServer),
 			fault{"fail a shard over", func(random *rand.Rand) { w.failOver(anyShard(random), random.IntN(2) == 0) }},
 			fault{"drop a slot", func(random *rand.Rand) { w.dropSlot(anyShard(random)) }}),
 		append(network("the stores", toStores), w.kill("the stores", only(w.stores.Server)), w.freeze("the stores", only(w.stores.Server))),
 		targets,
+	}
+}
+
+// inFlightFaults catch a process with records that Kafka does not have.
+func (w *world) inFlightFaults() lane {
+	return lane{
+		{"freeze a process until another takes over", w.freezeInFlight},
+		{"kill both processes with records on their way to Kafka", w.killInFlight},
+	}
+}
+
+// injectAlone lets the watchers see the recovery from each fault. Among other faults, a backfill soon hides the damage.
+func (w *world) injectAlone(faults lane, random *rand.Rand) {
+	for _, f := range faults {
+		f.inject(random)
+		w.faults.add(f.kind)
+		w.Wait()
+		checked := w.checks.count(completeLookups)
+		rig.Until(w.T, "lookups are complete again", func() bool { return w.checks.count(completeLookups) > checked+200 })
 	}
 }
 
@@ -132,16 +149,32 @@ func (w *world) restartProcess(random *rand.Rand, end func(*rig.Process)) {
 	w.start(i)
 }
 
-// freezeProcess prefers one that reads a shard, since that one has stale records to publish when it wakes.
-func (w *world) freezeProcess(random *rand.Rand, d time.Duration) {
+// reader prefers a process that reads a shard.
+func (w *world) reader(random *rand.Rand) *rig.Process {
 	i := random.IntN(len(w.processes))
 	process, _ := w.process(i)
 	if process.Metric("shardstream_capture_reading") == 0 {
 		process, _ = w.process(1 - i)
 	}
+	return process
+}
+
+func freeze(process *rig.Process, meanwhile func()) {
 	process.Freeze()
-	time.Sleep(d)
+	meanwhile()
 	process.Thaw()
+}
+
+// freezeInFlight has the process wake with records to send again, after another has published newer ones.
+func (w *world) freezeInFlight(random *rand.Rand) {
+	process := w.reader(random)
+	w.toKafka.BlackHole()
+	time.Sleep(time.Second)
+	freeze(process, func() {
+		w.toKafka.Cut()
+		w.toKafka.Restore()
+		time.Sleep(takeover)
+	})
 }
 
 // killInFlight holds records up for longer than the slot takes to be acknowledged, and then loses them.

@@ -88,7 +88,7 @@ type rising struct {
 
 func (r rising) see(tenant int, value any) {
 	n, err := json.Number(fmt.Sprint(value)).Int64()
-	if r.checks.add("counters read from "+r.target); err != nil || n < r.highest[tenant] {
+	if r.checks.add("counters read from " + r.target); err != nil || n < r.highest[tenant] {
 		r.T.Errorf("%s: counter %d went back from %d to %v at %s", r.target, tenant, r.highest[tenant], value, time.Now().Format(time.StampMilli))
 	}
 	r.highest[tenant] = n

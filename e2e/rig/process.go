@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"regexp"
@@ -102,7 +103,16 @@ func (p *Process) ExitStatus() int {
 }
 
 // Freeze stops it without its sockets closing, until Thaw.
-func (p *Process) Freeze() { p.signal(syscall.SIGSTOP) }
+func (p *Process) Freeze() {
+	p.rig.T.Helper()
+	p.signal(syscall.SIGSTOP)
+	// Its threads run on for a moment after the signal.
+	var err error = syscall.EINTR
+	for errors.Is(err, syscall.EINTR) {
+		_, err = syscall.Wait4(p.command.Process.Pid, nil, syscall.WUNTRACED, nil)
+	}
+	require.NoError(p.rig.T, err)
+}
 
 // Thaw lets it go on.
 func (p *Process) Thaw() { p.signal(syscall.SIGCONT) }

@@ -72,7 +72,10 @@ func TestStoppedTargetHoldsUpNoOtherAndCatchesUpAlone(t *testing.T) {
 	const rows, roundBytes = 100, 8 << 20
 	p.s1.Exec(`INSERT INTO items SELECT n, n, '', repeat('x', $2::int) FROM generate_series(1, $1::int) n`, rows, roundBytes/rows/2)
 	process := p.Up()
-	backfills := func() int { return rig.Value[int](p.s1, `SELECT count(*) FROM `+p.own("backfills")) }
+	// Search may ask for the keys of a request that the outage cut off.
+	backfills := func() int {
+		return rig.Value[int](p.s1, `SELECT count(*) FROM `+p.own("backfills")+` WHERE keys IS NULL`)
+	}
 	loads := backfills()
 
 	for _, o := range outages {
