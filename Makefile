@@ -23,9 +23,9 @@ dist:
 	done
 	cd $(DIST) && $(SHA256SUM) shardstream-$(VERSION)-*.tar.gz > SHA256SUMS
 
-# One package at a time, since each starts servers of its own.
+# Each package starts servers of its own, so only two run at a time.
 test:
-	go test -p 1 -timeout 20m ./...
+	go test -p 2 -timeout 20m ./...
 
 # The fault suite, then the other whole-system tests at full size. With SEED or FOR, only the fault suite.
 chaos:
