@@ -25,6 +25,7 @@ dist:
 
 # Each package starts servers of its own, so only two run at a time.
 test:
+	@deploy/test-tools.sh
 	go test -p 2 -timeout 20m ./...
 
 # The fault suite, then the other whole-system tests at full size. With SEED or FOR, only the fault suite.

@@ -102,26 +102,9 @@ func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]sink.Step, er
 	if view.Serving {
 		steps = append(steps, t.serve(view))
 	}
-	return append(steps, t.viewsStep("record", view, func(ctx context.Context, views []sink.View) ([]sink.View, error) {
-		views = slices.DeleteFunc(views, sameGeneration(view))
-		err := t.freezeLost(ctx, views, view.Name)
-		return setFlags(append(views, view), view), err
+	return append(steps, t.viewsStep("record", view, func(_ context.Context, views []sink.View) ([]sink.View, error) {
+		return setFlags(append(slices.DeleteFunc(views, sameGeneration(view)), view), view), nil
 	})), nil
-}
-
-// freezeLost lets a rebuild replace an index that was deleted: writes to it would stop the whole target.
-func (t *Target) freezeLost(ctx context.Context, views []sink.View, name string) error {
-	for i, view := range views {
-		if view.Name != name {
-			continue
-		}
-		holders, err := t.holders(ctx, t.names.writer(view))
-		if err != nil {
-			return err
-		}
-		views[i].Frozen = view.Frozen || len(holders) == 0
-	}
-	return nil
 }
 
 // Update moves the alias first, so that an interrupted swap is still to be done by the record.

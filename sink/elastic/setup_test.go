@@ -110,6 +110,9 @@ func TestWritesNeverCreateADeletedIndexAndARebuildReplacesIt(t *testing.T) {
 	require.ErrorContains(t, f.try(f.del("1", "1", "x")), "shardstream rebuild search")
 	f.expectLetters()
 
+	f.view.Frozen = true
+	f.run(f.Update(f.view))
+	f.view.Frozen = false
 	next := f.nextGeneration()
 	views, err := f.Views(t.Context())
 	require.NoError(t, err)
