@@ -134,11 +134,13 @@ func (s Starter) render(tables []string, shapes map[string]*source.Shape, refuse
 	for _, table := range slices.Sorted(maps.Keys(refused)) {
 		line("  # %s is left out: %s", word(table), strings.Join(strings.Fields(refused[table]), " "))
 	}
-	store := urlEntry("s1", s.Shards[0]) + " # a shard can hold it for a trial; in production give it a database of its own"
-	if s.Store != "" {
-		store = urlEntry("g1", s.Store)
+	line("gsi:\n  stores:")
+	store := urlEntry("g1", s.Store)
+	if s.Store == "" {
+		line("    # A shard can hold the index for a trial. In production, give it a database of its own.")
+		store = urlEntry("s1", s.Shards[0])
 	}
-	line("gsi:\n  stores:\n    g1: %s\n  indexes:", store)
+	line("    g1: %s\n  indexes:", store)
 	for _, index := range suggestIndexes(sharded, shapes) {
 		line("    %s", index)
 	}
