@@ -2,10 +2,10 @@ package gsi
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/source"
 )
@@ -41,12 +41,7 @@ func watchShard(cfg *config.Config, shard *source.Shard) *watchedShard {
 	return w
 }
 
-func (w *watchedShard) named(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("shard %s: %w", w.Name, err)
-}
+func (w *watchedShard) named(err error) error { return blame.On("shard "+w.Name, err) }
 
 // eachSource works on all shards that a table is captured from, at once.
 func (f *Finder) eachSource(table string, do func(*watchedShard) error) error {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
@@ -58,12 +59,7 @@ func (s *Store) Close() {
 // Name implements sink.Target.
 func (s *Store) Name() string { return "gsi." + s.name }
 
-func (s *Store) named(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("store %s: %w", s.name, err)
-}
+func (s *Store) named(err error) error { return blame.On("store "+s.name, err) }
 
 // Pace implements sink.Target.
 func (s *Store) Pace() sink.Pace {

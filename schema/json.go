@@ -70,7 +70,7 @@ func valueLength(data []byte) int {
 	for i := 0; i < len(data); i++ {
 		switch data[i] {
 		case '"':
-			n := stringLength(data[i:])
+			n := StringLength(data[i:])
 			if n == 0 {
 				return 0
 			}
@@ -96,7 +96,8 @@ func valueLength(data []byte) int {
 	return 0
 }
 
-func stringLength(data []byte) int {
+// StringLength measures the JSON string that data starts with, quotes included. It is 0 if the string does not end.
+func StringLength(data []byte) int {
 	for end := 1; ; end++ {
 		i := bytes.IndexByte(data[end:], '"')
 		if i < 0 {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -69,7 +70,7 @@ func (p *Pipeline) Backfill(ctx context.Context, s Selection) ([]Queued, error) 
 			}
 			id, err := p.queue(ctx, p.Shards[name], schema.Scope{Table: table, Keys: s.Keys, Target: s.Target})
 			if err != nil {
-				return queued, named("shard "+name, err)
+				return queued, blame.On("shard "+name, err)
 			}
 			queued = append(queued, Queued{name, table, id})
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 )
@@ -31,7 +32,7 @@ func (p *Pipeline) DeadLetters(ctx context.Context, s Selection) (letters []Dead
 		}
 		found, total, err := target.DeadLetters(ctx, maxDeadLetters)
 		if err != nil {
-			return nil, 0, named(target.Name(), err)
+			return nil, 0, blame.On(target.Name(), err)
 		}
 		more += total - len(found)
 		for _, letter := range found {
@@ -55,7 +56,7 @@ func (p *Pipeline) Retry(ctx context.Context, letters []DeadLetter) ([]Queued, e
 	for g, keys := range keys {
 		id, err := p.queue(ctx, p.Shards[g.shard], schema.Scope{Table: g.table, Keys: keys, Target: g.target})
 		if err != nil {
-			return queued, named("shard "+g.shard, err)
+			return queued, blame.On("shard "+g.shard, err)
 		}
 		queued = append(queued, Queued{g.shard, g.table, id})
 	}

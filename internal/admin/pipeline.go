@@ -183,10 +183,3 @@ func (p *Pipeline) databaseURLs() map[string]string {
 	}
 	return urls
 }
-
-func named(name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", name, err)
-}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -44,7 +45,7 @@ func (p *Pipeline) Rebuild(ctx context.Context, what string, tables []string, pr
 	}
 	for _, target := range targets {
 		if err := p.freezeLost(ctx, target, plan.shapes); err != nil {
-			return named(target.Name(), err)
+			return blame.On(target.Name(), err)
 		}
 	}
 	building, err := createGeneration(ctx, targets, plan.shapes, picked)
@@ -145,13 +146,13 @@ func (p *Pipeline) swap(ctx context.Context, targets []sink.Managed, isNew func(
 	for i, target := range targets {
 		var err error
 		if recorded[i], err = target.Views(ctx); err != nil {
-			return named(target.Name(), err)
+			return blame.On(target.Name(), err)
 		}
 		for _, view := range recorded[i] {
 			if view.Serving = true; isNew(view) {
 				generation[view.Name] = view.Generation
 				if err := sink.Run(ctx, target.Update(view)); err != nil {
-					return named(target.Name(), err)
+					return blame.On(target.Name(), err)
 				}
 			}
 		}
@@ -163,7 +164,7 @@ func (p *Pipeline) swap(ctx context.Context, targets []sink.Managed, isNew func(
 		for _, view := range recorded[i] {
 			if view.Serving = false; view.Generation < generation[view.Name] {
 				if err := sink.Run(ctx, target.Drop(view)); err != nil {
-					return named(target.Name(), err)
+					return blame.On(target.Name(), err)
 				}
 			}
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/verify"
 	"github.com/shardstream/shardstream/schema"
@@ -22,7 +23,7 @@ func (p *Pipeline) repairDifferences(ctx context.Context, c *verify.Comparison, 
 		}
 		for _, view := range c.Views {
 			if err := evict(ctx, view, evicting); err != nil {
-				return named(view.Target, err)
+				return blame.On(view.Target, err)
 			}
 			if err := p.backfillDifferences(ctx, c, view); err != nil {
 				return err
@@ -78,7 +79,7 @@ func (p *Pipeline) backfillDifferences(ctx context.Context, c *verify.Comparison
 			}
 		}
 		if _, err := p.queue(ctx, shard, scope); err != nil {
-			return named("shard "+shard.Name, err)
+			return blame.On("shard "+shard.Name, err)
 		}
 	}
 	return nil

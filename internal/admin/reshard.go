@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/reshard"
 )
 
@@ -24,7 +25,7 @@ func (p *Pipeline) PlanMove(ctx context.Context, request reshard.Request) (plan 
 			return nil, errors.Join(err, Usage("no table has a shard key"))
 		}
 		if request.Keys, err = p.CanonicalKeys(ctx, shard, sharded.Tables[0], request.Keys); err != nil {
-			return nil, named("shard "+shard.Name, err)
+			return nil, blame.On("shard "+shard.Name, err)
 		}
 	}
 	plan, err = p.Resharder().Plan(ctx, request)

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/capture"
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/source"
@@ -23,7 +24,7 @@ func (p *Pipeline) PauseShard(ctx context.Context, name string, progress Progres
 	w := &waiter{Pipeline: p, progress: progress}
 	state, err := shard.State(ctx)
 	if err != nil {
-		return named("shard "+name, err)
+		return blame.On("shard "+name, err)
 	}
 	if !state.Paused {
 		// Until capture has taken the shard up again, Kafka still tells of the last pause.
@@ -59,7 +60,7 @@ func (w *waiter) awaitDrained(ctx context.Context, shard *source.Shard, drained 
 // awaitHistory returns once every target shows all that a source has published.
 func (w *waiter) awaitHistory(ctx context.Context, name string, history broker.History) error {
 	return errors.Join(each(w.Targets, func(target sink.Managed) error {
-		return named(target.Name(), w.poll(ctx, func(ctx context.Context) error {
+		return blame.On(target.Name(), w.poll(ctx, func(ctx context.Context) error {
 			standing, err := sink.ReadStanding(ctx, target)
 			if err != nil {
 				return err
@@ -80,17 +81,17 @@ func (p *Pipeline) ResumeShard(ctx context.Context, name string) (changed []stri
 	}
 	state, err := shard.State(ctx)
 	if err != nil {
-		return nil, named("shard "+name, err)
+		return nil, blame.On("shard "+name, err)
 	}
 	published, err := p.Kafka.ReadState(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if !state.Paused || !published.Sources[name].Drained {
-		return nil, named("shard "+name, shard.CancelPause(ctx))
+		return nil, blame.On("shard "+name, shard.CancelPause(ctx))
 	}
 	changed, err = shard.Resume(ctx, p.Config)
-	return changed, named("shard "+name, err)
+	return changed, blame.On("shard "+name, err)
 }
 
 // Removal is how RemoveShard left the shard itself.

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
@@ -32,7 +33,7 @@ func (s Starter) Write(ctx context.Context) (string, error) {
 		cfg.Shards[name] = config.Shard{URL: url}
 		found, err := inspectAll(ctx, cfg, name)
 		if err != nil {
-			return "", named("shard "+name, err)
+			return "", blame.On("shard "+name, err)
 		}
 		if shapes == nil {
 			shapes = found

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
@@ -17,10 +18,10 @@ func (p *Pipeline) Teardown(ctx context.Context, targets, abandonMove bool) erro
 		return errors.New("a move is open, and without the fence two shards would accept writes for its keys: " +
 			"run `shardstream reshard finish` or `cancel` first, or pass --abandon-move")
 	}
-	failures := each(p.shardList(), func(shard *source.Shard) error { return named("shard "+shard.Name, p.releaseShard(ctx, shard)) })
+	failures := each(p.shardList(), func(shard *source.Shard) error { return blame.On("shard "+shard.Name, p.releaseShard(ctx, shard)) })
 	if targets {
-		failures = append(failures, each(p.Targets, func(target sink.Managed) error { return named(target.Name(), destroy(ctx, target)) })...)
-		failures = append(failures, p.Kafka.DeleteTopics(ctx), named("control database", sink.SQLStep(p.Control.Pool, p.Control.Schema.Drop()).Run(ctx)))
+		failures = append(failures, each(p.Targets, func(target sink.Managed) error { return blame.On(target.Name(), destroy(ctx, target)) })...)
+		failures = append(failures, p.Kafka.DeleteTopics(ctx), blame.On("control database", sink.SQLStep(p.Control.Pool, p.Control.Schema.Drop()).Run(ctx)))
 	}
 	return errors.Join(failures...)
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/gsi"
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
@@ -85,7 +86,7 @@ func (p *Pipeline) Verify(ctx context.Context, v Verification) (_ *Verdict, err 
 		}
 		found, err := store.Duplicates(ctx, verifyDuplicates)
 		if err != nil {
-			return nil, named(store.Name(), err)
+			return nil, blame.On(store.Name(), err)
 		}
 		verdict.Duplicates = append(verdict.Duplicates,
 			slices.DeleteFunc(found, func(d gsi.Duplicates) bool { return !slices.Contains(v.Tables, p.Config.GSI.Indexes[d.Index].Table) })...)
@@ -169,7 +170,7 @@ func (p *Pipeline) comparison(ctx context.Context, v Verification, table string,
 	for _, name := range source.Of(p.Config, table) {
 		shape, err := p.Shards[name].CapturedShape(ctx, p.Config, table)
 		if err != nil {
-			return nil, named("shard "+name, pg.NotSetUp(err))
+			return nil, blame.On("shard "+name, pg.NotSetUp(err))
 		}
 		captured, err := shape.Table(table)
 		if err != nil {
@@ -186,7 +187,7 @@ func (p *Pipeline) comparison(ctx context.Context, v Verification, table string,
 	for _, target := range selected {
 		views, err := target.Views(ctx)
 		if err != nil {
-			return nil, named(target.Name(), err)
+			return nil, blame.On(target.Name(), err)
 		}
 		if slices.ContainsFunc(views, counts) {
 			targets = append(targets, target)
@@ -204,7 +205,7 @@ func (p *Pipeline) comparison(ctx context.Context, v Verification, table string,
 			c.Views, err = append(c.Views, &verify.View{Target: target.Name(), Name: view.Name, Auditor: auditor}), errors.Join(err, failed)
 		}
 		if err != nil {
-			return nil, named(target.Name(), err)
+			return nil, blame.On(target.Name(), err)
 		}
 	}
 	return c, nil

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/internal/retry"
@@ -30,14 +31,14 @@ func (p *Pipeline) WaitFor(ctx context.Context, targets []sink.Managed, counts f
 	w := &waiter{Pipeline: p, progress: progress, marks: map[string]mark{}}
 	g, shards := errgroup.WithContext(ctx)
 	for _, shard := range p.Shards {
-		g.Go(func() error { return named("shard "+shard.Name, w.awaitShard(shards, shard)) })
+		g.Go(func() error { return blame.On("shard "+shard.Name, w.awaitShard(shards, shard)) })
 	}
 	if err := g.Wait(); err != nil {
 		return err
 	}
 	g, ctx = errgroup.WithContext(ctx)
 	for _, target := range targets {
-		g.Go(func() error { return named(target.Name(), w.awaitTarget(ctx, target, counts)) })
+		g.Go(func() error { return blame.On(target.Name(), w.awaitTarget(ctx, target, counts)) })
 	}
 	return g.Wait()
 }

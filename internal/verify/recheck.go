@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -75,7 +76,7 @@ func (c *Comparison) round(ctx context.Context, suspects [][]*Difference) error 
 	for i, view := range c.Views {
 		for batch := range slices.Chunk(suspects[i], fetchBatch) {
 			if err := judge(ctx, view.Auditor, batch, expected[i]); err != nil {
-				return named(view.Target, err)
+				return blame.On(view.Target, err)
 			}
 		}
 	}
@@ -101,7 +102,7 @@ func (c *Comparison) readShards(ctx context.Context, identities []string) ([]map
 			err = c.readShard(ctx, shard, identities, expected)
 		}
 		if err != nil {
-			return nil, named("shard "+shard.Name, err)
+			return nil, blame.On("shard "+shard.Name, err)
 		}
 	}
 	return expected, nil

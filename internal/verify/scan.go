@@ -3,13 +3,13 @@ package verify
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -39,13 +39,13 @@ func (c *Comparison) scan(ctx context.Context, doing string, picked []int, visit
 				}
 				return pace.count(ctx, 1)
 			})
-			return named(view.Target, err)
+			return blame.On(view.Target, err)
 		})
 	}
 	progress := make([]source.BackfillProgress, len(c.Shards))
 	for n, shard := range c.Shards {
 		g.Go(func() error {
-			return named("shard "+shard.Name, c.scanShard(ctx, doing, shard, &progress[n], picked, visit))
+			return blame.On("shard "+shard.Name, c.scanShard(ctx, doing, shard, &progress[n], picked, visit))
 		})
 	}
 	err = g.Wait()
@@ -135,11 +135,4 @@ func (p *pace) count(ctx context.Context, rows int) error {
 		}
 	}
 	return nil
-}
-
-func named(name string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", name, err)
 }

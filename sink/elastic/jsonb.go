@@ -2,6 +2,7 @@ package elastic
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -73,18 +74,8 @@ func withinLimits(text []byte) bool {
 	return true
 }
 
-// stringLength measures the JSON string at the start of text, with its quotes.
-func stringLength(text []byte) int {
-	for i := 1; i < len(text); i++ {
-		switch text[i] {
-		case '\\':
-			i++
-		case '"':
-			return i + 1
-		}
-	}
-	return len(text)
-}
+// stringLength measures the JSON string at the start of text, or all of text if it does not end.
+func stringLength(text []byte) int { return cmp.Or(schema.StringLength(text), len(text)) }
 
 // prune drops keys that are too long, and puts null in place of what is too long or too deep.
 func prune(node any, depth int, applied *rules) any {
