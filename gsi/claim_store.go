@@ -125,7 +125,7 @@ func (s *Store) forget(ctx context.Context, view sink.View, claims []reservation
 }
 
 // queueConfirmations ends the claims whose writes have arrived. From here on the entry holds the key.
-func queueConfirmations(statements *pgx.Batch, table string, writes []write) {
+func queueConfirmations(statements *pgx.Batch, table string, writes []*write) {
 	var keys, owners pg.TextArray
 	for _, w := range writes {
 		if w.takes {

@@ -68,7 +68,7 @@ func (s *Store) isShared(view sink.View, key string) string {
 
 // queueRecount brings the list of duplicates up to date for the keys written. It comes last in a batch, under a lock
 // that lasts to the commit: two processes could otherwise each write one of a key's rows, and neither see the other's.
-func (s *Store) queueRecount(statements *pgx.Batch, view sink.View, writes []write, swept bool) {
+func (s *Store) queueRecount(statements *pgx.Batch, view sink.View, writes []*write, swept bool) {
 	var added, removed pg.TextArray
 	for _, w := range writes {
 		if w.entry == nil {

@@ -18,7 +18,7 @@ import (
 
 const (
 	poolSize   = 10
-	batchBytes = 16 << 20
+	batchBytes = 8 << 20
 )
 
 var migrations = []string{`
@@ -63,7 +63,7 @@ func (s *Store) named(err error) error { return blame.On("store "+s.name, err) }
 
 // Pace implements sink.Target.
 func (s *Store) Pace() sink.Pace {
-	return sink.Pace{MaxBytes: batchBytes, MaxLag: s.config.API.MaxStaleness / 4}
+	return sink.Pace{MaxBytes: batchBytes, MaxLag: s.config.API.MaxStaleness / 4, Pack: s.newPack}
 }
 
 func (s *Store) entries(view sink.View) string { return pg.Ident(s.schema.Name, "entries_"+view.Nonce) }

@@ -14,16 +14,6 @@ import (
 	"github.com/shardstream/shardstream/sink/pgcheckpoint"
 )
 
-// write is what one change does to one entry. Each row has an entry of its own, so a late delete removes no other's.
-type write struct {
-	key, id, longID []byte
-	// entry is nil for a delete.
-	entry  []byte
-	change *sink.Change
-	// takes is set if the application gave the row this key by the change.
-	takes bool
-}
-
 // Apply implements sink.Target, in one transaction and one round trip.
 func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 	var statements pgx.Batch
@@ -34,10 +24,11 @@ func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 		if err != nil {
 			return err
 		}
-		writes, err := s.writes(work)
+		packed, err := work.Packed(ctx, s.newPack)
 		if err != nil {
 			return err
 		}
+		writes := packed.(*pack).writes
 		if d.Unique {
 			queueConfirmations(&statements, s.claims(work.View), writes)
 		}
@@ -55,77 +46,19 @@ func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 	return pgcheckpoint.Err(s.db.SendBatch(ctx, &statements).Close())
 }
 
-// writes gives what the changes do to the entries of this store.
-func (s *Store) writes(work *sink.Work) ([]write, error) {
-	var writes []write
-	var p *projection
-	var arena, oldEntry []byte
-	// Growing the arena leaves earlier slices valid, in the memory that it outgrew.
-	carve := func(start int) []byte { return arena[start:len(arena):len(arena)] }
-	keyOf := func(row schema.Row) []byte {
-		if row == nil {
-			return nil
-		}
-		start, has := len(arena), false
-		if arena, has = p.appendRowKey(arena, row); !has || !p.holds(arena[start:]) {
-			arena = arena[:start]
-			return nil
-		}
-		return carve(start)
-	}
-	for _, change := range work.Changes {
-		if p == nil || p.table.Version() != change.Table.Version() {
-			var err error
-			if p, err = s.project(work.View, change.Table); err != nil {
-				return nil, err
-			}
-		}
-		if cap(arena)-len(arena) < 1<<10 {
-			arena = make([]byte, 0, min(64<<10, 2<<10+256*len(work.Changes)))
-		}
-		oldKey, newKey := keyOf(change.Before), keyOf(change.After)
-		if oldKey == nil && newKey == nil {
-			continue
-		}
-		w := write{key: newKey, change: change}
-		start := len(arena)
-		if arena = p.table.AppendIdentity(arena, change.Row()); len(arena)-start > maxStoredBytes {
-			w.longID = bytes.Clone(arena[start:])
-			arena = shorten(arena, start)
-		}
-		w.id = carve(start)
-		sameKey := oldKey != nil && newKey != nil && bytes.Equal(oldKey, newKey)
-		if oldKey != nil && !sameKey {
-			writes = append(writes, write{key: oldKey, id: w.id, change: change})
-		}
-		if newKey == nil {
-			continue
-		}
-		start = len(arena)
-		arena = p.appendEntry(arena, change.After)
-		w.entry, w.takes = carve(start), !sameKey && change.Op != schema.Read
-		if sameKey && !change.Reloading {
-			if oldEntry = p.appendEntry(oldEntry[:0], change.Before); bytes.Equal(oldEntry, w.entry) {
-				continue
-			}
-		}
-		writes = append(writes, w)
-	}
-	return writes, nil
-}
-
-// lastWrites keeps the last write to each entry, in the order of the primary key.
-func lastWrites(writes []write) []write {
-	slices.SortFunc(writes, func(a, b write) int {
+// lastWrites picks the last write to each entry, in the order of the primary key.
+func lastWrites(all []*write) []*write {
+	writes := slices.Clone(all)
+	slices.SortFunc(writes, func(a, b *write) int {
 		if c := bytes.Compare(a.key, b.key); c != 0 {
 			return c
 		}
-		return cmp.Or(bytes.Compare(a.id, b.id), cmp.Compare(b.change.Version, a.change.Version))
+		return cmp.Or(bytes.Compare(a.id, b.id), cmp.Compare(b.version, a.version))
 	})
-	return slices.CompactFunc(writes, func(a, b write) bool { return bytes.Equal(a.key, b.key) && bytes.Equal(a.id, b.id) })
+	return slices.CompactFunc(writes, func(a, b *write) bool { return bytes.Equal(a.key, b.key) && bytes.Equal(a.id, b.id) })
 }
 
-func queueWrites(statements *pgx.Batch, table string, writes []write) {
+func queueWrites(statements *pgx.Batch, table string, writes []*write) {
 	var goneKeys, goneIDs, keys, ids, longIDs, shardKeys, entries, sources pg.TextArray
 	var parts []int16
 	var versions []int64
@@ -138,10 +71,10 @@ func queueWrites(statements *pgx.Batch, table string, writes []write) {
 		keys.Add(w.key)
 		ids.Add(w.id)
 		longIDs.Add(w.longID)
-		shardKeys.Add(w.change.Key)
+		shardKeys.Add(w.shardKey)
 		entries.Add(w.entry)
-		sources.AddString(w.change.Source)
-		parts, versions = append(parts, int16(w.change.Partition)), append(versions, w.change.Version)
+		sources.AddString(w.source)
+		parts, versions = append(parts, w.partition), append(versions, w.version)
 	}
 	if goneKeys.Len() > 0 {
 		statements.Queue(`DELETE FROM `+table+` e USING unnest($1::text[], $2::text[]) u(key, id) WHERE e.key = u.key AND e.id = u.id`, &goneKeys, &goneIDs)

@@ -2,33 +2,43 @@ package schema
 
 import (
 	"bytes"
+	"math/bits"
 	"strconv"
 )
 
 // The codec reads only the JSON that it writes: no white space, and no escapes beyond those of AppendString.
 // That is what lets it work on slices of the record, with no allocation per value.
 
-var needsEscape = func() (table [256]bool) {
-	for c := range 0x20 {
-		table[c] = true
+// plainLength counts the bytes before the first that a JSON string has to escape. It tests eight at a time.
+func plainLength[T ~string | ~[]byte](text T) int {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	n := 0
+	for ; len(text)-n >= 8; n += 8 {
+		b := text[n : n+8]
+		word := uint64(b[0]) | uint64(b[1])<<8 | uint64(b[2])<<16 | uint64(b[3])<<24 |
+			uint64(b[4])<<32 | uint64(b[5])<<40 | uint64(b[6])<<48 | uint64(b[7])<<56
+		// A subtraction sets the high bit of the first byte that is below what is subtracted, and of none before it.
+		below := (word - ones*' ') | (word ^ ones*'"' - ones) | (word ^ ones*'\\' - ones)
+		if found := below &^ word & highs; found != 0 {
+			return n + bits.TrailingZeros64(found)/8
+		}
 	}
-	table['"'], table['\\'] = true, true
-	return table
-}()
+	for n < len(text) && text[n] >= ' ' && text[n] != '"' && text[n] != '\\' {
+		n++
+	}
+	return n
+}
 
 // AppendString appends UTF-8 text as a JSON string.
 func AppendString[T ~string | ~[]byte](dst []byte, text T) []byte {
 	const hexDigits = "0123456789abcdef"
 	dst = append(dst, '"')
-	start := 0
-	for i := range len(text) {
-		c := text[i]
-		if !needsEscape[c] {
-			continue
+	for {
+		n := plainLength(text)
+		if dst = append(dst, text[:n]...); n == len(text) {
+			return append(dst, '"')
 		}
-		dst = append(dst, text[start:i]...)
-		start = i + 1
-		switch c {
+		switch c := text[n]; c {
 		case '"', '\\':
 			dst = append(dst, '\\', c)
 		case '\n':
@@ -36,22 +46,32 @@ func AppendString[T ~string | ~[]byte](dst []byte, text T) []byte {
 		default:
 			dst = append(dst, '\\', 'u', '0', '0', hexDigits[c>>4], hexDigits[c&0xf])
 		}
+		text = text[n+1:]
 	}
-	return append(append(dst, text[start:]...), '"')
+}
+
+func withoutQuotes(value []byte) []byte {
+	end := max(1, len(value)-1)
+	return value[1:end:end]
 }
 
 // unquote never returns nil, so the empty string stays apart from NULL.
 func unquote(value []byte) []byte {
-	rest := value[1:max(1, len(value)-1)]
-	i := bytes.IndexByte(rest, '\\')
-	if i < 0 {
-		return rest[:len(rest):len(rest)]
+	if rest := withoutQuotes(value); bytes.IndexByte(rest, '\\') < 0 {
+		return rest
 	}
-	text := make([]byte, 0, len(rest))
-	for ; i >= 0 && i+1 < len(rest); i = bytes.IndexByte(rest, '\\') {
-		text = append(text, rest[:i]...)
-		c := rest[i+1]
-		rest = rest[i+2:]
+	return appendUnquoted(make([]byte, 0, len(value)), value)
+}
+
+func appendUnquoted(dst, value []byte) []byte {
+	for rest := withoutQuotes(value); ; {
+		n := plainLength(rest)
+		if n+1 >= len(rest) {
+			return append(dst, rest...)
+		}
+		dst = append(dst, rest[:n]...)
+		c := rest[n+1]
+		rest = rest[n+2:]
 		switch {
 		case c == 'n':
 			c = '\n'
@@ -59,9 +79,8 @@ func unquote(value []byte) []byte {
 			code, _ := strconv.ParseUint(string(rest[:4]), 16, 8)
 			c, rest = byte(code), rest[4:]
 		}
-		text = append(text, c)
+		dst = append(dst, c)
 	}
-	return append(text, rest...)
 }
 
 // valueLength measures the scalar or array at the start of data. It is 0 if there is none, or it is cut short.
@@ -98,20 +117,18 @@ func valueLength(data []byte) int {
 
 // StringLength measures the JSON string that data starts with, quotes included. It is 0 if the string does not end.
 func StringLength(data []byte) int {
-	for end := 1; ; end++ {
-		i := bytes.IndexByte(data[end:], '"')
-		if i < 0 {
-			return 0
+	for end := 1; end < len(data); end++ {
+		if end += plainLength(data[end:]); end == len(data) {
+			break
 		}
-		end += i
-		escapes := 0
-		for data[end-1-escapes] == '\\' {
-			escapes++
-		}
-		if escapes%2 == 0 {
+		switch data[end] {
+		case '"':
 			return end + 1
+		case '\\':
+			end++
 		}
 	}
+	return 0
 }
 
 func nullToNil(value []byte) []byte {

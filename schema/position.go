@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 )
@@ -67,14 +68,23 @@ func ParsePosition(header []byte) (source []byte, p Position, err error) {
 	return source, Position{numbers[0], LSN(numbers[1]), numbers[2], numbers[3]}, nil
 }
 
+// parseNumbers reads decimal numbers with ':' between them. strconv would take a tenth of a consumer's time.
 func parseNumbers(text []byte, into []uint64) error {
 	for i := range into {
-		field, rest, more := bytes.Cut(text, []byte(":"))
-		n, err := strconv.ParseUint(string(field), 10, 64)
-		if err != nil || more != (i < len(into)-1) {
+		var n uint64
+		digits := 0
+		for ; digits < len(text) && isDigit(text[digits]); digits++ {
+			digit := uint64(text[digits] - '0')
+			if n >= math.MaxUint64/10 && n > (math.MaxUint64-digit)/10 {
+				return ErrMalformed
+			}
+			n = n*10 + digit
+		}
+		into[i], text = n, text[digits:]
+		if last := i == len(into)-1; digits == 0 || last != (len(text) == 0) || !last && text[0] != ':' {
 			return ErrMalformed
 		}
-		into[i], text = n, rest
+		text = text[min(1, len(text)):]
 	}
 	return nil
 }

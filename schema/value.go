@@ -81,7 +81,7 @@ func (t Type) Text(value []byte) []byte {
 		return t.appendArrayText(nil, value)
 	case '"':
 		text := unquote(value)
-		if t.Array || t.Name != "timestamptz" && t.Name != "timestamp" {
+		if !t.isTimestamp() {
 			return text
 		}
 		local, utc := bytes.CutSuffix(text, []byte("Z"))
@@ -95,6 +95,18 @@ func (t Type) Text(value []byte) []byte {
 		return text
 	}
 	return value[:len(value):len(value)]
+}
+
+// AppendText appends what Text gives, with no allocation for a string's escapes.
+func (t Type) AppendText(dst, value []byte) []byte {
+	if len(value) > 0 && value[0] == '"' && !t.isTimestamp() {
+		return appendUnquoted(dst, value)
+	}
+	return append(dst, t.Text(value)...)
+}
+
+func (t Type) isTimestamp() bool {
+	return !t.Array && (t.Name == "timestamptz" || t.Name == "timestamp")
 }
 
 const dateLength = len("2006-01-02")

@@ -18,6 +18,7 @@ func TestEveryValueComesBackFromValidJSON(t *testing.T) {
 			value := of.AppendJSON(nil, text)
 			require.True(t, json.Valid(value), "%s", value)
 			require.Equal(t, text, of.Text(value), "%s", value)
+			require.Equal(t, "x"+string(text), string(of.AppendText([]byte("x"), value)))
 		}
 	})
 }
@@ -70,6 +71,7 @@ func TestNumericModifiersGivePrecisionAndScale(t *testing.T) {
 
 func FuzzStringsReadAsTheStandardLibraryReadsThem(f *testing.F) {
 	f.Add("a\"b\\\n\x00\\u0041é")
+	f.Add("eight by\x1f \x7f\xff\xa2\xdc!#[]\"ninth\\")
 	f.Fuzz(func(t *testing.T, text string) {
 		value := AppendString(nil, text)
 		require.Equal(t, len(value), valueLength(append(value, ',')))

@@ -1,9 +1,11 @@
 package sink
 
 import (
+	"context"
 	"time"
 	"unsafe"
 
+	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -17,6 +19,8 @@ type need struct {
 
 // builder gathers the next batch while the target applies the one before.
 type builder struct {
+	// pack is that of the target's Pace.
+	pack    func(View) Pack
 	works   map[*view]*Work
 	order   []*Work
 	touched map[*partition]bool
@@ -33,8 +37,8 @@ type builder struct {
 	rowSlab    schema.Row
 }
 
-func newBuilder() *builder {
-	return &builder{works: map[*view]*Work{}, touched: map[*partition]bool{}, needs: map[string]need{}}
+func newBuilder(pack func(View) Pack) *builder {
+	return &builder{pack: pack, works: map[*view]*Work{}, touched: map[*partition]bool{}, needs: map[string]need{}}
 }
 
 func (b *builder) touch(p *partition) {
@@ -48,11 +52,27 @@ func (b *builder) work(v *view) *Work {
 	work := b.works[v]
 	if work == nil {
 		work = &Work{View: v.View}
+		if b.pack != nil {
+			work.pack = b.pack(v.View)
+		}
 		b.works[v], b.order, b.urgent = work, append(b.order, work), true
 	}
 	return work
 }
 
+// add gives a view a change that came from decode.
+func (b *builder) add(ctx context.Context, v *view, change *Change) error {
+	work := b.work(v)
+	if work.pack == nil {
+		work.Changes = append(work.Changes, change)
+		return nil
+	}
+	grown, err := work.pack.Add(ctx, change)
+	b.size += grown
+	return err
+}
+
+// decode fills in a copy of the change. If the target packs, the next call reuses its memory.
 func (b *builder) decode(change *Change) (*Change, error) {
 	// Slabs grow with the batch, so that a batch of one change stays small.
 	slab, values := min(256, b.changes+1), 2*len(change.Table.Columns)
@@ -66,11 +86,22 @@ func (b *builder) decode(change *Change) (*Change, error) {
 	*decoded = *change
 	var err error
 	decoded.Op, decoded.Before, decoded.After, err = change.Table.DecodeChange(change.Value, b.rowSlab)
-	used := len(decoded.Before) + len(decoded.After)
-	b.changeSlab, b.rowSlab = b.changeSlab[1:], b.rowSlab[used:]
-	b.size += int(unsafe.Sizeof(*change)) + used*int(unsafe.Sizeof(change.Value))
-	b.changes++
+	if b.changes++; b.pack == nil {
+		used := len(decoded.Before) + len(decoded.After)
+		b.changeSlab, b.rowSlab = b.changeSlab[1:], b.rowSlab[used:]
+		b.size += int(unsafe.Sizeof(*change)) + used*int(unsafe.Sizeof(change.Value))
+	}
 	return decoded, err
+}
+
+// read gives visit the records of one Kafka batch, and counts the memory that they pin.
+func (b *builder) read(fetched *broker.Fetched, visit func(*broker.Record) error) error {
+	if b.pack != nil {
+		return fetched.ScanBatch(visit)
+	}
+	size, err := fetched.ReadBatch(visit)
+	b.size += size
+	return err
 }
 
 // sealed is a batch with what to do once it is applied.
@@ -87,6 +118,14 @@ func (b *builder) seal() *sealed {
 	for p := range b.touched {
 		s.Checkpoints, s.offsets[p.id] = append(s.Checkpoints, p.checkpoint()), p.Next
 	}
-	*b = *newBuilder()
+	*b = *newBuilder(b.pack)
 	return s
+}
+
+func (s *sealed) release() {
+	for _, work := range s.Work {
+		if work.pack != nil {
+			work.pack.Release()
+		}
+	}
 }

@@ -3,7 +3,9 @@ package sink_test
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -147,25 +149,53 @@ type paced struct {
 
 func (p paced) Pace() sink.Pace { return p.pace }
 
-func TestOnlyAFullBatchIsAppliedBeforeItsInterval(t *testing.T) {
-	r := newRig(t, 1)
-	small, filling := order(1, 1), noted(order(1, 2), strings.Repeat("x", 1<<16))
-	r.Write(r.a.Insert(small))
-	var sizes []int
+// sizesByTheHour consumes with an interval that never ends, and gives the changes in each batch so far.
+func (r *rig) sizesByTheHour(maxBytes int) (sizes func() []int) {
+	applied := make(chan int, 1000)
 	counting := sinktest.Tap{Target: r.target, Instead: func(ctx context.Context, batch *sink.Batch) error {
 		for _, work := range batch.Work {
-			sizes = append(sizes, len(work.Changes))
+			applied <- len(work.Changes)
 		}
 		return r.target.Apply(ctx, batch)
 	}}
-	stop := r.background(func(ctx context.Context) {
-		_ = r.Consumer(paced{counting, sink.Pace{MaxBytes: 1 << 16, Interval: time.Hour}}).ReadAll(ctx)
+	r.background(func(ctx context.Context) {
+		_ = r.Consumer(paced{counting, sink.Pace{MaxBytes: maxBytes, Interval: time.Hour}}).ReadAll(ctx)
 	})
+	return func() (sizes []int) {
+		for len(applied) > 0 {
+			sizes = append(sizes, <-applied)
+		}
+		return sizes
+	}
+}
+
+func TestAfterABatchThatIsNotFullOnlyAFullOneIsAppliedWithinTheInterval(t *testing.T) {
+	r := newRig(t, 1)
+	first, small, filling := order(1, 1), order(1, 2), noted(order(1, 3), strings.Repeat("x", 1<<16))
+	sizes := r.sizesByTheHour(1 << 16)
 	require.Eventually(t, func() bool { return len(r.standing()) > 0 }, patience, poll)
+	r.Write(r.a.Insert(first))
+	r.await(r.view, first)
+	r.Write(r.a.Insert(small))
 	r.Write(r.a.Insert(filling))
-	r.await(r.view, small, filling)
-	stop()
-	require.Equal(t, []int{2}, sizes)
+	r.await(r.view, first, small, filling)
+	require.Equal(t, []int{1, 2}, sizes())
+}
+
+func TestABacklogOfSeveralFetchesEndsWithoutWaitingForTheInterval(t *testing.T) {
+	r, random := newRig(t, 1), rand.New(rand.NewPCG(1, 1))
+	var rows []sinktest.Row
+	for id := range int64(7) {
+		var note []byte
+		for len(note) < 600<<10 {
+			note = strconv.AppendUint(note, random.Uint64(), 36)
+		}
+		rows = append(rows, noted(order(1, id), string(note)))
+		r.Write(r.a.Insert(rows[id]))
+	}
+	sizes := r.sizesByTheHour(1600 << 10)
+	r.await(r.view, rows...)
+	require.Equal(t, []int{3, 3, 1}, sizes())
 }
 
 func TestAPaceWithNoSizeStillMakesHeadway(t *testing.T) {

@@ -64,7 +64,8 @@ func (p *partition) accept(ctx context.Context, record *broker.Record) error {
 	h := readHeaders(record)
 	covered := record.Offset < p.Next
 	p.read = record.Offset + 1
-	if !covered {
+	// A checkpoint never falls within a Kafka batch.
+	if !covered && record.Last {
 		p.Next, p.Last = record.Offset+1, checksum(record, h)
 	}
 	// Another program's record, with no position at all, is not allowed to stop every target.
@@ -109,7 +110,9 @@ func (p *partition) acceptOurs(ctx context.Context, record *broker.Record, h hea
 		if value, err = p.pieces.add(source, position, piece, record.Offset, value); value == nil {
 			return err
 		}
-		p.batch.size += len(value)
+		if p.batch.pack == nil {
+			p.batch.size += len(value)
+		}
 	}
 	account.Highest = position
 	if len(p.pieces) > 0 {
@@ -119,6 +122,7 @@ func (p *partition) acceptOurs(ctx context.Context, record *broker.Record, h hea
 	}
 	if control != nil {
 		p.batch.urgent = true
+		p.batch.size += len(h.control)
 		return p.control(ctx, source, account, control, record.Offset)
 	}
 	return p.change(ctx, account, h, Change{
@@ -196,8 +200,9 @@ func (p *partition) change(ctx context.Context, account *Account, h headers, cha
 		case reason != "":
 			account.pause(view.id, reason)
 		case open == nil || slices.Contains(open.Views, view.id):
-			work := p.batch.work(view)
-			work.Changes = append(work.Changes, decoded)
+			if err := p.batch.add(ctx, view, decoded); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

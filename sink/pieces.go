@@ -34,7 +34,7 @@ func (p pieces) add(source string, position schema.Position, piece schema.Piece,
 	if a == nil || piece.Index != uint64(len(a.parts)) {
 		return nil, nil
 	}
-	if a.parts = append(a.parts, data); uint64(len(a.parts)) < piece.Count {
+	if a.parts = append(a.parts, bytes.Clone(data)); uint64(len(a.parts)) < piece.Count {
 		return nil, nil
 	}
 	delete(p, key)

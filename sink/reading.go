@@ -11,8 +11,6 @@ import (
 )
 
 const (
-	// routineDelay lets the heartbeats of many idle shards share one checkpoint write.
-	routineDelay = 250 * time.Millisecond
 	// After this long without a fetch, the topic could have been replaced without an error to show it.
 	blindLimit   = 3 * time.Second
 	viewsRecheck = time.Second
@@ -32,7 +30,7 @@ type reading struct {
 }
 
 func (c *Consumer) read(ctx context.Context, assignment broker.Assignment, progressed func()) error {
-	r := &reading{Consumer: c, progressed: progressed, partitions: map[int]*partition{}, batch: newBuilder()}
+	r := &reading{Consumer: c, progressed: progressed, partitions: map[int]*partition{}, batch: newBuilder(c.Target.Pace().Pack)}
 	loading, cancel := context.WithTimeout(ctx, applyTimeout)
 	defer cancel()
 	if err := r.resume(loading, assignment.Partitions); err != nil {
@@ -55,24 +53,20 @@ func (c *Consumer) read(ctx context.Context, assignment broker.Assignment, progr
 
 // build lets the batch grow for as long as the target is busy, so batching adds no wait when it is idle.
 func (r *reading) build(ctx context.Context, fetches <-chan []*broker.Fetched, batches chan<- *sealed, applied <-chan struct{}) error {
-	pace := r.Target.Pace()
-	pace.MaxBytes = max(pace.MaxBytes, 1) // or an empty batch would be full
+	pacer := pacer{Pace: r.Target.Pace()}
 	var unread []*broker.Fetched
-	var lastSealed time.Time
 	lastFetch, idle, timer := time.Now(), true, time.NewTimer(0)
 	for {
 		var err error
-		if unread, err = r.fill(ctx, unread, pace.MaxBytes); err != nil {
+		if unread, err = r.fill(ctx, unread, &pacer); err != nil {
 			return err
 		}
 		var due <-chan time.Time
 		if idle && len(r.batch.touched) > 0 {
-			wait := time.Until(lastSealed.Add(pace.Interval))
-			if !r.batch.urgent {
-				wait = max(wait, time.Until(r.batch.since.Add(routineDelay)))
-			}
-			if wait <= 0 || r.batch.size >= pace.MaxBytes {
-				idle, lastSealed = false, time.Now()
+			wait := pacer.wait(r.batch)
+			if wait <= 0 {
+				idle = false
+				pacer.sealing(r.batch)
 				select {
 				case batches <- r.batch.seal():
 					continue
@@ -105,14 +99,13 @@ func (r *reading) build(ctx context.Context, fetches <-chan []*broker.Fetched, b
 }
 
 // fill reads fetched records into the batch until it is full, and returns those that are left.
-func (r *reading) fill(ctx context.Context, unread []*broker.Fetched, maxBytes int) ([]*broker.Fetched, error) {
-	for len(unread) > 0 && r.batch.size < maxBytes {
+func (r *reading) fill(ctx context.Context, unread []*broker.Fetched, pacer *pacer) ([]*broker.Fetched, error) {
+	for len(unread) > 0 && !pacer.full(r.batch) {
 		p := r.partitions[unread[0].Partition]
-		size, err := unread[0].ReadBatch(func(record *broker.Record) error { return p.accept(ctx, record) })
-		if err != nil {
+		if err := r.batch.read(unread[0], func(record *broker.Record) error { return p.accept(ctx, record) }); err != nil {
 			return nil, err
 		}
-		r.batch.size += size
+		pacer.behind = unread[0].More
 		r.batch.touch(p)
 		if unread[0].Empty() {
 			unread = unread[1:]
@@ -131,6 +124,7 @@ func (r *reading) apply(ctx context.Context, batches <-chan *sealed, applied cha
 			if err := r.applyOne(ctx, &batch.Batch); err != nil {
 				return err
 			}
+			batch.release()
 			applied <- struct{}{}
 			seconds.Observe(time.Since(started).Seconds())
 			changes.Add(float64(batch.changes))

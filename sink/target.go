@@ -35,10 +35,22 @@ type Target interface {
 type Pace struct {
 	// MaxBytes bounds a batch, give or take one Kafka batch or one large row.
 	MaxBytes int
-	// Interval is the least time between the starts of two batches that are not full.
+	// Interval is the least time between the starts of two batches that have work and are not full.
+	// A batch with no work waits that long after any other.
 	Interval time.Duration
 	// MaxLag, if set, holds a backfill back while it puts the target's whole views further behind than this.
 	MaxLag time.Duration
+	// Pack, if set, starts a view's part of a batch in the target's own form. Work then has that in place of Changes.
+	Pack func(View) Pack
+}
+
+// Pack takes a view's changes as they are read, while the target may be applying the batch before.
+// A batch of packs holds no records, so far more changes fit in it, and each record is touched only once.
+type Pack interface {
+	// Add takes the next change, and tells by how many bytes the pack has grown. It must not keep the change's memory.
+	Add(ctx context.Context, change *Change) (int, error)
+	// Release lets the memory be used again, once the batch is applied.
+	Release()
 }
 
 // View is one thing that a target derives from one table: an index, a search index, a ClickHouse table.
@@ -98,6 +110,22 @@ type Work struct {
 	// Changes are in log order within each partition, and so for each row.
 	Changes []*Change
 	Sweeps  []Sweep
+
+	pack Pack
+}
+
+// Packed gives the work's changes to a target whose Pace has this Pack.
+func (w *Work) Packed(ctx context.Context, start func(View) Pack) (Pack, error) {
+	if w.pack != nil {
+		return w.pack, nil
+	}
+	pack := start(w.View)
+	for _, change := range w.Changes {
+		if _, err := pack.Add(ctx, change); err != nil {
+			return nil, err
+		}
+	}
+	return pack, nil
 }
 
 // Change is one row's change. An update never changes the row's identity.

@@ -28,7 +28,7 @@ func sinkClickHouse(ctx context.Context, b *bench) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
-	return b.drainIntoStore(ctx, f, s, b.sized(800_000), 0.3)
+	return b.drainIntoStore(ctx, f, s, b.sized(3_000_000), 0.3)
 }
 
 type clickHouseStore struct {

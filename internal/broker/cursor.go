@@ -39,13 +39,15 @@ func (c *cursor) fixed(size int) int64 {
 }
 
 func (c *cursor) varint() int {
-	n, size := binary.Varint(c.data)
-	if size <= 0 {
-		c.data, c.bad = nil, true
-		return 0
+	var zigzag uint64
+	for i, b := range c.data[:min(len(c.data), binary.MaxVarintLen64)] {
+		if zigzag |= uint64(b&0x7f) << (7 * i & 63); b < 0x80 {
+			c.data = c.data[i+1:]
+			return int(zigzag>>1) ^ -int(zigzag&1)
+		}
 	}
-	c.data = c.data[size:]
-	return int(n)
+	c.data, c.bad = nil, true
+	return 0
 }
 
 func (c *cursor) varbytes() []byte { return c.take(c.varint()) }

@@ -98,9 +98,14 @@ func (c *Client) fetch(ctx context.Context, topic string, partitions []int, offs
 	if err != nil {
 		return nil, c.failed("fetch from "+topic, err)
 	}
+	more := false
 	for _, f := range fetched {
 		f.from = offsets[f.Partition]
 		offsets[f.Partition] = f.trim()
+		more = more || offsets[f.Partition] < f.end
+	}
+	for _, f := range fetched {
+		f.More = more
 	}
 	return slices.DeleteFunc(fetched, (*Fetched).Empty), nil
 }
@@ -145,7 +150,7 @@ func (a rawAnswer) parse() ([]*Fetched, error) {
 			if code := c.fixed(2); code != 0 {
 				return nil, fmt.Errorf("partition %d: %w", f.Partition, kafka.Error(code))
 			}
-			f.End = c.fixed(8)
+			f.end = c.fixed(8)
 			c.take(16)                   // last stable and first offsets
 			c.take(16 * int(c.fixed(4))) // aborted transactions
 			c.take(4)                    // preferred replica

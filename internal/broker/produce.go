@@ -15,7 +15,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol/rawproduce"
 )
 
-var sealedBatches = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+// buffers each hold one batch, sealed or decompressed.
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 // Produce makes one attempt to store a batch in each partition, with acks=all and one request per broker.
 // It releases the stored batches and removes them from the map, so that calling it again retries the rest.
@@ -62,15 +63,15 @@ func (c *Client) Produce(ctx context.Context, topic string, pending map[int]*Bat
 
 func (c *Client) produceToLeader(ctx context.Context, topic string, partitions []int, pending map[int]*Batch) (stored []int, err error) {
 	request := rawproduce.RequestTopic{Topic: topic}
-	buffers := make([]*bytes.Buffer, len(partitions))
+	sealed := make([]*bytes.Buffer, len(partitions))
 	for i, p := range partitions {
-		buffers[i] = sealedBatches.Get().(*bytes.Buffer)
-		buffers[i].Reset()
-		if err := pending[p].seal(buffers[i], c.compression); err != nil {
+		sealed[i] = buffers.Get().(*bytes.Buffer)
+		sealed[i].Reset()
+		if err := pending[p].seal(sealed[i], c.compression); err != nil {
 			return nil, err
 		}
 		request.Partitions = append(request.Partitions,
-			rawproduce.RequestPartition{Partition: int32(p), RecordSet: protocol.RawRecordSet{Reader: buffers[i]}})
+			rawproduce.RequestPartition{Partition: int32(p), RecordSet: protocol.RawRecordSet{Reader: sealed[i]}})
 	}
 	res, err := c.transport.RoundTrip(ctx, c.admin.Addr, &rawproduce.Request{
 		Acks: int16(kafka.RequireAll), Timeout: int32(requestTimeout.Milliseconds()), Topics: []rawproduce.RequestTopic{request},
@@ -78,8 +79,8 @@ func (c *Client) produceToLeader(ctx context.Context, topic string, partitions [
 	if err != nil {
 		return nil, err // an abandoned request may still read the buffers, so they are not recycled
 	}
-	for _, buffer := range buffers {
-		sealedBatches.Put(buffer)
+	for _, buffer := range sealed {
+		buffers.Put(buffer)
 	}
 	for _, t := range res.(*produce.Response).Topics {
 		for _, p := range t.Partitions {

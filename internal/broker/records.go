@@ -11,12 +11,14 @@ import (
 	"github.com/segmentio/kafka-go/compress"
 )
 
-// Record shares the memory of its fetch, which is never reused.
+// Record shares the memory of its batch.
 type Record struct {
 	Offset     int64
 	Key, Value []byte
 	// Timestamp is in Unix milliseconds.
 	Timestamp int64
+	// Last is set for the last record of its batch.
+	Last bool
 
 	headers []byte
 }
@@ -35,11 +37,12 @@ func (r *Record) Headers() iter.Seq2[[]byte, []byte] {
 // Fetched is whole batches of one partition, still compressed.
 type Fetched struct {
 	Partition int
-	// End is the partition's high watermark at the time of the fetch.
-	End int64
+	// More is set if the broker had more than the fetch could carry, in any of its partitions.
+	More bool
 
-	from int64
-	data []byte
+	// end is the partition's high watermark.
+	from, end int64
+	data      []byte
 }
 
 // Empty tells whether every batch has been read.
@@ -60,9 +63,19 @@ func (f *Fetched) trim() (next int64) {
 	return next
 }
 
-// ReadBatch passes each record of the next batch to visit, and tells how much memory they pin.
+// ReadBatch passes each record of the next batch to visit, which may keep its slices, and tells how much memory they pin.
 // Reading one batch at a time lets the caller bound memory however well the data compresses.
 func (f *Fetched) ReadBatch(visit func(*Record) error) (size int, err error) {
+	return f.readBatch(bytes.Clone, visit)
+}
+
+// ScanBatch is ReadBatch for a visitor that keeps nothing. It reuses one buffer, which stays in the processor's cache.
+func (f *Fetched) ScanBatch(visit func(*Record) error) error {
+	_, err := f.readBatch(func(records []byte) []byte { return records }, visit)
+	return err
+}
+
+func (f *Fetched) readBatch(hold func(decompressed []byte) []byte, visit func(*Record) error) (size int, err error) {
 	be := binary.BigEndian
 	batch := f.data[:12+be.Uint32(f.data[8:])]
 	f.data = f.data[len(batch):]
@@ -74,9 +87,14 @@ func (f *Fetched) ReadBatch(visit func(*Record) error) (size int, err error) {
 	if attributes&transactionMarker != 0 {
 		return 0, nil
 	}
-	records, err := decompress(batch[batchHeaderBytes:], compress.Compression(attributes&7))
-	if err != nil {
-		return 0, fmt.Errorf("partition %d, offset %d: %w", f.Partition, base, err)
+	records := batch[batchHeaderBytes:len(batch):len(batch)]
+	if compression := compress.Compression(attributes & 7); compression != compress.None {
+		scratch := buffers.Get().(*bytes.Buffer)
+		defer buffers.Put(scratch)
+		if err := decompress(scratch, records, compression); err != nil {
+			return 0, fmt.Errorf("partition %d, offset %d: %w", f.Partition, base, err)
+		}
+		records = hold(scratch.Bytes())
 	}
 	var record Record
 	for all := (cursor{data: records}); len(all.data) > 0; {
@@ -86,7 +104,7 @@ func (f *Fetched) ReadBatch(visit func(*Record) error) (size int, err error) {
 		record.Offset = base + int64(c.varint())
 		record.Key, record.Value = c.varbytes(), c.varbytes()
 		c.varint() // header count
-		record.headers = c.data
+		record.headers, record.Last = c.data, len(all.data) == 0
 		if c.bad {
 			return 0, fmt.Errorf("partition %d, offset %d: %w", f.Partition, base, errCorrupt)
 		}
@@ -100,20 +118,15 @@ func (f *Fetched) ReadBatch(visit func(*Record) error) (size int, err error) {
 	return max(len(batch), cap(records)), nil
 }
 
-func decompress(data []byte, compression compress.Compression) ([]byte, error) {
-	if compression == compress.None {
-		return data[:len(data):len(data)], nil
-	}
+func decompress(out *bytes.Buffer, data []byte, compression compress.Compression) error {
 	codec := compression.Codec()
 	if codec == nil {
-		return nil, errCorrupt
+		return errCorrupt
 	}
 	r := codec.NewReader(bytes.NewReader(data))
 	defer r.Close()
-	scratch := sealedBatches.Get().(*bytes.Buffer)
-	defer sealedBatches.Put(scratch)
-	scratch.Reset()
+	out.Reset()
 	// Hiding the reader's WriteTo keeps the codecs on their plain, pooled path.
-	_, err := scratch.ReadFrom(struct{ io.Reader }{r})
-	return bytes.Clone(scratch.Bytes()), err
+	_, err := out.ReadFrom(struct{ io.Reader }{r})
+	return err
 }

@@ -116,7 +116,6 @@ func TestABacklogOfManyFetchesArrivesInOrderAndOnce(t *testing.T) {
 	next := [2]int64{0, 3}
 	for fetched := range fetches {
 		for _, f := range fetched {
-			require.EqualValues(t, count, f.End)
 			for !f.Empty() {
 				_, err := f.ReadBatch(func(r *Record) error {
 					require.Equal(t, next[f.Partition], r.Offset)
@@ -125,6 +124,9 @@ func TestABacklogOfManyFetchesArrivesInOrderAndOnce(t *testing.T) {
 				})
 				require.NoError(t, err)
 			}
+		}
+		if len(fetched) > 0 {
+			require.Equal(t, next != [2]int64{count, count}, fetched[0].More)
 		}
 		if next == [2]int64{count, count} {
 			cancel()

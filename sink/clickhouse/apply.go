@@ -43,27 +43,37 @@ func (t *Target) applyWork(ctx context.Context, works []*sink.Work) error {
 }
 
 func (t *Target) applyView(ctx context.Context, work *sink.Work, lettered bool) error {
-	l, err := t.layoutFor(ctx, work.View, work.Changes)
+	packed, err := work.Packed(ctx, t.newPack)
 	if err != nil {
 		return err
 	}
-	last, left := fold(l, work.Changes)
-
-	w := &writer{Target: t, layout: l, serving: work.View.Serving}
-	if err := w.write(ctx, append(last, left...)); err != nil {
-		return err
+	p := packed.(*pack)
+	for _, b := range p.blocks {
+		w := &writer{Target: t, layout: b.layout, serving: work.View.Serving, rejected: &p.rejected}
+		if err := w.write(ctx, b); err != nil {
+			return err
+		}
+		b.report()
 	}
-	if lettered {
-		if err := t.clearLetters(ctx, work.View, last); err != nil {
+	if lettered = lettered || p.rejected.reasons.rows > 0; lettered {
+		if err := t.updateLetters(ctx, p); err != nil {
 			return err
 		}
 	}
-	if err := t.writeLetters(ctx, work.View, w.rejected); err != nil || len(work.Sweeps) == 0 {
+	if len(work.Sweeps) == 0 {
+		return nil
+	}
+	return t.sweepView(ctx, work, lettered)
+}
+
+func (t *Target) sweepView(ctx context.Context, work *sink.Work, lettered bool) error {
+	l, err := t.readLayout(ctx, work.View)
+	if err != nil {
 		return err
 	}
 	s := mergeSweeps(work.Sweeps)
 	keys := list(append(l.identityColumns(), l.placeColumns()...), column.sql)
-	if err := t.sweep(ctx, s, storageName(work.View), keys, "true"); err != nil || !lettered && len(w.rejected) == 0 {
+	if err := t.sweep(ctx, s, storageName(work.View), keys, "true"); err != nil || !lettered {
 		return err
 	}
 	return t.sweep(ctx, s, lettersTable, "view, identity", "view = "+literal(work.View.ID()))

@@ -149,7 +149,7 @@ func (a *auditor) Fetch(ctx context.Context, items []sink.Item) (found []sink.It
 		if parts := schema.SplitKey(item.Identity); len(parts) == len(columns) {
 			wanted[item.Identity] = true
 			for i, part := range parts {
-				vectors[i].add(a.keyTypes[i], a.keyTypes[i].AppendJSON(nil, append([]byte{}, part...)))
+				vectors[i].add(&a.keyTypes[i], a.keyTypes[i].AppendJSON(nil, append([]byte{}, part...)))
 			}
 		}
 	}

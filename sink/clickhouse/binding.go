@@ -32,10 +32,10 @@ func (b *binding) value(row schema.Row, column int) []byte {
 func (b *binding) add(v *vector, row schema.Row, column int) rules {
 	at := b.at[column]
 	if at < 0 {
-		v.add(schema.Type{}, nil)
+		v.add(&schema.Type{}, nil)
 		return exact
 	}
-	return v.add(b.shape.Columns[at].Type, row[at])
+	return v.add(&b.shape.Columns[at].Type, row[at])
 }
 
 // same tells whether two rows agree in all that is stored.

@@ -1,6 +1,8 @@
 package clickhouse
 
 import (
+	"slices"
+
 	"github.com/ClickHouse/clickhouse-go/v2/ext"
 
 	"github.com/shardstream/shardstream/internal/telemetry"
@@ -11,34 +13,16 @@ import (
 var valuesAdjusted = telemetry.Counter("analytics_values_adjusted_total",
 	"Values that did not fit their ClickHouse column, by the rule applied.", "table", "column", "rule")
 
-// stamps are the bookkeeping columns that say which change a row comes from.
-type stamps struct{ version, partition, source, key *vector }
-
-func newStamps() stamps {
-	return stamps{newVector(simpleTypes["UInt64"]), newVector(simpleTypes["UInt32"]), stringVector(), stringVector()}
-}
-
-func (s stamps) add(change *sink.Change) {
-	s.version.addInt(change.Version)
-	s.partition.addInt(int64(change.Partition))
-	addString(s.source, change.Source)
-	addString(s.key, change.Key)
-}
-
-// table names the stamps c0 to c3, and the other vectors from c4.
-func (s stamps) table(others ...*vector) *ext.Table {
-	return external("batch", append([]*vector{s.version, s.partition, s.source, s.key}, others...)...)
-}
-
-const stampNames = "_version, _partition, _source, _key"
-
-// block is the entries of one insert, by column.
+// block is the entries of one insert, by column. An entry is a version of a row, or a tombstone.
 type block struct {
-	layout            *layout
-	stamps            stamps
+	layout *layout
+	stamps stamps
+	// reloaded is set if the row may be stored in a place that no Before has told of.
 	deleted, reloaded *vector
 	values            []*vector
 	anyReloaded       bool
+	// rewrites counts the entries of updates and deletes.
+	rewrites int
 	// adjusted counts by column and rule. applied holds the rules of the row being added.
 	adjusted [][len(ruleNames)]int
 	applied  []rules
@@ -47,7 +31,7 @@ type block struct {
 // firstValue is the place of a block's first source column: after the stamps, deleted and reloaded.
 const firstValue = 6
 
-func newBlock(l *layout, rows int) *block {
+func (l *layout) newBlock() *block {
 	b := &block{
 		layout: l, stamps: newStamps(), deleted: newVector(simpleTypes["UInt8"]), reloaded: newVector(simpleTypes["UInt8"]),
 		adjusted: make([][len(ruleNames)]int, len(l.columns)), applied: make([]rules, len(l.columns)),
@@ -55,38 +39,68 @@ func newBlock(l *layout, rows int) *block {
 	for _, c := range l.columns {
 		b.values = append(b.values, newVector(c.typ))
 	}
-	for _, v := range append([]*vector{b.stamps.version, b.stamps.partition, b.stamps.source, b.stamps.key}, b.values...) {
-		v.data = make([]byte, 0, rows*max(v.typ.width, 8))
-	}
 	return b
 }
 
-// add appends an entry, or else gives the column that refuses it.
-func (b *block) add(e *entry) *column {
+func (b *block) release() {
+	for _, v := range b.vectors() {
+		v.release()
+	}
+}
+
+func (b *block) vectors() []*vector {
+	return slices.Concat(b.stamps.vectors(), []*vector{b.deleted, b.reloaded}, b.values)
+}
+
+func (b *block) rows() int { return b.deleted.rows }
+
+// add appends an entry for one of a change's rows and gives its size, or else gives the column that refuses it.
+func (b *block) add(from *binding, change *sink.Change, row schema.Row, deleted bool) (size int, refusing *column) {
 	changed := exact
 	for i, v := range b.values {
-		c := &b.layout.columns[i]
-		if e.deleted && !c.key {
-			v.add(schema.Type{}, nil)
-			continue
-		}
-		rule := e.binding.add(v, e.row, i)
-		if rule != exact && c.refuses(rule) {
+		c, rule := &b.layout.columns[i], exact
+		if v.turnPage(); deleted && !c.key {
+			v.add(&schema.Type{}, nil)
+		} else if rule = from.add(v, row, i); rule != exact && c.refuses(rule) {
 			for _, added := range b.values[:i+1] {
 				added.undo()
 			}
-			return c
+			return 0, c
 		}
-		b.applied[i], changed = rule, changed|rule
+		b.applied[i], changed, size = rule, changed|rule, size+v.lastSize()
 	}
-	if changed != exact && !e.deleted {
+	if changed != exact && !deleted {
 		b.count()
 	}
-	b.stamps.add(e.change)
-	b.deleted.addBool(e.deleted)
-	b.reloaded.addBool(e.reloaded)
-	b.anyReloaded = b.anyReloaded || e.reloaded
-	return nil
+	reloaded := change.Reloading || change.Op == schema.Read
+	b.deleted.addBool(deleted)
+	b.reloaded.addBool(reloaded)
+	b.anyReloaded = b.anyReloaded || reloaded
+	if change.Before != nil {
+		b.rewrites++
+	}
+	return size + b.stamps.add(change), nil
+}
+
+// slice copies some of the entries.
+func (b *block) slice(from, to int) *block {
+	part, whole := b.layout.newBlock(), b.vectors()
+	for i, v := range part.vectors() {
+		v.addRows(whole[i], from, to)
+	}
+	part.anyReloaded = b.anyReloaded
+	return part
+}
+
+// entomb turns the block's only entry into a tombstone.
+func (b *block) entomb() {
+	b.deleted.data[0] = 1
+	for i, v := range b.values {
+		if !b.layout.columns[i].key {
+			v.reset()
+			v.add(&schema.Type{}, nil)
+		}
+	}
 }
 
 func (b *block) count() {

@@ -53,7 +53,7 @@ func parseTime(text []byte) (int64, bool) {
 	return at, valid
 }
 
-func (t *columnType) appendTime(dst []byte, source schema.Type, text []byte) ([]byte, rules) {
+func (t *columnType) appendTime(dst []byte, source *schema.Type, text []byte) ([]byte, rules) {
 	at, ok := parseTime(text)
 	if !ok {
 		return dst, nulled

@@ -12,17 +12,22 @@ import (
 
 // Follow adds and widens columns until the view's table holds the shape.
 func (t *Target) Follow(ctx context.Context, view sink.View, shape *schema.Table) error {
+	_, err := t.follow(ctx, view, shape)
+	return err
+}
+
+func (t *Target) follow(ctx context.Context, view sink.View, shape *schema.Table) (*layout, error) {
 	l, err := t.alterFor(ctx, view, shape)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if _, err := t.publish(ctx, view.Name); err != nil {
-		return err
+		return nil, err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.layouts[view.ID()] = l
-	return nil
+	return l, nil
 }
 
 func (t *Target) alterFor(ctx context.Context, view sink.View, shape *schema.Table) (*layout, error) {
@@ -90,30 +95,18 @@ func (l *layout) alterations(shape *schema.Table) (clauses []string, err error) 
 	return clauses, nil
 }
 
-// layoutFor gives a layout that holds every shape of the changes. It is nearly always the one at hand.
-func (t *Target) layoutFor(ctx context.Context, view sink.View, changes []*sink.Change) (*layout, error) {
-	known := func() *layout {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		return t.layouts[view.ID()]
-	}
-	var shapes []*schema.Table
-	for _, change := range changes {
-		if slices.Contains(shapes, change.Table) {
-			continue
-		}
-		shapes = append(shapes, change.Table)
-		if l := known(); l != nil {
-			if alterations, err := l.alterations(change.Table); err == nil && len(alterations) == 0 {
-				continue
-			}
-		}
-		if err := t.Follow(ctx, view, change.Table); err != nil {
-			return nil, err
+// layoutFor gives a layout that holds a shape. It is nearly always the one at hand.
+func (t *Target) layoutFor(ctx context.Context, view sink.View, shape *schema.Table) (*layout, error) {
+	if l := t.knownLayout(view); l != nil {
+		if alterations, err := l.alterations(shape); err == nil && len(alterations) == 0 {
+			return l, nil
 		}
 	}
-	if l := known(); l != nil {
-		return l, nil
-	}
-	return t.readLayout(ctx, view)
+	return t.follow(ctx, view, shape)
+}
+
+func (t *Target) knownLayout(view sink.View) *layout {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.layouts[view.ID()]
 }

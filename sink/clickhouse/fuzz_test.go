@@ -14,7 +14,7 @@ import (
 )
 
 func FuzzDecimalsAgreeWithBigNumbers(f *testing.F) {
-	for _, seed := range []string{"0", "-1.005", "99.995", "NaN", "-", "1.", strings.Repeat("9", 76), "-" + strings.Repeat("9", 38)} {
+	for _, seed := range []string{"0", "-1.005", "99.995", "NaN", "-", "1.", "1.25", ".25", "12.34", "1x.25", strings.Repeat("9", 76), "-" + strings.Repeat("9", 38)} {
 		f.Add(seed, uint8(3), uint8(2))
 		f.Add(seed, uint8(75), uint8(0))
 		f.Add(seed, uint8(37), uint8(0))
@@ -71,7 +71,7 @@ func FuzzAnyValueMakesOneWellFormedRowOfAnyType(f *testing.F) {
 		require.Equal(t, typ, again)
 		from := schema.Type{Name: source, Modifier: -1, Array: array}
 		v := newVector(typ)
-		v.add(from, from.AppendJSON(nil, []byte(value)))
+		v.add(&from, from.AppendJSON(nil, []byte(value)))
 		v.appendRowBinary(nil)
 		if typ.width > 0 {
 			require.Len(t, v.data, len(v.nulls)*typ.width)

@@ -18,33 +18,55 @@ func (t *Target) viewsWithLetters(ctx context.Context) (map[string]bool, error) 
 	return ids, err
 }
 
-func (t *Target) writeLetters(ctx context.Context, view sink.View, rejected []rejection) error {
-	if len(rejected) == 0 {
-		return nil
-	}
-	stamps, identities, reasons := newStamps(), stringVector(), stringVector()
-	for _, r := range rejected {
-		stamps.add(r.entry.change)
-		addString(identities, r.entry.identity)
-		addString(reasons, r.reason)
-	}
-	return t.insert(ctx, fmt.Sprintf("INSERT INTO %s (%s, identity, reason, view, table) SELECT *, %s, %s FROM batch WHERE %s",
-		t.table(lettersTable), stampNames, literal(view.ID()), literal(view.Table), t.aboveFloor(view)), stamps.table(identities, reasons))
+// letters are the changes that can never be stored.
+type letters struct {
+	stamps  stamps
+	reasons *vector
 }
 
-// clearLetters ends the older letters of these rows. A row that is rejected again gets a new one afterwards.
-func (t *Target) clearLetters(ctx context.Context, view sink.View, entries []entry) error {
-	if len(entries) == 0 {
-		return nil
+func newLetters() letters { return letters{newStamps(), stringVector()} }
+
+// add gives about the bytes added.
+func (l *letters) add(change *sink.Change, reason string) int {
+	addString(l.reasons, reason)
+	return l.stamps.add(change) + len(reason)
+}
+
+// addEntry is add for the change of a block's only entry.
+func (l *letters) addEntry(b *block, reason string) {
+	addString(l.reasons, reason)
+	from := b.stamps.vectors()
+	for i, v := range l.stamps.vectors() {
+		v.addRows(from[i], 0, 1)
 	}
-	stamps, identities := newStamps(), stringVector()
-	for _, e := range entries {
-		stamps.add(e.change)
-		addString(identities, e.identity)
+}
+
+// updateLetters stores a pack's letters, and then ends each letter whose row has changed since.
+func (t *Target) updateLetters(ctx context.Context, p *pack) error {
+	table, view := t.table(lettersTable), literal(p.view.ID())
+	if l := &p.rejected; l.reasons.rows > 0 {
+		statement := fmt.Sprintf("INSERT INTO %s (%s, identity, reason, view, table) SELECT *, %s, %s FROM batch WHERE %s",
+			table, stampNames, view, literal(p.view.Table), t.aboveFloor(p.view))
+		if err := t.insert(ctx, statement, l.stamps.table(l.stamps.identity, l.reasons)); err != nil {
+			return err
+		}
 	}
-	return t.insert(ctx, fmt.Sprintf(`INSERT INTO %[1]s (%[2]s, identity, view, _deleted) SELECT c0, c1, c2, c3, c4, %[3]s, 1
+	statement := fmt.Sprintf(`INSERT INTO %[1]s (%[2]s, identity, view, _deleted) SELECT c0, c1, c2, c3, c4, %[3]s, 1
 		FROM (SELECT identity, _version FROM %[1]s FINAL WHERE view = %[3]s AND _deleted = 0) AS letter
-		JOIN batch ON identity = c4 WHERE _version < c0`, t.table(lettersTable), stampNames, literal(view.ID())), stamps.table(identities))
+		JOIN batch ON identity = c4 WHERE _version < c0`, table, stampNames, view)
+	changed := []*stamps{&p.unplaced}
+	for _, b := range p.blocks {
+		changed = append(changed, &b.stamps)
+	}
+	for _, s := range changed {
+		if s.identity.rows == 0 {
+			continue
+		}
+		if err := t.insert(ctx, statement, s.table(s.identity)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // DeadLetters lists the oldest first. A row that both generations of a rebuild reject counts once.

@@ -2,6 +2,8 @@ package clickhouse
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -61,4 +63,31 @@ func TestARowThatTheServerRejectsStopsNoOther(t *testing.T) {
 
 	f.apply(f.deleted(5, "1", "secret"))
 	require.Empty(t, f.letters())
+}
+
+func TestARowThatIsMendedWithinItsBatchLeavesNoLetter(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, config.AnalyticsTable{Types: map[string]string{"n": "UInt8"}}, shapeOf(t, id, col("n", typeOf("int4"))))
+	mended := sinktest.Change(f.shape, 3, text("1", "256"), text("1", "1"))
+	f.apply(f.created(1, "1", "256"), f.created(2, "2", "256"), mended)
+	require.Equal(t, []string{"2"}, f.letters())
+	f.requireAudited(mended)
+}
+
+func TestHalvingALargeBlockKeepsEveryOtherRowsValues(t *testing.T) {
+	t.Parallel()
+	const rows, bad = 3000, 1234
+	f := newFixture(t, config.AnalyticsTable{PartitionBy: "toDate(assumeNotNull(day))"},
+		shapeOf(t, id, col("day", typeOf("text")), col("note", typeOf("text")), col("tags", typeOf("text[]"))))
+	var changes []*sink.Change
+	for i := range rows {
+		day, tags := "2027-01-01", []string{"{}", "{NULL}", fmt.Sprintf("{a%d,b}", i)}[i%3]
+		if i == bad {
+			day = "never"
+		}
+		changes = append(changes, f.created(int64(i), fmt.Sprint(i), day, strings.Repeat(`"n`, i%150), tags))
+	}
+	f.apply(changes...)
+	require.Equal(t, []string{fmt.Sprint(bad)}, f.letters())
+	f.requireAudited(slices.Delete(changes, bad, bad+1)...)
 }

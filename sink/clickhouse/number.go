@@ -9,10 +9,10 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-func isFloat(source schema.Type) bool { return source.Name == "float4" || source.Name == "float8" }
+func isFloat(source *schema.Type) bool { return source.Name == "float4" || source.Name == "float8" }
 
 // plainNumber gives a number without an exponent or a currency's punctuation.
-func plainNumber(source schema.Type, text []byte) []byte {
+func plainNumber(source *schema.Type, text []byte) []byte {
 	switch {
 	case source.Name == "money":
 		return bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("$"), nil), []byte(","), nil)
@@ -96,7 +96,29 @@ func (s *scaled) appendTo(dst []byte, width int) []byte {
 	return dst
 }
 
+// parseSmall is the short way for most numbers: those with no sign, few digits and just as many places as the column.
+func parseSmall(text []byte, scale int) (n uint64, ok bool) {
+	point := -1
+	if scale > 0 {
+		point = len(text) - scale - 1
+	}
+	if len(text) == 0 || len(text) > 18 || scale > 0 && (point < 1 || text[point] != '.') {
+		return 0, false
+	}
+	for i, c := range text {
+		if c-'0' <= 9 {
+			n = n*10 + uint64(c-'0')
+		} else if i != point {
+			return 0, false
+		}
+	}
+	return n, true
+}
+
 func (t *columnType) appendDecimal(dst, text []byte) ([]byte, rules) {
+	if n, ok := parseSmall(text, t.scale); ok && t.width <= 8 && len(text) <= t.precision {
+		return appendFixed(dst, n, t.width), exact
+	}
 	var n scaled
 	rule := n.parse(text, t.precision, t.scale)
 	if rule == nulled {
@@ -105,17 +127,13 @@ func (t *columnType) appendDecimal(dst, text []byte) ([]byte, rules) {
 	return n.appendTo(dst, t.width), rule
 }
 
-func (t *columnType) appendInteger(dst []byte, source schema.Type, text []byte) ([]byte, rules) {
-	var n scaled
-	rule := exact
-	if len(text) > 0 && len(text) < 19 && allDigits(text) {
-		for _, digit := range text {
-			n.words[0] = n.words[0]*10 + uint64(digit-'0')
-		}
-	} else {
-		rule = n.parse(plainNumber(source, text), 20, 0)
-	}
+func (t *columnType) appendInteger(dst []byte, source *schema.Type, text []byte) ([]byte, rules) {
 	limit := uint64(math.MaxUint64) >> (64 - 8*t.width)
+	if n, ok := parseSmall(text, 0); ok && n <= limit/2 {
+		return appendFixed(dst, n, t.width), exact
+	}
+	var n scaled
+	rule := n.parse(plainNumber(source, text), 20, 0)
 	switch {
 	case t.kind == kindUInt && n.negative:
 		limit = 0
@@ -136,7 +154,7 @@ const (
 	nan64 = 0x7ff8000000000000
 )
 
-func (t *columnType) appendFloat(dst []byte, source schema.Type, text []byte) ([]byte, rules) {
+func (t *columnType) appendFloat(dst []byte, source *schema.Type, text []byte) ([]byte, rules) {
 	size := 8 * t.width
 	if source.Name == "float4" {
 		size = 32

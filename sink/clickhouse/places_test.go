@@ -98,6 +98,28 @@ func TestABackfilledRowThatHasMovedIsNeverCountedTwice(t *testing.T) {
 	f.requireAudited(reloaded...)
 }
 
+func TestABackfilledRowDisplacesAnOlderVersionInItsOwnBatch(t *testing.T) {
+	t.Parallel()
+	f := newUnmerged(t, byTime)
+	moved := f.reread(2, "1", february, "a")
+	f.apply(f.created(1, "1", january, "a"), moved)
+	f.requireAudited(moved)
+}
+
+// Inserts outnumber the rest, so the server leaves the replaced versions in the table's only part.
+func TestVersionsInOnePartAreHiddenBeforeAndAfterAPurge(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, config.AnalyticsTable{}, shapeOf(t, id, col("status", typeOf("text"))))
+	paid, untouched := sinktest.Change(f.shape, 4, text("1", "new"), text("1", "paid")), f.created(3, "3", "new")
+	f.apply(f.created(1, "1", "new"), f.created(2, "2", "new"), untouched, paid, f.deleted(5, "2", "new"))
+	require.Equal(t, []string{"5"}, ask(t, "SELECT count() FROM "+f.storage()))
+	require.Equal(t, []string{"1\tpaid", "3\tnew"}, f.rows("*"))
+	f.checkpoint(6, &sink.Account{})
+	require.NoError(t, f.purge(t.Context(), f.view))
+	require.Equal(t, []string{"2"}, ask(t, "SELECT count() FROM "+f.storage()))
+	f.requireAudited(paid, untouched)
+}
+
 func TestTombstonesHoldKeysOnly(t *testing.T) {
 	t.Parallel()
 	f := newUnmerged(t, byTime)
@@ -107,13 +129,16 @@ func TestTombstonesHoldKeysOnly(t *testing.T) {
 	require.Equal(t, []string{"4\t0"}, ask(t, "SELECT count(), count(status) FROM "+f.storage()+" WHERE _deleted"))
 }
 
-func TestWritesOnlyTheLastChangeOfARowAndNoneThatChangesNothingStored(t *testing.T) {
+func TestABatchOfUpdatesStoresOnlyARowsLastAndNoneThatChangesNothingStored(t *testing.T) {
 	t.Parallel()
 	f := newUnmerged(t, config.AnalyticsTable{Columns: []string{"status"}})
 	unseen := func(version int64) *sink.Change {
 		return sinktest.Change(f.shape, version, text("1", january, "paid"), text("1", february, "paid"))
 	}
-	f.apply(f.created(1, "1", january, "new"), sinktest.Change(f.shape, 2, text("1", january, "new"), text("1", january, "paid")), unseen(3))
+	set := func(version int64, from, to string) *sink.Change {
+		return sinktest.Change(f.shape, version, text("1", january, from), text("1", january, to))
+	}
+	f.apply(f.created(0, "1", january, "new"), set(1, "new", "due"), set(2, "due", "paid"), unseen(3))
 	f.apply(unseen(4))
 	reloading := unseen(5)
 	reloading.Reloading = true

@@ -27,10 +27,10 @@ const (
 var ruleNames = [...]string{"rounded", "clamped", "nulled", "emptied", "flattened", "rebased"}
 
 // appendScalar appends the binary form of a record's value, which is not NULL.
-func (t *columnType) appendScalar(dst []byte, source schema.Type, value []byte) ([]byte, rules) {
+func (t *columnType) appendScalar(dst []byte, source *schema.Type, value []byte) ([]byte, rules) {
 	switch t.kind {
 	case kindString:
-		return appendText(dst, source, source.Text(value))
+		return appendText(dst, source, value)
 	case kindInt, kindUInt:
 		return t.appendInteger(dst, source, bare(value))
 	case kindDecimal:
@@ -60,10 +60,23 @@ func appendString[T ~string | ~[]byte](dst []byte, text T) []byte {
 	return append(binary.AppendUvarint(dst, uint64(len(text))), text...)
 }
 
-func appendText(dst []byte, source schema.Type, text []byte) ([]byte, rules) {
-	if source.Name != "bytea" || source.Array {
-		return appendString(dst, text), exact
+func appendText(dst []byte, source *schema.Type, value []byte) ([]byte, rules) {
+	if source.Name == "bytea" && !source.Array {
+		return appendBytea(dst, source.Text(value))
 	}
+	// The length is known only afterwards, and nearly always takes one byte.
+	start := len(dst)
+	dst = source.AppendText(append(dst, 0), value)
+	length := len(dst) - start - 1
+	if length < 0x80 {
+		dst[start] = byte(length)
+		return dst, exact
+	}
+	var prefix [binary.MaxVarintLen64]byte
+	return slices.Replace(dst, start, start+1, binary.AppendUvarint(prefix[:0], uint64(length))...), exact
+}
+
+func appendBytea(dst, text []byte) ([]byte, rules) {
 	digits := text[min(len(`\x`), len(text)):]
 	decoded, err := hex.AppendDecode(binary.AppendUvarint(dst, uint64(len(digits)/2)), digits)
 	if err != nil {

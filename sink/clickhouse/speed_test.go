@@ -14,7 +14,7 @@ import (
 )
 
 // batchRows is about how many orders fill a batch.
-const batchRows = 60_000
+const batchRows = 150_000
 
 func shopOrders(t testing.TB) *schema.Table {
 	shape, err := schema.NewTable("orders", []schema.Column{
@@ -29,23 +29,19 @@ func shopOrders(t testing.TB) *schema.Table {
 func newOrders(shape *schema.Table, from, count int) (changes []*sink.Change) {
 	for i := from; i < from+count; i++ {
 		changes = append(changes, sinktest.Change(shape, int64(i), nil, text(fmt.Sprint(i%1000), fmt.Sprint(i), fmt.Sprintf("c%d@example.com", i),
-			fmt.Sprint("Customer ", i), "paid", fmt.Sprintf("%d.%02d", i%500, i%100), null, "{}", "2027-01-02 10:00:00.123456+00")))
+			fmt.Sprint("Customer ", i), "paid", fmt.Sprintf("%d.%02d", i%500, i%100), null, `{"items": 1}`, "2027-01-02 10:00:00.123456+00")))
 	}
 	return changes
 }
 
 func TestEncodingAllocatesByTheBatchAndNotByTheRow(t *testing.T) {
 	shape := shopOrders(t)
-	d, err := newDesign(sink.View{}, []*schema.Table{shape})
-	require.NoError(t, err)
-	changes := newOrders(shape, 0, 5000)
+	f, changes := newFixture(t, config.AnalyticsTable{}, shape), newOrders(shape, 0, 20_000)
 	require.Less(t, testing.AllocsPerRun(3, func() {
-		entries, _ := fold(d.layout, changes)
-		b := newBlock(d.layout, len(entries))
-		for i := range entries {
-			b.add(&entries[i])
-		}
-	}), 500.0)
+		pack, err := (&sink.Work{View: f.view, Changes: changes}).Packed(t.Context(), f.newPack)
+		require.NoError(t, err)
+		pack.Release()
+	}), 1000.0)
 }
 
 func reportRate(b *testing.B, rows int) {
@@ -74,7 +70,7 @@ func BenchmarkDriverAlone(b *testing.B) {
 	for i := range int64(batchRows) {
 		merchants, orders, cents = append(merchants, i%1000), append(orders, i), append(cents, i%500*100+i%100)
 		emails, names = append(emails, fmt.Sprintf("c%d@example.com", i)), append(names, fmt.Sprint("Customer ", i))
-		statuses, notes, attributes, times = append(statuses, "paid"), append(notes, ""), append(attributes, "{}"), append(times, time.Unix(1798884000, 0))
+		statuses, notes, attributes, times = append(statuses, "paid"), append(notes, ""), append(attributes, `{"items": 1}`), append(times, time.Unix(1798884000, 0))
 	}
 	for b.Loop() {
 		batch, err := f.conn.PrepareBatch(b.Context(), "INSERT INTO "+f.publicName("plain"))
@@ -88,7 +84,7 @@ func BenchmarkDriverAlone(b *testing.B) {
 }
 
 func BenchmarkScan(b *testing.B) {
-	const batches = 17
+	const batches = 7
 	f := newFixture(b, config.AnalyticsTable{}, shopOrders(b))
 	for i := range batches {
 		f.apply(newOrders(f.shape, i*batchRows, batchRows)...)

@@ -54,7 +54,9 @@ func Open(cfg *config.Config) (*Target, error) {
 func (*Target) Name() string { return "analytics" }
 
 // Pace asks for few and large batches, since each insert makes a part that the server must merge.
-func (*Target) Pace() sink.Pace { return sink.Pace{MaxBytes: 48 << 20, Interval: time.Second} }
+func (t *Target) Pace() sink.Pace {
+	return sink.Pace{MaxBytes: 24 << 20, Interval: time.Second, Pack: t.newPack}
+}
 
 // Close ends the connections.
 func (t *Target) Close() { _ = t.conn.Close() }

@@ -22,6 +22,8 @@ type vector struct {
 	rows int
 	// ends holds each array's end, as a count of elements. nulls has a byte for each value or element.
 	ends, nulls, data []byte
+	// pages hold what comes before data, in a large vector.
+	pages [][]byte
 	// before is the lengths of nulls and data ahead of the last add.
 	before [2]int
 }
@@ -39,6 +41,9 @@ func (v *vector) Encode(buffer *proto.Buffer) {
 	buffer.PutRaw(v.ends)
 	if v.typ.nullable {
 		buffer.PutRaw(v.nulls)
+	}
+	for _, page := range v.pages {
+		buffer.PutRaw(page)
 	}
 	buffer.PutRaw(v.data)
 }
@@ -75,27 +80,28 @@ func (v *vector) addBool(b bool) {
 }
 
 // add appends a record's value, where nil is NULL, and tells how it had to be changed.
-func (v *vector) add(source schema.Type, value []byte) rules {
+func (v *vector) add(source *schema.Type, value []byte) rules {
 	v.before = [2]int{len(v.nulls), len(v.data)}
 	v.rows++
 	if !v.typ.array {
 		return v.addScalar(source, value)
 	}
 	var rule rules
+	element := source.Element()
 	switch {
 	case value == nil:
 		rule = emptied
 	case schema.IsArray(value):
-		rule = v.addElements(source.Element(), value)
+		rule = v.addElements(&element, value)
 	default: // Postgres text with bounds, such as [0:1]={1,2}
 		_, elements, _ := bytes.Cut(source.Text(value), []byte("="))
-		rule = rebased | v.addElements(source.Element(), source.AppendJSON(nil, elements))
+		rule = rebased | v.addElements(&element, source.AppendJSON(nil, elements))
 	}
 	v.ends = binary.LittleEndian.AppendUint64(v.ends, uint64(len(v.nulls)))
 	return rule
 }
 
-func (v *vector) addElements(element schema.Type, array []byte) (rule rules) {
+func (v *vector) addElements(element *schema.Type, array []byte) (rule rules) {
 	for value := range schema.Elements(array) {
 		if schema.IsArray(value) {
 			rule |= flattened | v.addElements(element, value)
@@ -108,7 +114,7 @@ func (v *vector) addElements(element schema.Type, array []byte) (rule rules) {
 
 var zeros [32]byte
 
-func (v *vector) addScalar(source schema.Type, value []byte) (rule rules) {
+func (v *vector) addScalar(source *schema.Type, value []byte) (rule rules) {
 	if value != nil {
 		if v.data, rule = v.typ.appendScalar(v.data, source, value); rule != nulled {
 			v.nulls = append(v.nulls, 0)
@@ -117,6 +123,46 @@ func (v *vector) addScalar(source schema.Type, value []byte) (rule rules) {
 	}
 	v.nulls, v.data = append(v.nulls, 1), append(v.data, zeros[:max(1, v.typ.width)]...)
 	return rule
+}
+
+// lastSize is the bytes that the last add took.
+func (v *vector) lastSize() int { return len(v.nulls) - v.before[0] + len(v.data) - v.before[1] }
+
+// addRows appends some rows of a vector of the same type.
+func (v *vector) addRows(other *vector, from, to int) {
+	other.joinPages()
+	v.rows += to - from
+	if v.typ.array {
+		first := other.elementsBefore(from)
+		for row := from; row < to; row++ {
+			v.ends = binary.LittleEndian.AppendUint64(v.ends, uint64(len(v.nulls)+other.elementsBefore(row+1)-first))
+		}
+		from, to = first, other.elementsBefore(to)
+	}
+	if len(other.nulls) > 0 {
+		v.nulls = append(v.nulls, other.nulls[from:to]...)
+	}
+	data := other.data[v.typ.measure(other.data, from):]
+	v.data = append(v.data, data[:v.typ.measure(data, to-from)]...)
+}
+
+func (v *vector) elementsBefore(row int) int {
+	if row == 0 {
+		return 0
+	}
+	return int(binary.LittleEndian.Uint64(v.ends[8*(row-1):]))
+}
+
+// measure gives the size of the first values in a vector's data.
+func (t *columnType) measure(data []byte, values int) (size int) {
+	if t.width > 0 {
+		return values * t.width
+	}
+	for range values {
+		length, prefix := binary.Uvarint(data[size:])
+		size += prefix + int(length)
+	}
+	return size
 }
 
 // undo takes back the last add.
@@ -129,7 +175,7 @@ func (v *vector) undo() {
 }
 
 func (v *vector) reset() {
-	v.rows, v.ends, v.nulls, v.data = 0, v.ends[:0], v.nulls[:0], v.data[:0]
+	v.rows, v.ends, v.nulls, v.pages, v.data = 0, v.ends[:0], v.nulls[:0], nil, v.data[:0]
 }
 
 // appendRowBinary appends the vector's only row in the RowBinary format.
@@ -139,11 +185,7 @@ func (v *vector) appendRowBinary(dst []byte) []byte {
 	}
 	data := v.data
 	for _, null := range v.nulls {
-		size := v.typ.width
-		if size == 0 {
-			length, prefix := binary.Uvarint(data)
-			size = prefix + int(length)
-		}
+		size := v.typ.measure(data, 1)
 		if v.typ.nullable {
 			dst = append(dst, null)
 		}

@@ -7,58 +7,49 @@ import (
 	"strings"
 
 	"github.com/ClickHouse/ch-go/proto"
+	"github.com/ClickHouse/clickhouse-go/v2"
 )
 
-// rejection is an entry that can never be stored.
-type rejection struct {
-	entry  entry
-	reason string
-}
-
-// writer inserts one view's entries.
+// writer inserts one view's blocks.
 type writer struct {
 	*Target
 	layout *layout
 	// serving is false for a generation that nobody reads yet.
 	serving  bool
-	rejected []rejection
+	rejected *letters
 }
 
-// write stores entries in one insert, and a tombstone in place of each that is rejected.
-// The server does not say which row it cannot take, so then the entries are halved until that one is alone.
-func (w *writer) write(ctx context.Context, entries []entry) error {
-	b := newBlock(w.layout, len(entries))
-	for i := range entries {
-		e := &entries[i]
-		if c := b.add(e); c != nil && !e.deleted {
-			w.reject(e, fmt.Sprintf("the value of column %q does not fit %s: correct it, or give the column another type in types and run `shardstream rebuild analytics`", c.name, c.typ))
-			b.add(e) // refused again if it is the key that does not fit, and then nothing is stored under it
-		}
-	}
-	if b.deleted.rows == 0 {
+// write stores a block in one insert, and a tombstone in place of each entry that is rejected.
+// The server does not say which one it cannot take, so then the block is halved until that one is alone.
+func (w *writer) write(ctx context.Context, b *block) error {
+	if b.rows() == 0 {
 		return nil
 	}
-	err := w.insert(ctx, w.statement(b), b.table())
+	err := w.insert(withFolding(ctx, 2*b.rewrites > b.rows()), w.statement(b), b.table())
 	code := codeOf(err)
 	placeless := slices.Contains(expressionFailures, code) && w.keyFails(ctx, b)
 	switch {
-	case err == nil:
-		b.report()
-		return nil
 	case !placeless && code != errViolatedConstraint:
 		return err
-	case len(entries) > 1:
-		if err := w.write(ctx, entries[:len(entries)/2]); err != nil {
+	case b.rows() > 1:
+		if err := w.write(ctx, b.slice(0, b.rows()/2)); err != nil {
 			return err
 		}
-		return w.write(ctx, entries[len(entries)/2:])
-	case !entries[0].deleted:
-		w.reject(&entries[0], fmt.Sprintf("ClickHouse rejects the row with %s: correct the row, or the table's order_by, partition_by or constraint", code))
-		return w.write(ctx, entries)
+		return w.write(ctx, b.slice(b.rows()/2, b.rows()))
+	case b.deleted.data[0] == 0:
+		w.rejected.addEntry(b, fmt.Sprintf("ClickHouse rejects the row with %s: correct the row, or the table's order_by, partition_by or constraint", code))
+		b.entomb()
+		return w.write(ctx, b)
 	case placeless:
 		return nil // no row can be stored in a place that cannot be computed
 	}
 	return fmt.Errorf("a constraint on %s rejects tombstones, so drop it: %w", w.table(storageName(w.layout.view)), err)
+}
+
+// withFolding says whether the server drops a block's replaced versions before it writes them, or leaves them to merges.
+// Looking for them takes a third of an insert's time.
+func withFolding(ctx context.Context, fold bool) context.Context {
+	return clickhouse.Context(ctx, clickhouse.WithSettings(clickhouse.Settings{"optimize_on_insert": fold}))
 }
 
 // expressionFailures are what a key's expression gives for a value that it cannot take.
@@ -83,11 +74,6 @@ func (w *writer) keyFails(ctx context.Context, b *block) bool {
 	return slices.Contains(expressionFailures, codeOf(err))
 }
 
-func (w *writer) reject(e *entry, reason string) {
-	w.rejected = append(w.rejected, rejection{*e, reason})
-	e.deleted = true
-}
-
 func (w *writer) statement(b *block) string {
 	l := w.layout
 	values := list(l.columns, w.sent)
@@ -102,7 +88,7 @@ func (w *writer) statement(b *block) string {
 // sent is a column's name in the block.
 func (w *writer) sent(c column) string { return fmt.Sprintf("c%d", firstValue+w.layout.index(c.name)) }
 
-// displaced selects a tombstone for each other place that holds an older version of a reloaded row.
+// displaced selects a tombstone for each other place that holds an older version of a reloaded row, in the table or the block.
 // The backfill's sweep would remove those too, but until then analysts would count the row twice.
 func (w *writer) displaced() string {
 	l := w.layout
@@ -120,9 +106,11 @@ func (w *writer) displaced() string {
 		}
 		return "defaultValueOfTypeName(" + literal(newVector(c.typ).typ.String()) + ")"
 	})
-	return fmt.Sprintf(`SELECT _new.c0, _new.c1, _new.c2, _new.c3, 1, %s
-		FROM (SELECT _version, %s FROM %s WHERE _deleted = 0 AND (%s) IN (SELECT %s FROM batch WHERE c5)) AS _old
+	keys, reloaded := append(identity, l.placeColumns()...), "(SELECT "+list(identity, w.sent)+" FROM batch WHERE c5)"
+	stored := fmt.Sprintf("SELECT _version, %s FROM %s WHERE _deleted = 0 AND (%s) IN %s",
+		list(keys, column.sql), w.table(storageName(l.view)), list(identity, column.sql), reloaded)
+	sent := fmt.Sprintf("SELECT c0, %s FROM batch WHERE c4 = 0 AND (%s) IN %s", list(keys, w.sent), list(identity, w.sent), reloaded)
+	return fmt.Sprintf(`SELECT _new.c0, _new.c1, _new.c2, _new.c3, 1, %s FROM (%s UNION ALL %s) AS _old
 		JOIN (SELECT * FROM batch WHERE c5 AND %s) AS _new ON %s WHERE _old._version < _new.c0 AND (%s)`,
-		values, list(append(identity, l.placeColumns()...), column.sql), w.table(storageName(l.view)),
-		list(identity, column.sql), list(identity, w.sent), w.aboveFloor(l.view), strings.Join(same, " AND "), strings.Join(moved, " OR "))
+		values, stored, sent, w.aboveFloor(l.view), strings.Join(same, " AND "), strings.Join(moved, " OR "))
 }

@@ -1,6 +1,7 @@
 package sinktest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -21,10 +22,8 @@ type Tap struct {
 
 // Pace implements sink.Target.
 func (t Tap) Pace() sink.Pace {
-	if t.MaxBytes != 0 {
-		return sink.Pace{MaxBytes: t.MaxBytes}
-	}
-	return sink.Pace{MaxBytes: t.Target.Pace().MaxBytes}
+	own := t.Target.Pace()
+	return sink.Pace{MaxBytes: cmp.Or(t.MaxBytes, own.MaxBytes), Pack: own.Pack}
 }
 
 // Apply implements sink.Target.

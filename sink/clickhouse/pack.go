@@ -1,0 +1,115 @@
+package clickhouse
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+// pack is one view's part of a batch, as the blocks to insert.
+//
+// The table replaces versions that have the same place: the identity and the other key columns. A row that changes
+// a key column leaves a tombstone in the place that it has left. Then every place ends on its highest version,
+// however the log is cut into batches and in whatever order these arrive.
+type pack struct {
+	target *Target
+	view   sink.View
+	// blocks has one for each layout that the table has had meanwhile. The last is being filled.
+	blocks   []*block
+	rejected letters
+	// unplaced are the deletes of rows whose key does not fit. They have no entry, but still end a letter.
+	unplaced stamps
+	// binding is the last change's, and bindings are all those to the last block's layout.
+	binding  *binding
+	bindings map[*schema.Table]*binding
+	// places are that layout's key columns outside the identity.
+	places []placeColumn
+}
+
+type placeColumn struct {
+	index   int
+	scratch *vector
+}
+
+func (t *Target) newPack(view sink.View) sink.Pack {
+	return &pack{target: t, view: view, rejected: newLetters(), unplaced: newStamps()}
+}
+
+// Add leaves out an update that changes nothing stored. In place of a row that does not fit, it adds a tombstone and a letter.
+func (p *pack) Add(ctx context.Context, change *sink.Change) (int, error) {
+	if p.binding == nil || p.binding.shape != change.Table {
+		if err := p.bind(ctx, change.Table); err != nil {
+			return 0, err
+		}
+	}
+	b, grown := p.blocks[len(p.blocks)-1], 0
+	if change.Op == schema.Update {
+		if !change.Reloading && p.binding.same(change.Before, change.After) {
+			return 0, nil
+		}
+		if p.moved(change) {
+			grown, _ = b.add(p.binding, change, change.Before, true)
+		}
+	}
+	size, refusing := b.add(p.binding, change, change.Row(), change.Op == schema.Delete)
+	switch {
+	case refusing == nil:
+	case change.Op == schema.Delete:
+		size = p.unplaced.add(change)
+	default:
+		size = p.rejected.add(change, fmt.Sprintf(
+			"the value of column %q does not fit %s: correct it, or give the column another type in types and run `shardstream rebuild analytics`",
+			refusing.name, refusing.typ))
+		// This is refused too if it is the key that does not fit, and then nothing is stored under it.
+		tombstone, _ := b.add(p.binding, change, change.After, true)
+		size += tombstone
+	}
+	return grown + size, nil
+}
+
+func (p *pack) bind(ctx context.Context, shape *schema.Table) error {
+	if p.binding = p.bindings[shape]; p.binding != nil {
+		return nil
+	}
+	l, err := p.target.layoutFor(ctx, p.view, shape)
+	if err != nil {
+		return err
+	}
+	if len(p.blocks) == 0 || p.blocks[len(p.blocks)-1].layout != l {
+		p.blocks, p.bindings, p.places = append(p.blocks, l.newBlock()), map[*schema.Table]*binding{}, nil
+		for _, c := range l.placeColumns() {
+			p.places = append(p.places, placeColumn{l.index(c.name), newVector(c.typ)})
+		}
+	}
+	p.binding = l.bind(shape)
+	p.bindings[shape] = p.binding
+	return nil
+}
+
+// moved compares stored values, since two that are clamped or rounded alike share a place.
+func (p *pack) moved(update *sink.Change) bool {
+	for _, place := range p.places {
+		if bytes.Equal(p.binding.value(update.Before, place.index), p.binding.value(update.After, place.index)) {
+			continue
+		}
+		v := place.scratch
+		v.reset()
+		p.binding.add(v, update.Before, place.index)
+		first := len(v.data)
+		p.binding.add(v, update.After, place.index)
+		if v.nulls[0] != v.nulls[1] || !bytes.Equal(v.data[:first], v.data[first:]) {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *pack) Release() {
+	for _, b := range p.blocks {
+		b.release()
+	}
+	p.blocks = nil
+}

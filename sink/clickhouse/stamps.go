@@ -1,0 +1,46 @@
+package clickhouse
+
+import (
+	"github.com/ClickHouse/clickhouse-go/v2/ext"
+
+	"github.com/shardstream/shardstream/sink"
+)
+
+const stampNames = "_version, _partition, _source, _key"
+
+// stamps say which change of which row each entry comes from. All but the identity are stored with it.
+type stamps struct {
+	version, partition, source, key, identity *vector
+	scratch                                   []byte
+}
+
+func newStamps() stamps {
+	return stamps{
+		version: newVector(simpleTypes["UInt64"]), partition: newVector(simpleTypes["UInt32"]),
+		source: stringVector(), key: stringVector(), identity: stringVector(),
+	}
+}
+
+func (s *stamps) vectors() []*vector {
+	return []*vector{s.version, s.partition, s.source, s.key, s.identity}
+}
+
+// add gives about the bytes added.
+func (s *stamps) add(change *sink.Change) int {
+	const fixedBytes = 16
+	for _, v := range s.vectors() {
+		v.turnPage()
+	}
+	s.version.addInt(change.Version)
+	s.partition.addInt(int64(change.Partition))
+	addString(s.source, change.Source)
+	addString(s.key, change.Key)
+	s.scratch = change.Table.AppendIdentity(s.scratch[:0], change.Row())
+	addString(s.identity, s.scratch)
+	return fixedBytes + len(change.Source) + len(change.Key) + len(s.scratch)
+}
+
+// table names the stored stamps c0 to c3, and the other vectors from c4.
+func (s *stamps) table(others ...*vector) *ext.Table {
+	return external("batch", append([]*vector{s.version, s.partition, s.source, s.key}, others...)...)
+}
