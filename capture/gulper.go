@@ -8,7 +8,9 @@ import (
 
 const (
 	gulpBytes = 256 << 10
-	gulpPause = 20 * time.Millisecond
+	// A pause aims to find pauseBytes waiting. Linux lets a sender queue 4 MiB at most, and then the walsender stands still.
+	pauseBytes            = 2 << 20
+	leastPause, mostPause = time.Millisecond, 20 * time.Millisecond
 	// A message this fresh shows that the server's socket has nothing older queued.
 	freshWithin = 3 * time.Millisecond
 	// nearWindow is the receive buffer for a server within nearRoundTrip, at which it still carries over 100 MB a second.
@@ -39,6 +41,9 @@ type gulper struct {
 	// transit is the least age of a message so far, as of measured. It includes the difference between the two clocks.
 	transit  time.Duration
 	measured time.Time
+	// pause is the last one, and sincePause counts the bytes read after it.
+	pause      time.Duration
+	sincePause int
 }
 
 // newGulper keeps the window of a near server small, so that it closes soon. A far one needs all that the kernel gives.
@@ -80,10 +85,15 @@ func (g *gulper) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+func nextPause(last time.Duration, bytes int) time.Duration {
+	return min(mostPause, max(leastPause, last*pauseBytes/time.Duration(max(1, bytes))))
+}
+
 func (g *gulper) gulp() error {
 	g.idle()
 	if g.behind && g.drained(time.Now()) {
-		time.Sleep(gulpPause)
+		g.pause, g.sincePause = nextPause(g.pause, g.sincePause), 0
+		time.Sleep(g.pause)
 	}
 	// The deadline comes before the check, so that it cannot undo a cancellation.
 	if err := g.SetReadDeadline(time.Now().Add(silenceLimit << min(g.silences, maxDoublings))); err != nil {
@@ -93,6 +103,6 @@ func (g *gulper) gulp() error {
 		return err
 	}
 	n, err := g.Conn.Read(g.buffer)
-	g.unread = g.buffer[:n]
+	g.unread, g.sincePause = g.buffer[:n], g.sincePause+n
 	return err
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go/compress"
+	"github.com/segmentio/kafka-go/compress/snappy"
 )
 
 // kafka-go encodes and decodes records through interfaces and pages, at several allocations a record.
@@ -97,20 +98,17 @@ func appendBytes(dst, data []byte) []byte {
 // seal writes the batch as a produce request carries it, behind its size.
 // The timestamp is the present, since retention would delete a backlog stamped with its commit times.
 func (b *Batch) seal(out *bytes.Buffer, compression compress.Compression) error {
+	out.Write(make([]byte, 4+batchHeaderBytes))
 	if len(b.records) < compressFromBytes {
 		compression = compress.None
+	} else if err := compressTo(out, b.records, compression); err != nil {
+		return err
 	}
-	out.Write(make([]byte, 4+batchHeaderBytes))
-	if compression == compress.None {
+	// What hardly shrinks is not worth the time that the broker and each consumer take to decompress it.
+	if compression == compress.None || out.Len() > len(b.records)*9/10 {
+		compression = compress.None
+		out.Truncate(4 + batchHeaderBytes)
 		out.Write(b.records)
-	} else {
-		w := compression.Codec().NewWriter(out)
-		if _, err := w.Write(b.records); err != nil {
-			return err
-		}
-		if err := w.Close(); err != nil {
-			return err
-		}
 	}
 	const none = ^uint64(0)
 	be, now, batch := binary.BigEndian, uint64(time.Now().UnixMilli()), out.Bytes()[4:]
@@ -127,4 +125,23 @@ func (b *Batch) seal(out *bytes.Buffer, compression compress.Compression) error 
 	be.PutUint32(batch[57:], uint32(b.count))
 	be.PutUint32(batch[17:], crc32.Checksum(batch[21:], castagnoli))
 	return nil
+}
+
+// kafka-go's default for snappy searches harder for matches, which takes a quarter of capture's time.
+var fastSnappy = &snappy.Codec{Compression: snappy.FasterCompression}
+
+func compressTo(out *bytes.Buffer, data []byte, compression compress.Compression) error {
+	codec := compression.Codec()
+	switch compression {
+	case compress.None:
+		return nil
+	case compress.Snappy:
+		codec = fastSnappy
+	default:
+	}
+	w := codec.NewWriter(out)
+	if _, err := w.Write(data); err != nil {
+		return err
+	}
+	return w.Close()
 }

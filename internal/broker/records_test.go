@@ -172,6 +172,14 @@ func sealed(t testing.TB, compression compress.Compression, messages ...message)
 	return out.Bytes()[4:]
 }
 
+func TestOnlyABatchThatShrinksIsCompressed(t *testing.T) {
+	codec := func(value []byte) compress.Compression {
+		return compress.Compression(sealed(t, compress.Snappy, message{Value: value})[22] & 7)
+	}
+	require.Equal(t, compress.Snappy, codec(append(noise(32<<10), make([]byte, 32<<10)...)))
+	require.Equal(t, compress.None, codec(append(noise(63<<10), make([]byte, 1<<10)...)))
+}
+
 func TestADamagedBatchIsAnErrorAndAPartialOneIsLeftForTheNextFetch(t *testing.T) {
 	batch := sealed(t, compress.None, message{Value: []byte("one")}, message{Value: []byte("two")})
 	f := &Fetched{data: append(bytes.Clone(batch), batch[:len(batch)-1]...)}
