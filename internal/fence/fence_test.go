@@ -2,6 +2,7 @@ package fence_test
 
 import (
 	"os"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -103,6 +104,33 @@ func TestABackfillsSnapshotFromBeforeAMoveStillFindsTheKeysOwned(t *testing.T) {
 	found, err := pg.Column[bool](t.Context(), scan, shard.Schema.SQL(`SELECT {schema}.moving('7') AND {schema}.owns('7') FROM {schema}.ownership`))
 	require.NoError(t, err)
 	require.Equal(t, []bool{true}, found)
+}
+
+func TestAScanAsksTheFenceOnceForEachKey(t *testing.T) {
+	shard, db := setUp(t)
+	shards := []string{"a", "b"}
+	placed := func(seven, eight string) placement.Spec {
+		return placement.Spec{Directory: map[string]string{"7": seven, "8": eight, "9": "b"}}
+	}
+	install(t, shard, placement.Routing{Shards: shards, Spec: new(placed("a", "b")), Move: &placement.Move{Shards: shards, Spec: placed("b", "a"), Buckets: 1}})
+	// The names are those that the statement uses for itself.
+	_, err := shard.DB.Exec(t.Context(), `CREATE TABLE public.listed (key int, keys int, PRIMARY KEY (key, keys));
+		INSERT INTO public.listed SELECT 6 + n % 4, n FROM generate_series(1, 400) n`)
+	require.NoError(t, err)
+	shapes, err := shard.Inspect(t.Context(), shard.DB, map[string]config.Table{"t": {Schema: "public", Relation: "listed", ShardKey: "key"}}, "t")
+	require.NoError(t, err)
+	for holding, want := range map[source.Holding][]int{source.Owned: {6, 7}, source.OwnedMoving: {7}, source.Copied: {8}} {
+		conn := stacktest.Connect(t, db.SuperuserURL)
+		_, err = conn.Exec(t.Context(), `SET track_functions = 'pl'; BEGIN`)
+		require.NoError(t, err)
+		keys, err := pg.Column[int](t.Context(), conn, shard.RangeSQL("SELECT key", shapes["t"], &shapes["t"].Leaves[0], holding, false), "(0,0)", "(100,0)")
+		require.NoError(t, err)
+		require.Len(t, keys, 100*len(want))
+		require.Equal(t, want, slices.Compact(slices.Sorted(slices.Values(keys))))
+		calls, err := pg.Column[int](t.Context(), conn, `SELECT max(calls) FROM pg_stat_xact_user_functions`)
+		require.NoError(t, err)
+		require.Equal(t, []int{4}, calls)
+	}
 }
 
 func TestAnotherRoleIsFencedWithoutAnyGrantAndCannotExemptItself(t *testing.T) {

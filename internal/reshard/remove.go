@@ -8,7 +8,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink/postgres"
@@ -25,14 +24,14 @@ func (c *coordinator) removeCopies(ctx context.Context, shard *source.Shard) err
 		return err
 	}
 	copied, _ := c.splitTables()
-	return c.eachRangeOfCopies(ctx, shard, copied, func(table, rows string, args []any) error {
+	return c.eachRangeOfCopies(ctx, shard, copied, "DELETE", func(table, sql string, args []any) error {
 		c.note("deleting the copies of %s on %s", table, shard.Name)
 		started, deleted := time.Now(), int64(0)
 		err := c.change(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
 			if _, err := tx.Exec(ctx, "SET LOCAL session_replication_role = replica; "+shard.SkipSQL()); err != nil {
 				return err
 			}
-			done, err := tx.Exec(ctx, "DELETE "+rows, args...)
+			done, err := tx.Exec(ctx, sql, args...)
 			deleted = done.RowsAffected()
 			return err
 		})
@@ -64,9 +63,9 @@ func (c *coordinator) requireNoStrays(ctx context.Context) error {
 
 func (c *coordinator) requireNoStraysOn(ctx context.Context, shard *source.Shard) error {
 	_, uncopied := c.splitTables()
-	return c.eachRangeOfCopies(ctx, shard, uncopied, func(table, rows string, args []any) error {
+	return c.eachRangeOfCopies(ctx, shard, uncopied, "SELECT", func(table, sql string, args []any) error {
 		var found bool
-		if err := shard.DB.QueryRow(ctx, "SELECT EXISTS (SELECT "+rows+")", args...).Scan(&found); err != nil || !found {
+		if err := shard.DB.QueryRow(ctx, "SELECT EXISTS ("+sql+")", args...).Scan(&found); err != nil || !found {
 			return err
 		}
 		if c.Progress.Generation > 0 {
@@ -82,8 +81,8 @@ func (c *coordinator) requireNoStraysOn(ctx context.Context, shard *source.Shard
 	})
 }
 
-// eachRangeOfCopies gives the FROM and WHERE of each range of pages in which the shard could have copies.
-func (c *coordinator) eachRangeOfCopies(ctx context.Context, shard *source.Shard, tables []string, visit func(table, rows string, args []any) error) error {
+// eachRangeOfCopies gives a SELECT or DELETE of each range of pages in which the shard could have copies.
+func (c *coordinator) eachRangeOfCopies(ctx context.Context, shard *source.Shard, tables []string, verb string, visit func(table, sql string, args []any) error) error {
 	if len(tables) == 0 {
 		return nil
 	}
@@ -97,16 +96,16 @@ func (c *coordinator) eachRangeOfCopies(ctx context.Context, shard *source.Shard
 	}
 	shapes, err := c.inspect(ctx, shard, tables)
 	for table, shape := range shapes {
-		condition, keys := shard.HoldingSQL(source.Copied, shape.ShardKey), []any{}
-		if key := shape.Column(shape.ShardKey); len(c.keys) > 0 && key != nil {
-			condition, keys = fmt.Sprintf("%s %s ANY ($3::text[]::%s[]) AND %s", pg.Ident(key.Name), key.Equals, key.Cast, condition), []any{c.keys}
+		var keys []any
+		if len(c.keys) > 0 && shape.Column(shape.ShardKey) != nil {
+			keys = []any{c.keys}
 		}
 		for _, leaf := range shape.Leaves {
-			rows := "FROM ONLY " + leaf.Name + " WHERE ctid >= $1::text::tid AND ctid < $2::text::tid AND " + condition
+			sql := shard.RangeSQL(verb, shape, &leaf, source.Copied, keys != nil)
 			var pages int64
 			err := shard.DB.QueryRow(ctx, `SELECT pg_relation_size($1::oid) / current_setting('block_size')::int`, leaf.OID).Scan(&pages)
 			for page := int64(0); err == nil && page < pages; page += pagesPerStatement {
-				err = visit(table, rows, append([]any{fmt.Sprintf("(%d,0)", page), fmt.Sprintf("(%d,0)", page+pagesPerStatement)}, keys...))
+				err = visit(table, sql, append([]any{fmt.Sprintf("(%d,0)", page), fmt.Sprintf("(%d,0)", page+pagesPerStatement)}, keys...))
 			}
 			if err != nil {
 				return err

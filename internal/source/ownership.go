@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"fmt"
 	"encoding/json"
 
 	"github.com/shardstream/shardstream/internal/pg"
@@ -59,22 +60,31 @@ const (
 	Copied
 )
 
-// HoldingSQL is the condition that picks such rows, given the table's shard key. Every row of a reference table is owned.
-func (s *Shard) HoldingSQL(holding Holding, shardKey string) string {
-	if shardKey == "" {
-		return "true"
+// RangeSQL is a SELECT list or DELETE over the rows that a leaf holds from the address $1 up to $2.
+// If keyed, only the shard keys in $3 count. Every row of a reference table is owned.
+//
+// The fence's functions take longer than reading a row does, so they are asked once for each key in the range.
+// The answers are a jsonb object, which no plan can turn into a nested loop.
+func (s *Shard) RangeSQL(verb string, shape *Shape, leaf *Leaf, holding Holding, keyed bool) string {
+	rows := " FROM ONLY " + leaf.Name + " WHERE ctid >= $1::tid AND ctid < $2::tid"
+	if shape.ShardKey == "" {
+		return verb + rows
 	}
-	call := func(function string) string {
-		return pg.Ident(s.Schema.Name, function) + "(format('%s', " + pg.Ident(shardKey) + "))"
+	if column := shape.Column(shape.ShardKey); keyed {
+		rows += fmt.Sprintf(" AND %s %s ANY ($3::text[]::%s[])", pg.Ident(column.Name), column.Equals, column.Cast)
 	}
+	key := "format('%s', " + pg.Ident(shape.ShardKey) + `) COLLATE "C"`
+	listed, picked := "{schema}.moving(key) AND {schema}.owns(key)", "(TABLE listed) ? ("+key+")"
 	switch holding {
-	case OwnedMoving:
-		return call("moving") + " AND " + call("owns")
 	case Copied:
-		return call("moving") + " AND NOT " + call("owns")
-	default:
-		return call("owns")
+		listed = "{schema}.moving(key) AND NOT {schema}.owns(key)"
+	case Owned:
+		// Until the shard has a fence the planner knows this list to be empty, and the range is read only once.
+		listed, picked = "NOT {schema}.owns(key)", "((TABLE listed) IS NULL OR NOT "+picked+")"
+	case OwnedMoving:
 	}
+	return fmt.Sprintf("WITH listed AS MATERIALIZED (SELECT jsonb_object_agg(key, true) FROM (SELECT DISTINCT %s AS key%s OFFSET 0) keys WHERE %s)\n%s%[2]s AND %[5]s",
+		key, rows, s.Schema.SQL(listed), verb, picked)
 }
 
 // Ownership is a shard's own copy of the placement. The fence goes by it, and a lost control database is recovered from it.

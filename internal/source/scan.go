@@ -142,16 +142,15 @@ func (s *Scanner) locate(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Lea
 
 func (s *Scanner) readRange(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Leaf, from, to int64, visit func(schema.Tuple) error) (rows, size int, err error) {
 	address := func(n int64) []byte { return fmt.Appendf(nil, "(%d,%d)", n/addressesPerPage, n%addressesPerPage) }
-	sql := "SELECT " + pg.Idents(shape.CapturedNames()) + " FROM ONLY " + leaf.Name + " WHERE ctid >= $1::tid AND ctid < $2::tid AND " +
-		s.Shard.HoldingSQL(s.Holding, shape.ShardKey)
+	keyed := len(s.Keys) > 0 && shape.ShardKey != ""
+	sql := s.Shard.RangeSQL("SELECT "+pg.Idents(shape.CapturedNames()), shape, leaf, s.Holding, keyed)
 	params := [][]byte{address(from), address(to)}
-	if len(s.Keys) > 0 && shape.ShardKey != "" {
+	if keyed {
 		keys, err := textArray(tx.Conn(), s.Keys)
 		if err != nil {
 			return 0, 0, err
 		}
-		key := shape.Column(shape.ShardKey)
-		sql, params = fmt.Sprintf("%s AND %s %s ANY ($3::text[]::%s[])", sql, pg.Ident(key.Name), key.Equals, key.Cast), append(params, keys)
+		params = append(params, keys)
 	}
 	conn, largest := tx.Conn().PgConn(), 0
 	result := conn.ExecParams(ctx, sql, params, nil, nil, nil)
