@@ -62,5 +62,8 @@ func appendTime(dst []byte, t time.Time) []byte {
 	if t.IsZero() {
 		return append(dst, "null"...)
 	}
-	return t.UTC().AppendFormat(dst, `"2006-01-02T15:04:05.000Z"`)
+	// Only RFC 3339 itself has a fast formatter, and it has no fixed count of decimals.
+	dst = t.UTC().AppendFormat(append(dst, '"'), time.RFC3339)
+	ms := t.Nanosecond() / 1e6
+	return append(dst[:len(dst)-1], '.', byte('0'+ms/100), byte('0'+ms/10%10), byte('0'+ms%10), 'Z', '"')
 }

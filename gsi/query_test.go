@@ -2,6 +2,7 @@ package gsi
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -34,4 +35,11 @@ func FuzzNormalisingTwiceChangesNothing(f *testing.F) {
 			require.Equal(t, once, string(d.normalize([]byte(once))))
 		}
 	})
+}
+
+func TestAnAnswersTimeIsInUTCWithThreeDecimals(t *testing.T) {
+	for nanoseconds, want := range map[int]string{0: "000", 7_999_999: "007", 120_000_000: "120", 999_999_999: "999"} {
+		at := time.Date(2027, 1, 2, 11, 0, 5, nanoseconds, time.FixedZone("", 3600))
+		require.Equal(t, `"2027-01-02T10:00:05.`+want+`Z"`, string(appendTime(nil, at)))
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -27,6 +28,7 @@ var Roles = []string{"capture", "gsi", "search", "analytics", "reshard", "api"}
 const (
 	reloadPoll    = time.Second
 	shutdownGrace = 5 * time.Second
+	ballastBytes  = 16 << 20
 )
 
 // Process is one `shardstream run`.
@@ -54,6 +56,10 @@ func (r *Process) Run(ctx context.Context) error {
 	}
 	if r.has("api") && r.Listen == "" {
 		r.Listen = cfg.API.Listen
+	}
+	if r.has("api") {
+		// The API keeps almost nothing, so Go would collect garbage every few hundred lookups. This counts as kept, and is never touched.
+		defer runtime.KeepAlive(make([]byte, ballastBytes))
 	}
 	p, err := r.open(cfg)
 	if err != nil {
