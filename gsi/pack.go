@@ -26,7 +26,9 @@ type pack struct {
 	store      *Store
 	view       sink.View
 	projection *projection
-	writes     []*write
+	// writes are in the log's order. Seal picks the last for each entry, and makes columns of those.
+	writes, last []*write
+	columns      *columns
 
 	// Writes and their bytes are carved from slab and arena. Growing the arena leaves earlier slices valid, in the memory that it outgrew.
 	slab            []write
@@ -35,7 +37,12 @@ type pack struct {
 
 func (s *Store) newPack(view sink.View) sink.Pack { return &pack{store: s, view: view} }
 
-func (p *pack) Release() {}
+func (p *pack) Seal() {
+	p.last = lastWrites(p.writes)
+	p.columns = columnsOf(p.last)
+}
+
+func (*pack) Release() {}
 
 func (p *pack) Add(_ context.Context, change *sink.Change) (grown int, err error) {
 	if p.projection == nil || p.projection.table.Version() != change.Table.Version() {

@@ -18,7 +18,7 @@ import (
 
 const (
 	poolSize   = 10
-	batchBytes = 8 << 20
+	batchBytes = 6 << 20
 )
 
 var migrations = []string{`

@@ -28,15 +28,14 @@ func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 		if err != nil {
 			return err
 		}
-		writes := packed.(*pack).writes
+		p := packed.(*pack)
 		if d.Unique {
-			queueConfirmations(&statements, s.claims(work.View), writes)
+			queueConfirmations(&statements, s.claims(work.View), p.writes)
 		}
-		writes = lastWrites(writes)
-		queueWrites(&statements, s.entries(work.View), writes)
+		p.columns.queue(&statements, s.entries(work.View))
 		queueSweeps(&statements, s.entries(work.View), work.Sweeps)
-		if d.Unique && len(writes)+len(work.Sweeps) > 0 {
-			s.queueRecount(&recounts, work.View, writes, len(work.Sweeps) > 0)
+		if d.Unique && len(p.last)+len(work.Sweeps) > 0 {
+			s.queueRecount(&recounts, work.View, p.last, len(work.Sweeps) > 0)
 		}
 	}
 	statements.QueuedQueries = append(statements.QueuedQueries, recounts.QueuedQueries...)
@@ -58,33 +57,42 @@ func lastWrites(all []*write) []*write {
 	return slices.CompactFunc(writes, func(a, b *write) bool { return bytes.Equal(a.key, b.key) && bytes.Equal(a.id, b.id) })
 }
 
-func queueWrites(statements *pgx.Batch, table string, writes []*write) {
-	var goneKeys, goneIDs, keys, ids, longIDs, shardKeys, entries, sources pg.TextArray
-	var parts []int16
-	var versions []int64
+// columns are the parameters of the statements that store some writes.
+type columns struct {
+	goneKeys, goneIDs, keys, ids, longIDs, shardKeys, entries, sources pg.TextArray
+	parts                                                              []int16
+	versions                                                           []int64
+}
+
+func columnsOf(writes []*write) *columns {
+	c := &columns{}
 	for _, w := range writes {
 		if w.entry == nil {
-			goneKeys.Add(w.key)
-			goneIDs.Add(w.id)
+			c.goneKeys.Add(w.key)
+			c.goneIDs.Add(w.id)
 			continue
 		}
-		keys.Add(w.key)
-		ids.Add(w.id)
-		longIDs.Add(w.longID)
-		shardKeys.Add(w.shardKey)
-		entries.Add(w.entry)
-		sources.AddString(w.source)
-		parts, versions = append(parts, w.partition), append(versions, w.version)
+		c.keys.Add(w.key)
+		c.ids.Add(w.id)
+		c.longIDs.Add(w.longID)
+		c.shardKeys.Add(w.shardKey)
+		c.entries.Add(w.entry)
+		c.sources.AddString(w.source)
+		c.parts, c.versions = append(c.parts, w.partition), append(c.versions, w.version)
 	}
-	if goneKeys.Len() > 0 {
-		statements.Queue(`DELETE FROM `+table+` e USING unnest($1::text[], $2::text[]) u(key, id) WHERE e.key = u.key AND e.id = u.id`, &goneKeys, &goneIDs)
+	return c
+}
+
+func (c *columns) queue(statements *pgx.Batch, table string) {
+	if c.goneKeys.Len() > 0 {
+		statements.Queue(`DELETE FROM `+table+` e USING unnest($1::text[], $2::text[]) u(key, id) WHERE e.key = u.key AND e.id = u.id`, &c.goneKeys, &c.goneIDs)
 	}
-	if keys.Len() > 0 {
+	if c.keys.Len() > 0 {
 		statements.Queue(`INSERT INTO `+table+` (version, part, source, key, id, shard_key, entry, long_id)
 			SELECT unnest($1::bigint[]), unnest($2::smallint[]), unnest($3::text[]), unnest($4::text[]),
 			       unnest($5::text[]), unnest($6::text[]), unnest($7::text[]), unnest($8::text[])
 			ON CONFLICT (key, id) DO UPDATE SET version = excluded.version, source = excluded.source, entry = excluded.entry`,
-			versions, parts, &sources, &keys, &ids, &shardKeys, &entries, &longIDs)
+			c.versions, c.parts, &c.sources, &c.keys, &c.ids, &c.shardKeys, &c.entries, &c.longIDs)
 	}
 }
 

@@ -118,6 +118,11 @@ func (b *builder) seal() *sealed {
 	for p := range b.touched {
 		s.Checkpoints, s.offsets[p.id] = append(s.Checkpoints, p.checkpoint()), p.Next
 	}
+	for _, work := range b.order {
+		if work.pack != nil {
+			work.pack.Seal()
+		}
+	}
 	*b = *newBuilder(b.pack)
 	return s
 }

@@ -69,7 +69,7 @@ func (p *partition) sweep(source string, account *Account, backfill int64) {
 		work := p.batch.work(p.views.byID[id])
 		work.Sweeps = append(work.Sweeps, Sweep{Partition: p.id, Below: open.Offset, Source: source, Keys: open.Keys})
 		if len(open.Keys) == 0 {
-			account.Missing = without(account.Missing, id)
+			account.unmiss(id)
 		}
 	}
 }

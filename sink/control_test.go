@@ -1,6 +1,7 @@
 package sink_test
 
 import (
+	"context"
 	"errors"
 	"testing"
 
@@ -190,4 +191,27 @@ func TestRecordsOfATableWithNoViewArePassedOver(t *testing.T) {
 	r.apply(r.a.Insert(order(1, 1)), r.a.Begin(1, items, schema.Scope{}), r.a.Change(items, nil, sinktest.Text("1", "2")),
 		r.a.Sweep(1), r.a.Truncate(items))
 	r.expect(order(1, 1))
+}
+
+func TestOnlyATablesFirstLoadIsMarkedAsOne(t *testing.T) {
+	r := newRig(t, 1)
+	backfill := func(id int64) (first []bool) {
+		r.Write(r.a.Backfill(id, schema.Scope{}, order(1, 1))...)
+		r.CatchUp(sinktest.Tap{Target: r.target, Instead: func(ctx context.Context, batch *sink.Batch) error {
+			for _, work := range batch.Work {
+				for _, change := range work.Changes {
+					first = append(first, change.FirstLoad)
+				}
+			}
+			return r.target.Apply(ctx, batch)
+		}})
+		return first
+	}
+	require.Equal(t, []bool{true}, backfill(1))
+	require.Equal(t, []bool{false}, backfill(2))
+	r.addView("later")
+	require.NoError(t, sink.Run(t.Context(), r.target.Drop(r.view)))
+	require.Equal(t, []bool{true}, backfill(3))
+	r.addView("beside")
+	require.Equal(t, []bool{false, false}, backfill(4))
 }

@@ -38,6 +38,8 @@ type Account struct {
 	Time    time.Time  `json:"time,omitzero"`
 	// Missing lists the views that may lack rows of this source until a backfill ends.
 	Missing []string `json:"missing,omitempty"`
+	// Unfilled lists the missing views that have never been whole.
+	Unfilled []string `json:"unfilled,omitempty"`
 	// Losses counts the times that a view became missing.
 	Losses int `json:"losses,omitempty"`
 	// Paused gives, for a missing view that no backfill could mend, the reason.
@@ -84,13 +86,14 @@ func (l *Ledger) track(ids []string, expected func(source string) []string) {
 		for _, id := range l.Views {
 			if !slices.Contains(ids, id) {
 				account.lose(id)
-				account.Missing = without(account.Missing, id)
+				account.unmiss(id)
 				delete(account.Paused, id)
 			}
 		}
 		for _, id := range expected(source) {
 			if !slices.Contains(l.Views, id) {
 				account.lose(id)
+				account.Unfilled = append(account.Unfilled, id)
 			}
 		}
 	}
@@ -108,6 +111,14 @@ func (a *Account) lose(view string) {
 			delete(a.Open, id)
 		}
 	}
+}
+
+func (a *Account) unmiss(view string) {
+	a.Missing, a.Unfilled = without(a.Missing, view), without(a.Unfilled, view)
+}
+
+func (a *Account) unfilled(views []*view) bool {
+	return len(a.Unfilled) > 0 && !slices.ContainsFunc(views, func(v *view) bool { return !slices.Contains(a.Unfilled, v.id) })
 }
 
 func (a *Account) pause(view, reason string) {

@@ -135,7 +135,7 @@ func (p *partition) account(source string, era uint64, control *schema.Control) 
 	account := p.Sources[source]
 	switch {
 	case account == nil:
-		account = &Account{Highest: schema.Position{Era: era}, Missing: p.views.expected(source)}
+		account = &Account{Highest: schema.Position{Era: era}, Missing: p.views.expected(source), Unfilled: p.views.expected(source)}
 		p.Sources[source] = account
 	case era > account.Highest.Era:
 		var start schema.Era
@@ -191,6 +191,7 @@ func (p *partition) change(ctx context.Context, account *Account, h headers, cha
 		return err
 	}
 	change.Table, change.Reloading = shape.table, open != nil || len(account.Open) > 0 && account.reloading(shape.table.Name)
+	change.FirstLoad = change.Reloading && account.unfilled(views)
 	decoded, err := p.batch.decode(&change)
 	if err != nil {
 		return err

@@ -62,17 +62,15 @@ func (r *reading) build(ctx context.Context, fetches <-chan []*broker.Fetched, b
 			return err
 		}
 		var due <-chan time.Time
-		if idle && len(r.batch.touched) > 0 {
+		if len(r.batch.touched) > 0 && (idle || pacer.full(r.batch)) {
 			wait := pacer.wait(r.batch)
 			if wait <= 0 {
-				idle = false
 				pacer.sealing(r.batch)
-				select {
-				case batches <- r.batch.seal():
-					continue
-				case <-ctx.Done():
-					return ctx.Err()
+				if err := handOver(ctx, r.batch.seal(), idle, batches, applied); err != nil {
+					return err
 				}
+				idle = false
+				continue
 			}
 			timer.Reset(wait)
 			due = timer.C
@@ -96,6 +94,21 @@ func (r *reading) build(ctx context.Context, fetches <-chan []*broker.Fetched, b
 			return ctx.Err()
 		}
 	}
+}
+
+// handOver waits for the batch before, unless that is known to be applied.
+func handOver(ctx context.Context, batch *sealed, idle bool, batches chan<- *sealed, applied <-chan struct{}) error {
+	if !idle {
+		select {
+		case <-applied:
+		case <-ctx.Done():
+		}
+	}
+	select {
+	case batches <- batch:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
 }
 
 // fill reads fetched records into the batch until it is full, and returns those that are left.

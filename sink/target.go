@@ -49,6 +49,8 @@ type Pace struct {
 type Pack interface {
 	// Add takes the next change, and tells by how many bytes the pack has grown. It must not keep the change's memory.
 	Add(ctx context.Context, change *Change) (int, error)
+	// Seal does what else can be done before Apply. No change follows it.
+	Seal()
 	// Release lets the memory be used again, once the batch is applied.
 	Release()
 }
@@ -125,6 +127,7 @@ func (w *Work) Packed(ctx context.Context, start func(View) Pack) (Pack, error) 
 			return nil, err
 		}
 	}
+	pack.Seal()
 	return pack, nil
 }
 
@@ -147,6 +150,8 @@ type Change struct {
 	// Reloading is set between a begin and its sweep. The row must then take the new version even if
 	// nothing that the view stores has changed.
 	Reloading bool
+	// FirstLoad is set with it while no view of the table has ever held all of the source's rows.
+	FirstLoad bool
 }
 
 // Row is the row after the change, or before it for a delete.

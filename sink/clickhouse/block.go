@@ -72,7 +72,8 @@ func (b *block) add(from *binding, change *sink.Change, row schema.Row, deleted 
 	if changed != exact && !deleted {
 		b.count()
 	}
-	reloaded := change.Reloading || change.Op == schema.Read
+	// Searching a table for each batch of its first load would take time by the square of its size.
+	reloaded := (change.Reloading || change.Op == schema.Read) && !change.FirstLoad
 	b.deleted.addBool(deleted)
 	b.reloaded.addBool(reloaded)
 	b.anyReloaded = b.anyReloaded || reloaded

@@ -171,7 +171,7 @@ func (d *design) definition(engine, settings string) string {
 	}
 	b.WriteString("  " + versionColumns)
 	if len(d.spec.OrderBy) > 0 {
-		// A backfill arrives in key order, so this spares most of its search for rows that have moved.
+		// Where keys rise with the sort key, as ids do with time, this spares most of a backfill's search for rows that have moved.
 		fmt.Fprintf(&b, ",\n  INDEX _identity (%s) TYPE minmax GRANULARITY 1", list(d.identityColumns(), column.sql))
 	}
 	b.WriteString("\n) " + engine)

@@ -107,6 +107,8 @@ func (p *pack) moved(update *sink.Change) bool {
 	return false
 }
 
+func (*pack) Seal() {}
+
 func (p *pack) Release() {
 	for _, b := range p.blocks {
 		b.release()

@@ -98,6 +98,18 @@ func TestABackfilledRowThatHasMovedIsNeverCountedTwice(t *testing.T) {
 	f.requireAudited(reloaded...)
 }
 
+func TestAFirstLoadLeavesARowThatHasMovedToItsSweep(t *testing.T) {
+	t.Parallel()
+	f := newUnmerged(t, byTime)
+	f.apply(f.created(1, "1", january, "a"))
+	moved := f.reread(11, "1", february, "a")
+	moved.FirstLoad = true
+	f.apply(moved)
+	require.Equal(t, []string{"1", "11"}, f.versions())
+	f.applySweeps(sink.Sweep{Below: 10, Source: "a"})
+	f.requireAudited(moved)
+}
+
 func TestABackfilledRowDisplacesAnOlderVersionInItsOwnBatch(t *testing.T) {
 	t.Parallel()
 	f := newUnmerged(t, byTime)
