@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/http"
 )
@@ -59,23 +60,48 @@ func (b *bench) dialLookups(ctx context.Context, server *process, count int) ([]
 func (c *lookupClient) lookup(n int, parameters string) (found bool, err error) {
 	c.scratch = fmt.Appendf(c.scratch[:0],
 		"GET /v1/indexes/"+indexName+"/lookup?key=customer%d@example.com%s HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n", n, parameters)
-	if _, err := c.conn.Write(c.scratch); err != nil {
+	if err := c.exchange(http.StatusOK); err != nil {
 		return false, err
+	}
+	c.scratch = fmt.Appendf(c.scratch[:0], `"order_id":"%d"`, n)
+	return bytes.Contains(c.answer.Bytes(), c.scratch), nil
+}
+
+func (c *lookupClient) post(route string, body []byte, status int) error {
+	c.scratch = fmt.Appendf(c.scratch[:0], "POST /v1/indexes/"+indexName+"/%s HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: %d\r\n\r\n%s", route, len(body), body)
+	return c.exchange(status)
+}
+
+// exchange sends the request in scratch, and leaves the body in answer.
+func (c *lookupClient) exchange(status int) error {
+	if _, err := c.conn.Write(c.scratch); err != nil {
+		return err
 	}
 	response, err := http.ReadResponse(c.reader, nil)
 	if err != nil {
-		return false, err
+		return err
 	}
 	defer response.Body.Close()
 	c.answer.Reset()
 	if _, err := c.answer.ReadFrom(response.Body); err != nil {
-		return false, err
+		return err
 	}
-	if response.StatusCode != http.StatusOK {
-		return false, fmt.Errorf("lookup: %s: %s", response.Status, &c.answer)
+	if response.StatusCode != status {
+		return fmt.Errorf("%s: %s", response.Status, &c.answer)
 	}
-	c.scratch = fmt.Appendf(c.scratch[:0], `"order_id":"%d"`, n)
-	return bytes.Contains(c.answer.Bytes(), c.scratch), nil
+	return nil
+}
+
+// mustFindBatch asks for random orders out of the first so many.
+func (c *lookupClient) mustFindBatch(size, orders int) error {
+	body := []byte(`{"keys": [`)
+	for range size {
+		body = fmt.Appendf(body, `"customer%d@example.com",`, 1+rand.IntN(orders))
+	}
+	if err := c.post("lookup", append(body[:len(body)-1], "]}"...), http.StatusOK); err != nil {
+		return err
+	}
+	return requireCount("matches", bytes.Count(c.answer.Bytes(), []byte(`"order_id"`)), size)
 }
 
 func (c *lookupClient) mustFind(n int, parameters string) error {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -31,13 +30,16 @@ var rows = []row{
 	{"drain-bulk", drainBulk},
 	{"drain-oltp", drainOLTP},
 	{"drain-huge", drainHuge},
+	{"ceiling-bulk", ceiling(orders, 2_000_000)},
+	{"ceiling-oltp", ceiling(oneRowUpdates, 250_000)},
+	{"ceiling-veth", ceiling(acrossVeth, 2_000_000)},
 	{"latency-kafka", commitToKafka},
 	{"backfill", backfill},
 	{"latency-lookup", commitToLookup},
 	{"input-narrow", drainVariation(narrowRows, 500_000)},
-	{"input-2kb", drainVariation(largeRows, 80_000)},
+	{"input-2kb", drainVariation(largeRows, 160_000)},
 	{"input-columns", drainVariation(wideRows, 80_000)},
-	{"input-toast", drainVariation(toastedRows, 25_000)},
+	{"input-toast", drainVariation(toastedRows, 50_000)},
 	{"input-hot", drainVariation(hotTenant, 300_000)},
 	{"input-tables-3", drainVariation(overTables(3), 300_000)},
 	{"input-tables-300", drainVariation(overTables(300), 300_000)},
@@ -49,18 +51,21 @@ var rows = []row{
 	{"tenfold-shards", tenfoldShards},
 	{"tenfold-tables", tenfoldTables},
 	{"sink-index", sinkIndex},
+	{"sink-stores", sinkStores},
 	{"sink-search", sinkSearch},
 	{"sink-clickhouse", sinkClickHouse},
 	{"query-clickhouse", queryClickHouse},
 	{"lookup-rate", lookupRate},
 	{"lookup-stall", lookupStall},
+	{"claims", claims},
+	{"move", moveCopy},
 	{"cutover", cutoverPause},
 	{"commands", commands},
 }
 
 func main() {
-	if slices.Equal(os.Args[1:], []string{emptyHandlerArgument}) {
-		exit(serveEmptyHandler())
+	if len(os.Args) == 3 && os.Args[1] == handlerArgument {
+		exit(serveHandler([]byte(os.Args[2])))
 	}
 	var o options
 	flag.StringVar(&o.binary, "binary", "bin/shardstream", "the `program` to measure")

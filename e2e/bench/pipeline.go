@@ -30,17 +30,26 @@ type pipeline struct {
 
 const indexName = "orders_by_email"
 
-func (f *fleet) index(column string, include ...string) object {
-	return object{"gsi": object{
-		"stores":  object{"g1": object{"url": f.store.url}},
-		"indexes": object{indexName: object{"table": "orders", "columns": []string{column}, "normalize": []string{"lower"}, "include": append([]string{}, include...)}},
-	}}
+// indexOver configures one index on orders.
+func indexOver(index object, stores ...*database) object {
+	index["table"], index["normalize"] = "orders", []string{"lower"}
+	named := object{}
+	for i, store := range stores {
+		named[fmt.Sprint("g", i+1)] = object{"url": store.url}
+	}
+	return object{"gsi": object{"stores": named, "indexes": object{indexName: index}}}
 }
 
-func (f *fleet) emailIndex() object { return f.index("customer_email", "status") }
+func byEmail() object {
+	return object{"columns": []string{"customer_email"}, "include": []string{"status"}}
+}
+
+func (f *fleet) emailIndex() object { return indexOver(byEmail(), f.store) }
 
 // anyTarget is for rows that run only capture, since a configuration needs a target.
-func (f *fleet) anyTarget() object { return f.index("customer_name") }
+func (f *fleet) anyTarget() object {
+	return indexOver(object{"columns": []string{"customer_name"}}, f.store)
+}
 
 // newPipeline writes a configuration and sets it up.
 func (b *bench) newPipeline(ctx context.Context, f *fleet, target object) (p *pipeline, err error) {
@@ -133,16 +142,25 @@ func (p *pipeline) wait(ctx context.Context) error {
 	return err
 }
 
-// entriesTable is the table in the store that holds the pipeline's index.
-func (p *pipeline) entriesTable(ctx context.Context) (string, error) {
-	return valueOf[string](ctx, p.fleet.store, `SELECT format('%I.%I', schemaname, tablename) FROM pg_tables
+// entriesTable is the table in a store that holds the pipeline's index.
+func (p *pipeline) entriesTable(ctx context.Context, store *database) (string, error) {
+	return valueOf[string](ctx, store, `SELECT format('%I.%I', schemaname, tablename) FROM pg_tables
 		WHERE schemaname = 'shardstream__gsi_' || $1 AND tablename LIKE 'entries%'`, p.config.Name)
 }
 
-func (p *pipeline) requireEntries(ctx context.Context, wanted int) error {
-	table, err := p.entriesTable(ctx)
-	if err != nil {
-		return err
+// requireEntries adds up the fleet's store and any others.
+func (p *pipeline) requireEntries(ctx context.Context, wanted int, others ...*database) error {
+	total := 0
+	for _, store := range append(others, p.fleet.store) {
+		table, err := p.entriesTable(ctx, store)
+		if err != nil {
+			return err
+		}
+		found, err := valueOf[int](ctx, store, "SELECT count(*) FROM "+table)
+		if err != nil {
+			return err
+		}
+		total += found
 	}
-	return p.fleet.store.requireRows(ctx, table, wanted)
+	return requireCount("index entries", total, wanted)
 }

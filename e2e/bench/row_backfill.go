@@ -12,7 +12,12 @@ func backfill(ctx context.Context, b *bench) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
-	size, contenders := count(rows)+" orders", []contender{b.ourBackfill(f, rows)}
+	// Two readers at once show what reading one shard in parallel could gain at most.
+	halved, err := b.newFilledFleet(ctx, overShards(2), rows)
+	if err != nil {
+		return outcome{}, err
+	}
+	size, contenders := count(rows)+" orders", []contender{b.ourBackfill(ours, f, rows), b.ourBackfill("ours, two shards", halved, rows)}
 	if d != nil {
 		// A smaller table keeps its runs a few seconds long.
 		share := rows / 5
@@ -28,12 +33,13 @@ func backfill(ctx context.Context, b *bench) (outcome, error) {
 	return b.compare(ctx, size, contenders, atLeast(2, changeRate, tunedDebezium))
 }
 
-func (b *bench) ourBackfill(f *fleet, rows int) contender {
-	return contender{ours, func(ctx context.Context, round int) (sample, error) {
+func (b *bench) ourBackfill(name string, f *fleet, rows int) contender {
+	return contender{name, func(ctx context.Context, round int) (sample, error) {
 		p, err := b.newPipeline(ctx, f, f.anyTarget())
 		if err != nil {
 			return nil, err
 		}
+		p.isPeer = name != ours
 		if _, err := p.command(ctx, "backfill"); err != nil {
 			return nil, err
 		}

@@ -16,14 +16,15 @@ import (
 )
 
 const (
-	lookupShards  = 8
-	lookupClients = 32
+	lookupShards = 8
+	// lookupClients is enough to leave neither core idle, which 32 do for a fifth of the time.
+	lookupClients = 128
 	lookupsMetric = "lookups/s"
 	scatterGather = "scatter-gather"
 	scatterMode   = "&mode=scatter"
 	emptyHandler  = "empty handler"
-	// emptyHandlerArgument makes this program that peer.
-	emptyHandlerArgument = "serve-empty-handler"
+	// handlerArgument makes this program a server that gives every request the next argument.
+	handlerArgument = "serve-handler"
 )
 
 // loadedIndex is an index with one order for each key, whose pipeline is running but for the api role.
@@ -62,6 +63,8 @@ type lookupServer struct {
 	name  string
 	start func(round int) (*process, error)
 	ask   func(*lookupClient) error
+	// keys is how many each request asks for.
+	keys int
 }
 
 func (x *loadedIndex) api(name, parameters string) lookupServer {
@@ -70,23 +73,39 @@ func (x *loadedIndex) api(name, parameters string) lookupServer {
 			return x.startMeasured(round, "api")
 		}
 		return x.start("api")
-	}, func(c *lookupClient) error { return c.mustFind(1+rand.IntN(x.keys), parameters) }}
+	}, func(c *lookupClient) error { return c.mustFind(1+rand.IntN(x.keys), parameters) }, 1}
 }
 
-func (x *loadedIndex) empty() lookupServer {
-	return lookupServer{emptyHandler, func(int) (*process, error) { return x.spawn("/proc/self/exe", emptyHandlerArgument) }, func(c *lookupClient) error {
+func (x *loadedIndex) batches() lookupServer {
+	s := x.api("ours, 100 a request", "")
+	s.keys, s.ask = 100, func(c *lookupClient) error { return c.mustFindBatch(s.keys, x.keys) }
+	return s
+}
+
+const typicalAnswer = `{"matches":[{"shard":"s1","shard_key":"457","key":{"merchant_id":"457","order_id":"123456"},"include":{"status":"new"}}],` +
+	`"complete":true,"as_of":"2027-01-02T10:00:00.000Z","next":null,"epoch":1}`
+
+// fixed is a net/http handler that does no work.
+func (x *loadedIndex) fixed(name, answer string) lookupServer {
+	return lookupServer{name, func(int) (*process, error) { return x.spawn("/proc/self/exe", handlerArgument, answer) }, func(c *lookupClient) error {
 		_, err := c.lookup(1+rand.IntN(x.keys), "")
 		return err
-	}}
+	}, 1}
 }
 
-func serveEmptyHandler() error {
+func serveHandler(answer []byte) error {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
 	}
 	fmt.Fprintf(os.Stderr, `{"address":%q}`+"\n", listener.Addr())
-	return http.Serve(listener, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	return http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if len(answer) > 0 {
+			w.Header().Set("Content-Type", "application/json")
+			w.Header().Set("Cache-Control", "no-store")
+			_, _ = w.Write(answer) // the client reports a failure
+		}
+	}))
 }
 
 // warm starts the server, and uses it until its pools are full.
@@ -123,7 +142,7 @@ func lookupRate(ctx context.Context, b *bench) (outcome, error) {
 	}
 	length := b.lasting(2 * time.Second)
 	var contenders []contender
-	for _, s := range []lookupServer{x.api(ours, ""), x.api(scatterGather, scatterMode), x.empty()} {
+	for _, s := range []lookupServer{x.api(ours, ""), x.api(scatterGather, scatterMode), x.fixed(emptyHandler, ""), x.fixed("fixed answer", typicalAnswer), x.batches()} {
 		contenders = append(contenders, contender{s.name, func(ctx context.Context, round int) (sample, error) {
 			running, clients, err := x.warm(ctx, s, round)
 			if err != nil {
@@ -134,7 +153,7 @@ func lookupRate(ctx context.Context, b *bench) (outcome, error) {
 			if err != nil {
 				return nil, err
 			}
-			return withPeak(m.read().throughput(lookupsMetric, answered), running.pid())
+			return withPeak(m.read().throughput(lookupsMetric, answered*s.keys), running.pid())
 		}})
 	}
 	return b.compare(ctx, fmt.Sprintf("%s, %d connections for %s", x.size(), lookupClients, length), contenders,

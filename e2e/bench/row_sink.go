@@ -39,7 +39,7 @@ type queuedTopic struct {
 }
 
 func (b *bench) drainIntoStore(ctx context.Context, f *fleet, s store, rows int, share float64) (outcome, error) {
-	queued, err := b.queueTopics(ctx, f, s, rows)
+	queued, err := b.queueTopics(ctx, f, s, rows, b.runs+1)
 	if err != nil {
 		return outcome{}, err
 	}
@@ -74,10 +74,9 @@ func (b *bench) drainIntoStore(ctx context.Context, f *fleet, s store, rows int,
 	return b.compare(ctx, count(rows)+" "+f.about, []contender{sinking, direct}, atLeast(share, rowRate, rawStore))
 }
 
-// queueTopics makes one for each run, and one more.
-func (b *bench) queueTopics(ctx context.Context, f *fleet, s store, rows int) ([]queuedTopic, error) {
+func (b *bench) queueTopics(ctx context.Context, f *fleet, s store, rows, topics int) ([]queuedTopic, error) {
 	target, _ := s.target()
-	pipelines, err := b.newPipelines(ctx, f, target, b.runs+1)
+	pipelines, err := b.newPipelines(ctx, f, target, topics)
 	if err != nil {
 		return nil, err
 	}
@@ -115,12 +114,18 @@ func (q queuedTopic) drain(ctx context.Context, s store, rows, round int) (sampl
 	}
 	m := startMeter(running.account(), account{storeCPU, []int{s.pid()}}, q.kafkaAccount())
 	err = untilNoneLeft(ctx, func() (int64, error) {
-		standing, err := sink.ReadStanding(ctx, observer.Targets[0])
-		left := q.ends.sum()
-		for partition, ledger := range standing {
-			left -= min(ledger.Next, q.ends[partition])
+		var left int64
+		for _, target := range observer.Targets {
+			standing, err := sink.ReadStanding(ctx, target)
+			if err != nil {
+				return 0, err
+			}
+			left += q.ends.sum()
+			for partition, ledger := range standing {
+				left -= min(ledger.Next, q.ends[partition])
+			}
 		}
-		return left, err
+		return left, nil
 	})
 	if err != nil {
 		return nil, running.explain(err)

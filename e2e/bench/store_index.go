@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -12,26 +13,59 @@ func sinkIndex(ctx context.Context, b *bench) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
-	return b.drainIntoStore(ctx, f, indexStore{b, f}, b.sized(300_000), 0.7)
+	return b.drainIntoStore(ctx, f, indexStore{bench: b, fleet: f}, b.sized(300_000), 0.7)
+}
+
+// sinkStores shows what it costs that each store's consumer reads the whole topic.
+func sinkStores(ctx context.Context, b *bench) (outcome, error) {
+	const stores = 8
+	rows := b.sized(600_000)
+	var contenders []contender
+	for _, c := range []struct {
+		name   string
+		stores int
+	}{{ours, stores}, {"one store", 1}} {
+		f, err := b.newFleet(ctx, orders)
+		s := indexStore{b, f, make([]*database, c.stores-1)}
+		for i := 0; i < len(s.others) && err == nil; i++ {
+			s.others[i], err = b.newStore(ctx)
+		}
+		if err != nil {
+			return outcome{}, err
+		}
+		queued, err := b.queueTopics(ctx, f, s, rows, b.runs)
+		if err != nil {
+			return outcome{}, err
+		}
+		contenders = append(contenders, contender{c.name, func(ctx context.Context, round int) (sample, error) {
+			queued[round].isPeer = c.name != ours
+			return queued[round].drain(ctx, s, rows, round)
+		}})
+	}
+	return b.compare(ctx, fmt.Sprintf("%s %s, into %d stores on one server", count(rows), orders.about, stores), contenders)
 }
 
 type indexStore struct {
 	*bench
 	fleet *fleet
+	// others are more stores than the fleet's own, on the same server.
+	others []*database
 }
 
-func (s indexStore) target() (object, string) { return s.fleet.emailIndex(), "gsi" }
+func (s indexStore) target() (object, string) {
+	return indexOver(byEmail(), append(s.others, s.fleet.store)...), "gsi"
+}
 
 func (s indexStore) pid() int { return s.fleet.store.server.PID() }
 
-func (indexStore) requireFilled(ctx context.Context, p *pipeline, rows int) error {
-	return p.requireEntries(ctx, rows)
+func (s indexStore) requireFilled(ctx context.Context, p *pipeline, rows int) error {
+	return p.requireEntries(ctx, rows, s.others...)
 }
 
 // prepareRaw upserts through unnest on one connection, in batches that are sorted by key.
 func (s indexStore) prepareRaw(ctx context.Context, p *pipeline, rows int) (rawLoad, error) {
 	db := s.fleet.store
-	entries, err := p.entriesTable(ctx)
+	entries, err := p.entriesTable(ctx, db)
 	if err != nil {
 		return rawLoad{}, err
 	}

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"strconv"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/errgroup"
+)
+
+// moveCopy moves the only tenant from the first shard to the second, and cancels the move after each run.
+func moveCopy(ctx context.Context, b *bench) (outcome, error) {
+	rows := b.sized(500_000)
+	f, err := b.newFleet(ctx, overShards(2))
+	if err != nil {
+		return outcome{}, err
+	}
+	from, to := f.shards[0], f.shards[1]
+	if err := from.exec(ctx, "INSERT INTO orders"+hotTenant.insertSQL("1", strconv.Itoa(rows)), "VACUUM ANALYZE orders", "CHECKPOINT"); err != nil {
+		return outcome{}, err
+	}
+	settings := object{"placement": object{"ring": object{"shards": []string{"s1"}}}}
+	maps.Copy(settings, f.emailIndex())
+	p, err := b.newPipeline(ctx, f, settings)
+	if err != nil {
+		return outcome{}, err
+	}
+	running, err := p.startMeasured(0)
+	if err != nil {
+		return outcome{}, err
+	}
+	if err := p.wait(ctx); err != nil {
+		return outcome{}, running.explain(err)
+	}
+	moving := contender{ours, func(ctx context.Context, _ int) (sample, error) {
+		m := startMeter(running.account(), postgresAccount(f.shards...), b.kafkaAccount())
+		if _, err := p.command(ctx, "reshard", "start", "--key", "1", "--to", "s2", "--wait"); err != nil {
+			return nil, running.explain(err)
+		}
+		measured, copied := m.read().throughput(rowRate, rows), to.requireRows(ctx, "orders", rows)
+		_, err := p.command(ctx, "reshard", "cancel")
+		return measured, errors.Join(copied, err, to.exec(ctx, "VACUUM orders", "CHECKPOINT"), p.wait(ctx))
+	}}
+	piping := contender{"COPY", func(ctx context.Context, _ int) (sample, error) {
+		table := b.newName("piped")
+		if err := to.exec(ctx, "CREATE TABLE "+table+" (LIKE orders INCLUDING ALL)"); err != nil {
+			return nil, err
+		}
+		m := startMeter(postgresAccount(f.shards...))
+		err := pipe(ctx, from, "COPY orders TO STDOUT", to, "COPY "+table+" FROM STDIN")
+		measured := m.read().throughput(rowRate, rows)
+		return measured, errors.Join(err, to.requireRows(ctx, table, rows), to.exec(ctx, "DROP TABLE "+table), p.wait(ctx))
+	}}
+	return b.compare(ctx, "one tenant's "+count(rows)+" orders, until `reshard start --wait` returns", []contender{moving, piping})
+}
+
+func pipe(ctx context.Context, from *database, out string, to *database, in string) error {
+	reader, writer := io.Pipe()
+	var g errgroup.Group
+	g.Go(func() error {
+		err := from.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+			_, err := conn.Conn().PgConn().CopyTo(ctx, writer, out)
+			return err
+		})
+		return errors.Join(err, writer.CloseWithError(err))
+	})
+	g.Go(func() error {
+		defer reader.Close()
+		return to.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+			_, err := conn.Conn().PgConn().CopyFrom(ctx, reader, in)
+			return err
+		})
+	})
+	return g.Wait()
+}
