@@ -2,8 +2,8 @@ package source
 
 import (
 	"context"
-	"fmt"
 	"encoding/json"
+	"fmt"
 
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"

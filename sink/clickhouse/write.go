@@ -106,7 +106,7 @@ func (w *writer) displaced() string {
 		}
 		return "defaultValueOfTypeName(" + literal(newVector(c.typ).typ.String()) + ")"
 	})
-	keys, reloaded := append(identity, l.placeColumns()...), "(SELECT "+list(identity, w.sent)+" FROM batch WHERE c5)"
+	keys, reloaded := slices.Concat(identity, l.placeColumns()), "(SELECT "+list(identity, w.sent)+" FROM batch WHERE c5)"
 	stored := fmt.Sprintf("SELECT _version, %s FROM %s WHERE _deleted = 0 AND (%s) IN %s",
 		list(keys, column.sql), w.table(storageName(l.view)), list(identity, column.sql), reloaded)
 	sent := fmt.Sprintf("SELECT c0, %s FROM batch WHERE c4 = 0 AND (%s) IN %s", list(keys, w.sent), list(identity, w.sent), reloaded)
