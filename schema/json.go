@@ -65,8 +65,8 @@ func unquote(value []byte) []byte {
 
 func appendUnquoted(dst, value []byte) []byte {
 	for rest := withoutQuotes(value); ; {
-		n := plainLength(rest)
-		if n+1 >= len(rest) {
+		n := bytes.IndexByte(rest, '\\')
+		if n < 0 || n+1 == len(rest) {
 			return append(dst, rest...)
 		}
 		dst = append(dst, rest[:n]...)
@@ -117,18 +117,20 @@ func valueLength(data []byte) int {
 
 // StringLength measures the JSON string that data starts with, quotes included. It is 0 if the string does not end.
 func StringLength(data []byte) int {
-	for end := 1; end < len(data); end++ {
-		if end += plainLength(data[end:]); end == len(data) {
-			break
+	for end := 1; ; end++ {
+		i := bytes.IndexByte(data[end:], '"')
+		if i < 0 {
+			return 0
 		}
-		switch data[end] {
-		case '"':
+		end += i
+		escapes := 0
+		for data[end-1-escapes] == '\\' {
+			escapes++
+		}
+		if escapes%2 == 0 {
 			return end + 1
-		case '\\':
-			end++
 		}
 	}
-	return 0
 }
 
 func nullToNil(value []byte) []byte {

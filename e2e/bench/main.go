@@ -54,6 +54,8 @@ var rows = []row{
 	{"sink-stores", sinkStores},
 	{"sink-search", sinkSearch},
 	{"sink-clickhouse", sinkClickHouse},
+	{"sink-updates", sinkVariation(oneRowUpdates, 500_000)},
+	{"sink-2kb", sinkVariation(largeRows, 160_000)},
 	{"query-clickhouse", queryClickHouse},
 	{"lookup-rate", lookupRate},
 	{"lookup-stall", lookupStall},

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/rs/zerolog"
@@ -137,5 +138,5 @@ func (q queuedTopic) drain(ctx context.Context, s store, rows, round int) (sampl
 	if err != nil {
 		return nil, err
 	}
-	return measured, s.requireFilled(ctx, q.pipeline, rows)
+	return measured, s.requireFilled(ctx, q.pipeline, cmp.Or(q.fleet.updatedRows, rows))
 }

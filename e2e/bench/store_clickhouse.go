@@ -31,6 +31,27 @@ func sinkClickHouse(ctx context.Context, b *bench) (outcome, error) {
 	return b.drainIntoStore(ctx, f, s, b.sized(3_000_000), 0.3)
 }
 
+// sinkVariation has no peer. It shows what an input other than plain inserts does to the fastest sink.
+func sinkVariation(w workload, changes int) func(context.Context, *bench) (outcome, error) {
+	return func(ctx context.Context, b *bench) (outcome, error) {
+		s, err := b.newClickHouse(ctx)
+		if err != nil {
+			return outcome{}, err
+		}
+		f, err := b.newFleet(ctx, w)
+		if err != nil {
+			return outcome{}, err
+		}
+		queued, err := b.queueTopics(ctx, f, s, b.sized(changes), b.runs)
+		if err != nil {
+			return outcome{}, err
+		}
+		return b.compare(ctx, count(b.sized(changes))+" "+w.about+", into ClickHouse", []contender{{ours, func(ctx context.Context, round int) (sample, error) {
+			return queued[round].drain(ctx, s, b.sized(changes), round)
+		}}})
+	}
+}
+
 type clickHouseStore struct {
 	*bench
 	server *stack.ClickHouse

@@ -48,12 +48,8 @@ func (t *Target) applyView(ctx context.Context, work *sink.Work, lettered bool) 
 		return err
 	}
 	p := packed.(*pack)
-	for _, b := range p.blocks {
-		w := &writer{Target: t, layout: b.layout, serving: work.View.Serving, rejected: &p.rejected}
-		if err := w.write(ctx, b); err != nil {
-			return err
-		}
-		b.report()
+	if err := t.writePack(ctx, p); err != nil {
+		return err
 	}
 	if lettered = lettered || p.rejected.reasons.rows > 0; lettered {
 		if err := t.updateLetters(ctx, p); err != nil {

@@ -17,12 +17,14 @@ var valuesAdjusted = telemetry.Counter("analytics_values_adjusted_total",
 type block struct {
 	layout *layout
 	stamps stamps
-	// reloaded is set if the row may be stored in a place that no Before has told of.
+	// reloaded is set if the row may be stored in a place that no Before has told of. Its entry displaces it from all others.
 	deleted, reloaded *vector
 	values            []*vector
 	anyReloaded       bool
 	// rewrites counts the entries of updates and deletes.
 	rewrites int
+	// folded is set for what fold gave, and for its parts.
+	folded bool
 	// adjusted counts by column and rule. applied holds the rules of the row being added.
 	adjusted [][len(ruleNames)]int
 	applied  []rules
@@ -54,8 +56,22 @@ func (b *block) vectors() []*vector {
 
 func (b *block) rows() int { return b.deleted.rows }
 
-// add appends an entry for one of a change's rows and gives its size, or else gives the column that refuses it.
-func (b *block) add(from *binding, change *sink.Change, row schema.Row, deleted bool) (size int, refusing *column) {
+// entryKind is what an entry says of a change's row.
+type entryKind int
+
+const (
+	isHere entryKind = iota
+	isGone
+	// hasLeft is for the place that an update has moved the row from.
+	hasLeft
+)
+
+// add appends an entry and gives its size, or else gives the column that refuses it.
+func (b *block) add(from *binding, change *sink.Change, kind entryKind) (size int, refusing *column) {
+	row, deleted := change.Row(), kind != isHere
+	if kind == hasLeft {
+		row = change.Before
+	}
 	changed := exact
 	for i, v := range b.values {
 		c, rule := &b.layout.columns[i], exact
@@ -73,7 +89,7 @@ func (b *block) add(from *binding, change *sink.Change, row schema.Row, deleted 
 		b.count()
 	}
 	// Searching a table for each batch of its first load would take time by the square of its size.
-	reloaded := (change.Reloading || change.Op == schema.Read) && !change.FirstLoad
+	reloaded := (change.Reloading || change.Op == schema.Read) && !change.FirstLoad && kind != hasLeft
 	b.deleted.addBool(deleted)
 	b.reloaded.addBool(reloaded)
 	b.anyReloaded = b.anyReloaded || reloaded
@@ -83,13 +99,13 @@ func (b *block) add(from *binding, change *sink.Change, row schema.Row, deleted 
 	return size + b.stamps.add(change), nil
 }
 
-// slice copies some of the entries.
-func (b *block) slice(from, to int) *block {
+// pick copies some of the entries.
+func (b *block) pick(picked func(row int) bool) *block {
 	part, whole := b.layout.newBlock(), b.vectors()
 	for i, v := range part.vectors() {
-		v.addRows(whole[i], from, to)
+		v.addRows(whole[i], picked)
 	}
-	part.anyReloaded = b.anyReloaded
+	part.anyReloaded, part.folded, part.adjusted = b.anyReloaded, b.folded, b.adjusted
 	return part
 }
 

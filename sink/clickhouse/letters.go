@@ -37,7 +37,7 @@ func (l *letters) addEntry(b *block, reason string) {
 	addString(l.reasons, reason)
 	from := b.stamps.vectors()
 	for i, v := range l.stamps.vectors() {
-		v.addRows(from[i], 0, 1)
+		v.addRows(from[i], func(int) bool { return true })
 	}
 }
 

@@ -91,3 +91,22 @@ func TestHalvingALargeBlockKeepsEveryOtherRowsValues(t *testing.T) {
 	require.Equal(t, []string{fmt.Sprint(bad)}, f.letters())
 	f.requireAudited(slices.Delete(changes, bad, bad+1)...)
 }
+
+func TestTheVersionsOfARejectedRowAreNotTriedOneByOne(t *testing.T) {
+	t.Parallel()
+	const updates = 100
+	f := newFixture(t, config.AnalyticsTable{PartitionBy: "toDate(assumeNotNull(day))"}, shapeOf(t, id, col("day", typeOf("text")), col("n", id.Type)))
+	var changes []*sink.Change
+	for n := range int64(2 * updates) {
+		changes = append(changes, f.created(n, fmt.Sprint(1+n), "2027-01-01", "0"))
+	}
+	for n := range int64(updates) {
+		changes = append(changes, sinktest.Change(f.shape, 1000+n, text("0", "never", fmt.Sprint(n)), text("0", "never", fmt.Sprint(n+1))))
+	}
+	packed, err := (&sink.Work{View: f.view, Changes: changes}).Packed(t.Context(), f.newPack)
+	require.NoError(t, err)
+	p := packed.(*pack)
+	require.NoError(t, f.writePack(t.Context(), p))
+	require.Equal(t, 1, p.rejected.reasons.rows)
+	f.requireAudited(changes[:2*updates]...)
+}

@@ -51,20 +51,24 @@ func (p *pack) Add(ctx context.Context, change *sink.Change) (int, error) {
 			return 0, nil
 		}
 		if p.moved(change) {
-			grown, _ = b.add(p.binding, change, change.Before, true)
+			grown, _ = b.add(p.binding, change, hasLeft)
 		}
 	}
-	size, refusing := b.add(p.binding, change, change.Row(), change.Op == schema.Delete)
+	kind := isHere
+	if change.Op == schema.Delete {
+		kind = isGone
+	}
+	size, refusing := b.add(p.binding, change, kind)
 	switch {
 	case refusing == nil:
-	case change.Op == schema.Delete:
+	case kind == isGone:
 		size = p.unplaced.add(change)
 	default:
 		size = p.rejected.add(change, fmt.Sprintf(
 			"the value of column %q does not fit %s: correct it, or give the column another type in types and run `shardstream rebuild analytics`",
 			refusing.name, refusing.typ))
 		// This is refused too if it is the key that does not fit, and then nothing is stored under it.
-		tombstone, _ := b.add(p.binding, change, change.After, true)
+		tombstone, _ := b.add(p.binding, change, isGone)
 		size += tombstone
 	}
 	return grown + size, nil
@@ -107,7 +111,15 @@ func (p *pack) moved(update *sink.Change) bool {
 	return false
 }
 
-func (*pack) Seal() {}
+// Seal folds the blocks that could shrink by half. In the others, replaced versions are left to the server's merges.
+func (p *pack) Seal() {
+	for i, b := range p.blocks {
+		if 2*b.rewrites > b.rows() {
+			p.blocks[i] = b.fold()
+			b.release()
+		}
+	}
+}
 
 func (p *pack) Release() {
 	for _, b := range p.blocks {

@@ -1,9 +1,6 @@
 package clickhouse
 
-import (
-	"slices"
-	"sync"
-)
+import "sync"
 
 // A block's vectors grow by pages that all blocks share. Growing in one piece would copy each many times,
 // and fresh memory costs as much to touch as the encoding does.
@@ -20,12 +17,6 @@ var sparePages = sync.Pool{New: func() any { return new([pageBytes]byte) }}
 func (v *vector) turnPage() {
 	if len(v.data) > pageBytes-pageMargin {
 		v.pages, v.data = append(v.pages, v.data), sparePages.Get().(*[pageBytes]byte)[:0]
-	}
-}
-
-func (v *vector) joinPages() {
-	if len(v.pages) > 0 {
-		v.pages, v.data = nil, slices.Concat(append(v.pages, v.data)...)
 	}
 }
 

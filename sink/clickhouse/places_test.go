@@ -53,6 +53,7 @@ func TestRowsThatMoveEndRightWhateverTheBatchesAndTheirOrder(t *testing.T) {
 			after = nil
 		}
 		live[key], rows[key] = sinktest.Change(f.shape, version, rows[key], after), after
+		live[key].Reloading = version/100%2 == 1
 		log = append(log, live[key])
 	}
 	var batches [][]*sink.Change
@@ -98,6 +99,34 @@ func TestABackfilledRowThatHasMovedIsNeverCountedTwice(t *testing.T) {
 	f.requireAudited(reloaded...)
 }
 
+func TestARowThatMovesBackDuringABackfillStays(t *testing.T) {
+	t.Parallel()
+	f := newUnmerged(t, byTime)
+	f.apply(f.created(1, "1", january, "a"))
+	f.apply(sinktest.Change(f.shape, 2, text("1", january, "a"), text("1", february, "a")))
+	back := sinktest.Change(f.shape, 3, text("1", february, "a"), text("1", january, "a"))
+	back.Reloading = true
+	f.apply(back)
+	require.Equal(t, []string{"0"}, ask(t, "SELECT _deleted FROM "+f.storage()+" WHERE _version = 3 AND toMonth(created_at) = 1"))
+	f.requireAudited(back)
+}
+
+func TestAHotRowDisplacesEachOlderVersionAtMostOnce(t *testing.T) {
+	t.Parallel()
+	const updates = 100
+	f := newUnmerged(t, byTime)
+	f.apply(f.created(0, "0", january, "stale"))
+	var changes []*sink.Change
+	for n := range int64(updates) {
+		update := sinktest.Change(f.shape, 1+n, text("0", february, fmt.Sprint(n)), text("0", february, fmt.Sprint(n+1)))
+		update.Reloading = true
+		changes = append(changes, update, f.created(1000+n, fmt.Sprint(1+n), january, ""), f.created(2000+n, fmt.Sprint(-1-n), january, ""))
+	}
+	f.apply(changes...)
+	require.Equal(t, []string{"1"}, ask(t, "SELECT count() FROM "+f.storage()+" WHERE _deleted"))
+	require.Equal(t, []string{fmt.Sprint(updates)}, f.rows("status", "WHERE id = 0"))
+}
+
 func TestAFirstLoadLeavesARowThatHasMovedToItsSweep(t *testing.T) {
 	t.Parallel()
 	f := newUnmerged(t, byTime)
@@ -118,7 +147,7 @@ func TestABackfilledRowDisplacesAnOlderVersionInItsOwnBatch(t *testing.T) {
 	f.requireAudited(moved)
 }
 
-// Inserts outnumber the rest, so the server leaves the replaced versions in the table's only part.
+// Inserts outnumber the rest, so the replaced versions are left in the table's only part.
 func TestVersionsInOnePartAreHiddenBeforeAndAfterAPurge(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, config.AnalyticsTable{}, shapeOf(t, id, col("status", typeOf("text"))))

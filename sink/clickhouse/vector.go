@@ -97,8 +97,14 @@ func (v *vector) add(source *schema.Type, value []byte) rules {
 		_, elements, _ := bytes.Cut(source.Text(value), []byte("="))
 		rule = rebased | v.addElements(&element, source.AppendJSON(nil, elements))
 	}
-	v.ends = binary.LittleEndian.AppendUint64(v.ends, uint64(len(v.nulls)))
+	v.endArray()
 	return rule
+}
+
+func (v *vector) endArray() {
+	if v.typ.array {
+		v.ends = binary.LittleEndian.AppendUint64(v.ends, uint64(len(v.nulls)))
+	}
 }
 
 func (v *vector) addElements(element *schema.Type, array []byte) (rule rules) {
@@ -126,41 +132,10 @@ func (v *vector) addScalar(source *schema.Type, value []byte) (rule rules) {
 }
 
 // lastSize is the bytes that the last add took.
-func (v *vector) lastSize() int { return len(v.nulls) - v.before[0] + len(v.data) - v.before[1] }
-
-// addRows appends some rows of a vector of the same type.
-func (v *vector) addRows(other *vector, from, to int) {
-	other.joinPages()
-	v.rows += to - from
+func (v *vector) lastSize() int {
+	size := len(v.nulls) - v.before[0] + len(v.data) - v.before[1]
 	if v.typ.array {
-		first := other.elementsBefore(from)
-		for row := from; row < to; row++ {
-			v.ends = binary.LittleEndian.AppendUint64(v.ends, uint64(len(v.nulls)+other.elementsBefore(row+1)-first))
-		}
-		from, to = first, other.elementsBefore(to)
-	}
-	if len(other.nulls) > 0 {
-		v.nulls = append(v.nulls, other.nulls[from:to]...)
-	}
-	data := other.data[v.typ.measure(other.data, from):]
-	v.data = append(v.data, data[:v.typ.measure(data, to-from)]...)
-}
-
-func (v *vector) elementsBefore(row int) int {
-	if row == 0 {
-		return 0
-	}
-	return int(binary.LittleEndian.Uint64(v.ends[8*(row-1):]))
-}
-
-// measure gives the size of the first values in a vector's data.
-func (t *columnType) measure(data []byte, values int) (size int) {
-	if t.width > 0 {
-		return values * t.width
-	}
-	for range values {
-		length, prefix := binary.Uvarint(data[size:])
-		size += prefix + int(length)
+		size += 8
 	}
 	return size
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/ClickHouse/ch-go/proto"
-	"github.com/ClickHouse/clickhouse-go/v2"
 )
 
 // writer inserts one view's blocks.
@@ -19,23 +18,36 @@ type writer struct {
 	rejected *letters
 }
 
+func (t *Target) writePack(ctx context.Context, p *pack) error {
+	for _, b := range p.blocks {
+		w := &writer{Target: t, layout: b.layout, serving: p.view.Serving, rejected: &p.rejected}
+		if err := w.write(ctx, b); err != nil {
+			return err
+		}
+		b.report()
+	}
+	return nil
+}
+
 // write stores a block in one insert, and a tombstone in place of each entry that is rejected.
 // The server does not say which one it cannot take, so then the block is halved until that one is alone.
 func (w *writer) write(ctx context.Context, b *block) error {
 	if b.rows() == 0 {
 		return nil
 	}
-	err := w.insert(withFolding(ctx, 2*b.rewrites > b.rows()), w.statement(b), b.table())
+	err := w.insert(ctx, w.statement(b), b.table())
 	code := codeOf(err)
 	placeless := slices.Contains(expressionFailures, code) && w.keyFails(ctx, b)
 	switch {
 	case !placeless && code != errViolatedConstraint:
 		return err
+	case b.rows() > 1 && !b.folded:
+		return w.write(ctx, b.fold()) // or each version of a row would be tracked down in turn
 	case b.rows() > 1:
-		if err := w.write(ctx, b.slice(0, b.rows()/2)); err != nil {
+		if err := w.write(ctx, b.pick(func(row int) bool { return row < b.rows()/2 })); err != nil {
 			return err
 		}
-		return w.write(ctx, b.slice(b.rows()/2, b.rows()))
+		return w.write(ctx, b.pick(func(row int) bool { return row >= b.rows()/2 }))
 	case b.deleted.data[0] == 0:
 		w.rejected.addEntry(b, fmt.Sprintf("ClickHouse rejects the row with %s: correct the row, or the table's order_by, partition_by or constraint", code))
 		b.entomb()
@@ -44,12 +56,6 @@ func (w *writer) write(ctx context.Context, b *block) error {
 		return nil // no row can be stored in a place that cannot be computed
 	}
 	return fmt.Errorf("a constraint on %s rejects tombstones, so drop it: %w", w.table(storageName(w.layout.view)), err)
-}
-
-// withFolding says whether the server drops a block's replaced versions before it writes them, or leaves them to merges.
-// Looking for them takes a third of an insert's time.
-func withFolding(ctx context.Context, fold bool) context.Context {
-	return clickhouse.Context(ctx, clickhouse.WithSettings(clickhouse.Settings{"optimize_on_insert": fold}))
 }
 
 // expressionFailures are what a key's expression gives for a value that it cannot take.
@@ -111,6 +117,6 @@ func (w *writer) displaced() string {
 		list(keys, column.sql), w.table(storageName(l.view)), list(identity, column.sql), reloaded)
 	sent := fmt.Sprintf("SELECT c0, %s FROM batch WHERE c4 = 0 AND (%s) IN %s", list(keys, w.sent), list(identity, w.sent), reloaded)
 	return fmt.Sprintf(`SELECT _new.c0, _new.c1, _new.c2, _new.c3, 1, %s FROM (%s UNION ALL %s) AS _old
-		JOIN (SELECT * FROM batch WHERE c5 AND %s) AS _new ON %s WHERE _old._version < _new.c0 AND (%s)`,
-		values, stored, sent, w.aboveFloor(l.view), strings.Join(same, " AND "), strings.Join(moved, " OR "))
+		JOIN (SELECT c0, c1, c2, c3, %s FROM batch WHERE c5 AND %s ORDER BY c0 DESC LIMIT 1 BY %s) AS _new ON %s WHERE _old._version < _new.c0 AND (%s)`,
+		values, stored, sent, list(keys, w.sent), w.aboveFloor(l.view), list(identity, w.sent), strings.Join(same, " AND "), strings.Join(moved, " OR "))
 }
