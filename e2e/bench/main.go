@@ -57,6 +57,7 @@ var rows = []row{
 	{"sink-updates", sinkVariation(oneRowUpdates, 500_000)},
 	{"sink-2kb", sinkVariation(largeRows, 160_000)},
 	{"query-clickhouse", queryClickHouse},
+	{"subscribe", subscribe},
 	{"lookup-rate", lookupRate},
 	{"lookup-stall", lookupStall},
 	{"claims", claims},

@@ -75,9 +75,9 @@ func newWorld(t *testing.T, s *servers, moves bool) *world {
 		d.Reconnect(one.front.URL(d.URL))
 		w.shards = append(w.shards, one)
 	}
-	const all = "{counters: {}, arrivals: {}, things: {}}"
-	w.WithSearch(s.search, all)
-	w.WithAnalytics(s.clickHouse, all)
+	w.WithSearch(s.search, "{counters: {}, arrivals: {}, things: {}}")
+	// Updates move a thing in the sort order, and now and then back.
+	w.WithAnalytics(s.clickHouse, "{counters: {}, arrivals: {}, things: {order_by: [email]}}")
 	w.fill()
 	w.Must("setup")
 	for i := range w.processes {
