@@ -27,6 +27,8 @@ type row struct {
 }
 
 var rows = []row{
+	// This comes first: later rows leave gigabytes to delete, and that stalls every commit on the disk.
+	{"cutover", cutoverPause},
 	{"drain-bulk", drainBulk},
 	{"drain-oltp", drainOLTP},
 	{"drain-huge", drainHuge},
@@ -62,7 +64,6 @@ var rows = []row{
 	{"lookup-stall", lookupStall},
 	{"claims", claims},
 	{"move", moveCopy},
-	{"cutover", cutoverPause},
 	{"commands", commands},
 }
 

@@ -14,7 +14,7 @@ func cutoverPause(ctx context.Context, b *bench) (outcome, error) {
 		return outcome{}, err
 	}
 	b.later(func(context.Context) { _ = server.Remove() })
-	cutovers := max(2, int(10*b.scale))
+	cutovers := max(2, int(100*b.scale))
 	moving := contender{ours, func(ctx context.Context, _ int) (sample, error) {
 		f, err := cutover.Measure(ctx, cutover.Options{
 			Binary: b.binary, Dir: b.dir, Postgres: server, Kafka: b.kafka, Cutovers: cutovers, PerSecond: writesPerSecond,
