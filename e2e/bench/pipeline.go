@@ -130,6 +130,15 @@ func (p *pipeline) startMeasured(round int, roles ...string) (*process, error) {
 	return p.startWith([]string{"--cpu-profile", filepath.Join(p.profiles, fmt.Sprintf("%s-%d.pprof", p.row, round+1))}, roles)
 }
 
+// startLoaded runs every role for a whole row, and waits for the first load.
+func (p *pipeline) startLoaded(ctx context.Context) (*process, error) {
+	running, err := p.startMeasured(0)
+	if err != nil {
+		return nil, err
+	}
+	return running, running.explain(p.wait(ctx))
+}
+
 func (p *pipeline) startWith(flags, roles []string) (*process, error) {
 	for _, role := range roles {
 		flags = append(flags, "--roles", role)

@@ -20,12 +20,9 @@ func claims(ctx context.Context, b *bench) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
-	running, err := p.startMeasured(0)
+	running, err := p.startLoaded(ctx)
 	if err != nil {
 		return outcome{}, err
-	}
-	if err := p.wait(ctx); err != nil {
-		return outcome{}, running.explain(err)
 	}
 	clients, err := b.dialLookups(ctx, running, 32)
 	if err != nil {

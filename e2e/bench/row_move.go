@@ -28,12 +28,9 @@ func moveCopy(ctx context.Context, b *bench) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
-	running, err := p.startMeasured(0)
+	running, err := p.startLoaded(ctx)
 	if err != nil {
 		return outcome{}, err
-	}
-	if err := p.wait(ctx); err != nil {
-		return outcome{}, running.explain(err)
 	}
 	moving := contender{ours, func(ctx context.Context, _ int) (sample, error) {
 		m := startMeter(running.account(), postgresAccount(f.shards...), b.kafkaAccount())
