@@ -17,7 +17,10 @@ import (
 )
 
 func TestFirstLoadUnderWritesResumesAfterKillsAndEveryTargetIsRight(t *testing.T) {
-	t.Parallel()
+	// At full size the search server needs most of the machine to catch up in time.
+	if rig.Scale(true, false) {
+		t.Parallel()
+	}
 	seed := rand.Uint64()
 	t.Log("seed", seed)
 	random := rand.New(rand.NewPCG(seed, 0))
