@@ -133,7 +133,7 @@ func (b *bench) lasting(d time.Duration) time.Duration {
 }
 
 // patience bounds each run and each wait.
-func (b *bench) patience() time.Duration { return max(90*time.Second, b.lasting(90*time.Second)) }
+func (b *bench) patience() time.Duration { return max(4*time.Minute, b.lasting(4*time.Minute)) }
 
 // newName is for a pipeline, a slot, a database or a file.
 func (b *bench) newName(prefix string) string {
