@@ -23,10 +23,10 @@ dist:
 	done
 	cd $(DIST) && $(SHA256SUM) shardstream-$(VERSION)-*.tar.gz > SHA256SUMS
 
-# Each package starts servers of its own, so only two run at a time.
+# Each package starts servers of its own, so only two run at a time. Go's cache cannot see a change in the binary that they build.
 test:
 	@deploy/test-tools.sh
-	go test -p 2 -timeout 20m ./...
+	go test -count=1 -p 2 -timeout 20m ./...
 
 # The fault suite, then the other whole-system tests at full size. With SEED or FOR, only the fault suite.
 chaos:
