@@ -27,7 +27,7 @@ type row struct {
 }
 
 var rows = []row{
-	// This comes first: later rows leave gigabytes to delete, and that stalls every commit on the disk.
+	// This comes first: after the other rows, writes to tenants that are not moving stall too.
 	{"cutover", cutoverPause},
 	{"drain-bulk", drainBulk},
 	{"drain-oltp", drainOLTP},

@@ -38,6 +38,7 @@ func (c *cursor) fixed(size int) int64 {
 	return n
 }
 
+// varint is binary.Varint in a form that the compiler inlines. A record has a dozen.
 func (c *cursor) varint() int {
 	var zigzag uint64
 	for i, b := range c.data[:min(len(c.data), binary.MaxVarintLen64)] {
