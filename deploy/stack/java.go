@@ -30,3 +30,8 @@ func findJava(ctx context.Context) (string, error) {
 	}
 	return "", fmt.Errorf("%s is too old or does not run\ninstall %s", java, wanted)
 }
+
+// lightJVM suits a server that lives for a few tests, and would spend more on preparing its code than on running it.
+func lightJVM() []string {
+	return []string{"-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"}
+}

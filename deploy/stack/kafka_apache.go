@@ -45,7 +45,7 @@ func installKafka(ctx context.Context) (kafkaBuild, error) {
 }
 
 func (b kafkaBuild) command(fast bool, args ...string) []string {
-	tuning := []string{"-Xms128m", "-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"}
+	tuning := append(lightJVM(), "-Xms128m", "-Xmx768m", "-XX:-UsePerfData")
 	if fast {
 		tuning = []string{"-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", "-XX:-UsePerfData"}
 	}

@@ -34,9 +34,22 @@ type searchBuild struct {
 	settings   map[string]string
 }
 
+// SearchOptions apply when a node is created.
+type SearchOptions struct {
+	// Fast trades a slower start for throughput: the JVM runs as it does in production.
+	Fast bool
+}
+
+func (o SearchOptions) jvm() []string {
+	if o.Fast {
+		return []string{"-XX:+UseG1GC"}
+	}
+	return lightJVM()
+}
+
 // StartSearch starts the named node, installing and creating it if needed.
-func (s *Stack) StartSearch(ctx context.Context, name string) (*Search, error) {
-	build, err := installSearch(ctx)
+func (s *Stack) StartSearch(ctx context.Context, name string, options SearchOptions) (*Search, error) {
+	build, err := installSearch(ctx, options)
 	if err != nil {
 		return nil, err
 	}
@@ -66,18 +79,18 @@ func (b searchBuild) server(f folder) *Server {
 // URL is the address of the HTTP API.
 func (s *Search) URL() string { return "http://" + s.Addr() }
 
-func installSearch(ctx context.Context) (searchBuild, error) {
+func installSearch(ctx context.Context, options SearchOptions) (searchBuild, error) {
 	switch choice := os.Getenv("SHARDSTREAM_SEARCH"); choice {
 	case "", "opensearch":
-		return installOpenSearch(ctx)
+		return installOpenSearch(ctx, options)
 	case "elasticsearch":
-		return installElasticsearch(ctx)
+		return installElasticsearch(ctx, options)
 	default:
 		return searchBuild{}, fmt.Errorf("SHARDSTREAM_SEARCH is %q\nset it to opensearch or elasticsearch", choice)
 	}
 }
 
-func installOpenSearch(ctx context.Context) (searchBuild, error) {
+func installOpenSearch(ctx context.Context, options SearchOptions) (searchBuild, error) {
 	const home = "libexec/opensearch"
 	prefix, err := install(ctx, "opensearch-"+openSearchVersion, func(ctx context.Context, in installation) error {
 		if err := in.conda(ctx, "opensearch=="+openSearchVersion); err != nil {
@@ -85,18 +98,23 @@ func installOpenSearch(ctx context.Context) (searchBuild, error) {
 		}
 		return makePublicFolder(filepath.Join(in.dir, home, "plugins")) // missing from the package
 	})
+	agent := "-javaagent:agent/opensearch-agent.jar"
+	if !options.Fast {
+		// The agent confines plugins, of which there are none, at the price of a third of the CPU. The server only needs its classes.
+		agent = "-Xbootclasspath/a:agent/opensearch-agent-bootstrap-" + openSearchVersion + "-SNAPSHOT.jar"
+	}
 	return searchBuild{
 		engine:     "opensearch",
 		version:    openSearchVersion,
 		envPrefix:  "OPENSEARCH",
 		home:       filepath.Join(prefix, home),
 		javaHome:   filepath.Join(prefix, "lib", "jvm"),
-		jvmOptions: []string{"-javaagent:agent/opensearch-agent.jar"},
+		jvmOptions: append(options.jvm(), agent),
 	}, err
 }
 
 // installElasticsearch installs Elastic's test distribution: the real server, with few modules.
-func installElasticsearch(ctx context.Context) (searchBuild, error) {
+func installElasticsearch(ctx context.Context, options SearchOptions) (searchBuild, error) {
 	java, err := findJava(ctx)
 	if err != nil {
 		return searchBuild{}, err
@@ -108,12 +126,13 @@ func installElasticsearch(ctx context.Context) (searchBuild, error) {
 			"-DoutputDirectory="+in.dir, "-DmarkersDirectory="+in.dir)
 	})
 	return searchBuild{
-		engine:    "elasticsearch",
-		version:   elasticsearchVersion,
-		envPrefix: "ES",
-		home:      filepath.Join(dir, name),
-		javaHome:  filepath.Dir(filepath.Dir(java)),
-		settings:  map[string]string{"xpack.security.enabled": "false"},
+		engine:     "elasticsearch",
+		version:    elasticsearchVersion,
+		envPrefix:  "ES",
+		home:       filepath.Join(dir, name),
+		javaHome:   filepath.Dir(filepath.Dir(java)),
+		jvmOptions: options.jvm(),
+		settings:   map[string]string{"xpack.security.enabled": "false"},
 	}, err
 }
 
@@ -137,7 +156,7 @@ func (b searchBuild) configure(f folder) error {
 		"cluster.routing.allocation.disk.threshold_enabled": "false",
 	}, b.settings)
 	jvmOptions := append([]string{
-		"-Xms768m", "-Xmx768m", "-XX:+UseG1GC", "-XX:-UsePerfData", "-Djava.io.tmpdir=" + f.work("tmp"),
+		"-Xms768m", "-Xmx768m", "-XX:-UsePerfData", "-Djava.io.tmpdir=" + f.work("tmp"),
 	}, b.jvmOptions...)
 	return errors.Join(
 		makePublicFolder(f.work("config")),

@@ -13,7 +13,7 @@ import (
 // StartSecureSearch starts a node that speaks only HTTPS, to one user with one role, given as Elasticsearch's JSON.
 // It is always Elasticsearch, since OpenSearch is packaged without its security plugin.
 func (s *Stack) StartSecureSearch(ctx context.Context, name string, security Security, role string) (*Server, error) {
-	build, err := installElasticsearch(ctx)
+	build, err := installElasticsearch(ctx, SearchOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -23,8 +23,6 @@ func (s *Stack) StartSecureSearch(ctx context.Context, name string, security Sec
 		"xpack.security.http.ssl.certificate": "server.crt",
 		"xpack.security.http.ssl.key":         "server.key",
 	}
-	// It serves one short test, which starts sooner without the optimising JIT.
-	build.jvmOptions = []string{"-XX:TieredStopAtLevel=1"}
 	f, err := s.createOnce(name, build.engine+"-"+build.version, 2, func(f folder) error {
 		pair := security.Authority.Issue("search")
 		return errors.Join(

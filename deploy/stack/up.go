@@ -78,7 +78,7 @@ func (s *Stack) StartAll(ctx context.Context) (*Servers, error) {
 		return err
 	})
 	group.Go(func() (err error) {
-		servers.Search, err = s.StartSearch(ctx, "search")
+		servers.Search, err = s.StartSearch(ctx, "search", SearchOptions{Fast: true})
 		return err
 	})
 	group.Go(func() (err error) {

@@ -13,7 +13,7 @@ import (
 )
 
 func sinkSearch(ctx context.Context, b *bench) (outcome, error) {
-	server, err := b.stack.StartSearch(ctx, b.newName("search"))
+	server, err := b.stack.StartSearch(ctx, b.newName("search"), stack.SearchOptions{Fast: true})
 	if err != nil {
 		return outcome{}, err
 	}

@@ -1,10 +1,10 @@
 package rig
 
-import "os"
+import "github.com/shardstream/shardstream/deploy/stack/stacktest"
 
 // Scale picks the size of a test: quick under `make test`, and full under `make chaos`.
 func Scale[T any](quick, full T) T {
-	if os.Getenv("SHARDSTREAM_TEST_FULL") != "" {
+	if stacktest.FullSize() {
 		return full
 	}
 	return quick

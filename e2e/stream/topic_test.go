@@ -51,8 +51,9 @@ func TestARecreatedTopicStopsTheTargetUntilItIsRebuilt(t *testing.T) {
 		RequestWith(t.Context(), p.admin())
 	require.NoError(t, err)
 	require.Zero(t, deleted.Topics[0].ErrorCode)
-	p.writeUnseen()
+	// The controller answers before the broker has dropped the topic, which until then would still carry a write.
 	api.AwaitLog("it does not exist")
+	p.writeUnseen()
 	p.Must("setup")
 	p.requireStoppedUntilRebuilt(api)
 }

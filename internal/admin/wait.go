@@ -78,12 +78,19 @@ type hopeless struct{ error }
 
 func (h hopeless) Unwrap() error { return h.error }
 
+// longestCheck still lets a wait get past a connection that has gone silent.
+const longestCheck = 2 * time.Minute
+
 // poll repeats a check, more slowly as it goes on, until it gives no error.
+// One that runs out of time gets twice as much, or a server that is merely slow would never be heard.
 func (w *waiter) poll(ctx context.Context, check func(context.Context) error) error {
 	var last error
-	for started := time.Now(); ; {
-		limited, cancel := context.WithTimeout(ctx, askTimeout)
+	for started, limit := time.Now(), askTimeout; ; {
+		limited, cancel := context.WithTimeout(ctx, limit)
 		err := check(limited)
+		if limited.Err() != nil {
+			limit = min(2*limit, longestCheck)
+		}
 		cancel()
 		if _, final := errors.AsType[hopeless](err); err == nil || final || errors.Is(err, pg.ErrNotSetUp) {
 			return err

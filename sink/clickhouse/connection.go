@@ -62,7 +62,9 @@ func parseURL(analytics *config.Analytics) (*clickhouse.Options, error) {
 	options.DialTimeout = cmp.Or(options.DialTimeout, dialTimeout)
 	options.MaxCompressionBuffer = cmp.Or(options.MaxCompressionBuffer, 256<<10) // the driver copies a column at a time, not 10 MiB of them
 	// Looking for replaced versions takes a third of an insert's time, and a block that has many is folded already.
-	options.Settings["optimize_on_insert"] = 0
+	if options.Settings["optimize_on_insert"] == nil {
+		options.Settings["optimize_on_insert"] = 0
+	}
 	// These win over the URL and the user's profile, because checkpoints rely on them.
 	options.Settings["async_insert"] = 0
 	options.Settings["max_partitions_per_insert_block"] = 0

@@ -63,11 +63,6 @@ func (h *hit) item() sink.Item {
 	return item
 }
 
-type address struct {
-	ID      string `json:"_id"`
-	Routing string `json:"routing,omitempty"`
-}
-
 func addressOf(item sink.Item) address {
 	if parts := schema.SplitKey(item.Place); len(parts) == 2 {
 		return address{parts[0], parts[1]}
@@ -75,38 +70,13 @@ func addressOf(item sink.Item) address {
 	return address{ID: documentID(item.Identity)}
 }
 
-type fetched struct {
-	hit
-	Found   bool
-	Version int64 `json:"_version"`
-	Error   *cause
-}
-
-// get reads documents by id, which sees writes that no refresh has shown yet.
 func (a *auditor) get(ctx context.Context, items []sink.Item, visit func(*fetched)) error {
 	for group := range slices.Chunk(items, pageSize) {
 		var addresses []address
 		for _, item := range group {
 			addresses = append(addresses, addressOf(item))
 		}
-		req := request{method: http.MethodPost, path: "/" + a.target.names.index(a.view) + "/_mget", body: object{"docs": addresses}}
-		err := a.target.client.stream(ctx, req, func(d *json.Decoder) error {
-			readDocument := func() error {
-				var doc fetched
-				if err := d.Decode(&doc); err != nil {
-					return err
-				}
-				if doc.Error != nil {
-					return &failure{status: http.StatusFailedDependency, cause: *doc.Error}
-				}
-				if doc.Found {
-					visit(&doc)
-				}
-				return nil
-			}
-			return unreadable(readObject(d, map[string]func() error{"docs": func() error { return readEach(d, readDocument) }}))
-		})
-		if err != nil {
+		if err := a.target.get(ctx, a.target.names.index(a.view), addresses, visit); err != nil {
 			return err
 		}
 	}

@@ -18,25 +18,39 @@ type storedCheckpoint struct {
 	Ledger    string `json:"ledger"`
 }
 
-func (t *Target) Checkpoints(ctx context.Context) ([]sink.Checkpoint, error) {
-	var checkpoints []sink.Checkpoint
-	query := object{"query": object{"exists": object{"field": "partition"}}, "sort": "partition"}
-	err := t.scan(ctx, t.names.state(), query, func(h *hit) error {
-		var stored storedCheckpoint
-		err := json.Unmarshal(h.Source, &stored)
-		checkpoints = append(checkpoints, sink.Checkpoint{Partition: stored.Partition, Revision: stored.Revision, Ledger: []byte(stored.Ledger)})
-		return unreadable(err)
-	})
-	if err != nil {
-		return nil, err
+func checkpointID(partition int) string { return "checkpoint-" + strconv.Itoa(partition) }
+
+const checkpointsPerRequest = 64
+
+// Checkpoints reads by id, since a search needs a refresh, and each of those makes the server write a segment.
+//
+// It stops at a run of partitions that have none. Later ones can have some only until the owners of that run have started,
+// and a writer that overlooks its own is fenced and tries again.
+func (t *Target) Checkpoints(ctx context.Context) (checkpoints []sink.Checkpoint, err error) {
+	addresses := make([]address, checkpointsPerRequest)
+	for first := 0; ; first += len(addresses) {
+		for i := range addresses {
+			addresses[i].ID = checkpointID(first + i)
+		}
+		var found []json.RawMessage
+		err := t.get(ctx, t.names.state(), addresses, func(doc *fetched) { found = append(found, doc.Source) })
+		if err != nil || len(found) == 0 {
+			return checkpoints, err
+		}
+		for _, source := range found {
+			var stored storedCheckpoint
+			if err := json.Unmarshal(source, &stored); err != nil {
+				return nil, unreadable(err)
+			}
+			checkpoints = append(checkpoints, sink.Checkpoint{Partition: stored.Partition, Revision: stored.Revision, Ledger: []byte(stored.Ledger)})
+		}
 	}
-	return checkpoints, nil
 }
 
 func (t *Target) writeCheckpoints(ctx context.Context, checkpoints []sink.Checkpoint) error {
 	w := t.newWriter(ctx)
 	for _, c := range checkpoints {
-		w.put(action{index: writeAlias(t.names.state()), id: "checkpoint-" + strconv.Itoa(c.Partition), version: c.Revision, strict: true},
+		w.put(action{index: writeAlias(t.names.state()), id: checkpointID(c.Partition), version: c.Revision, strict: true},
 			storedCheckpoint{c.Partition, c.Revision, string(c.Ledger)})
 	}
 	result, err := w.finish()

@@ -41,7 +41,7 @@ func NewKafka(t testing.TB, options stack.KafkaOptions) *stack.Kafka {
 // NewSearch starts a node that is removed when the test ends.
 func NewSearch(t testing.TB) *stack.Search {
 	t.Helper()
-	search, err := testStack(t).StartSearch(t.Context(), Name("search"))
+	search, err := testStack(t).StartSearch(t.Context(), Name("search"), stack.SearchOptions{Fast: FullSize()})
 	require.NoError(t, err)
 	removeAfter(t, search.Server)
 	return search

@@ -36,7 +36,7 @@ var (
 		return s.StartKafka(ctx, "kafka", stack.KafkaOptions{})
 	})
 	sharedSearch = shared(func(ctx context.Context, s *stack.Stack) (*stack.Search, error) {
-		return s.StartSearch(ctx, "search")
+		return s.StartSearch(ctx, "search", stack.SearchOptions{Fast: FullSize()})
 	})
 	sharedClickHouse = shared(func(ctx context.Context, s *stack.Stack) (*stack.ClickHouse, error) {
 		return s.StartClickHouse(ctx, "clickhouse")
@@ -69,6 +69,9 @@ func Search(t testing.TB) *stack.Search { t.Helper(); return sharedSearch(t) }
 
 // ClickHouse returns the shared server. Use Name for databases.
 func ClickHouse(t testing.TB) *stack.ClickHouse { t.Helper(); return sharedClickHouse(t) }
+
+// FullSize tells whether the tests run at the sizes of `make chaos`.
+func FullSize() bool { return os.Getenv("SHARDSTREAM_TEST_FULL") != "" }
 
 var names atomic.Int64
 

@@ -1,0 +1,33 @@
+package admin
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/internal/retry"
+)
+
+func TestWaitHearsAServerThatIsAlwaysSlow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		require.NoError(t, new(waiter).poll(ctx, func(ctx context.Context) error { return retry.Sleep(ctx, time.Minute) }))
+	})
+}
+
+func TestWaitEndsSoonAfterALongSilence(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		back := time.Now().Add(time.Hour)
+		require.NoError(t, new(waiter).poll(t.Context(), func(ctx context.Context) error {
+			if time.Now().Before(back) {
+				<-ctx.Done()
+			}
+			return ctx.Err()
+		}))
+		require.Less(t, time.Since(back), longestCheck+time.Second)
+	})
+}

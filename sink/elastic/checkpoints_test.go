@@ -1,0 +1,27 @@
+package elastic
+
+import (
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/sink"
+)
+
+func TestCheckpointsOfManyPartitionsAreReadWithNoRefresh(t *testing.T) {
+	f := newFixture(t, notes, config.SearchTable{})
+	state := "/" + f.names.state()
+	must(t, http.MethodPut, state+"/_settings", `{"index.refresh_interval": -1}`)
+	var written []sink.Checkpoint
+	for partition := range 2*checkpointsPerRequest + 1 {
+		written = append(written, sink.Checkpoint{Partition: partition, Revision: 1, Ledger: sink.NewLedger(int64(partition)).JSON()})
+	}
+	require.NoError(t, f.Apply(t.Context(), &sink.Batch{Checkpoints: written}))
+
+	read, err := f.Checkpoints(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, written, read)
+	require.Empty(t, hitsOf(t, must(t, http.MethodGet, state+"/_search?q=partition:*", "")), "a refresh would have shown them")
+}
