@@ -7,4 +7,4 @@ import (
 	"github.com/shardstream/shardstream/e2e/rig"
 )
 
-func TestMain(m *testing.M) { rig.Main(m) }
+func TestMain(m *testing.M) { rig.Main(m, 2) }

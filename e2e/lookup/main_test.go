@@ -16,7 +16,7 @@ import (
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
-func TestMain(m *testing.M) { rig.Main(m) }
+func TestMain(m *testing.M) { rig.Main(m, 4) }
 
 const (
 	peopleSchema = `CREATE TABLE people (

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"testing"
 
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
@@ -16,9 +17,11 @@ import (
 var Binary string
 
 // Main installs the binary, runs the tests and exits. Call it from TestMain.
-func Main(m *testing.M) {
-	// The tests mostly wait, so more of them than there are cores can run at once.
-	_ = flag.Set("test.parallel", "4")
+//
+// Tests that mostly wait can run several at once. More of those that keep the cores busy would end no sooner,
+// and starve the search server: Linux gives all its threads together the share of one Postgres backend.
+func Main(m *testing.M, atOnce int) {
+	_ = flag.Set("test.parallel", strconv.Itoa(atOnce))
 	dir, err := os.MkdirTemp("", "shardstream-bin")
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)

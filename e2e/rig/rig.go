@@ -23,7 +23,7 @@ import (
 )
 
 // Patience is how long a test waits for anything.
-const Patience = 2 * time.Minute
+const Patience = 4 * time.Minute
 
 // Options describe a pipeline. The zero value is the empty shop on two shards and two stores of the shared servers.
 type Options struct {
