@@ -58,27 +58,20 @@ func scanReservation(row pgx.CollectableRow) (r reservation, err error) {
 	return r, err
 }
 
-// sighting is what a store holds for a key.
-type sighting struct {
-	// granted is the deadline of the claim, if it was made.
-	granted time.Time
-	// rows has the ids of up to two entries.
-	rows   []string
-	claims []reservation
-}
-
-// transact runs statements alone on the key, and apart from a seal. One round trip means that no frozen process can hold the locks.
-func (c *claiming) transact(ctx context.Context, queue func(*pgx.Batch)) error {
+// transact runs statements alone on some keys, and apart from a seal. One round trip means that no frozen process can hold the locks.
+func (s *Store) transact(ctx context.Context, view sink.View, keys *pg.TextArray, queue func(*pgx.Batch)) error {
 	var batch pgx.Batch
 	var state string
 	batch.Queue(durably)
-	batch.Queue(`SELECT pg_advisory_xact_lock_shared(hashtextextended($1, 0)), pg_advisory_xact_lock(hashtext($1), hashtext($2))`, c.index.view.Nonce, c.key)
-	batch.Queue(c.store.schema.SQL(`SELECT coalesce((SELECT claims FROM {schema}.indexes WHERE nonce = $1), '')`), c.index.view.Nonce).
+	batch.Queue(`SELECT pg_advisory_xact_lock_shared(hashtextextended($1, 0))`, view.Nonce)
+	// Taking them in order rules out a deadlock.
+	batch.Queue(`SELECT count(pg_advisory_xact_lock(hashtext($1), hash)) FROM (SELECT hashtext(unnest($2::text[])) ORDER BY 1) keys(hash)`, view.Nonce, keys)
+	batch.Queue(s.schema.SQL(`SELECT coalesce((SELECT claims FROM {schema}.indexes WHERE nonce = $1), '')`), view.Nonce).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&state) })
 	queue(&batch)
-	switch err := c.store.db.SendBatch(ctx, &batch).Close(); {
+	switch err := s.db.SendBatch(ctx, &batch).Close(); {
 	case err != nil:
-		return c.store.named(pg.WithoutValues(err))
+		return s.named(pg.WithoutValues(err))
 	case state == claimsAwaited:
 		return errNotHandedOver
 	case state != claimsOpen:
@@ -87,29 +80,10 @@ func (c *claiming) transact(ctx context.Context, queue func(*pgx.Batch)) error {
 	return nil
 }
 
-// try makes the claim if the key is free. The insert sees entries and claims in one snapshot, so the stream cannot slip between them.
-func (c *claiming) try(ctx context.Context) (seen sighting, err error) {
-	view := c.index.view
-	entries, claims := c.store.entries(view), c.store.claims(view)
-	err = c.transact(ctx, func(batch *pgx.Batch) {
-		batch.Queue(`
-			WITH granted AS (
-				INSERT INTO `+claims+` SELECT $1::text, $2, $3, date_trunc('milliseconds', clock_timestamp() + $4::interval)`+c.store.inClaimsState(view, claimsOpen)+`
-				AND NOT EXISTS (SELECT FROM `+entries+` WHERE key = $1) AND NOT EXISTS (SELECT FROM `+claims+` WHERE key = $1)
-				RETURNING deadline)
-			SELECT (TABLE granted)`, c.key, c.owner, c.Key, c.TTL).
-			QueryRow(func(row pgx.Row) error { return row.Scan((*zeronull.Timestamptz)(&seen.granted)) })
-		batch.Queue(c.store.selectReservations(view)+` WHERE key = $1`, c.key).Query(func(rows pgx.Rows) (err error) {
-			seen.claims, err = pgx.CollectRows(rows, scanReservation)
-			return err
-		})
-		batch.Queue(`SELECT array(SELECT id FROM `+entries+` WHERE key = $1 LIMIT 2)`, c.key).QueryRow(func(row pgx.Row) error { return row.Scan(&seen.rows) })
-	})
-	return seen, err
-}
-
 func (c *claiming) release(ctx context.Context, deadline time.Time) error {
-	return c.transact(ctx, func(batch *pgx.Batch) {
+	var keys pg.TextArray
+	keys.AddString(c.key)
+	return c.store.transact(ctx, c.index.view, &keys, func(batch *pgx.Batch) {
 		batch.Queue(`UPDATE `+c.store.claims(c.index.view)+` SET released = true WHERE key = $1 AND owner = $2 AND deadline = coalesce($3, deadline)`,
 			c.key, c.owner, zeronull.Timestamptz(deadline))
 	})

@@ -38,9 +38,10 @@ type definition struct {
 	trim, lower, nfc bool
 	// keying is equal for definitions that give every key the same form and store.
 	keying string
-	// selectPages and merger read its entries from the store that recorded it.
+	// These reach the store that recorded it.
 	selectPages string
-	merger      *merger
+	pages       merger[page]
+	attempts    merger[attempt]
 	// tidied is when its claims were last tidied, in Unix nanoseconds.
 	tidied atomic.Int64
 }

@@ -1,7 +1,6 @@
 package gsi
 
 import (
-	"cmp"
 	"context"
 	"runtime"
 	"slices"
@@ -11,62 +10,61 @@ import (
 const (
 	// With two statements in flight, a slow key does not hold up every other.
 	mergedStatements = 2
-	maxMerged        = 64
+	// A merged claim locks each of its keys, and Postgres has room for 64 locks a connection by default.
+	maxMerged = 64
 )
 
-// merger gives concurrent lookups of single keys one statement, which costs the store little more than one key does.
-// A lookup never waits for company: it only queues while the store is busy.
-type merger struct {
+// merger gives concurrent requests for single keys one statement, which costs the store little more than one key does.
+// A request never waits for company: it only queues while the store is busy.
+type merger[T any] struct {
 	mu      sync.Mutex
-	queue   []*queuedPage
+	queue   []*queued[T]
 	running int
 }
 
-// queuedPage has a result of its own, since its lookup may give up before it is read.
-type queuedPage struct {
-	page
-	own  Result
-	done chan error
+// queued has its own copy of the request, since the caller may give up while that is served.
+type queued[T any] struct {
+	request T
+	done    chan error
 }
 
-func (m *merger) read(ctx context.Context, s *search, result *Result, readPages func(context.Context, []*page) error) error {
-	q := &queuedPage{own: Result{key: result.key}, done: make(chan error, 1)}
-	q.page = page{search: s, result: &q.own}
+// do gives the request as serve has left it. Every caller's serve must be alike.
+func (m *merger[T]) do(ctx context.Context, request T, serve func(context.Context, []*T) error) (T, error) {
+	q := &queued[T]{request: request, done: make(chan error, 1)}
 	m.mu.Lock()
 	if m.queue = append(m.queue, q); m.running < mergedStatements {
 		m.running++
-		go m.serve(readPages)
+		go m.run(serve)
 	}
 	m.mu.Unlock()
 	select {
 	case err := <-q.done:
-		result.Matches, result.Next = q.own.Matches, q.own.Next
-		return err
+		return q.request, err
 	case <-ctx.Done():
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.queue = slices.DeleteFunc(m.queue, func(other *queuedPage) bool { return other == q })
-		return ctx.Err()
+		m.queue = slices.DeleteFunc(m.queue, func(other *queued[T]) bool { return other == q })
+		return request, ctx.Err()
 	}
 }
 
-func (m *merger) serve(readPages func(context.Context, []*page) error) {
+func (m *merger[T]) run(serve func(context.Context, []*T) error) {
 	for taken := m.take(); len(taken) > 0; taken = m.take() {
-		pages := make([]*page, len(taken))
+		requests := make([]*T, len(taken))
 		for i, q := range taken {
-			pages[i] = &q.page
+			requests[i] = &q.request
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), DefaultTimeout)
-		err := readPages(ctx, pages)
+		err := serve(ctx, requests)
 		cancel()
 		for _, q := range taken {
-			q.done <- cmp.Or(err, q.err)
+			q.done <- err
 		}
 	}
 }
 
 // take gives up the caller's place if nothing is queued.
-func (m *merger) take() []*queuedPage {
+func (m *merger[T]) take() []*queued[T] {
 	runtime.Gosched() // requests that are ready to run join this statement; an idle process has none
 	m.mu.Lock()
 	defer m.mu.Unlock()

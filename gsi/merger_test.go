@@ -14,7 +14,7 @@ import (
 
 func TestLookupsThatQueueShareAStatementAndKeepTheirOwnAnswers(t *testing.T) {
 	const lookups = 40
-	var m merger
+	var m merger[page]
 	var statements, taken atomic.Int64
 	busy := make(chan struct{})
 	readPages := func(ctx context.Context, pages []*page) error {
@@ -22,16 +22,16 @@ func TestLookupsThatQueueShareAStatementAndKeepTheirOwnAnswers(t *testing.T) {
 		taken.Add(int64(len(pages)))
 		<-busy
 		for _, p := range pages {
-			p.result.Next = string(p.result.key)
+			p.next = string(p.key)
 		}
 		return ctx.Err()
 	}
 	var all sync.WaitGroup
 	for i := range lookups {
 		all.Go(func() {
-			result := Result{key: fmt.Append(nil, i)}
-			assert.NoError(t, m.read(t.Context(), &search{}, &result, readPages))
-			assert.Equal(t, fmt.Sprint(i), result.Next)
+			read, err := m.do(t.Context(), page{key: fmt.Append(nil, i)}, readPages)
+			assert.NoError(t, err)
+			assert.Equal(t, fmt.Sprint(i), read.next)
 		})
 	}
 	require.Eventually(t, func() bool {
@@ -42,7 +42,8 @@ func TestLookupsThatQueueShareAStatementAndKeepTheirOwnAnswers(t *testing.T) {
 
 	gone, giveUp := context.WithCancel(t.Context())
 	giveUp()
-	require.ErrorIs(t, m.read(gone, &search{}, &Result{}, readPages), context.Canceled)
+	_, err := m.do(gone, page{}, readPages)
+	require.ErrorIs(t, err, context.Canceled)
 
 	close(busy)
 	all.Wait()

@@ -1,6 +1,7 @@
 package gsi
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"time"
@@ -46,22 +47,29 @@ func selectEntries(table string) string {
 
 // page is the reading of one key's entries for one search.
 type page struct {
-	search *search
-	result *Result
+	search  *search
+	key     []byte
+	matches []Match
+	next    string
 	// err is set if the search's answer has grown too large.
 	err error
 }
 
 func (w *watchedStore) readEntries(ctx context.Context, index *indexState, s *search, results []*Result) error {
 	if len(results) == 1 {
-		return index.merger.read(ctx, s, results[0], func(ctx context.Context, pages []*page) error { return w.readPages(ctx, index, pages) })
+		p, err := index.pages.do(ctx, page{search: s, key: results[0].key}, func(ctx context.Context, pages []*page) error { return w.readPages(ctx, index, pages) })
+		results[0].Matches, results[0].Next = p.matches, p.next
+		return cmp.Or(err, p.err)
 	}
 	pages := make([]*page, len(results))
 	for i, result := range results {
-		pages[i] = &page{search: s, result: result}
+		pages[i] = &page{search: s, key: result.key}
 	}
 	if err := w.readPages(ctx, index, pages); err != nil {
 		return err
+	}
+	for i, result := range results {
+		result.Matches, result.Next = pages[i].matches, pages[i].next
 	}
 	return s.gather(0)
 }
@@ -70,7 +78,7 @@ func (w *watchedStore) readPages(ctx context.Context, index *indexState, pages [
 	var keys, firsts pg.TextArray
 	limits := make([]int32, len(pages))
 	for i, p := range pages {
-		keys.Add(p.result.key)
+		keys.Add(p.key)
 		firsts.AddString(p.search.firstID)
 		limits[i] = int32(p.search.Limit + 1)
 	}
@@ -79,10 +87,10 @@ func (w *watchedStore) readPages(ctx context.Context, index *indexState, pages [
 	for rows.Next() {
 		v := rows.RawValues()
 		p := pages[binary.BigEndian.Uint64(v[5])-1]
-		if limit := p.search.Limit; len(p.result.Matches) == limit {
-			p.result.Next = encodeCursor(p.result.Matches[limit-1].id)
+		if limit := p.search.Limit; len(p.matches) == limit {
+			p.next = encodeCursor(p.matches[limit-1].id)
 		} else if p.err = p.search.gather(len(v[4])); p.err == nil {
-			p.result.Matches = append(p.result.Matches,
+			p.matches = append(p.matches,
 				Match{id: string(v[0]), longID: string(v[1]), Shard: string(v[2]), ShardKey: string(v[3]), entry: string(v[4])})
 		}
 	}

@@ -104,7 +104,7 @@ func (s *Store) define(view sink.View) (*definition, error) {
 	}
 	d, err := define(view)
 	if err == nil {
-		d.selectPages, d.merger = selectEntries(s.entries(view)), &merger{}
+		d.selectPages = selectEntries(s.entries(view))
 		s.definitions.Store(view.Nonce, d)
 	}
 	return d, err

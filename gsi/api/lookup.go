@@ -17,6 +17,9 @@ var (
 	jsonType, noStore = []string{"application/json"}, []string{"no-store"}
 )
 
+// countedBytes is a size of body that net/http gives its Content-Length by itself, which is cheaper than a header of ours.
+const countedBytes = 1 << 10
+
 // action gives a status and a JSON body, which may be empty.
 type action func(http.ResponseWriter, *http.Request) (status int, body []byte, err error)
 
@@ -34,7 +37,9 @@ func (s *Server) respond(w http.ResponseWriter, r *http.Request, seconds *promet
 	default:
 		header := w.Header()
 		header["Content-Type"], header["Cache-Control"] = jsonType, noStore
-		header["Content-Length"] = []string{strconv.Itoa(len(body))}
+		if len(body) > countedBytes {
+			header["Content-Length"] = []string{strconv.Itoa(len(body))}
+		}
 		w.WriteHeader(status)
 		_, _ = w.Write(body) // the client has gone
 	}
