@@ -63,23 +63,32 @@ func unquote(value []byte) []byte {
 	return appendUnquoted(make([]byte, 0, len(value)), value)
 }
 
+// nearEscape is how far past an escape the bytes are taken one by one. In JSON held as text,
+// the next escape comes too soon for bytes.IndexByte to repay its call.
+const nearEscape = 16
+
 func appendUnquoted(dst, value []byte) []byte {
 	for rest := withoutQuotes(value); ; {
 		n := bytes.IndexByte(rest, '\\')
-		if n < 0 || n+1 == len(rest) {
+		if n < 0 {
 			return append(dst, rest...)
 		}
 		dst = append(dst, rest[:n]...)
-		c := rest[n+1]
-		rest = rest[n+2:]
-		switch {
-		case c == 'n':
-			c = '\n'
-		case c == 'u' && len(rest) >= 4:
-			code, _ := strconv.ParseUint(string(rest[:4]), 16, 8)
-			c, rest = byte(code), rest[4:]
+		for near := n + 1; n < near && n < len(rest); n++ {
+			c := rest[n]
+			if c == '\\' && n+1 < len(rest) {
+				n++
+				switch c, near = rest[n], n+nearEscape; {
+				case c == 'n':
+					c = '\n'
+				case c == 'u' && n+4 < len(rest):
+					code, _ := strconv.ParseUint(string(rest[n+1:n+5]), 16, 8)
+					c, n = byte(code), n+4
+				}
+			}
+			dst = append(dst, c)
 		}
-		dst = append(dst, c)
+		rest = rest[n:]
 	}
 }
 
@@ -117,7 +126,7 @@ func valueLength(data []byte) int {
 
 // StringLength measures the JSON string that data starts with, quotes included. It is 0 if the string does not end.
 func StringLength(data []byte) int {
-	for end := 1; ; end++ {
+	for end := 1; end < len(data); {
 		i := bytes.IndexByte(data[end:], '"')
 		if i < 0 {
 			return 0
@@ -127,10 +136,19 @@ func StringLength(data []byte) int {
 		for data[end-1-escapes] == '\\' {
 			escapes++
 		}
-		if escapes%2 == 0 {
-			return end + 1
+		if end++; escapes%2 == 0 {
+			return end
+		}
+		for near := end + nearEscape; end < near && end < len(data); end++ {
+			switch data[end] {
+			case '"':
+				return end + 1
+			case '\\':
+				end, near = end+1, end+nearEscape
+			}
 		}
 	}
+	return 0
 }
 
 func nullToNil(value []byte) []byte {

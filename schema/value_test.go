@@ -3,6 +3,7 @@ package schema
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 	"testing"
 	"unicode/utf8"
 
@@ -72,6 +73,9 @@ func TestNumericModifiersGivePrecisionAndScale(t *testing.T) {
 func FuzzStringsReadAsTheStandardLibraryReadsThem(f *testing.F) {
 	f.Add("a\"b\\\n\x00\\u0041é")
 	f.Add("eight by\x1f \x7f\xff\xa2\xdc!#[]\"ninth\\")
+	for gap := range 2 * nearEscape {
+		f.Add(strings.Join([]string{`"`, `\`, "\x01", `\"`, "\n", `"`, ""}, strings.Repeat("x", gap)))
+	}
 	f.Fuzz(func(t *testing.T, text string) {
 		value := AppendString(nil, text)
 		require.Equal(t, len(value), valueLength(append(value, ',')))

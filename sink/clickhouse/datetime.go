@@ -34,23 +34,25 @@ func parseTime(text []byte) (int64, bool) {
 		return 0, false
 	}
 	valid := true
-	field := func(digits []byte) (n int) {
-		for _, c := range digits {
-			n, valid = n*10+int(c-'0'), valid && c-'0' <= 9
-		}
-		return n
+	pair := func(at int) int {
+		tens, ones := text[at]-'0', text[at+1]-'0'
+		valid = valid && max(tens, ones) <= 9
+		return int(tens)*10 + int(ones)
 	}
-	at := time.Date(field(text[:4]), time.Month(field(text[5:7])), field(text[8:10]), 0, 0, 0, 0, time.UTC).UnixMicro()
+	at := time.Date(pair(0)*100+pair(2), time.Month(pair(5)), pair(8), 0, 0, 0, 0, time.UTC).UnixMicro()
 	if len(text) == date {
 		return at, valid
 	}
-	at += int64(field(text[11:13])*3600+field(text[14:16])*60+field(text[17:19])) * second
+	at += int64(pair(11)*3600+pair(14)*60+pair(17)) * second
 	fraction := bytes.TrimPrefix(bytes.TrimSuffix(text[timestamp:], []byte("Z")), []byte("."))
-	if len(fraction) >= len(ticks) {
+	if len(fraction) == 0 {
+		return at, valid
+	}
+	digits, ok := parseSmall(fraction, 0)
+	if !ok || len(fraction) >= len(ticks) {
 		return 0, false
 	}
-	at += int64(field(fraction)) * ticks[len(fraction)]
-	return at, valid
+	return at + int64(digits)*ticks[len(fraction)], valid
 }
 
 func (t *columnType) appendTime(dst []byte, source *schema.Type, text []byte) ([]byte, rules) {

@@ -34,14 +34,23 @@ func newOrders(shape *schema.Table, from, count int) (changes []*sink.Change) {
 	return changes
 }
 
-func TestEncodingAllocatesByTheBatchAndNotByTheRow(t *testing.T) {
+func TestPackingAllocatesByTheBatchAndNotByTheRow(t *testing.T) {
 	shape := shopOrders(t)
-	f, changes := newFixture(t, config.AnalyticsTable{}, shape), newOrders(shape, 0, 20_000)
-	require.Less(t, testing.AllocsPerRun(3, func() {
-		pack, err := (&sink.Work{View: f.view, Changes: changes}).Packed(t.Context(), f.newPack)
-		require.NoError(t, err)
-		pack.Release()
-	}), 1000.0)
+	f, inserts := newFixture(t, config.AnalyticsTable{}, shape), newOrders(shape, 0, 20_000)
+	var updates []*sink.Change
+	for i, insert := range inserts {
+		update := *insert
+		update.Op, update.Before, update.After, update.Reloading = schema.Update, inserts[i/2].After, inserts[i/2].After, true
+		updates = append(updates, &update)
+	}
+	for stored, changes := range map[int][]*sink.Change{len(inserts): inserts, len(updates) / 2: updates} {
+		require.Less(t, testing.AllocsPerRun(3, func() {
+			packed, err := (&sink.Work{View: f.view, Changes: changes}).Packed(t.Context(), f.newPack)
+			require.NoError(t, err)
+			require.Equal(t, stored, packed.(*pack).blocks[0].rows())
+			packed.Release()
+		}), 1500.0)
+	}
 }
 
 func reportRate(b *testing.B, rows int) {
