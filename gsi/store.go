@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	poolSize   = 10
-	batchBytes = 6 << 20
+	poolSize = 10
+	// Up to a point the stores share a budget, since one process usually writes to all, and a batch takes many times its size on the way.
+	allBatchBytes, leastBatchBytes = 6 << 20, 1 << 20
 )
 
 var migrations = []string{`
@@ -63,6 +64,7 @@ func (s *Store) named(err error) error { return blame.On("store "+s.name, err) }
 
 // Pace implements sink.Target.
 func (s *Store) Pace() sink.Pace {
+	batchBytes := max(leastBatchBytes, allBatchBytes/len(s.config.GSI.Stores))
 	return sink.Pace{MaxBytes: batchBytes, MaxLag: s.config.API.MaxStaleness / 4, Pack: s.newPack}
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"iter"
 	"maps"
+	"math/bits"
 	"slices"
 	"strconv"
 	"unsafe"
@@ -35,6 +36,10 @@ type Ring struct {
 	points  []uint64 // ascending
 	owners  []uint32 // for each point, an index into members
 	members []string
+	// firsts has, for each value of a hash's bits above sliceShift, the first point that is not below the least such hash.
+	// There are more of those slices than points, so a search takes a step or two.
+	firsts     []uint32
+	sliceShift int
 }
 
 // NewRing builds the ring that spec describes over the given names, in any order.
@@ -67,6 +72,12 @@ func NewRing(spec RingSpec, shards []string) (*Ring, error) {
 		r.points = append(r.points, p.hash)
 		r.owners = append(r.owners, p.owner)
 	}
+	sliceBits := bits.Len(uint(len(points)))
+	r.firsts, r.sliceShift = make([]uint32, 1<<sliceBits), spec.Bits-sliceBits
+	for slice := range r.firsts {
+		first, _ := slices.BinarySearch(r.points, uint64(slice)<<r.sliceShift)
+		r.firsts[slice] = uint32(first)
+	}
 	return r, nil
 }
 
@@ -90,7 +101,10 @@ func (r *Ring) Points() iter.Seq2[uint64, string] {
 }
 
 func (r *Ring) ownerAt(hash uint64) int {
-	i, _ := slices.BinarySearch(r.points, hash)
+	i := int(r.firsts[hash>>r.sliceShift])
+	for i < len(r.points) && r.points[i] < hash {
+		i++
+	}
 	if i == len(r.points) {
 		i = 0
 	}
