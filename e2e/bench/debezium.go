@@ -114,13 +114,26 @@ func (d *debezium) about() string {
 // streamOnly reads a slot from where it stands. The mode no_data would skip to the end of the WAL.
 var streamOnly = properties{"snapshot.mode": "configuration_based", "snapshot.mode.configuration.based.start.stream": "true"}
 
-// startConnector sends a shard's orders to a new topic, until the scope ends.
-func (d *debezium) startConnector(ctx context.Context, shard *database, slot string, layers ...properties) (*topic, error) {
-	name := d.newName("peer")
-	t, err := d.newTopic(ctx, name, d.settings)
+// startConnectors sends the orders of every shard to a new topic, until the scope ends.
+func (d *debezium) startConnectors(ctx context.Context, f *fleet, slot string, layers ...properties) (*topic, error) {
+	t, err := d.newTopic(ctx, d.newName("peer"), d.settings)
 	if err != nil {
 		return nil, err
 	}
+	if err := forgetPeak(d.worker.PID()); err != nil {
+		return nil, err
+	}
+	names := make([]string, len(f.shards))
+	for i := range names {
+		names[i] = d.newName("connector")
+		d.later(func(ctx context.Context) { _, _ = ask(ctx, http.MethodDelete, d.connectorURL(names[i]), nil) })
+	}
+	return t, inParallel(f.shards, func(i int, shard *database) error { return d.startConnector(ctx, names[i], shard, slot, t, layers) })
+}
+
+func (d *debezium) connectorURL(name string) string { return d.worker.URL() + "/connectors/" + name }
+
+func (d *debezium) startConnector(ctx context.Context, name string, shard *database, slot string, t *topic, layers []properties) error {
 	login := shard.Config().ConnConfig
 	settings := properties{
 		"connector.class": "io.debezium.connector.postgresql.PostgresConnector", "plugin.name": "pgoutput",
@@ -135,14 +148,9 @@ func (d *debezium) startConnector(ctx context.Context, shard *database, slot str
 	for _, layer := range layers {
 		maps.Copy(settings, layer)
 	}
-	if err := forgetPeak(d.worker.PID()); err != nil {
-		return nil, err
-	}
 	body, _ := json.Marshal(settings) // strings cannot fail
-	url := d.worker.URL() + "/connectors/" + name
-	d.later(func(ctx context.Context) { _, _ = ask(ctx, http.MethodDelete, url, nil) })
-	_, err = ask(ctx, http.MethodPut, url+"/config", body)
-	return t, err
+	_, err := ask(ctx, http.MethodPut, d.connectorURL(name)+"/config", body)
+	return err
 }
 
 func (d *debezium) explain(err error) error {
@@ -159,7 +167,7 @@ func (d *debezium) drain(l *backlog, name string, settings properties, changes i
 		if err != nil {
 			return nil, err
 		}
-		t, err := d.startConnector(ctx, l.fleet.shards[0], slot, streamOnly, settings)
+		t, err := d.startConnectors(ctx, l.fleet, slot, streamOnly, settings)
 		if err != nil {
 			return nil, err
 		}

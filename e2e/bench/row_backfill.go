@@ -54,7 +54,7 @@ func (b *bench) ourBackfill(name string, f *fleet, rows int) contender {
 
 func (d *debezium) snapshot(f *fleet, rows int) contender {
 	return contender{tunedDebezium, func(ctx context.Context, _ int) (sample, error) {
-		t, err := d.startConnector(ctx, f.shards[0], d.newName("slot"), d.tuned(), properties{"snapshot.mode": "initial"})
+		t, err := d.startConnectors(ctx, f, d.newName("slot"), d.tuned(), properties{"snapshot.mode": "initial"})
 		if err != nil {
 			return nil, err
 		}

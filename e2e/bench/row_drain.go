@@ -38,17 +38,33 @@ func (b *bench) drainBesideDebezium(ctx context.Context, w workload, changes int
 
 func drainHuge(ctx context.Context, b *bench) (outcome, error) {
 	changes := b.sized(500_000)
-	return b.drain(ctx, ordersBut("inserts of orders in one transaction", func(w *workload) { w.transactionRows = changes }), changes)
+	return b.drain(ctx, ordersBut("inserts of orders in one transaction", func(w *workload) { w.transactionRows = changes }), changes, nil)
 }
 
 func drainVariation(w workload, changes int) func(context.Context, *bench) (outcome, error) {
-	return func(ctx context.Context, b *bench) (outcome, error) { return b.drain(ctx, w, b.sized(changes)) }
+	return func(ctx context.Context, b *bench) (outcome, error) { return b.drain(ctx, w, b.sized(changes), nil) }
 }
 
-func (b *bench) drain(ctx context.Context, w workload, changes int) (outcome, error) {
+// drainHardInput adds tuned Debezium, for an input on which capture has no lead over pg_recvlogical. It reads the whole backlog.
+func drainHardInput(w workload, changes int) func(context.Context, *bench) (outcome, error) {
+	return func(ctx context.Context, b *bench) (outcome, error) {
+		d, err := b.debezium(ctx)
+		if err != nil {
+			return outcome{}, err
+		}
+		return b.drain(ctx, w, b.sized(changes), d)
+	}
+}
+
+// drain leaves Debezium out if that is nil.
+func (b *bench) drain(ctx context.Context, w workload, changes int, d *debezium) (outcome, error) {
 	l, err := b.newBacklog(ctx, w, changes, b.runs)
 	if err != nil {
 		return outcome{}, err
 	}
-	return b.compare(ctx, l.size(), []contender{l.capture(), l.recvlogical()}, neverAbove(memoryLimitMB, peakMemory))
+	contenders := []contender{l.capture(), l.recvlogical()}
+	if d != nil {
+		contenders = append(contenders, d.drain(l, tunedDebezium, d.tuned(), changes))
+	}
+	return b.compare(ctx, l.size(), contenders, neverAbove(memoryLimitMB, peakMemory))
 }

@@ -101,7 +101,7 @@ func (d *debezium) stream(t traffic, name string, settings properties) contender
 		if err := t.fleet.onShards(ctx, "TRUNCATE orders", createSlotSQL(slot)); err != nil {
 			return nil, err
 		}
-		changes, err := d.startConnector(ctx, t.fleet.shards[0], slot, streamOnly, settings)
+		changes, err := d.startConnectors(ctx, t.fleet, slot, streamOnly, settings)
 		if err != nil {
 			return nil, err
 		}

@@ -17,12 +17,12 @@ import (
 
 const (
 	lookupShards = 8
-	// lookupClients is enough to leave neither core idle, which 32 do for a fifth of the time.
-	lookupClients = 128
-	lookupsMetric = "lookups/s"
-	scatterGather = "scatter-gather"
-	scatterMode   = "&mode=scatter"
-	emptyHandler  = "empty handler"
+	// manyClients is enough to leave neither core idle, which fewClients do for a fifth of the time.
+	manyClients, fewClients = 128, 32
+	lookupsMetric           = "lookups/s"
+	scatterGather           = "scatter-gather"
+	scatterMode             = "&mode=scatter"
+	emptyHandler            = "empty handler"
 	// handlerArgument makes this program a server that gives every request the next argument.
 	handlerArgument = "serve-handler"
 )
@@ -109,12 +109,12 @@ func serveHandler(answer []byte) error {
 }
 
 // warm starts the server, and uses it until its pools are full.
-func (x *loadedIndex) warm(ctx context.Context, s lookupServer, round int) (*process, []*lookupClient, error) {
+func (x *loadedIndex) warm(ctx context.Context, s lookupServer, round, connections int) (*process, []*lookupClient, error) {
 	running, err := s.start(round)
 	if err != nil {
 		return nil, nil, err
 	}
-	clients, err := x.dialLookups(ctx, running, lookupClients)
+	clients, err := x.dialLookups(ctx, running, connections)
 	if err == nil {
 		_, err = saturate(clients, s.ask, 500*time.Millisecond)
 	}
@@ -135,7 +135,11 @@ func saturate(clients []*lookupClient, ask func(*lookupClient) error, length tim
 	return int(answered.Load()), err
 }
 
-func lookupRate(ctx context.Context, b *bench) (outcome, error) {
+func lookupRate(connections int) func(context.Context, *bench) (outcome, error) {
+	return func(ctx context.Context, b *bench) (outcome, error) { return b.saturateLookups(ctx, connections) }
+}
+
+func (b *bench) saturateLookups(ctx context.Context, connections int) (outcome, error) {
 	x, err := b.newLoadedIndex(ctx, b.sized(1_000_000))
 	if err != nil {
 		return outcome{}, err
@@ -144,7 +148,7 @@ func lookupRate(ctx context.Context, b *bench) (outcome, error) {
 	var contenders []contender
 	for _, s := range []lookupServer{x.api(ours, ""), x.api(scatterGather, scatterMode), x.fixed(emptyHandler, ""), x.fixed("fixed answer", typicalAnswer), x.batches()} {
 		contenders = append(contenders, contender{s.name, func(ctx context.Context, round int) (sample, error) {
-			running, clients, err := x.warm(ctx, s, round)
+			running, clients, err := x.warm(ctx, s, round, connections)
 			if err != nil {
 				return nil, err
 			}
@@ -156,7 +160,7 @@ func lookupRate(ctx context.Context, b *bench) (outcome, error) {
 			return withPeak(m.read().throughput(lookupsMetric, answered*s.keys), running.pid())
 		}})
 	}
-	return b.compare(ctx, fmt.Sprintf("%s, %d connections for %s", x.size(), lookupClients, length), contenders,
+	return b.compare(ctx, fmt.Sprintf("%s, %d connections for %s", x.size(), connections, length), contenders,
 		atLeast(4, lookupsMetric, scatterGather), atLeast(0.5, lookupsMetric, emptyHandler))
 }
 
@@ -180,7 +184,7 @@ func lookupStall(ctx context.Context, b *bench) (outcome, error) {
 
 func (x *loadedIndex) paced(s lookupServer, length time.Duration, stalled bool) contender {
 	return contender{s.name, func(ctx context.Context, round int) (sample, error) {
-		_, clients, err := x.warm(ctx, s, round)
+		_, clients, err := x.warm(ctx, s, round, manyClients)
 		if err != nil {
 			return nil, err
 		}

@@ -12,11 +12,10 @@ const plainTable = "plain table"
 // queryClickHouse updates some rows after the load, so that the view has old versions to hide.
 func queryClickHouse(ctx context.Context, b *bench) (outcome, error) {
 	rows := b.sized(5_000_000)
-	s, err := b.newClickHouse(ctx)
-	if err != nil {
-		return outcome{}, err
+	s, f, err := b.newClickHouse(ctx, orders)
+	if err == nil {
+		err = f.fill(ctx, rows)
 	}
-	f, err := b.newFilledFleet(ctx, orders, rows)
 	if err != nil {
 		return outcome{}, err
 	}

@@ -11,34 +11,31 @@ import (
 	"github.com/shardstream/shardstream/deploy/stack"
 )
 
-func (b *bench) newClickHouse(ctx context.Context) (clickHouseStore, error) {
+// newClickHouse also gives the shards that are to fill it.
+func (b *bench) newClickHouse(ctx context.Context, w workload) (clickHouseStore, *fleet, error) {
 	server, err := b.stack.StartClickHouse(ctx, b.newName("clickhouse"))
-	if err == nil {
-		b.later(func(context.Context) { _ = server.Remove() })
+	if err != nil {
+		return clickHouseStore{}, nil, err
 	}
-	return clickHouseStore{b, server}, err
+	b.later(func(context.Context) { _ = server.Remove() })
+	f, err := b.newFleet(ctx, w)
+	return clickHouseStore{b, server}, f, err
 }
 
-func sinkClickHouse(ctx context.Context, b *bench) (outcome, error) {
-	s, err := b.newClickHouse(ctx)
-	if err != nil {
-		return outcome{}, err
+func sinkClickHouse(rows int) func(context.Context, *bench) (outcome, error) {
+	return func(ctx context.Context, b *bench) (outcome, error) {
+		s, f, err := b.newClickHouse(ctx, orders)
+		if err != nil {
+			return outcome{}, err
+		}
+		return b.drainIntoStore(ctx, f, s, b.sized(rows), 0.3)
 	}
-	f, err := b.newFleet(ctx, orders)
-	if err != nil {
-		return outcome{}, err
-	}
-	return b.drainIntoStore(ctx, f, s, b.sized(3_000_000), 0.3)
 }
 
 // sinkVariation has no peer. It shows what an input other than plain inserts does to the fastest sink.
 func sinkVariation(w workload, changes int) func(context.Context, *bench) (outcome, error) {
 	return func(ctx context.Context, b *bench) (outcome, error) {
-		s, err := b.newClickHouse(ctx)
-		if err != nil {
-			return outcome{}, err
-		}
-		f, err := b.newFleet(ctx, w)
+		s, f, err := b.newClickHouse(ctx, w)
 		if err != nil {
 			return outcome{}, err
 		}

@@ -144,13 +144,17 @@ func (b *bench) newFleet(ctx context.Context, w workload) (f *fleet, err error) 
 // newFilledFleet has rows from before any pipeline, and then runs some statements on each shard.
 func (b *bench) newFilledFleet(ctx context.Context, w workload, rows int, statements ...string) (*fleet, error) {
 	f, err := b.newFleet(ctx, w)
-	if err == nil {
-		err = f.load(ctx, rows)
-	}
 	if err != nil {
 		return nil, err
 	}
-	return f, f.onShards(ctx, append(statements, "VACUUM ANALYZE orders", "CHECKPOINT")...)
+	return f, f.fill(ctx, rows, statements...)
+}
+
+func (f *fleet) fill(ctx context.Context, rows int, statements ...string) error {
+	if err := f.load(ctx, rows); err != nil {
+		return err
+	}
+	return f.onShards(ctx, append(statements, "VACUUM ANALYZE orders", "CHECKPOINT")...)
 }
 
 func (f *fleet) onShards(ctx context.Context, statements ...string) error {
