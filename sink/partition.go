@@ -47,6 +47,18 @@ func readHeaders(record *broker.Record) (h headers) {
 	return h
 }
 
+// parseControl gives nil for a record that is a change.
+func parseControl(header []byte) (*schema.Control, error) {
+	if header == nil {
+		return nil, nil
+	}
+	var control *schema.Control
+	if err := json.Unmarshal(header, &control); err != nil || control == nil {
+		return nil, schema.ErrMalformed
+	}
+	return control, nil
+}
+
 // checksum tells a record from the one that a recreated topic has at the same offset. It is never 0.
 func checksum(record *broker.Record, h headers) uint32 {
 	return (crc32.ChecksumIEEE(h.position) ^ uint32(record.Timestamp)) | 1
@@ -83,11 +95,9 @@ func (p *partition) acceptOurs(ctx context.Context, record *broker.Record, h hea
 	if err != nil {
 		return err
 	}
-	var control *schema.Control
-	if h.control != nil {
-		if err := json.Unmarshal(h.control, &control); err != nil || control == nil {
-			return schema.ErrMalformed
-		}
+	control, err := parseControl(h.control)
+	if err != nil {
+		return err
 	}
 	source := p.views.source(name)
 	account := p.account(source, position.Era, control)
