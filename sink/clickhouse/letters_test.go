@@ -50,6 +50,15 @@ func TestAKeyThatDoesNotFitNeverTouchesAnotherRow(t *testing.T) {
 	require.Equal(t, []string{"9999-12-31"}, f.letters())
 }
 
+func TestARowLeavesItsPlaceForOneThatDoesNotFitThoughBothAreStoredAlike(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, config.AnalyticsTable{OrderBy: []string{"day"}, Types: map[string]string{"day": "Date"}}, shapeOf(t, id, col("day", typeOf("date"))))
+	f.apply(f.created(1, "1", "2149-06-06"), f.created(2, "2", "2149-06-06"))
+	f.apply(sinktest.Change(f.shape, 3, text("1", "2149-06-06"), text("1", "infinity")))
+	require.Equal(t, []string{"2"}, f.rows("id"))
+	require.Equal(t, []string{"1"}, f.letters())
+}
+
 func TestARowThatTheServerRejectsStopsNoOther(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, config.AnalyticsTable{PartitionBy: "toDate(assumeNotNull(day))"}, shapeOf(t, id, col("day", typeOf("text"))))

@@ -30,6 +30,7 @@ type pack struct {
 }
 
 type placeColumn struct {
+	column
 	index   int
 	scratch *vector
 }
@@ -85,7 +86,7 @@ func (p *pack) bind(ctx context.Context, shape *schema.Table) error {
 	if len(p.blocks) == 0 || p.blocks[len(p.blocks)-1].layout != l {
 		p.blocks, p.bindings, p.places = append(p.blocks, l.newBlock()), map[*schema.Table]*binding{}, nil
 		for _, c := range l.placeColumns() {
-			p.places = append(p.places, placeColumn{l.index(c.name), newVector(c.typ)})
+			p.places = append(p.places, placeColumn{c, l.index(c.name), newVector(c.typ)})
 		}
 	}
 	p.binding = l.bind(shape)
@@ -93,7 +94,7 @@ func (p *pack) bind(ctx context.Context, shape *schema.Table) error {
 	return nil
 }
 
-// moved compares stored values, since two that are clamped or rounded alike share a place.
+// moved compares stored values, since two that are clamped or rounded alike share a place. One that is refused has none.
 func (p *pack) moved(update *sink.Change) bool {
 	for _, place := range p.places {
 		if bytes.Equal(p.binding.value(update.Before, place.index), p.binding.value(update.After, place.index)) {
@@ -103,8 +104,7 @@ func (p *pack) moved(update *sink.Change) bool {
 		v.reset()
 		p.binding.add(v, update.Before, place.index)
 		first := len(v.data)
-		p.binding.add(v, update.After, place.index)
-		if v.nulls[0] != v.nulls[1] || !bytes.Equal(v.data[:first], v.data[first:]) {
+		if place.refuses(p.binding.add(v, update.After, place.index)) || v.nulls[0] != v.nulls[1] || !bytes.Equal(v.data[:first], v.data[first:]) {
 			return true
 		}
 	}
