@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"time"
 )
 
 const (
@@ -24,13 +25,15 @@ type merger[T any] struct {
 
 // queued has its own copy of the request, since the caller may give up while that is served.
 type queued[T any] struct {
-	request T
-	done    chan error
+	request  T
+	deadline time.Time
+	done     chan error
 }
 
 // do gives the request as serve has left it. Every caller's serve must be alike.
 func (m *merger[T]) do(ctx context.Context, request T, serve func(context.Context, []*T) error) (T, error) {
 	q := &queued[T]{request: request, done: make(chan error, 1)}
+	q.deadline, _ = ctx.Deadline()
 	m.mu.Lock()
 	if m.queue = append(m.queue, q); m.running < mergedStatements {
 		m.running++
@@ -48,17 +51,22 @@ func (m *merger[T]) do(ctx context.Context, request T, serve func(context.Contex
 	}
 }
 
+// run gives a statement the time of its most patient request. One that takes long hands its place on, as its connection may be dead.
 func (m *merger[T]) run(serve func(context.Context, []*T) error) {
 	for taken := m.take(); len(taken) > 0; taken = m.take() {
-		requests := make([]*T, len(taken))
+		requests, limit := make([]*T, len(taken)), DefaultTimeout
 		for i, q := range taken {
-			requests[i] = &q.request
+			requests[i], limit = &q.request, max(limit, time.Until(q.deadline))
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), DefaultTimeout)
+		successor := time.AfterFunc(DefaultTimeout, func() { m.run(serve) })
+		ctx, cancel := context.WithTimeout(context.Background(), limit)
 		err := serve(ctx, requests)
 		cancel()
 		for _, q := range taken {
 			q.done <- err
+		}
+		if !successor.Stop() {
+			return
 		}
 	}
 }

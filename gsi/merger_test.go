@@ -6,10 +6,14 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardstream/shardstream/internal/retry"
 )
 
 func TestLookupsThatQueueShareAStatementAndKeepTheirOwnAnswers(t *testing.T) {
@@ -48,4 +52,26 @@ func TestLookupsThatQueueShareAStatementAndKeepTheirOwnAnswers(t *testing.T) {
 	close(busy)
 	all.Wait()
 	require.LessOrEqual(t, statements.Load(), int64(mergedStatements+2))
+}
+
+func TestAPatientRequestOutlastsAStalledStoreAndHoldsUpNoLaterOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var m merger[time.Duration]
+		take := func(ctx context.Context, stalls []*time.Duration) error { return retry.Sleep(ctx, *stalls[0]) }
+		ask := func(timeout, stall time.Duration) error {
+			ctx, cancel := context.WithTimeout(t.Context(), timeout)
+			defer cancel()
+			_, err := m.do(ctx, stall, take)
+			return err
+		}
+		var patient errgroup.Group
+		for range mergedStatements {
+			patient.Go(func() error { return ask(time.Minute, 50*time.Second) })
+			synctest.Wait()
+		}
+		require.NoError(t, ask(DefaultTimeout+time.Second, time.Millisecond))
+		require.NoError(t, patient.Wait())
+		synctest.Wait()
+		require.Zero(t, m.running)
+	})
 }
