@@ -24,25 +24,30 @@ const checkpointsPerRequest = 64
 
 // Checkpoints reads by id, since a search needs a refresh, and each of those makes the server write a segment.
 //
-// It stops at a run of partitions that have none. Later ones can have some only until the owners of that run have started,
-// and a writer that overlooks its own is fenced and tries again.
+// Past the configured partitions, it stops at a run that has none. Later ones can have some only until the owners
+// of that run have started, and a writer that overlooks its own is fenced and tries again.
 func (t *Target) Checkpoints(ctx context.Context) (checkpoints []sink.Checkpoint, err error) {
 	addresses := make([]address, checkpointsPerRequest)
 	for first := 0; ; first += len(addresses) {
 		for i := range addresses {
 			addresses[i].ID = checkpointID(first + i)
 		}
-		var found []json.RawMessage
-		err := t.get(ctx, t.names.state(), addresses, func(doc *fetched) { found = append(found, doc.Source) })
-		if err != nil || len(found) == 0 {
-			return checkpoints, err
+		found := map[string]json.RawMessage{}
+		err := t.get(ctx, t.names.state(), addresses, func(doc *fetched) { found[doc.ID] = doc.Source })
+		if err != nil {
+			return nil, err
 		}
-		for _, source := range found {
-			var stored storedCheckpoint
-			if err := json.Unmarshal(source, &stored); err != nil {
-				return nil, unreadable(err)
+		for _, asked := range addresses {
+			if source := found[asked.ID]; source != nil {
+				var stored storedCheckpoint
+				if err := json.Unmarshal(source, &stored); err != nil {
+					return nil, unreadable(err)
+				}
+				checkpoints = append(checkpoints, sink.Checkpoint{Partition: stored.Partition, Revision: stored.Revision, Ledger: []byte(stored.Ledger)})
 			}
-			checkpoints = append(checkpoints, sink.Checkpoint{Partition: stored.Partition, Revision: stored.Revision, Ledger: []byte(stored.Ledger)})
+		}
+		if len(found) == 0 && first+len(addresses) >= t.partitions {
+			return checkpoints, nil
 		}
 	}
 }

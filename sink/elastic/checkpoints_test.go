@@ -1,7 +1,10 @@
 package elastic
 
 import (
+	"fmt"
 	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -24,4 +27,25 @@ func TestCheckpointsOfManyPartitionsAreReadWithNoRefresh(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, written, read)
 	require.Empty(t, hitsOf(t, must(t, http.MethodGet, state+"/_search?q=partition:*", "")), "a refresh would have shown them")
+}
+
+func TestCheckpointsAreFoundPastAGapAndAShardThatIsBrieflyUnavailable(t *testing.T) {
+	f := newFixture(t, notes, config.SearchTable{})
+	last := sink.Checkpoint{Partition: 199, Revision: 1, Ledger: sink.NewLedger(1).JSON()}
+	require.NoError(t, f.Apply(t.Context(), &sink.Batch{Checkpoints: []sink.Checkpoint{last}}))
+	var asked atomic.Int64
+	recovering := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if asked.Add(1) > 1 {
+			f.server.ServeHTTP(w, r)
+			return
+		}
+		_, _ = fmt.Fprint(w, `{"docs": [{"error": {"type": "no_shard_available_action_exception"}}]}`)
+	}))
+	defer recovering.Close()
+	reader := f.open(recovering.URL)
+	reader.partitions = 200
+
+	read, err := reader.Checkpoints(t.Context())
+	require.NoError(t, err)
+	require.Equal(t, []sink.Checkpoint{last}, read)
 }

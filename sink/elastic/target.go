@@ -23,6 +23,8 @@ type Target struct {
 	tables map[string]config.SearchTable
 	names  names
 	client *client
+	// partitions is as configured. The topic may have more.
+	partitions int
 
 	encoders encoders
 	tenure   tenure
@@ -42,7 +44,7 @@ func Open(cfg *config.Config, repair Repair) (*Target, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Target{tables: cfg.Search.Tables, names: names(cfg.Name), client: c, repairs: repairs{queue: repair}}, nil
+	return &Target{tables: cfg.Search.Tables, names: names(cfg.Name), client: c, partitions: cfg.Kafka.Partitions, repairs: repairs{queue: repair}}, nil
 }
 
 func (t *Target) Name() string { return targetName }
