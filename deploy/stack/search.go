@@ -154,6 +154,8 @@ func (b searchBuild) configure(f folder) error {
 		"path.logs":      f.work("logs"),
 		// A developer's nearly full disk would make every index read-only.
 		"cluster.routing.allocation.disk.threshold_enabled": "false",
+		// Garbage that a small heap has yet to collect would pass for a lack of memory.
+		"indices.breaker.total.use_real_memory": "false",
 	}, b.settings)
 	jvmOptions := append([]string{
 		"-Xms768m", "-Xmx768m", "-XX:-UsePerfData", "-Djava.io.tmpdir=" + f.work("tmp"),

@@ -109,7 +109,7 @@ func TestAKeyWithManyRowsComesInPages(t *testing.T) {
 	}
 	r.Must("setup")
 	api := r.Start()
-	r.Must("wait", "--timeout", "230s") // a million rows can outlast the usual patience
+	r.Wait()
 	odd := []string{"", "a:b", `a\`, "\u00e9", "Z", randomText(1500), randomText(1500)}
 	r.Shards["s1"].Exec(`INSERT INTO people SELECT t, i, 'odd' FROM unnest($1::text[]) t, unnest($1::text[]) i WHERE length(t || i) < 2000`, odd)
 	r.Shards["s2"].Exec(`INSERT INTO people SELECT 'a', n, 'odd' FROM generate_series(1, 5) n`)

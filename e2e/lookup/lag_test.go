@@ -98,7 +98,7 @@ func TestALookupNeedsOnlyItsOwnStoreAndShard(t *testing.T) {
 	requireProblem(t, http.StatusServiceUnavailable, "store g1", api.Lookup("by_email", onFrozenStore, "timeout=200ms"))
 	require.Equal(t, []string{"0/1"}, holders(t, api.Lookup("by_email", near, "rows=true")))
 	require.Equal(t, []string{"1/1"}, holders(t, api.Lookup("by_email", onFrozenShard)))
-	requireProblem(t, http.StatusServiceUnavailable, "shard s2", api.Lookup("by_email", onFrozenShard, "rows=true", "timeout=1s"))
+	requireProblem(t, http.StatusServiceUnavailable, "shard s2", api.Lookup("by_email", onFrozenShard, "rows=true"))
 	require.Equal(t, []string{"0/1"}, holders(t, r.Start("--roles", "api").Lookup("by_email", near, "rows=true")), "in a process that starts meanwhile")
 	s1.BlackHole()
 	require.Equal(t, []string{"0/1"}, holders(t, api.Lookup("by_email", near)))

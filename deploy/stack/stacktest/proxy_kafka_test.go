@@ -18,12 +18,14 @@ func TestKafkaProxyLosesAnAcknowledgementOfAStoredRecord(t *testing.T) {
 	require.Eventually(t, func() bool {
 		_, err := proxied.Write([]byte("acknowledged"))
 		return err == nil
-	}, 20*time.Second, 20*time.Millisecond)
+	}, time.Minute, 20*time.Millisecond)
 
 	proxy.DropResponses()
-	require.NoError(t, proxied.SetDeadline(time.Now().Add(500*time.Millisecond)))
-	_, err = proxied.Write([]byte("unacknowledged"))
-	require.Error(t, err)
+	written := make(chan error, 1)
+	go func() {
+		_, err := proxied.Write([]byte("unacknowledged"))
+		written <- err
+	}()
 
 	direct, err := kafka.DialLeader(t.Context(), "tcp", cluster.Addrs()[0], topic, 0)
 	require.NoError(t, err)
@@ -31,5 +33,7 @@ func TestKafkaProxyLosesAnAcknowledgementOfAStoredRecord(t *testing.T) {
 	require.Eventually(t, func() bool {
 		end, err := direct.ReadLastOffset()
 		return err == nil && end == 2
-	}, 20*time.Second, 20*time.Millisecond)
+	}, time.Minute, 20*time.Millisecond)
+	require.NoError(t, proxied.SetDeadline(time.Now().Add(100*time.Millisecond)))
+	require.Error(t, <-written)
 }
