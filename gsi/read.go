@@ -90,9 +90,17 @@ func (w *watchedStore) readPages(ctx context.Context, index *indexState, pages [
 		if limit := p.search.Limit; len(p.matches) == limit {
 			p.next = encodeCursor(p.matches[limit-1].id)
 		} else if p.err = p.search.gather(len(v[4])); p.err == nil {
-			p.matches = append(p.matches,
-				Match{id: string(v[0]), longID: string(v[1]), Shard: string(v[2]), ShardKey: string(v[3]), entry: string(v[4])})
+			p.matches = append(p.matches, matchOf(v))
 		}
 	}
 	return rows.Err()
+}
+
+// matchOf takes the columns of selectEntries, and copies them in one allocation.
+func matchOf(v [][]byte) (m Match) {
+	joined := string(v[0]) + string(v[1]) + string(v[2]) + string(v[3]) + string(v[4])
+	for i, field := range [...]*string{&m.id, &m.longID, &m.Shard, &m.ShardKey, &m.entry} {
+		*field, joined = joined[:len(v[i])], joined[len(v[i]):]
+	}
+	return m
 }

@@ -54,12 +54,20 @@ func (s *Server) lookup(w http.ResponseWriter, r *http.Request) {
 	s.respond(w, r, lookupSeconds, s.find)
 }
 
+// contextOf ends with the client's connection, unless the lookup is one key's turn in a merged statement.
+func (s *Server) contextOf(r *http.Request, o *options) (context.Context, context.CancelFunc) {
+	if len(o.Keys) == 1 && len(o.After) == 0 && !o.Rows && !o.Scatter {
+		return s.deadlines.within(o.timeout)
+	}
+	return context.WithTimeout(r.Context(), o.timeout)
+}
+
 func (s *Server) find(w http.ResponseWriter, r *http.Request) (int, []byte, error) {
 	o, err := s.parseLookup(w, r)
 	if err != nil {
 		return 0, nil, err
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), o.timeout)
+	ctx, cancel := s.contextOf(r, &o)
 	defer cancel()
 	answer, err := s.Finder.Find(ctx, o.Query)
 	if err != nil {

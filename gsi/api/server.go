@@ -34,6 +34,8 @@ type Server struct {
 	Metrics prometheus.Gatherer
 	Pages   map[string]http.HandlerFunc
 	Log     zerolog.Logger
+
+	deadlines deadlines
 }
 
 // Handler guards every route but the health probes.
