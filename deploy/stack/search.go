@@ -101,7 +101,8 @@ func installOpenSearch(ctx context.Context, options SearchOptions) (searchBuild,
 	agent := "-javaagent:agent/opensearch-agent.jar"
 	if !options.Fast {
 		// The agent confines plugins, of which there are none, at the price of a third of the CPU. The server only needs its classes.
-		agent = "-Xbootclasspath/a:agent/opensearch-agent-bootstrap-" + openSearchVersion + "-SNAPSHOT.jar"
+		jars, _ := filepath.Glob(filepath.Join(prefix, home, "agent", "opensearch-agent-bootstrap-*.jar")) // without one, the server says what it lacks
+		agent = "-Xbootclasspath/a:" + strings.Join(jars, ":")
 	}
 	return searchBuild{
 		engine:     "opensearch",
