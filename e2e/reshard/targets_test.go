@@ -3,6 +3,7 @@ package reshard_test
 import (
 	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -10,7 +11,6 @@ import (
 	"github.com/shardstream/shardstream/deploy/stack"
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
 	"github.com/shardstream/shardstream/e2e/rig"
-	"github.com/shardstream/shardstream/internal/reshard"
 )
 
 func TestAStoppedTargetFollowsATenantToAShardWithALowerLSN(t *testing.T) {
@@ -86,17 +86,20 @@ func (w *world) dropSlot(shard string) {
 func TestASlotIsLostBeforeTheCutoverAndAnotherAfterIt(t *testing.T) {
 	w := newShop(t)
 	w.Must("setup")
-	w.Start("--roles", "gsi,reshard")
+	coordinator := w.Start("--roles", "gsi,reshard")
 	capture := w.Start("--roles", "capture")
 	w.Wait()
 	tenant := w.copyTenant()
+	// The epoch cannot tell one copy from the next: it rises a moment before the phase goes back.
+	copies := func() int { return strings.Count(coordinator.Log(), `"phase":"ready"`) }
 	deleteInGap := func(shard string, order int) {
-		epoch := w.status().Epoch
+		before := copies()
 		capture.Stop()
 		w.dropSlot(shard)
 		w.Shards[shard].Exec(`DELETE FROM orders WHERE merchant_id = $1 AND order_id = $2`, tenant, order)
 		capture = w.Start("--roles", "capture")
-		w.awaitStatus("the copy is made again", func(s reshard.Status) bool { return s.Epoch > epoch && s.Phase == reshard.Ready })
+		rig.Until(t, "the copy is made again", func() bool { return copies() > before })
+		w.awaitReady()
 	}
 
 	deleteInGap("s1", 1)
