@@ -43,14 +43,16 @@ func TestPackingAllocatesByTheBatchAndNotByTheRow(t *testing.T) {
 		update.Op, update.Before, update.After, update.Reloading = schema.Update, inserts[i/2].After, inserts[i/2].After, true
 		updates = append(updates, &update)
 	}
-	for stored, changes := range map[int][]*sink.Change{len(inserts): inserts, len(updates) / 2: updates} {
-		require.Less(t, testing.AllocsPerRun(3, func() {
+	allocations := func(changes []*sink.Change, stored int) float64 {
+		return testing.AllocsPerRun(3, func() {
 			packed, err := (&sink.Work{View: f.view, Changes: changes}).Packed(t.Context(), f.newPack)
 			require.NoError(t, err)
 			require.Equal(t, stored, packed.(*pack).blocks[0].rows())
 			packed.Release()
-		}), 1500.0)
+		})
 	}
+	require.Less(t, allocations(inserts, len(inserts)), 1000.0)
+	require.Less(t, allocations(updates, len(updates)/2), 1500.0, "folding makes a second block")
 }
 
 func reportRate(b *testing.B, rows int) {
