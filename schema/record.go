@@ -104,6 +104,8 @@ type Sweep struct {
 // Truncate removes every row that the source has published for the table.
 type Truncate struct {
 	Table string `json:"table"`
+	// Absent adds that the source has no such table, so that a target with none of its rows is complete.
+	Absent bool `json:"absent,omitempty"`
 }
 
 // Gap says that the table changed in a way that the WAL does not carry. A backfill heals it.
@@ -112,6 +114,10 @@ type Gap struct {
 	// Rows is set when any row may be missing or wrong, as when a key column is. Otherwise only the values of Columns are.
 	Rows    bool     `json:"rows,omitempty"`
 	Columns []string `json:"columns,omitempty"`
+	// Renamed lists those of Columns that are only the old and new names of a column whose values are unchanged.
+	Renamed []string `json:"renamed,omitempty"`
+	// Keys narrows the gap to some tenants of a PerSchema table. The source has then queued their backfill.
+	Keys []string `json:"keys,omitempty"`
 	// Schema is the table's shape from here on, if it is known.
 	Schema string `json:"schema,omitempty"`
 	// Problem is set while the table cannot be captured, and names the fix.

@@ -3,6 +3,7 @@
 package schema
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -17,43 +18,81 @@ const Format = 1
 type Column struct {
 	Name string `json:"name"`
 	Type Type   `json:"type"`
-
+	// Former lists the names that the column had before it was renamed, if no other column has taken them.
+	Former []string `json:"former,omitempty"`
 	// member is the column's name as it stands in a row, with the punctuation before and after it.
 	member []byte
 }
 
+// Among tells whether a list from the configuration names the column, by its present name or a former one.
+func (c Column) Among(names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return name == c.Name || slices.Contains(c.Former, name) })
+}
+
+// Kind says whose rows a table's are.
+type Kind string
+
+const (
+	// Sharded rows belong to the tenant that their shard key names. A row whose shard key is NULL is local.
+	Sharded Kind = "sharded"
+	// Local rows belong to the shard that they are on.
+	Local Kind = "local"
+	// PerSchema rows belong to the tenant whose schema they are in. The shard key is the added column SchemaColumn.
+	PerSchema Kind = "per_schema"
+	// Reference rows are the same on every shard, and are captured from one.
+	Reference Kind = "reference"
+)
+
+// SchemaColumn is the first column of a PerSchema table. It holds the name of the row's schema.
+const SchemaColumn = "_schema"
+
 // Table is one shape of a captured table. It is immutable, and equal shapes have equal versions on every shard.
 type Table struct {
-	Format     int      `json:"format"`
-	Name       string   `json:"name"`
-	Columns    []Column `json:"columns"`
+	Format  int      `json:"format"`
+	Name    string   `json:"name"`
+	Columns []Column `json:"columns"`
+	// PrimaryKey is the row key: the columns of the primary key, or else of a unique index that are all NOT NULL.
 	PrimaryKey []string `json:"primary_key"`
-	// ShardKey is empty for a reference table.
+	// ShardKey is empty for a local or a reference table.
 	ShardKey string `json:"shard_key,omitempty"`
+	// Kind is left out of the JSON where ShardKey implies it, for Sharded and Reference.
+	Kind Kind `json:"kind,omitempty"`
+	// NullableKey is set if the shard key can be NULL.
+	NullableKey bool `json:"nullable_key,omitempty"`
+	// KeyOnly is set if the old row of an update or delete has only the identity's columns. The others read as NULL.
+	KeyOnly bool `json:"key_only,omitempty"`
 
+	// shard is the one whose local rows this value identifies. See On.
+	shard      string
 	version    string
 	quotedName []byte
 	identity   []int
 }
 
-// NewTable checks that the key columns exist and derives the version.
+// NewTable is Define for a table with a NOT NULL shard key, or for a reference table if shardKey is empty.
 func NewTable(name string, columns []Column, primaryKey []string, shardKey string) (*Table, error) {
-	t := &Table{Format: Format, Name: name, Columns: slices.Clone(columns), PrimaryKey: slices.Clone(primaryKey), ShardKey: shardKey}
-	if len(primaryKey) == 0 {
-		return nil, fmt.Errorf("table %s has no primary key", name)
+	return Define(Table{Name: name, Columns: columns, PrimaryKey: primaryKey, ShardKey: shardKey})
+}
+
+// Define checks that the key columns exist and derives the version.
+func Define(t Table) (*Table, error) {
+	t.Format, t.Kind, t.identity = Format, cmp.Or(t.Kind, t.impliedKind()), nil
+	t.Columns, t.PrimaryKey = slices.Clone(t.Columns), slices.Clone(t.PrimaryKey)
+	if len(t.PrimaryKey) == 0 {
+		return nil, fmt.Errorf("table %s has no primary key", t.Name)
 	}
-	for _, key := range append([]string{shardKey}, primaryKey...) {
+	for _, key := range append([]string{t.ShardKey}, t.PrimaryKey...) {
 		i := t.Index(key)
 		if key == "" || slices.Contains(t.identity, i) {
 			continue
 		}
 		if i < 0 {
-			return nil, fmt.Errorf("table %s lacks its key column %q", name, key)
+			return nil, fmt.Errorf("table %s lacks its key column %q", t.Name, key)
 		}
 		t.identity = append(t.identity, i)
 	}
 	if len(t.identity) == 0 {
-		return nil, fmt.Errorf("table %s has no key column", name)
+		return nil, fmt.Errorf("table %s has no key column", t.Name)
 	}
 	opening := byte('{')
 	for i := range t.Columns {
@@ -61,10 +100,17 @@ func NewTable(name string, columns []Column, primaryKey []string, shardKey strin
 		c.member = append(AppendString([]byte{opening}, c.Name), ':')
 		opening = ','
 	}
-	t.quotedName = AppendString(nil, name)
+	t.quotedName = AppendString(nil, t.Name)
 	sum := sha256.Sum256(t.JSON())
 	t.version = hex.EncodeToString(sum[:8])
-	return t, nil
+	return &t, nil
+}
+
+func (t *Table) impliedKind() Kind {
+	if t.ShardKey == "" {
+		return Reference
+	}
+	return Sharded
 }
 
 // ParseTable reads what JSON wrote.
@@ -76,12 +122,16 @@ func ParseTable(data []byte) (*Table, error) {
 	if t.Format != Format {
 		return nil, fmt.Errorf("table schema has format %d and this build reads %d: upgrade shardstream", t.Format, Format)
 	}
-	return NewTable(t.Name, t.Columns, t.PrimaryKey, t.ShardKey)
+	return Define(t)
 }
 
 // JSON is the table as the schemas topic holds it.
 func (t *Table) JSON() []byte {
-	data, _ := json.Marshal(t) // strings and integers cannot fail
+	written := *t
+	if t.Kind == t.impliedKind() {
+		written.Kind = ""
+	}
+	data, _ := json.Marshal(&written) // strings and integers cannot fail
 	return data
 }
 
@@ -93,35 +143,7 @@ func (t *Table) Index(column string) int {
 	return slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == column })
 }
 
-// Identity lists the columns that tell rows apart across shards: the shard key, then the rest of the primary key.
-func (t *Table) Identity() []int { return t.identity }
-
-// AppendIdentity appends the row's identity within its table, as JoinKey joins it.
-func (t *Table) AppendIdentity(dst []byte, row Row) []byte {
-	for n, i := range t.identity {
-		if n > 0 {
-			dst = append(dst, keySeparator)
-		}
-		dst = appendKeyPart(dst, t.Columns[i].Type.Text(row[i]))
-	}
-	return dst
-}
-
-// AppendTupleIdentity is AppendIdentity for a row that is still in Postgres text.
-func (t *Table) AppendTupleIdentity(dst []byte, tuple Tuple) []byte {
-	for n, i := range t.identity {
-		if n > 0 {
-			dst = append(dst, keySeparator)
-		}
-		dst = appendKeyPart(dst, tuple[i])
-	}
-	return dst
-}
-
-// RecordKey is what chooses a row's partition: the shard key's text, or the name of a reference table.
-func (t *Table) RecordKey(tuple Tuple) []byte {
-	if t.ShardKey == "" {
-		return []byte(t.Name)
-	}
-	return tuple[t.identity[0]]
+// Find is Index for a name from the configuration, which goes on naming its column after a rename.
+func (t *Table) Find(column string) int {
+	return slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == column || slices.Contains(c.Former, column) })
 }
