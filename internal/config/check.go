@@ -39,7 +39,8 @@ func (c checker) check(directoryFile string) {
 	if len(c.Shards) > 0 {
 		c.checkPlacement(directoryFile)
 	}
-	if c.checkTables(); len(c.Tables) > 0 {
+	c.checkTables()
+	if len(c.Tables)+len(c.patterns) > 0 {
 		c.checkIndexes()
 		c.checkSearch()
 		c.checkAnalytics()

@@ -10,44 +10,77 @@ func (c checker) checkTables() {
 	if len(c.Tables) == 0 {
 		c.add(path{"tables"}, "is missing; list each table, like tables: {orders: {shard_key: merchant_id}}")
 	}
-	c.Tables = rekey(c, path{"tables"}, c.Tables, func(at path, written string, t *Table) (canonical string, err error) {
-		if (t.ShardKey == "") == (t.Reference == "") {
-			c.add(at, "needs exactly one of shard_key and reference; name the column that it is sharded by, or the one shard to read if it is the same on all")
+	c.Tables, c.patterns = rekey(c, path{"tables"}, c.Tables, func(at path, name tableName, t *Table) (bool, error) {
+		t.Schema, t.Relation = name.schema, name.relation
+		if t.Only == nil && c.root.get("tables").get(name.written).get("only") != nil {
+			t.Only = []string{}
 		}
-		if t.Replicate && (t.Reference == "" || len(t.Exclude) > 0) {
-			c.add(at.key("replicate"), "is only for a reference table with no excluded column")
-		}
-		if _, ok := c.Shards[t.Reference]; !ok && t.Reference != "" && len(c.Shards) > 0 {
-			c.add(at.key("reference"), "unknown shard %q; %s", t.Reference, suggest(t.Reference, c.ShardNames()))
-		}
+		c.checkKind(at, name, *t)
 		c.checkColumns(at.key("exclude"), t.Exclude, Table{})
+		c.checkColumns(at.key("only"), t.Only, Table{})
 		if i := slices.Index(t.Exclude, t.ShardKey); i >= 0 && t.ShardKey != "" {
 			c.add(at.key("exclude").index(i), "%q is the shard key, which every change carries; remove it from exclude", t.ShardKey)
 		}
-		t.Schema, t.Relation, err = ParseTableName(written)
-		return TableName(t.Schema, t.Relation), err
+		if t.Only != nil && len(t.Exclude) > 0 {
+			c.add(at.key("only"), "cannot be combined with exclude; a column that only does not list is excluded already")
+		}
+		return t.Skip, nil
 	})
 }
 
-// rekey returns tables under their canonical names, which check gives after it has checked
-// and completed each. Faults are reported under the names as written, which have lines.
-func rekey[T any](c checker, group path, tables map[string]T, check func(at path, written string, table *T) (string, error)) map[string]T {
-	rekeyed, spellings := map[string]T{}, map[string]string{}
+func (c checker) checkKind(at path, name tableName, t Table) {
+	kinds := 0
+	for _, given := range []bool{t.ShardKey != "", t.Reference != "", t.Local, t.Schemas != "", t.Skip} {
+		if given {
+			kinds++
+		}
+	}
+	if kinds != 1 {
+		c.add(at, "needs exactly one of shard_key and reference, or of local, schemas and skip; "+
+			"name the column that it is sharded by, or the one shard to read if it is the same on all")
+	}
+	if t.Replicate && (t.Reference == "" || t.Restricted() || name.isPattern()) {
+		c.add(at.key("replicate"), "is only for a reference table with no excluded column, named exactly")
+	}
+	if _, ok := c.Shards[t.Reference]; !ok && t.Reference != "" && len(c.Shards) > 0 {
+		c.add(at.key("reference"), "unknown shard %q; %s", t.Reference, suggest(t.Reference, c.ShardNames()))
+	}
+	if t.Schemas != "" && name.schema != defaultSchema {
+		c.add(at.key("schemas"), "gives the table's schemas, so name the table without one")
+	}
+}
+
+// rekey returns the tables that are named exactly under their canonical names, and the patterns and skipped tables.
+// check completes each entry. Faults are reported under the names as written, which have lines.
+func rekey[T any](
+	c checker, group path, tables map[string]T, check func(at path, name tableName, entry *T) (skip bool, err error),
+) (exact map[string]T, rest patterns[T]) {
+	exact, spellings := map[string]T{}, map[string]string{}
 	for _, written := range sortedKeys(tables) {
 		if c.full() {
 			break
 		}
-		table := tables[written]
-		canonical, err := check(group.key(written), written, &table)
-		if err != nil {
-			c.add(group.key(written), "%v", err)
-		} else if other, ok := spellings[canonical]; ok {
-			c.add(group.key(written), "is the same table as %q; remove one of them", other)
-		} else {
-			rekeyed[canonical], spellings[canonical] = table, written
+		at, entry, skip := group.key(written), tables[written], false
+		name, err := parseName(written)
+		if err == nil {
+			skip, err = check(at, name, &entry)
 		}
+		other, repeated := spellings[name.key()]
+		switch {
+		case err != nil:
+			c.add(at, "%v", err)
+			continue
+		case repeated:
+			c.add(at, "is the same table as %q; remove one of them", other)
+		case skip || name.isPattern():
+			rest = append(rest, pattern[T]{Name: name.canonical(), Schema: name.schemaGlob, Relation: name.relationGlob, Skip: skip, Entry: entry})
+		default:
+			exact[name.canonical()] = entry
+		}
+		spellings[name.key()] = written
 	}
-	return rekeyed
+	slices.SortFunc(rest, pattern[T].compare)
+	return exact, rest
 }
 
 func (c checker) checkColumns(at path, columns []string, table Table) {

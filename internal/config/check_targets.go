@@ -21,8 +21,9 @@ func (c checker) checkIndexes() {
 		if len(index.Columns) == 0 {
 			c.add(at.key("columns"), "is missing; list the columns to look rows up by, like [customer_email]")
 		}
-		c.checkColumns(at.key("columns"), index.Columns, c.Tables[index.Table])
-		c.checkColumns(at.key("include"), index.Include, c.Tables[index.Table])
+		table, _ := c.Table(index.Table)
+		c.checkColumns(at.key("columns"), index.Columns, table)
+		c.checkColumns(at.key("include"), index.Include, table)
 		for i, normalizer := range index.Normalize {
 			c.checkChoice(at.key("normalize").index(i), normalizer, "trim", "lower", "nfc")
 		}
@@ -50,11 +51,21 @@ func (c checker) checkSearch() {
 	if len(s.Tables) == 0 {
 		c.add(at.key("tables"), "is missing; list the tables to search, like {orders: {}}")
 	}
-	s.Tables = rekey(c, at.key("tables"), s.Tables, func(at path, written string, t *SearchTable) (string, error) {
-		canonical, err := c.ResolveTable(written)
-		c.checkColumns(at.key("columns"), t.Columns, c.Tables[canonical])
-		return canonical, err
+	s.Tables, s.patterns = rekey(c, at.key("tables"), s.Tables, func(at path, name tableName, t *SearchTable) (bool, error) {
+		source, err := c.sourceOf(name)
+		c.checkColumns(at.key("columns"), t.Columns, source)
+		return t.Skip, err
 	})
+}
+
+// sourceOf gives the entry of a table that a target names. A pattern has none.
+func (c checker) sourceOf(name tableName) (Table, error) {
+	if name.isPattern() {
+		return Table{}, nil
+	}
+	canonical, err := c.ResolveTable(name.written)
+	table, _ := c.Table(canonical)
+	return table, err
 }
 
 func (c checker) checkAnalytics() {
@@ -66,9 +77,8 @@ func (c checker) checkAnalytics() {
 	if len(a.Tables) == 0 {
 		c.add(at.key("tables"), "is missing; list the tables to copy, like {orders: {}}")
 	}
-	a.Tables = rekey(c, at.key("tables"), a.Tables, func(at path, written string, t *AnalyticsTable) (string, error) {
-		canonical, err := c.ResolveTable(written)
-		source := c.Tables[canonical]
+	a.Tables, a.patterns = rekey(c, at.key("tables"), a.Tables, func(at path, name tableName, t *AnalyticsTable) (bool, error) {
+		source, err := c.sourceOf(name)
 		c.checkColumns(at.key("columns"), t.Columns, source)
 		for i, expression := range t.OrderBy {
 			c.require(at.key("order_by").index(i), expression, "name a column")
@@ -79,6 +89,6 @@ func (c checker) checkAnalytics() {
 			c.require(at.key("types", column), t.Types[column], "name a ClickHouse type")
 			c.checkNotExcluded(at.key("types", column), column, source)
 		}
-		return canonical, err
+		return t.Skip, err
 	})
 }

@@ -18,7 +18,8 @@ type Config struct {
 	Shards  map[string]Shard `yaml:"shards"`
 	// Placement is nil if the file has none. A directory file has been read into it.
 	Placement *placement.Spec `yaml:"placement"`
-	// Tables, and every reference to a table, use the names that TableName gives.
+	// Tables has those that the file names exactly. Table also applies its patterns.
+	// Every reference to a table uses the name that TableName gives.
 	Tables    map[string]Table `yaml:"tables"`
 	GSI       GSI              `yaml:"gsi"`
 	Search    *Search          `yaml:"search"`
@@ -26,7 +27,8 @@ type Config struct {
 	API       API              `yaml:"api"`
 	Backfill  Backfill         `yaml:"backfill"`
 
-	placer *placement.Placement
+	placer   *placement.Placement
+	patterns patterns[Table]
 }
 
 // Kafka is the cluster and the settings of the pipeline's topics.
@@ -67,7 +69,7 @@ type Shard struct {
 	Replicas []string `yaml:"replicas"`
 }
 
-// Table is a captured table. Exactly one of ShardKey and Reference is set.
+// Table is the file's entry for a captured table. Exactly one of ShardKey, Reference, Local and Schemas is set.
 type Table struct {
 	Schema   string `yaml:"-"`
 	Relation string `yaml:"-"`
@@ -78,6 +80,15 @@ type Table struct {
 	Replicate bool `yaml:"replicate"`
 	// Exclude lists columns that are never published.
 	Exclude []string `yaml:"exclude"`
+	// Only, unless it is nil, lists the columns that are published beside the keys.
+	Only []string `yaml:"only" json:",omitzero"`
+	// Local says that rows belong to the shard that they are on.
+	Local bool `yaml:"local" json:",omitzero"`
+	// Schemas is a pattern for the schemas, one a tenant, that each hold a part of the table.
+	Schemas string `yaml:"schemas" json:",omitzero"`
+	Skip    bool   `yaml:"skip" json:",omitzero"`
+	// Matched is set if the entry is a pattern's. A table that lacks its ShardKey is then local.
+	Matched bool `yaml:"-" json:"-"`
 }
 
 // GSI holds the global secondary indexes and the stores that they are spread over.
@@ -97,13 +108,16 @@ type Index struct {
 
 // Search is the Elasticsearch or OpenSearch target.
 type Search struct {
-	URL      string                 `yaml:"url"`
-	Username string                 `yaml:"username"`
-	Password string                 `yaml:"password"`
-	APIKey   string                 `yaml:"api_key"`
-	CloudID  string                 `yaml:"cloud_id"`
-	CAFile   string                 `yaml:"ca_file"`
-	Tables   map[string]SearchTable `yaml:"tables"`
+	URL      string `yaml:"url"`
+	Username string `yaml:"username"`
+	Password string `yaml:"password"`
+	APIKey   string `yaml:"api_key"`
+	CloudID  string `yaml:"cloud_id"`
+	CAFile   string `yaml:"ca_file"`
+	// Tables has those that the file names exactly. Table also applies its patterns.
+	Tables map[string]SearchTable `yaml:"tables"`
+
+	patterns patterns[SearchTable]
 }
 
 // SearchTable is one table's search index. No Columns means all that are captured.
@@ -111,15 +125,19 @@ type SearchTable struct {
 	Columns  []string       `yaml:"columns"`
 	Mappings map[string]any `yaml:"mappings"`
 	Settings map[string]any `yaml:"settings"`
+	Skip     bool           `yaml:"skip" json:",omitzero"`
 }
 
 // Analytics is the ClickHouse target.
 type Analytics struct {
-	URL        string                    `yaml:"url"`
-	Cluster    string                    `yaml:"cluster"`
-	Replicated bool                      `yaml:"replicated"`
-	PurgeEvery time.Duration             `yaml:"purge_every"`
-	Tables     map[string]AnalyticsTable `yaml:"tables"`
+	URL        string        `yaml:"url"`
+	Cluster    string        `yaml:"cluster"`
+	Replicated bool          `yaml:"replicated"`
+	PurgeEvery time.Duration `yaml:"purge_every"`
+	// Tables has those that the file names exactly. Table also applies its patterns.
+	Tables map[string]AnalyticsTable `yaml:"tables"`
+
+	patterns patterns[AnalyticsTable]
 }
 
 // AnalyticsTable is one table in ClickHouse. No Columns means all that are captured.
@@ -128,6 +146,9 @@ type AnalyticsTable struct {
 	OrderBy     []string          `yaml:"order_by"`
 	PartitionBy string            `yaml:"partition_by"`
 	Types       map[string]string `yaml:"types"`
+	// ShardColumn adds the column _shard to the analysts' view.
+	ShardColumn bool `yaml:"shard_column" json:",omitzero"`
+	Skip        bool `yaml:"skip" json:",omitzero"`
 }
 
 // API is the lookup server.
@@ -151,7 +172,7 @@ type Backfill struct {
 // ShardNames returns the shards' names, sorted.
 func (c *Config) ShardNames() []string { return sortedKeys(c.Shards) }
 
-// TableNames returns the tables' canonical names, sorted.
+// TableNames returns the canonical names of the tables that the file names exactly, sorted.
 func (c *Config) TableNames() []string { return sortedKeys(c.Tables) }
 
 // StoreNames returns the index stores' names, sorted.

@@ -10,12 +10,20 @@ import (
 // a changed file once setup has recorded its fingerprint.
 func (c *Config) Fingerprint() string {
 	parts := []any{c.Name, c.ShardNames(), c.Placement, c.Tables, c.StoreNames(), c.ActiveStores(), c.GSI.Indexes}
+	parts = c.patterns.appendTo(parts)
 	if c.Search != nil {
-		parts = append(parts, "search", c.Search.Tables)
+		parts = c.Search.patterns.appendTo(append(parts, "search", c.Search.Tables))
 	}
 	if c.Analytics != nil {
-		parts = append(parts, "analytics", c.Analytics.Tables)
+		parts = c.Analytics.patterns.appendTo(append(parts, "analytics", c.Analytics.Tables))
 	}
+	return fingerprint(parts)
+}
+
+// TablesFingerprint covers what decides which tables and columns are captured.
+func (c *Config) TablesFingerprint() string { return fingerprint(c.patterns.appendTo([]any{c.Tables})) }
+
+func fingerprint(parts []any) string {
 	hash := sha256.New()
 	_ = json.NewEncoder(hash).Encode(parts) // all of it came from YAML that was checked
 	return hex.EncodeToString(hash.Sum(nil)[:16])

@@ -82,8 +82,11 @@ func (c *Config) ResolveTable(s string) (canonical string, err error) {
 		return "", err
 	}
 	canonical = TableName(schema, relation)
-	if _, ok := c.Tables[canonical]; !ok {
-		return "", fmt.Errorf("table %q is not listed under tables; %s", s, suggest(canonical, c.TableNames()))
+	if _, ok := c.Table(canonical); !ok {
+		if c.Skips(canonical) {
+			return "", fmt.Errorf("table %q is skipped under tables; give it an entry of its own there", s)
+		}
+		return "", fmt.Errorf("table %q is not listed under tables; %s", s, suggest(canonical, c.entryNames()))
 	}
 	return canonical, nil
 }

@@ -1,0 +1,103 @@
+package config
+
+import "slices"
+
+// Table gives the entry that captures the table with a canonical name, whether or not any shard has that table.
+func (c *Config) Table(name string) (table Table, captured bool) {
+	if table, captured = c.Tables[name]; captured {
+		return table, true
+	}
+	schema, relation, err := ParseTableName(name)
+	p := c.patterns.match(schema, relation)
+	if err != nil || p == nil || p.Skip {
+		return Table{}, false
+	}
+	table = p.Entry
+	table.Schema, table.Relation, table.Matched = schema, relation, true
+	return table, true
+}
+
+// TableAt names the captured table that a relation on a shard is, or for one schema a tenant is a part of.
+// An entry that names the relation's schema comes before one that matches it under schemas.
+func (c *Config) TableAt(schema, relation string) (name string, captured bool) {
+	name = TableName(schema, relation)
+	own, captured := c.Table(name)
+	_, named := c.Tables[name]
+	if p := c.patterns.match(schema, relation); p != nil && p.Schema.literal() {
+		named = true
+	}
+	shared := TableName(defaultSchema, relation)
+	if table, _ := c.Table(shared); table.InSchema(schema) && (!named || name == shared) {
+		return shared, true
+	}
+	return name, captured && own.Schemas == ""
+}
+
+// InSchema tells whether a schema is one of the tenants' that the table is spread over.
+func (t Table) InSchema(schema string) bool {
+	return t.Schemas != "" && newGlob(t.Schemas).matches(schema)
+}
+
+// Restricted tells whether the entry keeps any column from being published.
+func (t Table) Restricted() bool { return len(t.Exclude) > 0 || t.Only != nil }
+
+// Skips tells whether the entry that applies to a canonical name is a skip.
+func (c *Config) Skips(name string) bool {
+	_, named := c.Tables[name]
+	schema, relation, _ := ParseTableName(name)
+	p := c.patterns.match(schema, relation)
+	return !named && p != nil && p.Skip
+}
+
+// SkippedNames lists the tables that the file skips by their exact names.
+func (c *Config) SkippedNames() (names []string) {
+	for _, p := range c.patterns {
+		if p.exact() {
+			names = append(names, p.Name)
+		}
+	}
+	return names
+}
+
+// HasPatterns tells whether the file can capture tables that it does not name.
+func (c *Config) HasPatterns() bool {
+	return slices.ContainsFunc(c.patterns, func(p pattern[Table]) bool { return !p.Skip })
+}
+
+// Names tells whether the file has a table's exact name anywhere: under tables, in an index or in a target.
+func (c *Config) Names(table string) bool {
+	_, named := c.Tables[table]
+	for _, index := range c.GSI.Indexes {
+		named = named || index.Table == table
+	}
+	if c.Search != nil && !named {
+		_, named = c.Search.Tables[table]
+	}
+	if c.Analytics != nil && !named {
+		_, named = c.Analytics.Tables[table]
+	}
+	return named
+}
+
+// ExcludedColumns lists the names that any entry excludes.
+func (c *Config) ExcludedColumns() (names []string) {
+	for _, table := range c.Tables {
+		names = append(names, table.Exclude...)
+	}
+	for _, p := range c.patterns {
+		names = append(names, p.Entry.Exclude...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// entryNames lists the names and patterns that capture tables.
+func (c *Config) entryNames() []string {
+	names := c.TableNames()
+	for _, p := range c.patterns {
+		if !p.Skip {
+			names = append(names, p.Name)
+		}
+	}
+	return names
+}
