@@ -29,6 +29,16 @@ func (s *Store) Prepare(ctx context.Context) ([]sink.Step, error) {
 	return s.steps(pending), nil
 }
 
+// Keeps implements sink.Managed.
+func (s *Store) Keeps(table string) bool {
+	for _, index := range s.config.GSI.Indexes {
+		if index.Table == table {
+			return slices.Contains(s.config.ActiveStores(), s.name)
+		}
+	}
+	return false
+}
+
 // Plan implements sink.Managed.
 func (s *Store) Plan(_ context.Context, shapes map[string][]*schema.Table) ([]sink.View, error) {
 	stores := s.config.ActiveStores()
@@ -38,6 +48,9 @@ func (s *Store) Plan(_ context.Context, shapes map[string][]*schema.Table) ([]si
 	var views []sink.View
 	for _, name := range s.config.IndexNames() {
 		index := s.config.GSI.Indexes[name]
+		if _, asked := shapes[index.Table]; !asked {
+			continue
+		}
 		columns := slices.Concat(index.Columns, index.Include)
 		for n, column := range columns {
 			lacks := func(table *schema.Table) bool { return table.Index(column) < 0 }

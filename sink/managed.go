@@ -14,7 +14,9 @@ type Managed interface {
 	// Prepare checks the server and the privileges, and gives the steps that the target's own bookkeeping still needs.
 	// An error names its fix. While there are such steps, Views and Checkpoints may fail.
 	Prepare(ctx context.Context) ([]Step, error)
-	// Plan gives the views that the configuration asks for, with Name, Table, Columns and Spec set.
+	// Keeps tells whether the configuration asks for a view of a captured table.
+	Keeps(table string) bool
+	// Plan gives the views that the configuration asks for of the tables in shapes, with Name, Table, Columns and Spec set.
 	// It refuses, naming the fix, what could not work with the tables' shapes on the shards.
 	// Spec depends on the configuration alone.
 	Plan(ctx context.Context, shapes map[string][]*schema.Table) ([]View, error)

@@ -200,7 +200,8 @@ func (p *partition) change(ctx context.Context, account *Account, h headers, cha
 	if err != nil {
 		return err
 	}
-	change.Table, change.Reloading = shape.table, open != nil || len(account.Open) > 0 && account.reloading(shape.table.Name)
+	change.Table = shape.on(change.Source)
+	change.Reloading = open != nil || len(account.Open) > 0 && account.reloading(shape.table.Name)
 	change.FirstLoad = change.Reloading && account.unfilled(views)
 	decoded, err := p.batch.decode(&change)
 	if err != nil {

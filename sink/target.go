@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/shardstream/shardstream/schema"
@@ -83,6 +84,15 @@ type CannotFollow string
 
 func (c CannotFollow) Error() string { return string(c) }
 
+// Rekeyed is the CannotFollow of a view whose rows are stored under another key than the table now has.
+// The running pipeline rebuilds such a view by itself.
+func Rekeyed(cause string) CannotFollow { return CannotFollow(cause + rekeyedFix) }
+
+// IsRekeyed tells whether the reason for a pause came from Rekeyed.
+func IsRekeyed(reason string) bool { return strings.HasSuffix(reason, rekeyedFix) }
+
+const rekeyedFix = ": `shardstream run` rebuilds it once every shard has the new key"
+
 // Checkpoint is a partition's Ledger as a target stores it.
 type Checkpoint struct {
 	Partition int
@@ -135,9 +145,9 @@ func (w *Work) Packed(ctx context.Context, start func(View) Pack) (Pack, error) 
 type Change struct {
 	Table *schema.Table
 	Op    schema.Op
-	// Before is nil for Create and Read, and After for Delete.
+	// Before is nil for Create and Read, and After for Delete. If Table is KeyOnly, Before has only the identity.
 	Before, After schema.Row
-	// Key is the shard key's text, or the name of a reference table.
+	// Key is the record key: the shard key's text, the name of a reference table, or the identity of a local row.
 	Key []byte
 	// Value is the record's JSON.
 	Value []byte

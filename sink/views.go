@@ -22,6 +22,19 @@ type view struct {
 type shape struct {
 	table    *schema.Table
 	refusals map[*view]string
+	// bySource holds the table as each source has it, if it can have local rows.
+	bySource map[string]*schema.Table
+}
+
+// on gives the same pointer for the same source, since targets cache by it.
+func (s *shape) on(source string) *schema.Table {
+	if !s.table.HasLocalRows() {
+		return s.table
+	}
+	if s.bySource[source] == nil {
+		s.bySource[source] = s.table.On(source)
+	}
+	return s.bySource[source]
 }
 
 // views is what a target derives, for as long as one reading of the log lasts.
@@ -86,7 +99,7 @@ func (v *views) requireUnchanged(ctx context.Context) error {
 // expected lists the views that hold rows of a source.
 func (v *views) expected(source string) (ids []string) {
 	for _, id := range v.ids {
-		if reference := v.config.Tables[v.byID[id].Table].Reference; reference == "" || reference == source {
+		if table, _ := v.config.Table(v.byID[id].Table); table.Reference == "" || table.Reference == source {
 			ids = append(ids, id)
 		}
 	}
@@ -116,7 +129,7 @@ func (v *views) shape(ctx context.Context, version []byte) (*shape, error) {
 	defer v.turn.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, applyTimeout)
 	defer cancel()
-	s := &shape{table: table, refusals: map[*view]string{}}
+	s := &shape{table: table, refusals: map[*view]string{}, bySource: map[string]*schema.Table{}}
 	for _, view := range v.byTable[table.Name] {
 		err := v.target.Follow(ctx, view.View, table)
 		if reason, refused := errors.AsType[CannotFollow](err); refused {

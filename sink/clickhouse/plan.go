@@ -14,18 +14,28 @@ import (
 	"github.com/shardstream/shardstream/sink"
 )
 
-// Plan gives a view for each configured table.
+// Keeps implements sink.Managed.
+func (t *Target) Keeps(table string) bool {
+	_, kept := t.config.Table(table)
+	return kept
+}
+
+// Plan gives a view for each of the tables that the configuration asks for.
 func (t *Target) Plan(ctx context.Context, shapes map[string][]*schema.Table) ([]sink.View, error) {
 	var views []sink.View
 	var problems []error
-	for _, name := range slices.Sorted(maps.Keys(t.config.Tables)) {
-		definition := spec(t.config.Tables[name])
+	for _, name := range slices.Sorted(maps.Keys(shapes)) {
+		entry, kept := t.config.Table(name)
+		if !kept {
+			continue
+		}
+		definition := spec{Columns: entry.Columns, OrderBy: entry.OrderBy, PartitionBy: entry.PartitionBy, Types: entry.Types}
 		definition.Columns = slices.Sorted(slices.Values(definition.Columns))
 		view := sink.View{Name: name, Table: name, Columns: definition.Columns}
 		view.Spec, _ = json.Marshal(definition) // strings cannot fail
 		views, problems = append(views, view), append(problems, t.try(ctx, view, shapes[name]))
 	}
-	if err := errors.Join(append(problems, t.checkNamesFree(ctx))...); err != nil {
+	if err := errors.Join(append(problems, t.checkNamesFree(ctx, views))...); err != nil {
 		return nil, err
 	}
 	return views, nil
@@ -50,11 +60,11 @@ func (t *Target) try(ctx context.Context, view sink.View, shapes []*schema.Table
 }
 
 // checkNamesFree keeps a view from replacing something of the user's.
-func (t *Target) checkNamesFree(ctx context.Context) error {
+func (t *Target) checkNamesFree(ctx context.Context, views []sink.View) error {
 	var name string
 	query := fmt.Sprintf("SELECT name FROM system.tables WHERE database = %s AND NOT startsWith(comment, %s)", literal(t.public), literal(ownComment))
 	return t.each(ctx, query, []any{&name}, func() error {
-		if _, wanted := t.config.Tables[name]; wanted {
+		if slices.ContainsFunc(views, func(view sink.View) bool { return view.Name == name }) {
 			return fmt.Errorf("ClickHouse has a table %s that Shardstream did not make: rename or drop it", t.publicName(name))
 		}
 		return nil

@@ -15,11 +15,20 @@ import (
 	"github.com/shardstream/shardstream/sink"
 )
 
-// Plan gives one view per table.
+// Keeps implements sink.Managed.
+func (t *Target) Keeps(table string) bool {
+	_, kept := t.config.Table(table)
+	return kept
+}
+
+// Plan gives a view for each of the tables that the configuration asks for.
 func (t *Target) Plan(ctx context.Context, shapes map[string][]*schema.Table) ([]sink.View, error) {
 	var views []sink.View
 	var problems []error
-	for _, table := range slices.Sorted(maps.Keys(t.tables)) {
+	for _, table := range slices.Sorted(maps.Keys(shapes)) {
+		if !t.Keeps(table) {
+			continue
+		}
 		view, err := t.plan(ctx, table, shapes[table])
 		if err != nil {
 			problems = append(problems, fmt.Errorf("search.tables.%s: %w", table, err))
@@ -33,7 +42,7 @@ func (t *Target) Plan(ctx context.Context, shapes map[string][]*schema.Table) ([
 }
 
 func (t *Target) plan(ctx context.Context, table string, shapes []*schema.Table) (view sink.View, err error) {
-	configured := t.tables[table]
+	configured, _ := t.config.Table(table)
 	view = sink.View{Name: table, Table: table, Columns: slices.Sorted(slices.Values(configured.Columns))}
 	s := &spec{Columns: view.Columns, Mappings: configured.Mappings, Settings: flatSettings(configured.Settings)}
 	if view.Spec, err = json.Marshal(s); err != nil {

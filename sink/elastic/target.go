@@ -20,7 +20,7 @@ type Repair func(ctx context.Context, source string, scope schema.Scope) error
 // Target is the search cluster of one pipeline. Follow and Apply serve one consumer;
 // the other methods may be called beside them.
 type Target struct {
-	tables map[string]config.SearchTable
+	config *config.Search
 	names  names
 	client *client
 	// partitions is as configured. The topic may have more.
@@ -44,7 +44,7 @@ func Open(cfg *config.Config, repair Repair) (*Target, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Target{tables: cfg.Search.Tables, names: names(cfg.Name), client: c, partitions: cfg.Kafka.Partitions, repairs: repairs{queue: repair}}, nil
+	return &Target{config: cfg.Search, names: names(cfg.Name), client: c, partitions: cfg.Kafka.Partitions, repairs: repairs{queue: repair}}, nil
 }
 
 func (t *Target) Name() string { return targetName }
