@@ -54,8 +54,29 @@ func (r *Rig) eachAnalyticsRow(sql string, visit func(Row)) {
 	}
 }
 
-// requireAnalyticsRight compares one table's view with the shards, column by column.
-func (r *Rig) requireAnalyticsRight(cfg *config.Config, table string) {
+// requireAnalyticsRight compares each table that ClickHouse should keep. Any other that a pattern let in must be empty.
+func (r *Rig) requireAnalyticsRight(cfg *config.Config, tables map[string]table) {
+	r.T.Helper()
+	others := map[string]bool{}
+	for _, view := range r.Analytics("SELECT name FROM system.tables WHERE database = '" + r.Name + "'") {
+		others[view["name"].(string)] = true
+	}
+	for name, t := range tables {
+		entry, kept := cfg.Analytics.Table(name)
+		if kept && (len(t.parts) > 0 || others[name]) {
+			r.requireSameView(t, entry.Columns)
+			delete(others, name)
+		}
+	}
+	if cfg.HasPatterns() {
+		for name := range others {
+			r.requireSameView(table{name: name}, nil)
+		}
+	}
+}
+
+// requireSameView compares one table's view with the shards, column by column.
+func (r *Rig) requireSameView(t table, wanted []string) {
 	r.T.Helper()
 	// ClickHouse has no NULL array.
 	line := func(t types, row Row) string {
@@ -66,20 +87,22 @@ func (r *Rig) requireAnalyticsRight(cfg *config.Config, table string) {
 		return t.line(row)
 	}
 	var expected, actual []string
-	columns := r.shardRows(cfg, table, cfg.Analytics.Tables[table].Columns, func(t types, row Row) { expected = append(expected, line(t, row)) })
+	columns := r.shardRows(t, wanted, func(columns types, row Row) { expected = append(expected, line(columns, row)) })
+	place := t.placer()
 	selected := "*"
 	for column, typ := range columns {
 		if typ == "bytea" {
 			selected += fmt.Sprintf(` REPLACE (concat('\\x', lower(hex(%s))) AS %[1]s)`, backquoted(column))
 		}
 	}
-	r.eachAnalyticsRow("SELECT "+selected+" FROM "+r.View(table), func(row Row) {
+	r.eachAnalyticsRow("SELECT "+selected+" FROM "+r.View(t.name), func(row Row) {
 		for column, typ := range columns {
 			if isJSON(typ) {
 				r.parseJSON(row, column)
 			}
 		}
+		place(row, row[shardColumn])
 		actual = append(actual, line(columns, row))
 	})
-	r.RequireSameLines("analytics "+table, expected, actual)
+	r.RequireSameLines("analytics "+t.name, expected, actual)
 }

@@ -15,31 +15,20 @@ import (
 
 func quoted(parts ...string) string { return pgx.Identifier(parts).Sanitize() }
 
-// sources lists the shards that a table is captured from.
-func (r *Rig) sources(cfg *config.Config, table string) []string {
-	if reference := cfg.Tables[table].Reference; reference != "" {
-		return []string{reference}
-	}
-	return cfg.ShardNames()
-}
-
 // RequireRight waits for the pipeline, and requires that every target equals the shards.
 func (r *Rig) RequireRight() {
 	r.T.Helper()
 	r.Wait()
 	cfg := r.Config()
-	for _, index := range cfg.IndexNames() {
-		r.RequireSameLines("index "+index, r.expectedEntries(cfg, index), r.IndexEntries(index))
+	tables := r.capturedTables(cfg)
+	for name, index := range cfg.GSI.Indexes {
+		r.RequireSameLines("index "+name, r.expectedEntries(index, tables[index.Table]), r.IndexEntries(name))
 	}
 	if cfg.Search != nil {
-		for table := range cfg.Search.Tables {
-			r.requireSearchRight(cfg, table)
-		}
+		r.requireSearchRight(cfg, tables)
 	}
 	if cfg.Analytics != nil {
-		for table := range cfg.Analytics.Tables {
-			r.requireAnalyticsRight(cfg, table)
-		}
+		r.requireAnalyticsRight(cfg, tables)
 	}
 }
 
@@ -64,35 +53,45 @@ func (r *Rig) RequireSameLines(what string, expected, actual []string) {
 		strings.Join(differences[:min(10, len(differences))], "\n"))
 }
 
-// expectedEntries gives a line for each row: its shard, stored key, primary key and included values.
-func (r *Rig) expectedEntries(cfg *config.Config, name string) (lines []string) {
+// expectedEntries gives a line for each row: its shard, stored key, row key and included values.
+func (r *Rig) expectedEntries(index config.Index, t table) (lines []string) {
 	r.T.Helper()
-	index := cfg.GSI.Indexes[name]
-	table := cfg.Tables[index.Table]
-	var parts, present []string
-	for _, column := range index.Columns {
-		part := "format('%s', t." + quoted(column) + ")"
-		for _, step := range [][2]string{{"trim", `btrim(%s, E' \t\r\n')`}, {"lower", "lower(%s)"}, {"nfc", "normalize(%s)"}} {
-			if slices.Contains(index.Normalize, step[0]) {
-				part = fmt.Sprintf(step[1], part)
-			}
+	for _, p := range t.parts {
+		var key, present, rowKey, included []string
+		for _, name := range index.Columns {
+			require.NotEmpty(r.T, p.find(name), "%s on %s lacks the indexed column %s", t.name, p.shard, name)
+			value := "t." + quoted(p.find(name))
+			key, present = append(key, keyPart(index, value)), append(present, value+" IS NOT NULL")
 		}
-		parts, present = append(parts, `regexp_replace(`+part+`, '([:\\])', '\\\1', 'g')`), append(present, "t."+quoted(column)+" IS NOT NULL")
-	}
-	for _, source := range r.sources(cfg, index.Table) {
-		shard, relation := r.Shards[source], quoted(table.Schema, table.Relation)
-		var primary []string
-		for _, column := range Column[string](shard, `
-			SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey) WHERE indrelid = $1::regclass AND indisprimary`, relation) {
-			primary = append(primary, "'"+strings.ReplaceAll(column, "'", "''")+"', format('%s', t."+quoted(column)+")")
+		for _, name := range p.Key {
+			rowKey = append(rowKey, literal(name)+", format('%s', t."+quoted(name)+")")
 		}
-		lines = append(lines, Column[string](shard, `
-			SELECT concat_ws(' ', $1::text, CASE WHEN octet_length(convert_to(k, 'UTF8')) > 512 THEN '\#' || encode(sha256(convert_to(k, 'UTF8')), 'hex') ELSE k END,
-			       jsonb_build_object(`+strings.Join(primary, ", ")+`),
-			       (SELECT jsonb_object_agg(c, to_jsonb(t.*) ->> c) FROM unnest($2::text[]) c))
-			FROM `+relation+` t, concat_ws(':', `+strings.Join(parts, ", ")+`) k WHERE `+strings.Join(present, " AND "), source, index.Include)...)
+		for _, name := range index.Include {
+			included = append(included, p.find(name))
+		}
+		lines = append(lines, Column[string](r.Shards[p.shard], `
+			SELECT concat_ws(' ', $1::text,
+			       CASE WHEN octet_length(bytes) > 512 THEN '\#' || encode(sha256(bytes), 'hex') ELSE stored END,
+			       row_key, included)
+			FROM (SELECT concat_ws(':', `+strings.Join(key, ", ")+`) AS stored,
+			             jsonb_build_object(`+strings.Join(rowKey, ", ")+`) AS row_key,
+			             (SELECT jsonb_object_agg(c.named, to_jsonb(t.*) ->> c.present)
+			              FROM unnest($2::text[], $3::text[]) c(named, present)) AS included
+			      FROM `+t.from(p)+` WHERE `+strings.Join(present, " AND ")+`) entries, convert_to(stored, 'UTF8') bytes`,
+			p.shard, index.Include, included)...)
 	}
 	return lines
+}
+
+// keyPart is the SQL that normalises and escapes one value of an index's key.
+func keyPart(index config.Index, value string) string {
+	part := "format('%s', " + value + ")"
+	for _, step := range [][2]string{{"trim", `btrim(%s, E' \t\r\n')`}, {"lower", "lower(%s)"}, {"nfc", "normalize(%s)"}} {
+		if slices.Contains(index.Normalize, step[0]) {
+			part = fmt.Sprintf(step[1], part)
+		}
+	}
+	return `regexp_replace(` + part + `, '([:\\])', '\\\1', 'g')`
 }
 
 // IndexEntries reads the serving generation of an index from all stores, in the form of expectedEntries.

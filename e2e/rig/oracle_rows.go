@@ -13,8 +13,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
-
-	"github.com/shardstream/shardstream/internal/config"
 )
 
 // The shards, search and ClickHouse each give a row as a JSON object, and line reduces all three to one spelling.
@@ -26,40 +24,27 @@ type Row = map[string]any
 // types gives each column's type as pg_type names it: the base of a domain, or the element of an array.
 type types map[string]string
 
-const columnsSQL = `
-	WITH RECURSIVE c AS (
-		SELECT attname, atttypid AS type, attname = $2 OR attnum = ANY (indkey) AS key
-		FROM pg_attribute JOIN pg_index ON indrelid = attrelid AND indisprimary
-		WHERE attrelid = $1::regclass AND attnum > 0 AND NOT attisdropped
-		  AND (attgenerated = '' OR current_setting('server_version_num')::int >= 180000)
-		UNION ALL
-		SELECT attname, greatest(typbasetype, typelem), key FROM c JOIN pg_type ON oid = type WHERE typtype = 'd' OR typcategory = 'A')
-	SELECT json_build_object('name', attname, 'type', typname, 'key', key)
-	FROM c JOIN pg_type ON oid = type WHERE typtype <> 'd' AND typcategory <> 'A'`
-
 // shardRows visits a table's rows on every shard, with the key and the wanted columns, or all if none is named.
-func (r *Rig) shardRows(cfg *config.Config, name string, wanted []string, visit func(types, Row)) types {
+func (r *Rig) shardRows(t table, wanted []string, visit func(types, Row)) types {
 	r.T.Helper()
-	table, all := cfg.Tables[name], types{}
-	relation := quoted(table.Schema, table.Relation)
-	for _, source := range r.sources(cfg, name) {
+	all, place := types{}, t.placer()
+	for _, p := range t.parts {
 		var selected []string
-		for _, c := range Column[struct {
-			Name, Type string
-			Key        bool
-		}](r.Shards[source], columnsSQL, relation, table.ShardKey) {
-			if c.Key || !slices.Contains(table.Exclude, c.Name) && (len(wanted) == 0 || slices.Contains(wanted, c.Name)) {
+		for _, c := range p.Columns {
+			if t.publishes(p, c, wanted) {
 				selected, all[c.Name] = append(selected, quoted(c.Name)), c.Type
 			}
 		}
-		require.NoError(r.T, r.Shards[source].WithPlainOutput(func(tx pgx.Tx) error {
-			rows, _ := tx.Query(context.Background(), `SELECT row_to_json(picked.*)::text FROM (SELECT `+strings.Join(selected, ", ")+` FROM `+relation+`) picked`)
+		sql := `SELECT row_to_json(picked.*)::text FROM (SELECT ` + strings.Join(selected, ", ") + ` FROM ` + t.from(p) + `) picked`
+		require.NoError(r.T, r.Shards[p.shard].WithPlainOutput(func(tx pgx.Tx) error {
+			rows, _ := tx.Query(context.Background(), sql)
 			defer rows.Close()
 			for rows.Next() {
 				var row Row
 				if err := decode(rows.RawValues()[0], &row); err != nil {
 					return err
 				}
+				place(row, p.shard)
 				visit(all, row)
 			}
 			return rows.Err()

@@ -60,6 +60,8 @@ type Database struct {
 	Server *stack.Postgres
 	Pool   *pgxpool.Pool
 	t      testing.TB
+
+	history history
 }
 
 // New writes the configuration and creates the databases.
@@ -169,6 +171,9 @@ func (r *Rig) Config() *config.Config {
 // Exec runs SQL, which without arguments may be several statements in one transaction.
 func (d *Database) Exec(sql string, args ...any) {
 	d.t.Helper()
+	if strings.Contains(sql, "RENAME") || strings.Contains(sql, "SET SCHEMA") {
+		d.RememberNames()
+	}
 	_, err := d.Pool.Exec(context.Background(), sql, args...)
 	require.NoError(d.t, err, sql)
 }

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/stretchr/testify/require"
@@ -59,18 +60,18 @@ func (r *Rig) send(method, address, body string) (status int, answer []byte) {
 // Documents gives the source of every hit of a query such as {"term": {"status.keyword": "paid"}}. An empty one matches all.
 func (r *Rig) Documents(table, query string) (found []Row) {
 	r.T.Helper()
-	r.eachDocument(table, query, func(document Row) { found = append(found, document) })
+	r.eachDocument(r.Alias(table), query, func(document Row) { found = append(found, document) })
 	return found
 }
 
-func (r *Rig) eachDocument(table, query string, visit func(Row)) {
+func (r *Rig) eachDocument(alias, query string, visit func(Row)) {
 	r.T.Helper()
 	if query == "" {
 		query = `{"match_all": {}}`
 	}
 	// With filter_path, the server would round long numbers.
 	const pageSize, options = 10000, "?scroll=2m"
-	path, body := "/"+r.Alias(table)+"/_search", fmt.Sprintf(`{"size": %d, "sort": ["_doc"], "query": %s}`, pageSize, query)
+	path, body := "/"+alias+"/_search", fmt.Sprintf(`{"size": %d, "sort": ["_doc"], "query": %s}`, pageSize, query)
 	for {
 		status, answer := r.AskSearch(http.MethodPost, path+options, body)
 		require.Equal(r.T, http.StatusOK, status, "%.1000s", answer)
@@ -94,12 +95,34 @@ func (r *Rig) eachDocument(table, query string, visit func(Row)) {
 	}
 }
 
-// requireSearchRight compares one table's documents with the shards, column by column.
-func (r *Rig) requireSearchRight(cfg *config.Config, table string) {
+// requireSearchRight compares each table that search should keep. Any other that a pattern let in must be empty.
+func (r *Rig) requireSearchRight(cfg *config.Config, tables map[string]table) {
+	r.T.Helper()
+	status, answer := r.AskSearch(http.MethodGet, "/_cat/aliases/"+r.Name+"-*?h=alias", "")
+	require.Equal(r.T, http.StatusOK, status, "%.1000s", answer)
+	others := strings.Fields(string(answer))
+	for name, t := range tables {
+		entry, kept := cfg.Search.Table(name)
+		alias := r.Alias(name)
+		if kept && (len(t.parts) > 0 || slices.Contains(others, alias)) {
+			r.requireSameDocuments(alias, t, entry.Columns)
+			others = slices.DeleteFunc(others, func(other string) bool { return other == alias })
+		}
+	}
+	if cfg.HasPatterns() {
+		for _, alias := range others {
+			r.requireSameDocuments(alias, table{name: alias}, nil)
+		}
+	}
+}
+
+// requireSameDocuments compares one table's documents with the shards, column by column.
+func (r *Rig) requireSameDocuments(alias string, t table, wanted []string) {
 	r.T.Helper()
 	var expected, actual []string
-	columns := r.shardRows(cfg, table, cfg.Search.Tables[table].Columns, func(t types, row Row) { expected = append(expected, t.line(row)) })
-	r.eachDocument(table, "", func(document Row) {
+	columns := r.shardRows(t, wanted, func(columns types, row Row) { expected = append(expected, columns.line(row)) })
+	place := t.placer()
+	r.eachDocument(alias, "", func(document Row) {
 		own, _ := document["_shardstream"].(Row)
 		exact, _ := own["exact"].(Row)
 		delete(document, "_shardstream")
@@ -112,9 +135,10 @@ func (r *Rig) requireSearchRight(cfg *config.Config, table string) {
 				}
 			}
 		}
+		place(row, own["shard"])
 		actual = append(actual, columns.line(row))
 	})
-	r.RequireSameLines("search "+table, expected, actual)
+	r.RequireSameLines("search "+t.name, expected, actual)
 }
 
 // columnOf undoes the documented escapes in a field's name.
