@@ -148,6 +148,8 @@ func (m *memory) Prepare(context.Context) ([]sink.Step, error) {
 	return m.step("prepare", func() { m.prepared = true }), nil
 }
 
+func (*memory) Keeps(table string) bool { return table == "orders" }
+
 func (*memory) Plan(context.Context, map[string][]*schema.Table) ([]sink.View, error) {
 	return []sink.View{{Name: "orders", Table: "orders"}}, nil
 }

@@ -17,9 +17,9 @@ func TestAnyTableGetsAnIndexOfItsOwn(t *testing.T) {
 	f := newFixture(t, notes, config.SearchTable{})
 	tables := []string{"Notes", "notes.v1", `"notes.v1"`, "state", `a b/*?"<>|,#:`, "Заказы", "Товары", strings.Repeat(`é"`, 130)}
 	shapes := sinktest.Shapes()
-	f.tables = map[string]config.SearchTable{}
+	f.config.Tables = map[string]config.SearchTable{}
 	for _, name := range tables {
-		f.tables[name], shapes[name] = config.SearchTable{}, append(shapes[name], sinktest.Table(name, "tenant int8", "id int8"))
+		f.config.Tables[name], shapes[name] = config.SearchTable{}, append(shapes[name], sinktest.Table(name, "tenant int8", "id int8"))
 	}
 	batch := &sink.Batch{}
 	for _, view := range sinktest.Install(t, f.Target, shapes) {

@@ -27,7 +27,7 @@ func TestUsersColumnsMappingsAndSettingsAreHonoured(t *testing.T) {
 		"mappings": {"properties": {
 			"title": {"analyzer": "cased", "copy_to": "all"}, "all": {"type": "text"},
 			"state": {"type": "keyword"}, "price": {"type": "keyword"}, "spec": {"properties": {"watts": {"type": "long"}}}}}}`))
-	f.tables = nil // a view goes by its recorded spec
+	f.config.Tables = nil // a view goes by its recorded spec
 	require.NoError(t, f.Follow(t.Context(), f.view, table))
 	f.write(f.put("1", "1", "Red Lamp", "In Stock", "NaN", `{"watts": 100}`, "hidden"))
 
@@ -57,13 +57,13 @@ func TestPlanRefusesWhatCouldNotWork(t *testing.T) {
 		`{"settings": {"index": {"default_pipeline": "p"}}}`:             "remove index.default_pipeline",
 		`{"settings": {"gc_deletes": "0s"}}`:                             "raise index.gc_deletes",
 	} {
-		f.tables["notes"] = configured(t, text)
+		f.config.Tables["notes"] = configured(t, text)
 		_, err := f.Plan(t.Context(), sinktest.Shapes(notes))
 		assert.ErrorContains(t, err, "search.tables.notes: ", text)
 		assert.ErrorContains(t, err, message, text)
 	}
 
-	f.tables["notes"] = config.SearchTable{}
+	f.config.Tables["notes"] = config.SearchTable{}
 	_, err := f.Plan(t.Context(), sinktest.Shapes(notes, sinktest.Table("notes", "tenant int8", "id int8", "note int4")))
 	require.ErrorContains(t, err, "finish the migration")
 
