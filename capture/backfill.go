@@ -28,6 +28,9 @@ type job struct {
 	notBefore time.Time
 	// joined is set once the stream is known to be past the begin record.
 	joined bool
+	// left are the table's relations, as that catalogue has them, from the first that may have rows to read.
+	catalogue *shapes
+	left      []*source.Shape
 }
 
 func newJob(s *session, entry source.Backfill) *job {
@@ -48,16 +51,20 @@ func newJob(s *session, entry source.Backfill) *job {
 // run works until the backfill is finished or the time is up.
 func (j *job) run(ctx context.Context, until time.Time) error {
 	defer func() { j.chunk = chunk{} }()
-	if err := j.join(ctx); err != nil {
+	if err := j.join(ctx); err != nil || !j.joined {
 		return err
 	}
 	for saved := time.Now(); ; {
-		shape, table, err := j.shape(ctx)
+		shape := j.unread()
+		if shape == nil {
+			return j.finish(ctx)
+		}
+		if shape.Problem != "" {
+			return j.decline(ctx)
+		}
+		table, err := j.declare(ctx, shape)
 		if err != nil {
 			return err
-		}
-		if j.scanner.Done(shape) {
-			return j.finish(ctx)
 		}
 		if err := j.copyChunk(ctx, shape, table); err != nil {
 			return err
@@ -75,19 +82,71 @@ func (j *job) run(ctx context.Context, until time.Time) error {
 	}
 }
 
-func (j *job) shape(ctx context.Context) (*source.Shape, *schema.Table, error) {
-	shape := j.session.catalogue.shape(j.Table)
-	if obstacles := shape.Obstacles(j.session.Config.Tables[j.Table]); len(obstacles) > 0 {
-		return nil, nil, obstacles[0]
+// unread gives the next relation that has rows left to read, or nil.
+func (j *job) unread() *source.Shape {
+	if current := j.session.catalogue.current.Load(); current != j.catalogue {
+		j.catalogue, j.left = current, current.byTable[j.Table]
 	}
-	if shape.Published == 0 {
-		return nil, nil, errors.New("the table is not in the publication")
+	for ; len(j.left) > 0; j.left = j.left[1:] {
+		if shape := j.left[0]; shape.Problem != "" && shape.MayHold(j.Keys) || !j.scanner.Done(shape) {
+			return shape
+		}
 	}
-	table, err := shape.Table(j.Table)
+	return nil
+}
+
+func (j *job) declare(ctx context.Context, shape *source.Shape) (*schema.Table, error) {
+	table, err := shape.Table()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	return shape, table, j.session.schemas.declare(ctx, table)
+	return table, j.session.schemas.declare(ctx, table)
+}
+
+// opening gives a shape for the begin record, or else the record that says why the table has no rows to publish.
+func (j *job) opening() (shape *source.Shape, instead *schema.Control) {
+	relations := j.session.catalogue.current.Load().byTable[j.Table]
+	if len(relations) == 0 {
+		return nil, &schema.Control{Truncate: &schema.Truncate{Table: j.Table, Absent: true}}
+	}
+	var problem string
+	for _, r := range relations {
+		switch {
+		case r.Problem != "" && r.MayHold(j.Keys):
+			return nil, &schema.Control{Gap: &schema.Gap{Table: j.Table, Problem: r.Problem}}
+		case r.Problem != "":
+			problem = r.Problem
+		case shape == nil || !shape.MayHold(j.Keys):
+			shape = r
+		}
+	}
+	if shape == nil {
+		return nil, &schema.Control{Gap: &schema.Gap{Table: j.Table, Problem: problem}}
+	}
+	return shape, nil
+}
+
+// decline ends the backfill of a table that is absent or cannot be captured, and tells the targets which.
+// Whatever mends the table queues another.
+func (j *job) decline(ctx context.Context) error {
+	s := j.session
+	var said *schema.Control
+	at, err := s.atMarker(ctx, func(s *stream) error {
+		// It is decided here, since the table may have come and been streamed while the marker was on its way.
+		if err := s.catalogue.refresh(ctx); err != nil {
+			return fatal{err}
+		}
+		if _, said = j.opening(); said == nil {
+			return nil
+		}
+		delete(s.gaps, j.Table)
+		return s.control(*said)
+	})
+	if err != nil || said == nil {
+		return err
+	}
+	j.Era, j.BeginLSN = s.history.Era, at
+	return j.save(ctx, true)
 }
 
 // join publishes the begin record, or waits for the stream to pass an earlier one. A row that the stream
@@ -106,7 +165,11 @@ func (j *job) join(ctx context.Context) error {
 	if err := s.catalogue.refresh(ctx); err != nil {
 		return fatal{err}
 	}
-	_, table, err := j.shape(ctx)
+	shape, _ := j.opening()
+	if shape == nil {
+		return j.decline(ctx)
+	}
+	table, err := j.declare(ctx, shape)
 	if err != nil {
 		return err
 	}
@@ -118,6 +181,7 @@ func (j *job) join(ctx context.Context) error {
 		return err
 	}
 	j.Era, j.BeginLSN, j.Progress, j.joined = s.history.Era, begun, source.BackfillProgress{}, true
+	j.catalogue = nil
 	// The scan must know of every partition that had rows at the begin.
 	if err := s.catalogue.refresh(ctx); err != nil {
 		return fatal{err}
@@ -132,7 +196,7 @@ func (j *job) join(ctx context.Context) error {
 // copyChunk publishes one chunk, or nothing if it has to be read again.
 func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.Table) error {
 	s, started := j.session, time.Now()
-	w := &window{table: j.Table, version: table.Version(), touched: map[string]struct{}{}}
+	w := &window{table: j.Table, tenant: shape.Tenant(), version: table.Version(), touched: map[string]struct{}{}}
 	s.window.Store(w)
 	defer s.window.Store(nil)
 	// The window catches what is streamed from now on; the snapshot has to see all that was streamed before.

@@ -2,6 +2,7 @@ package capture
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -22,18 +23,20 @@ func (s *stream) row(ctx context.Context, kind pglogrepl.MessageType) error {
 		return errProtocol
 	case r.signals && kind == pglogrepl.MessageTypeInsert && len(s.message.new) == 1:
 		return s.signal(ctx, s.message.new[0])
-	case r.name == "" || s.skipping:
+	case r.shape == nil || s.skipping:
 		return nil
 	}
 	s.uncounted++
-	before, after, known := s.tuples(r, kind)
+	before, after, known := s.tuples(ctx, r, kind)
 	if !known {
-		return s.gap(r.name)
+		return s.gap(ctx, r.shape, "a change came without its old row or its key")
 	}
-	if w := s.window.Load(); w != nil && w.table == r.name {
+	if w := s.window.Load(); w.covers(r.shape) {
 		w.touch(r.table, before, after)
 	}
 	switch {
+	case before == nil && after == nil:
+		return nil
 	case before == nil:
 		return s.change(r, schema.Create, nil, after)
 	case after == nil:
@@ -48,10 +51,13 @@ func (s *stream) row(ctx context.Context, kind pglogrepl.MessageType) error {
 }
 
 // tuples picks the captured columns. They are not known if the message lacks the old row or the key.
-func (s *stream) tuples(r *relation, kind pglogrepl.MessageType) (before, after schema.Tuple, known bool) {
+func (s *stream) tuples(ctx context.Context, r *relation, kind pglogrepl.MessageType) (before, after schema.Tuple, known bool) {
 	m := &s.message
 	if r.table == nil {
 		return nil, nil, false
+	}
+	if r.table.KeyOnly && kind != pglogrepl.MessageTypeInsert {
+		return s.keyOnlyTuples(ctx, r)
 	}
 	if kind != pglogrepl.MessageTypeInsert {
 		if s.before, known = r.pick(s.before[:0], m.old, nil); !known {
@@ -68,7 +74,7 @@ func (s *stream) tuples(r *relation, kind pglogrepl.MessageType) (before, after 
 
 func sameIdentity(table *schema.Table, a, b schema.Tuple) bool {
 	for _, i := range table.Identity() {
-		if !bytes.Equal(a[i], b[i]) {
+		if !bytes.Equal(a[i], b[i]) || (a[i] == nil) != (b[i] == nil) {
 			return false
 		}
 	}
@@ -80,11 +86,12 @@ func (s *stream) change(r *relation, op schema.Op, before, after schema.Tuple) e
 	if after == nil {
 		row = before
 	}
-	if err := checkSize(r.table, row); err != nil {
+	key := r.table.RecordKey(row)
+	if err := checkSize(r.table, key, row); err != nil {
 		return err
 	}
 	s.scratch = r.table.AppendChange(s.scratch[:0], op, before, after, s.origin)
-	err := s.record(r.headers, r.table.RecordKey(row), s.scratch)
+	err := s.record(r.headers, key, s.scratch)
 	if cap(s.scratch) > pieceBytes {
 		s.scratch = nil
 	}
@@ -96,8 +103,8 @@ type badRow string
 
 func (b badRow) Error() string { return string(b) }
 
-func checkSize(table *schema.Table, row schema.Tuple) error {
-	if key := table.RecordKey(row); len(key) > maxKeyBytes {
+func checkSize(table *schema.Table, key []byte, row schema.Tuple) error {
+	if len(key) > maxKeyBytes {
 		return badRow(fmt.Sprintf("table %s, key %.200s: column %q holds %d bytes, above the limit of %d KiB for a shard key: give the table another shard_key",
 			table.Name, table.AppendTupleIdentity(nil, row), table.ShardKey, len(key), maxKeyBytes>>10))
 	}
@@ -117,36 +124,48 @@ func checkSize(table *schema.Table, row schema.Tuple) error {
 }
 
 // gap stands in for a change that cannot be published. One is enough until a backfill begins.
-func (s *stream) gap(table string) error {
-	if s.gaps[table] {
+func (s *stream) gap(ctx context.Context, shape *source.Shape, cause string) error {
+	if slices.Contains(s.gaps[shape.Name], shape.OID) {
 		return nil
 	}
-	s.gaps[table] = true
-	s.Log.Warn().Str("table", table).Msg("a change came without its old row or its key; the table will be backfilled")
-	return s.control(schema.Control{Gap: &schema.Gap{Table: table, Rows: true}})
+	s.gaps[shape.Name] = append(s.gaps[shape.Name], shape.OID)
+	s.Log.Warn().Str("table", shape.Label()).Msg(cause + "; it will be backfilled")
+	gap := schema.Gap{Table: shape.Name, Rows: true, Keys: tenantKeys(shape)}
+	// Targets ask for the backfill of a whole table by themselves, but not for a tenant's.
+	if gap.Keys != nil {
+		if err := s.catalogue.report(ctx, shape, gap); err != nil {
+			return err
+		}
+	}
+	return s.control(schema.Control{Gap: &gap})
 }
 
 // truncate gives each relation its own part, whether or not it is captured.
-func (s *stream) truncate(oids []uint32) error {
+func (s *stream) truncate(ctx context.Context, oids []uint32) error {
 	if s.skipping {
 		return nil
 	}
-	var done []string
+	done := map[uint32]bool{}
 	for part, oid := range oids {
-		r := s.relations[oid]
-		if r == nil || r.name == "" || slices.Contains(done, r.name) {
+		r, err := s.relation(ctx, oid)
+		if err != nil {
+			return err
+		}
+		if r == nil || r.shape == nil || done[r.shape.OID] {
 			continue
 		}
-		done, s.position.Part = append(done, r.name), uint64(part)
-		s.voidWindow(r.name)
-		shape := s.catalogue.shape(r.name)
-		partial := slices.ContainsFunc(shape.Leaves, func(leaf source.Leaf) bool { return !slices.Contains(oids, leaf.OID) })
-		// Targets do not know which partition a row was in, so only a backfill can remove one partition's rows.
-		control := schema.Control{Truncate: &schema.Truncate{Table: r.name}}
-		if partial {
-			control = schema.Control{Gap: &schema.Gap{Table: r.name, Rows: true}}
+		// The table may have gained partitions since this one was described.
+		shape := cmp.Or(s.catalogue.owner(oid), r.shape)
+		done[shape.OID], s.position.Part = true, uint64(part)
+		s.voidWindow(shape.Name)
+		// Targets do not know which partition a row was in, and a truncate record is about a whole table.
+		// So only a backfill can remove the rows of one partition, or of one tenant's schema.
+		if shape.Kind == schema.PerSchema || slices.ContainsFunc(shape.Leaves, func(l source.Leaf) bool { return !slices.Contains(oids, l.OID) }) {
+			err = s.gap(ctx, shape, "a part of the table was truncated")
+		} else {
+			err = s.control(schema.Control{Truncate: &schema.Truncate{Table: shape.Name}})
 		}
-		if err := s.control(control); err != nil {
+		if err != nil {
 			return err
 		}
 	}

@@ -1,8 +1,6 @@
 package capture
 
 import (
-	"fmt"
-
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -21,13 +19,11 @@ func (c *chunk) reset(table *schema.Table) {
 }
 
 func (c *chunk) add(tuple schema.Tuple) error {
-	if !hasIdentity(c.table, tuple) {
-		return fmt.Errorf("a row's shard key %q is NULL: give it one, and make the column NOT NULL", c.table.ShardKey)
-	}
-	if err := checkSize(c.table, tuple); err != nil {
+	recordKey := c.table.RecordKey(tuple)
+	if err := checkSize(c.table, recordKey, tuple); err != nil {
 		return err
 	}
-	c.data = append(c.data, c.table.RecordKey(tuple)...)
+	c.data = append(c.data, recordKey...)
 	key := len(c.data)
 	c.data = c.table.AppendTupleIdentity(c.data, tuple)
 	identity := len(c.data)

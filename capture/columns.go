@@ -19,8 +19,11 @@ import (
 func differing(message *pglogrepl.RelationMessage, shape *source.Shape) []string {
 	names, absent := misplaced(message, shape), shape.CapturedNames()
 	for _, sent := range message.Columns {
-		if known := shape.Column(sent.Name); known == nil || known.TypeOID != sent.DataType {
+		switch known := shape.Column(sent.Name); {
+		case known == nil:
 			names = append(names, sent.Name)
+		case known.TypeOID != sent.DataType:
+			names = append(append(names, sent.Name), known.Former...)
 		}
 		absent = slices.DeleteFunc(absent, func(name string) bool { return name == sent.Name })
 	}
@@ -52,13 +55,13 @@ func misplaced(message *pglogrepl.RelationMessage, shape *source.Shape) (names [
 
 // columns lists what is captured of a message, in the table's order, which a partition need not share.
 func (s *stream) columns(ctx context.Context, r *relation, message *pglogrepl.RelationMessage, shape *source.Shape) ([]schema.Column, error) {
-	exclude, moved := s.Config.Tables[r.name].Exclude, misplaced(message, shape)
+	moved := misplaced(message, shape)
 	var oids []uint32
 	for place, sent := range message.Columns {
 		known := shape.Column(sent.Name)
 		// A name that the catalogue no longer has in its place could be one that an excluded column bore for a while.
 		doubtful := known == nil || slices.Contains(moved, sent.Name)
-		if (known == nil || known.Captured()) && (!doubtful || len(exclude) == 0) {
+		if (known == nil || known.Captured()) && (!doubtful || !shape.Guarded()) {
 			r.places, oids = append(r.places, place), append(oids, sent.DataType)
 		}
 	}

@@ -19,29 +19,42 @@ func (d drift) needsBackfill() bool {
 	return d.refresh || d.gap != nil && (d.gap.Rows || len(d.gap.Columns) > 0)
 }
 
+// compare leaves the gap's table and keys to be filled in.
 func compare(old, now source.Tracked) drift {
-	gap := &schema.Gap{Table: now.Name}
+	gap := &schema.Gap{}
 	switch a, b := old.Shape, now.Shape; {
 	case now.Problem != "" && now.Problem == old.Problem:
 		return drift{}
 	case now.Problem != "":
 		gap.Problem = now.Problem
 		return drift{gap: gap}
+	case b.OID == 0 && a != nil && a.OID == 0 && old.Problem == "":
+		return drift{}
+	case b.OID == 0:
+		return drift{gap: gap, refresh: true}
 	case a == nil || old.Problem != "" || a.OID != b.OID || a.Published != b.Published ||
-		a.ShardKey != b.ShardKey || !slices.Equal(a.PrimaryKey, b.PrimaryKey):
+		a.Kind != b.Kind || a.ShardKey != b.ShardKey || !slices.Equal(a.PrimaryKey, b.PrimaryKey):
 		gap.Rows = true
 		return drift{gap: gap}
 	}
 	attached, gone, rewritten := compareLeaves(old.Shape.Leaves, now.Shape.Leaves)
-	d := drift{refresh: gone || rewritten && now.Shape.Kind == "p"}
-	var reshaped bool
-	gap.Columns, reshaped = compareColumns(old.Shape, now.Shape, rewritten)
+	d := drift{refresh: gone || rewritten && now.Shape.RelKind == "p"}
+	gap.Columns, gap.Renamed = compareColumns(old.Shape, now.Shape, rewritten)
 	// Every view depends on the row's identity, though none lists it.
-	gap.Rows = attached || slices.ContainsFunc(gap.Columns, func(c string) bool { return c == now.Shape.ShardKey || slices.Contains(now.Shape.PrimaryKey, c) })
-	if gap.Rows || reshaped {
+	gap.Rows = attached || slices.ContainsFunc(gap.Columns, now.Shape.IsKey)
+	if gap.Rows || len(gap.Columns) > 0 || version(old.Shape) != version(now.Shape) {
 		d.gap = gap
 	}
 	return d
+}
+
+// version is empty for a shape that cannot be published.
+func version(shape *source.Shape) string {
+	table, err := shape.Table()
+	if err != nil {
+		return ""
+	}
+	return table.Version()
 }
 
 func compareLeaves(old, now []source.Leaf) (attached, gone, rewritten bool) {
@@ -58,31 +71,41 @@ func compareLeaves(old, now []source.Leaf) (attached, gone, rewritten bool) {
 	return attached, len(before) > 0, rewritten
 }
 
-// compareColumns lists the columns whose published values may now be wrong. A change of shape can leave them all right.
-func compareColumns(old, now *source.Shape, rewritten bool) (wrong []string, reshaped bool) {
+// compareColumns lists the columns whose published values may now be wrong, under all of their names,
+// and those of them whose values are right under another name. A change of shape can leave them all right.
+func compareColumns(old, now *source.Shape, rewritten bool) (wrong, renamed []string) {
 	for _, c := range old.Columns {
-		if c.Captured() && !now.Column(c.Name).Captured() {
-			wrong = append(wrong, c.Name)
+		if c.Captured() && !now.Counterpart(c.Number).Captured() {
+			wrong = append(append(wrong, c.Name), c.Former...)
 		}
 	}
 	for _, c := range now.Columns {
-		earlier := old.Column(c.Name)
+		earlier, names := old.Counterpart(c.Number), append([]string{c.Name}, c.Former...)
+		// A view that looks for the name may have been reading another column.
+		taken := old.Find(c.Name) != nil && old.Find(c.Name) != earlier
 		switch {
 		case !c.Captured():
-		case !earlier.Captured() || earlier.Number != c.Number:
-			// Only a column that is new, and NULL in every old row, needs nothing.
-			existed := earlier != nil || slices.ContainsFunc(old.Columns, func(o source.Column) bool { return o.Number == c.Number })
-			if reshaped = true; existed || c.Filled || rewritten || cameAndWent(old, now) {
+			if taken {
 				wrong = append(wrong, c.Name)
 			}
-		case earlier.Type.Name != c.Type.Name || earlier.Type.Array != c.Type.Array, rewritten && earlier.Altered != c.Altered,
-			slices.ContainsFunc(earlier.Labels, func(label string) bool { return !slices.Contains(c.Labels, label) }):
-			wrong = append(wrong, c.Name)
-		case earlier.Type != c.Type:
-			reshaped = true
+		case earlier == nil:
+			// Only a column that is new, and NULL in every old row, needs nothing.
+			if taken || c.Filled || rewritten || cameAndWent(old, now) {
+				wrong = append(wrong, c.Name)
+			}
+		case taken || !earlier.Captured() || changedValues(earlier, &c, rewritten):
+			wrong = append(append(wrong, names...), earlier.Name)
+		case earlier.Name != c.Name:
+			renamed = append(renamed, names...)
 		}
 	}
-	return wrong, reshaped || len(wrong) > 0
+	renamed = slices.DeleteFunc(renamed, func(name string) bool { return slices.Contains(wrong, name) })
+	return slices.Compact(slices.Sorted(slices.Values(append(wrong, renamed...)))), renamed
+}
+
+func changedValues(old, now *source.Column, rewritten bool) bool {
+	return old.Type.Name != now.Type.Name || old.Type.Array != now.Type.Array || rewritten && old.Altered != now.Altered ||
+		slices.ContainsFunc(old.Labels, func(label string) bool { return !slices.Contains(now.Labels, label) })
 }
 
 // cameAndWent tells whether a column was added and dropped unseen. Its values may be out under a new column's name.

@@ -27,6 +27,8 @@ type rowMessage struct {
 	relation uint32
 	// old is empty unless the message has the whole old row, and new is empty for a delete.
 	old, new [][]byte
+	// key has the old row's replica identity, and NULL elsewhere, if the message has that in place of the old row.
+	key [][]byte
 }
 
 // parse reads the message after its type byte, reusing the memory of the last.
@@ -35,14 +37,13 @@ func (m *rowMessage) parse(data []byte) (err error) {
 		return errProtocol
 	}
 	m.relation, data = binary.BigEndian.Uint32(data), data[4:]
-	m.old, m.new = m.old[:0], m.new[:0]
+	m.old, m.new, m.key = m.old[:0], m.new[:0], m.key[:0]
 	for len(data) > 0 && err == nil {
 		switch data[0] {
 		case 'O':
 			m.old, data, err = parseTuple(data[1:], m.old[:0])
 		case 'K':
-			m.old, data, err = parseTuple(data[1:], m.old[:0])
-			m.old = m.old[:0]
+			m.key, data, err = parseTuple(data[1:], m.key[:0])
 		case 'N':
 			m.new, data, err = parseTuple(data[1:], m.new[:0])
 		default:

@@ -72,11 +72,16 @@ func (s *session) dropCovered(ctx context.Context, queue []source.Backfill) (kep
 }
 
 func (s *session) takeTurn(ctx context.Context, j *job) error {
-	if !slices.Contains(s.catalogue.names, j.Table) {
+	current, err := s.catalogue.current.Load(), errOtherFile
+	entry, _ := s.Config.Table(j.Table)
+	switch captured := s.Shard.Captures(s.Config, j.Table) && !slices.Contains(current.notSetUp, j.Table); {
+	case !captured && (current.applied || j.Era != 0 || !j.IfMissing):
 		// A table that comes back is loaded from the start.
 		return s.Shard.SaveBackfill(ctx, &j.Backfill, true)
+	case !captured:
+	case current.applied || len(current.byTable[j.Table]) > 0 || !entry.Matched && entry.Schemas == "":
+		err = j.run(ctx, time.Now().Add(turn))
 	}
-	err := j.run(ctx, time.Now().Add(turn))
 	if _, ends := errors.AsType[fatal](err); err == nil || ends || ctx.Err() != nil {
 		return err
 	}

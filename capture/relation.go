@@ -13,11 +13,13 @@ import (
 // relation is how to read the rows of one table or partition, at this point in the WAL.
 type relation struct {
 	signals bool
-	// name is the captured table that it belongs to, if any. table is nil if it lacks that table's key.
-	name    string
+	// shape is that of the captured relation that it belongs to, if any. table is nil if it lacks that one's key.
+	shape   *source.Shape
 	table   *schema.Table
 	headers tableHeaders
-	// places gives, for each column of table, its place in a message of width values.
+	// tenant holds the value of schema.SchemaColumn, if the table has that.
+	tenant schema.Tuple
+	// places gives, for each other column of table, its place in a message of width values.
 	places []int
 	width  int
 	// message is kept to describe the relation again once it is stale.
@@ -30,26 +32,18 @@ func (r *relation) pick(tuple schema.Tuple, values [][]byte, old schema.Tuple) (
 	if len(values) != r.width {
 		return tuple, false
 	}
-	for i, place := range r.places {
+	tuple = append(tuple, r.tenant...)
+	for _, place := range r.places {
 		value := values[place]
 		if isUnchanged(value) {
 			if old == nil {
 				return tuple, false
 			}
-			value = old[i]
+			value = old[len(tuple)]
 		}
 		tuple = append(tuple, value)
 	}
-	return tuple, hasIdentity(r.table, tuple)
-}
-
-func hasIdentity(table *schema.Table, tuple schema.Tuple) bool {
-	for _, i := range table.Identity() {
-		if tuple[i] == nil {
-			return false
-		}
-	}
-	return true
+	return tuple, r.table.HasIdentity(tuple)
 }
 
 // describe takes in a Relation message.
@@ -58,48 +52,58 @@ func (s *stream) describe(ctx context.Context, message *pglogrepl.RelationMessag
 		s.relations[message.RelationID] = &relation{signals: message.RelationName == source.SignalsTable}
 		return nil
 	}
-	// With exclusions the catalogue is never taken on trust, as two columns may have swapped names.
-	name, shape := s.catalogue.owner(message.RelationID)
-	if shape != nil && len(differing(message, shape)) == 0 && len(s.Config.Tables[name].Exclude) == 0 {
-		return s.relate(ctx, message, name, shape)
+	// With restrictions the catalogue is never taken on trust, as two columns may have swapped names.
+	shape := s.catalogue.owner(message.RelationID)
+	if shape != nil && len(differing(message, shape)) == 0 && !shape.Guarded() {
+		return s.relate(ctx, message, shape)
 	}
-	// The catalogue may be behind, and can only catch up once queries see this transaction.
+	if err := s.catchUpCatalogue(ctx); err != nil {
+		return err
+	}
+	if shape = s.catalogue.owner(message.RelationID); shape != nil {
+		if columns := differing(message, shape); len(columns) > 0 {
+			if err := s.reportStaleColumns(ctx, shape, columns); err != nil {
+				return err
+			}
+		}
+	}
+	return s.relate(ctx, message, shape)
+}
+
+// catchUpCatalogue makes the catalogue at least as new as the open transaction, which queries have to see first.
+func (s *stream) catchUpCatalogue(ctx context.Context) error {
+	if s.catalogue.covers(s.xid) {
+		return nil
+	}
 	if err := s.awaitVisible(ctx); err != nil {
 		return err
 	}
-	if err := s.catalogue.refresh(ctx); err != nil {
-		return err
-	}
-	if name, shape = s.catalogue.owner(message.RelationID); shape != nil {
-		if err := s.outdated(ctx, name, differing(message, shape)); err != nil {
-			return err
-		}
-	}
-	return s.relate(ctx, message, name, shape)
+	return s.catalogue.refresh(ctx)
 }
 
-// outdated says twice that the rows to come have columns which the table no longer has. The catalogue's gap
-// lands at the end of the WAL and outlasts a crash; the one here keeps targets from seeming whole until then.
-func (s *stream) outdated(ctx context.Context, table string, columns []string) error {
-	if len(columns) == 0 {
-		return nil
-	}
-	if err := s.catalogue.outdated(ctx, table, columns); err != nil {
+// reportStaleColumns follows rows that are about to be published with columns which the table no longer has.
+// It emits two gaps. The stored one survives a crash, but comes later in the WAL. The inline one marks targets incomplete now.
+func (s *stream) reportStaleColumns(ctx context.Context, shape *source.Shape, columns []string) error {
+	if err := s.catalogue.report(ctx, shape, schema.Gap{Columns: columns}); err != nil {
 		return err
 	}
-	return s.control(schema.Control{Gap: &schema.Gap{Table: table, Columns: columns}})
+	return s.control(schema.Control{Gap: &schema.Gap{Table: shape.Name, Columns: columns, Keys: tenantKeys(shape)}})
 }
 
-func (s *stream) relate(ctx context.Context, message *pglogrepl.RelationMessage, name string, shape *source.Shape) error {
-	r := &relation{name: name, width: len(message.Columns), message: message}
-	if s.relations[message.RelationID] = r; shape == nil {
+func (s *stream) relate(ctx context.Context, message *pglogrepl.RelationMessage, shape *source.Shape) error {
+	r := &relation{shape: shape, width: len(message.Columns), message: message}
+	s.relations[message.RelationID] = r
+	if shape == nil {
 		return nil // not captured, or dropped or detached since, which a backfill follows
+	}
+	if shape.Kind == schema.PerSchema {
+		r.tenant = schema.Tuple{[]byte(shape.Tenant())}
 	}
 	columns, err := s.columns(ctx, r, message, shape)
 	if err != nil {
 		return err
 	}
-	if r.table, _ = schema.NewTable(name, columns, shape.PrimaryKey, shape.ShardKey); r.table == nil {
+	if r.table, _ = shape.TableWith(columns, sendsKeysOnly(message, shape)); r.table == nil {
 		return nil // its changes become a gap
 	}
 	r.headers = headersOf(r.table, 0)
@@ -108,9 +112,9 @@ func (s *stream) relate(ctx context.Context, message *pglogrepl.RelationMessage,
 
 // doubtRelations follows a gap. Postgres describes a relation when it changes, which can be before the catalogue
 // is looked at, and does not describe it again for a change of its schema's or a type's name.
-func (s *stream) doubtRelations(table string) {
+func (s *stream) doubtRelations(gap *schema.Gap) {
 	for _, r := range s.relations {
-		r.stale = r.stale || r.message != nil && (r.name == table || r.name == "")
+		r.stale = r.stale || r.message != nil && (r.shape == nil || r.shape.Name == gap.Table && r.shape.MayHold(gap.Keys))
 	}
 }
 
@@ -121,11 +125,8 @@ func (s *stream) relation(ctx context.Context, oid uint32) (*relation, error) {
 		return r, nil
 	}
 	// A gap can be streamed before the look that found it has ended.
-	if err := s.catalogue.refresh(ctx); err != nil {
-		return nil, err
-	}
-	name, shape := s.catalogue.owner(oid)
-	err := s.relate(ctx, r.message, name, shape)
+	s.catalogue.awaitLook()
+	err := s.relate(ctx, r.message, s.catalogue.owner(oid))
 	return s.relations[oid], err
 }
 

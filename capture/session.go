@@ -17,7 +17,9 @@ import (
 const (
 	standbyPoll  = 500 * time.Millisecond
 	queryTimeout = 15 * time.Second
-	drainTimeout = 3 * time.Second
+	// surveyTimeout is for a look at the catalogue, which can hold tens of thousands of tables.
+	surveyTimeout = 2 * time.Minute
+	drainTimeout  = 3 * time.Second
 )
 
 // session is one unbroken read of the slot. Any error ends all of it, and the next starts from the slot.
@@ -55,17 +57,20 @@ func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, 
 	if err := s.wal.awaitTurn(ctx, pulse); err != nil {
 		return nil, err
 	}
+	if err := s.migrate(ctx); err != nil {
+		return nil, err
+	}
 	partitions, err := s.settleEra(ctx)
 	if err != nil {
 		return nil, err
 	}
 	s.producer = newProducer(r, partitions, pulse)
+	if s.catalogue, err = loadCatalogue(ctx, s); err != nil {
+		return nil, err
+	}
 	limited, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	if s.schemas, err = loadSchemas(limited, r.Kafka); err != nil {
-		return nil, err
-	}
-	if s.catalogue, err = loadCatalogue(limited, s); err != nil {
 		return nil, err
 	}
 	if err := s.wal.start(limited); err != nil {
@@ -101,13 +106,17 @@ func (s *session) awaitUnpaused(ctx context.Context, pulse *telemetry.Pulse) err
 }
 
 func (s *session) ready(ctx context.Context) (source.State, error) {
-	if err := s.Shard.Schema.Require(ctx, s.Shard.DB); err != nil {
-		return source.State{}, err
+	state, err := s.Shard.State(ctx)
+	if err != nil {
+		return state, err
 	}
-	if err := s.Shard.RequirePublication(ctx); err != nil {
-		return source.State{}, err
-	}
-	return s.Shard.State(ctx)
+	return state, s.Shard.RequirePublication(ctx)
+}
+
+func (s *session) migrate(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	return s.Shard.Migrate(ctx)
 }
 
 func (s *session) run(ctx context.Context) error {

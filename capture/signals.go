@@ -53,6 +53,6 @@ func (s *stream) catalogueGap(ctx context.Context, signal source.Signal) error {
 		}
 	}
 	s.voidWindow(signal.Gap.Table)
-	s.doubtRelations(signal.Gap.Table)
+	s.doubtRelations(signal.Gap)
 	return s.control(schema.Control{Gap: signal.Gap})
 }

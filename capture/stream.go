@@ -19,8 +19,8 @@ type stream struct {
 	*session
 	publisher
 	relations map[uint32]*relation
-	// gaps holds the tables whose last gap no backfill has yet begun to heal.
-	gaps map[string]bool
+	// gaps holds, by table, the relations whose last gap no backfill has yet begun to heal.
+	gaps map[string][]uint32
 
 	// The open transaction.
 	open      bool
@@ -42,7 +42,7 @@ func newStream(s *session) *stream {
 	return &stream{
 		session: s, publisher: newPublisher(s.producer, s.Shard.Name, s.history.Era),
 		lastBeat:  s.history.Beat,
-		relations: map[uint32]*relation{}, gaps: map[string]bool{}, counter: changesRead.WithLabelValues(s.Shard.Name),
+		relations: map[uint32]*relation{}, gaps: map[string][]uint32{}, counter: changesRead.WithLabelValues(s.Shard.Name),
 	}
 }
 
@@ -108,7 +108,7 @@ func (s *stream) handle(ctx context.Context, data []byte) error {
 		if err := message.Decode(data[1:]); err != nil {
 			return err
 		}
-		return s.truncate(message.RelationIDs)
+		return s.truncate(ctx, message.RelationIDs)
 	case pglogrepl.MessageTypeRelation:
 		var message pglogrepl.RelationMessage
 		if err := message.Decode(data[1:]); err != nil {

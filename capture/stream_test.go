@@ -21,7 +21,7 @@ func TestAChangeGoesFromPgoutputToABatchWithoutAllocating(t *testing.T) {
 	require.NoError(t, err)
 	reader := &Reader{Config: &config.Config{Shards: map[string]config.Shard{"s1": {}}}, Shard: &source.Shard{Name: "s1"}}
 	s := newStream(&session{Reader: reader, history: broker.History{Era: 1}, producer: newProducer(reader, 4, nil)})
-	s.relations[testRelation] = &relation{name: table.Name, table: table, headers: headersOf(table, 0), places: []int{0, 1, 2, 3, 4}, width: 5}
+	s.relations[testRelation] = &relation{shape: &source.Shape{Name: table.Name}, table: table, headers: headersOf(table, 0), places: []int{0, 1, 2, 3, 4}, width: 5}
 
 	row := func(kind byte, id string, note []byte) []byte {
 		return wireTuple(kind, []byte("7"), []byte(id), note, []byte("12.50"), []byte("2027-01-02 10:00:00.12+00"))

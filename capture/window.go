@@ -1,6 +1,9 @@
 package capture
 
-import "github.com/shardstream/shardstream/schema"
+import (
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
 
 // maxTouchedBytes bounds a window. A stream that is so far behind makes the backfill wait for it.
 const maxTouchedBytes = 4 << 20
@@ -9,7 +12,7 @@ const maxTouchedBytes = 4 << 20
 // Their records are whole and at least as new as the chunk's, so the chunk leaves them out.
 // Once it is set in the session, only the stream uses its other fields.
 type window struct {
-	table, version string
+	table, tenant, version string
 
 	touched  map[string]struct{}
 	size     int
@@ -30,6 +33,10 @@ func (w *window) touch(table *schema.Table, tuples ...schema.Tuple) {
 		}
 		w.void = w.size > maxTouchedBytes || table.Version() != w.version
 	}
+}
+
+func (w *window) covers(shape *source.Shape) bool {
+	return w != nil && w.table == shape.Name && w.tenant == shape.Tenant()
 }
 
 func (s *stream) voidWindow(table string) {

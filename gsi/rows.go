@@ -54,7 +54,7 @@ func (w *watchedShard) fetch(ctx context.Context, s *search, shape *rowShape, p 
 		byIdentity[match.identity()] = append(byIdentity[match.identity()], match)
 	}
 	identities := slices.Collect(maps.Keys(byIdentity))
-	err := w.FetchRows(ctx, w.config.Tables[p.view.Table], shape.Shape, shape.table, identities, func(tuple schema.Tuple) {
+	err := w.FetchRows(ctx, shape.Shape, shape.table, identities, func(tuple schema.Tuple) {
 		row := shape.table.Row(tuple)
 		key, has := p.appendRowKey(nil, row)
 		for _, match := range byIdentity[string(shape.table.AppendTupleIdentity(nil, tuple))] {
@@ -102,7 +102,7 @@ func (w *watchedShard) shape(ctx context.Context, table string) (shape *rowShape
 	if shape.Shape, err = w.CapturedShape(ctx, w.config, table); err != nil {
 		return nil, err
 	}
-	if shape.table, err = shape.Table(table); err != nil {
+	if shape.table, err = shape.Table(); err != nil {
 		return nil, err
 	}
 	if err = w.DB.QueryRow(ctx, `SELECT current_setting('server_encoding') = 'UTF8'`).Scan(&shape.unicode); err != nil {

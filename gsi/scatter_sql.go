@@ -33,7 +33,7 @@ func scatterSQL(at config.Table, shape *rowShape, p *projection) string {
 	// This is an entry's id, as JoinKey and shorten make it.
 	joined := `convert_to(` + strings.Join(identity, ` || ':' || `) + `, 'UTF8')`
 	id := fmt.Sprintf(`CASE WHEN length(%[1]s) > %d THEN convert_to('\#' || encode(sha256(%[1]s), 'hex'), 'UTF8') ELSE %[1]s END`, joined, maxStoredBytes)
-	return shape.SelectSQL(at) + " WHERE " + strings.Join(conditions, " AND ") + " AND " + id + " >= coalesce($1, ''::bytea) ORDER BY " + id + " LIMIT $2"
+	return shape.SelectSQL() + " WHERE " + strings.Join(conditions, " AND ") + " AND " + id + " >= coalesce($1, ''::bytea) ORDER BY " + id + " LIMIT $2"
 }
 
 // holdsText includes enums and the types of extensions, such as citext.

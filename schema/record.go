@@ -108,6 +108,9 @@ type Truncate struct {
 	Absent bool `json:"absent,omitempty"`
 }
 
+// MaxGapKeys is the most keys that a gap lists. With more, it covers the whole table.
+const MaxGapKeys = 100
+
 // Gap says that the table changed in a way that the WAL does not carry. A backfill heals it.
 type Gap struct {
 	Table string `json:"table"`

@@ -23,15 +23,15 @@ func (a *app) checkCommand() *cobra.Command {
 			}
 			plan := p.Plan(ctx)
 			if a.json {
-				return cmp.Or(printJSON(map[string]any{"ok": !plan.Blocked(), "servers": plan.Servers, "setup_steps": plan.Steps()}), blocked(plan))
+				return cmp.Or(printJSON(map[string]any{"ok": !plan.Troubled(), "servers": plan.Servers, "setup_steps": plan.Steps()}), troubled(plan))
 			}
 			printFindings(os.Stdout, plan, true)
 			if plan.Blocked() {
 				fmt.Println("For all grants and ACLs that the pipeline needs: shardstream check --grants")
-			} else if plan.Steps() > 0 {
+			} else if plan.Steps() > 0 && !plan.Troubled() {
 				fmt.Println("Ready. Next: shardstream setup")
 			}
-			return blocked(plan)
+			return troubled(plan)
 		}),
 	})
 	command.Flags().BoolVar(&grants, "grants", false, "print the grants and Kafka ACLs that the pipeline needs, asking no server")

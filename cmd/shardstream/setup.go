@@ -33,8 +33,8 @@ func (a *app) initCommand() *cobra.Command {
 	return command
 }
 
-func blocked(plan *admin.Plan) error {
-	if plan.Blocked() {
+func troubled(plan *admin.Plan) error {
+	if plan.Troubled() {
 		return errReported
 	}
 	return nil

@@ -16,6 +16,8 @@ type Plan struct {
 
 	// shapes lists each table's distinct shapes on the shards.
 	shapes map[string][]*schema.Table
+	// unsure holds the tables whose views are to be left as they are: their shapes are not all known, or not fit for capture.
+	unsure map[string]bool
 }
 
 // ServerPlan is a Plan's part for one server. Each problem and warning ends in its fix.
@@ -24,6 +26,8 @@ type ServerPlan struct {
 	Problems []string    `json:"problems"`
 	Warnings []string    `json:"warnings"`
 	Steps    []sink.Step `json:"-"`
+	// blockers are the Problems under which setup changes nothing.
+	blockers []string
 }
 
 func newServerPlan(name string) *ServerPlan {
@@ -31,6 +35,12 @@ func newServerPlan(name string) *ServerPlan {
 }
 
 func (s *ServerPlan) problem(format string, args ...any) {
+	s.trouble(format, args...)
+	s.blockers = append(s.blockers, s.Problems[len(s.Problems)-1])
+}
+
+// trouble is a problem of one table, which keeps no command from acting on the others.
+func (s *ServerPlan) trouble(format string, args ...any) {
 	s.Problems = append(s.Problems, fmt.Sprintf(format, args...))
 }
 
@@ -48,8 +58,11 @@ func (s *ServerPlan) failed(err error) bool {
 	return err != nil
 }
 
-// Blocked tells whether any server has a problem.
-func (p *Plan) Blocked() bool {
+// Blocked tells whether a problem keeps setup from changing anything.
+func (p *Plan) Blocked() bool { return p.Err() != nil }
+
+// Troubled tells whether any server has a problem.
+func (p *Plan) Troubled() bool {
 	return slices.ContainsFunc(p.Servers, func(s *ServerPlan) bool { return len(s.Problems) > 0 })
 }
 
@@ -61,18 +74,18 @@ func (p *Plan) Steps() (count int) {
 	return count
 }
 
-// Err lists the problems, or is nil.
+// Err lists the problems that block it, or is nil.
 func (p *Plan) Err() error {
 	var problems []error
 	for _, server := range p.Servers {
-		for _, problem := range server.Problems {
+		for _, problem := range server.blockers {
 			problems = append(problems, fmt.Errorf("%s: %s", server.Name, problem))
 		}
 	}
 	return errors.Join(problems...)
 }
 
-// Apply changes nothing if the plan has a problem. Each step is safe to be followed by a crash and another setup.
+// Apply changes nothing if the plan is blocked. Each step is safe to be followed by a crash and another setup.
 func (p *Plan) Apply(ctx context.Context, stepDone func()) error {
 	if err := p.Err(); err != nil {
 		return err
@@ -99,17 +112,17 @@ func (p *Pipeline) plan(ctx context.Context, rebuilding bool) *Plan {
 	go func() { kafka <- p.planKafka(ctx) }()
 	go func() { control <- p.planControl(ctx) }()
 	shards := each(p.shardList(), p.shardPlanner(ctx))
-	plan := &Plan{shapes: p.compareShards(shards), Servers: []*ServerPlan{<-kafka}}
+	plan := &Plan{shapes: map[string][]*schema.Table{}, unsure: map[string]bool{}, Servers: []*ServerPlan{<-kafka}}
+	p.planTables(ctx, plan, shards)
 	for _, shard := range shards {
 		plan.Servers = append(plan.Servers, shard.ServerPlan)
 	}
 	// Without all shapes, the targets' own findings would only echo the shards'.
-	shapes := plan.shapes
-	if slices.ContainsFunc(shards, func(s *shardPlan) bool { return len(s.Problems) > 0 }) {
-		shapes = nil
+	if slices.ContainsFunc(shards, func(s *shardPlan) bool { return len(s.blockers) > 0 }) {
+		plan.shapes = nil
 	}
 	// The control database comes last: its record tells running processes that all else is ready.
-	plan.Servers = append(append(plan.Servers, p.planTargets(ctx, shapes, rebuilding)...), <-control)
+	plan.Servers = append(append(plan.Servers, p.planTargets(ctx, plan, rebuilding)...), <-control)
 	p.flagPoolers(ctx, plan)
 	return plan
 }

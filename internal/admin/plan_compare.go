@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/source"
@@ -8,38 +9,74 @@ import (
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
-// compareShards finds what is wrong only between shards, and gives each table's distinct shapes.
-func (p *Pipeline) compareShards(shards []*shardPlan) map[string][]*schema.Table {
+func checkDistinct(shards []*shardPlan) {
 	for i, plan := range shards {
 		same := func(other *shardPlan) bool { return other.server.Instance == plan.server.Instance }
 		if first := slices.IndexFunc(shards, same); first < i && plan.server.Instance != "" {
 			plan.problem("it is the same database as %s: give each shard its own URL", shards[first].Name)
 		}
 	}
-	shapes := map[string][]*schema.Table{}
-	for _, name := range p.Config.TableNames() {
-		holders := slices.DeleteFunc(slices.Clone(shards), func(plan *shardPlan) bool { return plan.shapes[name] == nil })
-		for _, plan := range holders {
-			table, err := plan.shapes[name].Table(name)
-			if plan.failed(err) {
-				continue
-			}
-			if first := holders[0]; !slices.Equal(table.PrimaryKey, first.shapes[name].PrimaryKey) {
-				plan.problem("table %s has the primary key %q, and on %s %q: make them alike", name, table.PrimaryKey, first.Name, first.shapes[name].PrimaryKey)
-			}
-			p.checkKeyType(plan, name, plan.shapes[name])
-			if !slices.ContainsFunc(shapes[name], func(known *schema.Table) bool { return known.Version() == table.Version() }) {
-				shapes[name] = append(shapes[name], table)
-			}
+}
+
+// held is a relation with the plan of the shard that has it.
+type held struct {
+	*source.Shape
+	plan *shardPlan
+}
+
+// compareRelations finds what is wrong only between a table's relations, and gives their distinct shapes.
+func (p *Pipeline) compareRelations(table string, relations []held, report reporter) (shapes []*schema.Table) {
+	first := relations[0]
+	for _, r := range relations {
+		shape, err := r.Table()
+		if r.plan.failed(err) || slices.ContainsFunc(shapes, func(known *schema.Table) bool { return known.Version() == shape.Version() }) {
+			continue
 		}
-		for _, column := range p.Config.Tables[name].Exclude {
-			has := func(plan *shardPlan) bool { return plan.shapes[name].Column(column) != nil }
-			if len(holders) > 0 && !slices.ContainsFunc(holders, has) {
-				holders[0].problem("table %s has no column %q to exclude: correct the name, since a misspelt one would be published", name, column)
-			}
+		if !slices.Equal(r.PrimaryKey, first.PrimaryKey) {
+			report(r.plan.ServerPlan, "table %s has the primary key %q, and on %s %q: make them alike", r.Label(), r.PrimaryKey, first.plan.Name, first.PrimaryKey)
+		}
+		p.checkKeyType(r.plan, table, r.Shape)
+		shapes = append(shapes, shape)
+	}
+	entry, _ := p.Config.Table(table)
+	lacking := func(column string) bool {
+		return !entry.Matched && !slices.ContainsFunc(relations, func(r held) bool { return r.Find(column) != nil })
+	}
+	for _, column := range entry.Exclude {
+		if lacking(column) {
+			report(first.plan.ServerPlan, "table %s has no column %q to exclude: correct the name, since a misspelt one would be published", table, column)
+		}
+	}
+	for _, column := range entry.Only {
+		if lacking(column) {
+			first.plan.warn("table %s has no column %q, which its only lists: correct the name, or remove it", table, column)
 		}
 	}
 	return shapes
+}
+
+// checkPatterns finds the names in a pattern's entry that none of its tables has, which are likely misspelt.
+func (p *Pipeline) checkPatterns(relations map[string][]held) {
+	type use struct{ key, column string }
+	found, where := map[use]bool{}, map[use]held{}
+	for _, table := range slices.Sorted(maps.Keys(relations)) {
+		entry, _ := p.Config.Table(table)
+		uses := []use{{"shard_key", entry.ShardKey}}
+		for _, column := range entry.Exclude {
+			uses = append(uses, use{"exclude", column})
+		}
+		for _, u := range uses {
+			if entry.Matched && u.column != "" {
+				found[u] = found[u] || slices.ContainsFunc(relations[table], func(r held) bool { return r.Find(u.column) != nil })
+				where[u] = relations[table][0]
+			}
+		}
+	}
+	for u, r := range where {
+		if !found[u] {
+			r.plan.warn("no table that the pattern matches has the column %q of its %s: correct the name", u.column, u.key)
+		}
+	}
 }
 
 func (p *Pipeline) checkKeyType(plan *shardPlan, table string, shape *source.Shape) {

@@ -3,13 +3,9 @@ package admin
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
@@ -20,7 +16,11 @@ type shardPlan struct {
 	*ServerPlan
 	shard  *source.Shard
 	server serverFacts
-	shapes map[string]*source.Shape
+	// survey is nil unless the shard's tables could be read.
+	survey *source.Survey
+	// published is set if the publication is there, and slotStep makes the slot if that is not.
+	published bool
+	slotStep  string
 }
 
 type serverFacts struct {
@@ -102,17 +102,12 @@ func (p *Pipeline) planShard(ctx context.Context, plan *shardPlan) error {
 	if err != nil {
 		return err
 	}
-	var tracked map[string]source.Tracked
 	state, err := shard.State(ctx)
 	switch {
 	case errors.Is(err, pg.ErrNotSetUp):
 		pending += "\n" + shard.Schema.SQL(`INSERT INTO {schema}.state (shard) VALUES (`) + pg.Literal(shard.Name) + ")"
 	case err != nil:
 		return err
-	default:
-		if tracked, err = shard.Tracked(ctx); err != nil {
-			return err
-		}
 	}
 	if pending != "" {
 		plan.run(pending)
@@ -134,7 +129,8 @@ func (p *Pipeline) planShard(ctx context.Context, plan *shardPlan) error {
 		}
 		plan.run(shard.Schema.SQL("DROP PUBLICATION IF EXISTS {schema};\n") + shard.CreatePublicationSQL(plan.server.Version))
 	}
-	if err := p.planTables(ctx, plan, tracked, published); err != nil {
+	plan.published = published
+	if plan.survey, err = shard.Survey(ctx, p.Config); err != nil {
 		return err
 	}
 	switch {
@@ -143,63 +139,7 @@ func (p *Pipeline) planShard(ctx context.Context, plan *shardPlan) error {
 		plan.problem("it has no free replication slot: raise max_replication_slots and restart Postgres, or drop an unused slot")
 	case state.Era == 0:
 		// Once the shard has been captured, only capture may replace the slot, because that starts an era.
-		plan.run(shard.CreateSlotSQL(plan.server.Version))
-	}
-	return nil
-}
-
-func (p *Pipeline) planTables(ctx context.Context, plan *shardPlan, tracked map[string]source.Tracked, published bool) (err error) {
-	shard, names := plan.shard, source.Tables(p.Config, plan.shard.Name)
-	if plan.shapes, err = shard.Inspect(ctx, shard.DB, p.Config.Tables, names...); err != nil {
-		return err
-	}
-	for _, name := range names {
-		table, shape := p.Config.Tables[name], plan.shapes[name]
-		shape.KeepExclusions(tracked[name].Shape, table.Exclude)
-		problems := shape.Problems(table)
-		for _, problem := range problems {
-			plan.problem("table %s: %v", name, problem)
-		}
-		if len(problems) > 0 {
-			delete(plan.shapes, name)
-			continue
-		}
-		if !published {
-			shape.Published = 0
-		}
-		for _, statement := range shard.PublishSQL(table, shape) {
-			plan.run(statement)
-		}
-		if _, ok := tracked[name]; !ok {
-			plan.run(shard.Schema.SQL(`INSERT INTO {schema}.tables (name) VALUES (`) + pg.Literal(name) + ")")
-		}
-		for _, c := range shape.Columns {
-			if c.Withheld {
-				plan.warn("table %s: generated column %q is left out of every target: Postgres streams such columns from version 18", name, c.Name)
-			}
-		}
-	}
-	return p.planDroppedTables(ctx, plan, tracked, names)
-}
-
-// planDroppedTables untracks before it unpublishes, or a running capture would publish the table again.
-func (p *Pipeline) planDroppedTables(ctx context.Context, plan *shardPlan, tracked map[string]source.Tracked, names []string) error {
-	shard := plan.shard
-	for _, name := range slices.Sorted(maps.Keys(tracked)) {
-		if !slices.Contains(names, name) {
-			plan.run(shard.Schema.SQL(`DELETE FROM {schema}.tables WHERE name = `) + pg.Literal(name))
-		}
-	}
-	published, err := pg.All[struct{ Schema, Relation string }](ctx, shard.DB, `
-		SELECT nspname::text, relname::text FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
-		JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace WHERE pubname = $1 AND nspname <> $1`, shard.Schema.Name)
-	for _, table := range published {
-		if !slices.Contains(names, config.TableName(table.Schema, table.Relation)) {
-			plan.run(shard.UnpublishSQL(pg.Ident(table.Schema, table.Relation)))
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("read the publication: %w", err)
+		plan.slotStep = shard.CreateSlotSQL(plan.server.Version)
 	}
 	return nil
 }

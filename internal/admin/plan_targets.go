@@ -4,10 +4,12 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"maps"
 	"reflect"
 	"slices"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 )
@@ -17,6 +19,8 @@ type targetPlan struct {
 	*ServerPlan
 	target           sink.Managed
 	recorded, wanted []sink.View
+	// refused gives, for a table that the target cannot hold as it is, the reason.
+	refused map[string]error
 }
 
 // viewKey names an index across all of its stores, whose generations move together.
@@ -25,7 +29,7 @@ type viewKey struct{ kind, name string }
 // survey reads each target. With nil shapes it only checks the servers.
 func survey(ctx context.Context, targets []sink.Managed, shapes map[string][]*schema.Table) []*targetPlan {
 	return each(targets, func(target sink.Managed) *targetPlan {
-		plan := &targetPlan{ServerPlan: newServerPlan(target.Name()), target: target}
+		plan := &targetPlan{ServerPlan: newServerPlan(target.Name()), target: target, refused: map[string]error{}}
 		var err error
 		if plan.Steps, err = target.Prepare(ctx); plan.failed(err) || shapes == nil {
 			return plan
@@ -33,10 +37,48 @@ func survey(ctx context.Context, targets []sink.Managed, shapes map[string][]*sc
 		if plan.recorded, err = target.Views(ctx); len(plan.Steps) == 0 && plan.failed(err) {
 			return plan
 		}
-		plan.wanted, err = target.Plan(ctx, shapes)
-		plan.failed(err)
+		for _, table := range slices.Sorted(maps.Keys(shapes)) {
+			if !target.Keeps(table) {
+				continue
+			}
+			views, err := target.Plan(ctx, map[string][]*schema.Table{table: shapes[table]})
+			if ctx.Err() != nil && plan.failed(ctx.Err()) {
+				break
+			}
+			plan.wanted = append(plan.wanted, views...)
+			if err != nil {
+				plan.refused[table] = err
+			}
+		}
 		return plan
 	})
+}
+
+// names tells whether the file has a table's exact name among those of a target.
+func (p *Pipeline) names(target sink.Target, table string) (named bool) {
+	switch kind(target) {
+	case "search":
+		_, named = p.Config.Search.Tables[table]
+	case "analytics":
+		_, named = p.Config.Analytics.Tables[table]
+	default:
+		named = true
+	}
+	return named
+}
+
+// reportRefusals blocks setup for what the file asks by name, unless the same file has worked before.
+func (p *Pipeline) reportRefusals(plan *targetPlan, applied bool) {
+	for _, table := range slices.Sorted(maps.Keys(plan.refused)) {
+		switch err := plan.refused[table]; {
+		case slices.ContainsFunc(plan.recorded, func(view sink.View) bool { return view.Table == table }) && applied:
+			plan.trouble("%v", err)
+		case p.names(plan.target, table):
+			plan.problem("%v", err)
+		default:
+			plan.warn("table %s is left out: %v", table, err)
+		}
+	}
 }
 
 // servingGenerations gives the generation that users read: the highest that any store serves.
@@ -52,8 +94,10 @@ func servingGenerations(plans []*targetPlan) map[viewKey]int {
 	return serving
 }
 
-func (p *Pipeline) planTargets(ctx context.Context, shapes map[string][]*schema.Table, rebuilding bool) []*ServerPlan {
+func (p *Pipeline) planTargets(ctx context.Context, all *Plan, rebuilding bool) []*ServerPlan {
+	shapes := all.shapes
 	plans := survey(ctx, p.Targets, shapes)
+	applied, _ := p.Control.Setting(ctx, control.AppliedConfig) // the control database's own plan reports an error
 	serving, wanted, outdated := servingGenerations(plans), map[viewKey]bool{}, map[viewKey]bool{}
 	for _, plan := range plans {
 		for _, view := range plan.wanted {
@@ -70,12 +114,16 @@ func (p *Pipeline) planTargets(ctx context.Context, shapes map[string][]*schema.
 	var servers []*ServerPlan
 	for _, plan := range plans {
 		servers = append(servers, plan.ServerPlan)
+		p.reportRefusals(plan, applied == p.Config.Fingerprint())
 		for _, view := range plan.wanted {
 			if key := (viewKey{kind(plan.target), view.Name}); !outdated[key] {
 				plan.serve(view, max(1, serving[key]), shapes[view.Table])
 			}
 		}
 		for _, view := range plan.recorded {
+			if (all.unsure[view.Table] || plan.refused[view.Table] != nil) && p.asksFor(plan.target, view) {
+				continue
+			}
 			// An older generation is what an interrupted rebuild leaves; a newer one may be a rebuild under way.
 			if key := (viewKey{kind(plan.target), view.Name}); !wanted[key] || view.Generation < serving[key] {
 				view.Serving = view.Serving && !wanted[key]
@@ -84,6 +132,12 @@ func (p *Pipeline) planTargets(ctx context.Context, shapes map[string][]*schema.
 		}
 	}
 	return servers
+}
+
+// asksFor tells whether the file still has a view, whatever the state of its table.
+func (p *Pipeline) asksFor(target sink.Managed, view sink.View) bool {
+	index, indexed := p.Config.GSI.Indexes[view.Name]
+	return target.Keeps(view.Table) && (kind(target) != "gsi" || indexed && index.Table == view.Table)
 }
 
 func (t *targetPlan) find(name string, generation int) *sink.View {

@@ -39,7 +39,7 @@ func (s Starter) Write(ctx context.Context) (string, error) {
 			shapes = found
 		}
 		for table, shape := range found {
-			if problems := shape.Problems(cfg.Tables[table]); len(problems) > 0 {
+			if problems := shape.Problems(); len(problems) > 0 {
 				refused[table] = cmp.Or(refused[table], fmt.Sprintf("on %s %v", name, problems[0]))
 			}
 		}
@@ -74,7 +74,11 @@ func inspectAll(ctx context.Context, cfg *config.Config, name string) (map[strin
 			cfg.Tables[config.TableName(t.Schema, t.Relation)] = config.Table{Schema: t.Schema, Relation: t.Relation}
 		}
 	}
-	return shard.Inspect(ctx, shard.DB, cfg.Tables, cfg.TableNames()...)
+	survey, err := shard.Survey(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return survey.Shapes, nil
 }
 
 // guessShardKey favours the column that most tables require, and that leads composite primary keys.

@@ -172,7 +172,7 @@ func (p *Pipeline) comparison(ctx context.Context, v Verification, table string,
 		if err != nil {
 			return nil, blame.On("shard "+name, pg.NotSetUp(err))
 		}
-		captured, err := shape.Table(table)
+		captured, err := shape.Table()
 		if err != nil {
 			return nil, err
 		}

@@ -64,20 +64,24 @@ func (c *Config) HasPatterns() bool {
 	return slices.ContainsFunc(c.patterns, func(p pattern[Table]) bool { return !p.Skip })
 }
 
-// Names tells whether the file has a table's exact name anywhere: under tables, in an index or in a target.
-func (c *Config) Names(table string) bool {
-	_, named := c.Tables[table]
+// NamedTables lists, sorted, the captured tables whose exact names stand in the file: under tables, in an index or in a target.
+func (c *Config) NamedTables() []string {
+	names := c.TableNames()
 	for _, index := range c.GSI.Indexes {
-		named = named || index.Table == table
+		names = append(names, index.Table)
 	}
-	if c.Search != nil && !named {
-		_, named = c.Search.Tables[table]
+	if c.Search != nil {
+		names = append(names, sortedKeys(c.Search.Tables)...)
 	}
-	if c.Analytics != nil && !named {
-		_, named = c.Analytics.Tables[table]
+	if c.Analytics != nil {
+		names = append(names, sortedKeys(c.Analytics.Tables)...)
 	}
-	return named
+	slices.Sort(names)
+	return slices.Compact(names)
 }
+
+// Names tells whether a table is among NamedTables.
+func (c *Config) Names(table string) bool { return slices.Contains(c.NamedTables(), table) }
 
 // ExcludedColumns lists the names that any entry excludes.
 func (c *Config) ExcludedColumns() (names []string) {

@@ -117,13 +117,14 @@ func TestAScanAsksTheFenceOnceForEachKey(t *testing.T) {
 	_, err := shard.DB.Exec(t.Context(), `CREATE TABLE public.listed (key int, keys int, PRIMARY KEY (key, keys));
 		INSERT INTO public.listed SELECT 6 + n % 4, n FROM generate_series(1, 400) n`)
 	require.NoError(t, err)
-	shapes, err := shard.Inspect(t.Context(), shard.DB, map[string]config.Table{"t": {Schema: "public", Relation: "listed", ShardKey: "key"}}, "t")
+	tables := map[string]config.Table{"listed": {Schema: "public", Relation: "listed", ShardKey: "key"}}
+	shapes, err := shard.Describe(t.Context(), &config.Config{Tables: tables}, source.Pick{})
 	require.NoError(t, err)
 	for holding, want := range map[source.Holding][]int{source.Owned: {6, 7}, source.OwnedMoving: {7}, source.Copied: {8}} {
 		conn := stacktest.Connect(t, db.SuperuserURL)
 		_, err = conn.Exec(t.Context(), `SET track_functions = 'pl'; BEGIN`)
 		require.NoError(t, err)
-		keys, err := pg.Column[int](t.Context(), conn, shard.RangeSQL("SELECT key", shapes["t"], &shapes["t"].Leaves[0], holding, false), "(0,0)", "(100,0)")
+		keys, err := pg.Column[int](t.Context(), conn, shard.RangeSQL("SELECT key", shapes["listed"][0], &shapes["listed"][0].Leaves[0], holding, false), "(0,0)", "(100,0)")
 		require.NoError(t, err)
 		require.Len(t, keys, 100*len(want))
 		require.Equal(t, want, slices.Compact(slices.Sorted(slices.Values(keys))))
@@ -140,9 +141,9 @@ func TestAnotherRoleIsFencedWithoutAnyGrantAndCannotExemptItself(t *testing.T) {
 	_, err := shard.DB.Exec(t.Context(), `CREATE TABLE public.t (k int PRIMARY KEY); GRANT ALL ON public.t TO PUBLIC`)
 	require.NoError(t, err)
 	install(t, shard, placement.Routing{Epoch: 9, Shards: []string{"a", "b"}, Spec: &placement.Spec{Modulo: &placement.Modulo{Shards: []string{"a", "b"}}}})
-	shapes, err := shard.Inspect(t.Context(), shard.DB, tables, "t")
+	shapes, err := shard.Describe(t.Context(), &config.Config{Tables: tables}, source.Pick{})
 	require.NoError(t, err)
-	triggers, err := fence.TriggersSQL(t.Context(), shard, tables["t"], shapes["t"])
+	triggers, err := fence.TriggersSQL(t.Context(), shard, tables["t"], shapes["t"][0])
 	require.NoError(t, err)
 	_, err = shard.DB.Exec(t.Context(), triggers+"ALTER TABLE public.t RENAME k TO renamed")
 	require.NoError(t, err)

@@ -60,7 +60,7 @@ func checkTable(plan *Plan, table config.Table, shape *source.Shape) (problems [
 		add(shape.OID == 0 && !plan.request.Adopt, "this reference table is missing", "create it, and fill it or set replicate: true")
 		return problems
 	}
-	if problems = shape.Problems(table); len(problems) > 0 {
+	if problems = shape.Problems(); len(problems) > 0 {
 		return problems
 	}
 	key := shape.Column(table.ShardKey)

@@ -152,13 +152,10 @@ func (r *Resharder) shapes(ctx context.Context, shard *source.Shard) (map[string
 
 // inspect gives shapes as capture has them, in which an excluded column stays so under a new name.
 func (r *Resharder) inspect(ctx context.Context, shard *source.Shard, tables []string) (map[string]*source.Shape, error) {
-	tracked, err := shard.Tracked(ctx)
-	if err != nil {
-		return nil, err
-	}
-	shapes, err := shard.Inspect(ctx, shard.DB, r.Config.Tables, tables...)
-	for name, shape := range shapes {
-		shape.KeepExclusions(tracked[name].Shape, r.Config.Tables[name].Exclude)
+	catalogue, err := shard.Describe(ctx, r.Config, source.Pick{Tables: tables})
+	shapes := map[string]*source.Shape{}
+	for _, name := range tables {
+		shapes[name] = append(catalogue[name], &source.Shape{})[0]
 	}
 	return shapes, err
 }

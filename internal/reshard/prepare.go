@@ -90,7 +90,7 @@ func (c *coordinator) awaitPublished(ctx context.Context, shard *source.Shard) e
 func (r *Resharder) missingTriggers(ctx context.Context, shard *source.Shard) (statements []string, err error) {
 	shapes, err := r.shapes(ctx, shard)
 	for name, shape := range shapes {
-		if obstacles := shape.Obstacles(r.Config.Tables[name]); len(obstacles) > 0 {
+		if obstacles := shape.Obstacles(); len(obstacles) > 0 {
 			return nil, fmt.Errorf("table %s: %w", name, obstacles[0])
 		}
 		sql, err := fence.TriggersSQL(ctx, shard, r.Config.Tables[name], shape)

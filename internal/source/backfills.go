@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -48,7 +49,11 @@ func (p BackfillProgress) Fraction() float64 {
 }
 
 // RequestBackfill queues a backfill, as part of the transaction if db is one.
+// A scan picks rows by shard key, so the record key of a local row stands for its whole table.
 func (s *Shard) RequestBackfill(ctx context.Context, db pg.Querier, scope schema.Scope) (id int64, err error) {
+	if slices.ContainsFunc(scope.Keys, schema.IsLocalKey) {
+		scope.Keys = nil
+	}
 	err = db.QueryRow(ctx, s.Schema.SQL(`
 		INSERT INTO {schema}.backfills (table_name, keys, target, if_missing, moving) VALUES ($1, $2, $3, $4, $5) RETURNING id`),
 		scope.Table, scope.Keys, scope.Target, scope.IfMissing, scope.Moving).Scan(&id)
@@ -62,8 +67,8 @@ func (s *Shard) RequestMissing(ctx context.Context, tables []string, seen schema
 	batch := newBatch(s.Schema.SQL(`SELECT pg_advisory_xact_lock($1::regclass::oid::int, 0)`), s.Schema.SQL(`{schema}.backfills`))
 	batch.Queue(s.Schema.SQL(`
 		INSERT INTO {schema}.backfills (table_name, target, if_missing)
-		SELECT name, '', true FROM {schema}.tables, {schema}.state
-		WHERE name = ANY ($1) AND shape IS NOT NULL AND problem = '' AND era = $2 AND name NOT IN (
+		SELECT DISTINCT name, '', true FROM unnest($1::text[]) name, {schema}.state
+		WHERE era = $2 AND name NOT IN (SELECT t.name FROM {schema}.tables t WHERE shape IS NULL) AND name NOT IN (
 			SELECT table_name FROM {schema}.backfills b
 			WHERE keys IS NULL AND NOT moving AND target = '' AND CASE WHEN b.era = $2 THEN begin_lsn > $3 ELSE finished_at IS NULL END)`),
 		tables, seen.Era, uint64(seen.Commit))

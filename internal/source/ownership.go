@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strconv"
 
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
@@ -61,14 +62,14 @@ const (
 )
 
 // RangeSQL is a SELECT list or DELETE over the rows that a leaf holds from the address $1 up to $2.
-// If keyed, only the shard keys in $3 count. Every row of a reference table is owned.
+// If keyed, only the shard keys in $3 count. A row with no shard key is owned, and never moves.
 //
 // The fence's functions take longer than reading a row does, so they are asked once for each key in the range.
 // The answers are a jsonb object, which no plan can turn into a nested loop.
 func (s *Shard) RangeSQL(verb string, shape *Shape, leaf *Leaf, holding Holding, keyed bool) string {
 	rows := " FROM ONLY " + leaf.Name + " WHERE ctid >= $1::tid AND ctid < $2::tid"
 	if shape.ShardKey == "" {
-		return verb + rows
+		return verb + rows + " AND " + strconv.FormatBool(holding == Owned)
 	}
 	if column := shape.Column(shape.ShardKey); keyed {
 		rows += fmt.Sprintf(" AND %s %s ANY ($3::text[]::%s[])", pg.Ident(column.Name), column.Equals, column.Cast)
@@ -82,6 +83,11 @@ func (s *Shard) RangeSQL(verb string, shape *Shape, leaf *Leaf, holding Holding,
 		// Until the shard has a fence the planner knows this list to be empty, and the range is read only once.
 		listed, picked = "NOT {schema}.owns(key)", "((TABLE listed) IS NULL OR NOT "+picked+")"
 	case OwnedMoving:
+	}
+	if holding == Owned && shape.NullableKey() {
+		picked = "(" + pg.Ident(shape.ShardKey) + " IS NULL OR " + picked + ")"
+	} else if shape.NullableKey() {
+		picked = pg.Ident(shape.ShardKey) + " IS NOT NULL AND " + picked
 	}
 	return fmt.Sprintf("WITH listed AS MATERIALIZED (SELECT jsonb_object_agg(key, true) FROM (SELECT DISTINCT %s AS key%s OFFSET 0) keys WHERE %s)\n%s%[2]s AND %[5]s",
 		key, rows, s.Schema.SQL(listed), verb, picked)

@@ -13,13 +13,15 @@ import (
 
 // Pause guards the tables and then asks capture to drain, so each write is streamed, or noted, or both.
 func (s *Shard) Pause(ctx context.Context, cfg *config.Config) error {
-	names := Tables(cfg, s.Name)
-	shapes, err := s.Inspect(ctx, s.DB, cfg.Tables, names...)
+	survey, err := s.Survey(ctx, cfg)
 	if err != nil {
 		return err
 	}
-	for _, name := range names {
-		if err := s.Guard(ctx, name, shapes[name]); err != nil {
+	for name, shape := range survey.Shapes {
+		if shape.LeftOut {
+			continue
+		}
+		if err := s.Guard(ctx, name, shape); err != nil {
 			return err
 		}
 	}
@@ -56,25 +58,30 @@ func (s *Shard) Resume(ctx context.Context, cfg *config.Config) (changed []strin
 	if err != nil {
 		return nil, err
 	}
-	tracked, err := s.Tracked(ctx)
+	survey, err := s.Survey(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
-	// Capture treats a table with no stored shape as new.
-	maps.DeleteFunc(tracked, func(_ string, table Tracked) bool { return table.Shape == nil })
-	if changed, err = s.rebase(ctx, cfg, tracked); err != nil {
+	// Capture treats a table with no stored shape as new, and finds out by itself that one is gone.
+	tracked := survey.Tracked
+	maps.DeleteFunc(tracked, func(name string, table Tracked) bool {
+		return table.Shape == nil || table.Shape.LeftOut || survey.Shapes[name] == nil || survey.Shapes[name].OID == 0
+	})
+	if changed, err = s.rebase(ctx, tracked, survey.Shapes); err != nil {
 		return nil, err
 	}
 	written, err := s.Unguard(ctx)
 	if err != nil {
 		return nil, err
 	}
-	changed = slices.Compact(slices.Sorted(slices.Values(append(changed, written...))))
+	changed = append(changed, written...)
+	for i, name := range changed {
+		changed[i] = TableOf(cfg, name)
+	}
+	changed = slices.Compact(slices.Sorted(slices.Values(changed)))
 	return changed, pgx.BeginFunc(ctx, s.DB, func(tx pgx.Tx) error {
-		for _, table := range tracked {
-			if err := s.Track(ctx, tx, table); err != nil {
-				return err
-			}
+		if err := s.Track(ctx, tx, slices.Collect(maps.Values(tracked))); err != nil {
+			return err
 		}
 		// Targets ask for the backfill that a gap calls for.
 		for _, name := range changed {
@@ -90,13 +97,8 @@ func (s *Shard) Resume(ctx context.Context, cfg *config.Config) (changed []strin
 
 // rebase updates the shapes of the tables that were copied, and lists those that cannot be vouched for.
 // DDL on a table that was not copied is left for capture to find, as ever.
-func (s *Shard) rebase(ctx context.Context, cfg *config.Config, tracked map[string]Tracked) (doubtful []string, err error) {
-	names := slices.Sorted(maps.Keys(tracked))
-	shapes, err := s.Inspect(ctx, s.DB, cfg.Tables, names...)
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range names {
+func (s *Shard) rebase(ctx context.Context, tracked map[string]Tracked, shapes map[string]*Shape) (doubtful []string, err error) {
+	for name := range tracked {
 		guarded, err := s.InspectGuards(ctx, name, shapes[name])
 		if err != nil {
 			return nil, err

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/schema"
 )
 
 // Problem is something that stands in the pipeline's way, and what to do about it.
@@ -15,6 +16,9 @@ type Problem struct {
 }
 
 func (p Problem) Error() string { return p.Cause + ": " + p.Fix }
+
+// AwaitingLock ends the one problem that passes by itself.
+const AwaitingLock = "it is not in the publication yet: capture adds it as soon as no long transaction is writing to it"
 
 // Qualified is the table's name in SQL.
 func Qualified(table config.Table) string { return pg.Ident(table.Schema, table.Relation) }
@@ -27,27 +31,24 @@ func (p *problems) add(found bool, cause, fix string, args ...any) {
 	}
 }
 
-// Obstacles lists what keeps a table's changes from being streamed.
-func (s *Shape) Obstacles(table config.Table) []Problem {
+// Obstacles lists what keeps a table's changes from being streamed. One that does not exist has none: it is empty.
+func (s *Shape) Obstacles() []Problem {
 	switch {
 	case s.OID == 0:
-		return []Problem{{"it does not exist", "create it, or correct its name under tables (names are case-sensitive)"}}
-	case s.Kind != "r" && s.Kind != "p":
+		return nil
+	case s.RelKind != "r" && s.RelKind != "p":
 		return []Problem{{"it is not a table", "capture the tables under it"}}
 	}
-	var found problems
-	name := Qualified(table)
-	found.add(len(s.PrimaryKey) == 0, "it has no primary key", "ALTER TABLE %s ADD PRIMARY KEY (...)", name)
-	found.add(s.Deferrable, "its primary key is deferrable, so two rows can share a key within a transaction", "make the primary key NOT DEFERRABLE")
+	found, name := s.keyObstacles(), s.Qualified()
 	found.add(s.HasHeirs, "other tables inherit from it", "use declarative partitioning")
-	found.add(table.ShardKey != "" && s.Column(table.ShardKey) == nil, fmt.Sprintf("it has no column %q", table.ShardKey), "correct its shard_key")
+	found.add(s.facts.capturedAncestor != "", "it is a partition of "+s.facts.capturedAncestor+", which is captured with all of its partitions",
+		"take one of the two out of tables, or give it skip: true")
+	found.add(s.Kind == schema.PerSchema && s.Column(schema.SchemaColumn).Captured(),
+		fmt.Sprintf("it has a column %q, the name under which targets keep the tenant's schema", schema.SchemaColumn), "rename or exclude that column")
 	for _, c := range s.Columns {
-		key := c.Name == table.ShardKey || slices.Contains(s.PrimaryKey, c.Name)
-		found.add(key && c.Excluded, fmt.Sprintf("its key column %q is excluded", c.Name), "take it out of exclude")
-		found.add(key && c.Withheld, fmt.Sprintf("its key column %q is generated, and this Postgres does not stream it", c.Name),
+		found.add(s.IsKey(c.Name) && c.Excluded, fmt.Sprintf("its key column %q is excluded", c.Name), "take it out of exclude, and run `shardstream setup`")
+		found.add(s.IsKey(c.Name) && c.Withheld, fmt.Sprintf("its key column %q is generated, and this Postgres does not stream it", c.Name),
 			"ALTER TABLE %s ALTER %s DROP EXPRESSION", name, pg.Ident(c.Name))
-		found.add(c.Generated == "v", fmt.Sprintf("column %q is virtual, and Postgres refuses updates to a published table that has one", c.Name),
-			"make it GENERATED ALWAYS AS (...) STORED")
 	}
 	for _, leaf := range s.Leaves {
 		found.add(!leaf.Logged, leaf.Name+" is unlogged or foreign, so its changes are not in the WAL", "ALTER TABLE %s SET LOGGED", leaf.Name)
@@ -55,25 +56,69 @@ func (s *Shape) Obstacles(table config.Table) []Problem {
 	return found
 }
 
-// Problems lists the obstacles, and what would fail setup, a backfill or a later row.
-func (s *Shape) Problems(table config.Table) []Problem {
-	found, name := problems(s.Obstacles(table)), Qualified(table)
-	if s.Kind != "r" && s.Kind != "p" {
+func (s *Shape) keyObstacles() (found problems) {
+	name, hasKey := s.Qualified(), len(s.PrimaryKey) > 0
+	found.add(len(s.facts.Keys) == 0, "it has no primary key, and no unique index on NOT NULL columns", "%s", s.addKeySQL())
+	found.add(len(s.facts.Keys) > 0 && !hasKey, "its key is deferrable, so two rows can share it within a transaction", "make the primary key NOT DEFERRABLE")
+	found.add(hasKey && s.RelKind == "p" && !s.hasPrimaryKey(),
+		"it is partitioned and has no primary key, so Postgres would refuse updates in each new partition of it once it is published",
+		"ALTER TABLE %s ADD PRIMARY KEY (%s)", name, pg.Idents(s.PrimaryKey))
+	found.add(s.ShardKey != "" && s.Column(s.ShardKey) == nil, fmt.Sprintf("it has no column %q", s.ShardKey),
+		"correct its shard_key, or give it local: true if its rows have no tenant")
+	if len(found) > 0 || s.replicaIdentity() != "" {
 		return found
 	}
-	key := s.Column(table.ShardKey)
+	const cause = "it has a virtual column, so Postgres streams only the key of a row that is deleted, and that key lacks the shard key"
+	const otherwise = "make the column STORED, or give the table local: true"
+	if s.NullableKey() || s.RelKind == "p" {
+		return problems{{cause, otherwise}}
+	}
+	return problems{{cause, fmt.Sprintf("CREATE UNIQUE INDEX ON %s (%s), or %s", name, pg.Idents(append([]string{s.ShardKey}, s.PrimaryKey...)), otherwise)}}
+}
+
+// addKeySQL works whatever rows the table has, unless it is partitioned: that key has to hold the partition key too.
+func (s *Shape) addKeySQL() string {
+	column := "id"
+	for s.Column(column) != nil {
+		column = "row_" + column
+	}
+	add := fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s bigint GENERATED BY DEFAULT AS IDENTITY", s.Qualified(), column)
+	if s.RelKind == "p" {
+		return fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s bigserial, ADD PRIMARY KEY (%[2]s, <the partition key>)", s.Qualified(), column)
+	}
+	return add + ", ADD PRIMARY KEY (" + column + ")"
+}
+
+// Problems lists the obstacles, and what would fail setup, a backfill or the application's writes.
+func (s *Shape) Problems() []Problem {
+	found, name := problems(s.Obstacles()), s.Qualified()
+	if s.RelKind != "r" && s.RelKind != "p" {
+		return found
+	}
 	found.add(!s.Owned, "this role does not own it", "connect as its owner, or GRANT the owner's role to this one")
 	found.add(s.Filtered, "row-level security hides rows from this role", "give the role BYPASSRLS, or ALTER TABLE %s NO FORCE ROW LEVEL SECURITY", name)
-	found.add(key != nil && !key.NotNull, fmt.Sprintf("its shard key %q can be NULL", table.ShardKey),
-		"ALTER TABLE %s ALTER %s SET NOT NULL", name, pg.Ident(table.ShardKey))
 	for _, leaf := range s.Leaves {
 		found.add(s.Owned && !leaf.Owned, "this role does not own partition "+leaf.Name, "ALTER TABLE %s OWNER TO the owner of %s", leaf.Name, name)
+		if now := leaf.ReplicaIdentity; now != s.replicaIdentity() && s.Published == 0 {
+			found.add(s.facts.Rival != "" && !s.KeyOnly(),
+				fmt.Sprintf("publication %s leaves out some of its columns, so Postgres would refuse its updates under REPLICA IDENTITY FULL", s.facts.Rival),
+				"have that publication publish all columns, generated ones too")
+			found.add(s.entry.Matched && now != fullIdentity && now != defaultIdentity,
+				fmt.Sprintf("%s has REPLICA IDENTITY %s, which a pattern leaves alone", leaf.Name, now), "give the table an entry of its own under tables")
+		}
 	}
-	return found
+	return slices.Compact(found)
 }
 
 // BlocksWrites tells whether the application's updates would fail while the table is published.
 func (s *Shape) BlocksWrites() bool {
-	return slices.ContainsFunc(s.Columns, func(c Column) bool { return c.Generated == "v" }) ||
-		slices.ContainsFunc(s.Leaves, func(l Leaf) bool { return !l.Full && (len(s.PrimaryKey) == 0 || s.Deferrable) })
+	return s.RelKind == "p" && !s.hasPrimaryKey() || slices.ContainsFunc(s.Leaves, func(leaf Leaf) bool {
+		switch leaf.ReplicaIdentity {
+		case fullIdentity:
+			return s.KeyOnly()
+		case defaultIdentity:
+			return !s.hasPrimaryKey()
+		}
+		return leaf.ReplicaIdentity == noIdentity
+	})
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
@@ -27,39 +26,50 @@ func (s *Shard) CreatePublicationSQL(serverVersion int) string {
 	return s.Schema.SQL(`CREATE PUBLICATION {schema} FOR TABLE {schema}.signals WITH (publish_via_partition_root = false` + generated + `)`)
 }
 
-// PublishSQL lists the statements that a table still needs to be streamed with full old rows.
-func (s *Shard) PublishSQL(table config.Table, shape *Shape) []string {
+// PublishSQL lists the statements that a table still needs to be streamed with its old rows.
+func (s *Shard) PublishSQL(shape *Shape) []string {
 	var statements []string
 	for _, leaf := range shape.Leaves {
-		if !leaf.Full {
-			statements = append(statements, Briefly("ALTER TABLE "+leaf.Name+" REPLICA IDENTITY FULL"))
+		if wanted := shape.replicaIdentity(); leaf.ReplicaIdentity != wanted {
+			statements = append(statements, Briefly("ALTER TABLE "+leaf.Name+" REPLICA IDENTITY "+wanted))
 		}
 	}
 	if shape.Published == 0 {
 		// The lock waits out open writers, whose earlier changes neither the stream nor a backfill would carry.
-		name := Qualified(table)
-		statements = append(statements, Briefly("LOCK TABLE "+name+" IN SHARE MODE; "+s.Schema.SQL("ALTER PUBLICATION {schema} ADD TABLE ONLY ")+name))
+		name := shape.Qualified()
+		add := unless("duplicate_object", s.Schema.SQL("ALTER PUBLICATION {schema} ADD TABLE ONLY ")+name)
+		statements = append(statements, Briefly("LOCK TABLE "+name+" IN SHARE MODE; "+add))
 	}
 	return statements
 }
 
 // UnpublishSQL takes a table, given in SQL, out of the publication.
 func (s *Shard) UnpublishSQL(qualified string) string {
-	return Briefly(s.Schema.SQL("ALTER PUBLICATION {schema} DROP TABLE ONLY ") + qualified)
+	return Briefly(unless("undefined_object", s.Schema.SQL("ALTER PUBLICATION {schema} DROP TABLE ONLY ")+qualified))
 }
 
-// Tracked is a table that setup has handed to capture.
-type Tracked struct {
-	Name string
-	// Shape is as capture last saw it, and nil before it has.
-	Shape   *Shape
-	Problem string
+// unless lets a statement fail with one condition, since setup and capture may both be doing the same.
+func unless(condition, statement string) string {
+	return "DO " + pg.Literal("BEGIN "+statement+"; EXCEPTION WHEN "+condition+" THEN NULL; END")
 }
 
-// Track records a table's shape and problem. A nil shape makes capture treat the table as new.
-func (s *Shard) Track(ctx context.Context, db pg.Querier, table Tracked) error {
-	_, err := db.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.tables SET shape = $2, problem = $3 WHERE name = $1`), table.Name, table.Shape, table.Problem)
-	return err
+// UnpublishOthersSQL lists the statements that take every table but these out of the publication.
+func (s *Shard) UnpublishOthersSQL(ctx context.Context, kept map[string]*Shape) ([]string, error) {
+	oids := []uint32{}
+	for _, shape := range kept {
+		oids = append(oids, shape.OID)
+	}
+	statements, err := pg.Column[string](ctx, s.DB, `
+		SELECT format('%I.%I', nspname, relname) FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
+		JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace
+		WHERE pubname = $1 AND nspname <> $1 AND c.oid NOT IN (SELECT unnest($2::oid[])) ORDER BY 1`, s.Schema.Name, oids)
+	if err != nil {
+		return nil, fmt.Errorf("read the publication: %w", err)
+	}
+	for i, qualified := range statements {
+		statements[i] = s.UnpublishSQL(qualified)
+	}
+	return statements, nil
 }
 
 // HasPublication tells whether the publication exists and still carries signals.
@@ -68,14 +78,4 @@ func (s *Shard) HasPublication(ctx context.Context) (exists bool, err error) {
 		SELECT EXISTS (SELECT FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid WHERE pubname = $1 AND prrelid = to_regclass($2))`,
 		s.Schema.Name, pg.Ident(s.Schema.Name, SignalsTable)).Scan(&exists)
 	return exists, err
-}
-
-// Tracked lists the tables that have been set up, by name.
-func (s *Shard) Tracked(ctx context.Context) (map[string]Tracked, error) {
-	rows, err := pg.All[Tracked](ctx, s.DB, s.Schema.SQL(`SELECT name, shape, problem FROM {schema}.tables`))
-	tracked := make(map[string]Tracked, len(rows))
-	for _, row := range rows {
-		tracked[row.Name] = row
-	}
-	return tracked, err
 }

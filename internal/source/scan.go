@@ -56,6 +56,9 @@ type Chunk struct {
 func (s *Scanner) Done(shape *Shape) bool { return s.unread(shape) == nil }
 
 func (s *Scanner) unread(shape *Shape) *Leaf {
+	if !shape.MayHold(s.Keys) {
+		return nil
+	}
 	for i, leaf := range shape.Leaves {
 		if progress, begun := s.Progress.Leaves[leaf.OID]; !begun || progress.Next < progress.End {
 			return &shape.Leaves[i]
@@ -143,7 +146,7 @@ func (s *Scanner) locate(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Lea
 func (s *Scanner) readRange(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Leaf, from, to int64, visit func(schema.Tuple) error) (rows, size int, err error) {
 	address := func(n int64) []byte { return fmt.Appendf(nil, "(%d,%d)", n/addressesPerPage, n%addressesPerPage) }
 	keyed := len(s.Keys) > 0 && shape.ShardKey != ""
-	sql := s.Shard.RangeSQL("SELECT "+pg.Idents(shape.CapturedNames()), shape, leaf, s.Holding, keyed)
+	sql := s.Shard.RangeSQL("SELECT "+shape.selectList(), shape, leaf, s.Holding, keyed)
 	params := [][]byte{address(from), address(to)}
 	if keyed {
 		keys, err := textArray(tx.Conn(), s.Keys)

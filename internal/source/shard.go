@@ -6,11 +6,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
@@ -18,62 +22,6 @@ import (
 )
 
 const poolSize = 8
-
-var migrations = []string{`
-CREATE TABLE {schema}.state (
-    shard        text    PRIMARY KEY,
-    era          bigint  NOT NULL DEFAULT 0,
-    beat         bigint  NOT NULL DEFAULT 0,
-    acknowledged bigint  NOT NULL DEFAULT 0,
-    paused       boolean NOT NULL DEFAULT false,
-    error        text    NOT NULL DEFAULT ''
-);
-CREATE TABLE {schema}.tables (
-    name    text PRIMARY KEY,
-    shape   jsonb,
-    problem text NOT NULL DEFAULT ''
-);
-CREATE TABLE {schema}.backfills (
-    id           bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    table_name   text        NOT NULL,
-    keys         text[],
-    target       text        NOT NULL,
-    if_missing   boolean     NOT NULL,
-    moving       boolean     NOT NULL DEFAULT false,
-    era          bigint      NOT NULL DEFAULT 0,
-    begin_lsn    bigint      NOT NULL DEFAULT 0,
-    progress     jsonb       NOT NULL DEFAULT '{}',
-    error        text        NOT NULL DEFAULT '',
-    held_until   timestamptz NOT NULL DEFAULT '-infinity',
-    requested_at timestamptz NOT NULL DEFAULT now(),
-    finished_at  timestamptz
-);
--- Always empty: a signal matters only as an insert in the WAL.
-CREATE TABLE {schema}.signals (payload text NOT NULL);
-ALTER TABLE {schema}.signals REPLICA IDENTITY FULL;
-CREATE FUNCTION {schema}.signal(payload text) RETURNS void LANGUAGE plpgsql AS $$
-DECLARE inserted tid;
-BEGIN
-    INSERT INTO {schema}.signals VALUES (payload) RETURNING ctid INTO inserted;
-    DELETE FROM {schema}.signals WHERE ctid = inserted;
-END $$;
-REVOKE ALL ON FUNCTION {schema}.signal(text) FROM PUBLIC;
--- The tables written during a pause. It has no key, so that writers never wait for each other.
-CREATE TABLE {schema}.written (name text NOT NULL);
-ALTER TABLE {schema}.written REPLICA IDENTITY FULL;
-CREATE FUNCTION {schema}.note_write() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    -- Reading would make serializable transactions fail each other.
-    IF current_setting('transaction_isolation') <> 'serializable' THEN
-        IF EXISTS (SELECT FROM {schema}.written WHERE name = TG_ARGV[0]) THEN
-            RETURN NULL;
-        END IF;
-    END IF;
-    INSERT INTO {schema}.written VALUES (TG_ARGV[0]);
-    RETURN NULL;
-END $$;
-REVOKE ALL ON FUNCTION {schema}.note_write() FROM PUBLIC;
-` + ownershipMigration}
 
 // Shard is one shard of one pipeline.
 type Shard struct {
@@ -185,21 +133,39 @@ func (s Shards) Close() {
 	}
 }
 
-// Tables lists the configured tables that are captured from a shard.
-func Tables(cfg *config.Config, shard string) []string {
-	var names []string
-	for _, name := range cfg.TableNames() {
-		if reference := cfg.Tables[name].Reference; reference == "" || reference == shard {
-			names = append(names, name)
-		}
+// Tables lists the captured tables: those that the file names, and those that its patterns have matched on any shard.
+// With an error, it lacks those that only the shards which failed have.
+func (s Shards) Tables(ctx context.Context, cfg *config.Config) ([]string, error) {
+	names := cfg.TableNames()
+	if !cfg.HasPatterns() {
+		return names, nil
 	}
-	return names
+	var mu sync.Mutex
+	var asking errgroup.Group
+	for _, shard := range s {
+		asking.Go(func() error {
+			matched, err := shard.MatchedTables(ctx, cfg)
+			mu.Lock()
+			defer mu.Unlock()
+			names = append(names, matched...)
+			return blame.On("shard "+shard.Name, pg.NotSetUp(err))
+		})
+	}
+	err := asking.Wait()
+	slices.Sort(names)
+	return slices.Compact(names), err
 }
 
-// Of lists the shards that a table is captured from.
+// Of lists the shards that a table is captured from. On one that lacks the table, it is empty.
 func Of(cfg *config.Config, table string) []string {
-	if reference := cfg.Tables[table].Reference; reference != "" {
-		return []string{reference}
+	if entry, _ := cfg.Table(table); entry.Reference != "" {
+		return []string{entry.Reference}
 	}
 	return cfg.ShardNames()
+}
+
+// Captures tells whether a table's rows are taken from this shard.
+func (s *Shard) Captures(cfg *config.Config, table string) bool {
+	entry, captured := cfg.Table(table)
+	return captured && (entry.Reference == "" || entry.Reference == s.Name)
 }

@@ -127,7 +127,7 @@ func (c *Comparison) readShard(ctx context.Context, shard *source.Shard, identit
 	for batches := slices.Collect(slices.Chunk(identities, fetchBatch)); len(batches) > 0; batches = batches[1:] {
 		batch := batches[0]
 		// An identity that was put in a view by hand need not be a value of the key's type. No shard has that row.
-		switch err := shard.FetchRows(ctx, c.Config.Tables[c.Table], shape, table, batch, visit); {
+		switch err := shard.FetchRows(ctx, shape, table, batch, visit); {
 		case pg.IsDataException(err) && len(batch) > 1:
 			batches = append(batches, batch[:len(batch)/2], batch[len(batch)/2:])
 		case err != nil && !pg.IsDataException(err):

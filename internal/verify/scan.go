@@ -111,7 +111,7 @@ func (c *Comparison) shape(ctx context.Context, shard *source.Shard) (*source.Sh
 	if err != nil {
 		return nil, nil, err
 	}
-	table, err := shape.Table(c.Table)
+	table, err := shape.Table()
 	return shape, table, err
 }
 

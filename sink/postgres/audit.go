@@ -33,7 +33,7 @@ func (r *Replica) Audit(ctx context.Context, table string, keys []string) (sink.
 	for _, c := range shape.Columns {
 		a.computed[c.Name] = c.Generated != ""
 	}
-	a.table, err = shape.Table(table)
+	a.table, err = shape.Table()
 	return a, err
 }
 
@@ -84,7 +84,7 @@ func (a *auditor) Fetch(ctx context.Context, items []sink.Item) (found []sink.It
 	for i, item := range items {
 		identities[i] = item.Identity
 	}
-	err = a.shard.FetchRows(ctx, a.config.Tables[a.table.Name], a.shape, a.table, identities, func(tuple schema.Tuple) { a.collect(&found, tuple) })
+	err = a.shard.FetchRows(ctx, a.shape, a.table, identities, func(tuple schema.Tuple) { a.collect(&found, tuple) })
 	return found, err
 }
 

@@ -24,11 +24,14 @@ type layout struct {
 }
 
 func (r *Replica) inspect(ctx context.Context, table string) (*source.Shape, error) {
-	shapes, err := r.shard.Inspect(ctx, r.shard.DB, r.config.Tables, table)
-	if err == nil && shapes[table].OID == 0 {
-		err = source.Problem{Cause: fmt.Sprintf("shard %s has no table %s", r.shard.Name, table), Fix: "create it"}
+	catalogue, err := r.shard.Describe(ctx, r.config, source.Pick{Tables: []string{table}})
+	if err != nil {
+		return nil, err
 	}
-	return shapes[table], err
+	if len(catalogue[table]) == 0 {
+		return nil, source.Problem{Cause: fmt.Sprintf("shard %s has no table %s", r.shard.Name, table), Fix: "create it"}
+	}
+	return catalogue[table][0], nil
 }
 
 func (r *Replica) layout(ctx context.Context, table *schema.Table) (*layout, error) {

@@ -1,0 +1,166 @@
+package capture
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// change is what one look found of one relation.
+type change struct {
+	// table is the captured table, and tenant the relation's schema if each tenant has one.
+	table, tenant string
+	// now is what to store, unless the relation is to be forgotten. It is zero if nothing is.
+	now     source.Tracked
+	untrack bool
+	drift
+}
+
+// record stores the changes of one look, with their gaps and backfills, in one transaction.
+func (c *catalogue) record(ctx context.Context, changes []change, catalogue source.Catalogue) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	shard, byTable := c.session.Shard, map[string][]change{}
+	var stored []source.Tracked
+	var forgotten []string
+	for _, change := range changes {
+		byTable[change.table] = append(byTable[change.table], change)
+		if change.untrack {
+			forgotten = append(forgotten, change.now.Name)
+		} else if change.now.Name != "" {
+			stored = append(stored, change.now)
+		}
+	}
+	return pgx.BeginFunc(ctx, shard.DB, func(tx pgx.Tx) error {
+		if err := shard.Untrack(ctx, tx, forgotten); err != nil {
+			return err
+		}
+		if err := shard.Track(ctx, tx, stored); err != nil {
+			return err
+		}
+		for _, table := range slices.Sorted(maps.Keys(byTable)) {
+			if err := c.announce(ctx, tx, table, byTable[table], catalogue[table]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// report records a gap that the stream has found. A change that was undone between two looks leaves no other trace.
+func (c *catalogue) report(ctx context.Context, shape *source.Shape, gap schema.Gap) error {
+	c.refreshing.Lock()
+	defer c.refreshing.Unlock()
+	current := c.current.Load()
+	for _, now := range current.byTable[shape.Name] {
+		if now.Tenant() == shape.Tenant() && now.Problem != "" {
+			return nil // it is backfilled once that is mended
+		}
+	}
+	return c.record(ctx, []change{{table: shape.Name, tenant: shape.Tenant(), drift: drift{gap: &gap}}}, current.byTable)
+}
+
+// announce merges the changes of one table's relations, so that a migration of many tenants costs one backfill.
+func (c *catalogue) announce(ctx context.Context, tx pgx.Tx, table string, changes []change, relations []*source.Shape) error {
+	shard := c.session.Shard
+	var sound, troubled merged
+	for _, change := range changes {
+		if change.gap != nil && change.gap.Problem != "" {
+			troubled.add(change)
+		} else if change.gap != nil || change.refresh {
+			sound.add(change)
+		}
+	}
+	for _, m := range []*merged{&sound, &troubled} {
+		if m.gap == nil {
+			continue
+		}
+		m.gap.Table, m.gap.Keys = table, m.keys(relations)
+		signal := source.Signal{Gap: m.gap}
+		if shape := m.shape(relations); shape != nil && m == &sound {
+			published, err := shape.Table()
+			if err != nil {
+				return err
+			}
+			m.gap.Schema, signal.Table = published.Version(), json.RawMessage(published.JSON())
+		}
+		if err := shard.Send(ctx, tx, signal); err != nil {
+			return err
+		}
+	}
+	if troubled.gap != nil {
+		c.session.Log.Warn().Msg(troubled.gap.Problem)
+	}
+	if !sound.needsBackfill() {
+		return nil
+	}
+	keys := sound.keys(relations)
+	_, err := shard.RequestBackfill(ctx, tx, schema.Scope{Table: table, Keys: keys, IfMissing: !sound.refresh && keys == nil})
+	return err
+}
+
+// merged is the drift of several relations of one table.
+type merged struct {
+	drift
+	tenants []string
+	// changed lists the columns whose values changed in any of them.
+	changed []string
+}
+
+func (m *merged) add(c change) {
+	m.tenants, m.refresh = append(m.tenants, c.tenant), m.refresh || c.refresh
+	if c.gap == nil {
+		return
+	}
+	if m.gap == nil {
+		m.gap = &schema.Gap{Problem: c.gap.Problem}
+	}
+	for _, column := range c.gap.Columns {
+		if !slices.Contains(m.gap.Columns, column) {
+			m.gap.Columns = append(m.gap.Columns, column)
+		}
+		if !slices.Contains(c.gap.Renamed, column) && !slices.Contains(m.changed, column) {
+			m.changed = append(m.changed, column)
+		}
+	}
+	m.gap.Rows = m.gap.Rows || c.gap.Rows
+	m.gap.Renamed = slices.DeleteFunc(slices.Clone(m.gap.Columns), func(column string) bool { return slices.Contains(m.changed, column) })
+}
+
+// keys is nil for the whole table, which also stands for all of its tenants, or too many to list.
+func (m *merged) keys(relations []*source.Shape) []string {
+	if len(m.tenants) > schema.MaxGapKeys || slices.Contains(m.tenants, "") {
+		return nil
+	}
+	// Targets that lack the whole table would otherwise get its rows twice.
+	everyTenant := !slices.ContainsFunc(relations, func(r *source.Shape) bool { return !r.MayHold(m.tenants) })
+	if everyTenant && m.gap != nil && m.gap.Rows {
+		return nil
+	}
+	return slices.Sorted(slices.Values(m.tenants))
+}
+
+// shape is that of one of the relations, if any still exists and can be captured.
+func (m *merged) shape(relations []*source.Shape) *source.Shape {
+	for _, r := range relations {
+		if r.Problem == "" && slices.Contains(m.tenants, r.Tenant()) {
+			return r
+		}
+	}
+	return nil
+}
+
+// tenantKeys narrows a gap to one relation, if it is a tenant's.
+func tenantKeys(shape *source.Shape) []string {
+	if shape.Kind != schema.PerSchema {
+		return nil
+	}
+	return []string{shape.Tenant()}
+}

@@ -1,0 +1,49 @@
+package source
+
+import (
+	"context"
+	"maps"
+	"slices"
+)
+
+// Digest changes whenever a Survey that gave these shapes could give others. It is cheap enough to ask every second.
+// With watchNames it also covers the names of all other tables. The snapshot is that of the look.
+func (s *Shard) Digest(ctx context.Context, shapes map[string]*Shape, watchNames bool) (digest string, seen Snapshot, err error) {
+	var roots, all []uint32
+	types := map[uint32]bool{}
+	for _, shape := range shapes {
+		roots, all = append(roots, shape.OID), append(all, shape.OID)
+		for _, leaf := range shape.Leaves {
+			all = append(all, leaf.OID)
+		}
+		for _, c := range shape.Columns {
+			types[c.TypeOID] = true
+		}
+	}
+	var snapshot string
+	err = s.DB.QueryRow(ctx, s.Schema.SQL(`
+		SELECT pg_current_snapshot()::text, concat_ws(' ', count(*), sum(hashint8(xmin::text::bigint)), (SELECT count(*) FROM {schema}.tables), (
+			SELECT sum(hashtext(concat_ws(' ', c.oid, nspname, relname, relispartition)))
+			FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+			WHERE $4 AND relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't'))
+		FROM (
+			SELECT xmin FROM pg_class WHERE oid = ANY ($2)
+			UNION ALL SELECT xmin FROM pg_namespace WHERE oid IN (SELECT relnamespace FROM pg_class WHERE oid = ANY ($2))
+			UNION ALL SELECT xmin FROM pg_attribute WHERE attrelid = ANY ($1) AND attnum > 0
+			UNION ALL SELECT xmin FROM pg_type WHERE oid = ANY ($3)
+			UNION ALL SELECT xmin FROM pg_index WHERE indrelid = ANY ($1)
+			UNION ALL SELECT xmin FROM pg_constraint WHERE conrelid = ANY ($1) AND contype = 'n' AND NOT convalidated
+			UNION ALL SELECT xmin FROM pg_inherits
+			UNION ALL SELECT xmin FROM pg_publication
+			UNION ALL SELECT xmin FROM pg_publication_rel
+			UNION ALL SELECT xmin FROM pg_auth_members
+			UNION ALL SELECT xmin FROM pg_enum
+			UNION ALL SELECT xmin FROM {schema}.tables WHERE shape IS NULL
+			UNION ALL SELECT xmin FROM {schema}.applied) entries`),
+		roots, all, slices.Collect(maps.Keys(types)), watchNames).Scan(&snapshot, &digest)
+	if err != nil {
+		return "", seen, err
+	}
+	seen, err = parseSnapshot(snapshot)
+	return digest, seen, err
+}

@@ -1,0 +1,156 @@
+package source
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// interpret gives each shape what follows from its entry in the file, and from what it was before.
+func (v *Survey) interpret() {
+	byOID := make(map[uint32]*Shape, len(v.Tracked))
+	for _, t := range v.Tracked {
+		if t.Shape != nil && t.Shape.OID != 0 {
+			byOID[t.Shape.OID] = t.Shape
+		}
+	}
+	secrets := v.secrets()
+	for name, s := range v.Shapes {
+		s.Name = TableOf(v.config, name)
+		s.entry, _ = v.config.Table(s.Name)
+		earlier, tracked := v.Tracked[name].Shape, v.Tracked[name].Name != ""
+		isNew := !tracked || earlier != nil && earlier.LeftOut
+		same := cmp.Or(byOID[s.OID], earlier)
+		s.followRenames(same, earlier)
+		s.inherit(v.config, same)
+		s.exclude(earlier, same)
+		s.chooseKeys()
+		s.keepOnly()
+		for _, ancestor := range s.facts.Ancestors {
+			if table, captured := v.config.TableAt(ancestor[0], ancestor[1]); captured && table != s.Name {
+				s.facts.capturedAncestor = table
+			}
+		}
+		if s.entry.Matched && s.entry.Only == nil {
+			s.awaitApproval(secrets, v.Applied.Approved[s.Name], same)
+		}
+		s.Problem = v.problem(s, isNew)
+		s.LeftOut = isNew && s.Problem != "" && s.entry.Matched
+	}
+}
+
+// problem holds a table that no setup has looked at to the checks that setup would have made.
+func (v *Survey) problem(s *Shape, isNew bool) string {
+	found := s.Obstacles()
+	if s.Published == 0 && s.Discovered() {
+		found = s.Problems()
+	}
+	if isNew && s.entry.Matched {
+		if name := v.Skipped[s.OID]; name != "" && !v.config.Names(s.Name) {
+			found = append(found, Problem{fmt.Sprintf("it is the table that the file skips as %s", name), "give it an entry under tables"})
+		}
+		if held := s.Unapproved(); len(held) > 0 && s.Kind != schema.PerSchema {
+			found = append([]Problem{ApprovalProblem(held)}, found...)
+		}
+	}
+	if len(found) == 0 {
+		return ""
+	}
+	return found[0].Error()
+}
+
+// followRenames gives columns their former names. same is the relation as it was, and earlier what had its name.
+func (s *Shape) followRenames(same, earlier *Shape) {
+	for i := range s.Columns {
+		c := &s.Columns[i]
+		var old *Column
+		if same != nil && same.OID == s.OID {
+			old = same.Counterpart(c.Number)
+		} else if earlier != nil {
+			old = earlier.Column(c.Name)
+		}
+		if old == nil {
+			continue
+		}
+		for _, name := range append(slices.Clone(old.Former), old.Name) {
+			if s.Column(name) == nil {
+				c.Former = append(c.Former, name)
+			}
+		}
+	}
+}
+
+// chooseKeys finds the kind, the shard key and the row key.
+//
+// The row key depends on the catalogue alone, so that shards which are alike agree whatever their history.
+func (s *Shape) chooseKeys() {
+	key := s.Find(s.entry.ShardKey)
+	switch {
+	case s.entry.Reference != "":
+		s.Kind = schema.Reference
+	case s.entry.Schemas != "":
+		s.Kind = schema.PerSchema
+	case s.entry.Local || key == nil && s.entry.Matched:
+		s.Kind = schema.Local
+	case key == nil:
+		s.Kind, s.ShardKey = schema.Sharded, s.entry.ShardKey
+	default:
+		s.Kind, s.ShardKey = schema.Sharded, key.Name
+	}
+	s.KeyIndexed = slices.Contains(s.facts.Leading, s.ShardKey)
+
+	rank := func(index uniqueIndex) int {
+		switch {
+		case index.Deferrable:
+			return 3
+		case index.Primary:
+			return 0
+		case slices.ContainsFunc(index.Columns, func(name string) bool { return !s.Column(name).Captured() }):
+			return 2
+		}
+		return 1
+	}
+	slices.SortFunc(s.facts.Keys, func(a, b uniqueIndex) int {
+		return cmp.Or(rank(a)-rank(b), len(a.Columns)-len(b.Columns), slices.Compare(a.Columns, b.Columns), cmp.Compare(a.Name, b.Name))
+	})
+	if len(s.facts.Keys) > 0 && !s.facts.Keys[0].Deferrable {
+		s.PrimaryKey = s.facts.Keys[0].Columns
+	}
+}
+
+// KeyOnly tells whether the table has a virtual column. Postgres refuses to update such a table while it is
+// published with REPLICA IDENTITY FULL, so its old rows are streamed with only their keys.
+func (s *Shape) KeyOnly() bool {
+	return slices.ContainsFunc(s.Columns, func(c Column) bool { return c.Generated == "v" })
+}
+
+const (
+	fullIdentity    = "FULL"
+	defaultIdentity = "DEFAULT"
+	noIdentity      = "NOTHING"
+)
+
+// replicaIdentity is the one that the leaves need, or empty if none would do.
+func (s *Shape) replicaIdentity() string {
+	if !s.KeyOnly() {
+		return fullIdentity
+	}
+	for _, index := range s.facts.Keys {
+		missing := func(c Column) bool { return s.IsKey(c.Name) && !slices.Contains(index.Columns, c.Name) }
+		switch {
+		case index.Deferrable || slices.ContainsFunc(s.Columns, missing):
+		case index.Primary:
+			return defaultIdentity
+		case s.RelKind == "r":
+			return "USING INDEX " + index.Name
+		}
+	}
+	return ""
+}
+
+// hasPrimaryKey is false if that is deferrable, since Postgres does not then take it for the default replica identity.
+func (s *Shape) hasPrimaryKey() bool {
+	return slices.ContainsFunc(s.facts.Keys, func(index uniqueIndex) bool { return index.Primary && !index.Deferrable })
+}

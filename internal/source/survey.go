@@ -1,0 +1,220 @@
+package source
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/pg"
+)
+
+// Pick narrows Describe. An empty field means all.
+type Pick struct {
+	Tables []string
+	// Tenants narrows the tables that have a schema for each tenant.
+	Tenants []string
+}
+
+// Catalogue has the relations of each captured table on one shard: none if the shard lacks the table,
+// one for each tenant in the order of their schemas' names if each has a schema, and otherwise one.
+type Catalogue map[string][]*Shape
+
+// Describe reads the present shapes of captured tables, with the restrictions that capture applies.
+// It includes the shard's copies of other shards' reference tables, and needs no setup.
+func (s *Shard) Describe(ctx context.Context, cfg *config.Config, pick Pick) (Catalogue, error) {
+	survey, err := s.survey(ctx, cfg, pick)
+	if err != nil {
+		return nil, err
+	}
+	return survey.Catalogue(), nil
+}
+
+// CapturedShape is Describe for a table that is one relation, and that has to be there and fit for capture.
+func (s *Shard) CapturedShape(ctx context.Context, cfg *config.Config, table string) (*Shape, error) {
+	catalogue, err := s.Describe(ctx, cfg, Pick{Tables: []string{table}})
+	switch shapes := catalogue[table]; {
+	case err != nil:
+		return nil, err
+	case len(shapes) == 0:
+		return nil, fmt.Errorf("table %s does not exist, or is not in this process's configuration", table)
+	case shapes[0].Problem != "":
+		return nil, fmt.Errorf("table %s: %s", table, shapes[0].Problem)
+	default:
+		return shapes[0], nil
+	}
+}
+
+// Survey is the file's entries matched with a shard's relations.
+type Survey struct {
+	// Shapes is by tracked name. A table that the file names and the shard lacks has one with no OID.
+	Shapes  map[string]*Shape
+	Tracked map[string]Tracked
+	Applied Applied
+	// Skipped is what Applied.Skipped should be now.
+	Skipped map[uint32]string
+
+	config      *config.Config
+	fingerprint string
+}
+
+// Survey covers all that is captured from the shard.
+func (s *Shard) Survey(ctx context.Context, cfg *config.Config) (*Survey, error) {
+	survey, err := s.survey(ctx, cfg, Pick{})
+	if err == nil {
+		maps.DeleteFunc(survey.Shapes, func(_ string, shape *Shape) bool { return !s.Captures(cfg, shape.Name) })
+	}
+	return survey, err
+}
+
+// IsApplied tells whether the file's tables are those that setup last applied.
+func (v *Survey) IsApplied() bool { return v.Applied.Fingerprint == v.fingerprint }
+
+// Admits tells whether capture may publish a relation: setup has handed it over, or has applied the entry that matches it.
+func (v *Survey) Admits(name string) bool {
+	t, tracked := v.Tracked[name]
+	return tracked && (t.Shape == nil || !t.Shape.LeftOut) || v.Shapes[name].Discovered() && v.IsApplied()
+}
+
+// Catalogue groups the relations that exist by table.
+func (v *Survey) Catalogue() Catalogue {
+	catalogue := Catalogue{}
+	for _, shape := range v.Shapes {
+		if shape.OID != 0 {
+			catalogue[shape.Name] = append(catalogue[shape.Name], shape)
+		}
+	}
+	for _, shapes := range catalogue {
+		slices.SortFunc(shapes, func(a, b *Shape) int { return strings.Compare(a.Schema, b.Schema) })
+	}
+	return catalogue
+}
+
+func (s *Shard) survey(ctx context.Context, cfg *config.Config, pick Pick) (v *Survey, err error) {
+	v = &Survey{Shapes: map[string]*Shape{}, config: cfg, fingerprint: cfg.TablesFingerprint()}
+	if v.Tracked, err = s.tracked(ctx, pick); err != nil {
+		return nil, err
+	}
+	if v.Applied, err = s.applied(ctx); err != nil {
+		return nil, err
+	}
+	listed, err := s.list(ctx, cfg, pick, v.Tracked)
+	if err != nil {
+		return nil, fmt.Errorf("read the catalogue: %w", err)
+	}
+	v.Skipped = v.skipped(listed)
+	matched, oids := v.match(listed), []uint32{}
+	for name, r := range matched {
+		if len(pick.Tables) > 0 && !slices.Contains(pick.Tables, TableOf(cfg, name)) {
+			delete(matched, name)
+		} else {
+			oids = append(oids, r.OID)
+		}
+	}
+	inspected, err := s.inspect(ctx, oids)
+	if err != nil {
+		return nil, err
+	}
+	for name, r := range matched {
+		switch shape := inspected[r.OID]; {
+		case shape == nil: // dropped between the two reads
+		case shape.Schema != r.Schema || shape.Relation != r.Relation:
+			return s.survey(ctx, cfg, pick)
+		default:
+			v.Shapes[name] = shape
+		}
+	}
+	for name, entry := range cfg.Tables {
+		if v.Shapes[name] == nil && entry.Schemas == "" && len(pick.Tables) == 0 {
+			v.Shapes[name] = &Shape{Schema: entry.Schema, Relation: entry.Relation, shard: s.Name}
+		}
+	}
+	v.interpret()
+	return v, nil
+}
+
+// listed is a row of pg_class.
+type listed struct {
+	OID              uint32
+	Schema, Relation string
+	// Matchable is false for what only an exact name can ask for: a view, a partition, an extension's table.
+	Matchable bool
+}
+
+func (r listed) name() string { return config.TableName(r.Schema, r.Relation) }
+
+// list gives the relations that could be captured: by their names, or because they were under another.
+func (s *Shard) list(ctx context.Context, cfg *config.Config, pick Pick, tracked map[string]Tracked) ([]listed, error) {
+	const query = `
+		SELECT c.oid, nspname::text, relname::text, relkind IN ('r', 'p') AND NOT relispartition AND ` + applicationSchemaSQL + `
+		       AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = c.oid AND classid = c.tableoid AND deptype = 'e' OFFSET 0)
+		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't'`
+	tables := pick.Tables
+	if len(tables) == 0 && cfg.HasPatterns() {
+		return pg.All[listed](ctx, s.DB, query)
+	} else if len(tables) == 0 {
+		tables = cfg.TableNames()
+	}
+	var relations []string
+	var oids []uint32
+	schemas := slices.Clone(pick.Tenants)
+	for _, table := range tables {
+		entry, _ := cfg.Table(table)
+		relations = append(relations, entry.Relation)
+		if len(schemas) > 0 && entry.Schemas == "" {
+			schemas = append(schemas, entry.Schema)
+		}
+	}
+	for _, t := range tracked {
+		if t.Shape != nil {
+			oids = append(oids, t.Shape.OID)
+		}
+	}
+	return pg.All[listed](ctx, s.DB, query+` AND (relname = ANY ($1::name[]) OR c.oid = ANY ($2))
+		AND (coalesce(cardinality($3::name[]), 0) = 0 OR nspname = ANY ($3) OR c.oid = ANY ($2))`, relations, oids, schemas)
+}
+
+// match gives the relations to capture, by tracked name.
+//
+// A table whose name stands in the file is followed through a rename, so that its views go on working.
+// That ends when another table takes the name, or when the file has something to say of the new one.
+func (v *Survey) match(all []listed) map[string]listed {
+	cfg, matched, byOID := v.config, map[string]listed{}, make(map[uint32]listed, len(all))
+	for _, r := range all {
+		table, captured := cfg.TableAt(r.Schema, r.Relation)
+		if entry, _ := cfg.Table(table); captured && (r.Matchable || !entry.Matched && entry.Schemas == "") {
+			matched[r.name()] = r
+		}
+		byOID[r.OID] = r
+	}
+	for name, t := range v.Tracked {
+		if _, taken := matched[name]; taken || t.Shape == nil || t.Shape.LeftOut || !cfg.Names(t.Shape.Name) {
+			continue
+		}
+		r, exists := byOID[t.Shape.OID]
+		table, _ := cfg.TableAt(r.Schema, r.Relation)
+		_, tracked := v.Tracked[r.name()]
+		spokenFor := tracked || cfg.Names(table) || cfg.Skips(r.name())
+		if exists && r.Matchable && !spokenFor && (t.Shape.Tenant() == "" || t.Shape.Tenant() == r.Schema) {
+			delete(matched, r.name())
+			matched[name] = r
+		}
+	}
+	return matched
+}
+
+// skipped adds the tables that the file now skips by name to those that it skipped under those names before.
+func (v *Survey) skipped(all []listed) map[uint32]string {
+	names, skipped := v.config.SkippedNames(), map[uint32]string{}
+	for _, r := range all {
+		if earlier := v.Applied.Skipped[r.OID]; slices.Contains(names, earlier) {
+			skipped[r.OID] = earlier
+		}
+		if slices.Contains(names, r.name()) {
+			skipped[r.OID] = r.name()
+		}
+	}
+	return skipped
+}

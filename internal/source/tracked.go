@@ -1,0 +1,119 @@
+package source
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// Tracked is a relation that capture follows, under the name that it had when setup or capture took it up.
+type Tracked struct {
+	Name string `json:"name"`
+	// Shape is as capture last saw it, and nil before it has.
+	Shape   *Shape `json:"shape"`
+	Problem string `json:"problem"`
+}
+
+// Track records shapes and problems. A nil shape makes capture treat the relation as new.
+func (s *Shard) Track(ctx context.Context, db pg.Querier, relations []Tracked) error {
+	if len(relations) == 0 {
+		return nil
+	}
+	_, err := db.Exec(ctx, s.Schema.SQL(`
+		INSERT INTO {schema}.tables SELECT * FROM jsonb_to_recordset($1) given(name text, shape jsonb, problem text)
+		ON CONFLICT (name) DO UPDATE SET shape = excluded.shape, problem = excluded.problem`), relations)
+	return err
+}
+
+// Untrack forgets relations that are gone.
+func (s *Shard) Untrack(ctx context.Context, db pg.Querier, names []string) error {
+	_, err := db.Exec(ctx, s.Schema.SQL(`DELETE FROM {schema}.tables WHERE name = ANY ($1)`), names)
+	return err
+}
+
+// tracked reads the relations that may belong to the tables picked. There are none before setup.
+func (s *Shard) tracked(ctx context.Context, pick Pick) (map[string]Tracked, error) {
+	names, suffixes := slices.Clone(pick.Tables), []string{}
+	for _, table := range pick.Tables {
+		_, relation, _ := config.ParseTableName(table) // it is canonical
+		for _, tenant := range pick.Tenants {
+			names = append(names, config.TableName(tenant, relation))
+		}
+		if len(pick.Tenants) == 0 {
+			suffixes = append(suffixes, "."+table)
+		}
+	}
+	rows, err := pg.All[Tracked](ctx, s.DB, s.Schema.SQL(`
+		SELECT name, shape, problem FROM {schema}.tables
+		WHERE $1 OR name = ANY ($2) OR EXISTS (SELECT FROM unnest($3::text[]) suffix WHERE right(name, length(suffix)) = suffix)`),
+		len(pick.Tables) == 0, names, suffixes)
+	tracked := make(map[string]Tracked, len(rows))
+	for _, row := range rows {
+		// A shape of format 1 names neither its table nor its kind.
+		if shape := row.Shape; shape != nil && shape.Name == "" {
+			shape.Name, shape.Kind = row.Name, schema.Sharded
+			if shape.ShardKey == "" {
+				shape.Kind = schema.Reference
+			}
+		}
+		tracked[row.Name] = row
+	}
+	if pg.Missing(err) {
+		err = nil
+	}
+	return tracked, err
+}
+
+// TableOf names the captured table that a tracked name belongs to.
+func TableOf(cfg *config.Config, tracked string) string {
+	schema, relation, _ := config.ParseTableName(tracked) // it is canonical
+	table, _ := cfg.TableAt(schema, relation)
+	return table
+}
+
+// MatchedTables lists the captured tables that the shard tracks, without those that were left out.
+func (s *Shard) MatchedTables(ctx context.Context, cfg *config.Config) (tables []string, err error) {
+	names, err := pg.Column[string](ctx, s.DB, s.Schema.SQL(`SELECT name FROM {schema}.tables WHERE shape -> 'left_out' IS NULL`))
+	for _, name := range names {
+		if table := TableOf(cfg, name); s.Captures(cfg, table) {
+			tables = append(tables, table)
+		}
+	}
+	slices.Sort(tables)
+	return slices.Compact(tables), err
+}
+
+// Applied is what setup last told a shard of the file.
+type Applied struct {
+	// Fingerprint is the file's TablesFingerprint. A process with another file takes up no table by itself.
+	Fingerprint string `json:"fingerprint"`
+	// Approved lists, by table, the columns that may be published though their names are kept back elsewhere.
+	Approved map[string][]string `json:"approved,omitempty"`
+	// Skipped names, by OID, the tables that the file skips by name. They stay skipped under another.
+	Skipped map[uint32]string `json:"skipped,omitempty"`
+}
+
+func (s *Shard) applied(ctx context.Context) (applied Applied, err error) {
+	rows, err := pg.Column[Applied](ctx, s.DB, s.Schema.SQL(`SELECT applied FROM {schema}.applied`))
+	switch {
+	case len(rows) > 0:
+		return rows[0], nil
+	case pg.Missing(err):
+		return applied, nil
+	}
+	return applied, err
+}
+
+// ApplySQL stores what setup applies, or is empty if the shard has that already.
+func (s *Shard) ApplySQL(stored, next Applied) string {
+	before, _ := json.Marshal(stored) // strings and integers cannot fail
+	after, _ := json.Marshal(next)
+	if slices.Equal(before, after) {
+		return ""
+	}
+	return s.Schema.SQL("DELETE FROM {schema}.applied;\nINSERT INTO {schema}.applied VALUES (") + pg.Literal(string(after)) + ")"
+}
