@@ -39,11 +39,14 @@ func (a auditor) Expect(table *schema.Table, row schema.Row) (sink.Item, bool) {
 	if !has || !p.holds(key) {
 		return sink.Item{}, false
 	}
-	shardKey := table.Name
-	if i := table.Identity()[0]; table.ShardKey != "" {
-		shardKey = string(table.Columns[i].Type.Text(row[i]))
+	identity := string(table.AppendIdentity(nil, row))
+	var recordKey string
+	if placed := table.PlacementKey(row); placed != nil {
+		recordKey = string(placed) // as RecordKeyOf would give it, with no parsing
+	} else {
+		recordKey = table.RecordKeyOf(identity)
 	}
-	return item(string(table.AppendIdentity(nil, row)), string(key), shardKey, string(p.appendEntry(nil, row))), true
+	return item(identity, string(key), recordKey, string(p.appendEntry(nil, row))), true
 }
 
 const itemColumns = `coalesce(long_id, id), key, shard_key, entry`

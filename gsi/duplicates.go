@@ -68,7 +68,8 @@ func (s *Store) isShared(view sink.View, key string) string {
 
 // queueRecount brings the list of duplicates up to date for the keys written. It comes last in a batch, under a lock
 // that lasts to the commit: two processes could otherwise each write one of a key's rows, and neither see the other's.
-func (s *Store) queueRecount(statements *pgx.Batch, view sink.View, writes []*write, swept bool) {
+// unnamed says that entries may also have gone whose keys no write has.
+func (s *Store) queueRecount(statements *pgx.Batch, view sink.View, writes []*write, unnamed bool) {
 	var added, removed pg.TextArray
 	for _, w := range writes {
 		if w.entry == nil {
@@ -82,7 +83,7 @@ func (s *Store) queueRecount(statements *pgx.Batch, view sink.View, writes []*wr
 		statements.Queue(`INSERT INTO `+s.duplicates(view)+` SELECT k FROM unnest($1::text[]) k WHERE `+s.isShared(view, "k")+` ON CONFLICT DO NOTHING`, &added)
 	}
 	resolved := `DELETE FROM ` + s.duplicates(view) + ` d WHERE NOT ` + s.isShared(view, "d.key")
-	if swept {
+	if unnamed {
 		statements.Queue(resolved)
 	} else if removed.Len() > 0 {
 		statements.Queue(resolved+` AND key = ANY ($1)`, &removed)

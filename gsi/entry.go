@@ -10,6 +10,7 @@ import (
 // projection makes an index's entries from rows of one shape.
 type projection struct {
 	*definition
+	// table may be bound to any shard, so identities must not come from it.
 	table *schema.Table
 	// The places of columns in a row. An included column that the shape lacks is -1.
 	key, primary, include []int
@@ -18,18 +19,18 @@ type projection struct {
 func (d *definition) project(table *schema.Table) (*projection, error) {
 	p := &projection{definition: d, table: table}
 	for _, name := range d.Columns {
-		if table.Index(name) < 0 {
+		if table.Find(name) < 0 {
 			return nil, sink.CannotFollow(fmt.Sprintf(
 				"index %s is paused because table %s has no column %q: put the column back, or change the index and run `shardstream rebuild gsi`",
 				d.view.Name, table.Name, name))
 		}
-		p.key = append(p.key, table.Index(name))
+		p.key = append(p.key, table.Find(name))
 	}
 	for _, name := range table.PrimaryKey {
 		p.primary = append(p.primary, table.Index(name))
 	}
 	for _, name := range d.Include {
-		p.include = append(p.include, table.Index(name))
+		p.include = append(p.include, table.Find(name))
 	}
 	return p, nil
 }
@@ -50,7 +51,7 @@ func (p *projection) appendRowKey(dst []byte, row schema.Row) ([]byte, bool) {
 // appendEntry appends what a match shows of a row, as the members of a JSON object.
 func (p *projection) appendEntry(dst []byte, row schema.Row) []byte {
 	dst = append(dst, `"shard_key":`...)
-	if i := p.table.Identity()[0]; p.table.ShardKey != "" {
+	if i := p.table.Identity()[0]; p.table.ShardKey != "" && !p.table.IsLocal(row) {
 		dst = schema.AppendString(dst, p.table.Columns[i].Type.Text(row[i]))
 	} else {
 		dst = append(dst, "null"...)

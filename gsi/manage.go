@@ -53,7 +53,7 @@ func (s *Store) Plan(_ context.Context, shapes map[string][]*schema.Table) ([]si
 		}
 		columns := slices.Concat(index.Columns, index.Include)
 		for n, column := range columns {
-			lacks := func(table *schema.Table) bool { return table.Index(column) < 0 }
+			lacks := func(table *schema.Table) bool { return table.Find(column) < 0 }
 			has := func(table *schema.Table) bool { return !lacks(table) }
 			// An included column may still be on its way to some shards.
 			if !slices.ContainsFunc(shapes[index.Table], has) || n < len(index.Columns) && slices.ContainsFunc(shapes[index.Table], lacks) {
@@ -73,7 +73,7 @@ func (s *Store) Plan(_ context.Context, shapes map[string][]*schema.Table) ([]si
 }
 
 // Create implements sink.Managed. An entry's id is the row's identity, or for a long one its hash.
-func (s *Store) Create(view sink.View, _ []*schema.Table) ([]sink.Step, error) {
+func (s *Store) Create(view sink.View, shapes []*schema.Table) ([]sink.Step, error) {
 	d, err := define(view)
 	if err != nil {
 		return nil, err
@@ -90,6 +90,9 @@ func (s *Store) Create(view sink.View, _ []*schema.Table) ([]sink.Step, error) {
     PRIMARY KEY (key, id)
 ) WITH (fillfactor = 90);
 `, s.entries(view))
+	if slices.ContainsFunc(shapes, func(table *schema.Table) bool { return table.KeyOnly }) {
+		sql += s.createIDIndex(view) + ";\n"
+	}
 	if d.Unique {
 		sql += s.createClaims(view) + ";\nCREATE TABLE " + s.duplicates(view) + " (key text COLLATE \"C\" PRIMARY KEY);\n"
 	}

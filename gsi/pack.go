@@ -19,6 +19,8 @@ type write struct {
 	partition int16
 	// takes is set if the application gave the row this key by the change.
 	takes bool
+	// keyOnly is set if the change did not tell the row's old key. Then key is nil unless there is an entry.
+	keyOnly bool
 }
 
 // pack is what a batch does to one index's entries in one store. The changes of other stores' keys take no room in it.
@@ -29,6 +31,8 @@ type pack struct {
 	// writes are in the log's order. Seal picks the last for each entry, and makes columns of those.
 	writes, last []*write
 	columns      *columns
+	// byID is nil unless a write is keyOnly.
+	byID *removals
 
 	// Writes and their bytes are carved from slab and arena. Growing the arena leaves earlier slices valid, in the memory that it outgrew.
 	slab            []write
@@ -38,6 +42,9 @@ type pack struct {
 func (s *Store) newPack(view sink.View) sink.Pack { return &pack{store: s, view: view} }
 
 func (p *pack) Seal() {
+	if p.byID != nil {
+		p.writes = p.byID.resolve(p.writes)
+	}
 	p.last = lastWrites(p.writes)
 	p.columns = columnsOf(p.last)
 }
@@ -61,11 +68,19 @@ func (p *pack) Add(_ context.Context, change *sink.Change) (grown int, err error
 }
 
 func (p *pack) addWrites(change *sink.Change) {
-	oldKey, newKey := p.keyOf(change.Before), p.keyOf(change.After)
-	if oldKey == nil && newKey == nil {
+	before, keyOnly := change.Before, change.Table.KeyOnly && change.Before != nil
+	if keyOnly {
+		before = nil
+	}
+	oldKey, newKey := p.keyOf(before), p.keyOf(change.After)
+	if oldKey == nil && newKey == nil && !keyOnly {
 		return
 	}
+	if keyOnly && p.byID == nil {
+		p.byID = &removals{}
+	}
 	w := write{key: oldKey, source: change.Source, version: change.Version, partition: int16(change.Partition)}
+	w.keyOnly = keyOnly
 	start := len(p.arena)
 	if p.arena = change.Table.AppendIdentity(p.arena, change.Row()); len(p.arena)-start > maxStoredBytes {
 		// The long form stays in the arena, so that it counts towards the batch's size.
@@ -74,7 +89,7 @@ func (p *pack) addWrites(change *sink.Change) {
 	}
 	w.id = p.carve(start)
 	sameKey := oldKey != nil && newKey != nil && bytes.Equal(oldKey, newKey)
-	if oldKey != nil && !sameKey {
+	if oldKey != nil && !sameKey || keyOnly && newKey == nil {
 		p.keep(w)
 	}
 	if newKey == nil {
@@ -83,6 +98,9 @@ func (p *pack) addWrites(change *sink.Change) {
 	start = len(p.arena)
 	p.arena = p.projection.appendEntry(p.arena, change.After)
 	w.key, w.entry, w.takes = newKey, p.carve(start), !sameKey && change.Op != schema.Read
+	if keyOnly && change.Reloading {
+		w.takes = false // the store may lack the old entry, which is the only sign that the row had this key already
+	}
 	if sameKey && !change.Reloading {
 		if p.oldEntry = p.projection.appendEntry(p.oldEntry[:0], change.Before); bytes.Equal(p.oldEntry, w.entry) {
 			return

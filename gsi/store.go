@@ -39,7 +39,7 @@ type Store struct {
 
 // OpenStore connects on demand.
 func OpenStore(cfg *config.Config, name string) (*Store, error) {
-	// Every statement but a sweep goes by the primary key, whatever stale statistics suggest.
+	// Every statement but a sweep goes by an index, whatever stale statistics suggest.
 	db, err := pg.Open(cfg.GSI.Stores[name].URL, poolSize, map[string]string{
 		"enable_seqscan": "off", "enable_hashjoin": "off", "enable_mergejoin": "off", "enable_bitmapscan": "off",
 		"plan_cache_mode": "force_generic_plan",
@@ -129,10 +129,15 @@ func (s *Store) project(view sink.View, table *schema.Table) (*projection, error
 }
 
 // Follow implements sink.Target.
-func (s *Store) Follow(_ context.Context, view sink.View, table *schema.Table) error {
-	_, err := s.project(view, table)
-	return err
+func (s *Store) Follow(ctx context.Context, view sink.View, table *schema.Table) error {
+	if _, err := s.project(view, table); err != nil || !table.KeyOnly {
+		return err
+	}
+	return s.ensureIDIndex(ctx, view)
 }
+
+// FollowsRenames implements sink.RenameFollower. An entry has its included columns under their names in the file.
+func (*Store) FollowsRenames() {}
 
 func viewLiteral(view sink.View) string {
 	data, _ := json.Marshal(view) // Spec was marshalled by Plan

@@ -32,10 +32,14 @@ func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 		if d.Unique {
 			queueConfirmations(&statements, s.claims(work.View), p.writes)
 		}
+		if p.byID != nil {
+			s.queueRemovals(&statements, d, p.byID)
+		}
 		p.columns.queue(&statements, s.entries(work.View))
 		queueSweeps(&statements, s.entries(work.View), work.Sweeps)
-		if d.Unique && len(p.last)+len(work.Sweeps) > 0 {
-			s.queueRecount(&recounts, work.View, p.last, len(work.Sweeps) > 0)
+		unnamed := len(work.Sweeps) > 0 || p.byID != nil
+		if d.Unique && (len(p.last) > 0 || unnamed) {
+			s.queueRecount(&recounts, work.View, p.last, unnamed)
 		}
 	}
 	statements.QueuedQueries = append(statements.QueuedQueries, recounts.QueuedQueries...)

@@ -62,10 +62,12 @@ func (t *Target) applyView(ctx context.Context, work *sink.Work, lettered bool) 
 	return t.sweepView(ctx, work, lettered)
 }
 
-func (t *Target) sweepView(ctx context.Context, work *sink.Work, lettered bool) error {
-	l, err := t.readLayout(ctx, work.View)
-	if err != nil {
-		return err
+func (t *Target) sweepView(ctx context.Context, work *sink.Work, lettered bool) (err error) {
+	l := t.knownLayout(work.View) // its key columns never change
+	if l == nil {
+		if l, err = t.readLayout(ctx, work.View); err != nil {
+			return err
+		}
 	}
 	s := mergeSweeps(work.Sweeps)
 	keys := list(append(l.identityColumns(), l.placeColumns()...), column.sql)

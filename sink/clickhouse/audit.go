@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/ClickHouse/clickhouse-go/v2/ext"
@@ -26,7 +25,8 @@ type auditor struct {
 }
 
 type auditScratch struct {
-	bindings map[string]*auditBinding
+	// bindings are by the shape's version and the shard of a local row.
+	bindings map[[2]string]*auditBinding
 	vectors  []*vector
 	bytes    []byte
 }
@@ -43,18 +43,10 @@ func (t *Target) Audit(ctx context.Context, view sink.View, shapes []*schema.Tab
 	if err != nil {
 		return nil, err
 	}
-	a := &auditor{Target: t, layout: l}
-	var parts []string
-	for _, c := range l.identityColumns() {
-		source := schema.Type{Name: "text", Modifier: -1}
-		if i := slices.IndexFunc(shapes, func(s *schema.Table) bool { return s.Index(c.name) >= 0 }); i >= 0 {
-			source = shapes[i].Columns[shapes[i].Index(c.name)].Type
-		}
-		a.keyTypes, parts = append(a.keyTypes, source), append(parts, keyPartSQL(c, source))
-	}
-	a.identity = "concat('', " + strings.Join(parts, ", ':', ") + ")"
+	a := &auditor{Target: t, layout: l, keyTypes: l.keyTypes(shapes)}
+	a.identity = l.identitySQL(a.keyTypes)
 	a.scratch.New = func() any {
-		s := &auditScratch{bindings: map[string]*auditBinding{}}
+		s := &auditScratch{bindings: map[[2]string]*auditBinding{}}
 		for _, c := range l.columns {
 			s.vectors = append(s.vectors, newVector(c.typ))
 		}
@@ -63,38 +55,20 @@ func (t *Target) Audit(ctx context.Context, view sink.View, shapes []*schema.Tab
 	return a, nil
 }
 
-// keyPartSQL gives an identity column's Postgres text, escaped as schema.JoinKey does.
-func keyPartSQL(c column, source schema.Type) string {
-	text := "toString(" + c.sql() + ")"
-	switch {
-	case c.typ.isInteger() || c.typ.kind == kindUUID:
-		return text
-	case c.typ.kind == kindBool:
-		return "if(" + c.sql() + ", 't', 'f')"
-	case c.typ.kind == kindDecimal:
-		_, scale, _ := source.Numeric()
-		return fmt.Sprintf("toDecimalString(%s, %d)", c.sql(), max(scale, 0))
-	case c.typ.isTemporal() && source.Name == "date":
-		return "left(" + text + ", 10)"
-	case c.typ.kind == kindDateTime:
-		text = "replaceRegexpOne(" + text + `, '\\.?0*$', '')`
-		if source.Name == "timestamptz" {
-			text = "concat(" + text + ", '+00')"
-		}
-	case source.Name == "bytea" && !source.Array:
-		text = `concat('\\x', lower(hex(` + c.sql() + ")))"
-	}
-	return "replaceAll(replaceAll(" + text + `, '\\', '\\\\'), ':', '\\:')`
-}
-
 // Expect also gives an item for a row that would be a dead letter, so that verify reports it missing.
 func (a *auditor) Expect(shape *schema.Table, row schema.Row) (sink.Item, bool) {
 	s := a.scratch.Get().(*auditScratch)
 	defer a.scratch.Put(s)
-	b := s.bindings[shape.Version()]
+	s.bytes = shape.AppendIdentity(s.bytes[:0], row)
+	identity, shard := string(s.bytes), ""
+	if shape.IsLocal(row) {
+		shard, _ = schema.SplitIdentity(identity)
+	}
+	key := [2]string{shape.Version(), shard}
+	b := s.bindings[key]
 	if b == nil {
-		b = a.bind(shape)
-		s.bindings[shape.Version()] = b
+		b = a.bind(shape, shard)
+		s.bindings[key] = b
 	}
 	s.bytes = s.bytes[:0]
 	for i, v := range s.vectors {
@@ -105,13 +79,11 @@ func (a *auditor) Expect(shape *schema.Table, row schema.Row) (sink.Item, bool) 
 	for _, at := range b.unstored {
 		s.bytes = append(s.bytes, row[at]...)
 	}
-	digest := xxhash.Sum64(s.bytes)
-	s.bytes = shape.AppendIdentity(s.bytes[:0], row)
-	return sink.Item{Identity: string(s.bytes), Digest: digest}, true
+	return sink.Item{Identity: identity, Digest: xxhash.Sum64(s.bytes)}, true
 }
 
-func (a *auditor) bind(shape *schema.Table) *auditBinding {
-	b := &auditBinding{binding: a.layout.bind(shape)}
+func (a *auditor) bind(shape *schema.Table, shard string) *auditBinding {
+	b := &auditBinding{binding: a.layout.bind(shape, shard)}
 	for i := range shape.Columns {
 		if a.layout.spec.copies(shape, i) && !slices.Contains(b.at, i) {
 			b.unstored = append(b.unstored, i)
@@ -146,17 +118,19 @@ func (a *auditor) Fetch(ctx context.Context, items []sink.Item) (found []sink.It
 	}
 	wanted := map[string]bool{}
 	for _, item := range items {
-		if parts := schema.SplitKey(item.Identity); len(parts) == len(columns) {
-			wanted[item.Identity] = true
-			for i, part := range parts {
-				vectors[i].add(&a.keyTypes[i], a.keyTypes[i].AppendJSON(nil, append([]byte{}, part...)))
+		for i, value := range a.layout.keyValues(item.Identity) {
+			if value != nil {
+				value = a.keyTypes[i].AppendJSON(nil, value)
 			}
+			vectors[i].add(&a.keyTypes[i], value)
+			wanted[item.Identity] = true
 		}
 	}
 	if len(wanted) == 0 {
 		return nil, nil
 	}
-	err = a.read(ctx, "("+list(columns, column.sql)+") IN (SELECT * FROM _wanted)", func(item sink.Item) error {
+	sent := func(c column) string { return fmt.Sprint("_wanted.c", slices.Index(namesOf(columns), c.name)) }
+	err = a.read(ctx, a.layout.among(column.sql, sent, "_wanted"), func(item sink.Item) error {
 		// A key that does not fit was looked up as its stand-in, which may be another row's.
 		if wanted[item.Identity] {
 			found = append(found, item)

@@ -11,12 +11,20 @@ type binding struct {
 	shape *schema.Table
 	// at is a place in the row, or -1 if the shape lacks the column.
 	at []int
+	// local is the place of localName among the layout's columns, or -1. shard is its value for a local row.
+	local int
+	shard string
 }
 
-func (l *layout) bind(shape *schema.Table) *binding {
-	b := &binding{shape: shape}
+// bind takes the shard whose rows will come, which matters only for local rows.
+func (l *layout) bind(shape *schema.Table, shard string) *binding {
+	b := &binding{shape: shape, local: l.index(localName), shard: shard}
 	for _, c := range l.columns {
-		b.at = append(b.at, shape.Index(c.name))
+		at := shape.Index(c.name)
+		if c.key && !c.identity {
+			at = shape.Find(c.name)
+		}
+		b.at = append(b.at, at)
 	}
 	return b
 }
@@ -31,11 +39,17 @@ func (b *binding) value(row schema.Row, column int) []byte {
 // add appends a row's value of one of the layout's columns.
 func (b *binding) add(v *vector, row schema.Row, column int) rules {
 	at := b.at[column]
-	if at < 0 {
+	switch {
+	case at >= 0:
+		return v.add(&b.shape.Columns[at].Type, row[at])
+	case column != b.local:
 		v.add(&schema.Type{}, nil)
-		return exact
+	case b.shape.IsLocal(row):
+		v.addText(b.shard)
+	default:
+		v.addText("")
 	}
-	return v.add(&b.shape.Columns[at].Type, row[at])
+	return exact
 }
 
 // same tells whether two rows agree in all that is stored.

@@ -21,6 +21,8 @@ type block struct {
 	deleted, reloaded *vector
 	values            []*vector
 	anyReloaded       bool
+	// anyKeyOnly is set if some of those entries are updates or deletes, whose old places no sweep will empty.
+	anyKeyOnly bool
 	// rewrites counts the entries of updates and deletes.
 	rewrites int
 	// folded is set for what fold gave, and for its parts.
@@ -69,7 +71,9 @@ const (
 // add appends an entry and gives its size, or else gives the column that refuses it.
 func (b *block) add(from *binding, change *sink.Change, kind entryKind) (size int, refusing *column) {
 	row, deleted := change.Row(), kind != isHere
-	if kind == hasLeft {
+	keyOnly := change.Table.KeyOnly && change.Before != nil
+	// The bare identity is a place that fits even if the new values do not.
+	if kind == hasLeft || kind == isGone && keyOnly {
 		row = change.Before
 	}
 	changed := exact
@@ -89,10 +93,10 @@ func (b *block) add(from *binding, change *sink.Change, kind entryKind) (size in
 		b.count()
 	}
 	// Searching a table for each batch of its first load would take time by the square of its size.
-	reloaded := (change.Reloading || change.Op == schema.Read) && !change.FirstLoad && kind != hasLeft
+	reloaded := keyOnly || (change.Reloading || change.Op == schema.Read) && !change.FirstLoad && kind != hasLeft
 	b.deleted.addBool(deleted)
 	b.reloaded.addBool(reloaded)
-	b.anyReloaded = b.anyReloaded || reloaded
+	b.anyReloaded, b.anyKeyOnly = b.anyReloaded || reloaded, b.anyKeyOnly || keyOnly
 	if change.Before != nil {
 		b.rewrites++
 	}
@@ -105,7 +109,7 @@ func (b *block) pick(picked func(row int) bool) *block {
 	for i, v := range part.vectors() {
 		v.addRows(whole[i], picked)
 	}
-	part.anyReloaded, part.folded, part.adjusted = b.anyReloaded, b.folded, b.adjusted
+	part.anyReloaded, part.anyKeyOnly, part.folded, part.adjusted = b.anyReloaded, b.anyKeyOnly, b.folded, b.adjusted
 	return part
 }
 

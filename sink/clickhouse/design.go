@@ -32,55 +32,41 @@ func newDesign(view sink.View, shapes []*schema.Table) (*design, error) {
 	return d, nil
 }
 
-// newColumn is a shape's column as a table made for that shape alone would hold it.
-func (s *spec) newColumn(shape *schema.Table, index int) (column, error) {
-	source := shape.Columns[index]
-	c := column{name: source.Name, typ: defaultType(source.Type), identity: slices.Contains(shape.Identity(), index)}
-	if c.key = c.identity; c.identity {
-		c.typ = identityType(source.Type)
-	}
-	written := s.Types[c.name]
-	if c.chosen = written != ""; !c.chosen {
-		return c, nil
-	}
-	chosen, err := parseType(written)
-	switch {
-	case err != nil:
-		return c, fmt.Errorf("types.%s: %w", c.name, err)
-	case !chosen.canWrite(source.Type):
-		return c, fmt.Errorf("types.%s: %s cannot hold the column's values: use %s or String", c.name, written, c.typ)
-	case c.identity && !chosen.isText() && (!chosen.isInteger() || !c.typ.isInteger()) && chosen != c.typ:
-		return c, fmt.Errorf("types.%s: as %s, two rows' keys could become one: use %s or String", c.name, written, c.typ)
-	}
-	c.typ, c.typ.nullable = chosen, !c.identity
-	return c, nil
-}
-
-func (d *design) unite(shapes []*schema.Table) error {
+func (d *design) unite(shapes []*schema.Table) (err error) {
 	if len(shapes) == 0 {
 		return errors.New("no shard has the table: create it, or remove it from the file")
 	}
-	d.identity = identityNames(shapes[0])
+	if d.key, err = commonKey(shapes); err != nil {
+		return err
+	}
+	_, placing := d.spec.keyExpressions(d.spec.copiedNames(shapes))
 	for _, shape := range shapes {
-		if other := identityNames(shape); !slices.Equal(other, d.identity) {
-			return fmt.Errorf("its key is %q on one shard and %q on another: finish that migration first", d.identity, other)
+		columns, err := d.spec.columnsFor(shape, placing)
+		if err != nil {
+			return err
 		}
-		for i := range shape.Columns {
-			if !d.spec.copies(shape, i) {
-				continue
-			}
-			c, err := d.spec.newColumn(shape, i)
-			if err != nil {
-				return err
-			}
-			if at := d.index(c.name); at < 0 {
-				d.columns = append(d.columns, c)
-			} else if !c.chosen {
-				d.columns[at].typ = common(d.columns[at].typ, c.typ)
-			}
+		for _, c := range columns {
+			d.include(c)
 		}
 	}
+	if d.key.local {
+		d.columns = append(d.columns, localColumn())
+	}
+	if d.key.nullable {
+		d.columns[d.index(d.key.names[0])].typ.nullable = true
+	}
 	return nil
+}
+
+func (d *design) include(c column) {
+	switch at := d.index(c.name); {
+	case at < 0:
+		d.columns = append(d.columns, c)
+	case c.chosen:
+		d.columns[at] = c
+	case !d.columns[at].chosen:
+		d.columns[at].typ = common(d.columns[at].typ, c.typ)
+	}
 }
 
 // common is widen for a table with no rows yet, which can always fall back on text.
@@ -91,14 +77,15 @@ func common(a, b columnType) columnType {
 	return columnType{kind: kindString, array: a.array && b.array, nullable: a.nullable}
 }
 
-func (d *design) checkNames([]*schema.Table) error {
+func (d *design) checkNames(shapes []*schema.Table) error {
+	copied := d.spec.copiedNames(shapes)
 	for _, name := range d.spec.Columns {
-		if d.index(name) < 0 {
+		if !slices.Contains(copied, name) {
 			return fmt.Errorf("columns: no shard has a column %q: correct or remove it", name)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.spec.Types)) {
-		if d.index(name) < 0 {
+		if !slices.Contains(copied, name) {
 			return fmt.Errorf("types: %q is not a copied column: correct it, or add it to columns", name)
 		}
 	}
@@ -140,7 +127,7 @@ func (d *design) sortBy(sql string) {
 }
 
 func (d *design) keyExpression(setting, entry string) (string, error) {
-	names := d.names()
+	names := namesOf(d.copied())
 	sql, reads, err := translate(entry, names)
 	if err != nil {
 		return "", fmt.Errorf("%s: %q %w; the copied columns are %q", setting, entry, err, names)
@@ -163,11 +150,7 @@ func (d *design) definition(engine, settings string) string {
 	var b strings.Builder
 	b.WriteString("(\n")
 	for _, c := range d.columns {
-		fmt.Fprintf(&b, "  %s %s", c.sql(), c.typ)
-		if c.identity {
-			fmt.Fprintf(&b, " COMMENT '%s%d'", identityComment, slices.Index(d.identity, c.name))
-		}
-		b.WriteString(",\n")
+		b.WriteString("  " + d.declare(c) + ",\n")
 	}
 	b.WriteString("  " + versionColumns)
 	if len(d.spec.OrderBy) > 0 {

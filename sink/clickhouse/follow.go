@@ -3,7 +3,6 @@ package clickhouse
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/shardstream/shardstream/schema"
@@ -62,37 +61,41 @@ func (t *Target) alter(l *layout, alterations []string) string {
 
 // alterations gives the clauses that make the table hold a shape, or CannotFollow.
 func (l *layout) alterations(shape *schema.Table) (clauses []string, err error) {
-	refuse := func(format string, arguments ...any) error {
-		return sink.CannotFollow(fmt.Sprintf("table %s: %s: run `shardstream rebuild analytics`", l.view.Table, fmt.Sprintf(format, arguments...)))
+	if !l.key.holds(shape) {
+		return nil, l.refuse(true, "its key is now %s, and ClickHouse tells its rows apart by %s", keyOf(shape), l.key)
 	}
-	if identity := identityNames(shape); !slices.Equal(identity, l.identity) {
-		return nil, refuse("its key is now %q, and ClickHouse tells its rows apart by %q", identity, l.identity)
+	columns, err := l.spec.columnsFor(shape, namesOf(l.placeColumns()))
+	if err != nil {
+		return nil, l.refuse(false, "%v; change that in the file", err)
 	}
-	for i := range shape.Columns {
-		if !l.spec.copies(shape, i) {
-			continue
-		}
-		wanted, err := l.spec.newColumn(shape, i)
-		if err != nil {
-			return nil, refuse("%v; change that in the file", err)
-		}
+	for _, wanted := range columns {
 		at := l.index(wanted.name)
 		if at < 0 {
-			clauses = append(clauses, fmt.Sprintf("ADD COLUMN %s %s", wanted.sql(), wanted.typ))
+			clauses = append(clauses, "ADD COLUMN "+l.declare(wanted))
 			continue
 		}
 		stored := l.columns[at]
 		switch wide, ok := widen(stored.typ, wanted.typ); {
-		case stored.chosen || ok && wide == stored.typ:
-		case !ok:
-			return nil, refuse("column %q is stored as %s and now needs %s", stored.name, stored.typ, wanted.typ)
+		case stored.chosen && stored.typ.canWrite(wanted.source), ok && wide == stored.typ:
+		case !ok || stored.chosen:
+			return nil, l.refuse(stored.key && !stored.chosen,
+				"column %q is stored as %s and now needs %s", stored.name, stored.typ, wanted.typ)
 		case stored.key:
-			return nil, refuse("column %q now needs %s, and ClickHouse cannot alter a sort key", stored.name, wide)
+			return nil, l.refuse(true, "column %q now needs %s, and ClickHouse cannot alter a sort key", stored.name, wide)
 		default:
 			clauses = append(clauses, fmt.Sprintf("MODIFY COLUMN %s %s", stored.sql(), wide))
 		}
 	}
 	return clauses, nil
+}
+
+// refuse leaves the rebuild to the pipeline if the sort key is the cause, and to the operator otherwise.
+func (l *layout) refuse(rekeyed bool, format string, arguments ...any) sink.CannotFollow {
+	cause := "table " + l.view.Table + ": " + fmt.Sprintf(format, arguments...)
+	if rekeyed {
+		return sink.Rekeyed(cause)
+	}
+	return sink.CannotFollow(cause + ": run `shardstream rebuild analytics`")
 }
 
 // layoutFor gives a layout that holds a shape. It is nearly always the one at hand.

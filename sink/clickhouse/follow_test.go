@@ -49,7 +49,8 @@ func TestRefusesWhatOnlyARebuildCanFollow(t *testing.T) {
 		columns[i] = changed
 		err := f.Follow(t.Context(), f.view, shapeOf(t, append(columns, col("added", id.Type))...))
 		require.ErrorAs(t, err, new(sink.CannotFollow))
-		require.ErrorContains(t, err, "shardstream rebuild analytics")
+		require.Equal(t, i%2 == 0, sink.IsRekeyed(err.Error()), "only a change to the sort key needs no operator")
+		require.ErrorContains(t, err, "rebuild")
 		require.ErrorContains(t, err, changed.Name)
 	}
 	require.Len(t, ask(t, "DESCRIBE "+f.publicName("t")), len(base))

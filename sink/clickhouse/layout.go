@@ -12,23 +12,12 @@ import (
 	"github.com/shardstream/shardstream/sink"
 )
 
-// spec is a view's recorded definition.
-type spec struct {
-	Columns     []string          `json:"columns,omitempty"`
-	OrderBy     []string          `json:"order_by,omitempty"`
-	PartitionBy string            `json:"partition_by,omitempty"`
-	Types       map[string]string `json:"types,omitempty"`
-}
-
-// copies tells whether the view stores a column of a shape.
-func (s *spec) copies(shape *schema.Table, index int) bool {
-	return len(s.Columns) == 0 || slices.Contains(s.Columns, shape.Columns[index].Name) || slices.Contains(shape.Identity(), index)
-}
-
 // column is a source's column as a storage table holds it.
 type column struct {
 	name string
 	typ  columnType
+	// source is the type in the shape that the column was made for. It is unset for one read from the server.
+	source schema.Type
 	// identity is set for a part of the row's identity, and key for those and what order_by and partition_by read.
 	identity, key bool
 	// chosen is set if the user chose the type.
@@ -39,17 +28,19 @@ func (c column) sql() string { return identifier(storedName(c.name)) }
 
 // layout is a storage table's columns. It does not change once it is shared.
 type layout struct {
-	view     sink.View
-	spec     spec
-	columns  []column
-	identity []string
+	view    sink.View
+	spec    spec
+	columns []column
+	key     rowKey
 	// revision counts the table's alterations.
 	revision int
 }
 
 const (
 	identityComment = "identity "
-	revisionPrefix  = "_revision_"
+	// chosenComment marks a renamed column whose type the spec gives under a former name.
+	chosenComment  = " chosen"
+	revisionPrefix = "_revision_"
 )
 
 func newLayout(view sink.View) (*layout, error) {
@@ -66,16 +57,24 @@ func (l *layout) index(name string) int {
 	return slices.IndexFunc(l.columns, func(c column) bool { return c.name == name })
 }
 
-func (l *layout) names() (names []string) {
-	for _, c := range l.columns {
+// copied lists the columns that come from the source.
+func (l *layout) copied() []column {
+	return slices.DeleteFunc(slices.Clone(l.columns), func(c column) bool { return c.name == localName })
+}
+
+func namesOf(columns []column) (names []string) {
+	for _, c := range columns {
 		names = append(names, c.name)
 	}
 	return names
 }
 
 func (l *layout) identityColumns() (columns []column) {
-	for _, name := range l.identity {
+	for _, name := range l.key.names {
 		columns = append(columns, l.columns[l.index(name)])
+	}
+	if l.key.local {
+		columns = append(columns, localColumn())
 	}
 	return columns
 }
@@ -85,11 +84,19 @@ func (l *layout) placeColumns() []column {
 	return slices.DeleteFunc(slices.Clone(l.columns), func(c column) bool { return !c.key || c.identity })
 }
 
-func identityNames(shape *schema.Table) (names []string) {
-	for _, i := range shape.Identity() {
-		names = append(names, shape.Columns[i].Name)
+// declare is a column as CREATE TABLE and ADD COLUMN take it. Its comment has what readLayout needs to know.
+func (l *layout) declare(c column) string {
+	declaration, comment := c.sql()+" "+c.typ.String(), ""
+	if rank := slices.Index(l.key.names, c.name); rank >= 0 {
+		comment = identityComment + strconv.Itoa(rank)
 	}
-	return names
+	if c.chosen && l.spec.Types[c.name] == "" {
+		comment += chosenComment
+	}
+	if comment == "" {
+		return declaration
+	}
+	return declaration + " COMMENT " + literal(comment)
 }
 
 // readLayout asks the server, since other processes alter the table too.
@@ -107,11 +114,15 @@ func (t *Target) readLayout(ctx context.Context, view sink.View) (*layout, error
 		if strings.HasPrefix(stored, revisionPrefix) {
 			l.revision++
 		}
+		if stored == storedName(localName) {
+			l.columns, l.key.local = append(l.columns, localColumn()), true
+		}
 		name, copied := sourceName(stored)
 		if !copied {
 			return nil
 		}
-		c := column{name: name, key: key, chosen: l.spec.Types[name] != ""}
+		comment, marked := strings.CutSuffix(comment, chosenComment)
+		c := column{name: name, key: key, chosen: marked || l.spec.Types[name] != ""}
 		if c.typ, err = parseType(typ); err != nil {
 			return fmt.Errorf("column %q of %s was altered by hand: run `shardstream rebuild analytics`: %w", name, view.Name, err)
 		}
@@ -125,10 +136,11 @@ func (t *Target) readLayout(ctx context.Context, view sink.View) (*layout, error
 		return nil, err
 	}
 	for rank := 0; identity[rank] != ""; rank++ {
-		l.identity = append(l.identity, identity[rank])
+		l.key.names = append(l.key.names, identity[rank])
 	}
-	if len(l.identity) == 0 {
+	if len(l.key.names) == 0 {
 		return nil, fmt.Errorf("table %s is gone from ClickHouse: run `shardstream rebuild analytics`", t.table(storageName(view)))
 	}
+	l.key.nullable = l.key.local && l.identityColumns()[0].typ.nullable
 	return l, nil
 }

@@ -13,7 +13,8 @@ import (
 //
 // The table replaces versions that have the same place: the identity and the other key columns. A row that changes
 // a key column leaves a tombstone in the place that it has left. Then every place ends on its highest version,
-// however the log is cut into batches and in whatever order these arrive.
+// however the log is cut into batches and in whatever order these arrive. A change of a KeyOnly table does not tell
+// where the row was, so the server looks for it: see writer.displaced.
 type pack struct {
 	target *Target
 	view   sink.View
@@ -42,13 +43,14 @@ func (t *Target) newPack(view sink.View) sink.Pack {
 // Add leaves out an update that changes nothing stored. In place of a row that does not fit, it adds a tombstone and a letter.
 func (p *pack) Add(ctx context.Context, change *sink.Change) (int, error) {
 	if p.binding == nil || p.binding.shape != change.Table {
-		if err := p.bind(ctx, change.Table); err != nil {
+		if err := p.bind(ctx, change.Table, change.Source); err != nil {
 			return 0, err
 		}
 	}
 	b, grown := p.blocks[len(p.blocks)-1], 0
-	if change.Op == schema.Update {
-		if !change.Reloading && p.binding.same(change.Before, change.After) {
+	if change.Op == schema.Update && !change.Table.KeyOnly {
+		// If analysts see the source, even such an update may be news.
+		if !change.Reloading && !b.layout.showsShard() && p.binding.same(change.Before, change.After) {
 			return 0, nil
 		}
 		if p.moved(change) {
@@ -75,7 +77,7 @@ func (p *pack) Add(ctx context.Context, change *sink.Change) (int, error) {
 	return grown + size, nil
 }
 
-func (p *pack) bind(ctx context.Context, shape *schema.Table) error {
+func (p *pack) bind(ctx context.Context, shape *schema.Table, source string) error {
 	if p.binding = p.bindings[shape]; p.binding != nil {
 		return nil
 	}
@@ -89,7 +91,7 @@ func (p *pack) bind(ctx context.Context, shape *schema.Table) error {
 			p.places = append(p.places, placeColumn{c, l.index(c.name), newVector(c.typ)})
 		}
 	}
-	p.binding = l.bind(shape)
+	p.binding = l.bind(shape, source)
 	p.bindings[shape] = p.binding
 	return nil
 }

@@ -29,8 +29,10 @@ func (t *Target) Plan(ctx context.Context, shapes map[string][]*schema.Table) ([
 		if !kept {
 			continue
 		}
-		definition := spec{Columns: entry.Columns, OrderBy: entry.OrderBy, PartitionBy: entry.PartitionBy, Types: entry.Types}
-		definition.Columns = slices.Sorted(slices.Values(definition.Columns))
+		definition := spec{
+			Columns: slices.Sorted(slices.Values(entry.Columns)), OrderBy: entry.OrderBy, PartitionBy: entry.PartitionBy,
+			Types: entry.Types, ShardColumn: entry.ShardColumn,
+		}
 		view := sink.View{Name: name, Table: name, Columns: definition.Columns}
 		view.Spec, _ = json.Marshal(definition) // strings cannot fail
 		views, problems = append(views, view), append(problems, t.try(ctx, view, shapes[name]))

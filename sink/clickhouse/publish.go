@@ -11,6 +11,19 @@ import (
 
 func (t *Target) publicName(name string) string { return identifier(t.public) + "." + identifier(name) }
 
+// shardColumn is where analysts see the shard that a row last came from.
+const shardColumn = "_shard"
+
+func (l *layout) showsShard() bool { return l.key.local || l.spec.ShardColumn }
+
+// shownName is a column's own name, with one more underscore if that keeps it apart from shardColumn.
+func (l *layout) shownName(c column) string {
+	if l.showsShard() && strings.TrimRight(c.name, "_") == shardColumn {
+		return c.name + "_"
+	}
+	return c.name
+}
+
 // replaceView gives the statement for the analysts' view of a table, and the comment that tells it from any other.
 func (t *Target) replaceView(l *layout) (statement, comment string) {
 	// A column's alias would shadow a table's alias, or a stored name that is not qualified.
@@ -18,7 +31,12 @@ func (t *Target) replaceView(l *layout) (statement, comment string) {
 	for slices.ContainsFunc(l.columns, func(c column) bool { return strings.HasPrefix(c.name, alias) }) {
 		alias += "_"
 	}
-	columns := list(l.columns, func(c column) string { return alias + "." + c.sql() + " AS " + identifier(c.name) })
+	columns := list(l.copied(), func(c column) string {
+		return alias + "." + c.sql() + " AS " + identifier(l.shownName(c))
+	})
+	if l.showsShard() {
+		columns += ", " + alias + "._source AS " + identifier(shardColumn)
+	}
 	query := fmt.Sprintf("SELECT %s\nFROM %s AS %s FINAL WHERE %[3]s._deleted = 0", columns, t.table(storageName(l.view)), alias)
 	types := list(l.columns, func(c column) string { return c.typ.String() })
 	comment = fmt.Sprintf("%sview %016x", ownComment, xxhash.Sum64String(query+types))

@@ -32,7 +32,10 @@ const encodedPrefix = "_x"
 // storedName is a column's name in a storage table. There a leading underscore could clash with our columns
 // or the server's, and a dot would mean a Nested structure, so all but plain names are in hexadecimal.
 func storedName(column string) string {
-	if plainName.MatchString(column) {
+	switch {
+	case column == localName:
+		return "_local"
+	case plainName.MatchString(column):
 		return column
 	}
 	return encodedPrefix + hex.EncodeToString([]byte(column))

@@ -101,6 +101,13 @@ func (v *vector) add(source *schema.Type, value []byte) rules {
 	return rule
 }
 
+// addText is add for a String that is not from a record.
+func (v *vector) addText(text string) {
+	v.before = [2]int{len(v.nulls), len(v.data)}
+	v.nulls = append(v.nulls, 0)
+	addString(v, text)
+}
+
 func (v *vector) endArray() {
 	if v.typ.array {
 		v.ends = binary.LittleEndian.AppendUint64(v.ends, uint64(len(v.nulls)))

@@ -35,7 +35,9 @@ func (w *writer) write(ctx context.Context, b *block) error {
 	if b.rows() == 0 {
 		return nil
 	}
-	err := w.insert(ctx, w.statement(b), b.table())
+	rows := fmt.Sprintf("SELECT c0, c1, c2, c3, c4, %s FROM batch WHERE %s",
+		list(w.layout.columns, w.sent), w.aboveFloor(w.layout.view))
+	err := w.store(ctx, b, rows)
 	code := codeOf(err)
 	placeless := slices.Contains(expressionFailures, code) && w.keyFails(ctx, b)
 	switch {
@@ -53,7 +55,7 @@ func (w *writer) write(ctx context.Context, b *block) error {
 		b.entomb()
 		return w.write(ctx, b)
 	case placeless:
-		return nil // no row can be stored in a place that cannot be computed
+		return w.store(ctx, b) // no row can be in a place that cannot be computed, but it may have left one that can
 	}
 	return fmt.Errorf("a constraint on %s rejects tombstones, so drop it: %w", w.table(storageName(w.layout.view)), err)
 }
@@ -68,40 +70,47 @@ var expressionFailures = []proto.Error{
 // keyFails tells a failure of order_by or partition_by from one of anything else attached to the table,
 // for which no row may be given up.
 func (w *writer) keyFails(ctx context.Context, b *block) bool {
-	l, expressions := w.layout, []string{"0"}
-	for _, entry := range append([]string{l.spec.PartitionBy}, l.spec.OrderBy...) {
-		if sql, _, err := translate(entry, l.names()); err == nil {
-			expressions = append(expressions, sql)
-		}
-	}
+	l := w.layout
+	expressions, _ := l.spec.keyExpressions(namesOf(l.columns))
+	expressions = append(expressions, "0")
 	columns := list(l.columns, func(c column) string { return "_sent." + w.sent(c) + " AS " + c.sql() })
 	query := fmt.Sprintf("SELECT uniq(%s) FROM (SELECT %s FROM batch AS _sent)", strings.Join(expressions, ", "), columns)
 	err := w.each(ctx, query, []any{new(uint64)}, func() error { return nil }, b.table())
 	return slices.Contains(expressionFailures, codeOf(err))
 }
 
-func (w *writer) statement(b *block) string {
-	l := w.layout
-	values := list(l.columns, w.sent)
-	statement := fmt.Sprintf("INSERT INTO %s (%s, _deleted, %s) SELECT c0, c1, c2, c3, c4, %s FROM batch WHERE %s",
-		w.table(storageName(l.view)), stampNames, list(l.columns, column.sql), values, w.aboveFloor(l.view))
-	if w.serving && b.anyReloaded && len(l.placeColumns()) > 0 {
-		statement += " UNION ALL " + w.displaced()
+// store inserts what the queries select from a block, and with it the tombstones of the rows that it displaces.
+func (w *writer) store(ctx context.Context, b *block, queries ...string) error {
+	l, table := w.layout, storageName(w.layout.view)
+	if (w.serving && b.anyReloaded || b.anyKeyOnly) && len(l.placeColumns()) > 0 {
+		if err := w.catchUp(ctx, table); err != nil {
+			return err
+		}
+		queries = append(queries, w.displaced())
 	}
-	return statement
+	if len(queries) == 0 {
+		return nil
+	}
+	return w.insert(ctx, fmt.Sprintf("INSERT INTO %s (%s, _deleted, %s) %s",
+		w.table(table), stampNames, list(l.columns, column.sql), strings.Join(queries, " UNION ALL ")), b.table())
 }
 
 // sent is a column's name in the block.
 func (w *writer) sent(c column) string { return fmt.Sprintf("c%d", firstValue+w.layout.index(c.name)) }
 
 // displaced selects a tombstone for each other place that holds an older version of a reloaded row, in the table or the block.
-// The backfill's sweep would remove those too, but until then analysts would count the row twice.
+// A backfill's sweep would remove those too, but until then analysts would count the row twice.
+// After a change of a KeyOnly table nothing else would.
 func (w *writer) displaced() string {
 	l := w.layout
 	identity := l.identityColumns()
 	var same, moved []string
 	for _, c := range identity {
-		same = append(same, fmt.Sprintf("_old.%s = _new.%s", c.sql(), w.sent(c)))
+		equal := "_old.%s = _new.%s"
+		if c.typ.nullable {
+			equal = "isNotDistinctFrom(_old.%s, _new.%s)"
+		}
+		same = append(same, fmt.Sprintf(equal, c.sql(), w.sent(c)))
 	}
 	for _, c := range l.placeColumns() {
 		moved = append(moved, fmt.Sprintf("ifNull(_old.%[1]s != _new.%[2]s, isNull(_old.%[1]s) != isNull(_new.%[2]s))", c.sql(), w.sent(c)))
@@ -112,10 +121,10 @@ func (w *writer) displaced() string {
 		}
 		return "defaultValueOfTypeName(" + literal(newVector(c.typ).typ.String()) + ")"
 	})
-	keys, reloaded := slices.Concat(identity, l.placeColumns()), "(SELECT "+list(identity, w.sent)+" FROM batch WHERE c5)"
-	stored := fmt.Sprintf("SELECT _version, %s FROM %s WHERE _deleted = 0 AND (%s) IN %s",
-		list(keys, column.sql), w.table(storageName(l.view)), list(identity, column.sql), reloaded)
-	sent := fmt.Sprintf("SELECT c0, %s FROM batch WHERE c4 = 0 AND (%s) IN %s", list(keys, w.sent), list(identity, w.sent), reloaded)
+	keys, reloaded := slices.Concat(identity, l.placeColumns()), "batch WHERE c5"
+	stored := fmt.Sprintf("SELECT _version, %s FROM %s WHERE _deleted = 0 AND %s",
+		list(keys, column.sql), w.table(storageName(l.view)), l.among(column.sql, w.sent, reloaded))
+	sent := fmt.Sprintf("SELECT c0, %s FROM batch WHERE c4 = 0 AND %s", list(keys, w.sent), l.among(w.sent, w.sent, reloaded))
 	return fmt.Sprintf(`SELECT _new.c0, _new.c1, _new.c2, _new.c3, 1, %s FROM (%s UNION ALL %s) AS _old
 		JOIN (SELECT c0, c1, c2, c3, %s FROM batch WHERE c5 AND %s ORDER BY c0 DESC LIMIT 1 BY %s) AS _new ON %s WHERE _old._version < _new.c0 AND (%s)`,
 		values, stored, sent, list(keys, w.sent), w.aboveFloor(l.view), list(identity, w.sent), strings.Join(same, " AND "), strings.Join(moved, " OR "))

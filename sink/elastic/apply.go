@@ -51,10 +51,8 @@ func (t *Target) apply(ctx context.Context, batch *sink.Batch) error {
 			return err
 		}
 	}
-	for _, work := range batch.Work {
-		if err := t.sweep(ctx, work.View, work.Sweeps); err != nil {
-			return fmt.Errorf("sweep table %s: %w", work.View.Table, err)
-		}
+	if err := t.sweepAll(ctx, batch.Work); err != nil {
+		return err
 	}
 	err = t.writeCheckpoints(ctx, batch.Checkpoints)
 	if errors.Is(err, sink.ErrFenced) {

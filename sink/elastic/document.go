@@ -55,13 +55,17 @@ func newEncoder(s *spec, table *schema.Table) *encoder {
 		name := Field(column.Name)
 		e.fields = append(e.fields, field{
 			name: name, member: append(schema.AppendString(nil, name), ':'), place: i, typ: column.Type,
-			encode: encoderFor(column.Type, typeOf(s.properties()[column.Name])),
+			encode: encoderFor(column.Type, typeOf(s.property(column))),
 		})
 	}
 	return e
 }
 
+// same tells whether an update is known to change nothing stored.
 func (e *encoder) same(before, after schema.Row) bool {
+	if e.table.KeyOnly {
+		return false
+	}
 	return !slices.ContainsFunc(e.fields, func(f field) bool { return !bytes.Equal(before[f.place], after[f.place]) })
 }
 

@@ -44,6 +44,15 @@ func (c *letterCache) add(key letterKey) {
 	}
 }
 
+func (c *letterCache) mayHave(view string) bool {
+	for key := range c.rows {
+		if key.view == view {
+			return true
+		}
+	}
+	return c.overflowed
+}
+
 func (t *Target) loadLetters(ctx context.Context) error {
 	if t.letters.rows != nil {
 		return nil

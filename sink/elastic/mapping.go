@@ -86,7 +86,7 @@ func typeOf(mapping any) string {
 // mapping lays the user's mapping of a column over the default, or in its place if it has another type.
 func (s *spec) mapping(column schema.Column, openSearch bool) object {
 	mapping := defaultMapping(kindOf(column.Type), openSearch)
-	user, _ := s.properties()[column.Name].(object)
+	user := s.property(column)
 	if name := typeOf(user); name != "" && name != typeOf(mapping) {
 		return user
 	}
@@ -139,6 +139,9 @@ func (t *Target) Follow(ctx context.Context, view sink.View, table *schema.Table
 	s, err := parseSpec(view)
 	if err != nil {
 		return err
+	}
+	if err := s.checkReferences(table); err != nil {
+		return sink.CannotFollow(fmt.Sprintf("search.tables.%s: %v, and run `shardstream rebuild search`", table.Name, err))
 	}
 	index := t.names.index(view)
 	path := "/" + index + "/_mapping"

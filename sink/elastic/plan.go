@@ -64,8 +64,13 @@ func (t *Target) plan(ctx context.Context, table string, shapes []*schema.Table)
 func (s *spec) checkColumns(shapes []*schema.Table) error {
 	stored := map[string]bool{}
 	for _, table := range shapes {
+		if err := s.checkReferences(table); err != nil {
+			return err
+		}
 		for _, i := range s.stored(table) {
-			stored[table.Columns[i].Name] = true
+			for _, name := range table.Columns[i].Names() {
+				stored[name] = true
+			}
 		}
 	}
 	for _, column := range s.Columns {
@@ -73,35 +78,17 @@ func (s *spec) checkColumns(shapes []*schema.Table) error {
 			return fmt.Errorf("no shard has column %q: correct it, or take it out of columns", column)
 		}
 	}
-	copies := copyTargets(s.Mappings)
+	copies := references(s.Mappings, "copy_to")
 	for _, name := range slices.Sorted(maps.Keys(s.properties())) {
 		mapping, ok := s.properties()[name].(object)
 		if !ok {
 			return fmt.Errorf("mappings.properties.%s must be a mapping, like {type: keyword}", name)
 		}
-		if !stored[name] && !slices.Contains(copies, any(name)) && typeOf(mapping) != "alias" {
+		if !stored[name] && !slices.Contains(copies, name) && typeOf(mapping) != "alias" {
 			return fmt.Errorf("mappings.properties.%s is no stored column, alias or target of copy_to: correct it, or add the column", name)
 		}
 	}
 	return nil
-}
-
-func copyTargets(mapping object) (targets []any) {
-	for key, value := range mapping {
-		switch value := value.(type) {
-		case object:
-			targets = append(targets, copyTargets(value)...)
-		case []any:
-			if key == "copy_to" {
-				targets = append(targets, value...)
-			}
-		case string:
-			if key == "copy_to" {
-				targets = append(targets, value)
-			}
-		}
-	}
-	return targets
 }
 
 // checkOptions refuses what the server would take, but would break a promise of the pipeline.

@@ -38,7 +38,7 @@ func parseSpec(view sink.View) (*spec, error) {
 // stored gives the places of the columns that documents hold. The row's identity is always among them.
 func (s *spec) stored(table *schema.Table) (places []int) {
 	for i, column := range table.Columns {
-		if len(s.Columns) == 0 || slices.Contains(s.Columns, column.Name) || slices.Contains(table.Identity(), i) {
+		if len(s.Columns) == 0 || column.Among(s.Columns) || slices.Contains(table.Identity(), i) {
 			places = append(places, i)
 		}
 	}
@@ -49,6 +49,16 @@ func (s *spec) stored(table *schema.Table) (places []int) {
 func (s *spec) properties() object {
 	properties, _ := s.Mappings["properties"].(object)
 	return properties
+}
+
+// property is the user's mapping of a column, under its present name or a former one.
+func (s *spec) property(column schema.Column) object {
+	for _, name := range column.Names() {
+		if mapping, ok := s.properties()[name].(object); ok {
+			return mapping
+		}
+	}
+	return nil
 }
 
 // flatSettings gives each setting one spelling, of the several that the server takes.

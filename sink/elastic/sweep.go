@@ -3,8 +3,11 @@ package elastic
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math"
 	"slices"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/shardstream/shardstream/sink"
 )
@@ -14,6 +17,30 @@ const (
 	sweepsPerQuery = 200
 	keysPerSweep   = 50_000
 )
+
+// concurrentSweeps hides the wait for each index's refresh, when a batch sweeps many.
+const concurrentSweeps = 4
+
+func (t *Target) sweepAll(ctx context.Context, works []*sink.Work) error {
+	works = slices.DeleteFunc(slices.Clone(works), func(work *sink.Work) bool { return len(work.Sweeps) == 0 })
+	if len(works) == 0 {
+		return nil
+	}
+	if err := t.loadLetters(ctx); err != nil {
+		return err
+	}
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(concurrentSweeps)
+	for _, work := range works {
+		g.Go(func() error {
+			if err := t.sweep(ctx, work.View, work.Sweeps); err != nil {
+				return fmt.Errorf("sweep table %s: %w", work.View.Table, err)
+			}
+			return nil
+		})
+	}
+	return g.Wait()
+}
 
 // sweep deletes by id and version. Delete-by-query would give each tombstone a version that is no offset.
 func (t *Target) sweep(ctx context.Context, view sink.View, sweeps []sink.Sweep) error {
@@ -34,6 +61,9 @@ func (t *Target) sweep(ctx context.Context, view sink.View, sweeps []sink.Sweep)
 		query, version := object{"bool": object{"should": covered}}, tombstoneVersions(group)
 		if err := t.deleteAll(ctx, t.names.writer(view), query, version); err != nil {
 			return err
+		}
+		if !t.letters.mayHave(view.ID()) {
+			continue
 		}
 		if err := t.deleteAll(ctx, writeAlias(t.names.letters()), allOf(term("view", view.ID()), query), version); err != nil {
 			return err

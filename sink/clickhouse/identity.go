@@ -1,0 +1,80 @@
+package clickhouse
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// keyTypes gives the source's type of each identity column.
+func (l *layout) keyTypes(shapes []*schema.Table) (types []schema.Type) {
+	for _, c := range l.identityColumns() {
+		source := schema.Type{Name: "text", Modifier: -1}
+		if i := slices.IndexFunc(shapes, func(s *schema.Table) bool { return s.Index(c.name) >= 0 }); i >= 0 {
+			source = shapes[i].Columns[shapes[i].Index(c.name)].Type
+		}
+		types = append(types, source)
+	}
+	return types
+}
+
+// identitySQL is schema.Table.AppendIdentity for a stored row.
+func (l *layout) identitySQL(types []schema.Type) string {
+	var parts []string
+	for i, c := range l.identityColumns()[:len(l.key.names)] {
+		parts = append(parts, keyPartSQL(c, types[i]))
+	}
+	local := localColumn().sql()
+	shard := "concat(" + literal(strings.TrimSuffix(schema.LocalPrefix(""), ":")) + ", " + local + ")"
+	switch {
+	case l.key.nullable:
+		parts[0] = fmt.Sprintf("if(%s = '', ifNull(%s, ''), %s)", local, parts[0], shard)
+	case l.key.local:
+		parts = slices.Insert(parts, 0, shard)
+	}
+	return "concat('', " + strings.Join(parts, ", ':', ") + ")"
+}
+
+// keyValues gives an identity's text for each identity column, or nil if no row of the table can have it.
+func (l *layout) keyValues(identity string) (values [][]byte) {
+	shard, parts := schema.SplitIdentity(identity)
+	if l.key.nullable && shard != "" {
+		values = append(values, nil)
+	}
+	if len(values)+len(parts) != len(l.key.names) || shard != "" && !l.key.local {
+		return nil
+	}
+	if l.key.local {
+		parts = append(parts, shard)
+	}
+	for _, part := range parts {
+		values = append(values, append([]byte{}, part...))
+	}
+	return values
+}
+
+// keyPartSQL gives an identity column's Postgres text, escaped as schema.JoinKey does.
+func keyPartSQL(c column, source schema.Type) string {
+	text := "toString(" + c.sql() + ")"
+	switch {
+	case c.typ.isInteger() || c.typ.kind == kindUUID:
+		return text
+	case c.typ.kind == kindBool:
+		return "if(" + c.sql() + ", 't', 'f')"
+	case c.typ.kind == kindDecimal:
+		_, scale, _ := source.Numeric()
+		return fmt.Sprintf("toDecimalString(%s, %d)", c.sql(), max(scale, 0))
+	case c.typ.isTemporal() && source.Name == "date":
+		return "left(" + text + ", 10)"
+	case c.typ.kind == kindDateTime:
+		text = "replaceRegexpOne(" + text + `, '\\.?0*$', '')`
+		if source.Name == "timestamptz" {
+			text = "concat(" + text + ", '+00')"
+		}
+	case source.Name == "bytea" && !source.Array:
+		text = `concat('\\x', lower(hex(` + c.sql() + ")))"
+	}
+	return "replaceAll(replaceAll(" + text + `, '\\', '\\\\'), ':', '\\:')`
+}

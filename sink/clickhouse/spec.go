@@ -1,0 +1,98 @@
+package clickhouse
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// spec is a view's recorded definition. A name in it goes on naming its column after a rename.
+type spec struct {
+	Columns     []string          `json:"columns,omitempty"`
+	OrderBy     []string          `json:"order_by,omitempty"`
+	PartitionBy string            `json:"partition_by,omitempty"`
+	Types       map[string]string `json:"types,omitempty"`
+	ShardColumn bool              `json:"shard_column,omitempty"`
+}
+
+// copies tells whether the view stores a column of a shape.
+func (s *spec) copies(shape *schema.Table, index int) bool {
+	return len(s.Columns) == 0 || shape.Columns[index].Among(s.Columns) || slices.Contains(shape.Identity(), index)
+}
+
+// copiedNames lists the present and former names of the columns that the view stores.
+func (s *spec) copiedNames(shapes []*schema.Table) (names []string) {
+	for _, shape := range shapes {
+		for i, c := range shape.Columns {
+			if s.copies(shape, i) {
+				names = append(names, c.Names()...)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// keyExpressions translates partition_by and order_by, leaving out any entry that is wrong.
+func (s *spec) keyExpressions(names []string) (expressions, reads []string) {
+	for _, entry := range append([]string{s.PartitionBy}, s.OrderBy...) {
+		if sql, read, err := translate(entry, names); err == nil {
+			expressions, reads = append(expressions, sql), append(reads, read...)
+		}
+	}
+	return expressions, reads
+}
+
+// columnsFor gives the columns of a table made for one shape alone. placing names those that order_by and
+// partition_by read. A sort key cannot be altered, so such a column is also stored under that name after a rename.
+func (s *spec) columnsFor(shape *schema.Table, placing []string) (columns []column, err error) {
+	for i, source := range shape.Columns {
+		if !s.copies(shape, i) {
+			continue
+		}
+		for _, name := range source.Names() {
+			present := name == source.Name
+			if !present && !slices.Contains(placing, name) {
+				continue
+			}
+			c, err := s.newColumn(name, source, present && slices.Contains(shape.Identity(), i))
+			if err != nil {
+				return nil, err
+			}
+			columns = append(columns, c)
+		}
+	}
+	return columns, nil
+}
+
+func (s *spec) newColumn(name string, source schema.Column, identity bool) (column, error) {
+	c := column{name: name, source: source.Type, typ: defaultType(source.Type), identity: identity, key: identity}
+	if identity {
+		c.typ = identityType(source.Type)
+	}
+	for _, name := range source.Names() {
+		if written := s.Types[name]; written != "" {
+			if err := c.choose(written); err != nil {
+				return c, fmt.Errorf("types.%s: %w", name, err)
+			}
+			break
+		}
+	}
+	return c, nil
+}
+
+// choose replaces the default type by the user's.
+func (c *column) choose(written string) error {
+	chosen, err := parseType(written)
+	switch {
+	case err != nil:
+		return err
+	case !chosen.canWrite(c.source):
+		return fmt.Errorf("%s cannot hold the column's values: use %s or String", written, c.typ)
+	case c.identity && !chosen.isText() && (!chosen.isInteger() || !c.typ.isInteger()) && chosen != c.typ:
+		return fmt.Errorf("as %s, two rows' keys could become one: use %s or String", written, c.typ)
+	}
+	c.typ, c.typ.nullable, c.chosen = chosen, !c.identity, true
+	return nil
+}
