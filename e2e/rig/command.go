@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"os/exec"
@@ -20,13 +21,15 @@ type Outcome struct {
 // Output is all that it printed.
 func (o Outcome) Output() string { return o.Stdout + o.Stderr }
 
+func (r *Rig) binary() string { return cmp.Or(r.Binary, Binary) }
+
 // Try runs a command in the rig's folder.
 func (r *Rig) Try(args ...string) Outcome {
 	r.T.Helper()
 	ctx, cancel := context.WithTimeout(context.Background(), 2*Patience)
 	defer cancel()
 	var stdout, stderr strings.Builder
-	command := exec.CommandContext(ctx, Binary, args...)
+	command := exec.CommandContext(ctx, r.binary(), args...)
 	command.Dir, command.Stdout, command.Stderr = r.Dir, &stdout, &stderr
 	err := command.Run()
 	require.NotNil(r.T, command.ProcessState, "%v", err)

@@ -35,7 +35,7 @@ func (r *Rig) Spawn(args ...string) *Process {
 	log, err := os.CreateTemp(r.Dir, "log")
 	require.NoError(r.T, err)
 	defer log.Close()
-	p := &Process{rig: r, command: exec.Command(Binary, args...), log: log.Name(), ended: make(chan struct{})}
+	p := &Process{rig: r, command: exec.Command(r.binary(), args...), log: log.Name(), ended: make(chan struct{})}
 	p.command.Dir, p.command.Stdout, p.command.Stderr = r.Dir, log, log
 	stack.DieWithParent(p.command)
 	require.NoError(r.T, p.command.Start())

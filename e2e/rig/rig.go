@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -47,6 +48,8 @@ type Rig struct {
 	Kafka  *stack.Kafka
 	Shards map[string]*Database
 	Stores map[string]*Database
+	// Binary, if it is set, is what commands and processes run in place of this checkout's.
+	Binary string
 	// Search and ClickHouse are set by WithSearch and WithAnalytics.
 	Search     *stack.Search
 	ClickHouse *stack.ClickHouse
@@ -139,18 +142,39 @@ func (r *Rig) AddStore(server *stack.Postgres) *Database {
 // Set puts a YAML value at a dotted path of the configuration, and writes the file. An empty value removes the key.
 func (r *Rig) Set(path, format string, args ...any) {
 	r.T.Helper()
-	parent, keys := r.settings, strings.Split(path, ".")
-	for _, key := range keys[:len(keys)-1] {
-		if parent[key] == nil {
-			parent[key] = map[string]any{}
-		}
-		parent = parent[key].(map[string]any)
-	}
+	keys := strings.Split(path, ".")
+	parent := r.mapping(keys[:len(keys)-1])
 	var value any
 	require.NoError(r.T, yaml.Unmarshal(fmt.Appendf(nil, format, args...), &value))
 	if parent[keys[len(keys)-1]] = value; value == nil {
 		delete(parent, keys[len(keys)-1])
 	}
+	r.writeConfig()
+}
+
+// Merge adds the entries of a YAML mapping to the one at a dotted path, and writes the file.
+func (r *Rig) Merge(path, entries string) {
+	r.T.Helper()
+	var added map[string]any
+	require.NoError(r.T, yaml.Unmarshal([]byte(entries), &added))
+	maps.Copy(r.mapping(strings.Split(path, ".")), added)
+	r.writeConfig()
+}
+
+// mapping finds or adds the one under some keys.
+func (r *Rig) mapping(keys []string) map[string]any {
+	found := r.settings
+	for _, key := range keys {
+		if found[key] == nil {
+			found[key] = map[string]any{}
+		}
+		found = found[key].(map[string]any)
+	}
+	return found
+}
+
+func (r *Rig) writeConfig() {
+	r.T.Helper()
 	data, err := json.MarshalIndent(r.settings, "", "  ")
 	require.NoError(r.T, err)
 	require.NoError(r.T, os.WriteFile(r.ConfigPath()+".new", data, 0o600))

@@ -1,0 +1,127 @@
+//go:build upgrade
+
+package upgrade_test
+
+import (
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/e2e/rig"
+)
+
+func TestTodaysProgramsTakeOverFromTheReleaseWithNoSetup(t *testing.T) {
+	released, today := buildReleased(t), build(t, checkout)
+	t.Run("in the middle of its work", func(t *testing.T) { takeOverUnfinishedWork(newPipeline(t, released), today) })
+	t.Run("with a move open", func(t *testing.T) { takeOverMove(newPipeline(t, released), today) })
+	t.Run("with a shard paused", func(t *testing.T) { takeOverPause(newPipeline(t, released), today) })
+}
+
+func takeOverUnfinishedWork(p *pipeline, today programs) {
+	t, moved, subscribed := p.T, p.onS1[0], p.onS1[1]
+	old := p.Up()
+	p.write()
+	p.startMove(moved)
+	p.finishMove(moved)
+	p.requireHealthy(old)
+	claimed := p.claim(old, "ann@example.com", 101)
+	require.Equal(t, http.StatusCreated, claimed.Status, claimed.Body)
+	p.subscribe(subscribed)
+	old.Stop()
+	backfilled := p.leaveBacklogAndBackfill()
+	p.write() // this round is only in the WAL
+	stored := p.storage()
+
+	p.use(today)
+	// Commands and the API may be upgraded before capture is.
+	api := p.Start("--roles", "api")
+	require.Len(t, api.Lookup("merchants_by_email", "owner1@example.com", "rows=true").Matches, 1)
+	p.requireFenced(moved)
+	for _, shard := range p.Status().Shards {
+		require.Len(t, shard.Backfills, 1, "%v", shard.Problems)
+	}
+	workers := p.Start()
+	p.Wait()
+	require.Less(t, workers.Metric("shardstream_backfill_rows_total"), float64(orders-backfilled/2),
+		"the backfill goes on where it was")
+	p.write()
+	p.requireHealthy(api)
+	require.Equal(t, claimed.Body, p.claim(api, "ann@example.com", 101).Body)
+	require.Contains(t, p.claim(api, "ann@example.com", 102).Body, "urn:shardstream:reserved")
+	require.Contains(t, p.claim(api, "owner1@example.com", 102).Body, "urn:shardstream:taken")
+	require.Equal(t, 3*changesPerRound, p.subscribe(subscribed))
+	require.ElementsMatch(t, stored, p.storage())
+
+	p.Must("setup")
+	p.Must("check")
+	p.write()
+	p.requireHealthy(api)
+	p.requireFenced(moved)
+	require.Equal(t, changesPerRound, p.subscribe(subscribed))
+	require.ElementsMatch(t, stored, p.storage())
+
+	// The upgraded pipeline takes what only today's file can say.
+	p.EachShard(`CREATE TABLE comments (id int PRIMARY KEY); INSERT INTO comments VALUES (1), (2)`)
+	p.Merge("tables", `"*": {shard_key: merchant_id}`)
+	p.Merge("search.tables", `"*": {}`)
+	p.Must("setup")
+	p.startMove(subscribed)
+	p.finishMove(subscribed)
+	p.write()
+	p.requireHealthy(api)
+	require.Len(t, p.Documents("comments", ""), 4)
+}
+
+// leaveBacklogAndBackfill runs capture alone, and kills it in the middle of a backfill. It gives the rows that are done.
+func (p *pipeline) leaveBacklogAndBackfill() (done int64) {
+	p.Set("backfill", "{chunk_rows: 100, rows_per_second: 100}")
+	capture := p.Start("--roles", "capture")
+	p.write()
+	p.Must("backfill", "--table", "orders", "--target", "search")
+	rig.Until(p.T, "a part of the backfill is done", func() bool {
+		done = 0
+		for _, shard := range p.Status().Shards {
+			for _, backfill := range shard.Backfills {
+				done += backfill.Rows
+			}
+		}
+		return done >= orders/6
+	})
+	capture.Kill()
+	p.Set("backfill", "")
+	for _, target := range p.Status().Targets {
+		require.Positive(p.T, target.Backlog, target.Name)
+	}
+	return done
+}
+
+func takeOverMove(p *pipeline, today programs) {
+	old := p.Up()
+	p.startMove(p.onS1[0])
+	p.write()
+	old.Kill()
+	p.write()
+
+	p.use(today)
+	process := p.Start()
+	p.write()
+	p.finishMove(p.onS1[0])
+	p.write()
+	p.requireHealthy(process)
+	p.requireFenced(p.onS1[0])
+	const count = `SELECT count(*) FROM orders WHERE merchant_id = $1`
+	require.Equal(p.T, orders/merchants, rig.Value[int](p.Shards["s2"], count, p.onS1[0]))
+}
+
+func takeOverPause(p *pipeline, today programs) {
+	old := p.Up()
+	p.Must("shard", "pause", "s2")
+	old.Stop()
+	p.write()
+
+	p.use(today)
+	process := p.Start()
+	p.Must("shard", "resume", "s2")
+	p.requireHealthy(process)
+}
