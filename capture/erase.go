@@ -3,6 +3,7 @@ package capture
 import (
 	"context"
 	"encoding/json"
+	"slices"
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/schema"
@@ -10,7 +11,11 @@ import (
 
 // Erase publishes an era in which a source has no rows, and gives its history. It needs nothing of the shard.
 // Targets drop whatever a reader that is still alive publishes afterwards, since that is of an earlier era.
-func Erase(ctx context.Context, kafka *broker.Client, source string, tables []string) (broker.History, error) {
+func Erase(ctx context.Context, kafka *broker.Client, source string, named []string) (broker.History, error) {
+	tables, err := publishedTables(ctx, kafka, named)
+	if err != nil {
+		return broker.History{}, err
+	}
 	state, err := kafka.ReadState(ctx)
 	if err != nil {
 		return broker.History{}, err
@@ -43,4 +48,22 @@ func Erase(ctx context.Context, kafka *broker.Client, source string, tables []st
 		}
 	}
 	return history, persist(ctx, func() error { return kafka.Produce(ctx, kafka.Changes, pending) })
+}
+
+// publishedTables adds every table that has a schema in Kafka, since a dead shard cannot tell what its patterns matched.
+func publishedTables(ctx context.Context, kafka *broker.Client, named []string) ([]string, error) {
+	schemas, err := kafka.Latest(ctx, kafka.Schemas)
+	if err != nil {
+		return nil, err
+	}
+	tables := slices.Clone(named)
+	for _, data := range schemas {
+		table, err := schema.ParseTable(data)
+		if err != nil {
+			return nil, err
+		}
+		tables = append(tables, table.Name)
+	}
+	slices.Sort(tables)
+	return slices.Compact(tables), nil
 }

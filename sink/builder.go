@@ -30,7 +30,9 @@ type builder struct {
 	changes, repeats int
 	// urgent is set once it holds more than routine progress.
 	urgent, awaited bool
-	since           time.Time
+	// reshaped is set once it tells of a table that has come, gone or changed.
+	reshaped bool
+	since    time.Time
 
 	// Changes and rows are carved from slabs, to spare allocations for each.
 	changeSlab []Change
@@ -110,11 +112,15 @@ type sealed struct {
 	needs            map[string]need
 	offsets          map[int]int64
 	changes, repeats int
+	reshaped         bool
 }
 
 // seal hands over the batch and starts an empty one.
 func (b *builder) seal() *sealed {
-	s := &sealed{Batch: Batch{Work: b.order, Awaited: b.awaited}, needs: b.needs, offsets: map[int]int64{}, changes: b.changes, repeats: b.repeats}
+	s := &sealed{
+		Batch: Batch{Work: b.order, Awaited: b.awaited}, needs: b.needs, offsets: map[int]int64{},
+		changes: b.changes, repeats: b.repeats, reshaped: b.reshaped,
+	}
 	for p := range b.touched {
 		s.Checkpoints, s.offsets[p.id] = append(s.Checkpoints, p.checkpoint()), p.Next
 	}

@@ -27,7 +27,12 @@ type Consumer struct {
 	Target Target
 	// Shards are asked for the backfills that the target's views need. Without them, none is asked for.
 	Shards source.Shards
-	Log    zerolog.Logger
+	// Reshaped, if set, is called after a batch that tells of a table that has come, gone or changed. It must not block.
+	Reshaped func()
+	// Takes, if set, gives a target that keeps no list of views one for each table that it accepts, from the first
+	// record of that table on. The consumer must read all partitions.
+	Takes func(table string) bool
+	Log   zerolog.Logger
 }
 
 // Run shares the partitions with other processes that run the same target, through any error, until the context ends.

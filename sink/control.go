@@ -16,14 +16,22 @@ func (p *partition) control(ctx context.Context, source string, account *Account
 	case control.Sweep != nil:
 		p.sweep(source, account, control.Sweep.Backfill)
 	case control.Truncate != nil:
-		for _, view := range p.views.byTable[control.Truncate.Table] {
-			work := p.batch.work(view)
-			work.Sweeps = append(work.Sweeps, Sweep{Partition: p.id, Below: offset, Source: source})
-		}
+		p.truncate(source, account, control.Truncate, offset)
 	case control.Gap != nil:
-		return p.gap(ctx, account, control.Gap)
+		return p.gap(ctx, account, control.Gap, offset)
 	}
 	return nil
+}
+
+func (p *partition) truncate(source string, account *Account, truncate *schema.Truncate, offset int64) {
+	for _, view := range p.views.of(truncate.Table) {
+		work := p.batch.work(view)
+		work.Sweeps = append(work.Sweeps, Sweep{Partition: p.id, Below: offset, Source: source})
+		if truncate.Absent {
+			account.forget(view.id)
+		}
+	}
+	p.batch.reshaped = p.batch.reshaped || truncate.Absent
 }
 
 // Addresses tells whether a target's name is the one given, or one of its kind. An empty one addresses all.
@@ -68,19 +76,26 @@ func (p *partition) sweep(source string, account *Account, backfill int64) {
 	for _, id := range open.Views {
 		work := p.batch.work(p.views.byID[id])
 		work.Sweeps = append(work.Sweeps, Sweep{Partition: p.id, Below: open.Offset, Source: source, Keys: open.Keys})
-		if len(open.Keys) == 0 {
-			account.unmiss(id)
-		}
+		account.swept(id, open)
 	}
 }
 
-func (p *partition) gap(ctx context.Context, account *Account, gap *schema.Gap) error {
-	for _, view := range p.views.byTable[gap.Table] {
+func (p *partition) gap(ctx context.Context, account *Account, gap *schema.Gap, offset int64) error {
+	p.batch.reshaped = true
+	columns := gap.Columns
+	if _, follows := p.views.target.(RenameFollower); follows {
+		columns = slices.DeleteFunc(slices.Clone(columns), func(c string) bool { return slices.Contains(gap.Renamed, c) })
+	}
+	for _, view := range p.views.of(gap.Table) {
 		uses := func(column string) bool { return len(view.Columns) == 0 || slices.Contains(view.Columns, column) }
-		switch {
+		switch lost := gap.Problem != "" || gap.Rows || slices.ContainsFunc(columns, uses); {
+		case !lost:
+			account.clearProblems(view.id, gap.Keys)
+		case len(gap.Keys) > 0:
+			account.loseTenants(view.id, gap.Keys, TenantGap{Offset: offset, Problem: gap.Problem})
 		case gap.Problem != "":
 			account.pause(view.id, gap.Problem)
-		case gap.Rows || slices.ContainsFunc(gap.Columns, uses):
+		default:
 			account.lose(view.id)
 		}
 	}
@@ -93,12 +108,13 @@ func (p *partition) gap(ctx context.Context, account *Account, gap *schema.Gap) 
 
 // able gives the table's views that can hold its present shape, and pauses the others.
 func (p *partition) able(ctx context.Context, account *Account, table, version string) (able []*view, err error) {
-	for _, view := range p.views.byTable[table] {
+	for _, view := range p.views.of(table) {
 		shape, err := p.views.shape(ctx, []byte(version))
 		if err != nil {
 			return nil, err
 		}
 		if reason := shape.refusals[view]; reason != "" {
+			p.batch.reshaped = true
 			account.pause(view.id, reason)
 			continue
 		}

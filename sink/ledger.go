@@ -44,6 +44,8 @@ type Account struct {
 	Losses int `json:"losses,omitempty"`
 	// Paused gives, for a missing view that no backfill could mend, the reason.
 	Paused map[string]string `json:"paused,omitempty"`
+	// Tenants has the missing views that have gaps of single tenants.
+	Tenants map[string]*TenantGaps `json:"tenants,omitempty"`
 	// Open holds the backfills that have begun and not been swept, by id.
 	Open map[int64]*OpenBackfill `json:"open,omitempty"`
 }
@@ -85,9 +87,8 @@ func (l *Ledger) track(ids []string, expected func(source string) []string) {
 	for source, account := range l.Sources {
 		for _, id := range l.Views {
 			if !slices.Contains(ids, id) {
-				account.lose(id)
-				account.unmiss(id)
-				delete(account.Paused, id)
+				account.Losses++
+				account.forget(id)
 			}
 		}
 		for _, id := range expected(source) {
@@ -97,15 +98,38 @@ func (l *Ledger) track(ids []string, expected func(source string) []string) {
 			}
 		}
 	}
-	l.Views = ids
+	l.Views = slices.Clone(ids)
+}
+
+// adopt follows one more view from here on. It has lost nothing, but may lack earlier rows.
+func (l *Ledger) adopt(id string, expected func(source string) []string) {
+	for source, account := range l.Sources {
+		if slices.Contains(expected(source), id) {
+			account.miss(id)
+			account.Unfilled = append(account.Unfilled, id)
+		}
+	}
+	l.Views = append(l.Views, id)
 }
 
 // lose marks a view missing. A backfill that began earlier can no longer make it whole.
 func (a *Account) lose(view string) {
 	a.Losses++
-	if !slices.Contains(a.Missing, view) {
-		a.Missing = append(a.Missing, view)
+	a.miss(view)
+	a.abandonBackfills(view)
+	if tenants := a.Tenants[view]; tenants != nil {
+		tenants.All = true
 	}
+}
+
+// forget leaves a view with nothing to wait for.
+func (a *Account) forget(view string) {
+	a.abandonBackfills(view)
+	a.unmiss(view)
+	delete(a.Paused, view)
+}
+
+func (a *Account) abandonBackfills(view string) {
 	for id, open := range a.Open {
 		if open.Views = without(open.Views, view); len(open.Views) == 0 {
 			delete(a.Open, id)
@@ -113,7 +137,14 @@ func (a *Account) lose(view string) {
 	}
 }
 
+func (a *Account) miss(view string) {
+	if !slices.Contains(a.Missing, view) {
+		a.Missing = append(a.Missing, view)
+	}
+}
+
 func (a *Account) unmiss(view string) {
+	delete(a.Tenants, view)
 	a.Missing, a.Unfilled = without(a.Missing, view), without(a.Unfilled, view)
 }
 

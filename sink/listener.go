@@ -2,6 +2,7 @@ package sink
 
 import (
 	"context"
+	"strings"
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/schema"
@@ -25,10 +26,16 @@ func (Listener) Pace() Pace { return Pace{MaxBytes: 4 << 20} }
 // Views implements Target.
 func (l Listener) Views(context.Context) (views []View, _ error) {
 	for _, table := range l.Tables {
-		views = append(views, View{Name: table, Table: table})
+		views = append(views, plainView(table))
 	}
 	return views, nil
 }
+
+// plainView is all of a table, for a target that has no layout of its own.
+func plainView(table string) View { return View{Name: table, Table: table} }
+
+// plainTable gives the table of a plainView's ID.
+func plainTable(id string) string { return strings.TrimSuffix(id, View{}.ID()) }
 
 // Checkpoints implements Target.
 func (l Listener) Checkpoints(context.Context) (start []Checkpoint, _ error) {

@@ -172,7 +172,7 @@ func (p *partition) progress(source string, account *Account, position schema.Po
 	}
 	var tables []string
 	for _, id := range account.Missing {
-		if view := p.views.byID[id]; view != nil && account.Paused[id] == "" && !account.loading(id) {
+		if view := p.views.byID[id]; view != nil && account.needsBackfill(id) {
 			tables = append(tables, view.Table)
 		}
 	}
@@ -186,6 +186,9 @@ func (p *partition) progress(source string, account *Account, position schema.Po
 
 func (p *partition) change(ctx context.Context, account *Account, h headers, change Change) error {
 	views := p.views.byTable[string(h.table)]
+	if len(views) == 0 && p.views.takes != nil {
+		views = p.views.of(string(h.table))
+	}
 	if len(views) == 0 {
 		return nil
 	}
@@ -210,6 +213,7 @@ func (p *partition) change(ctx context.Context, account *Account, h headers, cha
 	for _, view := range views {
 		switch reason := shape.refusals[view]; {
 		case reason != "":
+			p.batch.reshaped = p.batch.reshaped || account.Paused[view.id] == ""
 			account.pause(view.id, reason)
 		case open == nil || slices.Contains(open.Views, view.id):
 			if err := p.batch.add(ctx, view, decoded); err != nil {

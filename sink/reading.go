@@ -143,6 +143,9 @@ func (r *reading) apply(ctx context.Context, batches <-chan *sealed, applied cha
 			changes.Add(float64(batch.changes))
 			repeats.Add(float64(batch.repeats))
 			errands.add(batch)
+			if batch.reshaped && r.Reshaped != nil {
+				r.Reshaped()
+			}
 			r.progressed()
 		case <-ctx.Done():
 			return ctx.Err()

@@ -60,6 +60,15 @@ func (r *reading) resume(ctx context.Context, assigned []int) error {
 				ledger.Next = max(ledger.Next, p.Next) // it has nothing to lose
 			}
 			p.Ledger, p.revision = ledger, checkpoint.Revision
+			for _, id := range ledger.Views {
+				r.views.of(plainTable(id))
+			}
+		}
+	}
+	r.views.added = func(id string) {
+		for _, p := range r.partitions {
+			p.adopt(id, r.views.expected)
+			r.batch.touch(p)
 		}
 	}
 	for _, p := range r.partitions {

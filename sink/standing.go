@@ -71,7 +71,7 @@ func (s Standing) Whole(view View, source string) (whole bool, paused string) {
 	whole = len(accounts) > 0
 	for p, account := range accounts {
 		whole = whole && slices.Contains(s[p].Views, id) && !slices.Contains(account.Missing, id)
-		paused = cmp.Or(paused, account.Paused[id])
+		paused = cmp.Or(paused, account.problem(id))
 	}
 	return whole, paused
 }

@@ -41,14 +41,14 @@ func (t *subscriber) Checkpoints(ctx context.Context) ([]Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	return checkpoints, t.eachNewLoss(checkpoints, func(string) error { return nil })
+	return checkpoints, t.eachNewLoss(checkpoints, func(string, []string) error { return nil })
 }
 
 // Apply asks for a backfill before the checkpoint that records the gap is stored, so that a crash cannot forget it.
 func (t *subscriber) Apply(ctx context.Context, batch *Batch) error {
-	err := t.eachNewLoss(batch.Checkpoints, func(source string) error {
+	err := t.eachNewLoss(batch.Checkpoints, func(source string, tables []string) error {
 		if shard := t.subscription.shards[source]; shard != nil {
-			return t.subscription.backfill(ctx, shard)
+			return t.subscription.backfill(ctx, shard, tables)
 		}
 		return nil
 	})
@@ -57,14 +57,16 @@ func (t *subscriber) Apply(ctx context.Context, batch *Batch) error {
 	}
 	for _, work := range batch.Work {
 		if len(t.keysOf(work.View.Table)) > 0 {
-			work.Changes = slices.DeleteFunc(work.Changes, func(c *Change) bool { return !t.wanted[string(c.Key)] })
+			work.Changes = slices.DeleteFunc(work.Changes, func(c *Change) bool {
+				return c.Table.IsLocal(c.Row()) || !t.wanted[string(c.Key)]
+			})
 		}
 	}
 	batch.Work = slices.DeleteFunc(batch.Work, func(w *Work) bool { return len(w.Changes)+len(w.Sweeps) == 0 })
 	return t.handler.Apply(ctx, batch)
 }
 
-func (t *subscriber) eachNewLoss(checkpoints []Checkpoint, heal func(source string) error) error {
+func (t *subscriber) eachNewLoss(checkpoints []Checkpoint, heal func(source string, tables []string) error) error {
 	for _, checkpoint := range checkpoints {
 		ledger, err := ParseLedger(checkpoint.Ledger)
 		if err != nil {
@@ -74,7 +76,11 @@ func (t *subscriber) eachNewLoss(checkpoints []Checkpoint, heal func(source stri
 			if account.Losses <= t.healed[source] {
 				continue
 			}
-			if err := heal(source); err != nil {
+			var tables []string
+			for _, id := range account.Missing {
+				tables = append(tables, plainTable(id))
+			}
+			if err := heal(source, tables); err != nil {
 				return err
 			}
 			t.healed[source] = account.Losses
@@ -84,7 +90,7 @@ func (t *subscriber) eachNewLoss(checkpoints []Checkpoint, heal func(source stri
 }
 
 func (t *subscriber) keysOf(table string) []string {
-	if t.subscription.consumer.Config.Tables[table].ShardKey == "" {
+	if entry, _ := t.subscription.consumer.Config.Table(table); entry.Reference != "" {
 		return nil
 	}
 	return t.Keys

@@ -33,9 +33,10 @@ type Handler interface {
 type Filter struct {
 	// Name tells this program's backfills from others'. It has lower-case letters, digits, _ and -.
 	Name string
-	// Tables are named as in the configuration. None means all.
+	// Tables are named as in the configuration. None means all, with those that a pattern matches later.
 	Tables []string
 	// Keys are shard keys as Postgres prints them. None means all. They do not narrow reference tables.
+	// A local row has no shard key, so it is received only if there are none.
 	Keys []string
 }
 
@@ -59,16 +60,16 @@ func Subscribe(configFile string, filter Filter, handler Handler) (*Subscription
 	if !subscriberName.MatchString(filter.Name) {
 		return nil, errors.New("a subscription needs a name of lower-case letters, digits, _ and -")
 	}
-	if filter.Tables = slices.Clone(filter.Tables); len(filter.Tables) == 0 {
-		filter.Tables = cfg.TableNames()
-	} else {
-		for i, table := range filter.Tables {
-			if filter.Tables[i], err = cfg.ResolveTable(table); err != nil {
-				return nil, err
-			}
+	s := &Subscription{consumer: Consumer{Config: cfg, Log: zerolog.Nop()}}
+	filter.Tables = slices.Clone(filter.Tables)
+	for i, table := range filter.Tables {
+		if filter.Tables[i], err = cfg.ResolveTable(table); err != nil {
+			return nil, err
 		}
 	}
-	s := &Subscription{consumer: Consumer{Config: cfg, Log: zerolog.Nop()}}
+	if len(filter.Tables) == 0 {
+		filter.Tables, s.consumer.Takes = cfg.TableNames(), cfg.Captures
+	}
 	if s.consumer.Kafka, err = broker.New(cfg); err != nil {
 		return nil, err
 	}
@@ -96,15 +97,34 @@ func (s *Subscription) Run(ctx context.Context) error { return s.consumer.ReadAl
 // Sweeps follow them, for the rows that no longer exist. After a gap in a shard's history, Run asks by itself.
 func (s *Subscription) Backfill(ctx context.Context) error {
 	for _, shard := range s.sources() {
-		if err := s.backfill(ctx, shard); err != nil {
+		tables, err := s.tables(ctx, shard)
+		if err != nil {
+			return err
+		}
+		if err := s.backfill(ctx, shard, tables); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Subscription) backfill(ctx context.Context, shard *source.Shard) (err error) {
-	for _, table := range s.target.Tables {
+// tables lists those of the subscription's that a shard may have, or that it has had rows of and has since lost.
+func (s *Subscription) tables(ctx context.Context, shard *source.Shard) ([]string, error) {
+	if s.consumer.Takes == nil {
+		return s.target.Tables, nil
+	}
+	tables, err := source.Shards{shard.Name: shard}.Tables(ctx, s.consumer.Config)
+	for _, ledger := range s.tracker.Standing() {
+		for _, id := range ledger.Views {
+			tables = append(tables, plainTable(id))
+		}
+	}
+	slices.Sort(tables)
+	return slices.Compact(tables), err
+}
+
+func (s *Subscription) backfill(ctx context.Context, shard *source.Shard, tables []string) (err error) {
+	for _, table := range tables {
 		scope := schema.Scope{Table: table, Keys: s.target.keysOf(table), Target: s.target.Name()}
 		if err == nil && slices.Contains(source.Of(s.consumer.Config, table), shard.Name) {
 			_, err = shard.RequestBackfill(ctx, shard.DB, scope)
@@ -135,7 +155,9 @@ func (s *Subscription) barrier(ctx context.Context, shard *source.Shard) error {
 		if err == nil && slices.ContainsFunc(open, func(b source.Backfill) bool { return b.Target == s.target.Name() }) {
 			err = retry.Sleep(ctx, 50*time.Millisecond)
 		} else if err == nil {
-			if _, err = s.tracker.Barrier(ctx, shard); s.tracker.Standing().Losses(shard.Name) == losses {
+			_, err = s.tracker.Barrier(ctx, shard)
+			standing := s.tracker.Standing()
+			if standing.Losses(shard.Name) == losses && !standing.loadingTenants(shard.Name) {
 				return err
 			}
 		}
@@ -147,6 +169,9 @@ func (s *Subscription) barrier(ctx context.Context, shard *source.Shard) error {
 
 // sources are the shards that the tables are captured from.
 func (s *Subscription) sources() []*source.Shard {
+	if s.consumer.Takes != nil && s.consumer.Config.HasPatterns() {
+		return slices.Collect(maps.Values(s.shards))
+	}
 	picked := source.Shards{}
 	for _, table := range s.target.Tables {
 		for _, name := range source.Of(s.consumer.Config, table) {

@@ -32,6 +32,9 @@ type Target interface {
 	Apply(ctx context.Context, batch *Batch) error
 }
 
+// RenameFollower is a Target whose views stay right when a column is renamed, so that they need no backfill then.
+type RenameFollower interface{ FollowsRenames() }
+
 // Pace is how a target likes its batches.
 type Pace struct {
 	// MaxBytes bounds a batch, give or take one Kafka batch or one large row.

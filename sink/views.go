@@ -46,12 +46,18 @@ type views struct {
 	// turn keeps the target to one call at a time.
 	turn sync.Mutex
 
-	ids     []string
-	byID    map[string]*view
-	byTable map[string][]*view
-	shapes  map[string]*shape
-	schemas map[string][]byte
-	sources map[string]string
+	// takes is the consumer's Takes, and added is told of each view that it adds.
+	takes func(table string) bool
+	added func(id string)
+
+	// recorded are the IDs of the target's own list. ids has those that takes has added too.
+	recorded []string
+	ids      []string
+	byID     map[string]*view
+	byTable  map[string][]*view
+	shapes   map[string]*shape
+	schemas  map[string][]byte
+	sources  map[string]string
 }
 
 func loadViews(ctx context.Context, c *Consumer) (*views, error) {
@@ -60,16 +66,31 @@ func loadViews(ctx context.Context, c *Consumer) (*views, error) {
 		return nil, err
 	}
 	v := &views{
-		config: c.Config, kafka: c.Kafka, target: c.Target, maxLag: c.Target.Pace().MaxLag, ids: liveIDs(recorded),
+		config: c.Config, kafka: c.Kafka, target: c.Target, maxLag: c.Target.Pace().MaxLag,
+		takes: c.Takes, added: func(string) {}, recorded: liveIDs(recorded),
 		byID: map[string]*view{}, byTable: map[string][]*view{}, shapes: map[string]*shape{}, sources: map[string]string{},
 	}
 	for _, r := range recorded {
 		if !r.Frozen {
-			live := &view{r, r.ID()}
-			v.byID[live.id], v.byTable[r.Table] = live, append(v.byTable[r.Table], live)
+			v.add(r)
 		}
 	}
+	slices.Sort(v.ids)
 	return v, nil
+}
+
+func (v *views) add(given View) {
+	live := &view{given, given.ID()}
+	v.ids, v.byID[live.id], v.byTable[live.Table] = append(v.ids, live.id), live, append(v.byTable[live.Table], live)
+}
+
+// of gives a table's views.
+func (v *views) of(table string) []*view {
+	if len(v.byTable[table]) == 0 && v.takes != nil && v.takes(table) {
+		v.add(plainView(table))
+		v.added(plainView(table).ID())
+	}
+	return v.byTable[table]
 }
 
 func liveIDs(recorded []View) (ids []string) {
@@ -90,7 +111,7 @@ func (v *views) requireUnchanged(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, applyTimeout)
 	defer cancel()
 	recorded, err := v.target.Views(ctx)
-	if err == nil && !slices.Equal(liveIDs(recorded), v.ids) {
+	if err == nil && !slices.Equal(liveIDs(recorded), v.recorded) {
 		return errViewsChanged
 	}
 	return err

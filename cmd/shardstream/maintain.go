@@ -29,7 +29,7 @@ func (a *app) queueing(command *cobra.Command, queue func(context.Context, *admi
 		if err != nil || !follow {
 			return err
 		}
-		return wait(ctx, p, 0)
+		return wait(ctx, p, selection.Tables, 0)
 	})
 	selectionFlags(command, &selection, true)
 	command.Flags().BoolVar(&follow, "wait", false, "return when every target has the rows")

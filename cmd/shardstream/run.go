@@ -33,22 +33,32 @@ func (a *app) runCommand() *cobra.Command {
 
 func (a *app) waitCommand() *cobra.Command {
 	var timeout time.Duration
+	var tables []string
 	command := &cobra.Command{
 		Use: "wait", Short: "Wait until every target shows all that is committed", Args: cobra.NoArgs,
-		Example: "  shardstream wait --timeout 2m",
+		Long:    "If a table's views are paused, it waits for all others, names the cause, and exits with 1.",
+		Example: "  shardstream wait --timeout 2m\n  shardstream wait --table orders",
 		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
-			return wait(ctx, p, timeout)
+			return wait(ctx, p, tables, timeout)
 		}),
 	}
 	command.Flags().DurationVar(&timeout, "timeout", 0, "give up after this long (default: never)")
+	command.Flags().StringArrayVar(&tables, "table", nil, "only this `table` (repeatable)")
 	return command
 }
 
-func wait(ctx context.Context, p *admin.Pipeline, timeout time.Duration) error {
+func wait(ctx context.Context, p *admin.Pipeline, tables []string, timeout time.Duration) error {
+	if len(tables) > 0 {
+		selection, err := p.Resolve(ctx, admin.Selection{Tables: tables})
+		if err != nil {
+			return err
+		}
+		tables = selection.Tables
+	}
 	ctx, cancel := within(ctx, timeout)
 	defer cancel()
 	progress, finish := showProgress()
-	err := p.Wait(ctx, progress)
+	err := p.WaitFor(ctx, admin.Awaited{Targets: p.Targets, Tables: tables}, progress)
 	if finish(); err == nil {
 		fmt.Fprintln(os.Stderr, "Every target has caught up.")
 	}

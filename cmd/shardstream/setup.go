@@ -62,6 +62,7 @@ func (a *app) setupCommand() *cobra.Command {
 			"It changes nothing unless every check passes. Run it again after each change to the file; running processes follow.",
 		Example: "  shardstream setup --dry-run > for-the-dba.sql\n  shardstream setup",
 		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
+			defer p.Exclusively(ctx)()
 			plan := p.Plan(ctx)
 			printFindings(os.Stderr, plan, false)
 			switch {

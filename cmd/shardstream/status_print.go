@@ -17,10 +17,14 @@ func printStatus(status *admin.Status) error {
 			return err
 		}
 	}
-	for i, problem := range status.Problems() {
-		if i == 0 {
-			fmt.Println()
-		}
+	problems := status.Problems()
+	if len(status.Notes)+len(problems) > 0 {
+		fmt.Println()
+	}
+	for _, note := range status.Notes {
+		fmt.Println("note    ", printable(note))
+	}
+	for _, problem := range problems {
 		fmt.Println("PROBLEM ", printable(problem))
 	}
 	return nil

@@ -22,7 +22,7 @@ type DeadLetter struct {
 func (p *Pipeline) DeadLetters(ctx context.Context, s Selection) (letters []DeadLetter, more int, err error) {
 	keys := s.Keys
 	s.Keys = nil
-	if s, err = p.Resolve(s); err != nil {
+	if s, err = p.Resolve(ctx, s); err != nil {
 		return nil, 0, err
 	}
 	letters = []DeadLetter{}

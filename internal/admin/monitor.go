@@ -90,14 +90,13 @@ func (m *Monitor) listen(ctx context.Context) error {
 	heard := newTally(time.Now())
 	m.heard.Store(heard)
 	defer m.heard.CompareAndSwap(heard, nil)
-	listener := sink.Listener{Tables: p.Config.TableNames(), After: spans, Hear: func(batch *sink.Batch) error {
+	listener := sink.Listener{After: spans, Hear: func(batch *sink.Batch) error {
 		now := time.Now()
 		for _, work := range batch.Work {
-			sharded := p.Config.Tables[work.View.Table].ShardKey != ""
 			for _, change := range work.Changes {
 				switch {
 				case change.Op == schema.Read: // a backfill is not the application's doing
-				case sharded:
+				case change.Table.PlacementKey(change.Row()) != nil:
 					heard.add(now, change.Source, change.Key)
 				default:
 					heard.add(now, change.Source, nil)
@@ -106,5 +105,5 @@ func (m *Monitor) listen(ctx context.Context) error {
 		}
 		return nil
 	}}
-	return (&sink.Consumer{Config: p.Config, Kafka: p.Kafka, Target: listener, Log: p.Log}).ReadAll(ctx)
+	return (&sink.Consumer{Config: p.Config, Kafka: p.Kafka, Target: listener, Takes: p.Config.Captures, Log: p.Log}).ReadAll(ctx)
 }

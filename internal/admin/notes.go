@@ -11,8 +11,7 @@ import (
 // tableNotes lists what an operator should know of a relation that is captured.
 func tableNotes(shape *source.Shape) (notes []string) {
 	if now := config.TableName(shape.Schema, shape.Relation); shape.Kind != schema.PerSchema && now != shape.Name {
-		notes = append(notes, fmt.Sprintf("table %s has been renamed to %s, and is still captured under its old name: "+
-			"to have targets use the new one, change it in the file and run `shardstream setup`", shape.Name, now))
+		notes = append(notes, renamedNote(shape.Name, now))
 	}
 	for _, c := range shape.Columns {
 		switch {
@@ -23,4 +22,13 @@ func tableNotes(shape *source.Shape) (notes []string) {
 		}
 	}
 	return notes
+}
+
+func renamedNote(table, now string) string {
+	return fmt.Sprintf("table %s has been renamed to %s, and is still captured under its old name: "+
+		"to have targets use the new one, change it in the file and run `shardstream setup`", table, now)
+}
+
+func goneNote(table string) string {
+	return "table " + table + " is gone from every shard, so its views are empty: take it out of the file, and run `shardstream setup`"
 }

@@ -16,8 +16,8 @@ type Plan struct {
 
 	// shapes lists each table's distinct shapes on the shards.
 	shapes map[string][]*schema.Table
-	// unsure holds the tables whose views are to be left as they are: their shapes are not all known, or not fit for capture.
-	unsure map[string]bool
+	// unsure has the tables whose views are to be left as they are, with the reason: nil if no shard has the table.
+	unsure map[string]error
 }
 
 // ServerPlan is a Plan's part for one server. Each problem and warning ends in its fix.
@@ -56,6 +56,11 @@ func (s *ServerPlan) failed(err error) bool {
 		s.problem("%v", err)
 	}
 	return err != nil
+}
+
+// apply runs one server's steps, unless it has a problem that blocks them.
+func (s *ServerPlan) apply(ctx context.Context) error {
+	return (&Plan{Servers: []*ServerPlan{s}}).Apply(ctx, func() {})
 }
 
 // Blocked tells whether a problem keeps setup from changing anything.
@@ -101,6 +106,19 @@ func (p *Plan) Apply(ctx context.Context, stepDone func()) error {
 	return nil
 }
 
+// Exclusively keeps running processes from changing the targets' views until unlock, so that a plan stays true.
+// If the control database cannot be reached they cannot either, and the plan says so.
+func (p *Pipeline) Exclusively(ctx context.Context) (unlock func()) {
+	limited, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	if p.Control.Pool.Ping(limited) == nil {
+		if unlock, err := p.Control.LockViews(ctx); err == nil {
+			return unlock
+		}
+	}
+	return func() {}
+}
+
 // Plan looks at every server, and changes none.
 func (p *Pipeline) Plan(ctx context.Context) *Plan { return p.plan(ctx, false) }
 
@@ -112,7 +130,7 @@ func (p *Pipeline) plan(ctx context.Context, rebuilding bool) *Plan {
 	go func() { kafka <- p.planKafka(ctx) }()
 	go func() { control <- p.planControl(ctx) }()
 	shards := each(p.shardList(), p.shardPlanner(ctx))
-	plan := &Plan{shapes: map[string][]*schema.Table{}, unsure: map[string]bool{}, Servers: []*ServerPlan{<-kafka}}
+	plan := &Plan{shapes: map[string][]*schema.Table{}, unsure: map[string]error{}, Servers: []*ServerPlan{<-kafka}}
 	p.planTables(ctx, plan, shards)
 	for _, shard := range shards {
 		plan.Servers = append(plan.Servers, shard.ServerPlan)

@@ -29,7 +29,7 @@ func (p *Pipeline) compareRelations(table string, relations []held, report repor
 	first := relations[0]
 	for _, r := range relations {
 		shape, err := r.Table()
-		if r.plan.failed(err) || slices.ContainsFunc(shapes, func(known *schema.Table) bool { return known.Version() == shape.Version() }) {
+		if r.plan.failed(err) || hasShape(shapes, shape) {
 			continue
 		}
 		if !slices.Equal(r.PrimaryKey, first.PrimaryKey) {

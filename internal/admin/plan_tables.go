@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -41,7 +42,7 @@ func (p *Pipeline) planTables(ctx context.Context, all *Plan, shards []*shardPla
 		if len(relations[table]) > 0 || len(surveyed) < len(shards) {
 			continue
 		}
-		all.unsure[table] = true
+		all.unsure[table] = nil
 		if setUp[table] || p.hasView(ctx, table) {
 			surveyed[0].warn("%s", goneNote(table))
 		} else {
@@ -62,10 +63,6 @@ func (p *Pipeline) hasView(ctx context.Context, table string) bool {
 		views, _ := target.Views(ctx) // the target's own plan reports an error
 		return slices.ContainsFunc(views, func(view sink.View) bool { return view.Table == table })
 	}), true)
-}
-
-func goneNote(table string) string {
-	return "table " + table + " is gone from every shard, so its views are empty: take it out of the file, and run `shardstream setup`"
 }
 
 // approvals adds the columns that wait for setup to those that earlier ones approved, over all shards.
@@ -104,6 +101,7 @@ func (p *Pipeline) judgeTable(all *Plan, table string, relations []held, setUp b
 		report = (*ServerPlan).trouble
 	}
 	var fit []held
+	var unfit error
 	said := map[string]bool{}
 	for _, r := range relations {
 		problems := r.Problems()
@@ -128,10 +126,11 @@ func (p *Pipeline) judgeTable(all *Plan, table string, relations []held, setUp b
 			fit = append(fit, r)
 		} else {
 			r.Problem = problems[0].Error()
+			unfit = fmt.Errorf("table %s on %s: %w", r.Label(), r.plan.Name, problems[0])
 		}
 	}
-	if len(fit) < len(relations) && (setUp || len(fit) == 0) {
-		all.unsure[table] = true
+	if unfit != nil && (setUp || len(fit) == 0) {
+		all.unsure[table] = unfit
 		return
 	}
 	if suffix != "" {

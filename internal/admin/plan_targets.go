@@ -121,7 +121,7 @@ func (p *Pipeline) planTargets(ctx context.Context, all *Plan, rebuilding bool) 
 			}
 		}
 		for _, view := range plan.recorded {
-			if (all.unsure[view.Table] || plan.refused[view.Table] != nil) && p.asksFor(plan.target, view) {
+			if _, unsure := all.unsure[view.Table]; (unsure || plan.refused[view.Table] != nil) && p.asksFor(plan.target, view) {
 				continue
 			}
 			// An older generation is what an interrupted rebuild leaves; a newer one may be a rebuild under way.

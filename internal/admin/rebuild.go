@@ -1,8 +1,11 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -13,12 +16,8 @@ import (
 	"github.com/shardstream/shardstream/sink"
 )
 
-const (
-	// swapGrace lets the queries that began on the old generation finish.
-	swapGrace = time.Second
-	// resetJump puts a reset checkpoint above any that a stale writer could still store.
-	resetJump = 1 << 20
-)
+// resetJump puts a reset checkpoint above any that a stale writer could still store.
+const resetJump = 1 << 20
 
 // Rebuild fills a new generation of a target's views beside the old one, and swaps them.
 // what is a target, or the name of one index. After an interruption, running it again goes on where it was.
@@ -31,7 +30,7 @@ func (p *Pipeline) Rebuild(ctx context.Context, what string, tables []string, pr
 	if oneIndex = oneIndex && !slices.Contains([]string{"gsi", "search", "analytics"}, what); oneIndex {
 		family = "gsi"
 	}
-	selection, err := p.Resolve(Selection{Target: family, Tables: tables})
+	selection, err := p.Resolve(ctx, Selection{Target: family, Tables: tables})
 	if err != nil {
 		return err
 	}
@@ -39,24 +38,51 @@ func (p *Pipeline) Rebuild(ctx context.Context, what string, tables []string, pr
 	picked := func(view sink.View) bool {
 		return slices.Contains(selection.Tables, view.Table) && (!oneIndex || view.Name == what)
 	}
-	plan := p.plan(ctx, true)
-	if err := plan.Apply(ctx, func() {}); err != nil {
-		return err
-	}
-	for _, target := range targets {
-		if err := p.freezeLost(ctx, target, plan.shapes); err != nil {
-			return blame.On(target.Name(), err)
-		}
-	}
-	building, err := createGeneration(ctx, targets, plan.shapes, picked)
+	building, skipped, err := p.startRebuild(ctx, targets, picked)
 	if err != nil {
 		return err
 	}
 	isNew := func(view sink.View) bool { return building[view.Nonce] }
-	if err := p.WaitFor(ctx, targets, isNew, progress); err != nil {
+	err = p.WaitFor(ctx, Awaited{Targets: targets, Tables: selection.Tables, Views: isNew}, progress)
+	paused, some := errors.AsType[Paused](err)
+	if err != nil && !some {
 		return err
 	}
-	return p.swap(ctx, targets, isNew)
+	maps.Copy(skipped, paused)
+	defer p.Exclusively(ctx)()
+	if err := swap(ctx, targets, func(view sink.View) bool { return isNew(view) && skipped[view.Table] == "" }); err != nil {
+		return err
+	}
+	if len(skipped) > 0 {
+		return fmt.Errorf("all but these tables were rebuilt: %w", skipped)
+	}
+	return nil
+}
+
+// startRebuild gives the nonces of the new views, and the tables whose views were picked and cannot be rebuilt now.
+func (p *Pipeline) startRebuild(
+	ctx context.Context, targets []sink.Managed, picked func(sink.View) bool,
+) (building map[string]bool, skipped Paused, err error) {
+	defer p.Exclusively(ctx)()
+	plan := p.plan(ctx, true)
+	if err := plan.Apply(ctx, func() {}); err != nil {
+		return nil, nil, err
+	}
+	for _, target := range targets {
+		if err := p.freezeLost(ctx, target, plan.shapes); err != nil {
+			return nil, nil, blame.On(target.Name(), err)
+		}
+	}
+	skipped = Paused{}
+	building, err = createGeneration(ctx, targets, plan.shapes, generationRequest{
+		picked: picked,
+		skip: func(view sink.View, cause error) {
+			if cause = cmp.Or(cause, plan.unsure[view.Table]); cause != nil {
+				skipped[view.Table] = cause.Error()
+			}
+		},
+	})
+	return building, skipped, err
 }
 
 // freezeLost stops feeding the views that the consumer could not get past: all of them if the log is lost,
@@ -72,7 +98,8 @@ func (p *Pipeline) freezeLost(ctx context.Context, target sink.Managed, shapes m
 		return err
 	}
 	for _, view := range views {
-		if !view.Frozen && (logLost || !readable(ctx, target, view, shapes[view.Table])) {
+		known := shapes[view.Table]
+		if !view.Frozen && (logLost || len(known) > 0 && !readable(ctx, target, view, known)) {
 			view.Frozen = true
 			if err := sink.Run(ctx, target.Update(view)); err != nil {
 				return err
@@ -118,56 +145,4 @@ func (p *Pipeline) restartAtEnd(ctx context.Context, target sink.Target) error {
 			sink.Checkpoint{Partition: old.Partition, Revision: old.Revision + resetJump, Ledger: sink.NewLedger(next).JSON()})
 	}
 	return target.Apply(ctx, &batch)
-}
-
-// createGeneration gives the nonces of the new views: those picked, and any that are frozen.
-func createGeneration(ctx context.Context, targets []sink.Managed, shapes map[string][]*schema.Table, picked func(sink.View) bool) (map[string]bool, error) {
-	plans := survey(ctx, targets, shapes)
-	serving, frozen, building := servingGenerations(plans), map[string]bool{}, map[string]bool{}
-	for _, plan := range plans {
-		for _, view := range plan.recorded {
-			frozen[view.Name] = frozen[view.Name] || view.Frozen
-		}
-	}
-	var all Plan
-	for _, plan := range plans {
-		for _, view := range plan.wanted {
-			if picked(view) || frozen[view.Name] {
-				building[plan.ensure(view, serving[viewKey{kind(plan.target), view.Name}]+1, shapes[view.Table]).Nonce] = true
-			}
-		}
-		all.Servers = append(all.Servers, plan.ServerPlan)
-	}
-	return building, all.Apply(ctx, func() {})
-}
-
-func (p *Pipeline) swap(ctx context.Context, targets []sink.Managed, isNew func(sink.View) bool) error {
-	generation, recorded := map[string]int{}, make([][]sink.View, len(targets))
-	for i, target := range targets {
-		var err error
-		if recorded[i], err = target.Views(ctx); err != nil {
-			return blame.On(target.Name(), err)
-		}
-		for _, view := range recorded[i] {
-			if view.Serving = true; isNew(view) {
-				generation[view.Name] = view.Generation
-				if err := sink.Run(ctx, target.Update(view)); err != nil {
-					return blame.On(target.Name(), err)
-				}
-			}
-		}
-	}
-	if err := retry.Sleep(ctx, swapGrace); err != nil {
-		return err
-	}
-	for i, target := range targets {
-		for _, view := range recorded[i] {
-			if view.Serving = false; view.Generation < generation[view.Name] {
-				if err := sink.Run(ctx, target.Drop(view)); err != nil {
-					return blame.On(target.Name(), err)
-				}
-			}
-		}
-	}
-	return nil
 }

@@ -1,11 +1,13 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/reshard"
+	"github.com/shardstream/shardstream/internal/source"
 )
 
 // Resharder runs the reshard role and its commands.
@@ -20,16 +22,28 @@ func (p *Pipeline) PlanMove(ctx context.Context, request reshard.Request) (plan 
 		if err != nil {
 			return nil, err
 		}
-		sharded, err := p.Resolve(Selection{Keys: request.Keys})
-		if err != nil || len(sharded.Tables) == 0 {
-			return nil, errors.Join(err, Usage("no table has a shard key"))
-		}
-		if request.Keys, err = p.CanonicalKeys(ctx, shard, sharded.Tables[0], request.Keys); err != nil {
-			return nil, blame.On("shard "+shard.Name, err)
+		if request.Keys, err = p.canonicalTenants(ctx, shard, request.Keys); err != nil {
+			return nil, err
 		}
 	}
 	plan, err = p.Resharder().Plan(ctx, request)
 	return plan, err
+}
+
+// canonicalTenants is CanonicalKeys by the first table of the shard that has a shard key.
+func (p *Pipeline) canonicalTenants(ctx context.Context, shard *source.Shard, keys []string) ([]string, error) {
+	keyed, err := p.Resolve(ctx, Selection{Keys: keys})
+	if err != nil || len(keyed.Tables) == 0 {
+		return nil, cmp.Or[error](err, Usage("no table has a shard key"))
+	}
+	catalogue, err := shard.Describe(ctx, p.Config, source.Pick{Tables: keyed.Tables, Tenants: keys})
+	for _, table := range keyed.Tables {
+		if len(catalogue[table]) > 0 && catalogue[table][0].ShardKey != "" {
+			keys, err = p.CanonicalKeys(ctx, shard, table, keys)
+			break
+		}
+	}
+	return keys, blame.On("shard "+shard.Name, err)
 }
 
 // Adopt takes over a move that another tool has made, and returns when the new owners have published its rows.

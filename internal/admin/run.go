@@ -124,12 +124,19 @@ func (r *Process) start(ctx context.Context, p *Pipeline, workers *sync.WaitGrou
 			workers.Go(func() { reader.Run(ctx) })
 		}
 	}
+	upkeeps := map[string]*upkeep{}
 	for _, target := range p.Targets {
 		if !r.has(kind(target)) {
 			continue
 		}
+		views := upkeeps[kind(target)]
+		if views == nil {
+			views = p.newUpkeep(kind(target))
+			upkeeps[kind(target)] = views
+			workers.Go(func() { views.run(ctx) })
+		}
 		log := r.Log.With().Str("target", target.Name()).Logger()
-		consumer := &sink.Consumer{Config: p.Config, Kafka: p.Kafka, Target: target, Shards: p.Shards, Log: log}
+		consumer := &sink.Consumer{Config: p.Config, Kafka: p.Kafka, Target: target, Shards: p.Shards, Reshaped: views.wake, Log: log}
 		workers.Go(func() { consumer.Run(ctx) })
 		if tended, ok := target.(interface{ Maintain(context.Context) error }); ok {
 			workers.Go(func() {

@@ -27,6 +27,8 @@ type Status struct {
 	Kafka   KafkaStatus    `json:"kafka"`
 	Targets []TargetStatus `json:"targets"`
 	Control ControlStatus  `json:"control"`
+	// Notes tell of tables that are left out, renamed or gone. They are not problems.
+	Notes []string `json:"notes"`
 	// Move is the one that is open, if any is.
 	Move *reshard.Status `json:"move,omitempty"`
 	// Traffic is set only by a Monitor that has been listening to the stream.
@@ -81,14 +83,21 @@ func (p *Pipeline) Status(ctx context.Context) *Status {
 	status := &Status{Name: p.Config.Name, At: time.Now().UTC()}
 	var asking sync.WaitGroup
 	asking.Go(func() {
-		status.Shards = each(p.shardList(), func(shard *source.Shard) ShardStatus { return shardStatus(ctx, shard) })
+		status.Shards = each(p.shardList(), func(shard *source.Shard) ShardStatus { return p.shardStatus(ctx, shard) })
+	})
+	tables := sync.OnceValue(func() capturedTables {
+		ctx, cancel := context.WithTimeout(ctx, statusTimeout/2)
+		defer cancel()
+		tables, _ := p.capturedTables(ctx) // the shards and the control database report their own errors
+		return tables
 	})
 	asking.Go(func() {
-		status.Targets = each(p.Targets, func(target sink.Managed) TargetStatus { return p.targetStatus(ctx, target) })
+		status.Targets = each(p.Targets, func(target sink.Managed) TargetStatus { return p.targetStatus(ctx, target, tables) })
 	})
 	asking.Go(func() { status.Kafka = p.kafkaStatus(ctx) })
 	asking.Go(func() { status.Control, status.Move = p.controlStatus(ctx) })
 	asking.Wait()
+	status.Notes = status.notes(p.Config)
 	return status
 }
 

@@ -12,6 +12,7 @@ var (
 	slotLag          = telemetry.NewReading("slot_lag_bytes", "WAL that Kafka is not yet known to have.", "shard")
 	backfillsOpen    = telemetry.NewReading("backfills_open", "Backfills that are running or queued.", "shard")
 	backfillsFailing = telemetry.NewReading("backfills_failing", "Open backfills whose last attempt failed.", "shard")
+	tablesLeftOut    = telemetry.NewReading("tables_left_out", "Tables that a pattern matches and that cannot be captured.", "shard")
 	backfillProgress = telemetry.NewReading("backfill_progress_ratio", "How much of a table its oldest open backfill has read.", "shard", "table")
 
 	kafkaUp     = telemetry.NewReading("kafka_up", "1 if Kafka answers.")
@@ -24,6 +25,7 @@ var (
 	targetUp          = telemetry.NewReading("target_up", "1 if the target answers and is set up.", "target")
 	targetBacklog     = telemetry.NewReading("target_backlog_records", "Records in Kafka that the target has not applied.", "target")
 	targetDeadLetters = telemetry.NewReading("target_dead_letters", "Rows that the target has rejected and still lacks.", "target")
+	targetLeftOut     = telemetry.NewReading("target_tables_left_out", "Tables that a pattern matches and that the target cannot hold.", "target")
 	targetDuplicates  = telemetry.NewReading("target_duplicate_keys", "Keys that several rows have in a store's unique indexes.", "target")
 	targetLogLost     = telemetry.NewReading("target_log_lost", "1 if the topic no longer continues where the target's checkpoints end.", "target")
 	targetLag         = telemetry.NewReading("target_lag_seconds", "Age of the shard's last heartbeat that the target has applied.", "target", "shard")
@@ -65,6 +67,7 @@ func (s *ShardStatus) report(report telemetry.Report) {
 	report(shardPaused, one(s.State == "paused"), s.Name)
 	report(shardEra, float64(s.Era), s.Name)
 	report(captureFailing, one(s.Failing), s.Name)
+	report(tablesLeftOut, float64(len(s.LeftOut)), s.Name)
 	report(slotRetained, float64(s.RetainedWAL), s.Name)
 	report(slotLag, float64(s.Lag), s.Name)
 	for _, state := range slotStates {
@@ -85,6 +88,7 @@ func (t *TargetStatus) report(report telemetry.Report) {
 	report(targetUp, one(t.State != unreachable), t.Name)
 	if t.counted.deadLetters {
 		report(targetDeadLetters, float64(t.DeadLetters), t.Name)
+		report(targetLeftOut, float64(len(t.LeftOut)), t.Name)
 	}
 	if t.counted.duplicates {
 		keys := 0

@@ -21,6 +21,10 @@ type ShardStatus struct {
 	Lag         int64            `json:"lag_bytes"`
 	Backfills   []BackfillStatus `json:"backfills"`
 	Problems    []string         `json:"problems"`
+	LeftOut     []LeftOut        `json:"left_out"`
+
+	// absent lists the file's tables that the shard lacks.
+	absent, notes []string
 }
 
 // BackfillStatus is an unfinished backfill.
@@ -46,9 +50,12 @@ func slotState(slot source.Slot) string {
 	return "active"
 }
 
-func shardStatus(ctx context.Context, shard *source.Shard) ShardStatus {
-	status := ShardStatus{Name: shard.Name, State: unreachable, Backfills: []BackfillStatus{}, Problems: []string{}}
+func (p *Pipeline) shardStatus(ctx context.Context, shard *source.Shard) ShardStatus {
+	status := ShardStatus{Name: shard.Name, State: unreachable, Backfills: []BackfillStatus{}, Problems: []string{}, LeftOut: []LeftOut{}}
 	err := status.read(ctx, shard)
+	if err == nil {
+		err = status.readTables(ctx, p.Config, shard)
+	}
 	status.Problems = append(status.Problems, problemsOf(err)...)
 	return status
 }

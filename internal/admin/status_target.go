@@ -23,6 +23,7 @@ type TargetStatus struct {
 	DeadLetters int            `json:"dead_letters"`
 	Shards      []SourceStatus `json:"shards"`
 	Problems    []string       `json:"problems"`
+	LeftOut     []LeftOut      `json:"left_out"`
 	// Duplicates are no problem, since a shard that lags can make one appear for a while.
 	Duplicates []gsi.Duplicates `json:"duplicates,omitempty"`
 
@@ -41,12 +42,16 @@ type SourceStatus struct {
 }
 
 // targetStatus does not wait for a driver that connects on past its context's end, as ClickHouse's does.
-func (p *Pipeline) targetStatus(ctx context.Context, target sink.Managed) TargetStatus {
+func (p *Pipeline) targetStatus(ctx context.Context, target sink.Managed, tables func() capturedTables) TargetStatus {
 	const grace = 250 * time.Millisecond
-	unheard := TargetStatus{Name: target.Name(), State: unreachable, Shards: []SourceStatus{}, Problems: []string{}}
+	unheard := TargetStatus{Name: target.Name(), State: unreachable, Shards: []SourceStatus{}, Problems: []string{}, LeftOut: []LeftOut{}}
 	read := make(chan TargetStatus, 1)
 	go func(status TargetStatus) {
-		err := p.readTargetStatus(ctx, target, &status)
+		views, standing, err := readTarget(ctx, target)
+		if err == nil {
+			err = p.readTargetStatus(ctx, target, views, standing, &status)
+			p.readViewChanges(ctx, target, views, tables(), &status)
+		}
 		status.Problems = append(status.Problems, problemsOf(err)...)
 		read <- status
 	}(unheard)
@@ -68,11 +73,9 @@ func readTarget(ctx context.Context, target sink.Target) ([]sink.View, sink.Stan
 	return views, standing, err
 }
 
-func (p *Pipeline) readTargetStatus(ctx context.Context, target sink.Managed, status *TargetStatus) error {
-	views, standing, err := readTarget(ctx, target)
-	if err != nil {
-		return err
-	}
+func (p *Pipeline) readTargetStatus(
+	ctx context.Context, target sink.Managed, views []sink.View, standing sink.Standing, status *TargetStatus,
+) (err error) {
 	var behind, loading bool
 	for _, name := range p.Config.ShardNames() {
 		from, pauses := p.sourceStatus(name, views, standing)

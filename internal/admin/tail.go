@@ -16,7 +16,8 @@ var errEnough = errors.New("enough changes")
 // Tail writes each selected change as a line of JSON, without repeats, until the context ends or it has written
 // limit of them. It reads from the present, or from the oldest record, and leaves no trace in Kafka.
 func (p *Pipeline) Tail(ctx context.Context, s Selection, fromStart bool, limit int, out io.Writer) error {
-	s, err := p.Resolve(s)
+	takes := p.takes(s)
+	s, err := p.resolveNames(s)
 	if err != nil {
 		return err
 	}
@@ -29,11 +30,19 @@ func (p *Pipeline) Tail(ctx context.Context, s Selection, fromStart bool, limit 
 	if fromStart {
 		listener.After = nil
 	}
-	err = (&sink.Consumer{Config: p.Config, Kafka: p.Kafka, Target: listener, Log: p.Log}).ReadAll(ctx)
+	err = (&sink.Consumer{Config: p.Config, Kafka: p.Kafka, Target: listener, Takes: takes, Log: p.Log}).ReadAll(ctx)
 	if errors.Is(err, errEnough) || ctx.Err() != nil {
 		return nil
 	}
 	return err
+}
+
+// takes accepts all tables, present and future, that a selection without any covers.
+func (p *Pipeline) takes(s Selection) func(table string) bool {
+	return func(table string) bool {
+		entry, captured := p.Config.Table(table)
+		return captured && len(s.Tables) == 0 && (len(s.Keys) == 0 || entry.Keyed())
+	}
 }
 
 type tail struct {

@@ -64,7 +64,7 @@ func (v *Verdict) Right() bool {
 // Verify compares the selected targets with the shards, table by table.
 func (p *Pipeline) Verify(ctx context.Context, v Verification) (_ *Verdict, err error) {
 	started := time.Now()
-	if v.Selection, err = p.Resolve(v.Selection); err != nil {
+	if v.Selection, err = p.Resolve(ctx, v.Selection); err != nil {
 		return nil, err
 	}
 	var reporting sync.Mutex
@@ -193,7 +193,9 @@ func (p *Pipeline) comparison(ctx context.Context, v Verification, table string,
 			targets = append(targets, target)
 		}
 	}
-	c.CatchUp = func(ctx context.Context) error { return p.WaitFor(ctx, targets, counts, v.Progress) }
+	c.CatchUp = func(ctx context.Context) error {
+		return p.WaitFor(ctx, Awaited{Targets: targets, Views: counts}, v.Progress)
+	}
 	// An auditor reads its view's layout once, so the view must have followed the shapes by then.
 	if err := c.CatchUp(ctx); err != nil {
 		return nil, err

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,14 +23,28 @@ import (
 // Progress is told what a long command is waiting for, and how much of that is done, from 0 to 1.
 type Progress func(waitingFor string, done float64)
 
+// Awaited is what a wait covers.
+type Awaited struct {
+	Targets []sink.Managed
+	// Tables narrows it, unless there are none.
+	Tables []string
+	// Views picks the views. If it is nil, they are those that users read, with those that new tables are yet to get.
+	Views func(sink.View) bool
+}
+
+// Paused gives the reason for each table whose views cannot catch up until an operator acts. All others have.
+type Paused map[string]string
+
+func (p Paused) Error() string { return strings.Join(slices.Sorted(maps.Values(p)), "\n") }
+
 // Wait returns once all that was committed before the call, backfills included, is visible in every target.
 func (p *Pipeline) Wait(ctx context.Context, progress Progress) error {
-	return p.WaitFor(ctx, p.Targets, func(view sink.View) bool { return view.Serving }, progress)
+	return p.WaitFor(ctx, Awaited{Targets: p.Targets}, progress)
 }
 
 // WaitFor is Wait for some views of some targets. It outlasts servers that are down, until the context ends.
-func (p *Pipeline) WaitFor(ctx context.Context, targets []sink.Managed, counts func(sink.View) bool, progress Progress) error {
-	w := &waiter{Pipeline: p, progress: progress, marks: map[string]mark{}}
+func (p *Pipeline) WaitFor(ctx context.Context, awaited Awaited, progress Progress) error {
+	w := &waiter{Pipeline: p, awaited: awaited, progress: progress, marks: map[string]mark{}, paused: Paused{}}
 	g, shards := errgroup.WithContext(ctx)
 	for _, shard := range p.Shards {
 		g.Go(func() error { return blame.On("shard "+shard.Name, w.awaitShard(shards, shard)) })
@@ -37,10 +53,17 @@ func (p *Pipeline) WaitFor(ctx context.Context, targets []sink.Managed, counts f
 		return err
 	}
 	g, ctx = errgroup.WithContext(ctx)
-	for _, target := range targets {
-		g.Go(func() error { return blame.On(target.Name(), w.awaitTarget(ctx, target, counts)) })
+	for _, target := range awaited.Targets {
+		g.Go(func() error { return blame.On(target.Name(), w.awaitTarget(ctx, target)) })
 	}
-	return g.Wait()
+	if err := g.Wait(); err != nil || len(w.paused) == 0 {
+		return err
+	}
+	return w.paused
+}
+
+func (a Awaited) covers(table string) bool {
+	return len(a.Tables) == 0 || slices.Contains(a.Tables, table)
 }
 
 // mark is a heartbeat that a target has to reach.
@@ -58,9 +81,11 @@ func (m mark) reachedBy(target sink.Target, standing sink.Standing, shard string
 
 type waiter struct {
 	*Pipeline
+	awaited  Awaited
 	progress Progress
 
 	mu       sync.Mutex
+	paused   Paused
 	marks    map[string]mark
 	reported time.Time
 }
@@ -163,7 +188,8 @@ func (w *waiter) awaitBackfills(ctx context.Context, shard *source.Shard) error 
 	return w.poll(ctx, func(ctx context.Context) error {
 		open, err := shard.OpenBackfills(ctx)
 		// No target waits for a move's copy, which may be paused.
-		if open = slices.DeleteFunc(open, reshard.IsCopy); err != nil || len(open) == 0 {
+		open = slices.DeleteFunc(open, func(b source.Backfill) bool { return reshard.IsCopy(b) || !w.awaited.covers(b.Table) })
+		if err != nil || len(open) == 0 {
 			return err
 		}
 		if last < 0 {
@@ -178,45 +204,4 @@ func (w *waiter) awaitBackfills(ctx context.Context, shard *source.Shard) error 
 		}
 		return pending{fmt.Sprintf("backfilling %s from %s", b.Table, shard.Name), b.Progress.Fraction()}
 	})
-}
-
-func (w *waiter) awaitTarget(ctx context.Context, target sink.Managed, counts func(sink.View) bool) error {
-	logChecked := time.Now()
-	return w.poll(ctx, func(ctx context.Context) error {
-		views, standing, err := readTarget(ctx, target)
-		if err != nil {
-			return err
-		}
-		if err = w.reached(target, slices.DeleteFunc(views, func(v sink.View) bool { return !counts(v) }), standing); err == nil {
-			return target.Settle(ctx)
-		}
-		if time.Since(logChecked) > 2*time.Second {
-			logChecked = time.Now()
-			if _, lost := w.backlog(ctx, target, standing); errors.Is(lost, sink.ErrLogLost) {
-				return hopeless{lost}
-			}
-		}
-		return err
-	})
-}
-
-func (w *waiter) reached(target sink.Target, views []sink.View, standing sink.Standing) error {
-	for _, name := range w.Config.ShardNames() {
-		if err := w.marks[name].reachedBy(target, standing, name); err != nil {
-			return err
-		}
-	}
-	for _, view := range views {
-		for _, name := range source.Of(w.Config, view.Table) {
-			switch whole, paused := standing.Whole(view, name); {
-			case view.Frozen:
-				return hopeless{fmt.Errorf("%s takes no more changes: run `shardstream rebuild %s`", view.Name, kind(target))}
-			case paused != "":
-				return hopeless{errors.New(paused)}
-			case !whole:
-				return pending{what: fmt.Sprintf("%s is loading %s from %s", target.Name(), view.Name, name)}
-			}
-		}
-	}
-	return nil
 }

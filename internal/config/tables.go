@@ -17,6 +17,12 @@ func (c *Config) Table(name string) (table Table, captured bool) {
 	return table, true
 }
 
+// Captures tells whether any entry captures the table with a canonical name.
+func (c *Config) Captures(name string) bool {
+	_, captured := c.Table(name)
+	return captured
+}
+
 // TableAt names the captured table that a relation on a shard is, or for one schema a tenant is a part of.
 // An entry that names the relation's schema comes before one that matches it under schemas.
 func (c *Config) TableAt(schema, relation string) (name string, captured bool) {
@@ -37,6 +43,9 @@ func (c *Config) TableAt(schema, relation string) (name string, captured bool) {
 func (t Table) InSchema(schema string) bool {
 	return t.Schemas != "" && newGlob(t.Schemas).matches(schema)
 }
+
+// Keyed tells whether the table's rows can have shard keys.
+func (t Table) Keyed() bool { return t.ShardKey != "" || t.Schemas != "" }
 
 // Restricted tells whether the entry keeps any column from being published.
 func (t Table) Restricted() bool { return len(t.Exclude) > 0 || t.Only != nil }

@@ -43,6 +43,9 @@ const (
 	FilePlacement = "placement"
 )
 
+// UpkeepError names the setting that holds why the running pipeline cannot change the views of a kind of target.
+func UpkeepError(kind string) string { return "upkeep error of " + kind }
+
 // DB is a pipeline's control database.
 type DB struct {
 	Pool   *pgxpool.Pool

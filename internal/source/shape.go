@@ -117,9 +117,9 @@ func (s *Shape) Tenant() string {
 	return ""
 }
 
-// MayHold is false if the relation is the schema of a tenant that is not among some shard keys. None means all.
+// MayHold is false if no row of the relation can have one of some shard keys. None means all.
 func (s *Shape) MayHold(keys []string) bool {
-	return len(keys) == 0 || s.Kind != schema.PerSchema || slices.Contains(keys, s.Schema)
+	return len(keys) == 0 || s.Kind != schema.Local && (s.Kind != schema.PerSchema || slices.Contains(keys, s.Schema))
 }
 
 // Column finds a column by name, or gives nil.

@@ -62,6 +62,7 @@ function showStatus(status) {
   show("name", status.name);
   show("updated", `as of ${new Date(status.at).toLocaleTimeString()}`);
   show("problems", status.problems.map((problem) => el("li", {}, problem)));
+  show("notes", status.notes.map((text) => el("li", {}, text)));
   showVerdict(...verdictOf(status));
   showFlow(status);
   showPlots(status);
