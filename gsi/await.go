@@ -3,6 +3,7 @@ package gsi
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -50,7 +51,14 @@ func (f *Finder) awaitTokens(ctx context.Context, store *watchedStore, d *defini
 	if len(tokens) == 0 {
 		return nil
 	}
-	return inParallel(tokens, func(shard string, lsn schema.LSN) error { return store.await(ctx, d, f.shards[shard], lsn) })
+	return inParallel(tokens, func(shard string, lsn schema.LSN) error {
+		// Any other error means a silent shard, which await knows what to do about.
+		announced, err := f.shards[shard].awaitUptake(ctx, d.view.Table)
+		if errors.Is(err, errNotTakenUp) {
+			return NotReached{schema.Token{Shard: shard, LSN: lsn}, err.Error()}
+		}
+		return store.await(ctx, d, f.shards[shard], max(lsn, announced))
+	})
 }
 
 // catchUp waits until the store has all that the table's shards have committed so far.
@@ -61,7 +69,11 @@ func (f *Finder) catchUp(ctx context.Context, store *watchedStore, d *definition
 		if err != nil {
 			return shard.named(err)
 		}
-		return store.await(ctx, d, shard, tip.value.LSN)
+		announced, err := shard.awaitUptake(ctx, d.view.Table)
+		if err != nil {
+			return err
+		}
+		return store.await(ctx, d, shard, max(tip.value.LSN, announced))
 	})
 }
 

@@ -27,8 +27,10 @@ const (
 type Claim struct {
 	Index string
 	Key   []string
-	// Owner is the row that is to have the key: its shard key, then the rest of its primary key.
+	// Owner is the row that is to have the key: its shard key, then the rest of its row key.
+	// For a local row it is the row key, and Shard is the row's shard.
 	Owner []string
+	Shard string
 	TTL   time.Duration
 	// After and MaxStaleness are as in a Query.
 	After        []schema.Token
@@ -80,6 +82,9 @@ func (f *Finder) Claim(ctx context.Context, claim Claim) (grant Grant, err error
 		if len(lagging) > 0 {
 			return Incomplete(lagging)
 		}
+		if err := f.checkOwner(ctx, c, false); err != nil {
+			return err
+		}
 		f.tidy(c.store, c.index)
 		grant, err = f.claim(ctx, c)
 		return err
@@ -102,6 +107,9 @@ func (f *Finder) claim(ctx context.Context, c *claiming) (Grant, error) {
 		case (len(seen.rows) > 0 || own >= 0) && !caughtUp:
 			// The owner may have used that claim, or given the key up, in a write that is still on its way.
 			caughtUp, err = true, f.catchUp(ctx, c.store, c.index.definition)
+			if err == nil {
+				err = f.checkOwner(ctx, c, true)
+			}
 		case len(seen.rows) > 0:
 			return Grant{}, nil
 		case own >= 0:
@@ -128,6 +136,9 @@ func (f *Finder) withClaim(ctx context.Context, claim Claim, work func(*claiming
 	if len(claim.Owner) == 0 {
 		return bad("no owner was given")
 	}
+	if claim.Shard != "" && f.shards[claim.Shard] == nil {
+		return bad("the owner is on shard %.30q; there are %q", claim.Shard, f.config.ShardNames())
+	}
 	if err := cmp.Or(checkValues(claim.Key), checkValues(claim.Owner)); err != nil {
 		return err
 	}
@@ -140,7 +151,7 @@ func (f *Finder) withClaim(ctx context.Context, claim Claim, work func(*claiming
 			return err
 		}
 		defer store.claimants.leave()
-		c := &claiming{Claim: claim, store: store, key: string(key), owner: string(shorten(schema.JoinKey(nil, claim.Owner...), 0))}
+		c := &claiming{Claim: claim, store: store, key: string(key), owner: claim.ownerID()}
 		if !d.Unique {
 			since = time.Now() // a rebuild may just have made it so
 		}

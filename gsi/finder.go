@@ -18,6 +18,7 @@ type Finder struct {
 	shards    map[string]*watchedShard
 	placement *control.Watcher
 	refresh   shared[struct{}]
+	history   shared[*history]
 	// handing admits one handover of claims at a time.
 	handing chan struct{}
 }
@@ -28,6 +29,7 @@ func NewFinder(cfg *config.Config, stores []*Store, shards source.Shards, placem
 		config: cfg, stores: map[string]*watchedStore{}, shards: map[string]*watchedShard{}, placement: placement, handing: make(chan struct{}, 1),
 	}
 	f.refresh.ask = func(ctx context.Context) (struct{}, error) { return struct{}{}, placement.Refresh(ctx) }
+	f.history.ask = f.readHistory
 	for _, store := range stores {
 		f.stores[store.name] = watchStore(store)
 	}
@@ -76,12 +78,14 @@ func (f *Finder) find(ctx context.Context, s *search, d *definition, since time.
 	if err != nil {
 		return nil, err
 	}
-	owners := f.owners(ctx, s, d)
+	owners := f.owners(ctx, s)
 	answer.Epoch = owners.Epoch
 	for _, result := range answer.Results {
 		for i := range result.Matches {
 			match := &result.Matches[i]
-			match.Shard = owners.of(match.ShardKey, match.Shard)
+			if match.Shard, err = owners.of(ctx, match, result.AsOf); err != nil {
+				return nil, err
+			}
 		}
 	}
 	if s.Rows {

@@ -71,7 +71,7 @@ func (w *watchedShard) awaitDrain(ctx context.Context, table string, lateEnough 
 	d := &drain{shared: shared[moment]{spacing: drainSpacing}}
 	d.ask = func(ctx context.Context) (moment, error) {
 		asked := time.Now()
-		writers, err := w.Writers(ctx, w.config.Tables[table])
+		writers, err := w.Writers(ctx, w.config, table)
 		if err != nil {
 			return moment{}, err
 		}

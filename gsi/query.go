@@ -119,12 +119,16 @@ func (r *Result) Unknown() bool { return len(r.Matches) == 0 && r.Next == "" && 
 
 // Match is one row that has the key.
 type Match struct {
-	Shard    string
+	Shard string
+	// ShardKey means nothing unless the match HasShardKey.
 	ShardKey string
 
 	id, longID, entry string
 	row               []byte
 }
+
+// HasShardKey is false for a local or a reference row, which no placement places.
+func (m *Match) HasShardKey() bool { return !strings.HasPrefix(m.entry, `"shard_key":null`) }
 
 func (m *Match) identity() string {
 	if m.longID != "" {

@@ -13,13 +13,6 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-type rowShape struct {
-	*source.Shape
-	table *schema.Table
-	// unicode is set if the database is in UTF-8.
-	unicode bool
-}
-
 type wanted struct {
 	*Match
 	key []byte
@@ -28,22 +21,39 @@ type wanted struct {
 // fetchRows reads matches' rows from the shards that hold them, and from no other.
 // It drops the matches that no longer have a row with their key.
 func (f *Finder) fetchRows(ctx context.Context, s *search, d *definition, results []Result) error {
-	byShard := map[string][]wanted{}
+	entry, _ := f.config.Table(d.view.Table)
+	byShard := map[string]map[string][]wanted{}
 	for _, result := range results {
 		for i := range result.Matches {
-			match := &result.Matches[i]
-			byShard[match.Shard] = append(byShard[match.Shard], wanted{match, result.key})
+			match, tenant := &result.Matches[i], ""
+			if entry.Schemas != "" {
+				tenant = match.ShardKey
+			}
+			if byShard[match.Shard] == nil {
+				byShard[match.Shard] = map[string][]wanted{}
+			}
+			byShard[match.Shard][tenant] = append(byShard[match.Shard][tenant], wanted{match, result.key})
 		}
 	}
-	err := inParallel(byShard, func(name string, matches []wanted) error {
+	err := inParallel(byShard, func(name string, byTenant map[string][]wanted) error {
 		shard := f.shards[name]
 		if shard == nil {
 			return fmt.Errorf("shard %s is not in this process's configuration", name)
 		}
-		return shard.named(shard.read(ctx, d, func(shape *rowShape, p *projection) error { return shard.fetch(ctx, s, shape, p, matches) }))
+		return shard.named(shard.inTurn(ctx, func() error { return shard.fetchTenants(ctx, s, d, byTenant) }))
 	})
 	for i := range results {
 		results[i].Matches = slices.DeleteFunc(results[i].Matches, func(m Match) bool { return m.row == nil })
+	}
+	return err
+}
+
+func (w *watchedShard) fetchTenants(ctx context.Context, s *search, d *definition, byTenant map[string][]wanted) error {
+	shapes, err := w.shapesOf(ctx, d.view.Table, slices.Collect(maps.Keys(byTenant)))
+	for i := 0; err == nil && i < len(shapes); i++ {
+		err = w.read(ctx, d, shapes[i], func(shape *rowShape, p *projection) error {
+			return w.fetch(ctx, s, shape, p, byTenant[shape.Tenant()])
+		})
 	}
 	return err
 }
@@ -66,8 +76,8 @@ func (w *watchedShard) fetch(ctx context.Context, s *search, shape *rowShape, p 
 	return cmp.Or(err, s.gather(0))
 }
 
-// read waits for its turn, and runs a query for the table's shape, again if that has changed.
-func (w *watchedShard) read(ctx context.Context, d *definition, query func(*rowShape, *projection) error) (err error) {
+// inTurn runs work once one of the shard's connections is free for reading rows.
+func (w *watchedShard) inTurn(ctx context.Context, work func() error) error {
 	if err := w.readers.enter(); err != nil {
 		return err
 	}
@@ -75,39 +85,38 @@ func (w *watchedShard) read(ctx context.Context, d *definition, query func(*rowS
 	select {
 	case w.slots <- struct{}{}:
 		defer func() { <-w.slots }()
+		return work()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	for range 2 {
-		var shape *rowShape
-		if shape, err = w.shape(ctx, d.view.Table); err != nil {
-			return err
-		}
-		var p *projection
-		if p, err = d.project(shape.table); err == nil {
-			if err = query(shape, p); !errors.Is(err, source.ErrShapeChanged) {
-				return err
-			}
-		}
-		w.shapes.Delete(d.view.Table)
+}
+
+// rowQuery reads one relation. It fails with source.ErrShapeChanged if the shape is out of date.
+type rowQuery func(*rowShape, *projection) error
+
+// read runs a query, and once more if the shape has changed. A relation that has gone has no rows.
+func (w *watchedShard) read(ctx context.Context, d *definition, shape *rowShape, query rowQuery) error {
+	outdated, err := shape.run(d, query)
+	if !outdated {
+		return err
+	}
+	w.shapes.forget(shape.Name, shape.Tenant())
+	present, err := w.describe(ctx, shape.Name, []string{shape.Tenant()})
+	if len(present) > 0 {
+		_, err = present[0].run(d, query)
 	}
 	return err
 }
 
-func (w *watchedShard) shape(ctx context.Context, table string) (shape *rowShape, err error) {
-	if known, ok := w.shapes.Load(table); ok {
-		return known.(*rowShape), nil
+// run tells whether a newer shape could mend its error.
+func (s *rowShape) run(d *definition, query rowQuery) (outdated bool, err error) {
+	if s.Problem != "" {
+		return false, fmt.Errorf("table %s: %s", s.Qualified(), s.Problem)
 	}
-	shape = &rowShape{}
-	if shape.Shape, err = w.CapturedShape(ctx, w.config, table); err != nil {
-		return nil, err
+	p, err := d.project(s.table)
+	if err != nil {
+		return true, err
 	}
-	if shape.table, err = shape.Table(); err != nil {
-		return nil, err
-	}
-	if err = w.DB.QueryRow(ctx, `SELECT current_setting('server_encoding') = 'UTF8'`).Scan(&shape.unicode); err != nil {
-		return nil, err
-	}
-	w.shapes.Store(table, shape)
-	return shape, nil
+	err = query(s, p)
+	return errors.Is(err, source.ErrShapeChanged), err
 }

@@ -13,18 +13,18 @@ import (
 	"github.com/shardstream/shardstream/sink"
 )
 
-// gathering is the shards' pages for one key, in the order and with the cursors of the index.
+// gathering is one page for one key from all of a table's relations, in the order and with the cursors of the index.
 type gathering struct {
 	*search
+	index  *definition
 	owners owners
 	// parts are the key's normalised values.
 	parts []string
 
 	mu     sync.Mutex
 	result Result
-	// horizon, if a page was full, is the id up to which every shard has been heard.
-	horizon   string
-	truncated bool
+	// horizon is empty until there is more than a page. It is then the last id that the page may hold, and only falls.
+	horizon string
 }
 
 // scatter asks every shard instead of the index. It works from the configuration, so it needs no store.
@@ -43,37 +43,75 @@ func (f *Finder) scatter(ctx context.Context, s *search) (*Answer, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &gathering{search: s, owners: f.owners(ctx, s, d), result: Result{key: key, AsOf: s.started}}
+	g := &gathering{search: s, index: d, owners: f.owners(ctx, s), result: Result{key: key, AsOf: s.started}}
 	for _, value := range s.Keys[0] {
 		g.parts = append(g.parts, string(d.normalize([]byte(value))))
 	}
 	err = f.eachSource(index.Table, func(shard *watchedShard) error {
-		if err := shard.read(ctx, d, func(shape *rowShape, p *projection) error { return g.ask(ctx, shard, shape, p) }); err != nil {
+		if err := shard.inTurn(ctx, func() error { return g.askShard(ctx, shard) }); err != nil {
 			g.mu.Lock()
 			defer g.mu.Unlock()
 			g.result.Lagging = append(g.result.Lagging, Lag{shard.Name, "unanswered", err.Error()})
 		}
 		return s.gather(0)
 	})
-	return &Answer{Results: []Result{g.merge()}, Epoch: g.owners.Epoch}, err
+	slices.SortFunc(g.result.Lagging, func(a, b Lag) int { return strings.Compare(a.Shard, b.Shard) })
+	if g.horizon != "" {
+		g.result.Next = encodeCursor(g.horizon)
+	}
+	return &Answer{Results: []Result{g.result}, Epoch: g.owners.Epoch}, err
 }
 
-// ask adds a shard's page. The shard picks candidates, and the index's own normaliser has the last word.
+// askShard reads each relation in a transaction of its own, so that it holds the locks of only one at a time.
+// It goes in the order of their ids and passes over those outside the page, so a walk is linear in the tenants.
+// One that fails does not keep the others' rows from the answer.
+func (g *gathering) askShard(ctx context.Context, shard *watchedShard) (failed error) {
+	tenants, err := shard.tenants(ctx, g.index.view.Table)
+	if err != nil {
+		return err
+	}
+	shapes, err := shard.shapesOf(ctx, g.index.view.Table, tenants)
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(shapes, func(a, b *rowShape) int { return strings.Compare(a.idPrefix, b.idPrefix) })
+	ask := func(shape *rowShape, p *projection) error { return g.ask(ctx, shard, shape, p) }
+	for _, shape := range shapes {
+		if g.mayHold(shape.idPrefix) || g.mayHold(hashedPrefix) {
+			failed = cmp.Or(failed, shard.read(ctx, g.index, shape, ask))
+		}
+		if failed != nil && ctx.Err() != nil {
+			break
+		}
+	}
+	return failed
+}
+
+// mayHold tells whether an id that starts with a prefix could be on the page.
+func (g *gathering) mayHold(prefix string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.firstID < prefix+"\xff" && (g.horizon == "" || prefix <= g.horizon)
+}
+
+// ask adds a relation's page. The shard picks candidates, and the index's own normaliser has the last word.
 func (g *gathering) ask(ctx context.Context, shard *watchedShard, shape *rowShape, p *projection) error {
-	query, args := scatterSQL(shard.config.Tables[p.view.Table], shape, p), []any{[]byte(g.firstID), g.Limit + 1}
+	args := []any{[]byte(g.firstID), g.Limit + 1}
 	for _, part := range g.parts {
 		args = append(args, part)
 	}
 	var matches []Match
 	count, last := 0, ""
-	err := shard.QueryRows(ctx, shape.Shape, query, args, func(tuple schema.Tuple) {
-		row := shape.table.Row(tuple)
-		match := Match{Shard: shard.Name, ShardKey: string(shape.table.RecordKey(tuple)), id: string(shorten(shape.table.AppendTupleIdentity(nil, tuple), 0))}
-		count, last = count+1, max(last, match.id)
-		if key, has := p.appendRowKey(nil, row); !has || !bytes.Equal(key, g.result.key) || g.owners.of(match.ShardKey, shard.Name) != shard.Name {
+	err := shard.QueryRows(ctx, shape.Shape, scatterSQL(shard.Name, shape, p), args, func(tuple schema.Tuple) {
+		row, id := shape.table.Row(tuple), string(shorten(shape.table.AppendTupleIdentity(nil, tuple), 0))
+		count, last = count+1, max(last, id)
+		key, has := p.appendRowKey(nil, row)
+		if !has || !bytes.Equal(key, g.result.key) || !g.mayHold(id) {
 			return
 		}
-		if match.entry = string(g.keep(p.appendEntry(nil, row))); g.Rows {
+		match := Match{Shard: shard.Name, ShardKey: string(shape.table.PlacementKey(row)), id: id}
+		match.entry = string(g.keep(p.appendEntry(nil, row)))
+		if g.Rows {
 			match.row = g.keep(appendRow(nil, shape.table, row))
 		}
 		matches = append(matches, match)
@@ -81,24 +119,62 @@ func (g *gathering) ask(ctx context.Context, shard *watchedShard, shape *rowShap
 	if err != nil && !pg.IsDataException(err) { // no row has a value that its column could not hold
 		return err
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.result.Matches = append(g.result.Matches, matches...)
-	if count > g.Limit && (!g.truncated || last < g.horizon) {
-		g.horizon, g.truncated = last, true
+	originals, copied := matches[:0], map[string]bool{}
+	for _, match := range matches {
+		if _, judged := copied[match.ShardKey]; !judged && match.HasShardKey() {
+			if copied[match.ShardKey], err = g.owners.isCopy(ctx, &match, shape); err != nil {
+				return err
+			}
+		}
+		if !match.HasShardKey() || !copied[match.ShardKey] {
+			originals = append(originals, match)
+		}
 	}
+	if count <= g.Limit {
+		last = ""
+	}
+	g.add(originals, last)
 	return nil
 }
 
-func (g *gathering) merge() Result {
-	r := g.result
-	slices.SortFunc(r.Lagging, func(a, b Lag) int { return strings.Compare(a.Shard, b.Shard) })
-	slices.SortFunc(r.Matches, func(a, b Match) int { return cmp.Or(strings.Compare(a.id, b.id), strings.Compare(a.Shard, b.Shard)) })
-	if g.truncated {
-		r.Matches, r.Next = slices.DeleteFunc(r.Matches, func(m Match) bool { return m.id > g.horizon }), encodeCursor(g.horizon)
+// add merges a relation's matches into the page. If the relation has more, readTo is the last id that was read.
+func (g *gathering) add(matches []Match, readTo string) {
+	if len(matches) == 0 && readTo == "" {
+		return
 	}
-	if len(r.Matches) > g.Limit {
-		r.Matches, r.Next = r.Matches[:g.Limit], encodeCursor(r.Matches[g.Limit-1].id)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	page := append(g.result.Matches, matches...)
+	// Of two shards' rows with one identity, as while another tool moves them, the one in its place counts.
+	rank := func(m Match) string {
+		if g.owners.placed(&m) == m.Shard {
+			return ""
+		}
+		return m.Shard
 	}
-	return r
+	slices.SortFunc(page, func(a, b Match) int {
+		if a.id != b.id {
+			return strings.Compare(a.id, b.id)
+		}
+		return cmp.Or(strings.Compare(rank(a), rank(b)), strings.Compare(a.Shard, b.Shard))
+	})
+	page = slices.CompactFunc(page, func(a, b Match) bool { return a.id == b.id && (rank(a) != "" || rank(b) != "") })
+	if readTo != "" {
+		g.endAt(readTo)
+	}
+	if len(page) > g.Limit {
+		g.endAt(page[g.Limit-1].id)
+	}
+	for len(page) > g.Limit || len(page) > 0 && g.horizon != "" && page[len(page)-1].id > g.horizon {
+		dropped := page[len(page)-1]
+		g.size.Add(-int64(len(dropped.entry) + len(dropped.row)))
+		page = page[:len(page)-1]
+	}
+	g.result.Matches = page
+}
+
+func (g *gathering) endAt(id string) {
+	if g.horizon == "" || id < g.horizon {
+		g.horizon = id
+	}
 }

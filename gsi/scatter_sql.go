@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
 )
 
 // What trim removes, as SQL. A database that is not in UTF-8 may be unable to name the rest.
@@ -16,24 +16,57 @@ const (
 	unicodeSpace = `E' \t\n\x0B\f\r\u0085\u00A0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200A\u2028\u2029\u202F\u205F\u3000'`
 )
 
-// scatterSQL selects a page of a key's rows. It takes the least id, the number of rows, and the key's normalised values.
-func scatterSQL(at config.Table, shape *rowShape, p *projection) string {
-	var conditions, identity []string
-	for n, name := range p.Columns {
-		c, value := shape.Column(name), fmt.Sprintf("$%d::text", n+3)
-		if len(p.Normalize) > 0 && holdsText(c) {
-			conditions = append(conditions, p.normalizeSQL("t."+pg.Ident(name)+"::text", shape.unicode)+" = "+value)
+// hashedPrefix starts the id of a row whose identity is long.
+const hashedPrefix = `\#`
+
+// scatterSQL selects a page of a key's rows from one relation.
+// It takes the least id, the number of rows, and the key's normalised values.
+func scatterSQL(shard string, shape *rowShape, p *projection) string {
+	var conditions []string
+	for n, i := range p.key {
+		c, value := shape.Column(shape.table.Columns[i].Name), fmt.Sprintf("$%d::text", n+3)
+		if shape.isTenant(i) || len(p.Normalize) > 0 && holdsText(c) {
+			conditions = append(conditions, p.normalizeSQL(shape.columnSQL(i)+"::text", shape.unicode)+" = "+value)
 		} else {
-			conditions = append(conditions, fmt.Sprintf("t.%s %s %s::%s", pg.Ident(name), c.Equals, value, c.Cast))
+			conditions = append(conditions, fmt.Sprintf("%s %s %s::%s", shape.columnSQL(i), c.Equals, value, c.Cast))
 		}
 	}
-	for _, i := range shape.table.Identity() {
-		identity = append(identity, `replace(replace(format('%s', t.`+pg.Ident(shape.table.Columns[i].Name)+`) COLLATE "C", '\', '\\'), ':', '\:')`)
+	// This is an entry's id, as shorten makes it.
+	id := fmt.Sprintf(
+		`CASE WHEN length(%[1]s) > %d THEN convert_to('%s' || encode(sha256(%[1]s), 'hex'), 'UTF8') ELSE %[1]s END`,
+		`convert_to(`+shape.identitySQL(shard)+`, 'UTF8')`, maxStoredBytes, hashedPrefix)
+	conditions = append(conditions, id+" >= coalesce($1, ''::bytea)")
+	return shape.SelectSQL() + " WHERE " + strings.Join(conditions, " AND ") + " ORDER BY " + id + " LIMIT $2"
+}
+
+// identitySQL is schema.Table.AppendIdentity for the row t.
+func (s *rowShape) identitySQL(shard string) string {
+	join := func(places []int) string {
+		var parts []string
+		for _, i := range places {
+			parts = append(parts, `replace(replace(format('%s', `+s.columnSQL(i)+`) COLLATE "C", '\', '\\'), ':', '\:')`)
+		}
+		return strings.Join(parts, ` || ':' || `)
 	}
-	// This is an entry's id, as JoinKey and shorten make it.
-	joined := `convert_to(` + strings.Join(identity, ` || ':' || `) + `, 'UTF8')`
-	id := fmt.Sprintf(`CASE WHEN length(%[1]s) > %d THEN convert_to('\#' || encode(sha256(%[1]s), 'hex'), 'UTF8') ELSE %[1]s END`, joined, maxStoredBytes)
-	return shape.SelectSQL() + " WHERE " + strings.Join(conditions, " AND ") + " AND " + id + " >= coalesce($1, ''::bytea) ORDER BY " + id + " LIMIT $2"
+	keyed := join(s.table.Identity())
+	if !s.table.HasLocalRows() {
+		return keyed
+	}
+	local := pg.Literal(schema.LocalPrefix(shard)) + " || " + join(s.table.LocalIdentity())
+	if s.table.Kind == schema.Local {
+		return local
+	}
+	return fmt.Sprintf("CASE WHEN %s IS NULL THEN %s ELSE %s END", s.columnSQL(s.table.Identity()[0]), local, keyed)
+}
+
+// isTenant tells whether a column of the table is the name of the row's schema, which the relation does not store.
+func (s *rowShape) isTenant(column int) bool { return s.Kind == schema.PerSchema && column == 0 }
+
+func (s *rowShape) columnSQL(column int) string {
+	if s.isTenant(column) {
+		return pg.Literal(s.Tenant()) + "::text"
+	}
+	return "t." + pg.Ident(s.table.Columns[column].Name)
 }
 
 // holdsText includes enums and the types of extensions, such as citext.

@@ -26,8 +26,9 @@ type watchedShard struct {
 
 	readers queue
 	slots   chan struct{}
-	// shapes caches a *rowShape by table, until a read finds it out of date. drains holds a *drain by table.
-	shapes, drains sync.Map
+	shapes  shapeCache
+	// By table, drains holds a *drain, and uptakes a *shared[source.Uptake].
+	drains, uptakes sync.Map
 }
 
 func watchShard(cfg *config.Config, shard *source.Shard) *watchedShard {
@@ -35,6 +36,7 @@ func watchShard(cfg *config.Config, shard *source.Shard) *watchedShard {
 		Shard: shard, config: cfg, readers: queue{what: "shard " + shard.Name, limit: cfg.API.MaxWaiting},
 		slots: make(chan struct{}, max(1, shard.DB.Config().MaxConns-sparedConnections)),
 	}
+	w.shapes.shapes = map[relation]*rowShape{}
 	w.tip.ask = shard.Tip
 	w.nudge.ask = func(ctx context.Context) (struct{}, error) { return struct{}{}, shard.Nudge(ctx) }
 	w.nudge.spacing = nudgeSpacing

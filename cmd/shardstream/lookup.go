@@ -72,7 +72,11 @@ func printMatches(result *gsi.Result) error {
 		if shown.Row == nil {
 			shown.Row = shown.Include
 		}
-		t.row(match.Shard, match.ShardKey, string(shown.Key), string(shown.Row))
+		shardKey := "(none)"
+		if match.HasShardKey() {
+			shardKey = match.ShardKey
+		}
+		t.row(match.Shard, shardKey, string(shown.Key), string(shown.Row))
 	}
 	err := t.end()
 	if result.Next != "" {

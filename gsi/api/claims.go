@@ -25,12 +25,15 @@ func (s *Server) parseClaim(w http.ResponseWriter, r *http.Request) (claim gsi.C
 	body := struct {
 		Key   key    `json:"key"`
 		Owner key    `json:"owner"`
+		Shard string `json:"shard"`
 		TTL   string `json:"ttl"`
 	}{TTL: gsi.DefaultTTL.String()}
 	if err = readJSON(http.MaxBytesReader(w, r.Body, maxBodyBytes), &body, `{"key": "ann@example.com", "owner": "42", "ttl": "10s"}`); err != nil {
 		return claim, o, err
 	}
-	claim = gsi.Claim{Index: o.Index, Key: body.Key, Owner: body.Owner, After: o.After, MaxStaleness: o.MaxStaleness}
+	claim = gsi.Claim{
+		Index: o.Index, Key: body.Key, Owner: body.Owner, Shard: body.Shard, After: o.After, MaxStaleness: o.MaxStaleness,
+	}
 	if claim.TTL, err = parseDuration(body.TTL, gsi.MaxTTL); err != nil {
 		return claim, o, badRequest("ttl: %v", err)
 	}
@@ -62,5 +65,6 @@ func (s *Server) release(_ http.ResponseWriter, r *http.Request) (int, []byte, e
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), o.timeout)
 	defer cancel()
-	return http.StatusNoContent, nil, s.Finder.Release(ctx, gsi.Claim{Index: o.Index, Key: o.Keys[0], Owner: o.owner}, o.deadline)
+	claim := gsi.Claim{Index: o.Index, Key: o.Keys[0], Owner: o.owner, Shard: o.shard}
+	return http.StatusNoContent, nil, s.Finder.Release(ctx, claim, o.deadline)
 }

@@ -103,10 +103,13 @@ paths:
               type: object
               required: [key, owner]
               additionalProperties: false
-              description: The owner is the row that is to have the key, named by its shard key and then the rest of its primary key.
+              description: >-
+                The owner is the row that is to have the key, named by its shard key and then the rest of its row key.
+                A local row is named by `shard`, and by its row key as `owner`.
               properties:
                 key: {$ref: "#/components/schemas/Values"}
                 owner: {$ref: "#/components/schemas/Values"}
+                shard: {type: string, description: The shard of an owner that is a local row. Leave it out for any other.}
                 ttl: {type: string, default: 10s, description: A duration of up to 1h.}
       responses:
         "200":
@@ -138,6 +141,7 @@ paths:
       parameters:
         - $ref: "#/components/parameters/key"
         - {name: owner, in: query, required: true, schema: {type: array, items: {type: string}}}
+        - {name: shard, in: query, description: As in the claim., schema: {type: string}}
         - {name: deadline, in: query, description: Release only the claim with this deadline., schema: {type: string, format: date-time}}
       responses:
         "204": {description: "The owner's claim, if it had one, is released."}
@@ -273,9 +277,9 @@ components:
       required: [shard, shard_key, key, include]
       additionalProperties: false
       properties:
-        shard: {type: string}
-        shard_key: {type: string, nullable: true, description: It is null for a reference table.}
-        key: {type: object, description: The primary key., additionalProperties: {type: string}}
+        shard: {type: string, description: The shard to read the row from.}
+        shard_key: {type: string, nullable: true, description: "It is null for a local or a reference row. With one schema a tenant, it is the schema."}
+        key: {type: object, description: "The row key: the primary key, or else a unique index's columns.", additionalProperties: {type: string}}
         include: {type: object}
         row: {type: object}
     Lag:

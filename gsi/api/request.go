@@ -22,6 +22,7 @@ type options struct {
 	timeout         time.Duration
 	allowIncomplete bool
 	owner           []string
+	shard           string
 	deadline        time.Time
 }
 
@@ -30,7 +31,7 @@ var (
 	batchParameters   = []string{"limit", "cursor", "rows", "after", "timeout", "max_staleness", "allow_incomplete", "mode"}
 	lookupParameters  = append([]string{"key"}, batchParameters...)
 	claimParameters   = []string{"after", "timeout", "max_staleness"}
-	releaseParameters = []string{"key", "owner", "deadline", "timeout"}
+	releaseParameters = []string{"key", "owner", "shard", "deadline", "timeout"}
 )
 
 func badRequest(format string, args ...any) problem {
@@ -97,6 +98,8 @@ func (o *options) setSingle(name, value string) (err error) {
 		}
 	case "cursor":
 		o.Cursor = value
+	case "shard":
+		o.shard = value
 	case "rows":
 		o.Rows, err = parseBool(value)
 	case "allow_incomplete":

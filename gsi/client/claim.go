@@ -17,6 +17,8 @@ var ErrClaimExpired = errors.New("the claim is past its deadline")
 type Claim struct {
 	Index      string
 	Key, Owner Key
+	// Shard is set if the owner is a local row.
+	Shard string
 	// Confirmed is set, and Deadline is zero, if the owner's row has the key already. There is then nothing to write.
 	Confirmed bool
 	Deadline  time.Time
@@ -24,6 +26,8 @@ type Claim struct {
 
 // ClaimOptions are optional.
 type ClaimOptions struct {
+	// Shard is needed for an owner that is a local row, and for no other. It is the shard that the row is to be on.
+	Shard string
 	// TTL is 10 seconds if it is zero.
 	TTL time.Duration
 	// After are writes to wait for, such as the one that freed the key.
@@ -32,9 +36,13 @@ type ClaimOptions struct {
 }
 
 // Claim reserves a key, or fails with ErrTaken or ErrReserved. It is safe to repeat.
-// The owner is the row that is to have the key: its shard key, then the rest of its primary key.
+// The owner is the row that is to have the key: its shard key, then the rest of its row key.
+// For a local row it is the row key, and ClaimOptions.Shard names the shard.
 func (c *Client) Claim(ctx context.Context, index string, key, owner Key, o ClaimOptions) (Claim, error) {
 	body := map[string]any{"key": key, "owner": owner}
+	if o.Shard != "" {
+		body["shard"] = o.Shard
+	}
 	if o.TTL != 0 {
 		body["ttl"] = o.TTL.String()
 	}
@@ -46,7 +54,9 @@ func (c *Client) Claim(ctx context.Context, index string, key, owner Key, o Clai
 	if err != nil {
 		return Claim{}, err
 	}
-	return Claim{Index: index, Key: key, Owner: owner, Confirmed: grant.State == "confirmed", Deadline: grant.Deadline}, nil
+	return Claim{
+		Index: index, Key: key, Owner: owner, Shard: o.Shard, Confirmed: grant.State == "confirmed", Deadline: grant.Deadline,
+	}, nil
 }
 
 // Check belongs in the transaction that writes the key, after the write. Commit only if it succeeds.
@@ -64,5 +74,8 @@ func (c *Client) Release(ctx context.Context, claim Claim) error {
 		return nil
 	}
 	params := url.Values{"key": claim.Key, "owner": claim.Owner, "deadline": {claim.Deadline.Format(time.RFC3339Nano)}}
+	if claim.Shard != "" {
+		params.Set("shard", claim.Shard)
+	}
 	return c.call(ctx, http.MethodDelete, indexPath(claim.Index, "claims"), params, nil, nil)
 }

@@ -46,10 +46,27 @@ type Result struct {
 type Match struct {
 	Shard    string
 	ShardKey string `json:"shard_key"`
-	// Key is the primary key, by column.
+	// NoShardKey is set for a local or a reference row. No placement places it, so reach it by Shard.
+	NoShardKey bool `json:"-"`
+	// Key is the row key, by column.
 	Key map[string]string
 	// Include and Row are JSON objects. In them a bigint or numeric is a string.
 	Include, Row json.RawMessage
+}
+
+// UnmarshalJSON tells a null shard key from an empty one.
+func (m *Match) UnmarshalJSON(data []byte) error {
+	type fields Match
+	wire := struct {
+		*fields
+		ShardKey *string `json:"shard_key"`
+	}{fields: (*fields)(m)}
+	err := json.Unmarshal(data, &wire)
+	m.ShardKey, m.NoShardKey = "", wire.ShardKey == nil
+	if wire.ShardKey != nil {
+		m.ShardKey = *wire.ShardKey
+	}
+	return err
 }
 
 // Lag is a shard that keeps a result from being complete.

@@ -39,13 +39,18 @@ func (r *Router) Read(ctx context.Context, key string, after Token, work func(*p
 			owner = unit.To
 		}
 	}
-	shard, err := r.shard(owner)
+	return r.ReadShard(ctx, owner, after, work)
+}
+
+// ReadShard is Read on a shard by its name, such as a Match's. It needs no placement, so it reaches local rows.
+func (r *Router) ReadShard(ctx context.Context, name string, after Token, work func(*pgx.Conn) error) error {
+	shard, err := r.shard(name)
 	if err != nil {
 		return err
 	}
 	var conn *pgxpool.Conn
 	// After a move, the token's LSN says nothing of the new owner's replicas.
-	if after.Shard == owner || after == (Token{}) {
+	if after.Shard == name || after == (Token{}) {
 		conn = shard.replayed(ctx, after)
 	}
 	if conn == nil {

@@ -140,7 +140,7 @@ func (r *Router) shard(name string) (*pools, error) {
 	if shard := r.shards[name]; shard != nil {
 		return shard, nil
 	}
-	return nil, fmt.Errorf("the key belongs to shard %s: add it to the router's shards", name)
+	return nil, fmt.Errorf("the row belongs to shard %s: add it to the router's shards", name)
 }
 
 // Pool gives the primary that takes writes for a shard key, and its name.

@@ -39,7 +39,15 @@ func (r *Router) Write(ctx context.Context, key string, work func(pgx.Tx) error)
 		if refusal.Epoch > known.epoch {
 			owner = refusal.Owner // the shards learn of a cutover before the API does
 		}
-		token, err := r.transact(ctx, known, owner, key, work)
+		token, err := r.WriteShard(ctx, owner, func(tx pgx.Tx) error {
+			// The fence sees only rows, so on a former owner an update that matches none would pass for a success.
+			if known.ownerCheck != "" {
+				if _, err := tx.Exec(ctx, known.ownerCheck, key); err != nil {
+					return err
+				}
+			}
+			return work(tx)
+		})
 		var refused bool
 		if refusal, refused = placement.AsNotOwner(err); !refused || time.Since(started) > refusalPatience {
 			return token, err
@@ -53,8 +61,9 @@ func (r *Router) Write(ctx context.Context, key string, work func(pgx.Tx) error)
 	}
 }
 
-func (r *Router) transact(ctx context.Context, known *routing, owner, key string, work func(pgx.Tx) error) (Token, error) {
-	shard, err := r.shard(owner)
+// WriteShard runs a transaction once on a shard by its name, and gives its token. It is for local rows, which never move.
+func (r *Router) WriteShard(ctx context.Context, name string, work func(pgx.Tx) error) (Token, error) {
+	shard, err := r.shard(name)
 	if err != nil {
 		return Token{}, err
 	}
@@ -63,12 +72,6 @@ func (r *Router) transact(ctx context.Context, known *routing, owner, key string
 		return Token{}, err
 	}
 	defer tx.Rollback(ctx) //nolint:errcheck // it has committed, or its error is on the way
-	// The fence sees only rows, so on a former owner an update that matches none would pass for a success.
-	if known.ownerCheck != "" {
-		if _, err := tx.Exec(ctx, known.ownerCheck, key); err != nil {
-			return Token{}, err
-		}
-	}
 	if err := work(tx); err != nil {
 		return Token{}, err
 	}
@@ -78,7 +81,7 @@ func (r *Router) transact(ctx context.Context, known *routing, owner, key string
 		}
 		return Token{}, err
 	}
-	token, err := TakeToken(ctx, owner, shard.primary)
+	token, err := TakeToken(ctx, name, shard.primary)
 	if err != nil {
 		return Token{}, fmt.Errorf("%w: %w", ErrNoToken, err)
 	}

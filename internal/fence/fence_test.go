@@ -143,7 +143,7 @@ func TestAnotherRoleIsFencedWithoutAnyGrantAndCannotExemptItself(t *testing.T) {
 	install(t, shard, placement.Routing{Epoch: 9, Shards: []string{"a", "b"}, Spec: &placement.Spec{Modulo: &placement.Modulo{Shards: []string{"a", "b"}}}})
 	shapes, err := shard.Describe(t.Context(), &config.Config{Tables: tables}, source.Pick{})
 	require.NoError(t, err)
-	triggers, err := fence.TriggersSQL(t.Context(), shard, tables["t"], shapes["t"][0])
+	triggers, err := fence.TriggersSQL(t.Context(), shard, shapes["t"][0])
 	require.NoError(t, err)
 	_, err = shard.DB.Exec(t.Context(), triggers+"ALTER TABLE public.t RENAME k TO renamed")
 	require.NoError(t, err)

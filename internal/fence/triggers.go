@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
@@ -17,19 +16,21 @@ import (
 // The check is the triggers' WHEN clause, which raises or is false. That queues no event, comes before foreign
 // keys are checked, and follows a rename of the column. Inserts are checked first of all, so that a stale copy of
 // the row cannot answer with a duplicate key instead. The tilde puts the check after triggers that may set the key.
-func TriggersSQL(ctx context.Context, shard *source.Shard, table config.Table, shape *source.Shape) (string, error) {
-	root := source.Qualified(table)
+// A row with no shard key passes, whether or not the column allows one yet.
+func TriggersSQL(ctx context.Context, shard *source.Shard, shape *source.Shape) (string, error) {
+	root, key := shape.Qualified(), pg.Ident(shape.ShardKey)
 	check := func(row string) string {
-		return fmt.Sprintf("%s(format('%%s', %s.%s))", pg.Ident(shard.Schema.Name, "require_owner"), row, pg.Ident(table.ShardKey))
+		requireOwner := pg.Ident(shard.Schema.Name, "require_owner")
+		return fmt.Sprintf("(%s.%s IS NULL OR %s(format('%%s', %[1]s.%[2]s)))", row, key, requireOwner)
 	}
 	unless := func(condition string) string {
 		return "FOR EACH ROW WHEN (NOT (" + condition + ")) EXECUTE FUNCTION " + pg.Ident(shard.Schema.Name, "never_called") + "()"
 	}
 	inserting := "BEFORE"
-	if shape.Column(table.ShardKey).Generated != "" {
+	if shape.Column(shape.ShardKey).Generated != "" {
 		inserting = "AFTER"
 	}
-	sameKey := fmt.Sprintf(`format('%%s', OLD.%s) = format('%%s', NEW.%[1]s) COLLATE "C"`, pg.Ident(table.ShardKey))
+	sameKey := fmt.Sprintf(`OLD.%s IS NOT NULL AND format('%%s', OLD.%[1]s) = format('%%s', NEW.%[1]s) COLLATE "C"`, key)
 	type trigger struct{ timing, event, table, action string }
 	triggers := []trigger{
 		{inserting, "insert", root, unless(check("NEW"))},
@@ -42,11 +43,13 @@ func TriggersSQL(ctx context.Context, shard *source.Shard, table config.Table, s
 	}
 	var sql string
 	for _, t := range triggers {
-		name := "~" + shard.Schema.Name + "_" + t.event
+		name := triggerName(shard, t.event)
 		var working bool
+		// A trigger that has no test for NULL takes that for the empty key.
 		err := shard.DB.QueryRow(ctx, `
-			SELECT coalesce(bool_and(tgenabled = 'A'), false) FROM pg_trigger WHERE tgname = $1 AND (tgrelid = $2::regclass OR tgrelid = ANY ($3))`,
-			name, t.table, leavesUnder(shape, t.table == root)).Scan(&working)
+			SELECT coalesce(bool_and(tgenabled = 'A' AND (NOT $4 OR tgqual IS NULL OR tgqual::text LIKE '%NULLTEST%')), false)
+			FROM pg_trigger WHERE tgname = $1 AND (tgrelid = $2::regclass OR tgrelid = ANY ($3))`,
+			name, t.table, leavesUnder(shape, t.table == root), shape.NullableKey()).Scan(&working)
 		if err != nil {
 			return "", err
 		}
@@ -56,6 +59,17 @@ func TriggersSQL(ctx context.Context, shard *source.Shard, table config.Table, s
 		}
 	}
 	return sql, nil
+}
+
+func triggerName(shard *source.Shard, event string) string {
+	return "~" + shard.Schema.Name + "_" + event
+}
+
+// Covers tells whether the table has been fenced, though its triggers may be in need of repair.
+func Covers(ctx context.Context, shard *source.Shard, shape *source.Shape) (covered bool, err error) {
+	err = shard.DB.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgname = $2)`,
+		shape.OID, triggerName(shard, "insert")).Scan(&covered)
+	return covered, err
 }
 
 func leavesUnder(shape *source.Shape, root bool) (oids []uint32) {

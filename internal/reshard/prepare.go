@@ -93,7 +93,7 @@ func (r *Resharder) missingTriggers(ctx context.Context, shard *source.Shard) (s
 		if obstacles := shape.Obstacles(); len(obstacles) > 0 {
 			return nil, fmt.Errorf("table %s: %w", name, obstacles[0])
 		}
-		sql, err := fence.TriggersSQL(ctx, shard, r.Config.Tables[name], shape)
+		sql, err := fence.TriggersSQL(ctx, shard, shape)
 		if err != nil {
 			return nil, err
 		}

@@ -2,11 +2,11 @@ package source
 
 import (
 	"context"
+	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/pg"
 )
 
 // Writers are the open transactions that have begun to write a table.
@@ -18,15 +18,53 @@ type Writers struct {
 	Prepared bool
 }
 
-// Writers lists those who hold the lock that a write takes on the table or a partition. It waits for none.
-func (s *Shard) Writers(ctx context.Context, at config.Table) (w Writers, err error) {
-	var batch pgx.Batch
-	batch.Queue(`SELECT clock_timestamp()`).QueryRow(func(row pgx.Row) error { return row.Scan(&w.At) })
-	batch.Queue(`
-		WITH RECURSIVE tree(oid) AS (SELECT to_regclass($1)::oid UNION ALL SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = oid)
-		SELECT array_agg(DISTINCT virtualtransaction), coalesce(bool_or(pid IS NULL), false) FROM pg_locks
-		WHERE mode = 'RowExclusiveLock' AND relation IN (TABLE tree) AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`,
-		Qualified(at)).QueryRow(func(row pgx.Row) error { return row.Scan(&w.Running, &w.Prepared) })
-	err = s.DB.SendBatch(ctx, &batch).Close()
+// writeLock is a transaction's lock on a table, or on a partition of it.
+type writeLock struct {
+	Transaction string
+	Prepared    bool
+	OID         uint32
+	// Schema and Relation are empty while the table's creation is uncommitted.
+	Schema, Relation string
+}
+
+const writeLocksSQL = `
+WITH RECURSIVE held AS (
+	SELECT virtualtransaction, pid, relation FROM pg_locks
+	WHERE mode = 'RowExclusiveLock' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+	UNION SELECT virtualtransaction, pid, inhparent FROM held JOIN pg_inherits ON inhrelid = relation)
+SELECT virtualtransaction, pid IS NULL, relation, coalesce(nspname::text, ''), coalesce(relname::text, '')
+FROM held LEFT JOIN pg_class c ON c.oid = relation LEFT JOIN pg_namespace n ON n.oid = relnamespace
+WHERE c.oid IS NULL OR relkind IN ('r', 'p')`
+
+// Writers lists those who hold the lock that a write takes on any of a captured table's relations. It waits for none.
+func (s *Shard) Writers(ctx context.Context, cfg *config.Config, table string) (w Writers, err error) {
+	if err := s.DB.QueryRow(ctx, `SELECT clock_timestamp()`).Scan(&w.At); err != nil {
+		return w, err
+	}
+	locks, err := pg.All[writeLock](ctx, s.DB, writeLocksSQL)
+	if err != nil || len(locks) == 0 {
+		return w, err
+	}
+	pick := Pick{Tables: []string{table}}
+	for _, lock := range locks {
+		pick.Tenants = append(pick.Tenants, lock.Schema)
+	}
+	// Capture follows a table through a rename by its OID.
+	tracked, err := s.tracked(ctx, pick)
+	var followed []uint32
+	for name, t := range tracked {
+		if t.Shape != nil && TableOf(cfg, name) == table {
+			followed = append(followed, t.Shape.OID)
+		}
+	}
+	entry, _ := cfg.Table(table)
+	for _, lock := range locks {
+		name, captured := cfg.TableAt(lock.Schema, lock.Relation)
+		// A table that is being created has no name yet, and could be a new tenant's.
+		couldBe := lock.Relation == "" && (entry.Matched || entry.Schemas != "")
+		if captured && name == table || couldBe || slices.Contains(followed, lock.OID) {
+			w.Running, w.Prepared = append(w.Running, lock.Transaction), w.Prepared || lock.Prepared
+		}
+	}
 	return w, err
 }

@@ -1,0 +1,43 @@
+package control
+
+import (
+	"context"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/schema/placement"
+)
+
+// History is what the control database records of moves.
+type History struct {
+	// Moves has the routes of each, the open one included.
+	Moves []*placement.Routes
+	// Complete is false if some epochs are missing, as after the control database has been lost or restored.
+	Complete bool
+	// Age is how long ago the latest placement was recorded.
+	Age time.Duration
+}
+
+// History reads it.
+func (w *Watcher) History(ctx context.Context) (h History, err error) {
+	err = w.db.Pool.QueryRow(ctx, w.db.Schema.SQL(`
+		SELECT coalesce(count(*) = max(epoch) AND max(epoch) >= $1, false),
+		       CASE WHEN max(epoch) >= $1 THEN now() - max(recorded_at) ELSE '0' END
+		FROM {schema}.placements`), w.Placement().Epoch).Scan(&h.Complete, &h.Age)
+	if err != nil {
+		return History{}, err
+	}
+	routings, err := pg.All[placement.Routing](ctx, w.db.Pool, w.db.Schema.SQL(`
+		SELECT DISTINCT ON (move -> 'id') epoch, shards, spec, move FROM {schema}.placements WHERE move IS NOT NULL`))
+	if err != nil {
+		return History{}, err
+	}
+	for _, routing := range routings {
+		p, err := Compile(routing)
+		if err != nil {
+			return History{}, err
+		}
+		h.Moves = append(h.Moves, p.Routes)
+	}
+	return h, nil
+}
