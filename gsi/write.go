@@ -9,7 +9,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shardstream/shardstream/internal/pg"
-	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/pgcheckpoint"
 )
@@ -100,25 +99,11 @@ func (c *columns) queue(statements *pgx.Batch, table string) {
 	}
 }
 
-// queueSweeps scans the table once for all the partitions of a sweep. An index for sweeps would tax every write.
+// queueSweeps scans the table once for each source. An index for sweeps would tax every write.
 func queueSweeps(statements *pgx.Batch, table string, sweeps []sink.Sweep) {
-	type merged struct {
-		sink.Sweep
-		// below is indexed by partition.
-		below []int64
-	}
-	groups := map[string]*merged{}
-	for _, sweep := range sweeps {
-		name := string(schema.JoinKey(nil, append([]string{sweep.Source}, sweep.Keys...)...))
-		if groups[name] == nil {
-			groups[name] = &merged{Sweep: sweep}
-		}
-		g := groups[name]
-		g.below = append(g.below, make([]int64, max(0, sweep.Partition+1-len(g.below)))...)
-		g.below[sweep.Partition] = max(g.below[sweep.Partition], sweep.Below)
-	}
-	for _, g := range groups {
-		statements.Queue(`DELETE FROM `+table+` WHERE version < ($1::bigint[])[part + 1] AND $2 IN (source, '')
-			AND (coalesce(cardinality($3::text[]), 0) = 0 OR shard_key IN (SELECT unnest($3::text[])))`, g.below, g.Source, g.Keys)
+	for _, m := range sink.MergeSweeps(sweeps) {
+		statements.Queue(`DELETE FROM `+table+` WHERE $1 IN (source, '') AND part < $2
+			AND version < ($3::bigint[])[coalesce(($4::jsonb ->> shard_key)::int, 0) + part + 1]`,
+			m.Source, m.Partitions, m.Below, m.Starts)
 	}
 }

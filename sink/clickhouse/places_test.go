@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -156,7 +157,7 @@ func TestVersionsInOnePartAreHiddenBeforeAndAfterAPurge(t *testing.T) {
 	require.Equal(t, []string{"5"}, ask(t, "SELECT count() FROM "+f.storage()))
 	require.Equal(t, []string{"1\tpaid", "3\tnew"}, f.rows("*"))
 	f.checkpoint(6, &sink.Account{})
-	require.NoError(t, f.purge(t.Context(), f.view))
+	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
 	require.Equal(t, []string{"2"}, ask(t, "SELECT count() FROM "+f.storage()))
 	f.requireAudited(paid, untouched)
 }

@@ -1,6 +1,7 @@
 package clickhouse
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,82 +57,114 @@ func (t *Target) purgeDue(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var failures []error
-	for _, view := range views {
-		if err := t.purgeIfDue(ctx, view); err != nil {
-			failures = append(failures, fmt.Errorf("purge table %s: %w", view.Table, err))
-		}
-	}
-	return errors.Join(failures...)
-}
-
-func (t *Target) purgeIfDue(ctx context.Context, view sink.View) error {
-	var last, now time.Time
-	if err := t.one(ctx, "SELECT max(started), now64(3) FROM "+t.table(purgesTable)+" WHERE view = "+literal(view.ID()), &last, &now); err != nil {
+	var id string
+	var started, now time.Time
+	last := map[string]time.Time{}
+	err = t.each(ctx, "SELECT view, max(started) FROM "+t.table(purgesTable)+" GROUP BY view", []any{&id, &started}, func() error {
+		last[id] = started
+		return nil
+	})
+	if err := cmp.Or(err, t.one(ctx, "SELECT now64(3)", &now)); err != nil {
 		return err
 	}
-	if now.Sub(last) >= t.config.PurgeEvery {
-		if err := t.purge(ctx, view); err != nil {
-			return err
+	var due []sink.View
+	for _, view := range views {
+		previous, purged := last[view.ID()]
+		if purged {
+			reportPurge(view, previous)
 		}
-		last = now
-		err := t.insert(ctx, fmt.Sprintf("INSERT INTO %s (view, started) SELECT %s, fromUnixTimestamp64Milli(%d)", t.table(purgesTable), literal(view.ID()), now.UnixMilli()))
-		if err != nil {
-			return err
+		if !purged || now.Sub(previous) >= t.config.PurgeEvery {
+			due = append(due, view)
 		}
 	}
-	if view.Serving {
-		lastPurge.WithLabelValues(view.Table).Set(float64(last.Unix()))
+	if len(due) == 0 {
+		return nil
 	}
-	return nil
+	return t.purge(ctx, now, due...)
 }
 
-func (t *Target) purge(ctx context.Context, view sink.View) error {
-	floors, err := t.raiseFloors(ctx, view)
+func reportPurge(view sink.View, started time.Time) {
+	if view.Serving {
+		lastPurge.WithLabelValues(view.Table).Set(float64(started.Unix()))
+	}
+}
+
+// purge does once what the views can share. A view that fails keeps no other from being purged.
+func (t *Target) purge(ctx context.Context, started time.Time, views ...sink.View) error {
+	floors, err := t.raiseFloors(ctx, views)
 	if err != nil {
 		return err
 	}
 	if err := t.outwaitInserts(ctx); err != nil {
 		return err
 	}
+	var failures []error
+	for _, view := range views {
+		if err := t.purgeView(ctx, started, view, floors[view.ID()]); err != nil {
+			failures = append(failures, fmt.Errorf("purge table %s: %w", view.Table, err))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+func (t *Target) purgeView(ctx context.Context, started time.Time, view sink.View, floors bounds) error {
 	if err := t.purgeTable(ctx, storageName(view), "true", floors); err != nil {
 		return err
 	}
-	return t.purgeTable(ctx, lettersTable, "view = "+literal(view.ID()), floors)
+	if err := t.purgeTable(ctx, lettersTable, "view = "+literal(view.ID()), floors); err != nil {
+		return err
+	}
+	err := t.insert(ctx, fmt.Sprintf("INSERT INTO %s (view, started) SELECT %s, fromUnixTimestamp64Milli(%d)",
+		t.table(purgesTable), literal(view.ID()), started.UnixMilli()))
+	if err == nil {
+		reportPurge(view, started)
+	}
+	return err
 }
 
-func (t *Target) raiseFloors(ctx context.Context, view sink.View) (bounds, error) {
+// raiseFloors gives the new floors by view ID.
+func (t *Target) raiseFloors(ctx context.Context, views []sink.View) (map[string]bounds, error) {
 	standing, err := sink.ReadStanding(ctx, t)
 	if err != nil {
 		return nil, err
 	}
-	floors, partitions, offsets := bounds{}, int64Vector(), int64Vector()
-	for partition, ledger := range standing {
-		// The offsets of a ledger that does not follow the view may be those of another log.
-		if view.Frozen || !slices.Contains(ledger.Views, view.ID()) {
-			continue
+	floors, ids, partitions, offsets := map[string]bounds{}, stringVector(), int64Vector(), int64Vector()
+	for _, view := range views {
+		floors[view.ID()] = floorsOf(view, standing)
+		for partition, floor := range floors[view.ID()] {
+			addString(ids, view.ID())
+			partitions.addInt(int64(partition))
+			offsets.addInt(floor)
 		}
-		floor := ledger.Next - ledger.Rewind
-		for _, account := range ledger.Sources {
-			for _, open := range account.Open {
-				// Its sweep will write tombstones at this offset, which the merge may not have seen.
-				if slices.Contains(open.Views, view.ID()) {
-					floor = min(floor, open.Offset)
-				}
-			}
-		}
-		floors[partition] = floor
-		partitions.addInt(int64(partition))
-		offsets.addInt(floor)
 	}
-	if len(floors) == 0 {
+	if ids.rows == 0 {
 		return nil, nil
 	}
-	statement := fmt.Sprintf("INSERT INTO %s (partition, floor, view) SELECT *, %s FROM batch", t.table(floorsTable), literal(view.ID()))
-	if err := t.insert(ctx, statement, external("batch", partitions, offsets)); err != nil || !t.config.Replicated {
+	statement := "INSERT INTO " + t.table(floorsTable) + " (view, partition, floor) SELECT * FROM batch"
+	if err := t.insert(ctx, statement, external("batch", ids, partitions, offsets)); err != nil || !t.config.Replicated {
 		return floors, err
 	}
 	return floors, t.exec(ctx, "SYSTEM SYNC REPLICA"+t.onCluster()+" "+t.table(floorsTable)+" LIGHTWEIGHT")
+}
+
+func floorsOf(view sink.View, standing sink.Standing) bounds {
+	floors, id := bounds{}, view.ID()
+	for partition, ledger := range standing {
+		// The offsets of a ledger that does not follow the view may be those of another log.
+		if view.Frozen || !slices.Contains(ledger.Views, id) {
+			continue
+		}
+		floors[partition] = ledger.Next - ledger.Rewind
+		for _, account := range ledger.Sources {
+			for _, open := range account.Open {
+				// Its sweep will write tombstones at this offset, which the merge may not have seen.
+				if slices.Contains(open.Views, id) {
+					floors[partition] = min(floors[partition], open.Offset)
+				}
+			}
+		}
+	}
+	return floors
 }
 
 // outwaitInserts returns once those now running have ended. An insert reads the floors only after it has

@@ -28,7 +28,7 @@ func TestAPurgeLeavesOnlyLiveRowsAndNoStaleWriteBringsOneBack(t *testing.T) {
 	f.apply(f.deleted(4, "1", january, "secret"), sinktest.Change(f.shape, 5, text("2", null, "old"), text("2", february, "new")))
 	f.applySweeps(sink.Sweep{Below: 4})
 	f.checkpoint(6, &sink.Account{})
-	require.NoError(t, f.purge(t.Context(), f.view))
+	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
 	require.Equal(t, []string{"5"}, f.versions())
 
 	f.apply(first...)
@@ -40,15 +40,15 @@ func TestAPurgeKeepsTombstonesThatAReplayOrASweepStillNeeds(t *testing.T) {
 	t.Parallel()
 	f := newPurged(t, config.AnalyticsTable{})
 	f.apply(f.deleted(2, "1", january, "x"), f.deleted(5, "2", january, "x"), f.deleted(9, "3", january, "x"))
-	require.NoError(t, f.purge(t.Context(), f.view))
+	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
 	require.Equal(t, []string{"2", "5", "9"}, f.versions())
 
 	f.checkpoint(7, &sink.Account{Open: map[int64]*sink.OpenBackfill{1: {Offset: 4, Table: "t", Views: []string{f.view.ID()}}}})
-	require.NoError(t, f.purge(t.Context(), f.view))
+	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
 	require.Equal(t, []string{"5", "9"}, f.versions())
 
 	f.checkpoint(9, &sink.Account{})
-	require.NoError(t, f.purge(t.Context(), f.view))
+	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
 	require.Equal(t, []string{"9"}, f.versions())
 }
 
@@ -66,7 +66,7 @@ func TestTheCheckpointsOfAnotherLogSetNoFloor(t *testing.T) {
 	t.Parallel()
 	f := newPurged(t, config.AnalyticsTable{})
 	require.NoError(t, f.Apply(t.Context(), &sink.Batch{Checkpoints: []sink.Checkpoint{{Revision: 1, Ledger: sink.NewLedger(1000).JSON()}}}))
-	require.NoError(t, f.purge(t.Context(), f.view))
+	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
 	f.apply(f.created(0, "1", january, "x"))
 	require.Equal(t, []string{"1"}, f.rows("id"))
 }

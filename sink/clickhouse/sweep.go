@@ -10,7 +10,6 @@ import (
 
 	"github.com/ClickHouse/clickhouse-go/v2/ext"
 
-	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 )
 
@@ -33,41 +32,34 @@ type sweeps struct {
 
 func mergeSweeps(all []sink.Sweep) sweeps {
 	var merged sweeps
-	var conditions []string
-	var boundsOf []bounds
-	scopes := map[string]int{}
-	for _, sweep := range all {
-		scope := string(schema.JoinKey(nil, append([]string{sweep.Source}, sweep.Keys...)...))
-		at, known := scopes[scope]
-		if !known {
-			at, scopes[scope] = len(conditions), len(conditions)
-			conditions, boundsOf = append(conditions, merged.condition(sweep)), append(boundsOf, bounds{})
-		}
-		boundsOf[at][sweep.Partition] = max(boundsOf[at][sweep.Partition], sweep.Below)
-	}
 	terms := []string{"toUInt64(0)"}
-	for i, condition := range conditions {
-		terms = append(terms, fmt.Sprintf("if(%s, %s, 0)", condition, boundsOf[i].sql()))
+	for _, m := range sink.MergeSweeps(all) {
+		covered := fmt.Sprint("_partition < ", m.Partitions)
+		if m.Source != "" {
+			covered += " AND _source = " + literal(m.Source)
+		}
+		versions := list(m.Below, func(version int64) string { return strconv.FormatInt(version, 10) })
+		terms = append(terms, fmt.Sprintf("if(%s, toUInt64(arrayElement([%s], %s + _partition + 1)), 0)",
+			covered, versions, merged.start(m.Starts)))
 	}
 	merged.below = "greatest(" + strings.Join(terms, ", ") + ")"
 	return merged
 }
 
-func (s *sweeps) condition(sweep sink.Sweep) string {
-	condition := "true"
-	if sweep.Source != "" {
-		condition = "_source = " + literal(sweep.Source)
+// start gives the SQL that looks a stored row's key up in a map.
+func (s *sweeps) start(starts map[string]int) string {
+	if len(starts) == 0 {
+		return "0"
 	}
-	if len(sweep.Keys) == 0 {
-		return condition
-	}
-	keys := stringVector()
-	for _, key := range sweep.Keys {
+	keys, values := stringVector(), int64Vector()
+	for key, start := range starts {
 		addString(keys, key)
+		values.addInt(int64(start))
 	}
 	name := "_keys" + strconv.Itoa(len(s.keys))
-	s.keys = append(s.keys, external(name, keys))
-	return condition + " AND _key IN (SELECT c0 FROM " + name + ")"
+	s.keys = append(s.keys, external(name, keys, values))
+	pairs := "assumeNotNull((SELECT (groupArray(c0), groupArray(c1)) FROM " + name + "))"
+	return fmt.Sprintf("transform(_key, tupleElement(%[1]s, 1), tupleElement(%[1]s, 2), toInt64(0))", pairs)
 }
 
 // sweep has the server write the tombstones. Each takes its sweep's bound as its version,

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"slices"
 
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -17,11 +16,13 @@ func (t *Target) Views(ctx context.Context) ([]sink.View, error) {
 	if err != nil {
 		return nil, err
 	}
+	recorded := map[string]bool{}
+	for _, view := range views {
+		recorded[view.ID()] = true
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	maps.DeleteFunc(t.layouts, func(_ string, l *layout) bool {
-		return !slices.ContainsFunc(views, func(v sink.View) bool { return v.Name == l.view.Name && v.Nonce == l.view.Nonce })
-	})
+	maps.DeleteFunc(t.layouts, func(id string, _ *layout) bool { return !recorded[id] })
 	return views, nil
 }
 

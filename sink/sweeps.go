@@ -1,0 +1,70 @@
+package sink
+
+import (
+	"maps"
+	"slices"
+)
+
+// MergedSweep is all of a batch's sweeps for one Source, in a form that costs one look-up for each stored row.
+// With a pass over the store for each sweep, loading many tenants would take time by the square of their number.
+//
+// A row is swept if its partition is below Partitions, and its version below Below[Starts[its key] + its partition].
+type MergedSweep struct {
+	Source     string
+	Partitions int
+	// Starts leaves out the keys that no sweep names, whose bounds start at 0. Keys of the same sweeps share theirs.
+	Starts map[string]int
+	Below  []int64
+}
+
+// MergeSweeps gives one MergedSweep for each value of Source, in its order.
+func MergeSweeps(sweeps []Sweep) (merged []MergedSweep) {
+	bySource := map[string][]Sweep{}
+	for _, s := range sweeps {
+		bySource[s.Source] = append(bySource[s.Source], s)
+	}
+	for _, source := range slices.Sorted(maps.Keys(bySource)) {
+		merged = append(merged, mergeSource(source, bySource[source]))
+	}
+	return merged
+}
+
+func mergeSource(source string, sweeps []Sweep) MergedSweep {
+	m := MergedSweep{Source: source, Starts: map[string]int{}}
+	for _, s := range sweeps {
+		m.Partitions = max(m.Partitions, s.Partition+1)
+	}
+	m.Below = make([]int64, m.Partitions)
+	for _, s := range sweeps {
+		if len(s.Keys) == 0 {
+			m.Below[s.Partition] = max(m.Below[s.Partition], s.Below)
+		}
+	}
+	// sharers counts the keys that have each start.
+	sharers := map[int]int{}
+	for _, s := range sweeps {
+		byStart := map[int][]string{}
+		for _, key := range slices.Compact(slices.Sorted(slices.Values(s.Keys))) {
+			byStart[m.Starts[key]] = append(byStart[m.Starts[key]], key)
+		}
+		for start, keys := range byStart {
+			if sharers[start] != len(keys) {
+				sharers[start] = max(0, sharers[start]-len(keys))
+				start = m.split(start, keys)
+				sharers[start] = len(keys)
+			}
+			m.Below[start+s.Partition] = max(m.Below[start+s.Partition], s.Below)
+		}
+	}
+	return m
+}
+
+// split gives some keys a copy of the bounds that they share with others, and tells where that starts.
+func (m *MergedSweep) split(shared int, keys []string) (start int) {
+	start = len(m.Below)
+	m.Below = append(m.Below, m.Below[shared:shared+m.Partitions]...)
+	for _, key := range keys {
+		m.Starts[key] = start
+	}
+	return start
+}
