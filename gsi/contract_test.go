@@ -15,14 +15,20 @@ import (
 
 func TestMain(m *testing.M) { stacktest.Main(m) }
 
-func TestStoreKeepsTheContract(t *testing.T) {
+func TestStoreKeepsTheContract(t *testing.T) { sinktest.Run(t, subject(t, false)) }
+
+func TestStoreHoldsTablesOfEveryShape(t *testing.T) { sinktest.RunShapes(t, subject(t, true)) }
+
+func subject(t *testing.T, unique bool) sinktest.Subject {
 	url := stacktest.Database(t, stacktest.Postgres(t)).URL
-	sinktest.Run(t, sinktest.Subject{
+	return sinktest.Subject{
 		Fences: true,
 		Open: func(t *testing.T, name string) sink.Managed {
 			cfg := sinktest.Config(name)
 			cfg.GSI.Stores = map[string]config.Store{"g1": {URL: url}}
-			cfg.GSI.Indexes = map[string]config.Index{"by_email": {Table: "orders", Columns: []string{"email"}, Include: []string{"note"}}}
+			cfg.GSI.Indexes = map[string]config.Index{
+				"by_email": {Table: "orders", Columns: []string{"email"}, Include: []string{"note"}, Unique: unique},
+			}
 			store, err := gsi.OpenStore(cfg, "g1")
 			require.NoError(t, err)
 			return store
@@ -34,10 +40,13 @@ func TestStoreKeepsTheContract(t *testing.T) {
 			require.NoError(t, conn.QueryRow(t.Context(), `SELECT nonce FROM `+pg.Ident(schema, "indexes")+`
 				WHERE view ->> 'serving' = 'true' ORDER BY view ->> 'generation' DESC`).Scan(&nonce))
 			rows, err := pg.All[sinktest.Row](t.Context(), conn, `
-				SELECT (e ->> 'shard_key')::bigint, (e -> 'key' ->> 'order_id')::bigint, regexp_replace(key, '\\(.)', '\1', 'g'), coalesce(e -> 'include' ->> 'note', ''), ''
-				FROM `+pg.Ident(schema, "entries_"+nonce)+`, LATERAL (SELECT ('{' || entry || '}')::jsonb AS e) parsed`)
+				SELECT coalesce(substring(owner, '^\d+$')::bigint, 0), (e -> 'key' ->> 'order_id')::bigint,
+					regexp_replace(key, '\\(.)', '\1', 'g'), coalesce(e -> 'include' ->> 'note', ''), '',
+					regexp_replace(coalesce(owner, source), '^\d+$', '')
+				FROM `+pg.Ident(schema, "entries_"+nonce)+`, LATERAL (SELECT ('{' || entry || '}')::jsonb AS e) parsed,
+					coalesce(e ->> 'shard_key', e -> 'key' ->> 'merchant_id') owner`)
 			require.NoError(t, err)
 			return rows
 		},
-	})
+	}
 }

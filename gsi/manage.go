@@ -67,7 +67,9 @@ func (s *Store) Plan(_ context.Context, shapes map[string][]*schema.Table) ([]si
 		if err != nil {
 			return nil, err
 		}
-		views = append(views, sink.View{Name: name, Table: index.Table, Columns: columns, Spec: data})
+		views = append(views, sink.View{
+			Name: name, Table: index.Table, Columns: columns, Spec: data, Keying: sink.KeyingOf(shapes[index.Table]),
+		})
 	}
 	return views, nil
 }

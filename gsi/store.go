@@ -130,6 +130,9 @@ func (s *Store) project(view sink.View, table *schema.Table) (*projection, error
 
 // Follow implements sink.Target.
 func (s *Store) Follow(ctx context.Context, view sink.View, table *schema.Table) error {
+	if err := view.Keying.Check(table); err != nil {
+		return err
+	}
 	if _, err := s.project(view, table); err != nil || !table.KeyOnly {
 		return err
 	}

@@ -73,6 +73,8 @@ type View struct {
 	Columns []string `json:"columns,omitempty"`
 	// Spec is the target's own definition of the view. A different one needs a rebuild.
 	Spec json.RawMessage `json:"spec,omitempty"`
+	// Keying is that of the shapes for which the view was planned. It is nil if the view was recorded without one.
+	Keying *Keying `json:"keying,omitempty"`
 	// Serving is set for the generation that users read.
 	Serving bool `json:"serving,omitempty"`
 	// Frozen is set for a view that takes no more changes, because its versions come from a log that is gone.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
@@ -33,11 +34,11 @@ func (t *Target) Plan(ctx context.Context, shapes map[string][]*schema.Table) ([
 			Columns: slices.Sorted(slices.Values(entry.Columns)), OrderBy: entry.OrderBy, PartitionBy: entry.PartitionBy,
 			Types: entry.Types, ShardColumn: entry.ShardColumn,
 		}
-		view := sink.View{Name: name, Table: name, Columns: definition.Columns}
+		view := sink.View{Name: name, Table: name, Columns: definition.Columns, Keying: sink.KeyingOf(shapes[name])}
 		view.Spec, _ = json.Marshal(definition) // strings cannot fail
-		views, problems = append(views, view), append(problems, t.try(ctx, view, shapes[name]))
+		views, problems = append(views, view), append(problems, t.try(ctx, view, shapes[name]), t.checkName(ctx, name))
 	}
-	if err := errors.Join(append(problems, t.checkNamesFree(ctx, views))...); err != nil {
+	if err := errors.Join(problems...); err != nil {
 		return nil, err
 	}
 	return views, nil
@@ -61,14 +62,22 @@ func (t *Target) try(ctx context.Context, view sink.View, shapes []*schema.Table
 	return err
 }
 
-// checkNamesFree keeps a view from replacing something of the user's.
-func (t *Target) checkNamesFree(ctx context.Context, views []sink.View) error {
-	var name string
-	query := fmt.Sprintf("SELECT name FROM system.tables WHERE database = %s AND NOT startsWith(comment, %s)", literal(t.public), literal(ownComment))
-	return t.each(ctx, query, []any{&name}, func() error {
-		if slices.ContainsFunc(views, func(view sink.View) bool { return view.Name == name }) {
-			return fmt.Errorf("ClickHouse has a table %s that Shardstream did not make: rename or drop it", t.publicName(name))
-		}
-		return nil
+// checkName keeps a view from replacing something of the user's, and from a name that the server would refuse.
+func (t *Target) checkName(ctx context.Context, name string) error {
+	if room := maxFileName - fileNameLength(t.public); fileNameLength(name) > room {
+		return fmt.Errorf("analytics.tables.%s: ClickHouse takes names of up to %d characters here, and counts three for each "+
+			"byte that is no ASCII letter, digit or underscore: rename the table, or leave it out", name, room)
+	}
+	query := fmt.Sprintf("SELECT name FROM system.tables WHERE database = %s AND name = %s AND NOT startsWith(comment, %s)",
+		literal(t.public), literal(name), literal(ownComment))
+	return t.each(ctx, query, []any{new(string)}, func() error {
+		return fmt.Errorf("ClickHouse has a table %s that Shardstream did not make: rename or drop it", t.publicName(name))
 	})
 }
+
+// maxFileName is what the server leaves for a database's and a table's name, in the name of a dropped table's file.
+const maxFileName = 213
+
+var unescaped = regexp.MustCompile(`\w`)
+
+func fileNameLength(name string) int { return 3*len(name) - 2*len(unescaped.FindAllString(name, -1)) }

@@ -14,23 +14,27 @@ import (
 
 func TestKeepsTheContractOfTargets(t *testing.T) {
 	t.Parallel()
-	sinktest.Run(t, sinktest.Subject{
-		Open: func(t *testing.T, name string) sink.Managed {
-			cfg := sinktest.Config(name)
-			cfg.Search = &config.Search{URL: serverURL(t), Tables: map[string]config.SearchTable{"orders": {}}}
-			target, err := Open(cfg, func(context.Context, string, schema.Scope) error { return nil })
-			require.NoError(t, err)
-			return target
-		},
-		Read: func(t *testing.T, name string) (rows []sinktest.Row) {
-			for _, h := range hitsOf(t, must(t, "GET", "/"+name+"-orders/_search?size=10000", "")) {
-				rows = append(rows, sinktest.Row(decode[struct {
-					Merchant            int64 `json:"merchant_id"`
-					Order               int64 `json:"order_id"`
-					Email, Note, Coupon string
-				}](t, h.Source)))
-			}
-			return rows
-		},
-	})
+	sinktest.Run(t, subject)
+}
+
+func TestHoldsTablesOfEveryShape(t *testing.T) {
+	t.Parallel()
+	sinktest.RunShapes(t, subject)
+}
+
+var subject = sinktest.Subject{
+	Open: func(t *testing.T, name string) sink.Managed {
+		cfg := sinktest.Config(name)
+		cfg.Search = &config.Search{URL: serverURL(t), Tables: map[string]config.SearchTable{"orders": {}}}
+		target, err := Open(cfg, func(context.Context, string, schema.Scope) error { return nil })
+		require.NoError(t, err)
+		return target
+	},
+	Read: func(t *testing.T, name string) (rows []sinktest.Row) {
+		for _, h := range hitsOf(t, must(t, "GET", "/"+name+"-orders/_search?size=10000", "")) {
+			own := decode[object](t, h.Source)["_shardstream"].(object)
+			rows = append(rows, sinktest.ParseRow(t, h.Source, own["shard"].(string)))
+		}
+		return rows
+	},
 }

@@ -44,6 +44,7 @@ func (t *Target) Plan(ctx context.Context, shapes map[string][]*schema.Table) ([
 func (t *Target) plan(ctx context.Context, table string, shapes []*schema.Table) (view sink.View, err error) {
 	configured, _ := t.config.Table(table)
 	view = sink.View{Name: table, Table: table, Columns: slices.Sorted(slices.Values(configured.Columns))}
+	view.Keying = sink.KeyingOf(shapes)
 	s := &spec{Columns: view.Columns, Mappings: configured.Mappings, Settings: flatSettings(configured.Settings)}
 	if view.Spec, err = json.Marshal(s); err != nil {
 		return view, fmt.Errorf("mappings and settings must be expressible in JSON: %w", err)

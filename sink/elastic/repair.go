@@ -46,7 +46,7 @@ func (r *repairs) add(w *write) {
 	}
 	place := repairPlace{w.Source, w.Table.Name}
 	switch keys, known := r.keys[place]; {
-	case w.Table.ShardKey == "" || len(keys) >= maxRepairKeys:
+	case w.Table.PlacementKey(w.After) == nil || len(keys) >= maxRepairKeys:
 		r.keys[place] = nil
 	case !known:
 		r.keys[place] = map[string]bool{string(w.Key): true}

@@ -47,7 +47,7 @@ func Change(table *schema.Table, version int64, before, after schema.Tuple) *sin
 		panic(err)
 	}
 	return &sink.Change{
-		Table: table, Op: op, Before: beforeRow, After: afterRow, Key: record.Key, Value: record.Value,
+		Table: record.Table, Op: op, Before: beforeRow, After: afterRow, Key: record.Key, Value: record.Value,
 		Source: record.Source, Position: schema.Position{Commit: schema.LSN(version)}, Version: version,
 	}
 }

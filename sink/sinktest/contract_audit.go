@@ -53,6 +53,38 @@ func audits(p *pipeline) {
 	p.expect(plain, blank, evicted)
 }
 
+// expectAudited requires that verify would find the view equal to these rows, and could evict the first of them.
+// Shard b has its own local rows and those of the merchants from 4 up.
+func (p *pipeline) expectAudited(rows ...Row) {
+	p.t.Helper()
+	t, ctx, shapes := p.t, p.t.Context(), p.shapes()
+	auditor, err := p.target.Audit(ctx, p.view, shapes)
+	require.NoError(t, err)
+	var expected, scanned []sink.Item
+	for _, row := range rows {
+		shape := shapes[0]
+		if row.Home == p.b.Name || row.Merchant >= 4 {
+			shape = shapes[1]
+		}
+		item, held := auditor.Expect(shape, Change(shape, 0, nil, row.Tuple(shape)).After)
+		require.True(t, held)
+		expected = append(expected, item)
+	}
+	require.NoError(t, auditor.Scan(ctx, func(item sink.Item) error {
+		scanned = append(scanned, item)
+		return nil
+	}))
+	require.Equal(t, digests(t, expected), digests(t, scanned))
+	fetched, err := auditor.Fetch(ctx, expected)
+	require.NoError(t, err)
+	require.Equal(t, digests(t, expected), digests(t, fetched))
+
+	fetched, err = auditor.Fetch(ctx, expected[:1])
+	require.NoError(t, err)
+	require.NoError(t, auditor.Evict(ctx, fetched))
+	p.expect(rows[1:]...)
+}
+
 func digests(t require.TestingT, items []sink.Item) map[string]uint64 {
 	byIdentity := map[string]uint64{}
 	for _, item := range items {

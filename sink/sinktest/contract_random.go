@@ -46,6 +46,9 @@ func randomHistory(partitions int) func(*pipeline) {
 		}
 		p.CatchUp(p.target)
 		p.expect(rows...)
+		if p.a.Shape != nil {
+			p.expectAudited(rows...)
+		}
 	}
 }
 
@@ -101,6 +104,7 @@ func (s *shard) step(random *rand.Rand) []Record {
 		Merchant: s.firstMerchant + random.Int64N(3), Order: random.Int64N(8),
 		Email: fmt.Sprintf("u%d@example.com", random.IntN(4)), Note: []string{"", "new", "paid"}[random.IntN(3)],
 	}
+	row = s.own(row)
 	switch n := random.IntN(100); {
 	case n < 1:
 		s.rows, s.unread = nil, nil
@@ -115,13 +119,30 @@ func (s *shard) step(random *rand.Rand) []Record {
 	return []Record{s.write(random, row)}
 }
 
-func (r Row) sameIdentity(other Row) bool {
-	return r.Merchant == other.Merchant && r.Order == other.Order
+// own makes a row fit the shard's shape. Where the shard key can be NULL, it is for the first merchant's rows.
+func (s *shard) own(row Row) Row {
+	switch table := s.orders(row); {
+	case table.Kind == schema.PerSchema:
+		row.Merchant, row.Home = 0, fmt.Sprint("Tenant:", row.Merchant)
+	case table.Kind == schema.Local, table.NullableKey && row.Merchant == s.firstMerchant:
+		row.Merchant, row.Home = 0, s.Name
+	}
+	return row
+}
+
+func (s *shard) identity(row Row) string {
+	table := s.orders(row).On(s.Name)
+	return string(table.AppendTupleIdentity(nil, row.Tuple(table)))
+}
+
+func (s *shard) sameAs(row Row) func(Row) bool {
+	identity := s.identity(row)
+	return func(other Row) bool { return s.identity(other) == identity }
 }
 
 func (s *shard) write(random *rand.Rand, row Row) Record {
-	s.unread = slices.DeleteFunc(s.unread, row.sameIdentity)
-	i := slices.IndexFunc(s.rows, row.sameIdentity)
+	s.unread = slices.DeleteFunc(s.unread, s.sameAs(row))
+	i := slices.IndexFunc(s.rows, s.sameAs(row))
 	if i < 0 {
 		s.rows = append(s.rows, row)
 		return s.Insert(row)
@@ -140,17 +161,19 @@ func (s *shard) write(random *rand.Rand, row Row) Record {
 
 // begin changes one row behind the stream's back, and opens the backfill that heals it.
 func (s *shard) begin(random *rand.Rand, row Row) Record {
-	s.rows = slices.DeleteFunc(s.rows, row.sameIdentity)
+	s.rows = slices.DeleteFunc(s.rows, s.sameAs(row))
 	if random.IntN(2) == 0 {
 		s.rows = append(s.rows, row)
 	}
 	s.backfill, s.loading, s.unread = s.backfill+1, true, slices.Clone(s.rows)
 	var scope schema.Scope
-	if random.IntN(2) == 0 {
-		scope.Keys = []string{strconv.FormatInt(row.Merchant, 10)}
-		s.unread = slices.DeleteFunc(s.unread, func(r Row) bool { return r.Merchant != row.Merchant })
+	table := s.orders(row)
+	key, placed := table.PlacementKeyOf(s.identity(row))
+	if random.IntN(2) == 0 && placed {
+		scope.Keys = []string{key}
+		s.unread = slices.DeleteFunc(s.unread, func(r Row) bool { return table.RecordKeyOf(s.identity(r)) != key })
 	}
-	return s.Begin(s.backfill, Orders, scope)
+	return s.Begin(s.backfill, table, scope)
 }
 
 func (s *shard) load() Record {

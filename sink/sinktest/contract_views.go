@@ -29,7 +29,7 @@ func (p *pipeline) expectViews(views ...sink.View) {
 
 func (p *pipeline) create(view sink.View) {
 	p.t.Helper()
-	steps, err := p.target.Create(view, []*schema.Table{Orders})
+	steps, err := p.target.Create(view, p.shapes())
 	require.NoError(p.t, err)
 	p.run(steps)
 }

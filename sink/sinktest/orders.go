@@ -1,7 +1,12 @@
 package sinktest
 
 import (
+	"cmp"
+	"encoding/json"
 	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/schema"
@@ -15,10 +20,13 @@ var (
 	OrdersWithCoupon = Table("orders", "merchant_id int8", "order_id int8", "email text", "note text", "coupon text")
 )
 
-// Row is a row of Orders. The empty string stands for NULL, and for a column that is not there. Email is never NULL.
+// Row is a row of Orders in any of its shapes. The zero value stands for NULL, and for a column that is not there.
+// Email is never NULL.
 type Row struct {
 	Merchant, Order     int64
 	Email, Note, Coupon string
+	// Home is the schema of a row that is in a tenant's, and the shard of a local row.
+	Home string
 }
 
 // Table is the shape that the row needs.
@@ -31,13 +39,42 @@ func (r Row) Table() *schema.Table {
 
 // Tuple gives the row in a shape of Orders.
 func (r Row) Tuple(table *schema.Table) schema.Tuple {
+	values := map[string]string{
+		"order_id": strconv.FormatInt(r.Order, 10), "email": r.Email, "note": r.Note, "coupon": r.Coupon,
+		schema.SchemaColumn: r.Home,
+	}
+	if r.Merchant != 0 {
+		values["merchant_id"] = strconv.FormatInt(r.Merchant, 10)
+	}
 	tuple := make(schema.Tuple, len(table.Columns))
-	for i, text := range []string{strconv.FormatInt(r.Merchant, 10), strconv.FormatInt(r.Order, 10), r.Email, r.Note, r.Coupon}[:len(tuple)] {
-		if text != "" {
+	for name, text := range values {
+		if i := table.Find(name); i >= 0 && text != "" {
 			tuple[i] = []byte(text)
 		}
 	}
 	return tuple
+}
+
+// ParseRow reads a JSON object that has a row's values under the names of their columns, renamed or not.
+// shard is the one that the target says the row is from.
+func ParseRow(t testing.TB, object []byte, shard string) Row {
+	var columns struct {
+		Merchant int64  `json:"merchant_id"`
+		Tenant   int64  `json:"tenant_id"`
+		Order    int64  `json:"order_id"`
+		Schema   string `json:"_schema"`
+
+		Email, Address, Note, Memo, Coupon string
+	}
+	require.NoError(t, json.Unmarshal(object, &columns))
+	row := Row{
+		Merchant: cmp.Or(columns.Merchant, columns.Tenant), Order: columns.Order, Coupon: columns.Coupon,
+		Email: cmp.Or(columns.Address, columns.Email), Note: cmp.Or(columns.Memo, columns.Note),
+	}
+	if row.Merchant == 0 {
+		row.Home = cmp.Or(columns.Schema, shard)
+	}
+	return row
 }
 
 // Config describes a pipeline that captures Orders from the shards a and b. It names no server and no target.

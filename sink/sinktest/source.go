@@ -1,6 +1,7 @@
 package sinktest
 
 import (
+	"cmp"
 	"hash/crc32"
 	"time"
 
@@ -37,7 +38,11 @@ type Source struct {
 	// Commit is that of the last record.
 	Commit schema.LSN
 	Beat   int64
+	// Shape, if set, is what the shard has in the place of Orders.
+	Shape *schema.Table
 }
+
+func (s *Source) orders(row Row) *schema.Table { return cmp.Or(s.Shape, row.Table()) }
 
 func (s *Source) next() Record {
 	s.Commit += 16
@@ -48,6 +53,14 @@ func (s *Source) change(table *schema.Table, op schema.Op, before, after schema.
 	record, row := s.next(), after
 	if row == nil {
 		row = before
+	}
+	table = table.On(s.Name)
+	if table.KeyOnly && before != nil {
+		whole := before
+		before = make(schema.Tuple, len(whole))
+		for _, i := range table.Identity() {
+			before[i] = whole[i]
+		}
 	}
 	record.Table, record.Key, record.Value = table, table.RecordKey(row), encode(s.Name, s.Commit, table, op, before, after)
 	return record
@@ -72,20 +85,24 @@ func (s *Source) ReadTuple(backfill int64, table *schema.Table, tuple schema.Tup
 }
 
 // Insert adds a row to Orders.
-func (s *Source) Insert(row Row) Record { return s.Change(row.Table(), nil, row.Tuple(row.Table())) }
+func (s *Source) Insert(row Row) Record {
+	return s.Change(s.orders(row), nil, row.Tuple(s.orders(row)))
+}
 
 // Update changes a row of Orders.
 func (s *Source) Update(before, after Row) Record {
-	table := after.Table()
+	table := s.orders(after)
 	return s.Change(table, before.Tuple(table), after.Tuple(table))
 }
 
 // Delete removes a row of Orders.
-func (s *Source) Delete(row Row) Record { return s.Change(row.Table(), row.Tuple(row.Table()), nil) }
+func (s *Source) Delete(row Row) Record {
+	return s.Change(s.orders(row), row.Tuple(s.orders(row)), nil)
+}
 
 // Read is a row of Orders as a backfill found it.
 func (s *Source) Read(backfill int64, row Row) Record {
-	return s.ReadTuple(backfill, row.Table(), row.Tuple(row.Table()))
+	return s.ReadTuple(backfill, s.orders(row), row.Tuple(s.orders(row)))
 }
 
 // Control is any control record. The table, if there is one, is the shape that it names.
@@ -108,11 +125,17 @@ func (s *Source) Sweep(backfill int64) Record {
 
 // Backfill is a whole backfill of Orders that finds these rows.
 func (s *Source) Backfill(backfill int64, scope schema.Scope, rows ...Row) []Record {
-	records := []Record{s.Begin(backfill, Orders, scope)}
+	records := []Record{s.Begin(backfill, s.orders(Row{}), scope)}
 	for _, row := range rows {
 		records = append(records, s.Read(backfill, row))
 	}
 	return append(records, s.Sweep(backfill))
+}
+
+// Migrate gives the shard another shape of Orders, and tells of it by a gap.
+func (s *Source) Migrate(shape *schema.Table, gap schema.Gap) Record {
+	s.Shape, gap.Table, gap.Schema = shape, shape.Name, shape.Version()
+	return s.Control(shape, schema.Control{Gap: &gap})
 }
 
 // Truncate empties a table.

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 )
 
@@ -20,25 +21,49 @@ type Subject struct {
 	// The suite prepares the target, creates the view and closes the target. Config(name) is a place to start.
 	Open func(t *testing.T, name string) sink.Managed
 	// Read gives the serving view's rows in any order, by the query that a user would make. The target is settled.
-	// It fills in Coupon if the view has that column.
+	// It fills in Coupon if the view has that column, and for RunShapes also Home: see ParseRow.
 	Read func(t *testing.T, name string) []Row
 	// Fences says that work and checkpoints share a transaction, which a revision that is not the highest fails with ErrFenced.
 	Fences bool
+	// FixedKey says that a view stores its rows by the key's columns, so that any change to those takes a rebuild.
+	FixedKey bool
 }
 
 // concurrency is the suite's own, because its tests wait for servers far more than they compute.
 const concurrency = 4
 
-// Run tests a kind of target against the contract.
+// suite runs each test in a pipeline of its own.
+type suite struct {
+	t       *testing.T
+	subject Subject
+	tests   errgroup.Group
+}
+
+func newSuite(t *testing.T, subject Subject) *suite {
+	s := &suite{t: t, subject: subject}
+	s.tests.SetLimit(concurrency)
+	return s
+}
+
+func (s *suite) run(name string, partitions int, test func(*pipeline)) {
+	s.runWith(name, partitions, [2]*schema.Table{}, test)
+}
+
+// runWith takes the shapes that the shards a and b start with. A nil one is Orders.
+func (s *suite) runWith(name string, partitions int, shapes [2]*schema.Table, test func(*pipeline)) {
+	s.tests.Go(func() error {
+		s.t.Run(name, func(t *testing.T) { test(newPipeline(t, s.subject, partitions, shapes)) })
+		return nil
+	})
+}
+
+func (s *suite) wait() { _ = s.tests.Wait() } // failures are reported through t
+
+// Run tests a kind of target against the contract. RunShapes has the rest of it.
 func Run(t *testing.T, subject Subject) {
-	var tests errgroup.Group
-	tests.SetLimit(concurrency)
-	run := func(name string, partitions int, test func(*pipeline)) {
-		tests.Go(func() error {
-			t.Run(name, func(t *testing.T) { test(newPipeline(t, subject, partitions)) })
-			return nil
-		})
-	}
+	s := newSuite(t, subject)
+	defer s.wait()
+	run := s.run
 	run("a random history in one partition", 1, randomHistory(1))
 	run("a random history in small batches with crashes", 3, randomHistory(3))
 	run("follows inserts, updates and deletes across restarts", 2, followsChanges)
@@ -59,7 +84,6 @@ func Run(t *testing.T, subject Subject) {
 	run("fills a new generation beside the old and swaps them", 2, swapsGenerations)
 	run("prepares once and leaves nothing when destroyed", 1, preparesAndDestroys)
 	run("audits what users can read", 2, audits)
-	_ = tests.Wait() // failures are reported through t
 }
 
 // pipeline is one test's log and target, with one serving view.
@@ -72,11 +96,17 @@ type pipeline struct {
 	a, b    *Source
 }
 
-func newPipeline(t *testing.T, subject Subject, partitions int) *pipeline {
-	p := &pipeline{Log: NewLog(t, partitions), t: t, subject: subject, a: &Source{Name: "a", Era: 1}, b: &Source{Name: "b", Era: 1}}
+func newPipeline(t *testing.T, subject Subject, partitions int, shapes [2]*schema.Table) *pipeline {
+	p := &pipeline{Log: NewLog(t, partitions), t: t, subject: subject}
+	p.a, p.b = &Source{Name: "a", Era: 1, Shape: shapes[0]}, &Source{Name: "b", Era: 1, Shape: shapes[1]}
 	p.target = p.open()
-	p.view = Install(t, p.target, Shapes(Orders))[0]
+	p.view = Install(t, p.target, Shapes(p.shapes()...))[0]
 	return p
+}
+
+// shapes are those that the shards have now.
+func (p *pipeline) shapes() []*schema.Table {
+	return []*schema.Table{p.a.orders(Row{}).On(p.a.Name), p.b.orders(Row{}).On(p.b.Name)}
 }
 
 func (p *pipeline) open() sink.Managed {

@@ -1,0 +1,50 @@
+package sink
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// Keying is what leads the identities that a view holds.
+//
+// A target that stores rows by identity can take a new row key as it takes any other change: the backfill writes the
+// new identities, and its sweep removes the old. An identity that both keys give belongs to one tenant, so its changes
+// stay in one partition and in order. That fails once something else leads the identity. The same identity may then
+// come from two partitions, whose versions cannot be compared, or from two shards, of which one sweeps the other's row.
+// Local rows are safe, since their identities have a form of their own.
+type Keying struct {
+	Reference bool `json:"reference,omitempty"`
+	// ShardKey lists the names that the shard key has had. There are none if the table had no shard key.
+	ShardKey []string `json:"shard_key,omitempty"`
+}
+
+// KeyingOf gives the Keying of a view that is planned for these shapes, or nil if there are none.
+func KeyingOf(shapes []*schema.Table) *Keying {
+	if len(shapes) == 0 {
+		return nil
+	}
+	k := &Keying{Reference: shapes[0].Kind == schema.Reference}
+	for _, shape := range shapes {
+		if shape.ShardKey != "" {
+			k.ShardKey = append(k.ShardKey, shape.Columns[shape.Identity()[0]].Names()...)
+		}
+	}
+	k.ShardKey = slices.Compact(slices.Sorted(slices.Values(k.ShardKey)))
+	return k
+}
+
+// Check gives Rekeyed if a shape's identities could be mistaken for those that the view holds. A nil Keying takes any.
+func (k *Keying) Check(shape *schema.Table) error {
+	switch {
+	case k == nil:
+	case k.Reference && shape.Kind != schema.Reference:
+		return Rekeyed(fmt.Sprintf("table %s is no longer a reference table", shape.Name))
+	case !k.Reference && shape.Kind == schema.Reference:
+		return Rekeyed(fmt.Sprintf("table %s is now a reference table", shape.Name))
+	case shape.ShardKey != "" && !shape.Columns[shape.Identity()[0]].Among(k.ShardKey):
+		return Rekeyed(fmt.Sprintf("table %s has a new shard key, %q", shape.Name, shape.ShardKey))
+	}
+	return nil
+}
