@@ -64,7 +64,8 @@ func TestTablesThatCannotBeCapturedAreRefusedBeforeAnythingChanges(t *testing.T)
 		{`TABLE bad (tenant int NOT NULL)`, "no primary key"},
 		{`TABLE bad (tenant int PRIMARY KEY DEFERRABLE)`, "deferrable"},
 		{`TABLE bad (id int PRIMARY KEY)`, `no column "tenant"`},
-		{`TABLE bad (id int PRIMARY KEY, tenant int)`, "SET NOT NULL"},
+		{`TABLE bad (tenant int UNIQUE)`, "no unique index on NOT NULL columns"},
+		{`TABLE bad (id int PRIMARY KEY, tenant int)`, "make them alike"},
 		{`UNLOGGED TABLE bad (tenant int PRIMARY KEY)`, "SET LOGGED"},
 	} {
 		p.Set("tables.bad", "{shard_key: tenant}")

@@ -2,7 +2,6 @@ package rows_test
 
 import (
 	"net/http"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -105,19 +104,13 @@ func TestTableIsFollowedThroughANewKeyAndThroughBeingReplaced(t *testing.T) {
 		Tables: `{app.items: {shard_key: tenant}}`, Indexes: `{by_email: {table: app.items, columns: [email], include: [note]}}`,
 	}).onEveryTarget()
 	p.fill("app.items", 20)
-	process := p.Up()
+	p.Up()
 
-	p.s1.Exec(`DROP SCHEMA app CASCADE`)
-	p.awaitProblem("does not exist")
-	p.s1.Exec(create + `INSERT INTO app.items VALUES (1, 1, 'second table')`)
-	p.awaitResumed()
+	p.step(p.s1, `DROP SCHEMA app CASCADE`)
+	p.step(p.s1, create+`INSERT INTO app.items VALUES (1, 1, 'second table')`)
 	p.step(p.s1, `ALTER SCHEMA app RENAME TO retired;`+create+`INSERT INTO app.items VALUES (1, 2, 'third table'), (1, 3, 'other')`,
 		`UPDATE retired.items SET note = 'not captured'`)
 
-	// ClickHouse sorts by the key, so it cannot follow another.
-	p.Set("analytics", "")
-	p.Must("setup")
-	rig.Until(t, "capture has started again with the new file", func() bool { return strings.Count(process.Log(), `"streaming"`) > 1 })
 	p.step(p.s1, `ALTER TABLE app.items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (id, email); UPDATE app.items SET note = 'at once'`)
 	p.step(p.s1, `INSERT INTO app.items VALUES (1, 2, 'same id')`, `DELETE FROM app.items WHERE id = 3`)
 }
@@ -144,13 +137,15 @@ func TestGeneratedColumnIsRightOrPlainlyLeftOut(t *testing.T) {
 	require.Equal(t, "QUIET", row["loud"])
 	p.step(p.s1, `ALTER TABLE items ALTER loud SET EXPRESSION AS (note || '!')`)
 
-	t.Log("Postgres refuses updates to a published table with a virtual column, so capture lets the table go")
-	p.s1.Exec(`ALTER TABLE items ADD half int GENERATED ALWAYS AS (id / 2) VIRTUAL`)
-	require.Contains(t, p.awaitProblem(`"half" is virtual`), "STORED")
+	t.Log("A table with a virtual column can only be streamed by a key, which has to hold the shard key")
+	p.s1.Exec(`ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (id), ADD half int GENERATED ALWAYS AS (id / 2) VIRTUAL`)
+	require.Contains(t, p.awaitProblem("it has a virtual column"), "CREATE UNIQUE INDEX")
 	rig.Until(t, "the application can update", func() bool {
 		_, err := p.s1.Pool.Exec(t.Context(), `UPDATE items SET note = 'meanwhile'`)
 		return err == nil
 	})
-	p.s1.Exec(`DELETE FROM items WHERE id = 4; ALTER TABLE items DROP half`)
+	p.s1.Exec(`CREATE UNIQUE INDEX ON items (tenant, id)`)
 	p.awaitResumed()
+	p.step(p.s1, `UPDATE items SET email = 'by key' WHERE id = 1; DELETE FROM items WHERE id = 4`)
+	p.step(p.s1, `ALTER TABLE items DROP half; DELETE FROM items WHERE id = 5`)
 }

@@ -48,15 +48,6 @@ func (s Schema) Pending(ctx context.Context, db Querier) (string, error) {
 	return strings.ReplaceAll(s.SQL(strings.Join(sql, "\n")), "{open}", Ident(s.Open)), nil
 }
 
-// Require fails unless the schema is up to date.
-func (s Schema) Require(ctx context.Context, db Querier) error {
-	pending, err := s.Pending(ctx, db)
-	if pending != "" {
-		return fmt.Errorf("schema %s is missing or out of date: %w", s.Name, ErrNotSetUp)
-	}
-	return err
-}
-
 // Drop gives the SQL that removes the schema and all in it.
 func (s Schema) Drop() string {
 	names := []string{s.Name}
