@@ -52,6 +52,7 @@ var rows = []row{
 	{"tenfold-rows", tenfoldRows},
 	{"tenfold-shards", tenfoldShards},
 	{"tenfold-tables", tenfoldTables},
+	{"tenfold-tenants", tenfoldTenants},
 	{"sink-index", sinkIndex},
 	{"sink-stores", sinkStores},
 	{"sink-search", sinkSearch},
