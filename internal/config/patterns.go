@@ -65,10 +65,11 @@ type pattern[T any] struct {
 
 func (p pattern[T]) exact() bool { return p.Schema.literal() && p.Relation.literal() }
 
-// compare puts exact names first, then longer patterns. Of two that are equally long, one that skips is the safer.
+// compare puts exact names first, then longer patterns. Of two that are equally long, one that skips is the safer,
+// and one with fewer wildcards the more exact.
 func (p pattern[T]) compare(other pattern[T]) int {
 	return cmp.Or(trueFirst(p.exact(), other.exact()), len(other.Name)-len(p.Name), trueFirst(p.Skip, other.Skip),
-		strings.Compare(p.Name, other.Name))
+		strings.Count(p.Name, "*")-strings.Count(other.Name, "*"), strings.Compare(p.Name, other.Name))
 }
 
 func trueFirst(a, b bool) int {

@@ -28,6 +28,8 @@ tables:
   '"a*"': {local: true}
   users: {schemas: "tenant_*"}
   "tenant_template.*": {skip: true}
+  "old_*.*": {local: true}
+  "old_*.u": {shard_key: k}
 search: {url: "http://search", tables: {"*": {}, "billing.log*": {skip: true}, orders: {columns: [note]}}}
 `), "")
 	require.NoError(t, err)
@@ -36,6 +38,7 @@ search: {url: "http://search", tables: {"*": {}, "billing.log*": {skip: true}, o
 		{"public", "tmp_1"}: "", {"public", "tmp_kept_1"}: "tmp_kept_1 ", {"public", "tmp_exact"}: "tmp_exact id",
 		{"public", "secrets"}: "", {"other", "orders"}: "", {"public", "a*"}: "a* ", {"public", "ab"}: "ab merchant_id",
 		{"tenant_7", "users"}: "users ", {"tenant_7", "orders"}: "", {"public", "users"}: "", {"tenant_template", "users"}: "",
+		{"old_1", "u"}: "old_1.u k",
 	} {
 		found := ""
 		if name, captured := cfg.TableAt(relation[0], relation[1]); captured {
