@@ -1,37 +1,15 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/shardstream/shardstream/internal/admin"
 )
-
-func (a *app) initCommand() *cobra.Command {
-	var starter admin.Starter
-	command := &cobra.Command{
-		Use: "init URL...", Short: "Inspect shards and print a starter configuration", Args: cobra.MinimumNArgs(1),
-		Example: "  shardstream init postgres://app@db1/shop postgres://app@db2/shop > shardstream.yaml",
-		RunE: a.action(func(ctx context.Context, urls []string) error {
-			starter.Shards = urls
-			text, err := starter.Write(ctx)
-			fmt.Print(text)
-			return err
-		}),
-	}
-	flags := command.Flags()
-	flags.StringVar(&starter.Name, "name", "main", "the pipeline's `name`")
-	flags.StringVar(&starter.ShardKey, "shard-key", "", "the `column` that the tables are sharded by (default: guessed)")
-	flags.StringVar(&starter.Store, "store", "", "the `URL` of a database for the index (default: the first shard)")
-	flags.StringSliceVar(&starter.Brokers, "brokers", strings.Split(cmp.Or(os.Getenv("KAFKA_BROKERS"), "127.0.0.1:9092"), ","), "Kafka's `addresses`")
-	return command
-}
 
 func troubled(plan *admin.Plan) error {
 	if plan.Troubled() {

@@ -24,8 +24,8 @@ func TestFromInitToTeardown(t *testing.T) {
 	t.Setenv("G1_URL", r.Stores["g1"].URL)
 
 	starter := r.Must("init", "--name", r.Name, "--brokers", r.Kafka.Addrs()[0], "--store", r.Stores["g1"].URL, s1.URL, s2.URL)
-	require.Contains(t, starter, "orders: {shard_key: merchant_id}")
-	require.Contains(t, starter, "# countries: {reference: s1}")
+	require.Contains(t, starter, `"*": {shard_key: merchant_id}`)
+	require.NotContains(t, starter, "reference")
 	require.Contains(t, starter, "# audit_log is left out: on s1 it has no primary key")
 	require.NoError(t, os.WriteFile(r.ConfigPath(), []byte(starter), 0o600))
 	require.Contains(t, r.Must("check"), "Next: shardstream setup")

@@ -1,0 +1,126 @@
+package starter
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardstream/shardstream/internal/pg"
+)
+
+// identityRows is how many identities are read from each end of a table on each shard.
+const identityRows = 2500
+
+// overlap is whether a table's identities can tell the rows of different shards apart.
+type overlap int
+
+const (
+	// alone is for a table that has rows on one shard at most.
+	alone overlap = iota
+	distinct
+	// doubtful is for a table that could not be read, or is too large to read and has a tenant on two shards.
+	doubtful
+	colliding
+)
+
+// overlapOf samples the identities that a table would have with a shard key, or with none if that is "".
+//
+// It reads both ends of each copy. Sequences that overlap do so at an end of at least one copy, but maybe in the
+// middle of the other, so a copy that was not read in full is also searched for the others' samples.
+func (f *fleet) overlapOf(ctx context.Context, t *table, shardKey string) overlap {
+	if len(t.copies) < 2 {
+		return alone
+	}
+	columns := t.rowKey()
+	if shardKey != "" {
+		columns = slices.Concat([]string{shardKey}, filter(columns, func(name string) bool { return name != shardKey }))
+	}
+	large := make([]bool, len(f.shards))
+	samples, err := askAll(ctx, f, func(ctx context.Context, shard int) ([][]string, error) {
+		if t.on(shard) == nil {
+			return nil, nil
+		}
+		sample, err := pg.Column[[]string](ctx, f.samples[shard], endsSQL(t, columns))
+		large[shard] = len(sample) == 2*identityRows
+		return filter(sample, func(identity []string) bool { return len(identity) > 0 }), err
+	})
+	switch {
+	case err != nil:
+		return doubtful
+	case len(filter(samples, func(sample [][]string) bool { return len(sample) > 0 })) < 2:
+		return alone
+	case onTwoShards(samples, len(columns)):
+		return colliding
+	case !slices.Contains(large, true):
+		return distinct
+	}
+	found, err := askAll(ctx, f, func(ctx context.Context, shard int) (bool, error) {
+		if !large[shard] {
+			return false, nil
+		}
+		return f.holdsAny(ctx, t, shard, columns, slices.Concat(slices.Concat(samples[:shard], samples[shard+1:])...))
+	})
+	switch {
+	case slices.Contains(found, true):
+		return colliding
+	case err != nil || shardKey != "" && onTwoShards(samples, 1):
+		return doubtful
+	}
+	return distinct
+}
+
+// endsSQL gives an empty identity for a row whose shard key is NULL, which is local and cannot collide.
+func endsSQL(t *table, columns []string) string {
+	var texts, descending []string
+	for _, name := range columns {
+		texts = append(texts, pg.Ident(name)+"::text")
+	}
+	for _, name := range t.rowKey() {
+		descending = append(descending, pg.Ident(name)+" DESC")
+	}
+	end := func(order string) string {
+		return fmt.Sprintf("(SELECT ARRAY[%s] FROM %s ORDER BY %s LIMIT %d)",
+			strings.Join(texts, ", "), pg.Ident(t.schema, t.relation), order, identityRows)
+	}
+	return fmt.Sprintf("SELECT CASE WHEN id[1] IS NULL THEN '{}' ELSE id END FROM (%s UNION %s) r(id)",
+		end(pg.Idents(t.rowKey())), end(strings.Join(descending, ", ")))
+}
+
+// onTwoShards tells whether the first parts of any identity are in the samples of two shards.
+func onTwoShards(samples [][][]string, parts int) bool {
+	holders := map[string]int{}
+	for shard, sample := range samples {
+		for _, identity := range sample {
+			key := strings.Join(identity[:parts], "\x00")
+			if holder, seen := holders[key]; seen && holder != shard {
+				return true
+			}
+			holders[key] = shard
+		}
+	}
+	return false
+}
+
+// holdsAny looks for identities in one copy of a table. Of many shards' samples it takes an even share.
+func (f *fleet) holdsAny(ctx context.Context, t *table, shard int, columns []string, identities [][]string) (bool, error) {
+	step := 1 + len(identities)/(4*identityRows)
+	var arrays, names, conditions []string
+	var args []any
+	for i, name := range columns {
+		var values []string
+		for row := 0; row < len(identities); row += step {
+			values = append(values, identities[row][i])
+		}
+		c := t.on(shard).Column(name)
+		args, arrays = append(args, values), append(arrays, fmt.Sprintf("$%d::text[]", i+1))
+		names = append(names, fmt.Sprint("c", i))
+		conditions = append(conditions, fmt.Sprintf("t.%s %s u.c%d::%s", pg.Ident(name), c.Equals, i, c.Cast))
+	}
+	// The limit keeps the planner to the index, where a join might read the whole table.
+	found, err := pg.Column[bool](ctx, f.samples[shard], fmt.Sprintf(
+		`SELECT true FROM unnest(%s) u(%s), LATERAL (SELECT FROM %s t WHERE %s LIMIT 1) hit LIMIT 1`,
+		strings.Join(arrays, ", "), strings.Join(names, ", "), pg.Ident(t.schema, t.relation),
+		strings.Join(conditions, " AND ")), args...)
+	return len(found) > 0, err
+}

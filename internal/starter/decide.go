@@ -1,0 +1,135 @@
+package starter
+
+import (
+	"context"
+	"fmt"
+	"slices"
+)
+
+// kind is the key of an entry that says whose a table's rows are, as it is written.
+type kind string
+
+const (
+	local     kind = "local: true"
+	reference kind = "reference: s1"
+	skip      kind = "skip: true"
+)
+
+func shardedBy(column string) kind { return kind("shard_key: " + value(column)) }
+func inSchemas(glob string) kind   { return kind("schemas: " + value(glob)) }
+
+// entry is what the file says of a table.
+type entry struct {
+	table *table
+	// name is the key under tables. It is a pattern if each tenant's copy is a table of its own.
+	name string
+	// kind is what the table needs, and implied what the patterns give it. An entry that adds nothing is not written.
+	kind, implied kind
+	shardKey      string
+	secrets       secrets
+	why           string
+	// perTenant is set if the entry is for only some of a table's rows, so that an index on it would mislead.
+	perTenant bool
+	// whole is the entry for all tenants, if this one is for a tenant's copy that cannot be captured.
+	whole *entry
+}
+
+// isNeeded tells whether the patterns alone would get the table wrong.
+func (e *entry) isNeeded() bool { return e.kind != e.implied || e.secrets.option() != "" }
+
+// decision is all that the file says of the tables.
+type decision struct {
+	// patterns are entries with no table.
+	patterns, entries []*entry
+	indexes           []index
+	notes             []string
+}
+
+func (d *decision) note(format string, args ...any) {
+	d.notes = append(d.notes, fmt.Sprintf(format, args...))
+}
+
+func decide(ctx context.Context, f *fleet, found *survey, shardKey string) (*decision, error) {
+	d, tables := &decision{}, found.tables
+	if found.tenants != nil {
+		tables = d.addTenants(ctx, f, found.tenants, tables)
+	}
+	sampleEach(filter(tables, (*table).capturable), func(t *table) { t.content = f.compare(ctx, t) })
+	key := &candidate{}
+	switch {
+	case shardKey != "":
+		key = newCandidate(tables, shardKey)
+		if key.named == 0 {
+			return nil, OptionError(fmt.Sprintf("no table has the column %q: correct --shard-key", shardKey))
+		}
+	case found.tenants == nil:
+		ranked := f.rank(ctx, tables)
+		d.notes = explain(ranked, len(tables))
+		if len(ranked) > 0 {
+			key = ranked[0]
+		}
+	}
+	if err := d.addTables(ctx, f, tables, key, found.tenants); err != nil {
+		return nil, err
+	}
+	for _, e := range filter(d.entries, func(e *entry) bool { return e.kind != skip }) {
+		e.secrets = findSecrets(e.table, e.shardKey)
+	}
+	if !slices.ContainsFunc(d.entries, func(e *entry) bool { return e.table.capturable() }) {
+		first := d.entries[0].table
+		return nil, fmt.Errorf("no table can be captured; for one, %s: %s", first.name(), first.problem())
+	}
+	d.indexes = suggestIndexes(d.entries, key)
+	return d, nil
+}
+
+// addTables decides on the tables outside the tenants' schemas, and adds a pattern for each of their schemas.
+func (d *decision) addTables(ctx context.Context, f *fleet, tables []*table, key *candidate, n *tenants) error {
+	var entries []*entry
+	for _, t := range tables {
+		entries = append(entries, &entry{table: t, name: exactName(t.schema, t.relation), kind: local})
+	}
+	keyed := filter(entries, func(e *entry) bool { return key.keys[e.table] != "" && e.table.capturable() })
+	asARule, err := d.shard(ctx, f, keyed, key)
+	if err != nil {
+		return err
+	}
+	general := local
+	if len(keyed) > 0 && asARule {
+		general = shardedBy(key.name)
+	}
+	d.findReferences(entries, key, n != nil && len(n.doubled) < len(n.schemas))
+	var schemas []string
+	for _, e := range entries {
+		switch {
+		case n != nil && !n.ambiguous && e.table.schema == publicSchema:
+			e.implied = inSchemas(n.glob)
+			continue
+		case e.table.has(key.name):
+			e.implied = general
+		default:
+			e.implied = local
+		}
+		schemas = append(schemas, e.table.schema)
+	}
+	for _, name := range schemaPatterns(schemas, n != nil) {
+		d.patterns = append(d.patterns, &entry{name: name, kind: general})
+	}
+	d.entries = append(d.entries, entries...)
+	return nil
+}
+
+// schemaPatterns names each schema, so that one that comes later is not captured unasked, unless there are many.
+// Beside tenants' schemas it always does, since only a pattern that names a schema keeps it from being a tenant's.
+func schemaPatterns(schemas []string, besideTenants bool) (patterns []string) {
+	const many = 8
+	for _, schema := range schemas {
+		patterns = append(patterns, inSchema(schema, "*"))
+	}
+	slices.Sort(patterns)
+	patterns = slices.Compact(patterns)
+	if len(patterns) > many && !besideTenants {
+		return []string{"*.*"}
+	}
+	return patterns
+}

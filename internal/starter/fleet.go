@@ -1,0 +1,87 @@
+package starter
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
+)
+
+const (
+	// samplesAtOnce bounds the queries that run on a shard together.
+	samplesAtOnce = 4
+	// shardTimeout ends the wait for a shard that has stopped answering.
+	shardTimeout = 2 * time.Minute
+)
+
+// sampling keeps a sample from weighing on a shard, or from waiting behind a migration.
+var sampling = map[string]string{"statement_timeout": "5s", "lock_timeout": "1s", "default_transaction_read_only": "on"}
+
+// fleet is the shards, in the order of the command line.
+type fleet struct {
+	cfg     *config.Config
+	shards  []*source.Shard
+	samples []*pgxpool.Pool
+}
+
+func openFleet(cfg *config.Config, count int) (*fleet, error) {
+	f := &fleet{cfg: cfg}
+	for i := range count {
+		shard, err := source.Open(cfg, shardName(i))
+		if err != nil {
+			f.close()
+			return nil, err
+		}
+		f.shards = append(f.shards, shard)
+		pool, err := pg.Open(shard.URL, samplesAtOnce, sampling)
+		if err != nil {
+			f.close()
+			return nil, err
+		}
+		f.samples = append(f.samples, pool)
+	}
+	return f, nil
+}
+
+func (f *fleet) close() {
+	for _, shard := range f.shards {
+		pg.Close(shard.DB)
+	}
+	for _, pool := range f.samples {
+		pg.Close(pool)
+	}
+}
+
+// askAll puts a question to every shard at once, and gives the answers in the shards' order.
+func askAll[T any](ctx context.Context, f *fleet, ask func(ctx context.Context, shard int) (T, error)) ([]T, error) {
+	ctx, cancel := context.WithTimeout(ctx, shardTimeout)
+	defer cancel()
+	answers := make([]T, len(f.shards))
+	var group errgroup.Group
+	for i, shard := range f.shards {
+		group.Go(func() (err error) {
+			answers[i], err = ask(ctx, i)
+			return blame.On("shard "+shard.Name, err)
+		})
+	}
+	return answers, group.Wait()
+}
+
+// sampleEach visits a few items at a time.
+func sampleEach[T any](items []T, visit func(T)) {
+	var group errgroup.Group
+	group.SetLimit(samplesAtOnce)
+	for _, item := range items {
+		group.Go(func() error {
+			visit(item)
+			return nil
+		})
+	}
+	_ = group.Wait() // no visit fails
+}

@@ -1,0 +1,94 @@
+package starter
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/shardstream/shardstream/internal/source"
+)
+
+// mostIndexes bounds the offer, because each index costs writes in the store.
+const mostIndexes = 5
+
+var (
+	emailColumn = regexp.MustCompile(`(^|_)e?_?mail(_address)?$`)
+	notInAName  = regexp.MustCompile(`[^A-Za-z0-9_]+`)
+)
+
+type index struct {
+	name, table, column string
+	email               bool
+	// rank is lower for a better offer.
+	rank int
+}
+
+// The ranks of an index, from the most useful. All on a reference table come last, as any shard can answer for it.
+const (
+	onEmail = iota
+	onRowKey
+	onOtherColumn
+	rankCount
+)
+
+// suggestIndexes offers one for each email column, or else the best other one.
+func suggestIndexes(entries []*entry, key *candidate) []index {
+	var offers []index
+	for _, e := range entries {
+		if e.kind == skip || !e.table.capturable() {
+			continue
+		}
+		for _, c := range e.table.columns() {
+			secret := slices.Contains(e.secrets.leftOut, c.Name) || slices.Contains(e.secrets.inKey, c.Name)
+			if isKeyLike(c) && e.table.streams(c.Name) && !secret && c.Name != key.keys[e.table] {
+				offers = append(offers, offer(e, c, key))
+			}
+		}
+	}
+	slices.SortStableFunc(offers, func(a, b index) int { return a.rank - b.rank })
+	best := filter(offers, func(i index) bool { return i.rank/2 == onEmail })
+	if len(best) == 0 {
+		best = offers[:min(len(offers), 1)]
+	}
+	best = best[:min(len(best), mostIndexes)]
+	for i := range best {
+		if slices.ContainsFunc(best[:i], func(other index) bool { return other.name == best[i].name }) {
+			best[i].name += fmt.Sprint("_", i+1)
+		}
+	}
+	return best
+}
+
+// offer ranks an index. Between two of one rank, that on a table with tenants' rows is the better.
+func offer(e *entry, c source.Column, key *candidate) index {
+	t := e.table
+	i := index{table: t.name(), column: c.Name, email: isText(c) && emailColumn.MatchString(snake(c.Name))}
+	if e.perTenant {
+		i.table = t.copies[0].Name
+	}
+	i.name = fmt.Sprintf("%.55s", notInAName.ReplaceAllString(i.table+"_by_"+c.Name, "_"))
+	rank := onOtherColumn
+	switch {
+	case i.email:
+		rank = onEmail
+	case t.rowKey()[len(t.rowKey())-1] == c.Name:
+		rank = onRowKey
+	}
+	if e.kind == reference || e.perTenant || isMigrations(t.relation) {
+		rank += rankCount
+	}
+	i.rank = 2 * rank
+	if key.keys[t] == "" && e.kind == local {
+		i.rank++
+	}
+	return i
+}
+
+func (i index) String() string {
+	options := []string{"table: " + value(i.table), "columns: " + list([]string{i.column})}
+	if i.email {
+		options = append(options, "normalize: [trim, lower]")
+	}
+	return fmt.Sprintf("%s: {%s}", mappingKey(i.name), strings.Join(options, ", "))
+}

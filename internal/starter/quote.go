@@ -1,0 +1,60 @@
+package starter
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+var (
+	plainWord   = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.]*$`)
+	yamlKeyword = regexp.MustCompile(`(?i)^(null|true|false|yes|no|on|off|y|n)$`)
+)
+
+// mappingKey writes a key of a YAML mapping, in which variables are not expanded.
+func mappingKey(text string) string {
+	if plainWord.MatchString(text) && !yamlKeyword.MatchString(text) {
+		return text
+	}
+	return strconv.Quote(text)
+}
+
+// value writes a YAML value.
+func value(text string) string { return mappingKey(strings.ReplaceAll(text, "${", "$${")) }
+
+func list(texts []string) string {
+	values := make([]string, len(texts))
+	for i, text := range texts {
+		values[i] = value(text)
+	}
+	return "[" + strings.Join(values, ", ") + "]"
+}
+
+// oneLine keeps a name from ending a comment, or from acting on a terminal.
+func oneLine(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return ' '
+	}, text)
+}
+
+// namePart writes a schema's or a table's name so that it is no pattern.
+func namePart(name string) string {
+	if strings.ContainsAny(name, `."*`) {
+		return `"` + strings.ReplaceAll(name, `"`, `""`) + `"`
+	}
+	return name
+}
+
+// inSchema qualifies a written name or pattern.
+func inSchema(schema, written string) string {
+	if schema == publicSchema {
+		return written
+	}
+	return namePart(schema) + "." + written
+}
+
+func exactName(schema, relation string) string { return inSchema(schema, namePart(relation)) }

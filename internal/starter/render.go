@@ -1,0 +1,166 @@
+package starter
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var hasPassword = regexp.MustCompile(`://[^/]*:.*@|(?i:password)\s*=`)
+
+type writer struct {
+	text          strings.Builder
+	showPasswords bool
+	// variables are those that the file reads its URLs from.
+	variables map[string]bool
+}
+
+func (w *writer) line(format string, args ...any) { fmt.Fprintf(&w.text, format+"\n", args...) }
+
+func (o Options) render(d *decision) File {
+	w := &writer{variables: map[string]bool{}}
+	w.line("# Review the tables and indexes, then run: shardstream check, setup, run")
+	w.servers(o)
+	for _, note := range d.notes {
+		w.line("# %s", oneLine(note))
+	}
+	w.line("tables:")
+	for _, p := range d.patterns {
+		w.pattern(p)
+	}
+	for _, e := range d.entries {
+		w.entry(e)
+	}
+	w.targets(o, d.indexes)
+	notes := append(d.notes, summary(d.entries)...)
+	if len(w.variables) > 0 {
+		notes = append(notes, "URLs with a password are not in the file. Export them as "+
+			strings.Join(slices.Sorted(maps.Keys(w.variables)), ", ")+".")
+	}
+	for i, note := range notes {
+		notes[i] = oneLine(note)
+	}
+	return File{Text: w.text.String(), Notes: notes}
+}
+
+// url keeps a password out of the file.
+func (w *writer) url(server, url string) string {
+	if w.showPasswords || !hasPassword.MatchString(url) {
+		return value(url)
+	}
+	variable := strings.ToUpper(server) + "_URL"
+	w.variables[variable] = true
+	return `"${` + variable + `}"`
+}
+
+func (w *writer) servers(o Options) {
+	w.line("name: %s\nkafka:\n  brokers: %s\nshards:", value(o.Name), value(strings.Join(o.Brokers, ",")))
+	for i, url := range o.Shards {
+		w.line("  %s: {url: %s}", shardName(i), w.url(shardName(i), url))
+	}
+}
+
+func (w *writer) targets(o Options, indexes []index) {
+	w.line("gsi:\n  stores:")
+	if o.Store == "" {
+		w.line("    # A shard can hold the index for a trial. In production, give it a database of its own.")
+		w.line("    g1: {url: %s}", w.url(shardName(0), o.Shards[0]))
+	} else {
+		w.line("    g1: {url: %s}", w.url("g1", o.Store))
+	}
+	if len(indexes) > 0 {
+		w.line("  indexes:")
+	}
+	for _, index := range indexes {
+		w.line("    %s", index)
+	}
+	for _, target := range [][2]string{{"search", o.Search}, {"analytics", o.Analytics}} {
+		if name, url := target[0], target[1]; url != "" {
+			w.line("%s:\n  url: %s\n  tables: {\"*\": {}}", name, w.url(name, url))
+		}
+	}
+}
+
+func (w *writer) pattern(p *entry) {
+	comment := ""
+	if strings.HasPrefix(string(p.kind), "shard_key") {
+		comment = " # a table without this column is local: its rows belong to the shard that they are on"
+	}
+	w.line("  %s: {%s}%s", mappingKey(p.name), p.kind, comment)
+}
+
+// entry writes what a table needs beyond the patterns, which is often nothing.
+func (w *writer) entry(e *entry) {
+	options, remarks := string(e.kind), e.remarks()
+	if restriction := e.secrets.option(); restriction != "" {
+		options += ", " + restriction
+	}
+	switch problem := e.table.problem(); {
+	case problem != "":
+		w.line("  # %s is left out: %s", oneLine(e.name), oneLine(problem))
+		w.skipUntilMended(e, options)
+	case e.isNeeded() && remarks == "":
+		w.line("  %s: {%s}", mappingKey(e.name), options)
+	case e.isNeeded():
+		w.line("  %s: {%s} # %s", mappingKey(e.name), options, oneLine(remarks))
+	case remarks != "":
+		w.line("  # %s: %s", oneLine(e.name), oneLine(remarks))
+	}
+}
+
+// skipUntilMended is for a table that cannot be captured. Under an exact entry it would fail check,
+// and a pattern would publish its secrets once it is mended. Any other is left to the pattern.
+func (w *writer) skipUntilMended(e *entry, options string) {
+	switch {
+	case e.whole != nil && e.whole.isNeeded():
+		w.line("  %s: {%s} # once it is mended, remove this line", mappingKey(e.name), skip)
+	case e.secrets.option() != "":
+		w.line("  %s: {%s} # it seems to hold secrets; once it is mended, write {%s}", mappingKey(e.name), skip, options)
+	}
+}
+
+func (e *entry) remarks() string {
+	var remarks []string
+	if e.why != "" {
+		remarks = append(remarks, e.why)
+	}
+	switch {
+	case e.secrets.only != nil:
+		remarks = append(remarks, "leaves out likely secrets: "+strings.Join(e.secrets.leftOut, ", "))
+	case len(e.secrets.leftOut) > 0:
+		remarks = append(remarks, "leaves out likely secrets")
+	}
+	if len(e.secrets.inKey) > 0 {
+		remarks = append(remarks, "its key is published, though it looks like a secret ("+
+			strings.Join(e.secrets.inKey, ", ")+"): to keep it in, write {skip: true}")
+	}
+	return strings.Join(remarks, "; ")
+}
+
+// summary repeats, for someone who does not open the file, what it does not capture and what it risks.
+func summary(entries []*entry) (notes []string) {
+	var refused, leftOut, inKey []string
+	for _, e := range filter(entries, func(e *entry) bool { return e.kind != skip }) {
+		if !e.table.capturable() {
+			refused = append(refused, e.name)
+			continue
+		}
+		for _, name := range e.secrets.leftOut {
+			leftOut = append(leftOut, e.name+"."+name)
+		}
+		for _, name := range e.secrets.inKey {
+			inKey = append(inKey, e.name+"."+name)
+		}
+	}
+	add := func(format string, names []string) {
+		if len(names) > 0 {
+			notes = append(notes, fmt.Sprintf(format, some(names)))
+		}
+	}
+	add("Not captured until mended, as the file describes: %s.", refused)
+	add("Left out as likely secrets: %s. They were judged by name, so look for others.", leftOut)
+	add("Published as keys, though they look like secrets: %s. Skip those tables to keep them in.", inKey)
+	return notes
+}

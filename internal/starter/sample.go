@@ -1,0 +1,123 @@
+package starter
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/shardstream/shardstream/internal/pg"
+)
+
+const (
+	// A table's first few rows are compared before all of them are. A table with more than fullRows is never equal.
+	firstRows, fullRows = 100, 50_000
+	// valueRows is how many rows of a table show the values of a column.
+	valueRows = 1000
+)
+
+// content is how a table's rows compare between the shards.
+type content int
+
+const (
+	// differs is also for a table that could not be compared.
+	differs content = iota
+	empty
+	equal
+	// startsEqual is for a table that is too large to compare in full.
+	startsEqual
+)
+
+type digest struct {
+	Rows int
+	Sum  string
+}
+
+// compare needs the table to have a row key. With one shard there is nothing to compare with.
+func (f *fleet) compare(ctx context.Context, t *table) content {
+	if len(f.shards) == 1 || len(t.copies) < len(f.shards) {
+		return differs
+	}
+	var names []string
+	for _, c := range t.columns() {
+		names = append(names, c.Name)
+	}
+	for _, limit := range []int{firstRows, fullRows} {
+		// A shard that lacks one of the columns fails the query, and so differs.
+		query := fmt.Sprintf(`SELECT count(*), coalesce(sum(hashtextextended(ROW(r.*)::text, 0)), 0)::text
+			FROM (SELECT %s FROM %s ORDER BY %s LIMIT %d) r`,
+			pg.Idents(names), pg.Ident(t.schema, t.relation), pg.Idents(t.rowKey()), limit+1)
+		digests, err := askAll(ctx, f, func(ctx context.Context, shard int) (d digest, err error) {
+			err = f.samples[shard].QueryRow(ctx, query).Scan(&d.Rows, &d.Sum)
+			return d, err
+		})
+		switch {
+		case err != nil || len(slices.Compact(digests)) > 1:
+			return differs
+		case digests[0].Rows == 0:
+			return empty
+		case digests[0].Rows <= limit:
+			return equal
+		}
+	}
+	return startsEqual
+}
+
+// spread is how a column's values lie on the shards.
+type spread int
+
+const (
+	unknown spread = iota
+	disjoint
+	shared
+)
+
+// spreadOf looks at columns that hold the same kind of value. It allows for a few values, such as a system tenant,
+// that are on every shard.
+func (f *fleet) spreadOf(ctx context.Context, columns []column) spread {
+	samples, err := askAll(ctx, f, func(ctx context.Context, shard int) (values []string, err error) {
+		for _, c := range columns {
+			if c.table.on(shard) == nil {
+				continue
+			}
+			found, err := pg.Column[string](ctx, f.samples[shard], fmt.Sprintf(
+				`SELECT DISTINCT v::text FROM (SELECT %s FROM %s LIMIT %d) r(v) WHERE v IS NOT NULL`,
+				pg.Ident(c.name), pg.Ident(c.table.schema, c.table.relation), valueRows))
+			if err != nil {
+				return nil, err
+			}
+			values = append(values, found...)
+		}
+		slices.Sort(values)
+		return slices.Compact(values), nil
+	})
+	samples = filter(samples, func(values []string) bool { return len(values) > 0 })
+	if err != nil || len(samples) < 2 {
+		return unknown
+	}
+	all := slices.Concat(samples...)
+	seen := len(all)
+	slices.Sort(all)
+	if repeats := seen - len(slices.Compact(all)); 10*repeats > seen {
+		return shared
+	}
+	return disjoint
+}
+
+// anyRows tells whether any of the tables has a row on any shard. It says yes if it cannot tell.
+func (f *fleet) anyRows(ctx context.Context, tables ...*table) bool {
+	const batch = 100 // each table takes a lock
+	found, err := askAll(ctx, f, func(ctx context.Context, shard int) (found bool, err error) {
+		here := filter(tables, func(t *table) bool { return t.on(shard) != nil })
+		for part := range slices.Chunk(here, batch) {
+			query := "SELECT false"
+			for _, t := range part {
+				query += " OR EXISTS (SELECT FROM " + pg.Ident(t.schema, t.relation) + ")"
+			}
+			if err := f.samples[shard].QueryRow(ctx, query).Scan(&found); err != nil || found {
+				return found, err
+			}
+		}
+		return false, nil
+	})
+	return err != nil || slices.Contains(found, true)
+}

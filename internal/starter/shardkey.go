@@ -1,0 +1,126 @@
+package starter
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// The weights by which candidates are ranked. A table that has the column under the candidate's name counts 1.
+const (
+	weightOtherName = 0.4
+	weightBelow     = 0.25
+	// The factors multiply the sum. The data can outweigh a few tables but not a tenant's name,
+	// because shards that were loaded from one dump share the values of their real key too.
+	factorTenantWord = 2.5
+	factorNoRoot     = 0.5
+	factorUnknown    = 0.8
+	factorShared     = 0.6
+	factorReference  = 0.45
+
+	// A candidate is a rival if it has this share of the best one's score.
+	rivalShare = 0.45
+	// sampledCandidates is how many have their values looked at, and shownCandidates how many are listed.
+	sampledCandidates, shownCandidates = 8, 4
+)
+
+// rank gives the likeliest shard keys, best first, and one for each tenant table.
+func (f *fleet) rank(ctx context.Context, tables []*table) []*candidate {
+	all := candidates(tables)
+	for _, c := range all {
+		c.below = c.countBelow(tables)
+		c.score = c.schemaScore()
+	}
+	byScore := func(a, b *candidate) int { return cmp.Compare(b.score, a.score) }
+	slices.SortStableFunc(all, byScore)
+	roots := map[column]bool{}
+	all = filter(all, func(c *candidate) bool {
+		repeated := c.root.table != nil && roots[c.root]
+		roots[c.root] = true
+		return !repeated
+	})
+	all = all[:min(len(all), sampledCandidates)]
+	sampleEach(all, func(c *candidate) {
+		c.values = f.spreadOf(ctx, c.sampledColumns(tables))
+		c.score *= c.dataFactor()
+	})
+	slices.SortStableFunc(all, byScore)
+	return all
+}
+
+func (c *candidate) schemaScore() float64 {
+	score := float64(c.named) + weightOtherName*float64(len(c.keys)-c.named) + weightBelow*float64(c.below)
+	thing, _ := stem(c.name)
+	switch {
+	case tenantWords.MatchString(thing):
+		return score * factorTenantWord
+	case c.root.table == nil:
+		return score * factorNoRoot
+	case tenantWords.MatchString(lastWord(singular(c.root.table.relation))):
+		return score * factorTenantWord
+	}
+	return score
+}
+
+func (c *candidate) dataFactor() float64 {
+	switch {
+	case c.values == disjoint:
+		return 1
+	case c.root.table != nil && c.root.table.content == equal:
+		return factorReference
+	case c.values == shared:
+		return factorShared
+	}
+	return factorUnknown
+}
+
+// sampledColumns picks a few tables with rows. The tenant table is the last resort, as some fleets copy it to all shards.
+func (c *candidate) sampledColumns(tables []*table) (columns []column) {
+	const few = 3
+	for _, t := range tables {
+		if key := c.keys[t]; key != "" && t != c.root.table && t.content != empty && t.streams(key) && len(columns) < few {
+			columns = append(columns, column{t, key})
+		}
+	}
+	if len(columns) == 0 && c.root.table != nil {
+		return []column{c.root}
+	}
+	return columns
+}
+
+// explain says which key was taken. Unless the choice is clear, it lists the others with their coverage.
+func explain(ranked []*candidate, tables int) []string {
+	if len(ranked) == 0 {
+		return []string{"No column looks like a shard key, so no table has one. If there is one, give it with --shard-key."}
+	}
+	best := ranked[0]
+	rivalled := len(ranked) > 1 && ranked[1].score >= rivalShare*best.score
+	if !rivalled && 2*(len(best.keys)+best.below) > tables && best.values != shared {
+		return []string{"The shard key is " + best.coverage(tables) + "."}
+	}
+	lines := []string{fmt.Sprintf("The shard key looks like %s. If it is not, run init again with --shard-key:", best.name)}
+	for _, c := range ranked[:min(len(ranked), shownCandidates)] {
+		lines = append(lines, "  "+c.coverage(tables))
+	}
+	return lines
+}
+
+func (c *candidate) coverage(tables int) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s: in %d of %d tables", c.name, len(c.keys), tables)
+	if c.below > 0 {
+		fmt.Fprintf(&text, ", with %d more below them", c.below)
+	}
+	if c.root.table != nil {
+		fmt.Fprintf(&text, "; the key of %s", c.root.table.name())
+	}
+	switch c.values {
+	case disjoint:
+		text.WriteString("; each shard has its own values")
+	case shared:
+		text.WriteString("; the shards share values")
+	}
+	return text.String()
+}
