@@ -59,6 +59,8 @@ const (
 	OwnedMoving
 	// Copied rows are part of the open move, and owned by another shard.
 	Copied
+	// Stored rows are all that the shard has, whoever owns them.
+	Stored
 )
 
 // RangeSQL is a SELECT list or DELETE over the rows that a leaf holds from the address $1 up to $2.
@@ -69,7 +71,7 @@ const (
 func (s *Shard) RangeSQL(verb string, shape *Shape, leaf *Leaf, holding Holding, keyed bool) string {
 	rows := " FROM ONLY " + leaf.Name + " WHERE ctid >= $1::tid AND ctid < $2::tid"
 	if shape.ShardKey == "" {
-		return verb + rows + " AND " + strconv.FormatBool(holding == Owned)
+		return verb + rows + " AND " + strconv.FormatBool(holding == Owned || holding == Stored)
 	}
 	if column := shape.Column(shape.ShardKey); keyed {
 		rows += fmt.Sprintf(" AND %s %s ANY ($3::text[]::%s[])", pg.Ident(column.Name), column.Equals, column.Cast)
@@ -82,6 +84,8 @@ func (s *Shard) RangeSQL(verb string, shape *Shape, leaf *Leaf, holding Holding,
 	case Owned:
 		// Until the shard has a fence the planner knows this list to be empty, and the range is read only once.
 		listed, picked = "NOT {schema}.owns(key)", "((TABLE listed) IS NULL OR NOT "+picked+")"
+	case Stored:
+		return verb + rows
 	case OwnedMoving:
 	}
 	if holding == Owned && shape.NullableKey() {
