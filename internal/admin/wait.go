@@ -30,6 +30,8 @@ type Awaited struct {
 	Tables []string
 	// Views picks the views. If it is nil, they are those that users read, with those that new tables are yet to get.
 	Views func(sink.View) bool
+	// Stuck, if set, is how long a table may be held up by an error or a lock before it counts as Paused.
+	Stuck time.Duration
 }
 
 // Paused gives the reason for each table whose views cannot catch up until an operator acts. All others have.
@@ -62,8 +64,22 @@ func (p *Pipeline) WaitFor(ctx context.Context, awaited Awaited, progress Progre
 	return w.paused
 }
 
-func (a Awaited) covers(table string) bool {
-	return len(a.Tables) == 0 || slices.Contains(a.Tables, table)
+// covers tells whether a table is awaited, and has not been given up on.
+func (w *waiter) covers(table string) bool {
+	_, givenUp := w.givenUp.Load(table)
+	return !givenUp && (len(w.awaited.Tables) == 0 || slices.Contains(w.awaited.Tables, table))
+}
+
+// stuck is the pending of a table that an error or a lock holds up. It gives up on one that has been for too long.
+func (w *waiter) stuck(table, what string) error {
+	since, _ := w.stuckSince.LoadOrStore(table, time.Now())
+	if w.awaited.Stuck > 0 && time.Since(since.(time.Time)) > w.awaited.Stuck {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.paused[table] = what
+		w.givenUp.Store(table, true)
+	}
+	return pending{what: what}
 }
 
 // mark is a heartbeat that a target has to reach.
@@ -83,6 +99,8 @@ type waiter struct {
 	*Pipeline
 	awaited  Awaited
 	progress Progress
+	// stuckSince and givenUp are by table.
+	stuckSince, givenUp sync.Map
 
 	mu       sync.Mutex
 	paused   Paused
@@ -188,7 +206,7 @@ func (w *waiter) awaitBackfills(ctx context.Context, shard *source.Shard) error 
 	return w.poll(ctx, func(ctx context.Context) error {
 		open, err := shard.OpenBackfills(ctx)
 		// No target waits for a move's copy, which may be paused.
-		open = slices.DeleteFunc(open, func(b source.Backfill) bool { return reshard.IsCopy(b) || !w.awaited.covers(b.Table) })
+		open = slices.DeleteFunc(open, func(b source.Backfill) bool { return reshard.IsCopy(b) || !w.covers(b.Table) })
 		if err != nil || len(open) == 0 {
 			return err
 		}
@@ -200,7 +218,7 @@ func (w *waiter) awaitBackfills(ctx context.Context, shard *source.Shard) error 
 		}
 		b := open[max(0, slices.IndexFunc(open, func(b source.Backfill) bool { return b.Error == "" && b.ID <= last }))]
 		if b.Error != "" {
-			return pending{what: fmt.Sprintf("the backfill of %s from %s is failing: %s", b.Table, shard.Name, b.Error)}
+			return w.stuck(b.Table, fmt.Sprintf("the backfill of %s from %s is failing: %s", b.Table, shard.Name, b.Error))
 		}
 		return pending{fmt.Sprintf("backfilling %s from %s", b.Table, shard.Name), b.Progress.Fraction()}
 	})

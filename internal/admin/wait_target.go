@@ -59,7 +59,7 @@ func (w *waiter) reached(ctx context.Context, target sink.Managed, views []sink.
 		case len(lasting) > 0:
 			paused[view.Table] = lasting[0]
 		case len(reasons) > 0:
-			return nil, pending{what: reasons[0]}
+			return nil, w.stuck(view.Table, reasons[0])
 		case !complete:
 			return nil, pending{what: fmt.Sprintf("%s is loading %s", target.Name(), view.Name)}
 		}
@@ -71,7 +71,7 @@ func (w *waiter) counts(view sink.View) bool {
 	if w.awaited.Views != nil {
 		return w.awaited.Views(view)
 	}
-	return view.Serving && w.awaited.covers(view.Table)
+	return view.Serving && w.covers(view.Table)
 }
 
 // upkeepDone gives no error if the running pipeline has nothing left to do to the views that users read.
@@ -92,14 +92,14 @@ func (w *waiter) upkeepDone(ctx context.Context, target sink.Managed, views []si
 			left = append(left, table)
 		}
 	}
-	left = slices.DeleteFunc(left, func(table string) bool { return !w.awaited.covers(table) })
+	left = slices.DeleteFunc(left, func(table string) bool { return !w.covers(table) })
 	if len(left) == 0 {
 		return nil
 	}
 	what := fmt.Sprintf("%s is following a migration of %s", target.Name(), left[0])
 	failure, err := w.Control.Setting(ctx, control.UpkeepError(kind(target)))
 	if failure != "" {
-		what += ", and has failed so far: " + failure
+		return w.stuck(left[0], what+", and has failed so far: "+failure)
 	}
 	return cmp.Or[error](err, pending{what: what})
 }
