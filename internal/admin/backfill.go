@@ -62,12 +62,9 @@ func (p *Pipeline) CanonicalKeys(ctx context.Context, shard *source.Shard, table
 		return keys, err
 	}
 	shape := catalogue[table][0]
-	key := shape.Column(shape.ShardKey)
-	if key == nil {
-		return keys, nil
-	}
-	keys, err = pg.Column[string](ctx, shard.DB, `SELECT DISTINCT format('%s', k::`+key.Cast+`) FROM unnest($1::text[]) k`, keys)
+	keys, err = shard.PrintKeys(ctx, shape, keys)
 	if pg.IsDataException(err) {
+		key := shape.Column(shape.ShardKey)
 		return nil, Usage(fmt.Sprintf("--key takes values of %s.%s, which is %s: %v", table, key.Name, key.Cast, err))
 	}
 	return keys, err
