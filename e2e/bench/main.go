@@ -68,6 +68,7 @@ var rows = []row{
 	{"claims", claims},
 	{"move", moveCopy},
 	{"commands", commands},
+	{"verify-tables", verifyTables},
 }
 
 func main() {
