@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -20,7 +21,8 @@ func (a *app) verifyCommand() *cobra.Command {
 	command := a.reporting(&cobra.Command{
 		Use: "verify", Short: "Compare the targets with the shards, row by row", Args: cobra.NoArgs,
 		Long: "Verify is safe under live writes, and needs `shardstream run` to be running.\n" +
-			"It exits with 1 if a row is missing, extra or changed, unless --repair has mended it, or if a unique index has duplicates.",
+			"It exits with 1 if a row is missing, extra or changed, unless --repair has mended it. It also does if shards\n" +
+			"conflict over a row, if a unique index has duplicates, or if a table could not be compared.",
 		Example: "  shardstream verify\n  shardstream verify --table orders --target search --repair",
 		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
 			ctx, cancel := within(ctx, timeout)
@@ -79,8 +81,26 @@ func printVerdict(verdict *admin.Verdict) error {
 			fmt.Println()
 		}
 	}
+	for _, f := range verdict.Conflicts {
+		fmt.Printf("Conflict: %s.\n", printable(f.String()))
+	}
+	printRemarks("Not verified", verdict.Unverified)
+	printRemarks("Note", verdict.Notes)
 	if verdict.Busy > 0 {
 		fmt.Printf("%d rows changed too often to be compared.\n", verdict.Busy)
 	}
 	return nil
+}
+
+func printRemarks(heading string, remarks []admin.Remark) {
+	for _, r := range remarks {
+		var subject []string
+		if r.Table != "" {
+			subject = append(subject, "table "+r.Table)
+		}
+		if r.Target != "" {
+			subject = append(subject, r.Target)
+		}
+		fmt.Printf("%s: %s: %s\n", heading, printable(strings.Join(subject, ", ")), printable(r.Reason))
+	}
 }

@@ -3,17 +3,13 @@ package admin
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/shardstream/shardstream/gsi"
-	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/control"
-	"github.com/shardstream/shardstream/internal/pg"
-	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/verify"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -31,7 +27,7 @@ type Verification struct {
 
 // Verdict is the outcome of Verify.
 type Verdict struct {
-	// Rows counts the shards' rows that were compared.
+	// Rows counts the shards' rows that were compared with a target.
 	Rows        int64        `json:"rows"`
 	Seconds     float64      `json:"seconds"`
 	Differences []Difference `json:"differences"`
@@ -41,6 +37,12 @@ type Verdict struct {
 	Busy int `json:"busy_rows"`
 	// Duplicates are keys of unique indexes that the shards themselves have twice, which no repair can mend.
 	Duplicates []gsi.Duplicates `json:"duplicates"`
+	// Conflicts are rows that the shards disagree about, which no repair can mend either.
+	Conflicts []conflict.Finding `json:"conflicts"`
+	// Unverified lists what could not be compared, or repaired.
+	Unverified []Remark `json:"unverified"`
+	// Notes are about the tables that have nothing to compare: those that no shard has, or that a pattern left out.
+	Notes []Remark `json:"notes"`
 }
 
 // Difference is a row that a target has wrong.
@@ -49,166 +51,176 @@ type Difference struct {
 	Target string      `json:"target"`
 	View   string      `json:"view"`
 	Table  string      `json:"table"`
-	// Shard is empty for an extra row, unless the placement says whose it would be.
+	// Shard is empty for an extra row, unless its key or the placement says whose it would be.
 	Shard string `json:"shard"`
-	// Key is the shard key, then the rest of the primary key, with ':' between them.
+	// Key is the row's identity.
 	Key      string `json:"key"`
 	Repaired bool   `json:"repaired"`
 }
 
-// Right tells whether no difference is left.
-func (v *Verdict) Right() bool {
-	return len(v.Duplicates) == 0 && !slices.ContainsFunc(v.Differences, func(d Difference) bool { return !d.Repaired })
+// Remark is about a table, or if Target is set, about its views in one target.
+type Remark struct {
+	Table  string `json:"table"`
+	Target string `json:"target,omitempty"`
+	Reason string `json:"reason"`
 }
 
-// Verify compares the selected targets with the shards, table by table.
-func (p *Pipeline) Verify(ctx context.Context, v Verification) (_ *Verdict, err error) {
+// Right tells whether all was compared, and nothing is left wrong.
+func (v *Verdict) Right() bool {
+	return len(v.Duplicates)+len(v.Conflicts)+len(v.Unverified) == 0 &&
+		!slices.ContainsFunc(v.Differences, func(d Difference) bool { return !d.Repaired })
+}
+
+// verifier is one run of Verify.
+type verifier struct {
+	*Pipeline
+	Verification
+	targets []sink.Managed
+	verdict *Verdict
+}
+
+// Verify compares the selected targets with the shards, and the shards with each other.
+// What goes wrong with one table or view is part of the verdict, and no error.
+func (p *Pipeline) Verify(ctx context.Context, request Verification) (_ *Verdict, err error) {
 	started := time.Now()
-	if v.Selection, err = p.Resolve(ctx, v.Selection); err != nil {
+	v := &verifier{Pipeline: p, Verification: request, verdict: &Verdict{
+		Differences: []Difference{}, Truncated: []string{}, Duplicates: []gsi.Duplicates{},
+		Conflicts: []conflict.Finding{}, Unverified: []Remark{}, Notes: []Remark{},
+	}}
+	if v.Selection, err = p.resolveNames(request.Selection); err != nil {
 		return nil, err
 	}
+	v.targets, _ = p.TargetsNamed(v.Target) // resolveNames has checked it
 	var reporting sync.Mutex
-	progress := v.Progress
 	v.Progress = func(doing string, done float64) {
 		reporting.Lock()
 		defer reporting.Unlock()
-		progress(doing, done)
+		request.Progress(doing, done)
 	}
-	verdict := &Verdict{Differences: []Difference{}, Truncated: []string{}, Duplicates: []gsi.Duplicates{}}
-	for _, table := range v.Tables {
-		if err := p.verifyTable(ctx, v, table, verdict); err != nil {
+	c, err := v.compareTwice(ctx)
+	if err != nil {
+		return nil, err
+	}
+	found := v.selectDifferences(c, p.Placement(ctx).Placement())
+	if v.Repair {
+		if err := v.repairDifferences(ctx, c, found); err != nil {
 			return nil, err
 		}
 	}
-	for _, store := range p.Stores {
+	for _, difference := range found {
+		v.verdict.Differences = append(v.verdict.Differences, *difference)
+	}
+	for _, t := range c.Tables {
+		v.addOutcome(t)
+	}
+	v.addDuplicates(ctx, verify.Names(c.Tables))
+	v.verdict.sort()
+	v.verdict.Seconds = time.Since(started).Round(time.Millisecond).Seconds()
+	return v.verdict, ctx.Err()
+}
+
+// compareTwice gives a table that has failed a second try. A migration or a rebuild may have replaced what was read.
+func (v *verifier) compareTwice(ctx context.Context) (*verify.Comparison, error) {
+	first, err := v.compare(ctx, v.Tables, len(v.Tables) > 0)
+	if err != nil {
+		return nil, err
+	}
+	var failed, compared []*verify.Table
+	for _, t := range first.Tables {
+		if t.Failed() && len(t.Findings) == 0 {
+			failed = append(failed, t)
+		} else {
+			compared = append(compared, t)
+		}
+	}
+	if len(failed) == 0 {
+		return first, nil
+	}
+	second, err := v.compare(ctx, verify.Names(failed), false)
+	if err != nil {
+		return nil, err
+	}
+	second.Tables = append(second.Tables, compared...)
+	return second, nil
+}
+
+// selectDifferences drops the differences of the shards that are not selected, and describes the others.
+func (v *verifier) selectDifferences(c *verify.Comparison, placement *control.Placement) map[*verify.Difference]*Difference {
+	found := map[*verify.Difference]*Difference{}
+	for _, t := range c.Tables {
+		for _, view := range t.Views {
+			view.Differences = slices.DeleteFunc(view.Differences, func(d *verify.Difference) bool {
+				shard := v.shardOf(t, d, placement)
+				if v.Pipeline.Shards[shard] != nil && !slices.Contains(v.Selection.Shards, shard) {
+					return true
+				}
+				found[d] = &Difference{
+					Kind: d.Kind, Target: view.Target, View: view.Name, Table: t.Name, Shard: shard, Key: d.Identity,
+				}
+				return false
+			})
+		}
+	}
+	return found
+}
+
+// shardOf names the shard that has a row, or would. It is empty if any could.
+func (v *verifier) shardOf(t *verify.Table, d *verify.Difference, placement *control.Placement) string {
+	local, parts := schema.SplitIdentity(d.Identity)
+	if entry, _ := v.Config.Table(t.Name); d.Shard == "" && local == "" && entry.Keyed() {
+		owner, _ := placement.Owner(parts[0])
+		return owner
+	}
+	return cmp.Or(d.Shard, local)
+}
+
+func (v *verifier) addOutcome(t *verify.Table) {
+	verdict := v.verdict
+	if t.Err != nil {
+		verdict.Unverified = append(verdict.Unverified, Remark{Table: t.Name, Reason: t.Err.Error()})
+	} else if slices.ContainsFunc(t.Views, func(view *verify.View) bool { return view.Err == nil }) {
+		verdict.Rows += t.Rows
+	}
+	for _, view := range t.Views {
+		verdict.Busy += view.Busy
+		if view.Truncated {
+			verdict.Truncated = append(verdict.Truncated, view.Target+" "+view.Name)
+		}
+		if view.Err != nil && t.Err == nil {
+			verdict.Unverified = append(verdict.Unverified, Remark{t.Name, view.Target, view.Err.Error()})
+		}
+	}
+	for _, f := range t.Findings {
+		if slices.Contains(v.Selection.Shards, f.Shard) || slices.Contains(v.Selection.Shards, f.Other) {
+			verdict.Conflicts = append(verdict.Conflicts, f)
+		}
+	}
+}
+
+func (v *verifier) addDuplicates(ctx context.Context, tables []string) {
+	for _, store := range v.Stores {
 		if !sink.Addresses(v.Target, store.Name()) {
 			continue
 		}
 		found, err := store.Duplicates(ctx, verifyDuplicates)
 		if err != nil {
-			return nil, blame.On(store.Name(), err)
+			v.verdict.Unverified = append(v.verdict.Unverified,
+				Remark{Target: store.Name(), Reason: "look for duplicates in its unique indexes: " + err.Error()})
 		}
-		verdict.Duplicates = append(verdict.Duplicates,
-			slices.DeleteFunc(found, func(d gsi.Duplicates) bool { return !slices.Contains(v.Tables, p.Config.GSI.Indexes[d.Index].Table) })...)
+		for _, d := range found {
+			if slices.Contains(tables, v.Config.GSI.Indexes[d.Index].Table) {
+				v.verdict.Duplicates = append(v.verdict.Duplicates, d)
+			}
+		}
 	}
-	slices.SortFunc(verdict.Differences, func(a, b Difference) int {
+}
+
+func (v *Verdict) sort() {
+	slices.SortFunc(v.Differences, func(a, b Difference) int {
 		return cmp.Or(cmp.Compare(a.Target, b.Target), cmp.Compare(a.View, b.View), cmp.Compare(a.Key, b.Key))
 	})
-	verdict.Seconds = time.Since(started).Round(time.Millisecond).Seconds()
-	return verdict, nil
-}
-
-func (p *Pipeline) verifyTable(ctx context.Context, v Verification, table string, verdict *Verdict) error {
-	placement := p.Placement(ctx).Placement()
-	c, err := p.comparison(ctx, v, table, placement)
-	if err != nil || len(c.Views) == 0 {
-		return err
+	slices.SortFunc(v.Conflicts, func(a, b conflict.Finding) int { return cmp.Compare(a.String(), b.String()) })
+	for _, remarks := range [][]Remark{v.Unverified, v.Notes} {
+		slices.SortStableFunc(remarks, func(a, b Remark) int { return cmp.Compare(a.Table, b.Table) })
 	}
-	if err := verify.Compare(ctx, c); err != nil {
-		return err
-	}
-	if err := p.requireSamePlacement(ctx, c, placement); err != nil {
-		return err
-	}
-	found := map[*verify.Difference]Difference{}
-	for _, view := range c.Views {
-		view.Differences = slices.DeleteFunc(view.Differences, func(d *verify.Difference) bool {
-			shard := d.Shard
-			if shard == "" && p.Config.Tables[table].ShardKey != "" {
-				shard, _ = placement.Owner(schema.SplitKey(d.Identity)[0])
-			}
-			if shard != "" && !slices.Contains(v.Shards, shard) {
-				return true
-			}
-			found[d] = Difference{Kind: d.Kind, Target: view.Target, View: view.Name, Table: table, Shard: shard, Key: d.Identity}
-			return false
-		})
-		if verdict.Busy += view.Busy; view.Truncated {
-			verdict.Truncated = append(verdict.Truncated, view.Target+" "+view.Name)
-		}
-	}
-	if v.Repair {
-		if err := p.repairDifferences(ctx, c, placement); err != nil {
-			return err
-		}
-	}
-	standing := map[*verify.Difference]bool{}
-	for _, view := range c.Views {
-		for _, d := range view.Differences {
-			standing[d] = true
-		}
-	}
-	for d, difference := range found {
-		difference.Repaired = !standing[d]
-		verdict.Differences = append(verdict.Differences, difference)
-	}
-	verdict.Rows += c.Rows.Load()
-	return nil
-}
-
-// requireSamePlacement rejects differences that were found across a cutover, after which a moved tenant's rows seem extra.
-func (p *Pipeline) requireSamePlacement(ctx context.Context, c *verify.Comparison, compared *control.Placement) error {
-	if c.Counts == nil || !differs(c) {
-		return nil
-	}
-	if now := p.Placement(ctx).Placement(); now.Epoch != compared.Epoch {
-		return fmt.Errorf("the placement changed from epoch %d to %d while %s was compared: run `shardstream verify` again", compared.Epoch, now.Epoch, c.Table)
-	}
-	return nil
-}
-
-func differs(c *verify.Comparison) bool {
-	return slices.ContainsFunc(c.Views, func(view *verify.View) bool { return len(view.Differences) > 0 })
-}
-
-func (p *Pipeline) comparison(ctx context.Context, v Verification, table string, placement *control.Placement) (_ *verify.Comparison, err error) {
-	c := &verify.Comparison{Config: p.Config, Kafka: p.Kafka, Table: table, RowsPerSecond: v.RowsPerSecond, Progress: v.Progress}
-	if p.Config.Tables[table].ShardKey != "" {
-		c.Counts = placement.Owns
-	}
-	var shapes []*schema.Table
-	for _, name := range source.Of(p.Config, table) {
-		shape, err := p.Shards[name].CapturedShape(ctx, p.Config, table)
-		if err != nil {
-			return nil, blame.On("shard "+name, pg.NotSetUp(err))
-		}
-		captured, err := shape.Table()
-		if err != nil {
-			return nil, err
-		}
-		c.Shards, shapes = append(c.Shards, p.Shards[name]), append(shapes, captured)
-	}
-	if c.Keys, err = p.CanonicalKeys(ctx, c.Shards[0], table, v.Keys); err != nil {
-		return nil, err
-	}
-	counts := func(view sink.View) bool { return view.Serving && view.Table == table }
-	selected, _ := p.TargetsNamed(v.Target) // Resolve has checked it
-	var targets []sink.Managed
-	for _, target := range selected {
-		views, err := target.Views(ctx)
-		if err != nil {
-			return nil, blame.On(target.Name(), err)
-		}
-		if slices.ContainsFunc(views, counts) {
-			targets = append(targets, target)
-		}
-	}
-	c.CatchUp = func(ctx context.Context) error {
-		return p.WaitFor(ctx, Awaited{Targets: targets, Views: counts}, v.Progress)
-	}
-	// An auditor reads its view's layout once, so the view must have followed the shapes by then.
-	if err := c.CatchUp(ctx); err != nil {
-		return nil, err
-	}
-	for _, target := range targets {
-		views, err := target.Views(ctx)
-		for _, view := range slices.DeleteFunc(views, func(view sink.View) bool { return !counts(view) }) {
-			auditor, failed := target.Audit(ctx, view, shapes)
-			c.Views, err = append(c.Views, &verify.View{Target: target.Name(), Name: view.Name, Auditor: auditor}), errors.Join(err, failed)
-		}
-		if err != nil {
-			return nil, blame.On(target.Name(), err)
-		}
-	}
-	return c, nil
 }

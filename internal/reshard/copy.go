@@ -1,6 +1,7 @@
 package reshard
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,7 +9,9 @@ import (
 
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/verify"
+	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/schema/placement"
+	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/postgres"
 )
 
@@ -99,30 +102,31 @@ func (c *coordinator) compare(ctx context.Context, holder *source.Shard, table s
 		}
 		return ""
 	}
+	compared := &verify.Table{Name: table, Keys: c.keys}
 	comparison := &verify.Comparison{
-		Config: c.Config, Kafka: c.Kafka, Table: table, Keys: c.keys, RowsPerSecond: c.Config.Backfill.RowsPerSecond,
-		CatchUp: func(ctx context.Context) error { return c.catchUpAll(ctx, holder) },
+		Config: c.Config, Kafka: c.Kafka, Tables: []*verify.Table{compared}, RowsPerSecond: c.Config.Backfill.RowsPerSecond,
+		CatchUp: func(ctx context.Context, _ []*verify.Table) error { return c.catchUpAll(ctx, holder) },
 		Counts: func(shard string, key []byte) bool {
 			unit, moving := p.Unit(string(key))
 			return moving && joins(unit, holder.Name) && p.Owns(shard, key)
 		},
 	}
 	for _, unit := range c.units {
-		if owner := c.shards[copiedFrom(unit)]; owner != nil && !slices.Contains(comparison.Shards, owner) {
-			comparison.Shards = append(comparison.Shards, owner)
+		if owner := c.shards[copiedFrom(unit)]; owner != nil && !slices.Contains(compared.Shards, owner) {
+			compared.Shards = append(compared.Shards, owner)
 		}
 	}
-	if len(comparison.Shards) == 0 {
+	if len(compared.Shards) == 0 {
 		return 0, nil
 	}
 	c.note("comparing %s on %s", table, holder.Name)
 	view := &verify.View{Target: holder.Name, Name: table}
-	if view.Auditor, err = c.replicas.byShard[holder.Name].Audit(ctx, table, c.keys); err != nil {
-		return 0, err
+	view.Open = func(ctx context.Context, _ []*schema.Table) (sink.Auditor, error) {
+		return c.replicas.byShard[holder.Name].Audit(ctx, table, c.keys)
 	}
-	comparison.Views = []*verify.View{view}
+	compared.Views = []*verify.View{view}
 	err = verify.Compare(ctx, comparison)
-	return len(view.Differences), err
+	return len(view.Differences), cmp.Or(err, compared.Err, view.Err)
 }
 
 func (c *coordinator) reject(ctx context.Context, cause string) error {

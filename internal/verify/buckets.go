@@ -6,13 +6,12 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/shardstream/shardstream/sink"
 )
 
 const (
-	// A view's buckets take 8 MiB. So many keep the rows that live writes touch from making suspects of most others.
+	// A view's buckets take up to 8 MiB. So many keep the rows that live writes touch from making suspects of the others.
 	buckets = 1 << 20
 	// maxCollected bounds the rows that one pass holds. More differing buckets take more passes.
 	maxCollected = 500_000
@@ -22,25 +21,54 @@ var seed = maphash.MakeSeed()
 
 func bucketOf(item sink.Item) uint32 { return uint32(maphash.String(seed, item.Identity) % buckets) }
 
-// sum gives, for each view, the buckets in which it differs from the shards.
-func (c *Comparison) sum(ctx context.Context) (differing [][]uint32, err error) {
-	sums, all := make([][]atomic.Int64, len(c.Views)), make([]int, len(c.Views))
-	for i := range c.Views {
-		sums[i], all[i] = make([]atomic.Int64, buckets), i
+// sum is the first pass. It finds the buckets in which each view differs from the shards, and the rows that may be
+// in conflict.
+func (c *Comparison) sum(ctx context.Context, t *Table) error {
+	s := &scan{Comparison: c, table: t, doing: "comparing", views: t.open(), census: c.newCensus(t)}
+	if len(s.views) == 0 && s.census == nil {
+		return nil
 	}
-	rows, err := c.scan(ctx, "comparing", all, func(view int, item sink.Item, sign int64) {
-		sums[view][bucketOf(item)].Add(sign * int64(maphash.Comparable(seed, [2]uint64{maphash.String(seed, item.Identity), item.Digest})))
-	})
-	c.Rows.Store(rows)
-	differing = make([][]uint32, len(c.Views))
+	sums := make([]words, len(s.views))
 	for i := range sums {
-		for bucket := range sums[i] {
-			if sums[i][bucket].Load() != 0 {
-				differing[i] = append(differing[i], uint32(bucket))
-			}
+		sums[i] = newWords(buckets)
+	}
+	s.visit = func(view int, item sink.Item, sign int64) {
+		identity := maphash.String(seed, item.Identity)
+		sums[view].at(uint32(identity % buckets)).Add(uint64(sign) * maphash.Comparable(seed, [2]uint64{identity, item.Digest}))
+	}
+	err := s.run(ctx)
+	t.Rows = s.rows.Load()
+	for i, view := range s.views {
+		// An empty copy of a reference table loses no rows, so it is as good as none.
+		if view.finding == nil || view.rows > 0 {
+			view.differing = slices.Collect(sums[i].nonZero())
 		}
 	}
-	return differing, err
+	return err
+}
+
+// pass is the buckets of each view whose rows are collected together.
+type pass map[*View][]uint32
+
+// nextPass takes as many differing buckets off the views' lists as should hold maxCollected rows.
+// The views of a table get equal shares, since they share the scan of its shards.
+func (c *Comparison) nextPass() pass {
+	next, room := pass{}, maxCollected
+	for _, t := range c.Tables {
+		views := slices.DeleteFunc(t.open(), func(view *View) bool { return len(view.differing) == 0 })
+		share := room / max(1, len(views))
+		for _, view := range views {
+			rowsEach := int(1 + max(t.Rows, view.rows)/buckets)
+			taken := min(max(1, share/rowsEach), len(view.differing))
+			next[view], view.differing = view.differing[:taken], view.differing[taken:]
+			room -= taken * rowsEach
+		}
+		// A table that started in what little is left would be scanned once more for it.
+		if room < maxCollected/2 {
+			break
+		}
+	}
+	return next
 }
 
 // collection is one view's items in the buckets of a pass. Those that both sides have cancel out.
@@ -55,49 +83,43 @@ type tally struct {
 	sum  uint64
 }
 
-// collect takes some of the differing buckets off the lists, and gives the rows in them that differ.
-func (c *Comparison) collect(ctx context.Context, differing [][]uint32) ([][]*Difference, error) {
-	var picked []int
-	for i := range differing {
-		if len(differing[i]) > 0 {
-			picked = append(picked, i)
-		}
+// collect makes suspects of the rows that differ in the buckets of a pass, except those that are in conflict.
+func (c *Comparison) collect(ctx context.Context, t *Table, taken pass) error {
+	views := slices.DeleteFunc(t.open(), func(view *View) bool { return len(taken[view]) == 0 })
+	if len(views) == 0 {
+		return nil
 	}
-	share := max(1, maxCollected/len(picked)/int(1+c.Rows.Load()/buckets))
-	collections := make([]collection, len(c.Views))
-	for _, i := range picked {
+	collections := make([]collection, len(views))
+	for i, view := range views {
 		collections[i].buckets, collections[i].balance = make([]bool, buckets), map[[2]string]*tally{}
-		taken := min(share, len(differing[i]))
-		for _, bucket := range differing[i][:taken] {
+		for _, bucket := range taken[view] {
 			collections[i].buckets[bucket] = true
 		}
-		differing[i] = differing[i][taken:]
 	}
-	_, err := c.scan(ctx, "narrowing down", picked, func(view int, item sink.Item, sign int64) { collections[view].add(item, sign) })
-	suspects := make([][]*Difference, len(c.Views))
-	for _, i := range picked {
-		suspects[i] = collections[i].suspects()
+	s := &scan{Comparison: c, table: t, doing: "narrowing down", views: views}
+	s.visit = func(view int, item sink.Item, sign int64) {
+		if collections[view].buckets[bucketOf(item)] && !t.contested.identities[item.Identity] {
+			collections[view].add(item, sign)
+		}
 	}
-	return suspects, err
+	err := s.run(ctx)
+	for i, view := range views {
+		view.suspects = collections[i].suspects()
+	}
+	return err
 }
 
 func (c *collection) add(item sink.Item, sign int64) {
-	if !c.buckets[bucketOf(item)] {
-		return
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	key := [2]string{item.Identity, item.Place}
 	t := c.balance[key]
 	if t == nil {
-		// A view with far more rows than the shards must not fill memory. Its differences are truncated anyway.
-		if len(c.balance) >= 2*maxCollected {
-			return
-		}
 		t = &tally{item: item}
 		c.balance[key] = t
 	}
-	if t.sum += uint64(sign) * (item.Digest<<1 | 1); t.sum == 0 {
+	t.sum += uint64(sign) * (item.Digest<<1 | 1)
+	if t.sum == 0 {
 		delete(c.balance, key)
 	}
 }

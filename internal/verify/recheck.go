@@ -2,13 +2,10 @@ package verify
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 
-	"github.com/shardstream/shardstream/internal/blame"
-	"github.com/shardstream/shardstream/internal/pg"
-	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 )
@@ -17,36 +14,47 @@ const (
 	// A commit can reach the log a moment before queries see it, and DDL leaves no record, so once is not enough.
 	confirmations = 2
 	maxRounds     = 6
-	fetchBatch    = 1000
 )
 
-// recheck gives, for each view, the suspects that are really wrong.
-func (c *Comparison) recheck(ctx context.Context, suspects [][]*Difference) ([][]*Difference, error) {
-	confirmed := make([][]*Difference, len(c.Views))
-	for _, d := range slices.Concat(suspects...) {
-		d.confirmed = 0
-	}
-	for round := 0; round < maxRounds && len(slices.Concat(suspects...)) > 0; round++ {
-		c.report("rechecking", float64(round)/maxRounds)
-		if err := c.round(ctx, suspects); err != nil {
-			return nil, err
+// recheck moves the suspects that are really wrong to their views' differences, and drops the others.
+func (c *Comparison) recheck(ctx context.Context) error {
+	for _, view := range suspected(c.Tables...) {
+		for _, d := range view.suspects {
+			d.confirmed = 0
 		}
-		for i := range suspects {
-			var open []*Difference
-			for _, d := range suspects[i] {
-				if d.confirmed == confirmations {
-					confirmed[i] = append(confirmed[i], d)
-				} else if d.Kind != "" {
-					open = append(open, d)
-				}
+	}
+	for n := 0; n < maxRounds && len(suspected(c.Tables...)) > 0; n++ {
+		c.report("rechecking", float64(n)/maxRounds)
+		// No log tells of the writes to a copy, so only time shows that the application has finished them.
+		isCopy := func(view *View) bool { return view.finding != nil }
+		if n > 0 && slices.ContainsFunc(suspected(c.Tables...), isCopy) {
+			if err := retry.Sleep(ctx, writeGrace); err != nil {
+				return err
 			}
-			suspects[i] = open
+		}
+		if err := c.round(ctx); err != nil {
+			return err
 		}
 	}
-	for i, view := range c.Views {
-		view.Busy += len(suspects[i])
+	for _, view := range suspected(c.Tables...) {
+		view.Busy, view.suspects = view.Busy+len(view.suspects), nil
 	}
-	return confirmed, nil
+	return nil
+}
+
+// suspected lists the views that have suspects.
+func suspected(tables ...*Table) (views []*View) {
+	for _, t := range tables {
+		views = append(views, slices.DeleteFunc(t.open(), func(view *View) bool { return len(view.suspects) == 0 })...)
+	}
+	return views
+}
+
+// reading is what the shards had of one table's suspects in one round.
+type reading struct {
+	expected map[*View]map[string]expectation
+	// unsettled has each suspect's identity, and is true if this round can prove nothing against it.
+	unsettled map[string]bool
 }
 
 // expectation is what one view should hold of one row.
@@ -57,118 +65,137 @@ type expectation struct {
 
 // round reads the shards, lets the views catch up, and reads the views. A row with no record
 // in the log from before the first to after the last must be alike in both.
-func (c *Comparison) round(ctx context.Context, suspects [][]*Difference) error {
-	identities := map[string]bool{}
-	for _, d := range slices.Concat(suspects...) {
-		identities[d.Identity] = false
+func (c *Comparison) round(ctx context.Context) error {
+	tables := slices.DeleteFunc(slices.Clone(c.Tables), func(t *Table) bool { return len(suspected(t)) == 0 })
+	readings := map[string]*reading{}
+	for _, t := range tables {
+		readings[t.Name] = &reading{expected: map[*View]map[string]expectation{}, unsettled: map[string]bool{}}
 	}
 	before, err := c.Kafka.Spans(ctx, c.Kafka.Changes)
 	if err != nil {
 		return err
 	}
-	expected, err := c.readShards(ctx, slices.Collect(maps.Keys(identities)))
-	if err != nil {
+	if err := c.refresh(ctx, tables, nil); err != nil {
 		return err
 	}
-	if err := c.CatchUp(ctx); err != nil {
+	read := func(ctx context.Context, t *Table) error { return c.readShards(ctx, t, readings[t.Name]) }
+	if err := Each(ctx, tables, read); err != nil {
 		return err
 	}
-	for i, view := range c.Views {
-		for batch := range slices.Chunk(suspects[i], fetchBatch) {
-			if err := judge(ctx, view.Auditor, batch, expected[i]); err != nil {
-				return blame.On(view.Target, err)
-			}
+	if err := c.CatchUp(ctx, tables); err != nil {
+		return err
+	}
+	judge := func(ctx context.Context, t *Table) error {
+		for _, view := range suspected(t) {
+			view.Err = view.judge(ctx, readings[t.Name].expected[view])
 		}
+		return nil
 	}
-	if err := c.markWritten(ctx, before, identities); err != nil {
+	if err := Each(ctx, tables, judge); err != nil {
 		return err
 	}
-	for _, d := range slices.Concat(suspects...) {
-		if d.confirmed++; d.Kind == "" || identities[d.Identity] {
-			d.confirmed = 0
+	if err := c.markWritten(ctx, before, readings); err != nil {
+		return err
+	}
+	for _, t := range tables {
+		for _, view := range suspected(t) {
+			view.conclude(readings[t.Name].unsettled)
 		}
 	}
 	return nil
 }
 
-func (c *Comparison) readShards(ctx context.Context, identities []string) ([]map[string]expectation, error) {
-	expected := make([]map[string]expectation, len(c.Views))
-	for i := range expected {
-		expected[i] = map[string]expectation{}
-	}
-	for _, shard := range c.Shards {
-		err := source.ErrShapeChanged
-		for errors.Is(err, source.ErrShapeChanged) && ctx.Err() == nil {
-			err = c.readShard(ctx, shard, identities, expected)
-		}
-		if err != nil {
-			return nil, blame.On("shard "+shard.Name, err)
+func (c *Comparison) readShards(ctx context.Context, t *Table, r *reading) error {
+	views := suspected(t)
+	for _, view := range views {
+		r.expected[view] = map[string]expectation{}
+		for _, d := range view.suspects {
+			r.unsettled[d.Identity] = false
 		}
 	}
-	return expected, nil
-}
-
-func (c *Comparison) readShard(ctx context.Context, shard *source.Shard, identities []string, expected []map[string]expectation) error {
-	shape, table, err := c.shape(ctx, shard)
-	if err != nil {
-		return err
-	}
-	visit := func(tuple schema.Tuple) {
-		if !c.counts(shard, table, tuple) {
-			return
-		}
-		row := table.Row(tuple)
-		for i, view := range c.Views {
+	expect := func(shard string, table *schema.Table, row schema.Row) {
+		for _, view := range views {
 			if item, held := view.Auditor.Expect(table, row); held {
-				expected[i][item.Identity] = expectation{shard.Name, item}
+				r.expected[view][item.Identity] = expectation{shard, item}
 			}
 		}
 	}
-	for batches := slices.Collect(slices.Chunk(identities, fetchBatch)); len(batches) > 0; batches = batches[1:] {
-		batch := batches[0]
-		// An identity that was put in a view by hand need not be a value of the key's type. No shard has that row.
-		switch err := shard.FetchRows(ctx, shape, table, batch, visit); {
-		case pg.IsDataException(err) && len(batch) > 1:
-			batches = append(batches, batch[:len(batch)/2], batch[len(batch)/2:])
-		case err != nil && !pg.IsDataException(err):
-			return err
-		}
+	holders, err := c.locate(ctx, t, slices.Collect(maps.Keys(r.unsettled)), expect)
+	for identity := range r.unsettled {
+		// Such a conflict is younger than the first pass, and most likely a tenant on its way to another shard.
+		r.unsettled[identity] = inConflict(holders[identity])
 	}
-	return nil
+	return err
 }
 
 // judge sets each suspect's Kind, which is empty if the view has it right.
-func judge(ctx context.Context, auditor sink.Auditor, suspects []*Difference, expected map[string]expectation) error {
-	var places []sink.Item
-	for _, d := range suspects {
-		e, exists := expected[d.Identity]
-		if exists && !slices.ContainsFunc(d.places, func(item sink.Item) bool { return item.Place == e.item.Place }) {
-			d.places = append(d.places, e.item)
+func (v *View) judge(ctx context.Context, expected map[string]expectation) error {
+	for batch := range slices.Chunk(v.suspects, fetchBatch) {
+		var places []sink.Item
+		for _, d := range batch {
+			e, exists := expected[d.Identity]
+			if exists && !slices.ContainsFunc(d.places, func(item sink.Item) bool { return item.Place == e.item.Place }) {
+				d.places = append(d.places, e.item)
+			}
+			places = append(places, d.places...)
 		}
-		places = append(places, d.places...)
-	}
-	found, err := auditor.Fetch(ctx, places)
-	if err != nil {
-		return err
-	}
-	stored := map[string][]sink.Item{}
-	for _, item := range found {
-		if !slices.Contains(stored[item.Identity], item) {
-			stored[item.Identity] = append(stored[item.Identity], item)
+		found, err := v.Auditor.Fetch(ctx, places)
+		if err != nil {
+			return err
 		}
-	}
-	for _, d := range suspects {
-		e, exists := expected[d.Identity]
-		switch d.Shard, d.Stored = e.shard, stored[d.Identity]; {
-		case !exists && len(d.Stored) == 0, exists && len(d.Stored) == 1 && d.Stored[0].Digest == e.item.Digest:
-			d.Kind = ""
-		case !exists:
-			d.Kind = Extra
-		case len(d.Stored) == 0:
-			d.Kind = Missing
-		default:
-			d.Kind = Changed
+		stored := map[string][]sink.Item{}
+		for _, item := range found {
+			if !slices.Contains(stored[item.Identity], item) {
+				stored[item.Identity] = append(stored[item.Identity], item)
+			}
+		}
+		for _, d := range batch {
+			v.judgeRow(d, expected[d.Identity], stored[d.Identity])
 		}
 	}
 	return nil
+}
+
+func (v *View) judgeRow(d *Difference, e expectation, stored []sink.Item) {
+	digests := [2]uint64{e.item.Digest}
+	if len(stored) > 0 {
+		digests[1] = stored[0].Digest
+	}
+	if v.finding != nil && digests != d.digests {
+		d.confirmed = 0
+	}
+	d.Shard, d.Stored, d.digests = e.shard, stored, digests
+	switch exists := e.shard != ""; {
+	case !exists && len(stored) == 0, exists && len(stored) == 1 && digests[0] == digests[1]:
+		d.Kind = ""
+	case !exists:
+		d.Kind = Extra
+	case len(stored) == 0:
+		d.Kind = Missing
+	default:
+		d.Kind = Changed
+	}
+}
+
+// conclude ends a round. It leaves the suspects that need another.
+func (v *View) conclude(unsettled map[string]bool) {
+	var open []*Difference
+	for _, d := range v.suspects {
+		d.confirmed++
+		if unsettled[d.Identity] {
+			d.confirmed = 0
+		}
+		switch {
+		case d.Kind == "":
+		case d.confirmed < confirmations:
+			open = append(open, d)
+		case v.finding != nil:
+			v.finding.Add(d.Identity)
+		case len(v.Differences) < MaxDifferences:
+			v.Differences = append(v.Differences, d)
+		default:
+			v.Truncated, v.differing = true, nil
+		}
+	}
+	v.suspects = open
 }

@@ -1,56 +1,98 @@
-// Package verify compares targets with the shards while both keep changing.
+// Package verify compares targets with the shards, and the shards with each other, while all keep changing.
 //
 // Both sides are summed into buckets, the rows of buckets that differ become suspects, and a suspect is
 // a difference only if it still differs after the target has caught up, with no change to it in the log meanwhile.
+//
+// All tables go through each step together, so that they share the waits and the reads of the catalogue and the log.
 package verify
 
 import (
 	"context"
 	"slices"
-	"sync/atomic"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 )
 
-// MaxDifferences is where the comparison of one view stops, to bound memory.
-const MaxDifferences = 100_000
+const (
+	// MaxDifferences is where the comparison of one view stops, to bound memory.
+	MaxDifferences = 100_000
+	// tablesAtOnce hides the round trips, which are most of what a small table costs.
+	tablesAtOnce = 4
+)
 
-// Comparison is of one table with the views that are derived from it.
+// Comparison is of some tables with the views that are derived from them.
 type Comparison struct {
 	Config *config.Config
 	Kafka  *broker.Client
-	// Shards are those that the table is read from.
-	Shards []*source.Shard
-	Table  string
-	// Keys narrows it to some shard keys, as Postgres prints them.
-	Keys []string
-	// Counts, if set, says whether a shard's rows with a shard key belong in the views.
+	Tables []*Table
+	// Catalogues, if set, spares the first read of the shards' catalogues.
+	Catalogues Catalogues
+	// Placement gives the present placement. Rows that it gives to another shard are a conflict, and so are
+	// identities that two shards hold.
+	Placement func(context.Context) (*control.Placement, error)
+	// Counts is set in place of Placement to compare only some shard keys' rows, and to look for no conflicts.
 	Counts func(shard string, key []byte) bool
-	Views  []*View
 	// RowsPerSecond caps the reading of each shard and view. 0 is no cap.
 	RowsPerSecond int
-	// CatchUp returns once the views have all that was committed before the call.
-	CatchUp func(context.Context) error
+	// CatchUp returns once the tables' views have all that was committed before the call.
+	// It sets Err in a table whose views cannot.
+	CatchUp func(context.Context, []*Table) error
 	// Progress, if set, is called from several goroutines.
 	Progress func(doing string, done float64)
 
+	placement *control.Placement
+	limiters  sync.Map
+}
+
+// Table is one table of a comparison, and its outcome.
+type Table struct {
+	Name string
+	// Shards are those that the table is captured from, and Copies those that should have equal copies of it.
+	Shards, Copies []*source.Shard
+	// Keys narrows it to some shard keys, as Postgres prints them.
+	Keys  []string
+	Views []*View
+
 	// Rows counts the table's rows in the first pass.
-	Rows atomic.Int64
+	Rows     int64
+	Findings []conflict.Finding
+	// Err is why the table could not be compared to the end. The other tables go on.
+	Err error
+
+	copies    []*View
+	contested contested
 }
 
 // View is one side of a comparison, and its outcome.
 type View struct {
 	Target, Name string
-	Auditor      sink.Auditor
+	// Open is called again for each recheck, since a view follows its table's shapes. Auditor is its last result.
+	Open    func(context.Context, []*schema.Table) (sink.Auditor, error)
+	Auditor sink.Auditor
 
 	Differences []*Difference
 	// Truncated is set if there may be more than Differences.
 	Truncated bool
 	// Busy counts the rows that changed too often to be compared. Each change rewrites them in the target.
 	Busy int
+	// Err is why the view could not be compared to the end. The table's other views go on.
+	Err error
+
+	// rows counts its items in the first pass, and differing lists the buckets that are yet to be looked into.
+	rows      int64
+	differing []uint32
+	suspects  []*Difference
+	// finding is set for a copy of a reference table, and counts what Differences would list.
+	finding *conflict.Finding
 }
 
 // Kind is how a row differs.
@@ -74,49 +116,88 @@ type Difference struct {
 
 	// places are where the view has been seen to hold the row, or should.
 	places []sink.Item
+	// digests are the shard's and the view's at the last recheck, or 0 on a side that lacked the row.
+	digests [2]uint64
 	// confirmed counts the rechecks in a row that found it wrong.
 	confirmed int
 }
 
-// Compare fills in the outcome of each view. Views that are behind are judged rightly, but slowly.
+// Compare fills in the outcome of each table and view. Views that are behind are judged rightly, but slowly.
+// The error is one that concerns all tables.
 func Compare(ctx context.Context, c *Comparison) error {
-	differing, err := c.sum(ctx)
-	if err != nil {
+	for _, t := range c.Tables {
+		c.addCopies(t)
+	}
+	if err := c.refresh(ctx, c.Tables, c.Catalogues); err != nil {
 		return err
 	}
-	for slices.ContainsFunc(differing, func(b []uint32) bool { return len(b) > 0 }) {
-		suspects, err := c.collect(ctx, differing)
-		if err != nil {
+	if err := Each(ctx, c.Tables, c.sum); err != nil {
+		return err
+	}
+	if err := c.confirmConflicts(ctx); err != nil {
+		return err
+	}
+	for pass := c.nextPass(); len(pass) > 0; pass = c.nextPass() {
+		collect := func(ctx context.Context, t *Table) error { return c.collect(ctx, t, pass) }
+		if err := Each(ctx, c.Tables, collect); err != nil {
 			return err
 		}
-		confirmed, err := c.recheck(ctx, suspects)
-		if err != nil {
+		if err := c.recheck(ctx); err != nil {
 			return err
 		}
-		for i, view := range c.Views {
-			if view.Differences = append(view.Differences, confirmed[i]...); len(view.Differences) > MaxDifferences {
-				view.Differences, view.Truncated, differing[i] = view.Differences[:MaxDifferences], true, nil
-			}
-		}
+	}
+	for _, t := range c.Tables {
+		t.reportCopies()
 	}
 	return nil
 }
 
-// Recheck keeps only the differences that still stand, as after a repair.
+// Recheck keeps only the differences that still stand, as after a repair. A view that fails keeps all of its own.
 func Recheck(ctx context.Context, c *Comparison) error {
-	suspects := make([][]*Difference, len(c.Views))
-	for i, view := range c.Views {
-		suspects[i] = view.Differences
+	earlier := map[*View][]*Difference{}
+	for _, t := range c.Tables {
+		for _, view := range t.Views {
+			earlier[view], view.suspects, view.Differences = view.Differences, slices.Clone(view.Differences), nil
+		}
 	}
-	confirmed, err := c.recheck(ctx, suspects)
-	for i := 0; err == nil && i < len(c.Views); i++ {
-		c.Views[i].Differences = confirmed[i]
+	err := c.recheck(ctx)
+	for _, t := range c.Tables {
+		for _, view := range t.Views {
+			if err != nil || t.Err != nil || view.Err != nil {
+				view.Differences = earlier[view]
+			}
+		}
 	}
 	return err
 }
 
+// Failed tells whether the table, or any of its views, could not be compared.
+func (t *Table) Failed() bool {
+	return t.Err != nil || slices.ContainsFunc(t.Views, func(view *View) bool { return view.Err != nil })
+}
+
+// open lists the views and copies that can still be compared.
+func (t *Table) open() []*View {
+	return slices.DeleteFunc(slices.Concat(t.Views, t.copies), func(v *View) bool { return t.Err != nil || v.Err != nil })
+}
+
+// Each takes a step for the tables that have not failed. An error fails its table alone.
+func Each(ctx context.Context, tables []*Table, step func(context.Context, *Table) error) error {
+	var g errgroup.Group
+	g.SetLimit(tablesAtOnce)
+	for _, t := range tables {
+		g.Go(func() error {
+			if t.Err == nil && ctx.Err() == nil {
+				t.Err = step(ctx, t)
+			}
+			return ctx.Err()
+		})
+	}
+	return g.Wait()
+}
+
 func (c *Comparison) report(doing string, done float64) {
 	if c.Progress != nil {
-		c.Progress(doing+" "+c.Table, done)
+		c.Progress(doing, done)
 	}
 }

@@ -3,25 +3,28 @@ package verify
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/rs/zerolog"
 
 	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 )
 
-// markWritten sets the identities that have a record in the log between the spans' ends and now.
+// markWritten unsettles the suspects that have a record in the log between the spans' ends and now.
 // Reading the shard twice would not do: a row can change and change back.
-func (c *Comparison) markWritten(ctx context.Context, before []broker.Span, identities map[string]bool) error {
+func (c *Comparison) markWritten(ctx context.Context, before []broker.Span, readings map[string]*reading) error {
 	now, err := c.Kafka.Spans(ctx, c.Kafka.Changes)
 	if err != nil {
 		return err
 	}
-	w := &witness{identities: identities, unread: map[int]int64{}}
+	w := &witness{readings: readings, unread: map[int]int64{}}
 	for partition, span := range now {
 		w.unread[partition] = span.Next
 	}
-	listener := sink.Listener{Tables: []string{c.Table}, After: before, Hear: w.hear}
+	listener := sink.Listener{Tables: slices.Collect(maps.Keys(readings)), After: before, Hear: w.hear}
 	err = (&sink.Consumer{Config: c.Config, Kafka: c.Kafka, Target: listener, Log: zerolog.Nop()}).ReadAll(ctx)
 	if errors.Is(err, errAllRead) {
 		return nil
@@ -32,25 +35,14 @@ func (c *Comparison) markWritten(ctx context.Context, before []broker.Span, iden
 var errAllRead = errors.New("all read")
 
 type witness struct {
-	identities map[string]bool
+	readings map[string]*reading
 	// unread has the offset to reach in each partition that is not yet there.
 	unread map[int]int64
 }
 
 func (w *witness) hear(batch *sink.Batch) error {
-	var identity []byte
 	for _, work := range batch.Work {
-		for _, change := range work.Changes {
-			identity = change.Table.AppendIdentity(identity[:0], change.Row())
-			if _, suspect := w.identities[string(identity)]; suspect {
-				w.identities[string(identity)] = true
-			}
-		}
-		if len(work.Sweeps) > 0 {
-			for suspect := range w.identities {
-				w.identities[suspect] = true
-			}
-		}
+		w.readings[work.View.Table].hear(work)
 	}
 	for _, checkpoint := range batch.Checkpoints {
 		ledger, err := sink.ParseLedger(checkpoint.Ledger)
@@ -65,4 +57,30 @@ func (w *witness) hear(batch *sink.Batch) error {
 		return errAllRead
 	}
 	return nil
+}
+
+func (r *reading) hear(work *sink.Work) {
+	var identity []byte
+	for _, change := range work.Changes {
+		identity = change.Table.AppendIdentity(identity[:0], change.Row())
+		if _, suspect := r.unsettled[string(identity)]; suspect {
+			r.unsettled[string(identity)] = true
+		}
+	}
+	if len(work.Sweeps) == 0 {
+		return
+	}
+	// A new tenant's schema brings a sweep of its key, which must not hide what is wrong with the other tenants' rows.
+	whole, keys := false, map[string]bool{}
+	for _, sweep := range work.Sweeps {
+		whole = whole || len(sweep.Keys) == 0
+		for _, key := range sweep.Keys {
+			keys[key] = true
+		}
+	}
+	for suspect := range r.unsettled {
+		if whole || keys[schema.SplitKey(suspect)[0]] {
+			r.unsettled[suspect] = true
+		}
+	}
 }

@@ -1,0 +1,145 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
+
+const (
+	rereadPause = 50 * time.Millisecond
+	// maxAlterations is how often a table may be altered under one read.
+	maxAlterations = 100
+)
+
+// Catalogues has each shard's relations, by the shard's name.
+type Catalogues map[string]source.Catalogue
+
+// Describe reads some tables' relations on the shards, or those of all tables if it is given none.
+func Describe(ctx context.Context, cfg *config.Config, shards source.Shards, tables []string) (Catalogues, error) {
+	var mu sync.Mutex
+	catalogues := Catalogues{}
+	g, ctx := errgroup.WithContext(ctx)
+	for name, shard := range shards {
+		g.Go(func() error {
+			catalogue, err := shard.Describe(ctx, cfg, source.Pick{Tables: tables})
+			mu.Lock()
+			defer mu.Unlock()
+			catalogues[name] = catalogue
+			return blame.On("shard "+name, err)
+		})
+	}
+	return catalogues, g.Wait()
+}
+
+// Relations lists a table's relations on the shards that it is captured from.
+func (c Catalogues) Relations(t *Table) (relations []*source.Shape) {
+	for _, shard := range t.Shards {
+		relations = append(relations, c[shard.Name][t.Name]...)
+	}
+	return relations
+}
+
+// shapes lists a table's distinct shapes. It fails if capture has paused or refused any of its relations.
+func (c Catalogues) shapes(t *Table) (shapes []*schema.Table, err error) {
+	for _, shard := range t.Shards {
+		for _, relation := range c[shard.Name][t.Name] {
+			shape, err := relation.Table()
+			if relation.Problem != "" {
+				err = errors.New(relation.Problem)
+			}
+			if err != nil {
+				return nil, fmt.Errorf("%s on shard %s cannot be captured: %w", relation.Label(), shard.Name, err)
+			}
+			if !slices.ContainsFunc(shapes, func(known *schema.Table) bool { return known.Version() == shape.Version() }) {
+				shapes = append(shapes, shape)
+			}
+		}
+	}
+	return shapes, nil
+}
+
+// refresh learns the placement and the tables' relations, unless those are known, and opens the views for them.
+// Tenants come and go, columns change and keys move while a comparison runs, so each recheck starts with it.
+func (c *Comparison) refresh(ctx context.Context, tables []*Table, known Catalogues) (err error) {
+	if c.Placement != nil {
+		if c.placement, err = c.Placement(ctx); err != nil {
+			return err
+		}
+	}
+	if known == nil {
+		shards := source.Shards{}
+		for _, t := range tables {
+			for _, shard := range slices.Concat(t.Shards, t.Copies) {
+				shards[shard.Name] = shard
+			}
+		}
+		if known, err = Describe(ctx, c.Config, shards, Names(tables)); err != nil {
+			return err
+		}
+	}
+	c.Catalogues = known
+	return Each(ctx, tables, func(ctx context.Context, t *Table) error {
+		shapes, err := known.shapes(t)
+		if err != nil {
+			return err
+		}
+		for _, view := range t.open() {
+			view.Auditor, view.Err = view.Open(ctx, shapes)
+		}
+		return nil
+	})
+}
+
+// Names lists the tables' names.
+func Names(tables []*Table) (names []string) {
+	for _, t := range tables {
+		names = append(names, t.Name)
+	}
+	return names
+}
+
+// relation is a table, or one tenant's part of it, on one shard.
+type relation struct {
+	shard *source.Shard
+	shape *source.Shape
+	table *schema.Table
+}
+
+// follow calls read again, with the relation's new shape, each time that it fails with source.ErrShapeChanged.
+// A relation that has been dropped has no rows left to read.
+func (c *Comparison) follow(ctx context.Context, shard *source.Shard, shape *source.Shape, read func(relation) error) error {
+	pick := source.Pick{Tables: []string{shape.Name}}
+	if shape.Tenant() != "" {
+		pick.Tenants = []string{shape.Tenant()}
+	}
+	for range maxAlterations {
+		table, err := shape.Table()
+		if err == nil {
+			err = read(relation{shard, shape, table})
+		}
+		if !errors.Is(err, source.ErrShapeChanged) {
+			return blame.On("shard "+shard.Name, err)
+		}
+		if err := retry.Sleep(ctx, rereadPause); err != nil {
+			return err
+		}
+		catalogue, err := shard.Describe(ctx, c.Config, pick)
+		if err != nil || len(catalogue[shape.Name]) == 0 {
+			return blame.On("shard "+shard.Name, err)
+		}
+		shape = catalogue[shape.Name][0]
+	}
+	return fmt.Errorf("%s on shard %s keeps being altered: try again after the migration", shape.Label(), shard.Name)
+}

@@ -1,0 +1,107 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"slices"
+	"strings"
+
+	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+)
+
+// addCopies makes a view of each other shard's copy of a reference table, to be compared like any target's.
+func (c *Comparison) addCopies(t *Table) {
+	for _, shard := range t.Copies {
+		t.copies = append(t.copies, &View{
+			Target: "the copy on " + shard.Name, Name: t.Name,
+			Open:    func(context.Context, []*schema.Table) (sink.Auditor, error) { return c.openCopy(t, shard) },
+			finding: &conflict.Finding{Kind: conflict.DifferingCopy, Table: t.Name, Shard: shard.Name, Other: t.Shards[0].Name},
+		})
+	}
+}
+
+// reportCopies moves the outcome of the copies to their table.
+func (t *Table) reportCopies() {
+	for _, view := range t.copies {
+		if view.finding.Count > 0 {
+			view.finding.AtLeast = t.Err != nil || view.Err != nil
+			t.Findings = append(t.Findings, *view.finding)
+		}
+		if view.Err != nil || view.Busy > 0 {
+			t.Views = append(t.Views, view)
+		}
+	}
+	t.copies = nil
+}
+
+// referenceCopy is the sink.Auditor of a shard's copy of a reference table.
+type referenceCopy struct {
+	*Comparison
+	table *Table
+	shard *source.Shard
+	// columns are the captured ones that both copies have. A migration adds and renames them shard by shard.
+	columns []string
+}
+
+func (c *Comparison) openCopy(t *Table, shard *source.Shard) (sink.Auditor, error) {
+	opened := &referenceCopy{Comparison: c, table: t, shard: shard}
+	captured, own := c.Catalogues.Relations(t), c.Catalogues[shard.Name][t.Name]
+	if len(captured) == 0 || len(own) == 0 {
+		return opened, nil
+	}
+	key := captured[0].PrimaryKey
+	lacks := func(name string) bool { return !own[0].Column(name).Captured() }
+	renamed := len(key) == len(own[0].PrimaryKey) && slices.ContainsFunc(key, lacks)
+	if !renamed && !slices.Equal(key, own[0].PrimaryKey) {
+		return nil, fmt.Errorf("its rows cannot be matched: give it the key that it has on %s, (%s)",
+			t.Shards[0].Name, strings.Join(key, ", "))
+	}
+	opened.columns = slices.DeleteFunc(captured[0].CapturedNames(), lacks)
+	return opened, nil
+}
+
+func (r *referenceCopy) Expect(table *schema.Table, row schema.Row) (sink.Item, bool) {
+	var digest maphash.Hash
+	digest.SetSeed(seed)
+	for _, name := range r.columns {
+		var text []byte
+		if i := table.Index(name); i >= 0 {
+			text = table.Columns[i].Type.Text(row[i])
+		}
+		maphash.WriteComparable(&digest, text == nil)
+		maphash.WriteComparable(&digest, len(text))
+		_, _ = digest.Write(text) // it cannot fail
+	}
+	return sink.Item{Identity: string(table.AppendIdentity(nil, row)), Digest: digest.Sum64()}, true
+}
+
+func (r *referenceCopy) Scan(ctx context.Context, visit func(sink.Item) error) error {
+	return r.readAll(ctx, r.shard, r.table, func(read chunk) (err error) {
+		for i := 0; err == nil && i < len(read.rows); i++ {
+			item, _ := r.Expect(read.table, read.rows[i])
+			err = visit(item)
+		}
+		return err
+	})
+}
+
+func (r *referenceCopy) Fetch(ctx context.Context, items []sink.Item) (found []sink.Item, err error) {
+	identities := make([]string, len(items))
+	for i, item := range items {
+		identities[i] = item.Identity
+	}
+	err = r.fetch(ctx, r.shard, r.table.Name, identities, func(table *schema.Table, row schema.Row) {
+		item, _ := r.Expect(table, row)
+		found = append(found, item)
+	})
+	return found, err
+}
+
+func (r *referenceCopy) Evict(context.Context, []sink.Item) error {
+	return errors.New("a copy of a reference table belongs to the application, and is never repaired")
+}

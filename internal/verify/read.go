@@ -1,0 +1,137 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
+
+const (
+	chunkRows  = 10_000
+	chunkBytes = 4 << 20
+	fetchBatch = 1000
+	// lockTimeout keeps a table that stays locked from holding up the others for good.
+	lockTimeout = 15 * time.Second
+)
+
+func (r relation) locked() error {
+	return fmt.Errorf("%s could not be read for %s: end the transaction that has locked it", r.shape.Label(), lockTimeout)
+}
+
+// chunk is some rows of a relation, and how much of the shard's part of the table has been read with them.
+type chunk struct {
+	relation
+	rows []schema.Row
+	done float64
+}
+
+// readAll visits a table's rows on one shard, outside any transaction. A chunk is valid until visit returns.
+func (c *Comparison) readAll(ctx context.Context, shard *source.Shard, t *Table, visit func(chunk) error) error {
+	shapes, pace := c.Catalogues[shard.Name][t.Name], c.newPace("shard "+shard.Name)
+	for n, shape := range shapes {
+		scanner := c.newScanner(shard, t.Keys)
+		var rows []schema.Row
+		err := c.follow(ctx, shard, shape, func(r relation) (err error) {
+			for err == nil && !scanner.Done(r.shape) {
+				if rows, err = r.readChunk(ctx, scanner, rows[:0]); err != nil {
+					return err
+				}
+				done := (float64(n) + scanner.Progress.Fraction()) / float64(len(shapes))
+				err = errors.Join(visit(chunk{r, rows, done}), pace.count(ctx, len(rows)))
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Comparison) newScanner(shard *source.Shard, keys []string) *source.Scanner {
+	scanner := &source.Scanner{
+		Shard: shard, Keys: keys, MaxRows: chunkRows, MaxBytes: chunkBytes, Progress: &source.BackfillProgress{},
+	}
+	if c.Placement != nil {
+		scanner.Holding = source.Stored // the fence would hide a misplaced row
+	}
+	if c.RowsPerSecond > 0 {
+		scanner.MaxRows = min(chunkRows, max(1, c.RowsPerSecond/4))
+	}
+	return scanner
+}
+
+// readChunk fills an empty slice with the next rows.
+func (r relation) readChunk(ctx context.Context, scanner *source.Scanner, rows []schema.Row) ([]schema.Row, error) {
+	for started := time.Now(); time.Since(started) < lockTimeout; rows = rows[:0] {
+		read, err := scanner.Read(ctx, r.shape, nil, func(tuple schema.Tuple) error {
+			rows = append(rows, r.table.Row(tuple))
+			return nil
+		})
+		if err == nil {
+			scanner.Advance(read)
+		}
+		if !errors.Is(err, source.ErrReadAgain) {
+			return rows, err
+		}
+		if err := retry.Sleep(ctx, rereadPause); err != nil {
+			return nil, err
+		}
+	}
+	return nil, r.locked()
+}
+
+// fetch visits the rows that a shard has with some identities. It may visit a row twice.
+func (c *Comparison) fetch(
+	ctx context.Context, shard *source.Shard, table string, identities []string, visit func(*schema.Table, schema.Row),
+) error {
+	if len(identities) == 0 {
+		return nil
+	}
+	shapes := c.Catalogues[shard.Name][table]
+	byTenant := map[string][]string{"": identities}
+	if len(shapes) > 0 && shapes[0].Tenant() != "" {
+		for _, identity := range identities {
+			if tenant := schema.SplitKey(identity)[0]; tenant != "" {
+				byTenant[tenant] = append(byTenant[tenant], identity)
+			}
+		}
+	}
+	for _, shape := range shapes {
+		wanted := byTenant[shape.Tenant()]
+		if len(wanted) == 0 {
+			continue
+		}
+		err := c.follow(ctx, shard, shape, func(r relation) error {
+			return pg.InBatches(wanted, fetchBatch, func(batch []string) error { return r.fetch(ctx, batch, visit) })
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r relation) fetch(ctx context.Context, identities []string, visit func(*schema.Table, schema.Row)) error {
+	limited, cancel := context.WithTimeout(ctx, lockTimeout)
+	defer cancel()
+	err := r.shard.FetchRows(limited, r.shape, r.table, identities, func(tuple schema.Tuple) {
+		visit(r.table, r.table.Row(tuple))
+	})
+	if err != nil && limited.Err() != nil && ctx.Err() == nil {
+		return r.locked()
+	}
+	return err
+}
+
+// selects tells whether an identity is among those that the table's Keys narrow it to.
+func (t *Table) selects(identity string) bool {
+	return len(t.Keys) == 0 || !schema.IsLocalKey(identity) && slices.Contains(t.Keys, schema.SplitKey(identity)[0])
+}
