@@ -140,8 +140,9 @@ func (v *verifier) compareTwice(ctx context.Context) (*verify.Comparison, error)
 	if err != nil {
 		return nil, err
 	}
-	second.Tables = append(second.Tables, compared...)
-	return second, nil
+	first.Catalogues.Update(second.Catalogues, second.Tables)
+	first.Tables = append(compared, second.Tables...)
+	return first, nil
 }
 
 // selectDifferences drops the differences of the shards that are not selected, and describes the others.

@@ -70,28 +70,44 @@ func (c Catalogues) shapes(t *Table) (shapes []*schema.Table, err error) {
 	return shapes, nil
 }
 
-// refresh learns the placement and the tables' relations, unless those are known, and opens the views for them.
+// Update takes some tables' relations from a later reading.
+func (c Catalogues) Update(later Catalogues, tables []*Table) {
+	for shard, catalogue := range later {
+		if c[shard] == nil {
+			c[shard] = source.Catalogue{}
+		}
+		for _, t := range tables {
+			c[shard][t.Name] = catalogue[t.Name]
+		}
+	}
+}
+
+// refresh reads some tables' relations again, and prepares for them.
 // Tenants come and go, columns change and keys move while a comparison runs, so each recheck starts with it.
-func (c *Comparison) refresh(ctx context.Context, tables []*Table, known Catalogues) (err error) {
+func (c *Comparison) refresh(ctx context.Context, tables []*Table) error {
+	shards := source.Shards{}
+	for _, t := range tables {
+		for _, shard := range slices.Concat(t.Shards, t.Copies) {
+			shards[shard.Name] = shard
+		}
+	}
+	later, err := Describe(ctx, c.Config, shards, Names(tables))
+	if err != nil {
+		return err
+	}
+	c.Catalogues.Update(later, tables)
+	return c.prepare(ctx, tables)
+}
+
+// prepare learns the placement, and opens some tables' views for their shapes.
+func (c *Comparison) prepare(ctx context.Context, tables []*Table) (err error) {
 	if c.Placement != nil {
 		if c.placement, err = c.Placement(ctx); err != nil {
 			return err
 		}
 	}
-	if known == nil {
-		shards := source.Shards{}
-		for _, t := range tables {
-			for _, shard := range slices.Concat(t.Shards, t.Copies) {
-				shards[shard.Name] = shard
-			}
-		}
-		if known, err = Describe(ctx, c.Config, shards, Names(tables)); err != nil {
-			return err
-		}
-	}
-	c.Catalogues = known
 	return Each(ctx, tables, func(ctx context.Context, t *Table) error {
-		shapes, err := known.shapes(t)
+		shapes, err := c.Catalogues.shapes(t)
 		if err != nil {
 			return err
 		}

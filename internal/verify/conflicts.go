@@ -99,7 +99,7 @@ func (c *Comparison) confirmConflicts(ctx context.Context) error {
 		if err := retry.Sleep(ctx, time.Duration(min(look, 1))*writeGrace); err != nil {
 			return err
 		}
-		if err := c.refresh(ctx, tables, nil); err != nil {
+		if err := c.refresh(ctx, tables); err != nil {
 			return err
 		}
 		if err := Each(ctx, tables, c.lookAtConflicts); err != nil {

@@ -75,7 +75,7 @@ func (c *Comparison) round(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := c.refresh(ctx, tables, nil); err != nil {
+	if err := c.refresh(ctx, tables); err != nil {
 		return err
 	}
 	read := func(ctx context.Context, t *Table) error { return c.readShards(ctx, t, readings[t.Name]) }

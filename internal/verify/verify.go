@@ -128,7 +128,11 @@ func Compare(ctx context.Context, c *Comparison) error {
 	for _, t := range c.Tables {
 		c.addCopies(t)
 	}
-	if err := c.refresh(ctx, c.Tables, c.Catalogues); err != nil {
+	start := c.prepare
+	if c.Catalogues == nil {
+		c.Catalogues, start = Catalogues{}, c.refresh
+	}
+	if err := start(ctx, c.Tables); err != nil {
 		return err
 	}
 	if err := Each(ctx, c.Tables, c.sum); err != nil {

@@ -1,0 +1,388 @@
+package shapes_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/rs/zerolog"
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/e2e/rig"
+	"github.com/shardstream/shardstream/internal/admin"
+)
+
+// verdict is verify's output, with its lists as sorted lines.
+type verdict struct {
+	admin.Verdict
+	differences, conflicts []string
+}
+
+// verifySteps runs subtests that each go on from the one before.
+func verifySteps(t *testing.T, r *rig.Rig) func(name string, test func(*testing.T)) {
+	return func(name string, test func(*testing.T)) {
+		passed := t.Run(name, func(sub *testing.T) {
+			r.T = sub
+			defer func() { r.T = t }()
+			test(sub)
+		})
+		if !passed {
+			t.FailNow()
+		}
+	}
+}
+
+// verifyInterrupted calls meanwhile when verify first reports that it is doing something, beyond a share of it.
+func verifyInterrupted(t *testing.T, r *rig.Rig, doing string, beyond float64, meanwhile func()) *admin.Verdict {
+	t.Helper()
+	p, err := admin.Open(r.Config(), zerolog.Nop())
+	require.NoError(t, err)
+	defer p.Close()
+	reached, resume, ended := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	stop := sync.OnceFunc(func() {
+		close(reached)
+		<-resume
+	})
+	var found *admin.Verdict
+	go func() {
+		var err error
+		found, err = p.Verify(t.Context(), admin.Verification{Progress: func(now string, done float64) {
+			if now == doing && done > beyond {
+				stop()
+			}
+		}})
+		ended <- err
+	}()
+	select {
+	case <-reached:
+	case err := <-ended:
+		require.Fail(t, "verify ended without "+doing, "%+v %v", found, err)
+	}
+	func() {
+		defer close(resume)
+		meanwhile()
+	}()
+	require.NoError(t, <-ended)
+	return found
+}
+
+func verifyIsClean(t *testing.T, v *admin.Verdict) {
+	t.Helper()
+	require.True(t, v.Right(), "%+v", v)
+	require.Zero(t, v.Busy)
+}
+
+func verifyGives(t *testing.T, r *rig.Rig, status int, args ...string) (v verdict) {
+	t.Helper()
+	outcome := r.Try(append([]string{"verify", "--json", "--timeout", rig.Patience.String()}, args...)...)
+	require.Equal(t, status, outcome.Status, outcome.Output())
+	require.NoError(t, json.Unmarshal([]byte(outcome.Stdout), &v.Verdict), outcome.Output())
+	for _, d := range v.Differences {
+		v.differences = append(v.differences, fmt.Sprintf("%.3s %s %s %s %t", d.Target, d.Table, d.Kind, d.Key, d.Repaired))
+	}
+	for _, f := range v.Conflicts {
+		require.False(t, f.AtLeast, f)
+		v.conflicts = append(v.conflicts, fmt.Sprintf("%s %s %s %s %d", f.Table, f.Kind, f.Shard, f.Other, f.Count))
+	}
+	slices.Sort(v.differences)
+	slices.Sort(v.conflicts)
+	return v
+}
+
+func verifyRemarks(remarks []admin.Remark) (subjects []string) {
+	for _, remark := range remarks {
+		subjects = append(subjects, strings.TrimSpace(remark.Table+" "+remark.Target))
+	}
+	return subjects
+}
+
+func verifyTamper(t *testing.T, r *rig.Rig, method, table, identity, body string) {
+	t.Helper()
+	status, answer := r.AskSearch(method, "/"+r.Alias(table)+"/_doc/"+url.PathEscape(identity), body)
+	require.Less(t, status, 300, "%s", answer)
+}
+
+// verifyShapes has a table of each shape. Shard n holds tenant n, and both number their rows from 1.
+func verifyShapes(t *testing.T) *rig.Rig {
+	r := rig.New(t, rig.Options{
+		Stores: 1,
+		Schema: `
+			CREATE TABLE files (id int PRIMARY KEY, name text);
+			CREATE TABLE events (k int, id int PRIMARY KEY, name text);
+			CREATE TABLE tokens (k int NOT NULL, code text NOT NULL UNIQUE, name text, secret text);
+			CREATE TABLE films (k int, id int, name text, PRIMARY KEY (k, id));
+			CREATE TABLE old (k int, id int, name text, PRIMARY KEY (k, id));
+			CREATE TABLE never (k int PRIMARY KEY);
+			CREATE TABLE heap (name text)`,
+		Tables: `{"*": {shard_key: k}, tokens: {shard_key: k, only: [name]}, users: {schemas: "tenant_*"},
+			old: {shard_key: k}, never: {shard_key: k}}`,
+		Indexes: `{files_by_name: {table: files, columns: [name]}, events_by_name: {table: events, columns: [name]},
+			users_by_name: {table: users, columns: [name]}}`,
+	})
+	for n := 1; n <= 2; n++ {
+		shard := r.Shards[fmt.Sprint("s", n)]
+		if rig.Value[int](shard, "SELECT current_setting('server_version_num')::int") >= 180000 {
+			shard.Exec("ALTER TABLE films ADD shout text GENERATED ALWAYS AS (upper(name)) VIRTUAL")
+		}
+		shard.Exec(fmt.Sprintf(`
+			CREATE SCHEMA tenant_%[1]d; CREATE TABLE tenant_%[1]d.users (id int PRIMARY KEY, name text);
+			INSERT INTO files SELECT n, 'name ' || n FROM generate_series(1, 4) n;
+			INSERT INTO tenant_%[1]d.users TABLE files;
+			INSERT INTO events SELECT CASE WHEN id > 2 THEN %[1]d END, * FROM files;
+			INSERT INTO tokens SELECT %[1]d, 'c:' || id, name, 'hidden' FROM files;
+			INSERT INTO films SELECT %[1]d, * FROM files;
+			INSERT INTO old SELECT %[1]d, * FROM files`, n))
+	}
+	r.Shards["s2"].Exec(`CREATE TABLE lone (k int, id int, name text, PRIMARY KEY (k, id)); INSERT INTO lone SELECT 2, * FROM files`)
+	r.WithSearch(nil, `{"*": {}}`)
+	r.WithAnalytics(nil, `{"*": {}}`)
+	return r
+}
+
+func TestVerifyTablesOfEveryShape(t *testing.T) {
+	t.Parallel()
+	r := verifyShapes(t)
+	r.Up()
+	step := verifySteps(t, r)
+
+	step("all is right, and the tables with nothing to compare are named", func(t *testing.T) {
+		r.EachShard(`ALTER TABLE old RENAME TO renamed; DROP TABLE never`)
+		r.Shards["s1"].Exec(`ALTER TABLE films RENAME name TO title`)
+		v := verifyGives(t, r, 0)
+		require.EqualValues(t, 6*8+4, v.Rows)
+		require.Equal(t, []string{"heap", "never"}, verifyRemarks(v.Notes))
+		require.Contains(t, v.Notes[0].Reason, "ADD PRIMARY KEY")
+		require.Contains(t, v.Notes[1].Reason, "take it out of the file")
+		r.Shards["s2"].Exec(`ALTER TABLE films RENAME name TO title`)
+	})
+
+	step("a key selects the tables whose type it fits", func(t *testing.T) {
+		require.EqualValues(t, 4, verifyGives(t, r, 0, "--key", "tenant_2").Rows)
+		require.EqualValues(t, 2+4*4, verifyGives(t, r, 0, "--key", "02").Rows)
+		for refusal, args := range map[string][]string{
+			"is local":             {"--key", "2", "--table", "files"},
+			"which is integer":     {"--key", "two", "--table", "films"},
+			"no shard has a table": {"--table", "flims"},
+		} {
+			outcome := r.Try(append([]string{"verify"}, args...)...)
+			require.Equal(t, 2, outcome.Status, outcome.Output())
+			require.Contains(t, outcome.Stderr, refusal)
+		}
+	})
+
+	step("rows changed by hand are named and repaired", func(t *testing.T) {
+		var expected []string
+		for _, row := range [][2]string{
+			{"files", `\@s2:1`}, {"events", `\@s1:1`}, {"events", "2:3"}, {"tokens", `1:c\:1`},
+			{"films", "1:1"}, {"old", "2:2"}, {"users", "tenant_2:1"}, {"lone", "2:1"},
+		} {
+			verifyTamper(t, r, http.MethodDelete, row[0], row[1], "")
+			expected = append(expected, fmt.Sprintf("sea %s missing %s", row[0], row[1]))
+		}
+		for _, row := range [][2]string{{"files", `\@gone:1`}, {"users", "tenant_9:1"}, {"lone", "x:y:z"}} {
+			verifyTamper(t, r, http.MethodPut, row[0], row[1], `{"name": "stray"}`)
+			expected = append(expected, fmt.Sprintf("sea %s extra %s", row[0], row[1]))
+		}
+		for _, row := range [][3]string{
+			{"files", `\@s1:2`, "id = 2 AND _local = 's1'"}, {"events", `\@s2:2`, "id = 2 AND _local = 's2'"},
+			{"users", "tenant_1:2", "id = 2 AND _source = 's1'"},
+		} {
+			r.Analytics(fmt.Sprintf(`INSERT INTO _%s.%s_v1 SELECT * REPLACE ('forged' AS name, _version + 1 AS _version)
+				FROM (SELECT * FROM _%[1]s.%[2]s_v1 FINAL WHERE %s)`, r.Name, row[0], row[2]))
+			r.Stores["g1"].Exec("DELETE FROM "+r.EntriesTable("g1", row[0]+"_by_name")+" WHERE id = $1", row[1])
+			expected = append(expected, fmt.Sprintf("ana %s changed %s", row[0], row[1]), fmt.Sprintf("gsi %s missing %s", row[0], row[1]))
+		}
+		slices.Sort(expected)
+		with := func(repaired bool) (lines []string) {
+			for _, line := range expected {
+				lines = append(lines, fmt.Sprint(line, " ", repaired))
+			}
+			return lines
+		}
+		require.Equal(t, with(false), verifyGives(t, r, 1).differences)
+		require.Equal(t, []string{`sea files extra \@gone:1 false`, `sea files missing \@s2:1 false`},
+			verifyGives(t, r, 1, "--table", "files", "--shard", "s2", "--target", "search").differences[:2])
+		require.Equal(t, with(true), verifyGives(t, r, 0, "--repair").differences)
+		r.RequireRight()
+	})
+
+	step("tenants and columns that come and go meanwhile raise no alarm", func(t *testing.T) {
+		verifyIsClean(t, verifyInterrupted(t, r, "comparing events", 0, func() {
+			r.Shards["s1"].Exec(`CREATE SCHEMA tenant_3; CREATE TABLE tenant_3.users (LIKE files INCLUDING ALL);
+				INSERT INTO tenant_3.users TABLE files; DROP SCHEMA tenant_1 CASCADE`)
+			r.EachShard(`ALTER TABLE renamed ADD size int DEFAULT 7; ALTER TABLE renamed RENAME name TO label`)
+			r.Wait()
+		}))
+	})
+
+	step("dead letters of local rows and tenants are retried", func(t *testing.T) {
+		tables := []string{"events", "files", "users"}
+		for _, table := range tables {
+			r.Analytics(fmt.Sprintf("ALTER TABLE _%s.%s_v1 ADD CONSTRAINT fits CHECK ifNull(name, '') != 'refused'", r.Name, table))
+		}
+		r.Shards["s2"].Exec(`UPDATE events SET name = 'refused' WHERE id IN (1, 3);
+			UPDATE files SET name = 'refused' WHERE id = 1; UPDATE tenant_2.users SET name = 'refused' WHERE id = 1`)
+		r.Wait()
+		letters := func(args ...string) (keys []string) {
+			var found []admin.DeadLetter
+			require.NoError(t, json.Unmarshal([]byte(r.Must(append([]string{"dead-letters", "list", "--json"}, args...)...)), &found))
+			for _, letter := range found {
+				keys = append(keys, letter.Table+" "+letter.Identity)
+			}
+			return keys
+		}
+		require.ElementsMatch(t, []string{`events \@s2:1`, "events 2:3", `files \@s2:1`, "users tenant_2:1"}, letters())
+		require.Equal(t, []string{`files \@s2:1`}, letters("--table", "files", "--key", `\@s2:1`))
+		for _, table := range tables {
+			r.Analytics(fmt.Sprintf("ALTER TABLE _%s.%s_v1 DROP CONSTRAINT fits", r.Name, table))
+		}
+		r.Must("dead-letters", "retry", "--wait")
+		require.Empty(t, letters())
+		r.RequireRight()
+	})
+
+	step("tables in trouble are named, and the others are repaired", func(t *testing.T) {
+		verifyTamper(t, r, http.MethodDelete, "files", `\@s1:3`, "")
+		r.EachShard(`DROP TABLE renamed`)
+		r.Shards["s1"].Exec(`ALTER TABLE tokens DROP CONSTRAINT tokens_code_key`)
+		r.Analytics(fmt.Sprintf("DROP TABLE _%s.lone_v1 SYNC", r.Name))
+		v := verifyGives(t, r, 1, "--repair")
+		require.Equal(t, []string{`sea files missing \@s1:3 true`}, v.differences)
+		require.Equal(t, []string{"lone analytics", "tokens"}, verifyRemarks(v.Unverified))
+		require.Contains(t, v.Unverified[0].Reason, "shardstream rebuild analytics")
+		require.Contains(t, v.Unverified[1].Reason, "ADD PRIMARY KEY")
+		require.Equal(t, []string{"heap", "never", "old"}, verifyRemarks(v.Notes))
+		verifyGives(t, r, 0, "--table", "files", "--table", "old")
+		require.Contains(t, r.Try("verify", "--table", "tokens").Stdout, "Not verified: table tokens: ")
+	})
+}
+
+func TestVerifyNamesConflictsBetweenShards(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, rig.Options{
+		Servers: rig.Shards(3), Stores: 1,
+		Schema: `
+			CREATE TABLE items (id int PRIMARY KEY, name text);
+			CREATE TABLE indexed (LIKE items INCLUDING ALL);
+			CREATE TABLE plans (LIKE items INCLUDING ALL);
+			CREATE TABLE notes (k int, id int, name text, PRIMARY KEY (k, id));
+			CREATE SCHEMA tenant_0; CREATE TABLE tenant_0.users (LIKE items INCLUDING ALL)`,
+		Tables: `{items: {shard_key: id}, indexed: {shard_key: id}, plans: {reference: s1}, notes: {shard_key: k},
+			users: {schemas: "tenant_*"}}`,
+		Indexes: `{by_name: {table: indexed, columns: [name]}}`,
+	})
+	r.WithSearch(nil, `{items: {}, notes: {}, users: {}}`)
+	s1, s2, s3 := r.Shards["s1"], r.Shards["s2"], r.Shards["s3"]
+	s1.Exec(`INSERT INTO notes SELECT 1, n, 'note' FROM generate_series(1, 20) n`)
+	// Tenant 2 is on two shards with different rows, and s3's copy of the reference table is empty. Neither loses a row.
+	s1.Exec(`INSERT INTO notes VALUES (2, 1, 'here'); INSERT INTO plans SELECT n, 'plan' FROM generate_series(1, 9) n`)
+	s2.Exec(`INSERT INTO notes VALUES (2, 2, 'there'); INSERT INTO plans SELECT n, 'plan' FROM generate_series(1, 9) n;
+		ALTER TABLE plans ADD newer int DEFAULT 1`)
+	r.Up()
+	step := verifySteps(t, r)
+
+	step("a tenant that the application is moving is no conflict", func(t *testing.T) {
+		s2.Exec(`INSERT INTO notes SELECT 1, n, 'note' FROM generate_series(1, 20) n`)
+		verifyIsClean(t, verifyInterrupted(t, r, "rechecking conflicts between shards", 0, func() {
+			s1.Exec(`DELETE FROM notes WHERE k = 1`)
+			s2.Exec(`UPDATE notes SET name = 'moved' WHERE k = 1`)
+		}))
+	})
+
+	step("a change that is on its way to each copy is no conflict", func(t *testing.T) {
+		s1.Exec(`UPDATE plans SET name = 'new' WHERE id = 1`)
+		verifyIsClean(t, verifyInterrupted(t, r, "rechecking", 0, func() { s2.Exec(`UPDATE plans SET name = 'new' WHERE id = 1`) }))
+	})
+
+	step("conflicts are counted, and repair goes around them", func(t *testing.T) {
+		s1.Exec(`INSERT INTO items SELECT n, 'first' FROM generate_series(1, 1000) n; INSERT INTO tenant_0.users VALUES (1, 'a'), (2, 'b');
+			INSERT INTO indexed VALUES (1, NULL), (2, 'one key'), (3, 'alone')`)
+		s2.Exec(`INSERT INTO items SELECT n, 'second' FROM generate_series(1, 1005) n; INSERT INTO indexed VALUES (1, NULL), (2, 'another');
+			UPDATE plans SET name = NULL WHERE id = 2; DELETE FROM plans WHERE id = 3; INSERT INTO plans VALUES (10, 'own')`)
+		s3.Exec(`INSERT INTO items VALUES (1, 'third'); INSERT INTO tenant_0.users VALUES (2, 'b')`)
+		r.Try("wait")
+		before := r.Documents("items", "")
+		verifyTamper(t, r, http.MethodDelete, "items", "1003", "")
+
+		v := verifyGives(t, r, 1, "--repair")
+		require.Equal(t, []string{
+			"indexed collision s1 s2 2", "items collision s1 s2 1000", "items collision s1 s3 1", "items collision s2 s3 1",
+			"plans differing_copy s2 s1 3", "users collision s1 s3 1",
+		}, v.conflicts)
+		require.Equal(t, []string{"sea items missing 1003 true"}, v.differences)
+		require.Empty(t, v.Unverified)
+		named := func(documents []rig.Row) (lines []string) {
+			for _, d := range documents {
+				lines = append(lines, fmt.Sprint(d["id"], d["name"]))
+			}
+			return lines
+		}
+		r.RequireSameLines("items", named(before), named(r.Documents("items", "")))
+
+		text := r.Try("verify", "--table", "items", "--table", "users", "--shard", "s3").Stdout
+		require.Contains(t, text, "Conflict: table items: s1 and s3 both hold 1 row with the same identity")
+		require.Contains(t, text, "`local: true`")
+		require.Contains(t, text, "rename the tenant's schema")
+		require.NotContains(t, text, "1000 rows")
+	})
+}
+
+func TestVerifyFollowsThePlacement(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, rig.Options{
+		Stores:  1,
+		Schema:  `CREATE TABLE notes (k int, id int, name text, PRIMARY KEY (k, id))`,
+		Tables:  `{notes: {shard_key: k}}`,
+		Indexes: `{by_name: {table: notes, columns: [name]}}`,
+	})
+	r.Set("placement", `{directory: {"1": s1, "2": s1, "3": s2}}`)
+	s1, s2 := r.Shards["s1"], r.Shards["s2"]
+	s1.Exec(`INSERT INTO notes SELECT 1 + n % 2, n, 'note ' || n FROM generate_series(1, 40) n`)
+	s2.Exec(`INSERT INTO notes VALUES (3, 1, 'own')`)
+	for _, shard := range r.Shards {
+		shard.AsSuperuser(`GRANT SET ON PARAMETER session_replication_role TO ` + shard.Role)
+	}
+	r.Up()
+	step := verifySteps(t, r)
+
+	step("misplaced rows are counted, and stay in the targets", func(t *testing.T) {
+		s1.Exec(`INSERT INTO notes SELECT 3, n, 'stray' FROM generate_series(2, 8) n`)
+		r.Try("wait")
+		before := r.IndexEntries("by_name")
+		v := verifyGives(t, r, 1, "--repair")
+		require.Equal(t, []string{"notes misplaced s1 s2 7"}, v.conflicts)
+		require.Empty(t, v.differences)
+		require.Len(t, before, 48)
+		require.ElementsMatch(t, before, r.IndexEntries("by_name"))
+		s1.Exec(`DELETE FROM notes WHERE k = 3`)
+	})
+
+	step("a move's copies are neither misplaced nor collisions", func(t *testing.T) {
+		r.Must("reshard", "start", "--key", "2", "--to", "s2", "--wait")
+		require.EqualValues(t, 41, verifyGives(t, r, 0).Rows)
+		r.Must("reshard", "switch-reads")
+		s1.Exec(`UPDATE notes SET name = 'before the cutover'`)
+		r.Stores["g1"].Exec("DELETE FROM " + r.EntriesTable("g1", "by_name") + " WHERE id = '3:1'")
+		v := verifyInterrupted(t, r, "comparing notes", 0, func() {
+			r.Must("reshard", "switch-writes")
+			s2.Exec(`UPDATE notes SET name = 'after the cutover' WHERE k = 2`)
+			r.Must("reshard", "finish", "--grace", "0s")
+		})
+		require.Equal(t, []admin.Difference{
+			{Kind: "missing", Target: "gsi.g1", View: "by_name", Table: "notes", Shard: "s2", Key: "3:1"},
+		}, v.Differences)
+		require.Empty(t, v.Conflicts)
+		require.Empty(t, v.Unverified)
+		require.EqualValues(t, 41, verifyGives(t, r, 0, "--repair").Rows)
+	})
+
+	step("the fence hides no misplaced row", func(t *testing.T) {
+		s1.Exec(fmt.Sprintf(`SELECT shardstream_%s.skip(); INSERT INTO notes VALUES (2, 1, 'twice'), (2, 99, 'nowhere')`, r.Name))
+		require.Equal(t, []string{"notes collision s1 s2 1", "notes misplaced s1 s2 2"}, verifyGives(t, r, 1).conflicts)
+	})
+}
