@@ -75,6 +75,12 @@ func TestPatternsFollowTablesThatComeAndGo(t *testing.T) {
 	r.RequireRight()
 	require.Len(t, r.Documents("events", ""), 2)
 
+	t.Log("A local table gains the shard key, and a sharded one loses it")
+	s1.Exec(`ALTER TABLE events ADD k int DEFAULT 1`)
+	s2.Exec(`ALTER TABLE events ADD k int DEFAULT 2`)
+	s2.Exec(`ALTER TABLE notes DROP k`)
+	r.RequireRight()
+
 	t.Log("A table that is dropped or renamed loses its views once no shard has it")
 	s1.Exec(`DROP TABLE tags`)
 	r.EachShard(`ALTER TABLE events RENAME TO audit`)

@@ -69,3 +69,30 @@ func TestTenantsSchemasComeAndGo(t *testing.T) {
 	require.Contains(t, r.Must("setup"), "in 0 steps")
 	requireNotInKafka(r, "not a tenant")
 }
+
+func TestNewTenantsAndShardsFollowEarlierRenames(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, rig.Options{
+		Stores: 1, Schema: `CREATE TABLE staff (id int PRIMARY KEY, pin text)`,
+		Tables:  `{users: {schemas: "tenant_*", exclude: [password]}, staff: {local: true, exclude: [pin]}}`,
+		Indexes: `{by_email: {table: users, columns: [email]}}`,
+	})
+	s1, s2 := r.Shards["s1"], r.Shards["s2"]
+	s1.Exec(tenantSQL("tenant_a") + `ALTER TABLE tenant_a.users ADD password text DEFAULT 'SECRET'`)
+	process := r.Up()
+	r.EachShard(`ALTER TABLE staff RENAME pin TO code`)
+	const renamed = `CREATE SCHEMA %s; CREATE TABLE %[1]s.users (id int PRIMARY KEY, address text, pw text);
+		INSERT INTO %[1]s.users VALUES (1, '1@%[1]s', 'SECRET')`
+	s1.Exec(`ALTER TABLE tenant_a.users RENAME email TO address; ALTER TABLE tenant_a.users RENAME password TO pw;` +
+		fmt.Sprintf(renamed, "tenant_b"))
+	r.Wait()
+	requireFoundOn(t, process, "1@tenant_b", "s1")
+	s2.Exec(fmt.Sprintf(renamed, "tenant_c"))
+	require.Contains(t, r.Try("wait", "--timeout", rig.Patience.String()).Stderr, `it has no column "password" to exclude`)
+	requireNotInKafka(r, "SECRET")
+
+	r.AddShard(nil).Exec(`CREATE TABLE staff (id int PRIMARY KEY, code text)`)
+	refused := r.Try("setup")
+	require.Contains(t, refused.Stderr, `its column "code" is what other shards have renamed the excluded "pin" to`)
+	require.Contains(t, refused.Stderr, "Nothing was changed")
+}

@@ -47,12 +47,27 @@ func (p *Pipeline) compareRelations(table string, relations []held, report repor
 			report(first.plan.ServerPlan, "table %s has no column %q to exclude: correct the name, since a misspelt one would be published", table, column)
 		}
 	}
+	checkAliases(relations)
 	for _, column := range entry.Only {
 		if lacking(column) {
 			first.plan.warn("table %s has no column %q, which its only lists: correct the name, or remove it", table, column)
 		}
 	}
 	return shapes
+}
+
+// checkAliases finds a relation that would publish an excluded column, since only others have seen it renamed.
+func checkAliases(relations []held) {
+	aliases := map[string]string{}
+	for _, r := range relations {
+		maps.Copy(aliases, r.Aliases)
+	}
+	for _, name := range slices.Sorted(maps.Keys(aliases)) {
+		if i := slices.IndexFunc(relations, func(r held) bool { return r.Column(name).Captured() && r.Published == 0 }); i >= 0 {
+			relations[i].plan.problem("table %s: its column %q is what other shards have renamed the excluded %q to: add it to exclude",
+				relations[i].Label(), name, aliases[name])
+		}
+	}
 }
 
 // checkPatterns finds the names in a pattern's entry that none of its tables has, which are likely misspelt.

@@ -3,6 +3,7 @@ package source
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/shardstream/shardstream/schema"
@@ -17,12 +18,22 @@ func (v *Survey) interpret() {
 		}
 	}
 	secrets := v.secrets()
-	for name, s := range v.Shapes {
+	v.siblings = map[string]*siblings{}
+	// Those that are published come first, since a new tenant learns from them.
+	names := slices.Sorted(maps.Keys(v.Shapes))
+	for _, name := range slices.Concat(
+		slices.DeleteFunc(slices.Clone(names), v.isFresh),
+		slices.DeleteFunc(names, func(name string) bool { return !v.isFresh(name) }),
+	) {
+		s := v.Shapes[name]
 		s.Name = TableOf(v.config, name)
 		s.entry, _ = v.config.Table(s.Name)
 		earlier, tracked := v.Tracked[name].Shape, v.Tracked[name].Name != ""
 		isNew := !tracked || earlier != nil && earlier.LeftOut
 		same := cmp.Or(byOID[s.OID], earlier)
+		if others := v.siblings[s.Name]; others != nil && v.isFresh(name) {
+			earlier = &others.renames
+		}
 		s.followRenames(same, earlier)
 		s.inherit(v.config, same)
 		s.exclude(earlier, same)
@@ -38,7 +49,16 @@ func (v *Survey) interpret() {
 		}
 		s.Problem = v.problem(s, isNew)
 		s.LeftOut = isNew && s.Problem != "" && s.entry.Matched
+		if s.Kind == schema.PerSchema && !v.isFresh(name) {
+			v.addSibling(s)
+		}
 	}
+}
+
+// isFresh tells whether capture has yet to record a relation as published.
+func (v *Survey) isFresh(name string) bool {
+	stored := v.Tracked[name].Shape
+	return stored == nil || stored.Published == 0
 }
 
 // problem holds a table that no setup has looked at to the checks that setup would have made.
@@ -46,6 +66,9 @@ func (v *Survey) problem(s *Shape, isNew bool) string {
 	found := s.Obstacles()
 	if s.Published == 0 && s.Discovered() {
 		found = s.Problems()
+	}
+	if s.Kind == schema.PerSchema && s.Published == 0 && v.IsApplied() {
+		found = append(found, v.unmatchedExclusions(s)...)
 	}
 	if isNew && s.entry.Matched {
 		if name := v.Skipped[s.OID]; name != "" && !v.config.Names(s.Name) {
@@ -68,14 +91,16 @@ func (s *Shape) followRenames(same, earlier *Shape) {
 		var old *Column
 		if same != nil && same.OID == s.OID {
 			old = same.Counterpart(c.Number)
-		} else if earlier != nil {
-			old = earlier.Column(c.Name)
 		}
-		if old == nil {
-			continue
+		var names []string
+		if old != nil {
+			names = append(slices.Clone(old.Former), old.Name)
 		}
-		for _, name := range append(slices.Clone(old.Former), old.Name) {
-			if s.Column(name) == nil {
+		if earlier != nil && earlier.OID != s.OID && earlier.Column(c.Name) != nil {
+			names = append(names, earlier.Column(c.Name).Former...)
+		}
+		for _, name := range names {
+			if s.Column(name) == nil && !slices.Contains(c.Former, name) {
 				c.Former = append(c.Former, name)
 			}
 		}

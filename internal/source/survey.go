@@ -58,6 +58,8 @@ type Survey struct {
 
 	config      *config.Config
 	fingerprint string
+	// siblings is by table.
+	siblings map[string]*siblings
 }
 
 // Survey covers all that is captured from the shard.
