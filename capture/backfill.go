@@ -209,7 +209,10 @@ func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.
 			return err
 		}
 		j.chunk.reset(table)
-		read, err = j.scanner.Read(ctx, shape, mustSee, j.chunk.add)
+		read, err = j.scanner.Read(ctx, shape, mustSee, func(row schema.Tuple) error {
+			s.notes.Row(table, schema.Read, row) // each save stores them
+			return j.chunk.add(row)
+		})
 	}
 	var delay time.Duration
 	if sent := time.Now(); err == nil && read.Rows > 0 {
@@ -250,6 +253,9 @@ func (j *job) awaitTargets(ctx context.Context, until time.Time) error {
 
 func (j *job) save(ctx context.Context, finished bool) error {
 	if err := j.session.confirm(ctx); err != nil {
+		return err
+	}
+	if err := j.session.notes.Store(ctx); err != nil {
 		return err
 	}
 	return j.session.Shard.SaveBackfill(ctx, &j.Backfill, finished)

@@ -113,7 +113,9 @@ func (c *catalogue) follow(ctx context.Context, survey *source.Survey) (*shapes,
 		}
 		c.judge(shape, survey.Admits(name))
 		if now := (source.Tracked{Name: name, Shape: shape, Problem: shape.Problem}); !sameJSON(old, now) {
-			changes = append(changes, change{table: shape.Name, tenant: shape.Tenant(), now: now, drift: compare(old, now)})
+			changes = append(changes, change{
+				table: shape.Name, tenant: shape.Tenant(), now: now, drift: compare(old, now), emptied: losesLeaves(old.Shape, shape),
+			})
 		}
 		for _, leaf := range shape.Leaves {
 			if !shape.LeftOut && (next.byLeaf[leaf.OID] == nil || shape.Problem == "") {
@@ -158,7 +160,7 @@ func (c *catalogue) departure(old source.Tracked, applied bool) []change {
 	}
 	switch {
 	case applied && s.Shard.Captures(s.Config, gone.table):
-		gone.drift = drift{gap: &schema.Gap{}, refresh: true}
+		gone.drift, gone.emptied = drift{gap: &schema.Gap{}, refresh: true}, losesLeaves(old.Shape, nil)
 	case old.Shape != nil:
 		problem := fmt.Sprintf("table %s is no longer captured from shard %s: %v", gone.table, s.Shard.Name, pg.ErrNotSetUp)
 		gone.tenant, gone.drift = "", drift{gap: &schema.Gap{Problem: problem}}

@@ -38,16 +38,16 @@ func (s *stream) row(ctx context.Context, kind pglogrepl.MessageType) error {
 	case before == nil && after == nil:
 		return nil
 	case before == nil:
-		return s.change(r, schema.Create, nil, after)
+		return s.change(ctx, r, schema.Create, nil, after)
 	case after == nil:
-		return s.change(r, schema.Delete, before, nil)
+		return s.change(ctx, r, schema.Delete, before, nil)
 	case sameIdentity(r.table, before, after):
-		return s.change(r, schema.Update, before, after)
+		return s.change(ctx, r, schema.Update, before, after)
 	}
-	if err := s.change(r, schema.Delete, before, nil); err != nil {
+	if err := s.change(ctx, r, schema.Delete, before, nil); err != nil {
 		return err
 	}
-	return s.change(r, schema.Create, nil, after)
+	return s.change(ctx, r, schema.Create, nil, after)
 }
 
 // tuples picks the captured columns. They are not known if the message lacks the old row or the key.
@@ -81,7 +81,7 @@ func sameIdentity(table *schema.Table, a, b schema.Tuple) bool {
 	return true
 }
 
-func (s *stream) change(r *relation, op schema.Op, before, after schema.Tuple) error {
+func (s *stream) change(ctx context.Context, r *relation, op schema.Op, before, after schema.Tuple) error {
 	row := after
 	if after == nil {
 		row = before
@@ -95,7 +95,10 @@ func (s *stream) change(r *relation, op schema.Op, before, after schema.Tuple) e
 	if cap(s.scratch) > pieceBytes {
 		s.scratch = nil
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return s.note(ctx, r.table, op, row)
 }
 
 // badRow is a row that cannot be published until an operator acts.
@@ -168,6 +171,7 @@ func (s *stream) truncate(ctx context.Context, oids []uint32) error {
 		if err != nil {
 			return err
 		}
+		s.notes.Emptied(shape.Name, tenantKeys(shape))
 	}
 	return nil
 }

@@ -19,6 +19,8 @@ type change struct {
 	// now is what to store, unless the relation is to be forgotten. It is zero if nothing is.
 	now     source.Tracked
 	untrack bool
+	// emptied is set if rows have gone with a table or a partition.
+	emptied bool
 	drift
 }
 
@@ -46,6 +48,9 @@ func (c *catalogue) record(ctx context.Context, changes []change, catalogue sour
 			return err
 		}
 		for _, table := range slices.Sorted(maps.Keys(byTable)) {
+			if err := c.signalEmptied(ctx, tx, table, byTable[table]); err != nil {
+				return err
+			}
 			if err := c.announce(ctx, tx, table, byTable[table], catalogue[table]); err != nil {
 				return err
 			}

@@ -53,7 +53,10 @@ func (s *session) beat(ctx context.Context, awaited bool) (paused bool, err erro
 	if err := s.Shard.RequirePublication(ctx); err != nil {
 		return false, err
 	}
-	lsn := s.acknowledgeable()
+	lsn, err := s.acknowledgeable(ctx)
+	if err != nil {
+		return false, err
+	}
 	beat, err := s.Shard.Heartbeat(ctx, s.history.Era, at, awaited, lsn)
 	if err != nil {
 		return false, err
@@ -65,5 +68,8 @@ func (s *session) beat(ctx context.Context, awaited bool) (paused bool, err erro
 	return beat.Paused, s.wal.acknowledge(lsn)
 }
 
-// acknowledgeable is how far Kafka has stored the stream and queries have seen it.
-func (s *session) acknowledgeable() schema.LSN { return s.unseen.limit(s.producer.storedLSN()) }
+// acknowledgeable is how far Kafka has stored the stream and queries have seen it. It stores the notes up to there.
+func (s *session) acknowledgeable(ctx context.Context) (schema.LSN, error) {
+	lsn := s.unseen.limit(s.producer.storedLSN())
+	return lsn, s.notes.Store(ctx)
+}

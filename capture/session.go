@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/telemetry"
@@ -32,10 +33,11 @@ type session struct {
 	catalogue *catalogue
 	unseen    unseen
 	markers   markers
+	notes     *conflict.Notes
 	// window is set while a chunk is being read.
 	window atomic.Pointer[window]
 
-	wake, backfillsQueued chan struct{}
+	wake, backfillsQueued, compareRequested chan struct{}
 	// beats carries streamed heartbeats, to be recorded in the history.
 	beats chan int64
 }
@@ -43,6 +45,7 @@ type session struct {
 // open waits for its turn at the shard, settles the era and starts the stream.
 func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, err error) {
 	s := &session{Reader: r, wake: make(chan struct{}, 1), backfillsQueued: make(chan struct{}, 1), beats: make(chan int64, 1)}
+	s.notes, s.compareRequested = conflict.NewNotes(r.Config, r.Shard, r.Placement), make(chan struct{}, 1)
 	if err := s.awaitUnpaused(ctx, pulse); err != nil {
 		return nil, err
 	}
@@ -138,6 +141,7 @@ func (s *session) run(ctx context.Context) error {
 	g.Go(func() error { return s.heartbeat(working) })
 	g.Go(func() error { return s.recordBeats(working) })
 	g.Go(func() error { return s.backfill(working) })
+	g.Go(func() error { return s.compareShards(working) })
 	err := g.Wait()
 
 	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
@@ -167,7 +171,10 @@ func (s *session) drain(ctx context.Context) error {
 		return err
 	}
 	s.unseen.forget(snapshot)
-	lsn := s.acknowledgeable()
+	lsn, err := s.acknowledgeable(ctx)
+	if err != nil {
+		return err
+	}
 	if err := s.Shard.AllowAcknowledging(ctx, s.history.Era, lsn); err != nil {
 		return err
 	}

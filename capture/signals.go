@@ -24,6 +24,11 @@ func (s *stream) signal(ctx context.Context, payload []byte) error {
 	case signal.Wake:
 		nudge(s.wake)
 		nudge(s.backfillsQueued)
+	case signal.Emptied != nil:
+		s.voidWindow(signal.Emptied.Table) // a chunk that was read earlier would publish the rows after the note
+		s.notes.Emptied(signal.Emptied.Table, signal.Emptied.Keys)
+	case signal.Compare:
+		nudge(s.compareRequested)
 	case signal.Skip:
 		s.skipping = true
 	}

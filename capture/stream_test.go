@@ -8,19 +8,33 @@ import (
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/schema/placement"
 )
 
 func TestAChangeGoesFromPgoutputToABatchWithoutAllocating(t *testing.T) {
+	t.Run("with no placement", func(t *testing.T) { requireNoAllocations(t, nil) })
+	for _, owner := range []string{"s1", "s2"} {
+		t.Run("placed on "+owner, func(t *testing.T) {
+			requireNoAllocations(t, &placement.Spec{Ring: &placement.RingSpec{Shards: []string{owner}}})
+		})
+	}
+}
+
+func requireNoAllocations(t *testing.T, spec *placement.Spec) {
 	var columns []schema.Column
 	for _, c := range [][2]string{{"tenant", "int8"}, {"id", "int8"}, {"note", "text"}, {"total", "numeric"}, {"at", "timestamptz"}} {
 		columns = append(columns, schema.Column{Name: c[0], Type: schema.Type{Name: c[1], Modifier: -1}})
 	}
 	table, err := schema.NewTable("orders", columns, []string{"id"}, "tenant")
 	require.NoError(t, err)
-	reader := &Reader{Config: &config.Config{Shards: map[string]config.Shard{"s1": {}}}, Shard: &source.Shard{Name: "s1"}}
+	cfg := &config.Config{Shards: map[string]config.Shard{"s1": {}, "s2": {}}, Placement: spec}
+	reader := &Reader{Config: cfg, Shard: &source.Shard{Name: "s1"}}
 	s := newStream(&session{Reader: reader, history: broker.History{Era: 1}, producer: newProducer(reader, 4, nil)})
+	s.notes = conflict.NewNotes(cfg, reader.Shard, control.NewWatcher(nil, cfg))
 	s.relations[testRelation] = &relation{shape: &source.Shape{Name: table.Name}, table: table, headers: headersOf(table, 0), places: []int{0, 1, 2, 3, 4}, width: 5}
 
 	row := func(kind byte, id string, note []byte) []byte {

@@ -21,7 +21,7 @@ func (a *app) checkCommand() *cobra.Command {
 			if grants {
 				return a.printGrants(p.Grants())
 			}
-			plan := p.Plan(ctx)
+			plan := p.Check(ctx)
 			if a.json {
 				return cmp.Or(printJSON(map[string]any{"ok": !plan.Troubled(), "servers": plan.Servers, "setup_steps": plan.Steps()}), troubled(plan))
 			}

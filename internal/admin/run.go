@@ -74,7 +74,7 @@ func (r *Process) Run(ctx context.Context) error {
 	for {
 		working, stop := context.WithCancel(ctx)
 		var workers sync.WaitGroup
-		r.start(working, p, &workers)
+		r.start(working, p, placement, &workers)
 		workers.Go(func() { placement.Run(working, r.Log) })
 		next := r.awaitReload(ctx, p)
 		if next != nil {
@@ -114,13 +114,16 @@ func (r *Process) route(ctx context.Context, p *Pipeline) *control.Watcher {
 	return server.Placement
 }
 
-func (r *Process) start(ctx context.Context, p *Pipeline, workers *sync.WaitGroup) {
+func (r *Process) start(ctx context.Context, p *Pipeline, placement *control.Watcher, workers *sync.WaitGroup) {
 	if r.has("reshard") {
 		workers.Go(func() { p.Resharder().Run(ctx) })
 	}
 	for _, shard := range p.Shards {
 		if r.has("capture") {
-			reader := &capture.Reader{Config: p.Config, Kafka: p.Kafka, Shard: shard, Log: r.Log.With().Str("shard", shard.Name).Logger()}
+			reader := &capture.Reader{
+				Config: p.Config, Kafka: p.Kafka, Shard: shard, Shards: p.Shards, Placement: placement,
+				Log: r.Log.With().Str("shard", shard.Name).Logger(),
+			}
 			workers.Go(func() { reader.Run(ctx) })
 		}
 	}

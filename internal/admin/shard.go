@@ -9,6 +9,7 @@ import (
 	"github.com/shardstream/shardstream/capture"
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema/placement"
@@ -114,6 +115,10 @@ func (p *Pipeline) RemoveShard(ctx context.Context, name string, progress Progre
 		return removal, err
 	}
 	removal.Unreleased = errors.New("it is not in the configuration")
+	asking, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	tables, _ := p.Shards.Tables(asking, p.Config) // RepublishOthers reports another shard that does not answer
+	entangled := conflict.Entangled(asking, p.Config, shard, tables)
 	if shard != nil {
 		limited, cancel := context.WithTimeout(ctx, askTimeout)
 		defer cancel()
@@ -121,6 +126,9 @@ func (p *Pipeline) RemoveShard(ctx context.Context, name string, progress Progre
 	}
 	history, err := capture.Erase(ctx, p.Kafka, name, p.Config.TableNames())
 	if err != nil {
+		return removal, err
+	}
+	if err := conflict.RepublishOthers(ctx, p.Config, p.Shards, name, entangled); err != nil {
 		return removal, err
 	}
 	return removal, (&waiter{Pipeline: p, progress: progress}).awaitHistory(ctx, name, history)

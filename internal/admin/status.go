@@ -98,6 +98,7 @@ func (p *Pipeline) Status(ctx context.Context) *Status {
 	asking.Go(func() { status.Control, status.Move = p.controlStatus(ctx) })
 	asking.Wait()
 	status.Notes = status.notes(p.Config)
+	status.addConflicts()
 	return status
 }
 

@@ -68,6 +68,7 @@ func (s *ShardStatus) report(report telemetry.Report) {
 	report(shardEra, float64(s.Era), s.Name)
 	report(captureFailing, one(s.Failing), s.Name)
 	report(tablesLeftOut, float64(len(s.LeftOut)), s.Name)
+	s.reportConflicts(report)
 	report(slotRetained, float64(s.RetainedWAL), s.Name)
 	report(slotLag, float64(s.Lag), s.Name)
 	for _, state := range slotStates {

@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 
+	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -22,7 +23,11 @@ type ShardStatus struct {
 	Backfills   []BackfillStatus `json:"backfills"`
 	Problems    []string         `json:"problems"`
 	LeftOut     []LeftOut        `json:"left_out"`
+	// Conflicts are also among the Problems. Scanning lists the tables whose rows have not all been looked at for them.
+	Conflicts []conflict.Finding `json:"conflicts"`
+	Scanning  []string           `json:"scanning"`
 
+	comparison conflict.Report
 	// absent lists the file's tables that the shard lacks.
 	absent, notes []string
 }
@@ -55,6 +60,9 @@ func (p *Pipeline) shardStatus(ctx context.Context, shard *source.Shard) ShardSt
 	err := status.read(ctx, shard)
 	if err == nil {
 		err = status.readTables(ctx, p.Config, shard)
+	}
+	if err == nil && len(p.Shards) > 1 {
+		status.comparison, err = conflict.ReadReport(ctx, p.Config, shard)
 	}
 	status.Problems = append(status.Problems, problemsOf(err)...)
 	return status

@@ -47,14 +47,17 @@ func (p *Pipeline) Wait(ctx context.Context, progress Progress) error {
 // WaitFor is Wait for some views of some targets. It outlasts servers that are down, until the context ends.
 func (p *Pipeline) WaitFor(ctx context.Context, awaited Awaited, progress Progress) error {
 	w := &waiter{Pipeline: p, awaited: awaited, progress: progress, marks: map[string]mark{}, paused: Paused{}}
-	g, shards := errgroup.WithContext(ctx)
-	for _, shard := range p.Shards {
-		g.Go(func() error { return blame.On("shard "+shard.Name, w.awaitShard(shards, shard)) })
+	// One shard's changes can ask another for a backfill, so all pass the first step before any takes the second.
+	for _, step := range []func(context.Context, *source.Shard) error{w.awaitChanges, w.awaitShard} {
+		g, shards := errgroup.WithContext(ctx)
+		for _, shard := range p.Shards {
+			g.Go(func() error { return blame.On("shard "+shard.Name, step(shards, shard)) })
+		}
+		if err := g.Wait(); err != nil {
+			return err
+		}
 	}
-	if err := g.Wait(); err != nil {
-		return err
-	}
-	g, ctx = errgroup.WithContext(ctx)
+	g, ctx := errgroup.WithContext(ctx)
 	for _, target := range awaited.Targets {
 		g.Go(func() error { return blame.On(target.Name(), w.awaitTarget(ctx, target)) })
 	}
@@ -158,9 +161,26 @@ func (w *waiter) report(cause error) {
 	}
 }
 
-// awaitShard leaves a mark that follows the shard's commits, its DDL, and the sweeps of the backfills that those called for.
-func (w *waiter) awaitShard(ctx context.Context, shard *source.Shard) error {
+// awaitChanges returns once the backfills that the shard's commits and DDL call for are queued, here or on other shards.
+func (w *waiter) awaitChanges(ctx context.Context, shard *source.Shard) error {
 	state, err := w.nextBeat(ctx, shard)
+	if err != nil || state.Paused {
+		return err
+	}
+	// The rows that a backfill publishes are compared too.
+	if err := w.awaitBackfills(ctx, shard); err != nil {
+		return err
+	}
+	return w.awaitComparison(ctx, shard)
+}
+
+// awaitShard leaves a mark that follows the sweeps of the shard's queued backfills.
+func (w *waiter) awaitShard(ctx context.Context, shard *source.Shard) error {
+	var state source.State
+	err := w.poll(ctx, func(ctx context.Context) (err error) {
+		state, err = shard.State(ctx)
+		return err
+	})
 	if err == nil && !state.Paused {
 		if err = w.awaitBackfills(ctx, shard); err == nil {
 			state, err = w.nextBeat(ctx, shard)

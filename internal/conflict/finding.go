@@ -40,6 +40,8 @@ type Finding struct {
 	Examples []string `json:"examples,omitempty"`
 	// PerSchema is set for a table that has one schema a tenant, which has other fixes.
 	PerSchema bool `json:"per_schema,omitempty"`
+	// Replicated is set for a reference table whose copies the pipeline writes, which has another fix too.
+	Replicated bool `json:"replicated,omitempty"`
 }
 
 // NewFinding starts a finding with no rows. The two shards of a collision may be given in either order.
@@ -82,10 +84,14 @@ func (f Finding) String() string {
 		if f.Count > 0 {
 			where = " in " + f.rows() + f.examples()
 		}
-		return fmt.Sprintf("table %s: the copy on %s differs%s from the one on %s, which is the only one captured: "+
-			"if each shard has its own rows, replace `reference` with `local: true`; "+
-			"otherwise make the copies equal, or add `replicate: true` to have them overwritten from %[4]s",
-			f.Table, f.Shard, where, f.Other)
+		fix := "if each shard has its own rows, replace `reference` with `local: true`; " +
+			"otherwise make the copies equal, or add `replicate: true` to have them overwritten from " + f.Other
+		if f.Replicated {
+			fix = fmt.Sprintf("write the table only on %s, and run `shardstream backfill --table %s` to overwrite the other copies",
+				f.Other, f.Table)
+		}
+		return fmt.Sprintf("table %s: the copy on %s differs%s from the one on %s, which is the only one captured: %s",
+			f.Table, f.Shard, where, f.Other, fix)
 	}
 }
 

@@ -60,7 +60,7 @@ REVOKE ALL ON FUNCTION {schema}.note_write() FROM PUBLIC;
 -- What setup last applied, in one row. See Applied.
 CREATE TABLE {schema}.applied (applied jsonb NOT NULL);
 ALTER TABLE {schema}.applied REPLICA IDENTITY FULL;
-`}
+` + conflictsMigration}
 
 // Migrate brings the schema of a shard that an earlier release set up to this one's format, so that an upgrade needs no setup.
 // Only the reader whose turn it is may call it.

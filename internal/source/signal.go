@@ -23,6 +23,10 @@ type Signal struct {
 	// Gap is published to every partition, after Table if that is set.
 	Gap   *schema.Gap     `json:"gap,omitempty"`
 	Table json.RawMessage `json:"table,omitempty"`
+	// Emptied says that a table, or some tenants' part of it, has lost rows that the WAL has no deletes for.
+	Emptied *schema.Scope `json:"emptied,omitempty"`
+	// Compare says that a command waits for the shard's rows to be compared with the other shards'.
+	Compare bool `json:"compare,omitempty"`
 	// Skip says that the rest of the transaction is not a business change.
 	Skip bool `json:"skip,omitempty"`
 }

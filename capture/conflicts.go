@@ -1,0 +1,75 @@
+package capture
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// compareShards runs the worker that looks for this shard's rows on the other shards. It never ends the session.
+func (s *session) compareShards(ctx context.Context) error {
+	worker := &conflict.Worker{
+		Config: s.Config, Shards: s.Shards, Placement: s.Placement,
+		Notes: s.notes, Stream: workerStream{s}, Requested: s.compareRequested, Log: s.Log,
+	}
+	worker.Run(ctx)
+	return nil
+}
+
+// note follows a row's record. The stream stores full notes itself, which bounds them during a huge delete.
+func (s *stream) note(ctx context.Context, table *schema.Table, op schema.Op, row schema.Tuple) error {
+	if !s.notes.Row(table, op, row) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	return s.notes.Store(ctx)
+}
+
+// losesLeaves tells whether a relation, or a partition of it, has gone with its rows. Either shape may be nil.
+func losesLeaves(old, now *source.Shape) bool {
+	if old == nil || now == nil {
+		return old != nil && len(old.Leaves) > 0
+	}
+	_, gone, _ := compareLeaves(old.Leaves, now.Leaves)
+	return gone
+}
+
+// signalEmptied has the stream note the relations of a table that have lost rows, once it is past their last changes.
+func (c *catalogue) signalEmptied(ctx context.Context, tx pgx.Tx, table string, changes []change) error {
+	var tenants []string
+	for _, change := range changes {
+		if change.emptied {
+			tenants = append(tenants, change.tenant)
+		}
+	}
+	if len(tenants) == 0 {
+		return nil
+	}
+	if slices.Contains(tenants, "") {
+		tenants = nil
+	}
+	return c.session.Shard.Send(ctx, tx, source.Signal{Emptied: &schema.Scope{Table: table, Keys: tenants}})
+}
+
+// workerStream is a session as a conflict.Stream.
+type workerStream struct{ session *session }
+
+func (w workerStream) CatchUp(ctx context.Context) error {
+	_, err := w.session.atMarker(ctx, nil)
+	return err
+}
+
+func (w workerStream) AwaitStored(ctx context.Context) error {
+	return w.session.producer.awaitStored(ctx)
+}
+
+func (w workerStream) Shapes() []*source.Shape {
+	return slices.Collect(maps.Values(w.session.catalogue.current.Load().byName))
+}

@@ -1,0 +1,113 @@
+package conflict
+
+import (
+	"context"
+	"hash/maphash"
+	"maps"
+	"slices"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// copies is the captured copy of a reference table and another shard's, in the captured columns that both have.
+type copies struct {
+	sides     [2]*side
+	relations [2]relation
+	columns   []string
+	// sampled is set if only a part of the rows was compared.
+	sampled bool
+	// differing has the rows that differed at the last look.
+	differing map[string]rowSums
+	// replicated is set if the pipeline writes the other copy.
+	replicated bool
+}
+
+// rowSums is a hash of a row in each copy, or 0 in one that lacks it.
+type rowSums [2]uint64
+
+// pairCopies gives nil if there is nothing to compare. An empty copy loses no rows, so it is as good as none.
+func pairCopies(ctx context.Context, cfg *config.Config, table string, captured, other *side) (*copies, error) {
+	entry, _ := cfg.Table(table)
+	shapes := slices.Concat(captured.catalogue[table], other.catalogue[table])
+	if entry.Reference != captured.shard.Name || len(shapes) != 2 ||
+		shapes[0].Problem+shapes[1].Problem != "" || !slices.Equal(shapes[0].PrimaryKey, shapes[1].PrimaryKey) {
+		return nil, nil
+	}
+	if has, err := other.hasRows(ctx, shapes[1:]); err != nil || !has {
+		return nil, err
+	}
+	c := &copies{sides: [2]*side{captured, other}, replicated: entry.Replicate}
+	c.columns, _ = split(shapes[0].CapturedNames(), shapes[1].CapturedNames())
+	for i, shape := range shapes {
+		var err error
+		if c.relations[i], err = narrow(shape, c.columns...); err != nil {
+			return nil, err
+		}
+	}
+	return c, nil
+}
+
+// compare reads both copies in some way, and keeps the rows that differ.
+func (c *copies) compare(read func(s *side, r relation, visit func(schema.Tuple)) error) error {
+	rows := map[string]rowSums{}
+	for i, r := range c.relations {
+		places := make([]int, len(c.columns))
+		for n, name := range c.columns {
+			places[n] = r.table.Index(name)
+		}
+		var hash maphash.Hash
+		err := read(c.sides[i], r, func(row schema.Tuple) {
+			hash.SetSeed(hashSeed)
+			for _, place := range places {
+				maphash.WriteComparable(&hash, row[place] == nil)
+				maphash.WriteComparable(&hash, len(row[place]))
+				_, _ = hash.Write(row[place]) // it cannot fail
+			}
+			identity := r.identity(row)
+			sums := rows[identity]
+			sums[i] = hash.Sum64() | 1
+			rows[identity] = sums
+		})
+		if err != nil {
+			return err
+		}
+	}
+	maps.DeleteFunc(rows, func(_ string, sums rowSums) bool { return sums[0] == sums[1] })
+	c.differing = rows
+	return nil
+}
+
+func (c *copies) compareRows(ctx context.Context, identities []string) error {
+	return c.compare(func(s *side, r relation, visit func(schema.Tuple)) error { return s.fetch(ctx, r, identities, visit) })
+}
+
+// compareSamples compares small copies whole. Of large ones it compares the known rows, and those of a sample of either.
+func (c *copies) compareSamples(ctx context.Context, known []string) error {
+	err := c.compare(func(s *side, r relation, visit func(schema.Tuple)) error {
+		size, err := s.size(ctx, []*source.Shape{r.Shape})
+		if err != nil {
+			return err
+		}
+		c.sampled = c.sampled || sampled(size) < 1
+		return s.sample(ctx, r, sampled(size), visit)
+	})
+	if err != nil || !c.sampled {
+		return err
+	}
+	return c.compareRows(ctx, union(c.identities(), known))
+}
+
+func (c *copies) identities() []string { return slices.Sorted(maps.Keys(c.differing)) }
+
+func stillDiffering(
+	ctx context.Context, cfg *config.Config, table string, captured, other *side, identities []string,
+) ([]string, error) {
+	c, err := pairCopies(ctx, cfg, table, captured, other)
+	if c == nil {
+		return nil, err
+	}
+	err = c.compareRows(ctx, identities)
+	return c.identities(), err
+}

@@ -1,0 +1,162 @@
+package conflict
+
+import (
+	"context"
+	"sync"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
+
+const (
+	// maxNoteBytes is how much Notes holds before it asks to be stored.
+	maxNoteBytes = 512 << 10
+	// If more than maxWritten rows of a table are written between two stores, a scan looks at them instead.
+	// The first sampleWritten are still noted, so that a table in which all rows collide is found at once.
+	maxWritten    = 4096
+	sampleWritten = 256
+)
+
+// Notes collects what one shard publishes that could concern another shard's rows.
+//
+// A delete must be noted after its record is with the producer, and the notes must be stored before the slot or a
+// backfill's progress moves past a row. A crash then either keeps the note or repeats the row.
+type Notes struct {
+	shard     *source.Shard
+	peers     []string
+	placement *control.Watcher
+	// stored wakes the Worker.
+	stored chan struct{}
+
+	mu     sync.Mutex
+	tables map[string]*tableNotes
+	size   int
+	home   homeKeys
+
+	storing sync.Mutex
+	// unstored survives a failed Store, so that a later one cannot succeed without it.
+	unstored []entry
+	// untrimmed is the weight that the queue has gained since it was last trimmed.
+	untrimmed int
+}
+
+type tableNotes struct {
+	// deleted and written list identities, and emptied lists shard keys.
+	deleted, written, emptied list
+	// writes counts the written rows, and sampleEnd is where the first sampleWritten of them end.
+	writes, sampleEnd int
+	truncated         bool
+}
+
+// NewNotes gives notes that stay empty if the shard is the only one.
+func NewNotes(cfg *config.Config, shard *source.Shard, placement *control.Watcher) *Notes {
+	return &Notes{
+		shard: shard, peers: without(cfg.ShardNames(), shard.Name), placement: placement,
+		stored: make(chan struct{}, 1), tables: map[string]*tableNotes{}, untrimmed: trimEvery,
+	}
+}
+
+func (n *Notes) of(table string) *tableNotes {
+	notes := n.tables[table]
+	if notes == nil {
+		notes = &tableNotes{}
+		n.tables[table] = notes
+	}
+	return notes
+}
+
+// Row notes a record of a row, if another shard could have its identity. It tells whether the notes are full.
+func (n *Notes) Row(table *schema.Table, op schema.Op, row schema.Tuple) (full bool) {
+	if len(n.peers) == 0 || table.ShardKey == "" || table.IsLocal(row) {
+		return false
+	}
+	// An update makes no new collision. It can only show that a row is misplaced.
+	placement := n.placement.Placement()
+	if op == schema.Update && placement.Spec == nil {
+		return false
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	notes := n.of(table.Name)
+	switch {
+	case op == schema.Delete:
+		n.add(&notes.deleted, table, row)
+	case notes.writes > maxWritten || n.home.has(placement, n.shard.Name, table.RecordKey(row)):
+	default:
+		n.add(&notes.written, table, row)
+		notes.writes++
+		if notes.writes == sampleWritten {
+			notes.sampleEnd = len(notes.written)
+		}
+	}
+	return n.size >= maxNoteBytes
+}
+
+func (n *Notes) add(identities *list, table *schema.Table, row schema.Tuple) {
+	before := len(*identities)
+	*identities = append(table.AppendTupleIdentity(*identities, row), 0)
+	n.size += len(*identities) - before
+}
+
+// Emptied notes that a table, or the schemas of some tenants, lost rows with no record for each.
+func (n *Notes) Emptied(table string, tenants []string) {
+	if len(n.peers) == 0 {
+		return
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	notes := n.of(table)
+	notes.truncated = notes.truncated || len(tenants) == 0
+	notes.emptied = append(notes.emptied, listOf(tenants)...)
+}
+
+// Store returns once the shard's queue has all that was noted before the call. With no notes it sends nothing.
+func (n *Notes) Store(ctx context.Context) error {
+	n.storing.Lock()
+	defer n.storing.Unlock()
+	n.mu.Lock()
+	for table, notes := range n.tables {
+		n.unstored = append(n.unstored, notes.entries(table, n.peers)...)
+	}
+	clear(n.tables)
+	n.size = 0
+	n.mu.Unlock()
+	if len(n.unstored) == 0 {
+		return nil
+	}
+	if err := n.enqueue(ctx, n.unstored); err != nil {
+		return err
+	}
+	n.unstored = nil
+	return nil
+}
+
+// put queues an entry that does not come from the stream.
+func (n *Notes) put(ctx context.Context, e entry) error {
+	n.storing.Lock()
+	defer n.storing.Unlock()
+	return n.enqueue(ctx, []entry{e})
+}
+
+func (t *tableNotes) entries(table string, peers []string) (entries []entry) {
+	add := func(kind string, items list) {
+		entries = append(entries, entry{Kind: kind, Table: table, Items: items, Unasked: peers})
+	}
+	if len(t.deleted) > 0 {
+		add(deleted, t.deleted)
+	}
+	if t.truncated {
+		add(emptied, wholeTable)
+	} else if len(t.emptied) > 0 {
+		add(emptied, t.emptied)
+	}
+	if t.writes > maxWritten {
+		add(written, t.written[:t.sampleEnd])
+		add(written, wholeTable)
+	} else if t.writes > 0 {
+		add(written, t.written)
+	}
+	return entries
+}

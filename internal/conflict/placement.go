@@ -1,0 +1,66 @@
+package conflict
+
+import (
+	"hash/maphash"
+	"unsafe"
+
+	"github.com/shardstream/shardstream/internal/control"
+)
+
+var hashSeed = maphash.MakeSeed()
+
+// atHome tells whether the placement gives a key to the shard, or the open move is taking it to or from there.
+// Rows at home need no probe: if another shard has one too, it is misplaced there, and that shard finds it.
+func atHome(placement *control.Placement, shard, key string) bool {
+	if owner, placed := placement.WriteOwner(key); !placed || owner == shard {
+		return placed
+	}
+	unit, moving := placement.Unit(key)
+	return moving && (unit.From == shard || unit.To == shard)
+}
+
+// otherOwner names the shard that the placement gives a key to, unless the key is at home or is not placed.
+func otherOwner(placement *control.Placement, shard, key string) string {
+	if atHome(placement, shard, key) {
+		return ""
+	}
+	owner, _ := placement.WriteOwner(key)
+	return owner
+}
+
+// misplaced groups identities by otherOwner.
+func misplaced(placement *control.Placement, shard string, identities []string) map[string][]string {
+	if placement.Spec == nil {
+		return nil
+	}
+	byOwner := map[string][]string{}
+	for key, rows := range byKey(identities) {
+		if owner := otherOwner(placement, shard, key); owner != "" {
+			byOwner[owner] = append(byOwner[owner], rows...)
+		}
+	}
+	return byOwner
+}
+
+// homeKeys remembers hashes of shard keys that are at home, since placing a key costs a SHA-256.
+type homeKeys struct {
+	placement *control.Placement
+	hashes    [4096]uint64
+}
+
+// has is atHome.
+func (h *homeKeys) has(placement *control.Placement, shard string, key []byte) bool {
+	if placement.Spec == nil {
+		return false
+	}
+	if placement != h.placement {
+		*h = homeKeys{placement: placement}
+	}
+	hash := maphash.Bytes(hashSeed, key)
+	slot := &h.hashes[hash%uint64(len(h.hashes))]
+	// Placing only reads the key, and string(key) would allocate.
+	if *slot != hash && atHome(placement, shard, unsafe.String(unsafe.SliceData(key), len(key))) {
+		*slot = hash
+	}
+	return *slot == hash
+}

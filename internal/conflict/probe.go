@@ -1,0 +1,122 @@
+package conflict
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
+
+const (
+	probeBatch     = 1000
+	checkViolation = "23514"
+)
+
+// held gives those of the identities whose rows the shard has and owns, sorted.
+// It leaves out the keys of an open move: the fence gives each one writer, and the move publishes their rows.
+func (s *side) held(ctx context.Context, table string, identities []string) (held []string, err error) {
+	shapes := s.keyed(table)
+	if len(shapes) == 0 || len(identities) == 0 {
+		return nil, nil
+	}
+	groups := byKey(identities)
+	for _, shape := range shapes {
+		candidates, err := s.candidates(ctx, shape, groups, identities)
+		if err != nil {
+			return nil, err
+		}
+		if len(candidates) == 0 {
+			continue
+		}
+		r, err := narrow(shape)
+		if err != nil {
+			return nil, err
+		}
+		if err := s.fetch(ctx, r, candidates, r.collector(&held)); err != nil {
+			return nil, err
+		}
+	}
+	// Values that are equal in Postgres and printed differently, such as 1.0 and 1.00, are different identities.
+	held, _ = split(union(held), identities)
+	return s.owned(ctx, held)
+}
+
+// candidates leaves out the identities of the tenants that the relation lacks, if that is cheap to learn.
+// In a healthy fleet that is all of them.
+func (s *side) candidates(
+	ctx context.Context, shape *source.Shape, groups map[string][]string, identities []string,
+) (candidates []string, err error) {
+	if shape.Kind == schema.PerSchema {
+		return groups[shape.Tenant()], nil
+	}
+	if !shape.KeyIndexed || 2*len(groups) > len(identities) {
+		return identities, nil
+	}
+	key := shape.Column(shape.ShardKey)
+	query := fmt.Sprintf(`SELECT k.key FROM unnest($1::text[]) k(key)
+		WHERE EXISTS (SELECT FROM %s t WHERE t.%s %s k.key::%s OFFSET 0)`,
+		shape.Qualified(), pg.Ident(key.Name), key.Equals, key.Cast)
+	// With few tenants, the planner expects a sequential scan to meet the key at once.
+	byIndex := pgx.TxOptions{BeginQuery: "BEGIN READ ONLY; SET LOCAL enable_seqscan = off"}
+	err = inBatches(ctx, slices.Collect(maps.Keys(groups)), func(ctx context.Context, keys []string) error {
+		return pgx.BeginTxFunc(ctx, s.shard.DB, byIndex, func(tx pgx.Tx) error {
+			present, err := column[string](ctx, tx, query, keys)
+			for _, key := range present {
+				candidates = append(candidates, groups[key]...)
+			}
+			return err
+		})
+	})
+	return candidates, err
+}
+
+// fetch visits the rows that have the identities, some of them perhaps twice.
+func (s *side) fetch(ctx context.Context, r relation, identities []string, visit func(schema.Tuple)) error {
+	return inBatches(ctx, identities, func(ctx context.Context, batch []string) error {
+		return s.shard.FetchRows(ctx, r.Shape, r.table, batch, visit)
+	})
+}
+
+// inBatches asks about some values at a time. It passes over a value that does not fit this shard's type for its
+// column, as during a migration, since no row here can have it.
+func inBatches(ctx context.Context, values []string, ask func(context.Context, []string) error) error {
+	batches := slices.Collect(slices.Chunk(values, probeBatch))
+	for len(batches) > 0 {
+		batch := batches[0]
+		batches = batches[1:]
+		limited, cancel := context.WithTimeout(ctx, queryTimeout)
+		err := ask(limited, batch)
+		cancel()
+		switch unfit := pg.IsDataException(err) || pg.Is(err, checkViolation); {
+		case unfit && len(batch) > 1:
+			batches = append(batches, batch[:len(batch)/2], batch[len(batch)/2:])
+		case !unfit && err != nil:
+			return err
+		}
+	}
+	return nil
+}
+
+// owned keeps the identities whose keys the fence gives to this shard, outside any move.
+func (s *side) owned(ctx context.Context, identities []string) (owned []string, err error) {
+	groups := byKey(identities)
+	query := s.shard.Schema.SQL(`
+		SELECT key FROM unnest($1::text[]) key WHERE {schema}.owns(key) AND NOT {schema}.moving(key)`)
+	err = inBatches(ctx, slices.Collect(maps.Keys(groups)), func(ctx context.Context, keys []string) error {
+		keys, err := column[string](ctx, s.shard.DB, query, keys)
+		for _, key := range keys {
+			owned = append(owned, groups[key]...)
+		}
+		return err
+	})
+	if pg.Missing(err) && s.beforeSetup {
+		return identities, nil
+	}
+	return union(owned), unlessMissing(err)
+}

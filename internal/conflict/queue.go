@@ -1,0 +1,112 @@
+package conflict
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
+)
+
+// The kinds of entries in a shard's queue.
+const (
+	// deleted and written entries list identities, and an emptied one lists tenants.
+	// Targets can be wrong until a deleted or an emptied entry is handled. A written one can only lead to a finding.
+	deleted = "deleted"
+	emptied = "emptied"
+	written = "written"
+	// An awaited entry is a Request, and has no table.
+	awaited = "awaited"
+)
+
+// wholeTable is the items of an entry that could concern any row.
+var wholeTable = list{}
+
+const (
+	// An entry weighs its items' bytes and entryWeight. Those of one kind are trimmed to maxWeight.
+	entryWeight = 1 << 10
+	maxWeight   = 32 << 20
+	trimEvery   = 1 << 20
+	retryPause  = 5 * time.Second
+)
+
+// entry is a row of the queue.
+type entry struct {
+	ID          int64
+	Kind, Table string
+	Items       list
+	Unasked     []string
+}
+
+// enqueue adds entries, and now and then trims the queue. The caller holds n.storing.
+func (n *Notes) enqueue(ctx context.Context, entries []entry) error {
+	var batch pgx.Batch
+	insert := n.shard.Schema.SQL(`INSERT INTO {schema}.notes (kind, table_name, items, unasked) VALUES ($1, $2, $3, $4)`)
+	for _, e := range entries {
+		batch.Queue(insert, e.Kind, e.Table, e.Items, e.Unasked)
+		n.untrimmed += len(e.Items) + entryWeight
+	}
+	if n.untrimmed >= trimEvery {
+		n.untrimmed = 0
+		batch.Queue(n.shard.Schema.SQL(trimSQL), entryWeight, maxWeight)
+	}
+	defer nudge(n.stored)
+	return n.shard.DB.SendBatch(ctx, &batch).Close()
+}
+
+// trimSQL replaces the oldest entries with one for each whole table, which stands only for the peers that they lacked.
+// So a dead shard or a huge delete costs a backfill or a scan later, and no more room.
+const trimSQL = `
+	WITH weighed AS (
+		SELECT id, sum(length(items) + $1) OVER (PARTITION BY kind ORDER BY id DESC) AS weight FROM {schema}.notes
+		WHERE kind <> '` + awaited + `'),
+	trimmed AS (DELETE FROM {schema}.notes WHERE id IN (SELECT id FROM weighed WHERE weight > $2) RETURNING *)
+	INSERT INTO {schema}.notes (kind, table_name, unasked)
+	SELECT DISTINCT CASE kind WHEN '` + deleted + `' THEN '` + emptied + `' ELSE kind END, table_name, unasked FROM trimmed`
+
+// take reads about maxNoteBytes of the entries up to an id that are due and concern any of the peers, written ones last.
+func take(ctx context.Context, shard *source.Shard, through int64, peers []string) ([]entry, error) {
+	return pg.All[entry](ctx, shard.DB, shard.Schema.SQL(`
+		SELECT id, kind, table_name, items, unasked FROM (
+			SELECT *, sum(length(items)) OVER (ORDER BY kind = $4, id) - length(items) AS before FROM {schema}.notes
+			WHERE id <= $1 AND unasked && $2 AND retry_at <= now() ORDER BY kind = $4, id LIMIT 1000) n
+		WHERE before < $3`), through, peers, maxNoteBytes, written)
+}
+
+// crowded tells whether the deletes that the peers could be asked about are on their way to being trimmed.
+func crowded(ctx context.Context, shard *source.Shard, peers []string) (yes bool, err error) {
+	err = shard.DB.QueryRow(ctx, shard.Schema.SQL(`
+		SELECT coalesce(sum(length(items) + $1), 0) > $2 FROM {schema}.notes
+		WHERE kind = $3 AND unasked && $4 AND error = ''`), entryWeight, maxWeight/4, deleted, peers).Scan(&yes)
+	return yes, err
+}
+
+func dequeue(ctx context.Context, shard *source.Shard, ids []int64) error {
+	_, err := shard.DB.Exec(ctx, shard.Schema.SQL(`DELETE FROM {schema}.notes WHERE id = ANY ($1)`), ids)
+	return err
+}
+
+// postpone leaves entries in the queue only for the peers that were missed.
+func postpone(ctx context.Context, shard *source.Shard, ids []int64, missed []string, cause error) error {
+	_, err := shard.DB.Exec(ctx, shard.Schema.SQL(`
+		UPDATE {schema}.notes SET unasked = $2, error = $3, retry_at = now() + $4::interval WHERE id = ANY ($1)`),
+		ids, missed, cause.Error(), retryPause)
+	return err
+}
+
+// forgetOthers drops the entries that only shards which have left the configuration were waiting for.
+func forgetOthers(ctx context.Context, shard *source.Shard, peers []string) error {
+	_, err := shard.DB.Exec(ctx, shard.Schema.SQL(`DELETE FROM {schema}.notes WHERE kind <> $1 AND NOT unasked && $2`),
+		awaited, peers)
+	return err
+}
+
+// nudge wakes whoever waits on a channel of capacity 1, without blocking.
+func nudge(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

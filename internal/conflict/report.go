@@ -1,0 +1,50 @@
+package conflict
+
+import (
+	"context"
+	"slices"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/source"
+)
+
+// Report is how the comparison of one shard with the others stands.
+type Report struct {
+	// Findings are those that the shard's Worker has made and not yet seen go. Both shards of a collision may have it.
+	Findings []Finding `json:"findings"`
+	// Scanning lists the tables with rows that have yet to be compared.
+	Scanning []string `json:"scanning"`
+	// Failing is why some rows have been waiting for over a minute, if they have.
+	Failing string `json:"failing,omitempty"`
+}
+
+// ReadReport needs no running process.
+func ReadReport(ctx context.Context, cfg *config.Config, shard *source.Shard) (Report, error) {
+	report := Report{Findings: []Finding{}, Scanning: []string{}}
+	records, err := readRecords(ctx, shard)
+	if err != nil {
+		return report, err
+	}
+	for _, r := range records {
+		report.Findings = append(report.Findings, r.finding(cfg, shard.Name))
+	}
+	err = shard.DB.QueryRow(ctx, shard.Schema.SQL(`
+		SELECT ARRAY(SELECT table_name FROM {schema}.scans WHERE wanted OR progress IS NOT NULL ORDER BY 1),
+		       coalesce(max(error), '') FROM {schema}.notes WHERE noted_at < now() - interval '1 minute'`),
+	).Scan(&report.Scanning, &report.Failing)
+	return report, unlessMissing(err)
+}
+
+// Merge keeps, of the findings about the same table and shards, the first.
+func Merge(findings []Finding) []Finding {
+	merged := []Finding{}
+	for _, f := range findings {
+		same := func(g Finding) bool {
+			return f.Kind == g.Kind && f.Table == g.Table && f.Shard == g.Shard && f.Other == g.Other
+		}
+		if !slices.ContainsFunc(merged, same) {
+			merged = append(merged, f)
+		}
+	}
+	return merged
+}

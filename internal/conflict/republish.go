@@ -1,0 +1,65 @@
+package conflict
+
+import (
+	"context"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// The keys of a backfill travel in a record's header. With more than this, it covers the whole table.
+const (
+	maxKeys     = 1000
+	maxKeyBytes = 64 << 10
+	// maxOpen is how many backfills of a table a shard may have open before one of the whole table stands for the rest.
+	maxOpen = 16
+)
+
+// republish has the shard backfill some shard keys, or with none the whole table, for every target.
+// Its records are then the last of those rows, so they undo another shard's delete and outlast its sweep.
+func (s *side) republish(ctx context.Context, table string, keys []string) error {
+	if len(s.keyed(table)) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	// A backfill reads no row until its era is saved, so one that has none will do.
+	var open int
+	var covered bool
+	err := s.shard.DB.QueryRow(ctx, s.shard.Schema.SQL(`
+		SELECT count(*), count(*) FILTER (WHERE era = 0 AND (keys IS NULL OR $3 AND keys @> $2::text[])) > 0
+		FROM {schema}.backfills WHERE finished_at IS NULL AND table_name = $1 AND target = '' AND NOT if_missing AND NOT moving`),
+		table, keys, len(keys) > 0).Scan(&open, &covered)
+	if err != nil || covered {
+		return unlessMissing(err)
+	}
+	if open >= maxOpen || len(keys) == 0 || len(keys) > maxKeys || len(listOf(keys)) > maxKeyBytes {
+		keys = nil
+	}
+	_, err = s.shard.RequestBackfill(ctx, s.shard.DB, schema.Scope{Table: table, Keys: keys})
+	return err
+}
+
+// republishRows is republish for the shard keys of some identities, if there are any.
+func (s *side) republishRows(ctx context.Context, table string, identities []string) error {
+	if len(identities) == 0 {
+		return nil
+	}
+	return s.republish(ctx, table, keysOf(identities))
+}
+
+// republishEmptied follows another shard's loss of a table's rows, or of some tenants' schemas.
+// Nothing tells which rows those were, so the shard publishes all that could have been among them.
+func (s *side) republishEmptied(ctx context.Context, table string, tenants []string) error {
+	if len(tenants) > 0 {
+		shared, _ := split(tenants, s.tenants(table))
+		if len(shared) == 0 {
+			return nil
+		}
+		return s.republish(ctx, table, shared)
+	}
+	has, err := s.hasRows(ctx, s.keyed(table))
+	if err != nil || !has {
+		return err
+	}
+	return s.republish(ctx, table, nil)
+}

@@ -1,0 +1,124 @@
+package conflict
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/source"
+)
+
+// downPause is how long a shard that has not answered is left alone, so that its timeouts do not delay the others.
+const downPause = 20 * time.Second
+
+// round is one piece of a worker's work. It describes each shard once, when it first needs to.
+type round struct {
+	*Worker
+	pick  source.Pick
+	sides map[string]*side
+}
+
+func (w *Worker) newRound(tables, tenants []string) *round {
+	return &round{w, source.Pick{Tables: union(tables), Tenants: union(tenants)}, map[string]*side{}}
+}
+
+func (w *Worker) isDown(shard string) bool { return time.Since(w.down[shard]) < downPause }
+
+func (w *Worker) peersUp() []string { return slices.DeleteFunc(slices.Clone(w.Notes.peers), w.isDown) }
+
+// side gives an empty one for a shard that has left the configuration.
+func (r *round) side(ctx context.Context, name string) (*side, error) {
+	switch {
+	case r.sides[name] != nil:
+		return r.sides[name], nil
+	case r.Shards[name] == nil:
+		return &side{shard: &source.Shard{Name: name}}, nil
+	case r.isDown(name):
+		return nil, errors.New("it does not answer")
+	}
+	described, err := describe(ctx, r.Config, r.Shards[name], r.pick)
+	if err != nil {
+		r.down[name] = time.Now()
+		return nil, err
+	}
+	r.sides[name] = described
+	return described, nil
+}
+
+func (r *round) self(ctx context.Context) (*side, error) { return r.side(ctx, r.Notes.shard.Name) }
+
+// askEach does something with each peer, and gives those with which it failed. One failure holds up no other peer.
+func (r *round) askEach(
+	ctx context.Context, table string, peers []string, do func(theirs *side) error,
+) (missed []string, cause error) {
+	for _, peer := range peers {
+		theirs, err := r.side(ctx, peer)
+		if err == nil {
+			err = do(theirs)
+		}
+		if err != nil {
+			missed, cause = append(missed, peer), fmt.Errorf("table %s on shard %s: %w", table, peer, err)
+		}
+	}
+	return missed, cause
+}
+
+// examine asks the peers about identities that this shard has published, and gives the peers that it missed.
+//
+// If a peer holds one, either this shard does too, which is a collision, or the row has gone from here. Targets may
+// then have applied this shard's records last, so the peer publishes its row again.
+func (r *round) examine(ctx context.Context, table string, identities, peers []string) (missed []string, cause error) {
+	if err := r.findMisplaced(ctx, table, identities); err != nil {
+		return peers, fmt.Errorf("table %s: %w", table, err)
+	}
+	return r.askEach(ctx, table, peers, func(theirs *side) error {
+		held, err := theirs.held(ctx, table, identities)
+		if err != nil || len(held) == 0 {
+			return err
+		}
+		mine, err := r.self(ctx)
+		if err != nil {
+			return err
+		}
+		shared, err := mine.held(ctx, table, held)
+		if err != nil {
+			return err
+		}
+		if err := r.found(ctx, subject{table, Collision, theirs.shard.Name}, shared); err != nil {
+			return err
+		}
+		return theirs.republishRows(ctx, table, without(held, shared...))
+	})
+}
+
+func (r *round) findMisplaced(ctx context.Context, table string, identities []string) error {
+	name := r.Notes.shard.Name
+	if len(misplaced(r.Placement.Placement(), name, identities)) == 0 {
+		return nil
+	}
+	// The rows may have come with a placement that this process has yet to hear of.
+	r.refreshPlacement(ctx)
+	mine, err := r.self(ctx)
+	if err != nil {
+		return err
+	}
+	for owner, rows := range misplaced(r.Placement.Placement(), name, identities) {
+		held, err := mine.held(ctx, table, rows)
+		if err != nil {
+			return err
+		}
+		about := subject{table, Misplaced, owner}
+		// The owner may have been emptied while it still took the two shards to be keptApart.
+		if _, known := r.records[about]; !known {
+			if err := mine.republishRows(ctx, table, held); err != nil {
+				return err
+			}
+		}
+		if err := r.found(ctx, about, held); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,217 @@
+package conflict
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// A step of a scan ends after stepRows rows, or stepTime.
+const (
+	stepRows = 20000
+	stepTime = 100 * time.Millisecond
+)
+
+// scan is a pass over a table, which examines every row as if it had been written.
+type scan struct {
+	Table    string
+	Progress source.BackfillProgress
+}
+
+// versions gives, for each table, all that a finished scan depends on: the placement and the table's keys.
+func (w *Worker) versions() map[string]string {
+	if placement := w.Placement.Placement(); placement != w.placed {
+		w.placed, w.placedSum = placement, sha256.Sum256([]byte(placement.SpecJSON()))
+	}
+	keys := map[string][]string{}
+	for _, shape := range w.Stream.Shapes() {
+		if isKeyed(shape) && len(w.Notes.peers) > 0 {
+			keys[shape.Name] = append(keys[shape.Name], fmt.Sprintf("%q %q", shape.ShardKey, shape.PrimaryKey))
+		}
+	}
+	versions := map[string]string{}
+	for table, variants := range keys {
+		versions[table] = fmt.Sprintf("%x %s", w.placedSum[:8], strings.Join(union(variants), ", "))
+	}
+	return versions
+}
+
+// planScans wants a scan of each table that is new, or whose version has changed.
+func (w *Worker) planScans(ctx context.Context) error {
+	shard, versions := w.Notes.shard, w.versions()
+	if w.planned != nil && maps.Equal(versions, w.planned) {
+		return nil
+	}
+	_, err := shard.DB.Exec(ctx, shard.Schema.SQL(`
+		WITH gone AS (DELETE FROM {schema}.scans WHERE NOT $1::jsonb ? table_name)
+		INSERT INTO {schema}.scans AS s (table_name, version) SELECT * FROM jsonb_each_text($1)
+		ON CONFLICT (table_name) DO UPDATE SET version = excluded.version, wanted = true, progress = NULL
+		WHERE s.version <> excluded.version`), versions)
+	if err == nil {
+		w.planned, w.queued = versions, true
+	}
+	return err
+}
+
+func (w *Worker) updateScan(ctx context.Context, table, assignments string, args ...any) error {
+	shard := w.Notes.shard
+	_, err := shard.DB.Exec(ctx, shard.Schema.SQL(`UPDATE {schema}.scans SET `+assignments+` WHERE table_name = $1`),
+		append([]any{table}, args...)...)
+	return err
+}
+
+func (w *Worker) wantScan(ctx context.Context, table string) error {
+	w.queued = true
+	return w.updateScan(ctx, table, "wanted = true")
+}
+
+// noteStrays ends keptApart for a table.
+func (w *Worker) noteStrays(ctx context.Context, table string) error {
+	return w.updateScan(ctx, table, "had_strays = true")
+}
+
+// keptApart tells whether this shard and a peer are known to have only ever had their own keys in a table.
+// Neither can then have published the other's rows. This spares a placed fleet a backfill for each dropped partition.
+func (w *Worker) keptApart(ctx context.Context, table string, peer *source.Shard) bool {
+	if w.Placement.Placement().Spec == nil || peer.DB == nil {
+		return false
+	}
+	for _, shard := range []*source.Shard{w.Notes.shard, peer} {
+		clean, err := column[int](ctx, shard.DB, shard.Schema.SQL(`
+			SELECT 1 FROM {schema}.scans WHERE table_name = $1 AND NOT had_strays AND NOT wanted AND progress IS NULL
+			AND NOT EXISTS (SELECT FROM {schema}.notes WHERE table_name = $1 AND kind = $2)`), table, written)
+		if err != nil || len(clean) == 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// openScans starts the passes that are wanted, and lists those that are under way, longest waiting first.
+func (w *Worker) openScans(ctx context.Context) ([]scan, error) {
+	shard := w.Notes.shard
+	return pg.All[scan](ctx, shard.DB, shard.Schema.SQL(`
+		WITH started AS (UPDATE {schema}.scans SET wanted = false, progress = '{}' WHERE wanted AND progress IS NULL)
+		SELECT table_name, coalesce(progress, '{}') FROM {schema}.scans WHERE wanted OR progress IS NOT NULL
+		ORDER BY turn_at, table_name`))
+}
+
+// step examines the next rows of a scan, and stores its progress. It tells whether to go on with this pass.
+// Rows that a peer was not asked about are queued for it, so the scan does not wait for a dead one.
+func (r *round) step(ctx context.Context, s *scan) (more bool, err error) {
+	identities, more, cause := r.readStep(ctx, s)
+	if cause != nil {
+		r.retryLater(ctx, fmt.Errorf("table %s: %w", s.Table, cause))
+		return false, r.updateScan(ctx, s.Table, "turn_at = now()")
+	}
+	if len(identities) > 0 {
+		missed, cause := r.ask(ctx, &batch{kind: written, table: s.Table, peers: r.Notes.peers, items: identities})
+		if cause != nil {
+			if err := r.Notes.put(ctx, entry{Kind: written, Table: s.Table, Items: listOf(identities), Unasked: missed}); err != nil {
+				return false, err
+			}
+		}
+	}
+	return more, r.updateScan(ctx, s.Table, "progress = CASE WHEN $2 THEN $3::jsonb END, turn_at = now()", more, s.Progress)
+}
+
+// readStep reads the next identities that are not at home, and moves the scan's progress past them.
+func (r *round) readStep(ctx context.Context, s *scan) (identities []string, more bool, err error) {
+	mine, shapes, err := r.suspects(ctx, s.Table)
+	if err != nil {
+		return nil, false, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	placement, started, rows := r.Placement.Placement(), time.Now(), 0
+	scanner := source.Scanner{Shard: mine.shard, Progress: &s.Progress, MaxRows: stepRows / 2, MaxBytes: maxNoteBytes}
+	for advanced := false; ; {
+		next := slices.IndexFunc(shapes, func(shape *source.Shape) bool { return !scanner.Done(shape) })
+		if next < 0 || rows >= stepRows || advanced && time.Since(started) > stepTime {
+			return identities, next >= 0, nil
+		}
+		shapes = shapes[next:]
+		keys, err := narrow(shapes[0])
+		if err != nil {
+			return nil, false, err
+		}
+		chunk, err := scanner.Read(ctx, keys.Shape, nil, func(row schema.Tuple) error {
+			if !keys.table.IsLocal(row) && !r.home.has(placement, mine.shard.Name, keys.table.RecordKey(row)) {
+				identities = append(identities, keys.identity(row))
+			}
+			return nil
+		})
+		if errors.Is(err, source.ErrReadAgain) {
+			continue // in a smaller chunk, or once the table is unlocked
+		} else if err != nil {
+			return nil, false, err
+		}
+		scanner.Advance(chunk)
+		advanced, rows = true, rows+chunk.Rows
+	}
+}
+
+// suspects is side.suspects for this shard. If a peer does not answer, any relation could have a conflict with it.
+func (r *round) suspects(ctx context.Context, table string) (mine *side, shapes []*source.Shape, err error) {
+	if mine, err = r.self(ctx); err != nil {
+		return nil, nil, err
+	}
+	if len(mine.tenants(table)) == 0 {
+		return mine, mine.keyed(table), nil
+	}
+	var others []*side
+	missed, _ := r.askEach(ctx, table, r.Notes.peers, func(theirs *side) error {
+		others = append(others, theirs)
+		return nil
+	})
+	if len(missed) > 0 {
+		return mine, mine.keyed(table), nil
+	}
+	return mine, mine.suspects(table, r.Placement.Placement(), others), nil
+}
+
+// scanSmall finishes the scans of small tables.
+func (w *Worker) scanSmall(ctx context.Context) error {
+	// The first time round ends the passes that began before the rows in question were written.
+	for range 2 {
+		scans, err := w.openScans(ctx)
+		if err != nil || len(scans) == 0 {
+			return err
+		}
+		var tables []string
+		for _, s := range scans {
+			tables = append(tables, s.Table)
+		}
+		r, finished := w.newRound(tables, nil), false
+		for _, s := range scans {
+			for more := r.isSmall(ctx, s.Table); more; finished = true {
+				if more, err = r.step(ctx, &s); err != nil {
+					return err
+				}
+			}
+		}
+		if !finished {
+			break
+		}
+	}
+	return nil
+}
+
+// isSmall is false if the size cannot be read. The scan's next step reports why.
+func (r *round) isSmall(ctx context.Context, table string) bool {
+	mine, shapes, err := r.suspects(ctx, table)
+	if err != nil {
+		return false
+	}
+	size, err := mine.size(ctx, shapes)
+	return err == nil && size <= smallBytes
+}

@@ -1,0 +1,159 @@
+package conflict
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
+
+const (
+	// queryTimeout keeps a silent shard or a locked table from holding up the others for long.
+	queryTimeout = 5 * time.Second
+	// A table of up to smallBytes is read whole. Of a larger one, about sampleBytes are read.
+	smallBytes  = 4 << 20
+	sampleBytes = 256 << 10
+)
+
+// side is one shard of a comparison, with its tables as they were when it was described.
+// One with no catalogue holds nothing.
+type side struct {
+	shard     *source.Shard
+	catalogue source.Catalogue
+	// beforeSetup makes a shard that has no fence yet own its rows. Otherwise it is not part of the pipeline.
+	beforeSetup bool
+}
+
+func describe(ctx context.Context, cfg *config.Config, shard *source.Shard, pick source.Pick) (*side, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*queryTimeout)
+	defer cancel()
+	catalogue, err := shard.Describe(ctx, cfg, pick)
+	return &side{shard: shard, catalogue: catalogue}, err
+}
+
+// isKeyed tells whether a relation can be captured, and has rows whose identities another shard could have.
+func isKeyed(shape *source.Shape) bool {
+	return shape.OID != 0 && shape.Problem == "" && (shape.Kind == schema.Sharded || shape.Kind == schema.PerSchema)
+}
+
+func (s *side) keyed(table string) []*source.Shape {
+	return slices.DeleteFunc(slices.Clone(s.catalogue[table]), func(shape *source.Shape) bool { return !isKeyed(shape) })
+}
+
+// tenants lists the schemas that hold a table's rows, if each tenant has one.
+func (s *side) tenants(table string) (tenants []string) {
+	for _, shape := range s.keyed(table) {
+		if shape.Tenant() != "" {
+			tenants = append(tenants, shape.Tenant())
+		}
+	}
+	return tenants
+}
+
+// suspects gives the table's relations that could have a conflict.
+// A tenant's schema can only if it is misplaced, or if one of the others has it too.
+func (s *side) suspects(table string, placement *control.Placement, others []*side) []*source.Shape {
+	shared := map[string]bool{"": true}
+	for _, other := range others {
+		for _, tenant := range other.tenants(table) {
+			shared[tenant] = shared[tenant] || other != s
+		}
+	}
+	return slices.DeleteFunc(s.keyed(table), func(shape *source.Shape) bool {
+		return !shared[shape.Tenant()] && otherOwner(placement, s.shard.Name, shape.Tenant()) == ""
+	})
+}
+
+// relation is a shape cut down to the columns that a comparison reads.
+type relation struct {
+	*source.Shape
+	table *schema.Table
+}
+
+// narrow keeps a shape's key columns, and those named.
+func narrow(shape *source.Shape, columns ...string) (relation, error) {
+	narrowed := *shape
+	narrowed.Columns = slices.Clone(shape.Columns)
+	for i, c := range shape.Columns {
+		narrowed.Columns[i].Excluded = c.Excluded || !shape.IsKey(c.Name) && !slices.Contains(columns, c.Name)
+	}
+	table, err := narrowed.Table()
+	return relation{&narrowed, table}, err
+}
+
+func (r relation) identity(row schema.Tuple) string {
+	return string(r.table.AppendTupleIdentity(nil, row))
+}
+
+// collector gives a visitor that appends the identities of the rows that are not local.
+func (r relation) collector(identities *[]string) func(schema.Tuple) {
+	return func(row schema.Tuple) {
+		if !r.table.IsLocal(row) {
+			*identities = append(*identities, r.identity(row))
+		}
+	}
+}
+
+// column runs a query that is not worth preparing, since there is one for each table.
+func column[T any](ctx context.Context, db pg.Querier, sql string, args ...any) ([]T, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	values, err := pg.Column[T](ctx, db, sql, append([]any{pgx.QueryExecModeExec}, args...)...)
+	return values, pg.WithoutValues(err)
+}
+
+// size counts the bytes that a read of the shapes' captured columns could touch.
+func (s *side) size(ctx context.Context, shapes []*source.Shape) (int64, error) {
+	function, leaves := "pg_relation_size", []uint32{}
+	for _, shape := range shapes {
+		if shape.Kind == schema.Reference {
+			function = "pg_table_size"
+		}
+		for _, leaf := range shape.Leaves {
+			leaves = append(leaves, leaf.OID)
+		}
+	}
+	if len(leaves) == 0 {
+		return 0, nil
+	}
+	sums, err := column[int64](ctx, s.shard.DB,
+		"SELECT coalesce(sum("+function+"(leaf)), 0)::bigint FROM unnest($1::oid[]) leaf", leaves)
+	if err != nil {
+		return 0, err
+	}
+	return sums[0], nil
+}
+
+// sampled is the share of a table of this size that is read.
+func sampled(size int64) float64 {
+	if size <= smallBytes {
+		return 1
+	}
+	return sampleBytes / float64(size)
+}
+
+// sample visits the rows of a share of the relation's pages.
+func (s *side) sample(ctx context.Context, r relation, share float64, visit func(schema.Tuple)) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	return s.shard.QueryRows(ctx, r.Shape, r.SelectSQL()+" TABLESAMPLE SYSTEM ($1)", []any{100 * share}, visit)
+}
+
+// hasRows tells whether any of the relations has a row.
+func (s *side) hasRows(ctx context.Context, shapes []*source.Shape) (bool, error) {
+	for _, shape := range shapes {
+		found, err := column[int](ctx, s.shard.DB, fmt.Sprintf("SELECT 1 FROM %s LIMIT 1", shape.Qualified()))
+		if err != nil || len(found) > 0 {
+			return len(found) > 0, err
+		}
+	}
+	return false, nil
+}

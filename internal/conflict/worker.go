@@ -1,0 +1,185 @@
+package conflict
+
+import (
+	"context"
+	"crypto/sha256"
+	"math"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/source"
+)
+
+const (
+	// The workers of all shards together rest restFactor times as long as they work, but each at most maxRest at a time.
+	restFactor = 20
+	maxRest    = 15 * time.Second
+	// lookInterval is how often a worker looks at its findings, and in memory for new tables or a new placement.
+	lookInterval = 3 * time.Second
+	// copiesInterval is the least time between two comparisons of reference tables.
+	copiesInterval = 30 * time.Second
+)
+
+// Stream is what a Worker needs of its shard's capture.
+type Stream interface {
+	// CatchUp returns once the stream has passed all that the shard had committed before the call.
+	CatchUp(ctx context.Context) error
+	// AwaitStored returns once Kafka has all that the stream had published before the call.
+	AwaitStored(ctx context.Context) error
+	// Shapes lists the relations that are captured from the shard.
+	Shapes() []*source.Shape
+}
+
+// Worker compares what one shard publishes with the other shards. It runs beside that shard's capture.
+//
+// Targets keep the last record of each identity, whichever shard it came from. So whenever this shard publishes an
+// identity that another holds, the worker either reports a collision or has the other shard publish its row again.
+// Having each shard follow the others' records instead would cost a reader of the whole topic for each shard.
+type Worker struct {
+	Config    *config.Config
+	Shards    source.Shards
+	Placement *control.Watcher
+	Notes     *Notes
+	Stream    Stream
+	// Requested is nudged when a command has made a Request.
+	Requested <-chan struct{}
+	Log       zerolog.Logger
+
+	records map[subject]record
+	// down has the time at which each shard last failed to answer.
+	down map[string]time.Time
+	home homeKeys
+	// planned is what planScans last stored. placedSum is a digest of the placement placed.
+	planned   map[string]string
+	placed    *control.Placement
+	placedSum [sha256.Size]byte
+	// queued is set while the queue or the scans may have work. Until retryUntil, work that failed may come due.
+	queued                                    bool
+	retryUntil, recheckAt, copiesAt, warnedAt time.Time
+}
+
+// Run works until the context ends. No failure of its own stops capture.
+func (w *Worker) Run(ctx context.Context) {
+	retry.Supervise(ctx, func() error { return w.run(ctx) }, func(err error) { w.retryLater(ctx, err) })
+}
+
+func (w *Worker) run(ctx context.Context) error {
+	if err := w.load(ctx); err != nil {
+		return err
+	}
+	// The first rest lets the stream start undisturbed.
+	rested := time.After(lookInterval)
+	for err := w.serve(ctx); ; {
+		if err != nil {
+			return err
+		}
+		// Notes end the wait of a worker that is idle, and not the rest of one that has worked.
+		var stored <-chan struct{}
+		if !w.queued {
+			stored = w.Notes.stored
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-w.Requested:
+			err = w.serve(ctx)
+			continue
+		case <-stored:
+			w.queued = true
+		case <-rested:
+		}
+		var rest time.Duration
+		rest, err = w.work(ctx)
+		rested = time.After(rest)
+	}
+}
+
+func (w *Worker) load(ctx context.Context) error {
+	records, err := readRecords(ctx, w.Notes.shard)
+	if err != nil {
+		return err
+	}
+	// Entries that an earlier session put off may not be due yet.
+	w.records, w.down, w.queued = map[subject]record{}, map[string]time.Time{}, true
+	w.retryUntil = time.Now().Add(2 * retryPause)
+	for _, r := range records {
+		w.records[r.subject] = r
+	}
+	w.refreshPlacement(ctx)
+	return forgetOthers(ctx, w.Notes.shard, w.Notes.peers)
+}
+
+// earned is the rest for the work since a time.
+func (w *Worker) earned(started time.Time) time.Duration {
+	return restFactor * time.Duration(len(w.Shards)) * time.Since(started)
+}
+
+// work does one piece of each kind of work that is due, and gives the rest that it has earned.
+// If none is due, it asks no shard anything.
+func (w *Worker) work(ctx context.Context) (rest time.Duration, err error) {
+	if err := w.planScans(ctx); err != nil {
+		return 0, err
+	}
+	if now := time.Now(); now.After(w.recheckAt) {
+		if err := w.recheck(ctx); err != nil {
+			return 0, err
+		}
+		w.recheckAt = time.Now().Add(min(maxRest, w.earned(now)))
+	}
+	if now := time.Now(); now.After(w.copiesAt) {
+		if err := w.compareCopies(ctx); err != nil {
+			return 0, err
+		}
+		w.copiesAt = time.Now().Add(min(max(copiesInterval, w.earned(now)), 10*copiesInterval))
+	}
+	if !w.queued && time.Now().After(w.retryUntil) {
+		return lookInterval, nil
+	}
+	return w.workQueued(ctx)
+}
+
+// workQueued handles the next entries, and takes one step of a scan.
+func (w *Worker) workQueued(ctx context.Context) (rest time.Duration, err error) {
+	started := time.Now()
+	if w.queued, err = w.handleNext(ctx, math.MaxInt64); err != nil {
+		return 0, err
+	}
+	// Deletes that are trimmed cost the peers a backfill, so a long queue of them gets half of the time.
+	if w.queued {
+		if hurry, err := crowded(ctx, w.Notes.shard, w.peersUp()); hurry || err != nil {
+			return time.Since(started), err
+		}
+	}
+	scans, err := w.openScans(ctx)
+	if err == nil && len(scans) > 0 {
+		w.queued = true
+		_, err = w.newRound([]string{scans[0].Table}, nil).step(ctx, &scans[0])
+	}
+	if !w.queued {
+		return lookInterval, err
+	}
+	return min(maxRest, w.earned(started)), err
+}
+
+// retryLater has work that failed tried again, and logs the cause now and then. It does nothing for nil.
+func (w *Worker) retryLater(ctx context.Context, cause error) {
+	if cause == nil || ctx.Err() != nil {
+		return
+	}
+	w.retryUntil = time.Now().Add(downPause + 2*maxRest)
+	if time.Since(w.warnedAt) > time.Minute {
+		w.warnedAt = time.Now()
+		w.Log.Warn().Err(cause).Msg("could not compare rows with another shard; will try again")
+	}
+}
+
+// refreshPlacement keeps the last one if neither the control database nor the shards answer.
+func (w *Worker) refreshPlacement(ctx context.Context) {
+	if w.Placement.Placement().Spec != nil {
+		_ = w.Placement.Refresh(ctx) // the Watcher's own loop reports an outage
+	}
+}
