@@ -80,10 +80,11 @@ func (f *Finder) find(ctx context.Context, s *search, d *definition, since time.
 	}
 	owners := f.owners(ctx, s)
 	answer.Epoch = owners.Epoch
-	for _, result := range answer.Results {
+	for n := range answer.Results {
+		result := &answer.Results[n]
 		for i := range result.Matches {
 			match := &result.Matches[i]
-			if match.Shard, err = owners.of(ctx, match, result.AsOf); err != nil {
+			if match.Shard, err = owners.of(ctx, match, result); err != nil {
 				return nil, err
 			}
 		}

@@ -2,7 +2,6 @@ package gsi
 
 import (
 	"context"
-	"time"
 
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/fence"
@@ -44,9 +43,8 @@ func (o owners) placed(m *Match) string {
 	return m.Shard
 }
 
-// of gives the shard to read a match's row from. The match names the shard that it came from,
-// in an index that has all that was committed before asOf.
-func (o owners) of(ctx context.Context, m *Match, asOf time.Time) (string, error) {
+// of gives the shard to read a match's row from. The match names the shard that it came from.
+func (o owners) of(ctx context.Context, m *Match, in *Result) (string, error) {
 	owner := o.placed(m)
 	switch {
 	case owner == m.Shard, moves(o.Routes, m.ShardKey, m.Shard):
@@ -59,7 +57,8 @@ func (o owners) of(ctx context.Context, m *Match, asOf time.Time) (string, error
 		return "", err
 	}
 	// A move closes only once the new owners have published its rows.
-	if past.moved(m.ShardKey, m.Shard) && asOf.Before(past.recorded.Add(clockSlack)) {
+	republished := len(in.Lagging) == 0 && in.AsOf.After(past.recorded.Add(clockSlack))
+	if !republished && past.moved(m.ShardKey, m.Shard) {
 		return owner, nil
 	}
 	return m.Shard, nil

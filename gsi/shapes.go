@@ -1,6 +1,7 @@
 package gsi
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -21,6 +22,8 @@ type rowShape struct {
 	unicode bool
 	// idPrefix starts the identities of all of its rows.
 	idPrefix string
+	// formerName is the name in the file, as SQL, if the relation has another now.
+	formerName string
 }
 
 // relation names a table's rows on a shard. The tenant is empty unless each has a schema.
@@ -85,7 +88,7 @@ func (w *watchedShard) tenants(ctx context.Context, table string) ([]string, err
 func (w *watchedShard) shapesOf(ctx context.Context, table string, tenants []string) (shapes []*rowShape, err error) {
 	var unknown []string
 	for _, tenant := range tenants {
-		if shape := w.shapes.get(table, tenant); shape != nil {
+		if shape := w.shapes.get(table, tenant); shape != nil && !w.isSupplanted(ctx, shape) {
 			shapes = append(shapes, shape)
 		} else {
 			unknown = append(unknown, tenant)
@@ -96,6 +99,17 @@ func (w *watchedShard) shapesOf(ctx context.Context, table string, tenants []str
 	}
 	described, err := w.describe(ctx, table, unknown)
 	return append(shapes, described...), err
+}
+
+// isSupplanted tells whether another table may have taken the name under which a renamed one is captured.
+// Nothing about the renamed one shows that.
+func (w *watchedShard) isSupplanted(ctx context.Context, shape *rowShape) bool {
+	if shape.formerName == "" {
+		return false
+	}
+	var taken bool
+	err := w.DB.QueryRow(ctx, `SELECT to_regclass($1) IS NOT NULL`, shape.formerName).Scan(&taken)
+	return taken || err != nil
 }
 
 func (w *watchedShard) describe(ctx context.Context, table string, tenants []string) (shapes []*rowShape, err error) {
@@ -119,6 +133,9 @@ func (w *watchedShard) describe(ctx context.Context, table string, tenants []str
 		shape := &rowShape{Shape: described, unicode: unicode}
 		if shape.Kind == schema.PerSchema {
 			shape.idPrefix = string(schema.JoinKey(nil, shape.Tenant(), ""))
+		}
+		if name := pg.Ident(cmp.Or(shape.Tenant(), entry.Schema), entry.Relation); name != shape.Qualified() {
+			shape.formerName = name
 		}
 		shapes = append(shapes, shape)
 		if shape.Problem != "" {

@@ -18,7 +18,7 @@ var errNotTakenUp = errors.New("capture has yet to take up a new table or tenant
 // awaitUptake gives an LSN that a store must pass, besides that of a write which has committed, to have the write.
 // It is 0 unless the table's relations appear without a setup, as a new tenant's schema does.
 func (w *watchedShard) awaitUptake(ctx context.Context, table string) (schema.LSN, error) {
-	if entry, _ := w.config.Table(table); !entry.Matched && entry.Schemas == "" {
+	if entry, _ := w.config.Table(table); !entry.Matched && entry.Schemas == "" || !w.Captures(w.config, table) {
 		return 0, nil
 	}
 	fresh := &shared[source.Uptake]{}

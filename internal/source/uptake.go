@@ -15,17 +15,17 @@ type Uptake struct {
 	// Announced is otherwise an LSN before which capture has told the targets of each.
 	Announced schema.LSN
 
-	// relations changes with the set of relations that have the table's name.
+	// relations changes with the set of relations that have the table's name, and with the era, which may restart LSNs.
 	relations string
 }
 
 // Uptake gives the earlier answer again if the relations are the same, which takes one short query to tell.
 func (s *Shard) Uptake(ctx context.Context, cfg *config.Config, table string, earlier Uptake) (u Uptake, err error) {
 	entry, _ := cfg.Table(table)
-	err = s.DB.QueryRow(ctx, `
-		SELECT concat_ws(' ', count(*), sum(hashtext(oid::text || ' ' || (
+	err = s.DB.QueryRow(ctx, s.Schema.SQL(`
+		SELECT concat_ws(' ', (SELECT era FROM {schema}.state), count(*), sum(hashtext(oid::text || ' ' || (
 			SELECT nspname FROM pg_namespace n WHERE n.oid = relnamespace))))
-		FROM pg_class WHERE relname = $1`, entry.Relation).Scan(&u.relations)
+		FROM pg_class WHERE relname = $1`), entry.Relation).Scan(&u.relations)
 	if err != nil || u.relations == earlier.relations && !earlier.Pending {
 		return earlier, err
 	}
