@@ -81,7 +81,7 @@ func leavesUnder(shape *source.Shape, root bool) (oids []uint32) {
 
 // AwaitOlderWriters waits out the transactions that may still run the fence's earlier functions, or none.
 // Any other will notice the new ones when it locks a table. It reports each transaction that it waits for.
-func AwaitOlderWriters(ctx context.Context, shard *source.Shard, shapes map[string]*source.Shape, waiting func(transaction string)) error {
+func AwaitOlderWriters(ctx context.Context, shard *source.Shard, shapes []*source.Shape, waiting func(transaction string)) error {
 	var leaves []uint32
 	for _, shape := range shapes {
 		leaves = append(leaves, leavesUnder(shape, true)...)

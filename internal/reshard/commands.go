@@ -22,6 +22,7 @@ func (r *Resharder) Start(ctx context.Context, plan *Plan) (id int64, err error)
 		return 0, err
 	}
 	move, reason := Move{ID: plan.placement.Epoch, Progress: Progress{Phase: Preparing, Adopted: plan.request.Adopt}}, "start"
+	move.Progress.Leave = plan.request.Leave
 	if plan.request.Adopt {
 		move.Serial, move.Order, reason = 1, Order{Action: Finish}, "adopt"
 	}

@@ -37,6 +37,8 @@ type coordinator struct {
 	replicas *replicas
 	// stalled is when the pending order last got any further.
 	stalled time.Time
+	// endable is the serial of the last order to finish or cancel that has passed its check.
+	endable int64
 }
 
 // waiting is a condition that is expected to pass by itself.
@@ -52,10 +54,7 @@ func (r *Resharder) coordinate(ctx context.Context, lease *lease, p *control.Pla
 	if c.course, err = r.course(p); err != nil {
 		return err
 	}
-	// A placement that setup has recovered from the shards comes without its move's row, and may come with copies.
-	err = lease.exec(r.Control.Schema.SQL(`UPDATE {schema}.moves SET closed_at = now() WHERE closed_at IS NULL AND id <> $1`), p.Move.ID)
-	err = errors.Join(err, lease.exec(r.Control.Schema.SQL(`INSERT INTO {schema}.moves (id, progress) VALUES ($1, $2) ON CONFLICT DO NOTHING`),
-		p.Move.ID, Progress{Phase: Preparing, Generation: p.Epoch, Tables: r.shardedTables(), ReadsRecalled: len(p.Move.Reads) > 0}))
+	err = c.recoverMove(ctx)
 	defer c.stopReplicas()
 	for ; err == nil; err = retry.Sleep(ctx, stepInterval) {
 		move, err := c.current()
@@ -73,17 +72,37 @@ func (r *Resharder) coordinate(ctx context.Context, lease *lease, p *control.Pla
 	return err
 }
 
+// recoverMove makes the move's row if it is missing. A placement that setup has recovered from the shards comes
+// without one, and may come with copies.
+func (c *coordinator) recoverMove(ctx context.Context) error {
+	p, own := c.placement, c.Control.Schema
+	err := c.lease.exec(own.SQL(`UPDATE {schema}.moves SET closed_at = now() WHERE closed_at IS NULL AND id <> $1`), p.Move.ID)
+	if err != nil {
+		return err
+	}
+	if _, err := c.current(); !errors.Is(err, ErrNoMove) {
+		return err
+	}
+	if err := c.look(ctx, c.course); err != nil {
+		return err
+	}
+	progress := Progress{Phase: Preparing, Generation: p.Epoch, Tables: c.tables.carried(), ReadsRecalled: len(p.Move.Reads) > 0}
+	return c.lease.exec(own.SQL(`INSERT INTO {schema}.moves (id, progress) VALUES ($1, $2) ON CONFLICT DO NOTHING`), p.Move.ID, progress)
+}
+
 // step does what can be done now. Every part of it is safe to repeat.
 func (c *coordinator) step(ctx context.Context) error {
 	if err := c.claim(ctx); err != nil {
 		return err
 	}
-	switch c.Progress.Phase {
-	case Cleaning:
-		return c.clean(ctx)
-	case Sealing:
+	if c.Progress.Phase == Sealing {
 		return c.seal(ctx)
-	default:
+	}
+	if err := c.look(ctx, c.course); err != nil {
+		return err
+	}
+	if c.Progress.Phase == Cleaning {
+		return c.clean(ctx)
 	}
 	if err := c.startReplicas(); err != nil {
 		return err

@@ -21,10 +21,12 @@ type course struct {
 	// shards are those that give or take keys, by name, and peers the other ends of each one's units.
 	shards source.Shards
 	peers  map[string][]string
+	// tables is empty until the first look.
+	tables inventory
 }
 
 func (r *Resharder) course(p *control.Placement) (*course, error) {
-	c := &course{units: p.Units(), shards: source.Shards{}, peers: map[string][]string{}}
+	c := &course{units: p.Units(), shards: source.Shards{}, peers: map[string][]string{}, tables: inventory{}}
 	if keys, all := p.Keys(); all && len(keys) <= maxListedKeys {
 		c.keys = keys
 	}
@@ -33,6 +35,7 @@ func (r *Resharder) course(p *control.Placement) (*course, error) {
 			if c.shards[name] = r.Shards[name]; c.shards[name] == nil {
 				return nil, fmt.Errorf("the move involves shard %s, which this configuration lacks", name)
 			}
+			c.tables[name] = &shardTables{}
 			if !slices.Contains(c.peers[name], peer) {
 				c.peers[name] = append(c.peers[name], peer)
 			}

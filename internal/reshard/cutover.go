@@ -39,6 +39,7 @@ func (c *coordinator) cutover(ctx context.Context, h *handover) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	budget, routing := c.Order.Budget, c.next()
+	given, taken := c.tables.carriedOn(h.giver.Name), c.tables.carriedOn(h.taker.Name)
 	if err := c.rehearse(ctx, h); err != nil {
 		return err
 	}
@@ -73,7 +74,8 @@ func (c *coordinator) cutover(ctx context.Context, h *handover) (err error) {
 	}
 	barrier, err := c.replicas.catchUp(paused, h.giver, h.taker)
 	if err == nil {
-		err = errors.Join(c.requirePartitions(paused, closing, h.giver.Name), c.requirePartitions(paused, opening, h.taker.Name))
+		err = errors.Join(
+			c.requireRelations(paused, closing, h.giver.Name, given), c.requireRelations(paused, opening, h.taker.Name, taken))
 	}
 	if err == nil {
 		err = advanceSequences(paused, closing, opening, h.sequences)

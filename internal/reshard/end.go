@@ -18,12 +18,10 @@ func (c *coordinator) end(ctx context.Context, action Action) error {
 			return err
 		}
 	}
-	if action == Finish && !c.Progress.Adopted {
-		err := c.requireNoStrays(ctx)
-		if _, refused := errors.AsType[source.Problem](err); refused {
-			c.answer(err)
-			return nil
-		} else if err != nil {
+	// The check can read whole tables, so it is made when the order comes, and again when the waiting is over.
+	checked := c.endable != c.Serial
+	if checked {
+		if ok, err := c.mayEnd(ctx, action); !ok {
 			return err
 		}
 	}
@@ -45,6 +43,11 @@ func (c *coordinator) end(ctx context.Context, action Action) error {
 			return err
 		}
 	}
+	if !checked {
+		if ok, err := c.mayEnd(ctx, action); !ok {
+			return err
+		}
+	}
 	c.Progress.Ending = action
 	if c.Progress.Generation == 0 {
 		return c.enter(Sealing)
@@ -52,8 +55,42 @@ func (c *coordinator) end(ctx context.Context, action Action) error {
 	return c.enter(Cleaning)
 }
 
+// mayEnd answers the order if a problem stands in its way.
+func (c *coordinator) mayEnd(ctx context.Context, action Action) (bool, error) {
+	err := c.requireEndable(ctx, action)
+	if _, refused := errors.AsType[source.Problem](err); refused {
+		c.answer(err)
+		return false, nil
+	}
+	if err == nil {
+		c.endable = c.Serial
+	}
+	return err == nil, err
+}
+
+// requireEndable makes sure that deleting the copies loses no row, and none that another refers to.
+func (c *coordinator) requireEndable(ctx context.Context, action Action) error {
+	switch {
+	case c.Progress.Adopted, action == Cancel && c.Progress.Generation == 0:
+		return nil
+	case action == Cancel:
+		return c.requireClear(ctx, oldShard, (*departure).checkReferrers)
+	}
+	if err := c.requireStillCarried(); err != nil {
+		return err
+	}
+	if err := c.requireNoStrays(ctx); err != nil {
+		return err
+	}
+	return c.requireClear(ctx, newShard, (*departure).checkUncarried, (*departure).checkReferrers)
+}
+
 func (c *coordinator) clean(ctx context.Context) error {
 	c.stopReplicas()
+	// They may have written to a partition that is newer than the last look.
+	if err := c.look(ctx, c.course); err != nil {
+		return err
+	}
 	if c.Progress.Ending == Finish {
 		if err := c.requireNoStrays(ctx); err != nil {
 			return err

@@ -90,6 +90,10 @@ type Progress struct {
 	Generation int64 `json:"generation,omitempty"`
 	// Tables are those that were copied. The move deletes no row of any other.
 	Tables []string `json:"tables,omitempty"`
+	// Relations has, by shard, the OIDs of those tables, by which they are known after a rename.
+	Relations map[string][]uint32 `json:"relations,omitempty"`
+	// Leave is the request's.
+	Leave []string `json:"leave,omitempty"`
 	// Partitions has, by shard, the OIDs of those tables' partitions.
 	Partitions map[string][]uint32 `json:"partitions,omitempty"`
 	// ReadsRecalled is set when a copy that was being read has to be made again.
@@ -134,28 +138,4 @@ func (r *Resharder) readMove(ctx context.Context, db pg.Querier, id int64) (*Mov
 		return nil, pg.NotSetUp(err)
 	}
 	return &moves[0], nil
-}
-
-// shardedTables are the tables whose rows move.
-func (r *Resharder) shardedTables() (names []string) {
-	for _, name := range r.Config.TableNames() {
-		if r.Config.Tables[name].ShardKey != "" {
-			names = append(names, name)
-		}
-	}
-	return names
-}
-
-func (r *Resharder) shapes(ctx context.Context, shard *source.Shard) (map[string]*source.Shape, error) {
-	return r.inspect(ctx, shard, r.shardedTables())
-}
-
-// inspect gives shapes as capture has them, in which an excluded column stays so under a new name.
-func (r *Resharder) inspect(ctx context.Context, shard *source.Shard, tables []string) (map[string]*source.Shape, error) {
-	catalogue, err := shard.Describe(ctx, r.Config, source.Pick{Tables: tables})
-	shapes := map[string]*source.Shape{}
-	for _, name := range tables {
-		shapes[name] = append(catalogue[name], &source.Shape{})[0]
-	}
-	return shapes, err
 }

@@ -1,12 +1,14 @@
 package reshard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
 	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
@@ -29,14 +31,14 @@ func (c *coordinator) carryOut(ctx context.Context) (err error) {
 		return c.end(ctx, action)
 	case action == Rollback:
 		if err = c.routeReads(ctx, nil); err == nil {
-			err = c.switchWrites(ctx, func(unit placement.Unit) string { return unit.From })
+			err = c.switchWrites(ctx, oldShard)
 		}
 	case action == SwitchReads:
 		if err = c.requireReady(); err == nil {
 			err = c.routeReads(ctx, c.units)
 		}
 	case action == SwitchWrites:
-		err = c.switchWrites(ctx, func(unit placement.Unit) string { return unit.To })
+		err = c.switchWrites(ctx, newShard)
 	}
 	if err == nil {
 		c.answer(nil)
@@ -74,7 +76,7 @@ func (c *coordinator) switchWrites(ctx context.Context, wanted func(placement.Un
 		}
 		if sequences == nil {
 			var err error
-			if sequences, err = c.prepareSwitch(ctx); err != nil {
+			if sequences, err = c.prepareSwitch(ctx, wanted); err != nil {
 				return err
 			}
 		}
@@ -88,20 +90,27 @@ func (c *coordinator) switchWrites(ctx context.Context, wanted func(placement.Un
 }
 
 // prepareSwitch checks what no record would have told the replicas of, and lists each shard's sequences.
-func (c *coordinator) prepareSwitch(ctx context.Context) (map[string][]sequence, error) {
+func (c *coordinator) prepareSwitch(ctx context.Context, goal func(placement.Unit) string) (map[string][]sequence, error) {
 	if err := c.requireReady(); err != nil {
+		return nil, err
+	}
+	if err := c.requireCopyable(); err != nil {
+		return nil, err
+	}
+	err := c.requireClear(ctx, goal, (*departure).checkUncarried, (*departure).checkReferrers, (*departure).checkReferents)
+	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	if err := c.requireAlike(ctx, c.course); err != nil {
-		return nil, err
-	}
 	sequences := map[string][]sequence{}
 	for name, shard := range c.shards {
-		missing, err := c.missingTriggers(ctx, shard)
+		missing, err := missingTriggers(ctx, shard, c.tables.carriedOn(name))
 		if err == nil && len(missing) > 0 {
 			err = errors.Join(c.restart(ctx, "the fence on "+name+" was incomplete"), waiting("the copy is being made again"))
+		}
+		if err == nil {
+			err = c.createTriggers(ctx, shard, c.tables[name].where(func(s *source.Shape) bool { return !c.tables.carries(s) }))
 		}
 		if err == nil {
 			sequences[name], err = c.readSequences(ctx, shard)
@@ -116,6 +125,10 @@ func (c *coordinator) prepareSwitch(ctx context.Context) (map[string][]sequence,
 // persist repeats a cutover that gave up cleanly. Any other error goes by way of reconcile.
 func (c *coordinator) persist(ctx context.Context, h *handover) error {
 	for pause := retryPause; ; pause = min(2*pause, time.Second) {
+		// A table may be created at any time, and a switch can take long.
+		if err := cmp.Or(c.look(ctx, c.course), c.requireSameTables()); err != nil {
+			return err
+		}
 		err := c.cutover(ctx, h)
 		if _, clean := errors.AsType[waiting](err); !clean || time.Since(c.stalled) > c.Order.Patience {
 			return err

@@ -15,7 +15,7 @@ func (c *coordinator) followPartitions(ctx context.Context) error {
 	defer cancel()
 	var all map[string][]uint32
 	err := c.eachShard(func(shard *source.Shard) error {
-		partitions, err := c.readPartitions(ctx, shard.DB, shard.Name)
+		partitions, err := c.readPartitions(ctx, shard.DB, shard.Name, c.tables.carriedOn(shard.Name))
 		if len(partitions) > 0 {
 			if all == nil {
 				all = map[string][]uint32{}
@@ -30,25 +30,32 @@ func (c *coordinator) followPartitions(ctx context.Context) error {
 	return err
 }
 
-// requirePartitions costs a cutover nothing on a shard that has none.
-func (c *coordinator) requirePartitions(ctx context.Context, db pg.Querier, shard string) (err error) {
-	if len(c.Progress.Partitions[shard]) > 0 {
-		_, err = c.readPartitions(ctx, db, shard)
+// requireRelations is a cutover's last look at a shard. It gives a disturbance if a table has lost its name or a
+// partition, which capture reports only after its own next look. Changes could meanwhile have passed the replica by.
+func (c *coordinator) requireRelations(ctx context.Context, db pg.Querier, shard string, shapes []*source.Shape) error {
+	var names []string
+	for _, shape := range shapes {
+		names = append(names, shape.Qualified())
+	}
+	renamed, err := pg.Column[string](ctx, db, `
+		SELECT name FROM unnest($1::text[], $2::oid[]) t(name, oid) WHERE to_regclass(name) IS DISTINCT FROM oid`,
+		names, oidsOf(shapes))
+	if len(renamed) > 0 {
+		return disturbance("table " + renamed[0] + " on " + shard + " was renamed or dropped")
+	}
+	if err == nil && len(c.Progress.Partitions[shard]) > 0 {
+		_, err = c.readPartitions(ctx, db, shard, shapes)
 	}
 	return err
 }
 
 // readPartitions gives a disturbance if one that is recorded is not among them. Unlike pg_partition_tree, it takes no locks.
-func (c *coordinator) readPartitions(ctx context.Context, db pg.Querier, shard string) ([]uint32, error) {
-	var tables []string
-	for _, name := range c.shardedTables() {
-		tables = append(tables, source.Qualified(c.Config.Tables[name]))
-	}
+func (c *coordinator) readPartitions(ctx context.Context, db pg.Querier, shard string, shapes []*source.Shape) ([]uint32, error) {
 	partitions, err := pg.Column[uint32](ctx, db, `
 		WITH RECURSIVE node(oid, root) AS (
-			SELECT to_regclass(name)::oid, true FROM unnest($1::text[]) name
+			SELECT unnest($1::oid[]), true
 			UNION ALL SELECT inhrelid, false FROM node JOIN pg_inherits ON inhparent = node.oid WHERE NOT inhdetachpending)
-		SELECT oid FROM node WHERE NOT root ORDER BY oid`, tables)
+		SELECT oid FROM node WHERE NOT root ORDER BY oid`, oidsOf(shapes))
 	if err != nil {
 		return nil, err
 	}

@@ -26,7 +26,7 @@ type Request struct {
 	Spec *placement.Spec
 	// Buckets is 0 for the default.
 	Buckets int
-	// Leave names uncaptured tenant tables whose rows are meant to stay behind.
+	// Leave names tenant tables, uncaptured or left out, whose rows are meant to stay behind.
 	Leave []string
 	// Adopt says that another tool has already moved the rows.
 	Adopt bool
@@ -76,21 +76,22 @@ func (r *Resharder) Plan(ctx context.Context, request Request) (*Plan, error) {
 	if plan.Cutovers = len(course.units); plan.Cutovers == 0 {
 		return nil, errors.New("every key is already where this would put it")
 	}
-	if err := course.eachShard(func(shard *source.Shard) error { return r.checkShard(ctx, plan, shard) }); err != nil {
+	if err := course.eachShard(func(shard *source.Shard) error { return checkState(ctx, plan, shard) }); err != nil {
 		return nil, err
 	}
 	if len(plan.Problems) > 0 {
 		return plan, nil
 	}
-	if err := r.requireAlike(ctx, course); err != nil && !request.Adopt {
-		plan.problem("%v", err)
+	if err := r.look(ctx, course); err != nil {
+		return nil, err
 	}
-	if !request.Adopt {
-		if err := r.checkSequencesApart(ctx, plan, course); err != nil {
-			return nil, err
-		}
+	if err := course.check(ctx, plan); err != nil {
+		return nil, err
 	}
-	return plan, course.eachShard(func(shard *source.Shard) error { return r.survey(ctx, plan, shard) })
+	if len(plan.Problems) > 0 {
+		return plan, nil
+	}
+	return plan, course.eachShard(func(shard *source.Shard) error { return course.survey(ctx, plan, shard) })
 }
 
 // propose gives the placement that would open the move.

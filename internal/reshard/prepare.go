@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/shardstream/shardstream/internal/fence"
-	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -18,7 +17,7 @@ import (
 
 // prepare fences the shards, removes any earlier copies, and starts the copy.
 func (c *coordinator) prepare(ctx context.Context) error {
-	if err := c.requireAlike(ctx, c.course); err != nil {
+	if err := c.requireCopyable(); err != nil {
 		return err
 	}
 	if c.Progress.ReadsRecalled {
@@ -29,22 +28,31 @@ func (c *coordinator) prepare(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := c.requireNoStrays(ctx); err != nil {
-		return err
-	}
-	if c.Progress.Generation > 0 {
-		if err := c.eachShard(func(shard *source.Shard) error { return c.removeCopies(ctx, shard) }); err != nil {
+	// Before the first copy, the fence must not cut the application off from stray rows.
+	// Before a later one it comes first, so that none can be written after the check and be taken for a copy.
+	recopying := c.Progress.Generation > 0
+	if !recopying {
+		if err := c.requireNoStrays(ctx); err != nil {
 			return err
 		}
 	}
 	if err := c.eachShard(func(shard *source.Shard) error { return c.raiseFence(ctx, shard) }); err != nil {
 		return err
 	}
+	if recopying {
+		if err := c.requireNoStrays(ctx); err != nil {
+			return err
+		}
+		if err := c.eachShard(func(shard *source.Shard) error { return c.removeCopies(ctx, shard) }); err != nil {
+			return err
+		}
+	}
 	c.Progress.Partitions = nil
 	if err := c.followPartitions(ctx); err != nil {
 		return err
 	}
-	c.Progress.Generation, c.Progress.Tables, c.Progress.ReadsRecalled = c.placement.Epoch, c.shardedTables(), false
+	c.Progress.Generation, c.Progress.ReadsRecalled = c.placement.Epoch, false
+	c.Progress.Tables, c.Progress.Relations = c.tables.carried(), c.tables.relations()
 	if err := c.save(); err != nil {
 		return err
 	}
@@ -86,42 +94,19 @@ func (c *coordinator) awaitPublished(ctx context.Context, shard *source.Shard) e
 	})
 }
 
-// missingTriggers gives a statement for each table that is not fenced.
-func (r *Resharder) missingTriggers(ctx context.Context, shard *source.Shard) (statements []string, err error) {
-	shapes, err := r.shapes(ctx, shard)
-	for name, shape := range shapes {
-		if obstacles := shape.Obstacles(); len(obstacles) > 0 {
-			return nil, fmt.Errorf("table %s: %w", name, obstacles[0])
-		}
-		sql, err := fence.TriggersSQL(ctx, shard, shape)
-		if err != nil {
-			return nil, err
-		}
-		if sql != "" {
-			statements = append(statements, sql)
+// requireCopyable makes sure that the move can carry its tables exactly, and still all that it has copied.
+func (c *coordinator) requireCopyable() error {
+	if problems := c.tables.unlike(); len(problems) > 0 {
+		return problems[0]
+	}
+	for _, name := range c.names() {
+		for _, shape := range c.tables.carriedOn(name) {
+			if problems := append(keyProblems(c.placement, shape), heldBack(shape)...); len(problems) > 0 {
+				return fmt.Errorf("shard %s, table %s: %w", name, shape.Name, problems[0])
+			}
 		}
 	}
-	return statements, err
-}
-
-func (c *coordinator) raiseFence(ctx context.Context, shard *source.Shard) error {
-	statements, err := c.missingTriggers(ctx, shard)
-	for i := 0; err == nil && i < len(statements); i++ {
-		// All of the table's writers queue behind this lock.
-		err = c.exec(ctx, shard, "SET LOCAL lock_timeout = '25ms';\n"+statements[i])
-	}
-	if pg.Is(err, pg.LockNotAvailable) {
-		return waiting("waiting for a moment without open writes to create the fence's triggers")
-	} else if err != nil {
-		return err
-	}
-	shapes, err := c.shapes(ctx, shard)
-	if err != nil {
-		return err
-	}
-	return fence.AwaitOlderWriters(ctx, shard, shapes, func(transaction string) {
-		c.note("waiting for a transaction on %s that is older than the move: %s", shard.Name, transaction)
-	})
+	return c.requireStillCarried()
 }
 
 // createReplica starts it at the end of the log, and past all that its peers have committed: the copy brings that.
@@ -159,10 +144,11 @@ func (c *coordinator) createReplica(ctx context.Context, shard *source.Shard) er
 }
 
 func (c *coordinator) requestCopy(ctx context.Context, shard *source.Shard) error {
+	scope := schema.Scope{Keys: c.keys, Target: postgres.MoveKind, Moving: true}
 	for _, tenure := range c.tenures[shard.Name].Units {
 		if tenure.Owned {
 			return c.change(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
-				return c.requestBackfills(ctx, tx, shard, schema.Scope{Keys: c.keys, Target: postgres.MoveKind, Moving: true})
+				return requestBackfills(ctx, tx, shard, c.Progress.Tables, scope)
 			})
 		}
 	}
@@ -176,14 +162,24 @@ func (c *coordinator) restartIfDisturbed(ctx context.Context) error {
 	if disturbed := c.replicas.disturbed(); disturbed != nil {
 		return c.restart(ctx, disturbed.Error())
 	}
-	if !slices.Equal(c.Progress.Tables, c.shardedTables()) {
-		return c.restart(ctx, "the set of tables has changed")
+	if changed := c.requireSameTables(); changed != nil {
+		return c.restart(ctx, changed.Error())
 	}
 	err := c.followPartitions(ctx)
 	if gone, disturbed := errors.AsType[disturbance](err); disturbed {
 		return c.restart(ctx, gone.Error())
 	}
 	return err
+}
+
+// requireSameTables gives a disturbance unless the tables to carry are those that were copied.
+func (c *coordinator) requireSameTables() error {
+	recorded := c.Progress.Relations
+	replaced := recorded != nil && !maps.EqualFunc(recorded, c.tables.relations(), slices.Equal)
+	if replaced || !slices.Equal(c.Progress.Tables, c.tables.carried()) {
+		return disturbance("the set of tables has changed")
+	}
+	return nil
 }
 
 // restart gives up every copy. Each key stays with its owner, and is read there again.

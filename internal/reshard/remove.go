@@ -23,7 +23,7 @@ func (c *coordinator) removeCopies(ctx context.Context, shard *source.Shard) err
 	if err != nil {
 		return err
 	}
-	copied, _ := c.splitTables()
+	copied := c.tables[shard.Name].where(func(shape *source.Shape) bool { return hasKey(shape) && c.wasCopied(shard.Name, shape) })
 	return c.eachRangeOfCopies(ctx, shard, copied, "DELETE", func(table, sql string, args []any) error {
 		c.note("deleting the copies of %s on %s", table, shard.Name)
 		started, deleted := time.Now(), int64(0)
@@ -43,16 +43,22 @@ func (c *coordinator) removeCopies(ctx context.Context, shard *source.Shard) err
 	})
 }
 
-// splitTables tells the sharded tables that the move has copied from those that it has not.
-func (c *coordinator) splitTables() (copied, uncopied []string) {
-	for _, table := range c.shardedTables() {
-		if slices.Contains(c.Progress.Tables, table) {
-			copied = append(copied, table)
-		} else {
-			uncopied = append(uncopied, table)
+// wasCopied tells whether a relation is one of those that the move has copied, under this name or an earlier one.
+func (c *coordinator) wasCopied(shard string, shape *source.Shape) bool {
+	return slices.Contains(c.Progress.Tables, shape.Name) || slices.Contains(c.Progress.Relations[shard], shape.OID)
+}
+
+// requireStillCarried keeps copies from being deleted while their table is missing or paused on another shard.
+// They may be the only rows left.
+func (c *coordinator) requireStillCarried() error {
+	for _, name := range c.names() {
+		for _, shape := range c.tables[name].all() {
+			if why := c.tables.whyNotCarried(shape.Name); why != "" && c.wasCopied(name, shape) {
+				return source.Problem{Cause: "table " + shape.Name + " was copied, and can be carried no longer", Fix: why}
+			}
 		}
 	}
-	return copied, uncopied
+	return nil
 }
 
 // requireNoStrays looks in the uncopied tables for moving rows that their shard does not own.
@@ -62,7 +68,7 @@ func (c *coordinator) requireNoStrays(ctx context.Context) error {
 }
 
 func (c *coordinator) requireNoStraysOn(ctx context.Context, shard *source.Shard) error {
-	_, uncopied := c.splitTables()
+	uncopied := slices.DeleteFunc(c.tables.carriedOn(shard.Name), func(shape *source.Shape) bool { return c.wasCopied(shard.Name, shape) })
 	return c.eachRangeOfCopies(ctx, shard, uncopied, "SELECT", func(table, sql string, args []any) error {
 		var found bool
 		if err := shard.DB.QueryRow(ctx, "SELECT EXISTS ("+sql+")", args...).Scan(&found); err != nil || !found {
@@ -82,8 +88,10 @@ func (c *coordinator) requireNoStraysOn(ctx context.Context, shard *source.Shard
 }
 
 // eachRangeOfCopies gives a SELECT or DELETE of each range of pages in which the shard could have copies.
-func (c *coordinator) eachRangeOfCopies(ctx context.Context, shard *source.Shard, tables []string, verb string, visit func(table, sql string, args []any) error) error {
-	if len(tables) == 0 {
+func (c *coordinator) eachRangeOfCopies(
+	ctx context.Context, shard *source.Shard, shapes []*source.Shape, verb string, visit func(table, sql string, args []any) error,
+) error {
+	if len(shapes) == 0 {
 		return nil
 	}
 	holdsCopies := false
@@ -94,23 +102,32 @@ func (c *coordinator) eachRangeOfCopies(ctx context.Context, shard *source.Shard
 	if err != nil || !holdsCopies {
 		return err
 	}
-	shapes, err := c.inspect(ctx, shard, tables)
-	for table, shape := range shapes {
-		var keys []any
-		if len(c.keys) > 0 && shape.Column(shape.ShardKey) != nil {
-			keys = []any{c.keys}
-		}
+	var keys []any
+	if len(c.keys) > 0 {
+		keys = []any{c.keys}
+	}
+	for _, shape := range shapes {
 		for _, leaf := range shape.Leaves {
-			sql := shard.RangeSQL(verb, shape, &leaf, source.Copied, keys != nil)
-			var pages int64
-			err := shard.DB.QueryRow(ctx, `SELECT pg_relation_size($1::oid) / current_setting('block_size')::int`, leaf.OID).Scan(&pages)
-			for page := int64(0); err == nil && page < pages; page += pagesPerStatement {
-				err = visit(table, sql, append([]any{fmt.Sprintf("(%d,0)", page), fmt.Sprintf("(%d,0)", page+pagesPerStatement)}, keys...))
+			// Another table may take the leaf's name meanwhile.
+			sql := shard.RangeSQL(verb, shape, &leaf, source.Copied, keys != nil) + fmt.Sprintf(" AND tableoid = %d", leaf.OID)
+			ranges, err := pageRanges(ctx, shard, leaf)
+			for i := 0; err == nil && i < len(ranges); i++ {
+				err = visit(shape.Name, sql, append(ranges[i], keys...))
 			}
 			if err != nil {
 				return err
 			}
 		}
 	}
-	return err
+	return nil
+}
+
+// pageRanges divides a leaf into pairs of row addresses, each for one statement.
+func pageRanges(ctx context.Context, shard *source.Shard, leaf source.Leaf) (ranges [][]any, err error) {
+	var pages int64
+	err = shard.DB.QueryRow(ctx, `SELECT pg_relation_size($1::oid) / current_setting('block_size')::int`, leaf.OID).Scan(&pages)
+	for page := int64(0); page < pages; page += pagesPerStatement {
+		ranges = append(ranges, []any{fmt.Sprintf("(%d,0)", page), fmt.Sprintf("(%d,0)", page+pagesPerStatement)})
+	}
+	return ranges, err
 }

@@ -50,7 +50,7 @@ func (d disturbance) Error() string { return string(d) }
 func (c *coordinator) openReplica(shard *source.Shard) (*postgres.Replica, error) {
 	routes := c.placement.Routes
 	return postgres.Open(c.Config, shard, postgres.Contents{
-		Kind: postgres.MoveKind, Label: fmt.Sprint(c.Progress.Generation), Tables: c.shardedTables(),
+		Kind: postgres.MoveKind, Label: fmt.Sprint(c.Progress.Generation), Tables: c.Progress.Tables,
 		Takes: func(source string, key []byte) bool {
 			if source == shard.Name {
 				return false

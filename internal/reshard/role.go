@@ -38,6 +38,9 @@ func (r *Resharder) Run(ctx context.Context) {
 	}
 	if r.Config.Placement != nil {
 		supervise(func() error { return r.lead(ctx) })
+		for _, shard := range r.Shards {
+			supervise(func() error { return r.keepFenced(ctx, shard) })
+		}
 	}
 }
 

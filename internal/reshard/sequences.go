@@ -30,11 +30,11 @@ type sequence struct {
 
 type sequencePair struct{ giver, taker sequence }
 
-func (r *Resharder) readSequences(ctx context.Context, shard *source.Shard) ([]sequence, error) {
-	names := r.shardedTables()
-	qualified, keys := make([]string, len(names)), make([]string, len(names))
-	for i, name := range names {
-		qualified[i], keys[i] = source.Qualified(r.Config.Tables[name]), r.Config.Tables[name].ShardKey
+func (c *course) readSequences(ctx context.Context, shard *source.Shard) ([]sequence, error) {
+	shapes := c.tables.carriedOn(shard.Name)
+	var keys []string
+	for _, shape := range shapes {
+		keys = append(keys, shape.ShardKey)
 	}
 	return pg.All[sequence](ctx, shard.DB, `
 		SELECT t.name, attname::text, seqrelid::regclass::text, seqstart, seqincrement, seqmin, seqmax, seqcache,
@@ -43,17 +43,17 @@ func (r *Resharder) readSequences(ctx context.Context, shard *source.Shard) ([]s
 		           SELECT FROM pg_index JOIN pg_attribute k ON k.attrelid = indrelid AND k.attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])
 		           WHERE indrelid = a.attrelid AND indisunique AND indexprs IS NULL
 		           GROUP BY indexrelid HAVING bool_or(k.attnum = a.attnum) AND NOT bool_or(k.attname = t.shard_key))
-		FROM unnest($1::text[], $2::text[], $3::text[]) t(name, qualified, shard_key) JOIN pg_attribute a ON attrelid = to_regclass(qualified), LATERAL (
+		FROM unnest($1::text[], $2::oid[], $3::text[]) t(name, relation, shard_key) JOIN pg_attribute a ON attrelid = relation, LATERAL (
 			SELECT objid FROM pg_depend
 			WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjid = attrelid AND refobjsubid = attnum AND deptype = 'i'
 			UNION SELECT refobjid FROM pg_attrdef d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid AND refclassid = 'pg_class'::regclass
 			WHERE adrelid = attrelid AND adnum = attnum) used(oid)
-		JOIN pg_sequence ON seqrelid = used.oid`, names, qualified, keys)
+		JOIN pg_sequence ON seqrelid = used.oid`, namesOf(shapes), oidsOf(shapes), keys)
 }
 
 // uniqueSequences are those whose values no two tenants of a shard may share.
-func (r *Resharder) uniqueSequences(ctx context.Context, shard *source.Shard) ([]sequence, error) {
-	sequences, err := r.readSequences(ctx, shard)
+func (c *course) uniqueSequences(ctx context.Context, shard *source.Shard) ([]sequence, error) {
+	sequences, err := c.readSequences(ctx, shard)
 	sequences = slices.DeleteFunc(sequences, func(s sequence) bool { return !s.Unique })
 	for i := 0; err == nil && i < len(sequences); i++ {
 		err = shard.DB.QueryRow(ctx, "SELECT last_value FROM "+sequences[i].Name).Scan(&sequences[i].At)

@@ -70,8 +70,23 @@ func (c *coordinator) markSettled(ctx context.Context, shard *source.Shard, take
 		if len(taken) == 0 {
 			return shard.Send(ctx, tx, source.Signal{Wake: true})
 		}
-		return c.requestBackfills(ctx, tx, shard, schema.Scope{Keys: c.keys, Moving: true})
+		// Another tool may have filled a tenant's schema under the skip signal.
+		schemas := c.tables[shard.Name].where(func(shape *source.Shape) bool {
+			unit, moving := c.placement.Unit(shape.Tenant())
+			return shape.Tenant() != "" && moving && slices.Contains(taken, unit) && trouble(shape) == ""
+		})
+		if err := requestBackfills(ctx, tx, shard, slices.Compact(namesOf(schemas)), schema.Scope{Keys: c.keys}); err != nil {
+			return err
+		}
+		return requestBackfills(ctx, tx, shard, c.republished(shard), schema.Scope{Keys: c.keys, Moving: true})
 	})
+}
+
+// republished lists the shard's tables whose rows may have changed hands. A paused one that was copied is waited for.
+func (c *coordinator) republished(shard *source.Shard) []string {
+	return namesOf(c.tables[shard.Name].where(func(shape *source.Shape) bool {
+		return isSharded(shape) && (trouble(shape) == "" || c.wasCopied(shard.Name, shape))
+	}))
 }
 
 // sweepFormerOwners has the old owners of unsettled units publish all their rows, once those are settled.
@@ -80,7 +95,9 @@ func (c *coordinator) sweepFormerOwners(ctx context.Context) error {
 	return c.eachShard(func(shard *source.Shard) error {
 		for _, tenure := range c.tenures[shard.Name].Units {
 			if !tenure.Owned && !tenure.Settled {
-				return c.change(ctx, shard, func(ctx context.Context, tx pgx.Tx) error { return c.requestBackfills(ctx, tx, shard, schema.Scope{}) })
+				return c.change(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
+					return requestBackfills(ctx, tx, shard, c.republished(shard), schema.Scope{})
+				})
 			}
 		}
 		return nil

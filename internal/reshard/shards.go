@@ -169,9 +169,9 @@ func setTenure(ctx context.Context, tx pgx.Tx, shard *source.Shard, unit placeme
 	return err
 }
 
-// requestBackfills queues one of each sharded table.
-func (c *coordinator) requestBackfills(ctx context.Context, tx pgx.Tx, shard *source.Shard, scope schema.Scope) error {
-	for _, scope.Table = range c.shardedTables() {
+// requestBackfills queues one of each table.
+func requestBackfills(ctx context.Context, tx pgx.Tx, shard *source.Shard, tables []string, scope schema.Scope) error {
+	for _, scope.Table = range tables {
 		if _, err := shard.RequestBackfill(ctx, tx, scope); err != nil {
 			return err
 		}

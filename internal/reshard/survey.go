@@ -28,8 +28,8 @@ type Flow struct {
 }
 
 // survey estimates the rows that leave a shard, and finds those that the placement says are elsewhere.
-func (r *Resharder) survey(ctx context.Context, plan *Plan, shard *source.Shard) error {
-	rowsByKey, err := r.sample(ctx, shard)
+func (c *course) survey(ctx context.Context, plan *Plan, shard *source.Shard) error {
+	rowsByKey, err := sample(ctx, shard, c.tables[shard.Name].where(isFenceable))
 	misplaced, example := 0, ""
 	for key, rows := range rowsByKey {
 		unit, moving := plan.placement.Unit(key)
@@ -59,10 +59,9 @@ func (p *Plan) flow(from, to string) *Flow {
 	return p.Flows[i]
 }
 
-func (r *Resharder) sample(ctx context.Context, shard *source.Shard) (map[string]float64, error) {
-	shapes, err := r.shapes(ctx, shard)
+func sample(ctx context.Context, shard *source.Shard, shapes []*source.Shape) (map[string]float64, error) {
 	rowsByKey := map[string]float64{}
-	for name, shape := range shapes {
+	for _, shape := range shapes {
 		var leaves []uint32
 		for _, leaf := range shape.Leaves {
 			leaves = append(leaves, leaf.OID)
@@ -73,8 +72,9 @@ func (r *Resharder) sample(ctx context.Context, shard *source.Shard) (map[string
 			return nil, err
 		}
 		share := samplePages / max(samplePages, pages)
-		rows, _ := shard.DB.Query(ctx, fmt.Sprintf(`SELECT format('%%s', %s), count(*) FROM %s TABLESAMPLE SYSTEM ($1) GROUP BY 1`,
-			pg.Ident(shape.ShardKey), source.Qualified(r.Config.Tables[name])), 100*share)
+		rows, _ := shard.DB.Query(ctx, fmt.Sprintf(
+			`SELECT format('%%s', %s), count(*) FROM %s TABLESAMPLE SYSTEM ($1) WHERE %[1]s IS NOT NULL GROUP BY 1`,
+			pg.Ident(shape.ShardKey), shape.Qualified()), 100*share)
 		var key string
 		var count int64
 		_, err = pgx.ForEachRow(rows, []any{&key, &count}, func() error {
@@ -85,5 +85,5 @@ func (r *Resharder) sample(ctx context.Context, shard *source.Shard) (map[string
 			return nil, err
 		}
 	}
-	return rowsByKey, err
+	return rowsByKey, nil
 }

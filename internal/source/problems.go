@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -19,9 +18,6 @@ func (p Problem) Error() string { return p.Cause + ": " + p.Fix }
 
 // AwaitingLock ends the one problem that passes by itself.
 const AwaitingLock = "it is not in the publication yet: capture adds it as soon as no long transaction is writing to it"
-
-// Qualified is the table's name in SQL.
-func Qualified(table config.Table) string { return pg.Ident(table.Schema, table.Relation) }
 
 type problems []Problem
 

@@ -25,7 +25,7 @@ type auditor struct {
 
 // Audit opens the rows that the shard holds for other shards. Keys, if any, must include all of theirs.
 func (r *Replica) Audit(ctx context.Context, table string, keys []string) (sink.Auditor, error) {
-	shape, err := r.shard.CapturedShape(ctx, r.config, table)
+	shape, err := r.inspect(ctx, table)
 	if err != nil {
 		return nil, err
 	}
@@ -39,6 +39,9 @@ func (r *Replica) Audit(ctx context.Context, table string, keys []string) (sink.
 
 // Expect sums the columns' hashes, since shards may have them in different orders.
 func (a *auditor) Expect(table *schema.Table, row schema.Row) (sink.Item, bool) {
+	if table.IsLocal(row) {
+		return sink.Item{}, false
+	}
 	item := sink.Item{Identity: string(table.AppendIdentity(nil, row))}
 	for i, column := range table.Columns {
 		if row[i] != nil && !a.computed[column.Name] {
@@ -52,8 +55,9 @@ func (a *auditor) Expect(table *schema.Table, row schema.Row) (sink.Item, bool) 
 }
 
 func (a *auditor) collect(items *[]sink.Item, tuple schema.Tuple) {
-	item, _ := a.Expect(a.table, a.table.Row(tuple))
-	*items = append(*items, item)
+	if item, copied := a.Expect(a.table, a.table.Row(tuple)); copied {
+		*items = append(*items, item)
+	}
 }
 
 func (a *auditor) Scan(ctx context.Context, visit func(sink.Item) error) error {

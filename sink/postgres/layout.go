@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -23,15 +24,22 @@ type layout struct {
 	upsert []string
 }
 
-func (r *Replica) inspect(ctx context.Context, table string) (*source.Shape, error) {
-	catalogue, err := r.shard.Describe(ctx, r.config, source.Pick{Tables: []string{table}})
-	if err != nil {
+// describe gives nil if the shard lacks the table.
+func describe(ctx context.Context, cfg *config.Config, shard *source.Shard, table string) (*source.Shape, error) {
+	catalogue, err := shard.Describe(ctx, cfg, source.Pick{Tables: []string{table}})
+	if len(catalogue[table]) == 0 {
 		return nil, err
 	}
-	if len(catalogue[table]) == 0 {
-		return nil, source.Problem{Cause: fmt.Sprintf("shard %s has no table %s", r.shard.Name, table), Fix: "create it"}
-	}
 	return catalogue[table][0], nil
+}
+
+// inspect is describe for a table that has to be there.
+func (r *Replica) inspect(ctx context.Context, table string) (*source.Shape, error) {
+	shape, err := describe(ctx, r.config, r.shard, table)
+	if err == nil && shape == nil {
+		err = source.Problem{Cause: fmt.Sprintf("shard %s has no table %s", r.shard.Name, table), Fix: "create it"}
+	}
+	return shape, err
 }
 
 func (r *Replica) layout(ctx context.Context, table *schema.Table) (*layout, error) {
@@ -42,7 +50,7 @@ func (r *Replica) layout(ctx context.Context, table *schema.Table) (*layout, err
 	if err != nil {
 		return nil, err
 	}
-	l, name := &layout{table: table}, source.Qualified(r.config.Tables[table.Name])
+	l, name := &layout{table: table}, shape.Qualified()
 	var names, casts []string
 	for i, column := range table.Columns {
 		c := shape.Column(column.Name)
@@ -59,7 +67,8 @@ func (r *Replica) layout(ctx context.Context, table *schema.Table) (*layout, err
 	}
 	from, values := unnest(casts)
 	l.insert = fmt.Sprintf("INSERT INTO %s (%s) OVERRIDING SYSTEM VALUE SELECT %s FROM %s", name, pg.Idents(names), strings.Join(values, ", "), from)
-	if l.identify(r.schema, name, shape); table.ShardKey == "" {
+	l.identify(r.schema, name, shape)
+	if table.Kind == schema.Reference {
 		l.upsert = upsertSQL(table, name, shape)
 	}
 	r.layouts[table.Version()] = l
@@ -120,9 +129,12 @@ func upsertSQL(table *schema.Table, name string, shape *source.Shape) []string {
 
 // sweepSQL removes a reference table's rows that have no version of $1 or above, which includes those that the replica never wrote.
 func (r *Replica) sweepSQL(ctx context.Context, table string) (string, error) {
-	shape, err := r.inspect(ctx, table)
+	shape, err := describe(ctx, r.config, r.shard, table)
 	if err != nil {
 		return "", err
+	}
+	if shape == nil {
+		return r.schema.SQL("DELETE FROM {schema}.versions WHERE version < $1 AND table_name = ") + pg.Literal(table), nil
 	}
 	columns := slices.Clone(shape.PrimaryKey)
 	for i, column := range columns {
@@ -130,7 +142,7 @@ func (r *Replica) sweepSQL(ctx context.Context, table string) (string, error) {
 	}
 	return fmt.Sprintf(`WITH forgotten AS (DELETE FROM %s WHERE table_name = %s AND version < $1)
 		DELETE FROM %s t WHERE NOT EXISTS (SELECT FROM %[1]s v WHERE v.table_name = %[2]s AND v.identity = ROW(%[4]s)::text AND v.version >= $1)`,
-		r.schema.SQL("{schema}.versions"), pg.Literal(table), source.Qualified(r.config.Tables[table]), strings.Join(columns, ", ")), nil
+		r.schema.SQL("{schema}.versions"), pg.Literal(table), shape.Qualified(), strings.Join(columns, ", ")), nil
 }
 
 // unnest gives a FROM item over one text array for each type, and each one's value as that type.

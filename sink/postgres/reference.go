@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
 )
@@ -33,8 +34,9 @@ func PlanReferences(ctx context.Context, cfg *config.Config, shard *source.Shard
 	defer r.Close()
 	problems := CheckPrivilege(ctx, shard)
 	for _, table := range contents.Tables {
-		_, err := r.inspect(ctx, table)
-		problems = errors.Join(problems, err)
+		if _, err := r.inspect(ctx, table); err != nil && !isGone(ctx, cfg, table) {
+			problems = errors.Join(problems, err)
+		}
 	}
 	if _, err = r.Views(ctx); problems == nil && errors.Is(err, ErrReplaced) {
 		return []sink.Step{sink.SQLStep(shard.DB, r.CreateSQL())}, nil
@@ -43,4 +45,15 @@ func PlanReferences(ctx context.Context, cfg *config.Config, shard *source.Shard
 		return nil, problems
 	}
 	return nil, err
+}
+
+// isGone tells whether a reference table is known to be missing on the shard that it is captured from.
+func isGone(ctx context.Context, cfg *config.Config, table string) bool {
+	home, err := source.Open(cfg, cfg.Tables[table].Reference)
+	if err != nil {
+		return false
+	}
+	defer pg.Close(home.DB)
+	shape, err := describe(ctx, cfg, home, table)
+	return err == nil && shape == nil
 }

@@ -61,7 +61,7 @@ func (r *Replica) queue(ctx context.Context, statements *pgx.Batch, work *sink.W
 	}
 	// A move starts again after any loss, and its tables cannot be truncated, so only reference tables are swept.
 	below := int64(-1)
-	if r.config.Tables[work.View.Table].ShardKey == "" {
+	if r.Kind == ReferenceKind {
 		below = r.sweptBelow(work)
 	}
 	stays := func(c *sink.Change) bool { return c.After != nil && c.Version >= below }
@@ -70,7 +70,8 @@ func (r *Replica) queue(ctx context.Context, statements *pgx.Batch, work *sink.W
 		if inPlace && l.upsert != nil {
 			removed = slices.DeleteFunc(slices.Clone(changes), stays)
 		}
-		if statements.Queue(l.remove, columns(removed, l.table.Identity())...); l.table.ShardKey == "" {
+		statements.Queue(l.remove, columns(removed, l.table.Identity())...)
+		if r.Kind == ReferenceKind {
 			var versions pg.TextArray
 			for _, change := range kept {
 				versions.AddString(strconv.FormatInt(change.Version, 10))
@@ -101,12 +102,12 @@ func (r *Replica) queue(ctx context.Context, statements *pgx.Batch, work *sink.W
 	return nil
 }
 
-// lastChanges gives the last change to each row that the replica takes.
+// lastChanges gives the last change to each row that the replica takes. A local row stays on its shard.
 func (r *Replica) lastChanges(changes []*sink.Change) (last []*sink.Change) {
 	seen := map[string]bool{}
 	var identity []byte
 	for _, change := range slices.Backward(changes) {
-		if !r.Takes(change.Source, change.Key) {
+		if change.Table.IsLocal(change.Row()) || !r.Takes(change.Source, change.Key) {
 			continue
 		}
 		if identity = change.Table.AppendIdentity(identity[:0], change.Row()); !seen[string(identity)] {
