@@ -32,21 +32,6 @@ func (s *Shard) Describe(ctx context.Context, cfg *config.Config, pick Pick) (Ca
 	return survey.Catalogue(), nil
 }
 
-// CapturedShape is Describe for a table that is one relation, and that has to be there and fit for capture.
-func (s *Shard) CapturedShape(ctx context.Context, cfg *config.Config, table string) (*Shape, error) {
-	catalogue, err := s.Describe(ctx, cfg, Pick{Tables: []string{table}})
-	switch shapes := catalogue[table]; {
-	case err != nil:
-		return nil, err
-	case len(shapes) == 0:
-		return nil, fmt.Errorf("table %s does not exist, or is not in this process's configuration", table)
-	case shapes[0].Problem != "":
-		return nil, fmt.Errorf("table %s: %s", table, shapes[0].Problem)
-	default:
-		return shapes[0], nil
-	}
-}
-
 // Survey is the file's entries matched with a shard's relations.
 type Survey struct {
 	// Shapes is by tracked name. A table that the file names and the shard lacks has one with no OID.
