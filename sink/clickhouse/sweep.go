@@ -39,8 +39,9 @@ func mergeSweeps(all []sink.Sweep) sweeps {
 			covered += " AND _source = " + literal(m.Source)
 		}
 		versions := list(m.Below, func(version int64) string { return strconv.FormatInt(version, 10) })
-		terms = append(terms, fmt.Sprintf("if(%s, toUInt64(arrayElement([%s], %s + _partition + 1)), 0)",
-			covered, versions, merged.start(m.Starts)))
+		terms = append(terms, fmt.Sprintf(
+			"if(%s, transform(toInt64(%s + _partition), range(%d)::Array(Int64), [%s]::Array(UInt64), toUInt64(0)), 0)",
+			covered, merged.start(m.Starts), len(m.Below), versions))
 	}
 	merged.below = "greatest(" + strings.Join(terms, ", ") + ")"
 	return merged
