@@ -23,7 +23,8 @@ func (s *Store) createIDIndex(view sink.View) string {
 // ensureIDIndex looks first, because even CREATE INDEX IF NOT EXISTS waits for other processes' batches.
 func (s *Store) ensureIDIndex(ctx context.Context, view sink.View) error {
 	var exists bool
-	err := s.db.QueryRow(ctx, `SELECT to_regclass($1) IS NOT NULL`, pg.Ident(s.schema.Name, idIndex(view))).Scan(&exists)
+	name := pg.Ident(s.schema.Name, idIndex(view))
+	err := s.db.QueryRow(ctx, `SELECT to_regclass($1) IS NOT NULL`, name).Scan(&exists)
 	if err != nil || exists {
 		return err
 	}

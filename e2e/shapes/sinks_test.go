@@ -18,19 +18,22 @@ const (
 		CREATE TYPE rating AS ENUM ('G', 'PG-13');
 		CREATE DOMAIN year AS int CHECK (VALUE > 1900);
 		CREATE TABLE films (
-			id int PRIMARY KEY, title text, words tsvector, features text[], rating rating, ratings rating[], released year,
-			picture bytea, uid uuid, embedding real[], meta jsonb, rate numeric(65, 30), during tsrange);
+			id int PRIMARY KEY, title text, words tsvector, features text[], rating rating, ratings rating[],
+			released year, picture bytea, uid uuid, embedding real[], meta jsonb,
+			rate numeric(65, 30), during tsrange);
 		CREATE TABLE keys (id int NOT NULL, merchant_id int, title text, note text);
 		CREATE UNIQUE INDEX ON keys (id);
-		CREATE TABLE "Notes" (id int PRIMARY KEY, "Name" text, name text, "a.b" text, a text, "a b" text, "żółć" text, _id text);
+		CREATE TABLE "Notes" (
+			id int PRIMARY KEY, "Name" text, name text, "a.b" text, a text, "a b" text, "żółć" text, _id text);
 		CREATE TABLE notes (LIKE "Notes" INCLUDING ALL);
 		CREATE TABLE "no tés.x" (LIKE "Notes" INCLUDING ALL);
 		CREATE TABLE docs (
 			merchant_id int, id int, title text, rank int, twice int GENERATED ALWAYS AS (2 * rank) VIRTUAL,
 			PRIMARY KEY (merchant_id, id));`
 	sinksRows = `
-		INSERT INTO films SELECT i, 'film' || i, to_tsvector('simple', 'it''s shard %[1]d'), '{Trailers,"a b",NULL}', 'PG-13', '{G}',
-			2000 + %[1]d, '\x89ff00', gen_random_uuid(), '{0.5,1}', '{"a": {"b": [%[1]d]}}', 1.5, '[2027-01-01,)'
+		INSERT INTO films SELECT i, 'film' || i, to_tsvector('simple', 'it''s shard %[1]d'),
+			'{Trailers,"a b",NULL}', 'PG-13', '{G}', 2000 + %[1]d, '\x89ff00', gen_random_uuid(), '{0.5,1}',
+			'{"a": {"b": [%[1]d]}}', 1.5, '[2027-01-01,)'
 			FROM generate_series(1, 9) i;
 		INSERT INTO keys SELECT i, nullif(i %% 2, 0) * %[1]d, 'key' || i, 'shard %[1]d' FROM generate_series(1, 9) i;
 		INSERT INTO "Notes" VALUES (1, 'A%[1]d', 'b', 'c', 'd', 'e', 'f', 'g');
@@ -98,10 +101,12 @@ func TestSinksTakeManyTables(t *testing.T) {
 	}
 	var tables strings.Builder
 	for i := range count {
-		fmt.Fprintf(&tables, "CREATE TABLE t%d (id int PRIMARY KEY, note text); INSERT INTO t%[1]d VALUES (1, 'a'), (2, 'b');", i)
+		fmt.Fprintf(&tables, "CREATE TABLE t%d (id int PRIMARY KEY, note text);", i)
+		fmt.Fprintf(&tables, "INSERT INTO t%d VALUES (1, 'a'), (2, 'b');", i)
 	}
 	r := rig.New(t, rig.Options{
-		Schema: tables.String(), Tables: `{"*": {shard_key: merchant_id}}`, Indexes: `{by_note: {table: t0, columns: [note]}}`,
+		Schema: tables.String(), Tables: `{"*": {shard_key: merchant_id}}`,
+		Indexes: `{by_note: {table: t0, columns: [note]}}`,
 	})
 	r.WithSearch(nil, `{"*": {}}`)
 	r.WithAnalytics(nil, `{"*": {}}`)

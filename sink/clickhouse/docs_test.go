@@ -27,7 +27,7 @@ name: shop
 kafka: {brokers: ["127.0.0.1:9092"]}
 control: {url: "postgres://db/control"}
 shards: {s1: {url: "postgres://db/shop"}}
-tables: {merchants: {shard_key: merchant_id}, orders: {shard_key: merchant_id}, order_items: {shard_key: merchant_id}}
+tables: {"*": {shard_key: merchant_id}}
 `+blocks("yaml")[0][1]), t.TempDir())
 	require.NoError(t, err)
 
@@ -40,17 +40,23 @@ tables: {merchants: {shard_key: merchant_id}, orders: {shard_key: merchant_id}, 
 		col("item_id", id.Type), col("merchant_id", id.Type), col("order_id", id.Type), col("sku", typeOf("text")), col("quantity", typeOf("int4")), col("price", numeric(12, 2)),
 	}, []string{"merchant_id", "item_id"}, "merchant_id")
 	require.NoError(t, err)
+	refunds, err := schema.Define(schema.Table{
+		Name: "refunds", Kind: schema.Local, PrimaryKey: []string{"id"},
+		Columns: []schema.Column{id, col("order_id", id.Type), col("amount", numeric(12, 2))},
+	})
+	require.NoError(t, err)
 	now := time.Now().UTC().Format("2006-01-02 15:04:05+00")
 	rows := map[string]*sink.Change{
 		"merchants":   sinktest.Change(merchants, 1, nil, text("1", "Acme", "ann@example.com", "NZ", now)),
 		"orders":      sinktest.Change(orders, 2, nil, text("1", "7", "bo@example.com", "Bo", "paid", "19.90", null, `{"channel": "web"}`, now)),
 		"order_items": sinktest.Change(items, 3, nil, text("1", "1", "7", "mug", "2", "9.95")),
+		"refunds":     sinktest.Change(refunds, 4, nil, text("1", "7", "9.95")),
 	}
 	target := open(t, configFor(t, documented.Name, documented.Analytics.Tables))
 	ledger := sink.NewLedger(4)
 	ledger.Partitions, ledger.Sources["s1"] = 1, &sink.Account{Time: time.Now()}
 	batch := &sink.Batch{Checkpoints: []sink.Checkpoint{{Revision: 1, Ledger: ledger.JSON()}}}
-	for _, view := range sinktest.Install(t, target, sinktest.Shapes(merchants, orders, items)) {
+	for _, view := range sinktest.Install(t, target, sinktest.Shapes(merchants, orders, items, refunds)) {
 		batch.Work = append(batch.Work, &sink.Work{View: view, Changes: []*sink.Change{rows[view.Table]}})
 	}
 	require.NoError(t, target.Apply(t.Context(), batch))

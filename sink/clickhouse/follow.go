@@ -84,7 +84,8 @@ func (l *layout) alterations(shape *schema.Table) (clauses []string, err error) 
 			return nil, l.refuse(stored.key && !stored.chosen,
 				"column %q is stored as %s and now needs %s", stored.name, stored.typ, wanted.typ)
 		case stored.key:
-			return nil, l.refuse(true, "column %q now needs %s, and ClickHouse cannot alter a sort key", stored.name, wide)
+			return nil, l.refuse(true, "column %q now needs %s, and ClickHouse cannot alter a sort key",
+				stored.name, wide)
 		default:
 			clauses = append(clauses, fmt.Sprintf("MODIFY COLUMN %s %s", stored.sql(), wide))
 		}

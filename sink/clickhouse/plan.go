@@ -31,8 +31,8 @@ func (t *Target) Plan(ctx context.Context, shapes map[string][]*schema.Table) ([
 			continue
 		}
 		definition := spec{
-			Columns: slices.Sorted(slices.Values(entry.Columns)), OrderBy: entry.OrderBy, PartitionBy: entry.PartitionBy,
-			Types: entry.Types, ShardColumn: entry.ShardColumn,
+			Columns: slices.Sorted(slices.Values(entry.Columns)), OrderBy: entry.OrderBy,
+			PartitionBy: entry.PartitionBy, Types: entry.Types, ShardColumn: entry.ShardColumn,
 		}
 		view := sink.View{Name: name, Table: name, Columns: definition.Columns, Keying: sink.KeyingOf(shapes[name])}
 		view.Spec, _ = json.Marshal(definition) // strings cannot fail
@@ -65,13 +65,16 @@ func (t *Target) try(ctx context.Context, view sink.View, shapes []*schema.Table
 // checkName keeps a view from replacing something of the user's, and from a name that the server would refuse.
 func (t *Target) checkName(ctx context.Context, name string) error {
 	if room := maxFileName - fileNameLength(t.public); fileNameLength(name) > room {
-		return fmt.Errorf("analytics.tables.%s: ClickHouse takes names of up to %d characters here, and counts three for each "+
-			"byte that is no ASCII letter, digit or underscore: rename the table, or leave it out", name, room)
+		return fmt.Errorf("analytics.tables.%s: ClickHouse takes names of up to %d characters here, "+
+			"and counts three for each byte that is no ASCII letter, digit or underscore: "+
+			"rename the table, or leave it out", name, room)
 	}
-	query := fmt.Sprintf("SELECT name FROM system.tables WHERE database = %s AND name = %s AND NOT startsWith(comment, %s)",
+	query := fmt.Sprintf(`SELECT name FROM system.tables
+		WHERE database = %s AND name = %s AND NOT startsWith(comment, %s)`,
 		literal(t.public), literal(name), literal(ownComment))
 	return t.each(ctx, query, []any{new(string)}, func() error {
-		return fmt.Errorf("ClickHouse has a table %s that Shardstream did not make: rename or drop it", t.publicName(name))
+		return fmt.Errorf("ClickHouse has a table %s that Shardstream did not make: rename or drop it",
+			t.publicName(name))
 	})
 }
 

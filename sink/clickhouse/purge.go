@@ -60,7 +60,8 @@ func (t *Target) purgeDue(ctx context.Context) error {
 	var id string
 	var started, now time.Time
 	last := map[string]time.Time{}
-	err = t.each(ctx, "SELECT view, max(started) FROM "+t.table(purgesTable)+" GROUP BY view", []any{&id, &started}, func() error {
+	query := "SELECT view, max(started) FROM " + t.table(purgesTable) + " GROUP BY view"
+	err = t.each(ctx, query, []any{&id, &started}, func() error {
 		last[id] = started
 		return nil
 	})
@@ -141,7 +142,8 @@ func (t *Target) raiseFloors(ctx context.Context, views []sink.View) (map[string
 		return nil, nil
 	}
 	statement := "INSERT INTO " + t.table(floorsTable) + " (view, partition, floor) SELECT * FROM batch"
-	if err := t.insert(ctx, statement, external("batch", ids, partitions, offsets)); err != nil || !t.config.Replicated {
+	err = t.insert(ctx, statement, external("batch", ids, partitions, offsets))
+	if err != nil || !t.config.Replicated {
 		return floors, err
 	}
 	return floors, t.exec(ctx, "SYSTEM SYNC REPLICA"+t.onCluster()+" "+t.table(floorsTable)+" LIGHTWEIGHT")

@@ -124,7 +124,8 @@ func (w *writer) displaced() string {
 	keys, reloaded := slices.Concat(identity, l.placeColumns()), "batch WHERE c5"
 	stored := fmt.Sprintf("SELECT _version, %s FROM %s WHERE _deleted = 0 AND %s",
 		list(keys, column.sql), w.table(storageName(l.view)), l.among(column.sql, w.sent, reloaded))
-	sent := fmt.Sprintf("SELECT c0, %s FROM batch WHERE c4 = 0 AND %s", list(keys, w.sent), l.among(w.sent, w.sent, reloaded))
+	sent := fmt.Sprintf("SELECT c0, %s FROM batch WHERE c4 = 0 AND %s",
+		list(keys, w.sent), l.among(w.sent, w.sent, reloaded))
 	return fmt.Sprintf(`SELECT _new.c0, _new.c1, _new.c2, _new.c3, 1, %s FROM (%s UNION ALL %s) AS _old
 		JOIN (SELECT c0, c1, c2, c3, %s FROM batch WHERE c5 AND %s ORDER BY c0 DESC LIMIT 1 BY %s) AS _new ON %s WHERE _old._version < _new.c0 AND (%s)`,
 		values, stored, sent, list(keys, w.sent), w.aboveFloor(l.view), list(identity, w.sent), strings.Join(same, " AND "), strings.Join(moved, " OR "))

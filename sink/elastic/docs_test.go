@@ -42,7 +42,8 @@ func TestQueriesOfThePageFindWhatItSays(t *testing.T) {
 	require.NoError(t, f.Apply(t.Context(), rows))
 	require.Equal(t, decode[object](t, []byte(codeBlocks(t, "json")[0])), f.source("42:7"))
 
-	expected := []struct{ ids, text string }{{ids: "42:7"}, {ids: "42:7 1:1"}, {text: `"revenue":{"value":620.75}`}, {ids: "1:1"}, {ids: "3:1"}}
+	expected := []struct{ ids, text string }{{ids: "42:7"}, {ids: "42:7 1:1"}, {text: `"revenue":{"value":620.75}`}, {ids: "1:1"}, {ids: "3:1"},
+		{ids: "42:7"}}
 	queries := codeBlocks(t, "http")
 	require.Len(t, queries, len(expected))
 	for i, query := range queries {

@@ -144,7 +144,8 @@ func (t *Target) Follow(ctx context.Context, view sink.View, table *schema.Table
 		return err
 	}
 	if err := s.checkReferences(table); err != nil {
-		return sink.CannotFollow(fmt.Sprintf("search.tables.%s: %v, and run `shardstream rebuild search`", table.Name, err))
+		return sink.CannotFollow(fmt.Sprintf("search.tables.%s: %v, and run `shardstream rebuild search`",
+			table.Name, err))
 	}
 	index := t.names.index(view)
 	path := "/" + index + "/_mapping"

@@ -40,8 +40,8 @@ func (s *spec) checkReferences(table *schema.Table) error {
 		field, _, _ := strings.Cut(reference, ".")
 		for _, column := range table.Columns {
 			if slices.ContainsFunc(column.Former, func(name string) bool { return Field(name) == field }) {
-				return fmt.Errorf("a path or copy_to in mappings names %q, and that column is now %q: write the new name",
-					field, column.Name)
+				return fmt.Errorf("a path or copy_to in mappings names %q, and that column is now %q: "+
+					"write the new name", field, column.Name)
 			}
 		}
 	}

@@ -55,7 +55,7 @@ func (l *Log) consumeTo(ends []int64, target sink.Target) error {
 	ctx, cancel := context.WithTimeout(l.t.Context(), patience)
 	defer cancel()
 	caughtUp, finished := errors.New("caught up"), map[int]bool{}
-	err := l.Consumer(Tap{Target: target, Instead: func(ctx context.Context, batch *sink.Batch) error {
+	var tapped sink.Target = Tap{Target: target, Instead: func(ctx context.Context, batch *sink.Batch) error {
 		if err := target.Apply(ctx, batch); err != nil {
 			return err
 		}
@@ -72,7 +72,14 @@ func (l *Log) consumeTo(ends []int64, target sink.Target) error {
 			return caughtUp
 		}
 		return nil
-	}}).ReadAll(ctx)
+	}}
+	if follower, follows := target.(sink.RenameFollower); follows {
+		tapped = struct {
+			sink.Target
+			sink.RenameFollower
+		}{tapped, follower}
+	}
+	err := l.Consumer(tapped).ReadAll(ctx)
 	if errors.Is(err, caughtUp) {
 		return nil
 	}

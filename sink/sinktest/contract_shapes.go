@@ -13,25 +13,27 @@ import (
 func RunShapes(t *testing.T, subject Subject) {
 	s := newSuite(t, subject)
 	defer s.wait()
+	reordered := shaped(rowKey("email", "order_id"))
 	for name, shapes := range map[string][2]*schema.Table{
 		"local rows with the same ids on two shards": {shaped(local), shaped(local)},
 		"a nullable shard key":                       {shaped(nullableKey), shaped(nullableKey)},
 		"one schema a tenant":                        {shaped(perSchema), shaped(perSchema)},
-		"a row key in another order than the table":  {shaped(rowKey("email", "order_id")), shaped(rowKey("email", "order_id"))},
+		"a row key in another order than the table":  {reordered, reordered},
 		"old rows that have only the identity":       {shaped(keyOnly), shaped(keyOnly, nullableKey)},
 		"a shard key that one shard lacks":           {shaped(local, keyOnly), Orders},
-		"columns that one shard has renamed":         {shaped(renamed("email", "address"), renamed("note", "memo")), Orders},
+		"columns that one shard has renamed":         {withRenames, Orders},
 	} {
 		s.runWith("a random history of "+name, 2, shapes, randomHistory(1))
 	}
-	s.runWith("keeps a row that gains and loses its shard key", 2, [2]*schema.Table{shaped(nullableKey), Orders}, changesOwner)
+	s.runWith("keeps a row that gains and loses its shard key", 2, [2]*schema.Table{shaped(nullableKey)}, changesOwner)
 	s.run("follows columns that are renamed shard by shard", 2, followsRenames)
 	s.run("finds old rows by their identity once they have no more", 2, becomesKeyOnly)
 	s.run("sweeps many tenants in one batch", 2, sweepsTenants)
+	renamedKey := shaped(renamed("merchant_id", "tenant_id"))
 	for name, m := range map[string]migration{
 		"a new row key":                     {to: shaped(rowKey("order_id", "email")), rebuilds: subject.FixedKey},
 		"a shard key that becomes nullable": {to: shaped(nullableKey), rebuilds: subject.FixedKey},
-		"a renamed shard key":               {to: shaped(renamed("merchant_id", "tenant_id")), rebuilds: subject.FixedKey},
+		"a renamed shard key":               {to: renamedKey, rebuilds: subject.FixedKey},
 		"a table that becomes local":        {to: shaped(local), rebuilds: subject.FixedKey},
 		"a shard key that becomes NOT NULL": {from: shaped(nullableKey), to: Orders},
 		"a local table that gains a key":    {from: shaped(local), to: Orders, rebuilds: true},
@@ -41,6 +43,8 @@ func RunShapes(t *testing.T, subject Subject) {
 		s.runWith("ends right after "+name, 2, [2]*schema.Table{m.from, m.from}, m.test)
 	}
 }
+
+var withRenames = shaped(renamed("email", "address"), renamed("note", "memo"))
 
 func changesOwner(p *pipeline) {
 	owned, foreign := order(1, 1), order(4, 1)
@@ -60,12 +64,14 @@ func followsRenames(p *pipeline) {
 	p.Write(p.a.Backfill(1, schema.Scope{}, changed, deleted, kept)...)
 	p.Write(p.b.Backfill(1, schema.Scope{}, behind)...)
 
-	shape, names := shaped(renamed("email", "address"), renamed("note", "memo")), []string{"address", "email", "memo", "note"}
+	names := []string{"address", "email", "memo", "note"}
 	after := changed.withEmail("other@example.com").withNote("paid")
-	p.apply(p.a.Migrate(shape, schema.Gap{Columns: names, Renamed: names}), p.a.Update(changed, after), p.a.Delete(deleted),
-		p.b.Update(behind, behind.withNote("sent")), p.a.Progress())
+	p.apply(p.a.Migrate(withRenames, schema.Gap{Columns: names, Renamed: names}), p.a.Update(changed, after),
+		p.a.Delete(deleted), p.b.Update(behind, behind.withNote("sent")), p.a.Progress())
 	p.expect(after, kept, behind.withNote("sent"))
-	_, paused := p.standing("a")
+	_, follows := p.target.(sink.RenameFollower)
+	complete, paused := p.standing("a")
+	require.Equal(p.t, follows, complete)
 	require.Empty(p.t, paused)
 
 	p.apply(p.a.Backfill(2, schema.Scope{IfMissing: true}, after, kept)...)
@@ -76,7 +82,8 @@ func becomesKeyOnly(p *pipeline) {
 	moved, deleted, back := order(1, 1), order(2, 2), order(3, 3)
 	p.apply(p.a.Insert(moved), p.a.Insert(deleted), p.a.Insert(back))
 
-	after, away := moved.withEmail("other@example.com").withNote(""), back.withEmail("away@example.com").withNote("away")
+	after := moved.withEmail("other@example.com").withNote("")
+	away := back.withEmail("away@example.com").withNote("away")
 	p.apply(p.a.Migrate(shaped(keyOnly), schema.Gap{}), p.a.Update(moved, after), p.a.Delete(deleted),
 		p.a.Update(back, away), p.a.Update(away, back))
 	p.expect(after, back)

@@ -11,7 +11,8 @@ type edit func(*schema.Table)
 
 func shaped(edits ...edit) *schema.Table {
 	t := schema.Table{
-		Name: Orders.Name, Columns: slices.Clone(Orders.Columns), PrimaryKey: Orders.PrimaryKey, ShardKey: Orders.ShardKey,
+		Name: Orders.Name, Columns: slices.Clone(Orders.Columns),
+		PrimaryKey: Orders.PrimaryKey, ShardKey: Orders.ShardKey,
 	}
 	for _, apply := range edits {
 		apply(&t)
