@@ -62,6 +62,10 @@ func (c *catalogue) signalEmptied(ctx context.Context, tx pgx.Tx, table string, 
 type workerStream struct{ session *session }
 
 func (w workerStream) CatchUp(ctx context.Context) error {
+	if err := w.session.catalogue.refresh(ctx); err != nil {
+		return err
+	}
+	defer nudge(w.session.backfillsQueued)
 	_, err := w.session.atMarker(ctx, nil)
 	return err
 }

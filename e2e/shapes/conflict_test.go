@@ -98,8 +98,10 @@ func TestATenantThatTheApplicationMovesEndsUpInEveryTarget(t *testing.T) {
 	proxies["s2"].Refuse()
 	proxies["s1"].Restore()
 	for _, table := range []string{"u", "unindexed", "truncated", "parted", "tenant_7.users"} {
-		s1.Exec("UPDATE " + table + " SET email = 'old' WHERE k = 7")
-		s1.Exec("UPDATE " + table + " SET email = '7-' || id WHERE k = 7")
+		// The updates come after too many inserts to be noted.
+		s1.Exec(fmt.Sprintf(`INSERT INTO %s SELECT 7, i FROM generate_series(101, 4400) i;
+			UPDATE %[1]s SET email = 'old' WHERE k = 7 AND id < 100;
+			UPDATE %[1]s SET email = '7-' || id WHERE k = 7 AND id < 100`, table))
 	}
 	awaitShard("s1")
 	s1.Exec(`DELETE FROM u WHERE k = 7; DELETE FROM unindexed; TRUNCATE truncated; DROP TABLE parted_7; DROP SCHEMA tenant_7 CASCADE`)

@@ -2,10 +2,12 @@ package admin
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/telemetry"
 )
@@ -86,17 +88,49 @@ func (s *ShardStatus) reportConflicts(report telemetry.Report) {
 	report(tablesScanning, float64(len(s.Scanning)), s.Name)
 }
 
-// awaitComparison returns once the other shards have queued the backfills that this one's changes call for.
-func (w *waiter) awaitComparison(ctx context.Context, shard *source.Shard) error {
+func (w *waiter) newRequests() map[string]*conflict.Request {
 	if len(w.Shards) == 1 {
 		return nil
 	}
-	request := conflict.Request{Shard: shard, Tables: w.awaited.Tables}
+	requests := map[string]*conflict.Request{}
+	for name, shard := range w.Shards {
+		requests[name] = &conflict.Request{Shard: shard, Covers: w.covers}
+	}
+	return requests
+}
+
+// awaitComparison returns once the shard's request is answered, or the shard is paused.
+func (w *waiter) awaitComparison(ctx context.Context, shard *source.Shard) error {
+	request := w.requests[shard.Name]
 	return w.poll(ctx, func(ctx context.Context) error {
-		awaiting, err := request.Poll(ctx)
-		if err == nil && awaiting != "" {
-			return pending{what: awaiting}
+		state, err := shard.State(ctx)
+		if err != nil || state.Paused {
+			return err
 		}
-		return err
+		failure, err := request.Poll(ctx)
+		switch {
+		case pg.Missing(err):
+			return hopeless{err}
+		case err != nil || request.Answered():
+			return err
+		case failure.Cause != "":
+			return w.stuck(failure.Table, fmt.Sprintf("the rows of %s cannot be compared: %s", shard.Name, failure.Cause))
+		}
+		return awaitingCapture(shard, state, "the changes of "+shard.Name+" are yet to be read and compared")
 	})
+}
+
+// compareBackfilled brings the findings up to date with the rows that backfills have published during the wait.
+func (w *waiter) compareBackfilled(ctx context.Context, shard *source.Shard) error {
+	request := w.requests[shard.Name]
+	if request == nil {
+		return nil
+	}
+	if err := w.poll(ctx, request.RenewIfBackfilled); err != nil || request.Answered() {
+		return err
+	}
+	if err := w.awaitComparison(ctx, shard); !pg.Missing(err) {
+		return err
+	}
+	return nil
 }

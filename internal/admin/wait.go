@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/internal/retry"
@@ -47,24 +48,33 @@ func (p *Pipeline) Wait(ctx context.Context, progress Progress) error {
 // WaitFor is Wait for some views of some targets. It outlasts servers that are down, until the context ends.
 func (p *Pipeline) WaitFor(ctx context.Context, awaited Awaited, progress Progress) error {
 	w := &waiter{Pipeline: p, awaited: awaited, progress: progress, marks: map[string]mark{}, paused: Paused{}}
+	w.requests = w.newRequests()
 	// One shard's changes can ask another for a backfill, so all pass the first step before any takes the second.
-	for _, step := range []func(context.Context, *source.Shard) error{w.awaitChanges, w.awaitShard} {
-		g, shards := errgroup.WithContext(ctx)
-		for _, shard := range p.Shards {
-			g.Go(func() error { return blame.On("shard "+shard.Name, step(shards, shard)) })
-		}
-		if err := g.Wait(); err != nil {
-			return err
-		}
+	if err := w.eachShard(ctx, w.awaitChanges); err != nil {
+		return err
 	}
-	g, ctx := errgroup.WithContext(ctx)
+	if err := w.eachShard(ctx, w.awaitShard); err != nil {
+		return err
+	}
+	g, targets := errgroup.WithContext(ctx)
 	for _, target := range awaited.Targets {
-		g.Go(func() error { return blame.On(target.Name(), w.awaitTarget(ctx, target)) })
+		g.Go(func() error { return blame.On(target.Name(), w.awaitTarget(targets, target)) })
 	}
-	if err := g.Wait(); err != nil || len(w.paused) == 0 {
+	if err := g.Wait(); err != nil {
+		return err
+	}
+	if err := w.eachShard(ctx, w.compareBackfilled); err != nil || len(w.paused) == 0 {
 		return err
 	}
 	return w.paused
+}
+
+func (w *waiter) eachShard(ctx context.Context, step func(context.Context, *source.Shard) error) error {
+	g, ctx := errgroup.WithContext(ctx)
+	for _, shard := range w.Shards {
+		g.Go(func() error { return blame.On("shard "+shard.Name, step(ctx, shard)) })
+	}
+	return g.Wait()
 }
 
 // covers tells whether a table is awaited, and has not been given up on.
@@ -102,6 +112,8 @@ type waiter struct {
 	*Pipeline
 	awaited  Awaited
 	progress Progress
+	// requests has one for each shard, unless there is only one.
+	requests map[string]*conflict.Request
 	// stuckSince and givenUp are by table.
 	stuckSince, givenUp sync.Map
 
@@ -163,15 +175,14 @@ func (w *waiter) report(cause error) {
 
 // awaitChanges returns once the backfills that the shard's commits and DDL call for are queued, here or on other shards.
 func (w *waiter) awaitChanges(ctx context.Context, shard *source.Shard) error {
-	state, err := w.nextBeat(ctx, shard)
-	if err != nil || state.Paused {
-		return err
+	if len(w.requests) > 0 {
+		// A shard whose capture has yet to upgrade its schema takes no request.
+		if err := w.awaitComparison(ctx, shard); !pg.Missing(err) {
+			return err
+		}
 	}
-	// The rows that a backfill publishes are compared too.
-	if err := w.awaitBackfills(ctx, shard); err != nil {
-		return err
-	}
-	return w.awaitComparison(ctx, shard)
+	_, err := w.nextBeat(ctx, shard)
+	return err
 }
 
 // awaitShard leaves a mark that follows the sweeps of the shard's queued backfills.
@@ -213,12 +224,17 @@ func (w *waiter) nextBeat(ctx context.Context, shard *source.Shard) (state sourc
 			}
 			woken = state.Beat
 		}
-		if state.Error != "" {
-			return pending{what: fmt.Sprintf("capture of %s has stopped: %s", shard.Name, state.Error)}
-		}
-		return pending{what: fmt.Sprintf("no heartbeat from %s; is `shardstream run` capturing it?", shard.Name)}
+		return awaitingCapture(shard, state, "no heartbeat from "+shard.Name)
 	})
 	return state, err
+}
+
+// awaitingCapture adds the likely cause to what a shard's capture has not done yet.
+func awaitingCapture(shard *source.Shard, state source.State, what string) pending {
+	if state.Error != "" {
+		return pending{what: fmt.Sprintf("capture of %s has stopped: %s", shard.Name, state.Error)}
+	}
+	return pending{what: what + "; is `shardstream run` capturing it?"}
 }
 
 func (w *waiter) awaitBackfills(ctx context.Context, shard *source.Shard) error {

@@ -3,6 +3,7 @@ package conflict
 import (
 	"context"
 	"fmt"
+	"slices"
 )
 
 // batch is entries that are handled as one.
@@ -36,8 +37,10 @@ func (w *Worker) roundFor(batches []*batch) *round {
 		tables = append(tables, b.table)
 		switch entry, _ := w.Config.Table(b.table); {
 		case entry.Schemas == "":
+		case len(b.items) == 0:
+			everyTenant = true
 		case b.kind == emptied:
-			tenants, everyTenant = append(tenants, b.items...), everyTenant || len(b.items) == 0
+			tenants = append(tenants, b.items...)
 		default:
 			tenants = append(tenants, keysOf(b.items)...)
 		}
@@ -48,11 +51,10 @@ func (w *Worker) roundFor(batches []*batch) *round {
 	return w.newRound(tables, tenants)
 }
 
-// handleNext asks the peers about the next entries, up to an id, and tells whether there were any.
+// handleNext asks the peers about the next entries, and tells whether there were any.
 // Those that a peer has not answered stay in the queue for it.
-func (w *Worker) handleNext(ctx context.Context, through int64) (found bool, err error) {
-	shard := w.Notes.shard
-	entries, err := take(ctx, shard, through, w.peersUp())
+func (w *Worker) handleNext(ctx context.Context, c cutoff) (found bool, err error) {
+	entries, err := take(ctx, w.Notes.shard, c, w.peersUp())
 	if err != nil || len(entries) == 0 {
 		return false, err
 	}
@@ -62,30 +64,45 @@ func (w *Worker) handleNext(ctx context.Context, through int64) (found bool, err
 	}
 	batches := merge(entries)
 	r := w.roundFor(batches)
+	// An emptied table can need less once the writes before it have been examined.
+	isEmptied := func(b *batch) bool { return b.kind == emptied }
+	if err := r.handle(ctx, slices.DeleteFunc(slices.Clone(batches), isEmptied)); err != nil {
+		return false, err
+	}
+	return true, r.handle(ctx, slices.DeleteFunc(batches, func(b *batch) bool { return !isEmptied(b) }))
+}
+
+func (r *round) handle(ctx context.Context, batches []*batch) error {
 	var done []int64
 	for _, b := range batches {
 		missed, cause := r.ask(ctx, b)
 		if cause == nil {
 			done = append(done, b.ids...)
-		} else if err := postpone(ctx, shard, b.ids, missed, cause); err != nil {
-			return false, err
+		} else if err := postpone(ctx, r.Notes.shard, b.ids, missed, cause); err != nil {
+			return err
 		}
-		w.retryLater(ctx, cause)
+		r.retryLater(ctx, cause)
 	}
-	return true, dequeue(ctx, shard, done)
+	if len(done) == 0 {
+		return nil
+	}
+	return dequeue(ctx, r.Notes.shard, done)
 }
 
 func (r *round) ask(ctx context.Context, b *batch) (missed []string, cause error) {
 	items := union(b.items)
-	if b.kind == written {
-		if err := r.noteStrays(ctx, b.table); err != nil {
+	if b.kind == written && (len(items) == 0 || r.Placement.Placement().Spec != nil) {
+		if err := r.updateScan(ctx, b.table, "unsure = true"); err != nil {
 			return b.peers, err
 		}
 	}
 	switch {
-	case b.kind == emptied:
+	case b.kind == emptied || b.kind == deleted && len(items) == 0:
 		return r.askEach(ctx, b.table, b.peers, func(theirs *side) error {
-			if r.keptApart(ctx, b.table, theirs.shard) {
+			// A delete, unlike a truncate, also removes a row that another shard published last.
+			// Only a placement can rule out that there was one.
+			canSpare := b.kind == emptied || r.Placement.Placement().Spec != nil
+			if canSpare && r.keptApart(ctx, b.table, slices.Max(b.ids), theirs.shard) {
 				return nil
 			}
 			return theirs.republishEmptied(ctx, b.table, items)

@@ -34,6 +34,9 @@ type Notes struct {
 	tables map[string]*tableNotes
 	size   int
 	home   homeKeys
+	// overflowed has the tables that have had too many writes. An update makes no new collision, and is noted only to
+	// spare other shards a backfill when the table is emptied, which they are no longer spared.
+	overflowed map[string]bool
 
 	storing sync.Mutex
 	// unstored survives a failed Store, so that a later one cannot succeed without it.
@@ -54,7 +57,8 @@ type tableNotes struct {
 func NewNotes(cfg *config.Config, shard *source.Shard, placement *control.Watcher) *Notes {
 	return &Notes{
 		shard: shard, peers: without(cfg.ShardNames(), shard.Name), placement: placement,
-		stored: make(chan struct{}, 1), tables: map[string]*tableNotes{}, untrimmed: trimEvery,
+		stored: make(chan struct{}, 1), tables: map[string]*tableNotes{}, overflowed: map[string]bool{},
+		untrimmed: trimEvery,
 	}
 }
 
@@ -72,13 +76,12 @@ func (n *Notes) Row(table *schema.Table, op schema.Op, row schema.Tuple) (full b
 	if len(n.peers) == 0 || table.ShardKey == "" || table.IsLocal(row) {
 		return false
 	}
-	// An update makes no new collision. It can only show that a row is misplaced.
 	placement := n.placement.Placement()
-	if op == schema.Update && placement.Spec == nil {
-		return false
-	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	if op == schema.Update && placement.Spec == nil && n.overflowed[table.Name] {
+		return false
+	}
 	notes := n.of(table.Name)
 	switch {
 	case op == schema.Delete:
@@ -119,6 +122,9 @@ func (n *Notes) Store(ctx context.Context) error {
 	n.mu.Lock()
 	for table, notes := range n.tables {
 		n.unstored = append(n.unstored, notes.entries(table, n.peers)...)
+		if notes.writes > maxWritten {
+			n.overflowed[table] = true
+		}
 	}
 	clear(n.tables)
 	n.size = 0
@@ -147,16 +153,17 @@ func (t *tableNotes) entries(table string, peers []string) (entries []entry) {
 	if len(t.deleted) > 0 {
 		add(deleted, t.deleted)
 	}
-	if t.truncated {
-		add(emptied, wholeTable)
-	} else if len(t.emptied) > 0 {
-		add(emptied, t.emptied)
-	}
 	if t.writes > maxWritten {
 		add(written, t.written[:t.sampleEnd])
 		add(written, wholeTable)
 	} else if t.writes > 0 {
 		add(written, t.written)
+	}
+	// This comes last, since keptApart looks at the entries before it.
+	if t.truncated {
+		add(emptied, wholeTable)
+	} else if len(t.emptied) > 0 {
+		add(emptied, t.emptied)
 	}
 	return entries
 }

@@ -64,15 +64,30 @@ const trimSQL = `
 		WHERE kind <> '` + awaited + `'),
 	trimmed AS (DELETE FROM {schema}.notes WHERE id IN (SELECT id FROM weighed WHERE weight > $2) RETURNING *)
 	INSERT INTO {schema}.notes (kind, table_name, unasked)
-	SELECT DISTINCT CASE kind WHEN '` + deleted + `' THEN '` + emptied + `' ELSE kind END, table_name, unasked FROM trimmed`
+	SELECT DISTINCT kind, table_name, unasked FROM trimmed`
 
-// take reads about maxNoteBytes of the entries up to an id that are due and concern any of the peers, written ones last.
-func take(ctx context.Context, shard *source.Shard, through int64, peers []string) ([]entry, error) {
+// cutoff leaves out the entries that come, or come due again, after some moment. The zero value leaves out none.
+type cutoff struct {
+	lastID *int64
+	at     *time.Time
+}
+
+// cutOffNow also makes all entries due.
+func cutOffNow(ctx context.Context, shard *source.Shard) (c cutoff, err error) {
+	err = shard.DB.QueryRow(ctx, shard.Schema.SQL(`
+		WITH due AS (UPDATE {schema}.notes SET retry_at = now() WHERE retry_at > now())
+		SELECT coalesce(max(id), 0), now() FROM {schema}.notes`)).Scan(&c.lastID, &c.at)
+	return c, err
+}
+
+// take reads about maxNoteBytes of the entries that are due and concern any of the peers, written ones last.
+func take(ctx context.Context, shard *source.Shard, c cutoff, peers []string) ([]entry, error) {
 	return pg.All[entry](ctx, shard.DB, shard.Schema.SQL(`
 		SELECT id, kind, table_name, items, unasked FROM (
-			SELECT *, sum(length(items)) OVER (ORDER BY kind = $4, id) - length(items) AS before FROM {schema}.notes
-			WHERE id <= $1 AND unasked && $2 AND retry_at <= now() ORDER BY kind = $4, id LIMIT 1000) n
-		WHERE before < $3`), through, peers, maxNoteBytes, written)
+			SELECT *, sum(length(items)) OVER (ORDER BY kind = $1, id) - length(items) AS before FROM {schema}.notes
+			WHERE id <= coalesce($2, id) AND retry_at <= coalesce($3, now()) AND unasked && $4
+			ORDER BY kind = $1, id LIMIT 1000) n
+		WHERE before < $5`), written, c.lastID, c.at, peers, maxNoteBytes)
 }
 
 // crowded tells whether the deletes that the peers could be asked about are on their way to being trimmed.

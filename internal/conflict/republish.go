@@ -2,7 +2,9 @@ package conflict
 
 import (
 	"context"
+	"math"
 
+	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -35,8 +37,10 @@ func (s *side) republish(ctx context.Context, table string, keys []string) error
 	if open >= maxOpen || len(keys) == 0 || len(keys) > maxKeys || len(listOf(keys)) > maxKeyBytes {
 		keys = nil
 	}
-	_, err = s.shard.RequestBackfill(ctx, s.shard.DB, schema.Scope{Table: table, Keys: keys})
-	return err
+	if _, err := s.shard.RequestBackfill(ctx, s.shard.DB, schema.Scope{Table: table, Keys: keys}); err != nil {
+		return err
+	}
+	return s.shard.Send(ctx, s.shard.DB, source.Signal{Wake: true})
 }
 
 // republishRows is republish for the shard keys of some identities, if there are any.
@@ -62,4 +66,20 @@ func (s *side) republishEmptied(ctx context.Context, table string, tenants []str
 		return err
 	}
 	return s.republish(ctx, table, nil)
+}
+
+// keptApart tells whether this shard, up to an entry of its queue, cannot have been the last to publish a row that the
+// peer holds and that nothing else will mend. The peer then needs no backfill when the table is emptied here.
+//
+// With no placement that is so if each write has been examined. With one, writes at home are not examined,
+// so neither shard may have had any others.
+func (w *Worker) keptApart(ctx context.Context, table string, entry int64, peer *source.Shard) bool {
+	sure := func(shard *source.Shard, before int64) bool {
+		found, err := column[int](ctx, shard.DB, shard.Schema.SQL(`
+			SELECT 1 FROM {schema}.scans WHERE table_name = $1 AND NOT unsure AND NOT wanted AND progress IS NULL
+			AND NOT EXISTS (SELECT FROM {schema}.notes WHERE table_name = $1 AND kind = $2 AND (id < $3 OR items = ''))`),
+			table, written, before)
+		return err == nil && len(found) > 0
+	}
+	return peer.DB == nil || sure(w.Notes.shard, entry) && (w.Placement.Placement().Spec == nil || sure(peer, math.MaxInt64))
 }

@@ -2,55 +2,71 @@ package conflict
 
 import (
 	"context"
-	"fmt"
-	"math"
+	"time"
 
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
-// Request asks a shard's Worker to catch up, without resting, with all that the shard has committed.
+// Request asks a shard's Worker to catch up, without resting, with all that the shard has committed, DDL included.
 type Request struct {
 	Shard *source.Shard
-	// Tables narrows the failures that hold it up, unless there are none.
-	Tables []string
-	id     int64
+	// Covers picks the tables whose failures hold it up.
+	Covers func(table string) bool
+
+	id       int64
+	madeAt   time.Time
+	answered bool
 }
 
-// Poll makes the request, or sees how it stands. It gives what is still awaited, or "" once other shards have queued
-// the backfills that are due, and the findings cover all but the unfinished scans of large tables.
-func (r *Request) Poll(ctx context.Context) (awaiting string, err error) {
-	shard := r.Shard
-	awaiting = fmt.Sprintf("comparing the rows of %s with the other shards", shard.Name)
+// Failure is why another shard could not be asked about a table.
+type Failure struct{ Table, Cause string }
+
+// Answered is true once all shards have queued the backfills that this one's changes call for,
+// and its findings cover all but the unfinished scans of large tables.
+func (r *Request) Answered() bool { return r.answered }
+
+// Poll makes the request, or sees how it stands. It gives the failure that holds it up, if one does.
+func (r *Request) Poll(ctx context.Context) (Failure, error) {
 	if r.id == 0 {
-		return awaiting, r.send(ctx)
+		return Failure{}, r.send(ctx)
 	}
-	// A written entry that fails changes no target, so it holds up no command.
-	left, err := pg.Column[string](ctx, shard.DB, shard.Schema.SQL(`
-		SELECT error FROM {schema}.notes WHERE kind <> $2 AND (id <= $1 OR error <> '')
-		AND (id = $1 OR coalesce(cardinality($3::text[]), 0) = 0 OR table_name = ANY ($3))
-		AND NOT (SELECT paused FROM {schema}.state) ORDER BY error DESC LIMIT 1`), r.id, written, r.Tables)
-	switch {
-	case err != nil || len(left) == 0:
-		return "", err
-	case left[0] != "":
-		return awaiting + ": " + left[0], nil
+	// A written entry changes no target, so it holds up no command. A later one for a whole table may come from a trim.
+	left, err := pg.All[Failure](ctx, r.Shard.DB, r.Shard.Schema.SQL(`
+		SELECT table_name, max(error) FROM {schema}.notes
+		WHERE id = $1 OR kind = ANY ($2) AND (id < $1 OR error <> '' OR items = '') GROUP BY 1 ORDER BY 2 DESC`),
+		r.id, []string{deleted, emptied})
+	for _, failure := range left {
+		if failure.Table == "" || r.Covers(failure.Table) {
+			return failure, err
+		}
 	}
-	return awaiting, nil
+	r.answered = err == nil
+	return Failure{}, err
 }
 
 // send commits the request before the signal, which can be streamed before queries see its transaction.
 func (r *Request) send(ctx context.Context) error {
 	var id int64
-	insert := r.Shard.Schema.SQL(`INSERT INTO {schema}.notes (kind) VALUES ($1) RETURNING id`)
-	if err := r.Shard.DB.QueryRow(ctx, insert, awaited).Scan(&id); err != nil {
-		return pg.NotSetUp(err)
+	insert := r.Shard.Schema.SQL(`INSERT INTO {schema}.notes (kind) VALUES ($1) RETURNING id, noted_at`)
+	if err := r.Shard.DB.QueryRow(ctx, insert, awaited).Scan(&id, &r.madeAt); err != nil {
+		return err
 	}
 	if err := r.Shard.Send(ctx, r.Shard.DB, source.Signal{Compare: true}); err != nil {
 		return err
 	}
 	r.id = id
 	return nil
+}
+
+// RenewIfBackfilled has the next Poll make the request again, if a backfill has been running since it was made.
+func (r *Request) RenewIfBackfilled(ctx context.Context) error {
+	backfills, err := pg.Column[int64](ctx, r.Shard.DB, r.Shard.Schema.SQL(`
+		SELECT id FROM {schema}.backfills WHERE coalesce(finished_at >= $1, era > 0) AND NOT moving LIMIT 1`), r.madeAt)
+	if len(backfills) > 0 {
+		r.id, r.answered = 0, false
+	}
+	return err
 }
 
 // serve answers the open Requests, if there are any.
@@ -73,18 +89,11 @@ func (w *Worker) serve(ctx context.Context) error {
 	return dequeue(ctx, shard, requests)
 }
 
-// handleAll tries the entries that are in the queue now. A trim can replace them with later ones, so it looks again.
+// handleAll tries each entry that is in the queue now, once.
 func (w *Worker) handleAll(ctx context.Context) error {
-	shard := w.Notes.shard
-	var last int64
-	err := shard.DB.QueryRow(ctx, shard.Schema.SQL(`
-		WITH due AS (UPDATE {schema}.notes SET retry_at = now() WHERE retry_at > now())
-		SELECT coalesce(max(id), 0) FROM {schema}.notes`)).Scan(&last)
+	now, err := cutOffNow(ctx, w.Notes.shard)
 	for more := true; more && err == nil; {
-		more, err = w.handleNext(ctx, last)
-	}
-	if err == nil {
-		_, err = w.handleNext(ctx, math.MaxInt64)
+		more, err = w.handleNext(ctx, now)
 	}
 	return err
 }

@@ -34,7 +34,7 @@ func (w *Worker) versions() map[string]string {
 	}
 	keys := map[string][]string{}
 	for _, shape := range w.Stream.Shapes() {
-		if isKeyed(shape) && len(w.Notes.peers) > 0 {
+		if isKeyed(shape) {
 			keys[shape.Name] = append(keys[shape.Name], fmt.Sprintf("%q %q", shape.ShardKey, shape.PrimaryKey))
 		}
 	}
@@ -72,28 +72,6 @@ func (w *Worker) updateScan(ctx context.Context, table, assignments string, args
 func (w *Worker) wantScan(ctx context.Context, table string) error {
 	w.queued = true
 	return w.updateScan(ctx, table, "wanted = true")
-}
-
-// noteStrays ends keptApart for a table.
-func (w *Worker) noteStrays(ctx context.Context, table string) error {
-	return w.updateScan(ctx, table, "had_strays = true")
-}
-
-// keptApart tells whether this shard and a peer are known to have only ever had their own keys in a table.
-// Neither can then have published the other's rows. This spares a placed fleet a backfill for each dropped partition.
-func (w *Worker) keptApart(ctx context.Context, table string, peer *source.Shard) bool {
-	if w.Placement.Placement().Spec == nil || peer.DB == nil {
-		return false
-	}
-	for _, shard := range []*source.Shard{w.Notes.shard, peer} {
-		clean, err := column[int](ctx, shard.DB, shard.Schema.SQL(`
-			SELECT 1 FROM {schema}.scans WHERE table_name = $1 AND NOT had_strays AND NOT wanted AND progress IS NULL
-			AND NOT EXISTS (SELECT FROM {schema}.notes WHERE table_name = $1 AND kind = $2)`), table, written)
-		if err != nil || len(clean) == 0 {
-			return false
-		}
-	}
-	return true
 }
 
 // openScans starts the passes that are wanted, and lists those that are under way, longest waiting first.

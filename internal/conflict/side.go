@@ -41,7 +41,7 @@ func describe(ctx context.Context, cfg *config.Config, shard *source.Shard, pick
 
 // isKeyed tells whether a relation can be captured, and has rows whose identities another shard could have.
 func isKeyed(shape *source.Shape) bool {
-	return shape.OID != 0 && shape.Problem == "" && (shape.Kind == schema.Sharded || shape.Kind == schema.PerSchema)
+	return shape.OID != 0 && shape.Problem == "" && shape.Keyed()
 }
 
 func (s *side) keyed(table string) []*source.Shape {

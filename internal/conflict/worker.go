@@ -3,7 +3,6 @@ package conflict
 import (
 	"context"
 	"crypto/sha256"
-	"math"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -26,7 +25,7 @@ const (
 
 // Stream is what a Worker needs of its shard's capture.
 type Stream interface {
-	// CatchUp returns once the stream has passed all that the shard had committed before the call.
+	// CatchUp returns once the stream has passed all that the shard had committed before the call, DDL included.
 	CatchUp(ctx context.Context) error
 	// AwaitStored returns once Kafka has all that the stream had published before the call.
 	AwaitStored(ctx context.Context) error
@@ -63,7 +62,11 @@ type Worker struct {
 }
 
 // Run works until the context ends. No failure of its own stops capture.
+// On the only shard it returns at once.
 func (w *Worker) Run(ctx context.Context) {
+	if len(w.Notes.peers) == 0 {
+		return
+	}
 	retry.Supervise(ctx, func() error { return w.run(ctx) }, func(err error) { w.retryLater(ctx, err) })
 }
 
@@ -145,7 +148,7 @@ func (w *Worker) work(ctx context.Context) (rest time.Duration, err error) {
 // workQueued handles the next entries, and takes one step of a scan.
 func (w *Worker) workQueued(ctx context.Context) (rest time.Duration, err error) {
 	started := time.Now()
-	if w.queued, err = w.handleNext(ctx, math.MaxInt64); err != nil {
+	if w.queued, err = w.handleNext(ctx, cutoff{}); err != nil {
 		return 0, err
 	}
 	// Deletes that are trimmed cost the peers a backfill, so a long queue of them gets half of the time.

@@ -20,8 +20,8 @@ CREATE TABLE {schema}.scans (
     wanted     boolean     NOT NULL DEFAULT true,
     progress   jsonb,
     turn_at    timestamptz NOT NULL DEFAULT now(),
-    -- Set once the table has had a row that no placement gave to this shard.
-    had_strays boolean     NOT NULL DEFAULT false
+    -- Set once the table has had a row that the placement puts elsewhere, or more writes than could be noted.
+    unsure     boolean     NOT NULL DEFAULT false
 );
 CREATE TABLE {schema}.conflicts (
     table_name text    NOT NULL,
