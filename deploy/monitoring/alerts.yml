@@ -133,6 +133,14 @@ groups:
           summary: "Target {{ $labels.target }} lacks {{ $value }} rows that it rejected."
           runbook_url: docs/runbook.md#dead-letters
 
+      - alert: ShardstreamShardsDisagree
+        expr: max without (instance, pod) (shardstream_conflicts) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Shard {{ $labels.shard }} disagrees with another about some rows: {{ $labels.kind }}."
+          runbook_url: docs/runbook.md#shards-disagree-about-a-row
+
       - alert: ShardstreamControlDatabaseDown
         expr: max without (instance, pod) (shardstream_control_up) == 0
         for: 5m

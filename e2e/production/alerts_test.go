@@ -123,6 +123,7 @@ shardstream_backfills_failing{shard="s1"} 1
 shardstream_target_paused_views{shard="s1",target="search"} 1
 shardstream_target_log_lost{target="search"} 1
 shardstream_target_dead_letters{target="search"} 1
+shardstream_conflicts{kind="collision",shard="s1"} 1
 shardstream_control_up 0
 `
 
