@@ -49,7 +49,10 @@ func (r *Rig) Must(args ...string) string {
 // Wait returns once every target has all that is committed.
 func (r *Rig) Wait() {
 	r.T.Helper()
-	r.Must("wait", "--timeout", Patience.String())
+	outcome := r.Try("wait", "--timeout", Patience.String())
+	if outcome.Status != 0 {
+		require.Fail(r.T, "shardstream wait has failed", "%s\n%s", outcome.Output(), r.Try("status").Output())
+	}
 }
 
 // Up sets the pipeline up, runs all roles, and waits for the first load.

@@ -35,6 +35,12 @@ func (r *Rig) RequireRight() {
 // RequireSameLines compares two bags of lines, and shows a few of those that differ.
 func (r *Rig) RequireSameLines(what string, expected, actual []string) {
 	r.T.Helper()
+	found := differences(expected, actual)
+	require.Zero(r.T, len(found), "%s has %d rows for the shards' %d:\n%s", what, len(actual), len(expected),
+		strings.Join(found[:min(10, len(found))], "\n"))
+}
+
+func differences(expected, actual []string) (found []string) {
 	surplus := map[string]int{}
 	for _, line := range actual {
 		surplus[line]++
@@ -42,15 +48,13 @@ func (r *Rig) RequireSameLines(what string, expected, actual []string) {
 	for _, line := range expected {
 		surplus[line]--
 	}
-	var differences []string
 	for line, count := range surplus {
 		if count != 0 {
-			differences = append(differences, fmt.Sprintf("%.300s: %+d", line, count))
+			found = append(found, fmt.Sprintf("%.300s: %+d", line, count))
 		}
 	}
-	slices.Sort(differences)
-	require.Zero(r.T, len(differences), "%s has %d rows for the shards' %d:\n%s", what, len(actual), len(expected),
-		strings.Join(differences[:min(10, len(differences))], "\n"))
+	slices.Sort(found)
+	return found
 }
 
 // expectedEntries gives a line for each row: its shard, stored key, row key and included values.
