@@ -118,7 +118,7 @@ func (p *partition) able(ctx context.Context, account *Account, table, version s
 			account.pause(view.id, reason)
 			continue
 		}
-		delete(account.Paused, view.id)
+		account.resume(view.id)
 		able = append(able, view)
 	}
 	return able, nil

@@ -160,6 +160,14 @@ func (a *Account) pause(view, reason string) {
 	a.Paused[view] = reason
 }
 
+// resume ends a pause. That counts as a loss, since only now can a backfill be asked for.
+func (a *Account) resume(view string) {
+	if a.Paused[view] != "" {
+		a.Losses++
+		delete(a.Paused, view)
+	}
+}
+
 // loading tells whether a backfill under way will make the view whole.
 func (a *Account) loading(view string) bool {
 	for _, open := range a.Open {

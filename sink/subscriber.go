@@ -78,7 +78,10 @@ func (t *subscriber) eachNewLoss(checkpoints []Checkpoint, heal func(source stri
 			}
 			var tables []string
 			for _, id := range account.Missing {
-				tables = append(tables, plainTable(id))
+				// A backfill of a paused view is declined with another gap, which would ask for another backfill.
+				if account.Paused[id] == "" {
+					tables = append(tables, plainTable(id))
+				}
 			}
 			if err := heal(source, tables); err != nil {
 				return err

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -137,6 +138,7 @@ func (s *Subscription) backfill(ctx context.Context, shard *source.Shard, tables
 }
 
 // Barrier returns once the handler has stored all that was committed before the call, and this subscription's backfills.
+// It waits for a table that is named in the file or the filter and cannot be captured, but not for a pattern's.
 // It needs Run to be running, and must not be called by the handler.
 func (s *Subscription) Barrier(ctx context.Context) error {
 	for _, shard := range s.sources() {
@@ -148,6 +150,9 @@ func (s *Subscription) Barrier(ctx context.Context) error {
 }
 
 func (s *Subscription) barrier(ctx context.Context, shard *source.Shard) error {
+	if err := awaitCatalogue(ctx, shard); err != nil {
+		return err
+	}
 	for {
 		// A gap that the barrier passes has queued another backfill.
 		losses := s.tracker.Standing().Losses(shard.Name)
@@ -155,7 +160,9 @@ func (s *Subscription) barrier(ctx context.Context, shard *source.Shard) error {
 		if err == nil && slices.ContainsFunc(open, func(b source.Backfill) bool { return b.Target == s.target.Name() }) {
 			err = retry.Sleep(ctx, 50*time.Millisecond)
 		} else if err == nil {
-			_, err = s.tracker.Barrier(ctx, shard)
+			if _, err = s.tracker.Barrier(ctx, shard); err == nil {
+				err = s.awaitUnpaused(ctx, shard.Name)
+			}
 			standing := s.tracker.Standing()
 			if standing.Losses(shard.Name) == losses && !standing.loadingTenants(shard.Name) {
 				return err
@@ -163,6 +170,45 @@ func (s *Subscription) barrier(ctx context.Context, shard *source.Shard) error {
 		}
 		if err != nil {
 			return err
+		}
+	}
+}
+
+// awaitCatalogue returns once capture has read the catalogue since the call: until then, the rows of a new table
+// are not in the stream. That takes two heartbeats, since the first may have read it earlier.
+func awaitCatalogue(ctx context.Context, shard *source.Shard) error {
+	state, err := shard.State(ctx)
+	for goal, woken := state.Beat+2, int64(-1); err == nil && state.Beat < goal && !state.Paused; {
+		if woken != state.Beat {
+			woken, err = state.Beat, shard.Send(ctx, shard.DB, source.Signal{Wake: true})
+		}
+		if err = cmp.Or(err, retry.Sleep(ctx, 10*time.Millisecond)); err == nil {
+			state, err = shard.State(ctx)
+		}
+	}
+	return err
+}
+
+// awaitUnpaused waits while the shard cannot capture a named table, or has yet to publish a new one.
+func (s *Subscription) awaitUnpaused(ctx context.Context, shard string) error {
+	for {
+		standing, changed := s.tracker.watch()
+		var awaited string
+		for _, account := range standing.accounts(shard) {
+			for _, id := range account.Missing {
+				problem := account.problem(id)
+				if slices.Contains(s.target.Tables, plainTable(id)) || strings.HasSuffix(problem, source.AwaitingLock) {
+					awaited = cmp.Or(awaited, problem)
+				}
+			}
+		}
+		if awaited == "" {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return fmt.Errorf("%s: %w", awaited, ctx.Err())
 		}
 	}
 }
