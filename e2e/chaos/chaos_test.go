@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"os"
 	"slices"
 	"strconv"
@@ -48,6 +47,8 @@ type tally struct {
 	counts map[string]int
 }
 
+type tallies struct{ faults, writes, checks tally }
+
 func (t *tally) add(kind string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -78,33 +79,26 @@ func (t *tally) String() string {
 func TestNothingIsLostOrStaleUnderRandomFaults(t *testing.T) {
 	t.Parallel()
 	servers := startServers(t)
-	var faults, writes, checks tally
+	var counts tallies
 	for _, seed := range seeds(t) {
 		ok := t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			w := newWorld(t, servers, seed%3 == 0)
-			w.faults, w.writes, w.checks = &faults, &writes, &checks
-			w.run(seed, length(t))
+			newWorld(t, servers, seed, &counts).run(length(t))
 		})
 		require.True(t, ok, "repeat it with: make chaos SEED=%d", seed)
 	}
-	t.Logf("faults:\n%v\nwrites:\n%v\nchecks during the faults:\n%v", &faults, &writes, &checks)
+	t.Logf("faults:\n%v\nwrites:\n%v\nchecks during the faults:\n%v", &counts.faults, &counts.writes, &counts.checks)
 	for _, kind := range []string{completeLookups, "counters read from the index", "counters read from search", "counters read from ClickHouse"} {
-		require.Positive(t, checks.count(kind), kind)
+		require.Positive(t, counts.checks.count(kind), kind)
 	}
 }
 
-func (w *world) run(seed uint64, length time.Duration) {
-	stream := uint64(0)
-	random := func() *rand.Rand {
-		stream++
-		return rand.New(rand.NewPCG(seed, stream))
-	}
+func (w *world) run(length time.Duration) {
 	working, stopWorking := context.WithCancel(context.Background())
 	var workers, lanes sync.WaitGroup
 	defer workers.Wait()
 	defer stopWorking()
 	for range writers {
-		random := random()
+		random := w.random()
 		workers.Go(func() { w.write(working, random) })
 	}
 	for _, watch := range w.watchers() {
@@ -114,23 +108,28 @@ func (w *world) run(seed uint64, length time.Duration) {
 			}
 		})
 	}
-	w.injectAlone(w.inFlightFaults(), random())
+	w.injectAlone(w.inFlightFaults(), w.random())
 	faulting, stopFaults := context.WithTimeout(working, length)
 	defer stopFaults()
-	for _, lane := range w.lanes(seed) {
-		random := random()
+	for _, lane := range w.lanes(w.seed) {
+		random := w.random()
 		lanes.Go(func() { w.inject(faulting, lane, random) })
 	}
 	if w.moves {
-		random := random()
+		random := w.random()
 		lanes.Go(func() { w.moveTenants(faulting, random) })
 	}
+	random := w.random()
+	lanes.Go(func() { w.changeZoo(faulting, length, random) })
 	lanes.Wait()
 	// The watchers see the recovery too, which is where a replay would show.
 	w.Wait()
 	stopWorking()
 	workers.Wait()
 	w.RequireRight()
+	w.subscriber.RequireRight()
+	w.subscriber.Stop()
+	w.Must("verify")
 	for _, process := range w.processes {
 		process.Stop()
 	}

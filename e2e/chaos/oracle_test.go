@@ -19,7 +19,7 @@ const completeLookups = "complete lookups of committed rows"
 // oracle is what the writers know, for the watchers to hold the targets to while the faults go on.
 type oracle struct {
 	placement *placement.Placement
-	// moved has the shard that a refusal named, by tenant.
+	// moved has the shard that a refusal named, by shard key.
 	moved sync.Map
 
 	arriving sync.Mutex

@@ -2,6 +2,7 @@ package chaos_test
 
 import (
 	"context"
+	"math/rand/v2"
 	"strings"
 	"sync"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"github.com/shardstream/shardstream/deploy/stack"
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
 	"github.com/shardstream/shardstream/e2e/rig"
+	"github.com/shardstream/shardstream/e2e/zoo"
 )
 
 // servers are those that all seeds share. Each fault is healed before its lane ends.
@@ -41,11 +43,15 @@ type world struct {
 	processes [2]*rig.Process
 	apis      [2]string
 
-	// moves is set in runs that move tenants. They have no DDL, since shards that differ cannot take part in a move.
+	subscriber *rig.Subscriber
+
+	seed, streams uint64
+	// moves is set in runs that move tenants. Their sharded tables have no DDL, since a move needs shards that are alike.
 	moves bool
+	zoo   *zoo.Zoo
 
 	oracle
-	faults, writes, checks *tally
+	*tallies
 }
 
 type shard struct {
@@ -55,10 +61,12 @@ type shard struct {
 	proxy, front *stacktest.Proxy
 }
 
-func newWorld(t *testing.T, s *servers, moves bool) *world {
-	w := &world{servers: s, moves: moves, toKafka: stacktest.NewKafkaProxy(t, s.kafka), toStores: stacktest.NewProxy(t, s.stores.Addr())}
+// Of three seeds, one moves tenants, one has no placement in its file, and one has a placement that never changes.
+func newWorld(t *testing.T, s *servers, seed uint64, counts *tallies) *world {
+	w := &world{servers: s, seed: seed, moves: seed%3 == 0, tallies: counts}
+	w.toKafka, w.toStores = stacktest.NewKafkaProxy(t, s.kafka), stacktest.NewProxy(t, s.stores.Addr())
 	w.Rig = rig.New(t, rig.Options{
-		Kafka: s.kafka, Stores: -1, Schema: schema, Tables: tables, Indexes: indexes,
+		Kafka: s.kafka, Stores: -1, Schema: zoo.Schema + schema, Tables: tables, Indexes: indexes,
 		Servers: []*stack.Postgres{stacktest.NewPostgres(t, stack.PostgresOptions{}), stacktest.NewPostgres(t, stack.PostgresOptions{})},
 	})
 	w.Set("kafka.brokers", "%q", strings.Join(w.toKafka.Addrs(), ","))
@@ -75,16 +83,27 @@ func newWorld(t *testing.T, s *servers, moves bool) *world {
 		d.Reconnect(one.front.URL(d.URL))
 		w.shards = append(w.shards, one)
 	}
-	w.WithSearch(s.search, "{counters: {}, arrivals: {}, things: {}}")
+	w.WithSearch(s.search, `{"*": {}}`)
 	// Updates move a thing in the sort order, and now and then back.
-	w.WithAnalytics(s.clickHouse, "{counters: {}, arrivals: {}, things: {order_by: [email]}}")
+	w.WithAnalytics(s.clickHouse, `{"*": {}, things: {order_by: [email]}}`)
 	w.fill()
+	w.zoo = zoo.New(w.Rig, zoo.Options{Route: w.route, Moves: w.moves, Count: w.writes.add}, w.random())
+	if seed%3 == 1 {
+		w.Set("placement", "")
+	}
 	w.Must("setup")
 	for i := range w.processes {
 		w.start(i)
 	}
+	w.subscriber = w.Subscribe("chaos")
 	w.Wait()
 	return w
+}
+
+// random gives the seed's next stream of numbers, for one goroutine.
+func (w *world) random() *rand.Rand {
+	w.streams++
+	return rand.New(rand.NewPCG(w.seed, w.streams))
 }
 
 func (w *world) start(i int) {

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/shardstream/shardstream/e2e/rig"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema/placement"
 )
@@ -29,14 +30,16 @@ const (
 	writePause          = 25 * time.Millisecond
 )
 
-// shardOf is the shard that last claimed the tenant.
-func (w *world) shardOf(tenant int) *shard {
-	owner, _ := w.placement.Owner(strconv.Itoa(tenant))
-	if moved, ok := w.moved.Load(tenant); ok {
-		owner = moved.(string)
+// route names the shard that last claimed a key.
+func (w *world) route(key string) string {
+	if moved, ok := w.moved.Load(key); ok {
+		return moved.(string)
 	}
-	return w.shards[owner[1]-'1']
+	owner, _ := w.placement.Owner(key)
+	return owner
 }
+
+func (w *world) shardOf(tenant int) *rig.Database { return w.Shards[w.route(strconv.Itoa(tenant))] }
 
 func (w *world) fill() {
 	w.placement = w.Config().Placer()
@@ -60,6 +63,7 @@ var thingWrites = []struct{ kind, sql string }{
 // write goes on through errors: servers are killed under it, and key changes collide.
 func (w *world) write(ctx context.Context, random *rand.Rand) {
 	for retry.Sleep(ctx, writePause) == nil {
+		w.zoo.Write(random)
 		tenant, id := random.IntN(tenants), 1+random.IntN(thingsEach)
 		if w.moves && random.IntN(3) == 0 {
 			tenant %= movingTenants
@@ -89,6 +93,20 @@ func (w *world) write(ctx context.Context, random *rand.Rand) {
 	}
 }
 
+// changeZoo spreads the zoo's migrations over the faults, among changes of its tenants.
+func (w *world) changeZoo(ctx context.Context, length time.Duration, random *rand.Rand) {
+	for retry.Sleep(ctx, upTo(random, length/12)) == nil {
+		w.zoo.Migrate(random)
+		switch random.IntN(4) {
+		case 0:
+			w.zoo.Wander(random, func() { time.Sleep(upTo(random, time.Second)) })
+		case 1, 2:
+			w.zoo.ChangeTenant(random)
+		}
+	}
+	w.zoo.Finish(random)
+}
+
 func ddl(random *rand.Rand) string {
 	column := fmt.Sprint("extra", random.IntN(2))
 	return "ALTER TABLE things " + []string{
@@ -105,7 +123,7 @@ func ddl(random *rand.Rand) string {
 func (w *world) exec(kind string, tenant int, sql string, args ...any) (committed bool) {
 	_, err := w.shardOf(tenant).Pool.Exec(context.Background(), sql, args...)
 	if refusal, refused := placement.AsNotOwner(err); refused && kind != "key change" {
-		w.moved.Store(tenant, refusal.Owner)
+		w.moved.Store(strconv.Itoa(tenant), refusal.Owner)
 	}
 	if err == nil {
 		w.writes.add(kind)
