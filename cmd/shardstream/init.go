@@ -35,7 +35,8 @@ func (a *app) initCommand() *cobra.Command {
 	brokers := strings.Split(cmp.Or(os.Getenv("KAFKA_BROKERS"), "127.0.0.1:9092"), ",")
 	flags := command.Flags()
 	flags.StringVar(&options.Name, "name", "main", "the pipeline's `name`")
-	flags.StringVar(&options.ShardKey, "shard-key", "", "the `column` that the tables are sharded by (default: guessed)")
+	flags.StringVar(&options.ShardKey, "shard-key", "",
+		"the `column` that the tables are sharded by (default: guessed)")
 	flags.StringVar(&options.Store, "store", "", "the `URL` of a database for the index (default: the first shard)")
 	flags.StringSliceVar(&options.Brokers, "brokers", brokers, "Kafka's `addresses`")
 	flags.StringVar(&options.Search, "search", "", "the `URL` of an Elasticsearch or OpenSearch to keep every table in")

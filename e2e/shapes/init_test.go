@@ -20,7 +20,8 @@ const initClinics = `
 	CREATE TABLE warnings (id int PRIMARY KEY, drug_id int REFERENCES drugs);
 	CREATE TABLE prices (id int PRIMARY KEY, drug_id int REFERENCES drugs, cents int);
 	CREATE TABLE clinics (id int PRIMARY KEY, name text);
-	CREATE TABLE patients (id int PRIMARY KEY, clinic_id int NOT NULL REFERENCES clinics, email text, password_hash text);
+	CREATE TABLE patients (
+		id int PRIMARY KEY, clinic_id int NOT NULL REFERENCES clinics, email text, password_hash text);
 	CREATE TABLE rooms (id int NOT NULL UNIQUE, clinic_id int REFERENCES clinics);
 	CREATE TABLE visits (id int PRIMARY KEY, patient_id int REFERENCES patients, note text);
 	CREATE TABLE api_keys (id int PRIMARY KEY, clinic_id int REFERENCES clinics, label text, value text);
@@ -140,6 +141,10 @@ func TestInitReadsASchema(t *testing.T) {
 		onS1: loans(1, 1, 9000), onS2: loans(2, 1, 9) + `INSERT INTO bank_loans VALUES (4500, 1)`,
 		tables: `"*": {shard_key: wid}, bank_loans: {local: true}`, index: "bank_clerks_by_cid", says: "the same key",
 	}, {
+		name: "a tenant on two shards whose ids overlap", schema: ledger,
+		onS1: loans(1, 1, 9), onS2: loans(2, 1, 9) + `INSERT INTO bank_loans VALUES (10, 1)`,
+		tables: `"*": {shard_key: wid}, bank_loans: {local: true}`, index: "bank_clerks_by_cid", says: "come to hold",
+	}, {
 		name: "copies of one database", schema: initClinics + initClinicRows(1),
 		tables: `"*": {local: true}, patients: {local: true, exclude: [password_hash]},
 			api_keys: {local: true, only: [clinic_id, label]}`,
@@ -152,7 +157,8 @@ func TestInitReadsASchema(t *testing.T) {
 			CREATE TABLE resets ("teamId" int, token text);
 			CREATE SCHEMA billing; CREATE TABLE billing.bills (id int PRIMARY KEY, "teamId" int);`,
 		onS2: `CREATE TABLE late (id int PRIMARY KEY, "teamId" int, email text)`,
-		tables: `"*": {shard_key: teamId}, "billing.*": {shard_key: teamId}, Team: {shard_key: id}, resets: {skip: true},
+		tables: `"*": {shard_key: teamId}, "billing.*": {shard_key: teamId}, Team: {shard_key: id},
+			resets: {skip: true},
 			'"a*b"': {shard_key: teamId, exclude: [apiKey]}, logins: {shard_key: teamId, exclude: [a_token]}`,
 		index: "late_by_email", says: `ALTER TABLE "public"."resets" ADD COLUMN`,
 	}, {
@@ -163,14 +169,25 @@ func TestInitReadsASchema(t *testing.T) {
 			tenant_c.u: {skip: true}, plans: {reference: s1}`,
 		index: "u_by_email", says: "Each tenant has a schema",
 	}, {
-		name: "tenants' schemas with no prefix", schema: initTenants + `CREATE SCHEMA jobs; CREATE TABLE jobs.q (id int PRIMARY KEY)`,
-		onS1: `SELECT add_tenant('acme'), add_tenant('acorn')`, onS2: `SELECT add_tenant('birch')`,
-		tables: `"*": {schemas: "*"}, "jobs.*": {local: true}, u: {schemas: "*", exclude: [password]}, plans: {reference: s1}`,
-		index:  "u_by_email",
+		name:   "tenants' schemas with no prefix",
+		schema: initTenants + `CREATE SCHEMA jobs; CREATE TABLE jobs.q (id int PRIMARY KEY)`,
+		onS1:   `SELECT add_tenant('acme'), add_tenant('acorn')`, onS2: `SELECT add_tenant('birch')`,
+		tables: `"*": {schemas: "*"}, "jobs.*": {local: true}, u: {schemas: "*", exclude: [password]},
+			plans: {reference: s1}`,
+		index: "u_by_email",
 	}, {
-		name: "the same tenants' schemas on each shard", schema: initTenants + `SELECT add_tenant('t1'), add_tenant('t2')`,
+		name:   "the same tenants' schemas on each shard",
+		schema: initTenants + `SELECT add_tenant('t1'), add_tenant('t2')`,
 		tables: `"*": {local: true}, "t*.*": {local: true}, "t*.u": {local: true, exclude: [password]}`,
 		index:  "plans_by_id", says: "the same key",
+	}, {
+		name: "tenants' tables that public has too",
+		schema: initTenants + `CREATE TABLE u (id int PRIMARY KEY, email text, secret text);
+			CREATE TABLE notes (id int PRIMARY KEY); INSERT INTO notes VALUES (1)`,
+		onS1: `SELECT add_tenant('t1'); INSERT INTO u VALUES (1)`, onS2: `SELECT add_tenant('t2')`,
+		tables: `"*": {schemas: "t*"}, u: {schemas: "*", exclude: [password, secret]},
+			notes: {reference: s1}, plans: {reference: s1}`,
+		index: "u_by_email", says: "copies of notes are not captured",
 	}, {
 		name:   "a schema that is only named like a tenant's",
 		schema: ledger + `CREATE SCHEMA project_tools; CREATE TABLE project_tools.jobs (id int PRIMARY KEY)`,

@@ -19,7 +19,8 @@ const (
 	// alone is for a table that has rows on one shard at most.
 	alone overlap = iota
 	distinct
-	// doubtful is for a table that could not be read, or is too large to read and has a tenant on two shards.
+	// doubtful is for a table that could not be read. It is also for one that has a tenant on two shards, and either
+	// is too large to read or has row keys on two shards too, so that a collision is a matter of time.
 	doubtful
 	colliding
 )
@@ -45,15 +46,14 @@ func (f *fleet) overlapOf(ctx context.Context, t *table, shardKey string) overla
 		large[shard] = len(sample) == 2*identityRows
 		return filter(sample, func(identity []string) bool { return len(identity) > 0 }), err
 	})
+	splitTenant := shardKey != "" && onTwoShards(samples, 0, 1)
 	switch {
 	case err != nil:
 		return doubtful
 	case len(filter(samples, func(sample [][]string) bool { return len(sample) > 0 })) < 2:
 		return alone
-	case onTwoShards(samples, len(columns)):
+	case onTwoShards(samples, 0, len(columns)):
 		return colliding
-	case !slices.Contains(large, true):
-		return distinct
 	}
 	found, err := askAll(ctx, f, func(ctx context.Context, shard int) (bool, error) {
 		if !large[shard] {
@@ -64,7 +64,7 @@ func (f *fleet) overlapOf(ctx context.Context, t *table, shardKey string) overla
 	switch {
 	case slices.Contains(found, true):
 		return colliding
-	case err != nil || shardKey != "" && onTwoShards(samples, 1):
+	case err != nil || splitTenant && (slices.Contains(large, true) || onTwoShards(samples, 1, len(columns))):
 		return doubtful
 	}
 	return distinct
@@ -87,12 +87,12 @@ func endsSQL(t *table, columns []string) string {
 		end(pg.Idents(t.rowKey())), end(strings.Join(descending, ", ")))
 }
 
-// onTwoShards tells whether the first parts of any identity are in the samples of two shards.
-func onTwoShards(samples [][][]string, parts int) bool {
+// onTwoShards tells whether the parts from:to of any identity are in the samples of two shards.
+func onTwoShards(samples [][][]string, from, to int) bool {
 	holders := map[string]int{}
 	for shard, sample := range samples {
 		for _, identity := range sample {
-			key := strings.Join(identity[:parts], "\x00")
+			key := strings.Join(identity[from:to], "\x00")
 			if holder, seen := holders[key]; seen && holder != shard {
 				return true
 			}
@@ -103,7 +103,9 @@ func onTwoShards(samples [][][]string, parts int) bool {
 }
 
 // holdsAny looks for identities in one copy of a table. Of many shards' samples it takes an even share.
-func (f *fleet) holdsAny(ctx context.Context, t *table, shard int, columns []string, identities [][]string) (bool, error) {
+func (f *fleet) holdsAny(
+	ctx context.Context, t *table, shard int, columns []string, identities [][]string,
+) (bool, error) {
 	step := 1 + len(identities)/(4*identityRows)
 	var arrays, names, conditions []string
 	var args []any

@@ -10,7 +10,7 @@ import (
 
 const (
 	whyColliding = "the shards hold rows with the same key"
-	whyDoubtful  = "the shards may hold rows with the same key, which a sample cannot rule out"
+	whyDoubtful  = "the shards may hold rows with the same key, or come to hold them"
 )
 
 // shard gives the shard key to each table that it is right for, and tells whether it is right as a rule.

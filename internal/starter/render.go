@@ -34,7 +34,7 @@ func (o Options) render(d *decision) File {
 		w.entry(e)
 	}
 	w.targets(o, d.indexes)
-	notes := append(d.notes, summary(d.entries)...)
+	notes := slices.Concat(d.notes, summary(d.entries))
 	if len(w.variables) > 0 {
 		notes = append(notes, "URLs with a password are not in the file. Export them as "+
 			strings.Join(slices.Sorted(maps.Keys(w.variables)), ", ")+".")
@@ -117,7 +117,8 @@ func (w *writer) skipUntilMended(e *entry, options string) {
 	case e.whole != nil && e.whole.isNeeded():
 		w.line("  %s: {%s} # once it is mended, remove this line", mappingKey(e.name), skip)
 	case e.secrets.option() != "":
-		w.line("  %s: {%s} # it seems to hold secrets; once it is mended, write {%s}", mappingKey(e.name), skip, options)
+		w.line("  %s: {%s} # it seems to hold secrets; once it is mended, write {%s}",
+			mappingKey(e.name), skip, options)
 	}
 }
 

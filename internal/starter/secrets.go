@@ -18,8 +18,8 @@ var (
 	secretTexts   = anyWord(`[a-z]*(password|passwd|secret|token)(s|hash|key)?|pwd|pass_?(phrase|code|hash)|pw_?hash|` +
 		`jwt|credentials?|salt|encrypted|crypted|ciphertext|iban|` +
 		`(backup|recovery|verification|authorization)_codes?|` +
-		`(api|access|private|signing|encryption|hmac|license|auth|session|master|hashed|app)_?keys?|key_(hash|digest)|` +
-		`(request|extra|auth)_headers|auth_(config|data)|connection_string|dsn`)
+		`(api|access|private|signing|encryption|hmac|license|auth|session|master|hashed|app)_?keys?|` +
+		`key_(hash|digest)|(request|extra|auth)_headers|auth_(config|data)|connection_string|dsn`)
 	// aboutASecret ends the names of columns that describe a secret and do not hold it.
 	aboutASecret = oneOf(`ids?|at|on|by|type|kind|count|length|limit|usage|used|name|status|method|algorithm|version|` +
 		`enabled|required|policy|expires|expiry|endpoint|url|uri|scopes?|prefix|brand|last4`)
@@ -30,7 +30,7 @@ var (
 	// describesACredential ends the names of the text columns that may leave a table of credentials.
 	describesACredential = oneOf(`id|name|label|title|note|description|type|kind|status|scopes?|provider|email|by`)
 
-	harmlessTypes = []string{"bool", "date", "time", "timetz", "timestamp", "timestamptz", "interval", "float4", "float8"}
+	harmlessTypes = strings.Fields("bool date time timetz timestamp timestamptz interval float4 float8")
 )
 
 // looksSecret judges a column by its name and type. In a table of credentials, any text is a secret unless its
@@ -47,7 +47,8 @@ func looksSecret(c source.Column, amongCredentials bool) bool {
 	case amongCredentials && !describesACredential.MatchString(lastWord(name)):
 		return true
 	}
-	return (secretNumbers.MatchString(name) || secretTexts.MatchString(name)) && !aboutASecret.MatchString(lastWord(name))
+	named := secretNumbers.MatchString(name) || secretTexts.MatchString(name)
+	return named && !aboutASecret.MatchString(lastWord(name))
 }
 
 // isExactly tells whether a name ends in what matches, as user_ssn does and otp_attempts does not.

@@ -76,11 +76,13 @@ func (c *candidate) dataFactor() float64 {
 	return factorUnknown
 }
 
-// sampledColumns picks a few tables with rows. The tenant table is the last resort, as some fleets copy it to all shards.
+// sampledColumns picks a few tables with rows. The tenant table is the last resort, as some fleets copy it to
+// all shards.
 func (c *candidate) sampledColumns(tables []*table) (columns []column) {
 	const few = 3
 	for _, t := range tables {
-		if key := c.keys[t]; key != "" && t != c.root.table && t.content != empty && t.streams(key) && len(columns) < few {
+		key := c.keys[t]
+		if key != "" && t != c.root.table && t.content != empty && t.streams(key) && len(columns) < few {
 			columns = append(columns, column{t, key})
 		}
 	}
@@ -93,14 +95,14 @@ func (c *candidate) sampledColumns(tables []*table) (columns []column) {
 // explain says which key was taken. Unless the choice is clear, it lists the others with their coverage.
 func explain(ranked []*candidate, tables int) []string {
 	if len(ranked) == 0 {
-		return []string{"No column looks like a shard key, so no table has one. If there is one, give it with --shard-key."}
+		return []string{"No column looks like a shard key, so tables are local. If there is one, give --shard-key."}
 	}
 	best := ranked[0]
 	rivalled := len(ranked) > 1 && ranked[1].score >= rivalShare*best.score
 	if !rivalled && 2*(len(best.keys)+best.below) > tables && best.values != shared {
 		return []string{"The shard key is " + best.coverage(tables) + "."}
 	}
-	lines := []string{fmt.Sprintf("The shard key looks like %s. If it is not, run init again with --shard-key:", best.name)}
+	lines := []string{"The shard key looks like " + best.name + ". If it is not, run init again with --shard-key:"}
 	for _, c := range ranked[:min(len(ranked), shownCandidates)] {
 		lines = append(lines, "  "+c.coverage(tables))
 	}

@@ -22,9 +22,9 @@ func TestSecretsAreToldByNameAndType(t *testing.T) {
 			"hashedpassword text", "password2 text", "secretkey text", "webhook_secret_url text",
 		},
 		false: {
-			"email text", "total_tokens int4", "token_type text", "password_changed_at timestamptz", "has_password bool",
-			"api_key_id text", "secretary text", "tokenizer text", "otp_attempts int4", "public_key text", "shipping text",
-			"passenger text", "key text",
+			"email text", "total_tokens int4", "token_type text", "password_changed_at timestamptz",
+			"api_key_id text", "secretary text", "tokenizer text", "otp_attempts int4", "public_key text",
+			"has_password bool", "shipping text", "passenger text", "key text",
 		},
 	}
 	for secret, all := range columns {
@@ -51,7 +51,8 @@ func TestPasswordsStayOutOfTheFile(t *testing.T) {
 
 // Whatever a table and its columns are called, the file must name them and nothing else.
 func FuzzNamesSurviveTheFile(f *testing.F) {
-	for _, name := range []string{"users", "null", "a.b", "a*", `say "hi"`, "${HOME}", "$${x}", "a: b #c", "a\nb", "é\\", "1e3"} {
+	names := []string{"users", "null", "a.b", "a*", `say "hi"`, "${HOME}", "$${x}", "a: b #c", "a\nb", "é\\", "1e3"}
+	for _, name := range names {
 		f.Add(name, name, name)
 	}
 	f.Fuzz(func(t *testing.T, schemaName, relation, column string) {

@@ -53,7 +53,7 @@ func (f *fleet) survey(ctx context.Context) (*survey, error) {
 		return nil, err
 	}
 	if len(byName) == 0 {
-		return nil, errors.New("the shards have no tables: create the application's, or correct the database in each URL")
+		return nil, errors.New("the shards have no tables: create them, or correct the database in each URL")
 	}
 	all := slices.SortedFunc(maps.Values(byName), func(a, b *table) int { return cmp.Compare(a.name(), b.name()) })
 	if err := f.avoidSecretKeys(ctx, all); err != nil {
@@ -126,7 +126,8 @@ func (f *fleet) link(ctx context.Context, tables []*table) error {
 		return pg.All[foreignKey](ctx, f.shards[shard].DB, foreignKeysSQL, oids[shard])
 	})
 	for _, k := range slices.Concat(keys...) {
-		child, parent := byName[config.TableName(k.Schema, k.Relation)], byName[config.TableName(k.ToSchema, k.ToRelation)]
+		child := byName[config.TableName(k.Schema, k.Relation)]
+		parent := byName[config.TableName(k.ToSchema, k.ToRelation)]
 		if child != nil && parent != nil && child.parents[k.Column].table == nil {
 			child.parents[k.Column] = column{parent, k.ToColumn}
 		}

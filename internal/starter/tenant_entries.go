@@ -21,7 +21,9 @@ func (d *decision) addTenants(ctx context.Context, f *fleet, n *tenants, tables 
 		all = append(all, t)
 	}
 	sampleEach(all, func(t *tenantTable) { t.sample(ctx, f) })
-	n.ambiguous = slices.ContainsFunc(all, func(t *tenantTable) bool { return t.oftenCollides() && !isMigrations(t.relation) })
+	n.ambiguous = slices.ContainsFunc(all, func(t *tenantTable) bool {
+		return t.oftenCollides() && !isMigrations(t.relation)
+	})
 	d.note("Each tenant has a schema: %s.", some(slices.Sorted(maps.Keys(n.schemas))))
 	if n.ambiguous {
 		d.note("Each schema's tables are local tables of their own, because in %s %s.", some(n.doubled), whyColliding)
@@ -87,7 +89,8 @@ func (d *decision) addTenantTable(t *tenantTable) (keepsPublic bool) {
 		})
 		return false
 	case t.publicCollides && (len(parts) <= manyTenants || t.glob == "*"):
-		d.entries = append(d.entries, t.separately("", "each schema's is a table of its own, because in public "+whyColliding))
+		why := "each schema's is a table of its own, because in public " + whyColliding
+		d.entries = append(d.entries, t.separately("", why))
 		return true
 	case t.publicCollides:
 		d.note("The rows of public.%s are not captured: the name stands for the tenants' tables. "+

@@ -44,7 +44,8 @@ func stem(name string) (thing string, isID bool) {
 // singular undoes the regular English plurals of a table's name.
 func singular(relation string) string {
 	name := snake(relation)
-	for _, rule := range [][2]string{{"ies", "y"}, {"sses", "ss"}, {"ches", "ch"}, {"xes", "x"}, {"ss", "ss"}, {"s", ""}} {
+	rules := [][2]string{{"ies", "y"}, {"sses", "ss"}, {"ches", "ch"}, {"xes", "x"}, {"ss", "ss"}, {"s", ""}}
+	for _, rule := range rules {
 		if rest, ok := strings.CutSuffix(name, rule[0]); ok {
 			return rest + rule[1]
 		}
