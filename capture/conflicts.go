@@ -15,8 +15,7 @@ import (
 // compareShards runs the worker that looks for this shard's rows on the other shards. It never ends the session.
 func (s *session) compareShards(ctx context.Context) error {
 	worker := &conflict.Worker{
-		Config: s.Config, Shards: s.Shards, Placement: s.Placement,
-		Notes: s.notes, Stream: workerStream{s}, Requested: s.compareRequested, Log: s.Log,
+		Fleet: s.Fleet, Notes: s.notes, Stream: workerStream{s}, Requested: s.compareRequested, Log: s.Log,
 	}
 	worker.Run(ctx)
 	return nil

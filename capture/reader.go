@@ -11,7 +11,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/config"
-	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/telemetry"
@@ -34,10 +34,9 @@ type Reader struct {
 	Config *config.Config
 	Kafka  *broker.Client
 	Shard  *source.Shard
-	// Shards and Placement are what the shard's rows are compared with.
-	Shards    source.Shards
-	Placement *control.Watcher
-	Log       zerolog.Logger
+	// Fleet is what the shard's rows are compared with.
+	Fleet conflict.Fleet
+	Log   zerolog.Logger
 }
 
 // Run reconnects through any error, until the context ends.

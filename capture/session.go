@@ -45,7 +45,7 @@ type session struct {
 // open waits for its turn at the shard, settles the era and starts the stream.
 func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, err error) {
 	s := &session{Reader: r, wake: make(chan struct{}, 1), backfillsQueued: make(chan struct{}, 1), beats: make(chan int64, 1)}
-	s.notes, s.compareRequested = conflict.NewNotes(r.Config, r.Shard, r.Placement), make(chan struct{}, 1)
+	s.notes, s.compareRequested = conflict.NewNotes(r.Config, r.Shard, r.Fleet.Placement), make(chan struct{}, 1)
 	if err := s.awaitUnpaused(ctx, pulse); err != nil {
 		return nil, err
 	}

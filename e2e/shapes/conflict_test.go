@@ -16,12 +16,14 @@ const conflictColumns = "(k int NOT NULL, id int, email text, PRIMARY KEY (k, id
 
 // conflictRows inserts a tenant's rows, whose emails are like 7-1.
 func conflictRows(table string, tenant, count int) string {
-	return fmt.Sprintf("INSERT INTO %s SELECT %d, i, '%[2]d-' || i FROM generate_series(1, %d) i;", table, tenant, count)
+	const insert = "INSERT INTO %s SELECT %d, i, '%[2]d-' || i FROM generate_series(1, %d) i;"
+	return fmt.Sprintf(insert, table, tenant, count)
 }
 
 func conflictTenant(tenant int) string {
 	table := fmt.Sprintf("tenant_%d.users", tenant)
-	return fmt.Sprintf("CREATE SCHEMA tenant_%d; CREATE TABLE %s %s;", tenant, table, conflictColumns) + conflictRows(table, tenant, 20)
+	return fmt.Sprintf("CREATE SCHEMA tenant_%d; CREATE TABLE %s %s;", tenant, table, conflictColumns) +
+		conflictRows(table, tenant, 20)
 }
 
 // conflictFindings lists what status finds, as in "collision u s1 s2".
@@ -62,7 +64,8 @@ func TestATenantThatTheApplicationMovesEndsUpInEveryTarget(t *testing.T) {
 		Schema: `CREATE TABLE u ` + conflictColumns + `; CREATE TABLE truncated ` + conflictColumns + `;
 			CREATE TABLE unindexed (k int NOT NULL, id int PRIMARY KEY, email text);
 			CREATE TABLE parted ` + conflictColumns + ` PARTITION BY LIST (k);
-			CREATE TABLE parted_7 PARTITION OF parted FOR VALUES IN (7); CREATE TABLE parted_rest PARTITION OF parted DEFAULT`,
+			CREATE TABLE parted_7 PARTITION OF parted FOR VALUES IN (7);
+			CREATE TABLE parted_rest PARTITION OF parted DEFAULT`,
 		Tables: `{u: {shard_key: k}, unindexed: {shard_key: k}, truncated: {shard_key: k}, parted: {shard_key: k},
 			users: {schemas: "tenant_*"}}`,
 		Indexes: "{" + strings.Join(indexes, ", ") + "}",
@@ -104,11 +107,13 @@ func TestATenantThatTheApplicationMovesEndsUpInEveryTarget(t *testing.T) {
 			UPDATE %[1]s SET email = '7-' || id WHERE k = 7 AND id < 100`, table))
 	}
 	awaitShard("s1")
-	s1.Exec(`DELETE FROM u WHERE k = 7; DELETE FROM unindexed; TRUNCATE truncated; DROP TABLE parted_7; DROP SCHEMA tenant_7 CASCADE`)
+	s1.Exec(`DELETE FROM u WHERE k = 7; DELETE FROM unindexed; TRUNCATE truncated;
+		DROP TABLE parted_7; DROP SCHEMA tenant_7 CASCADE`)
 	awaitShard("")
 	written := rig.Value[string](s1, "SELECT pg_current_wal_lsn()::text")
 	rig.Until(t, "the slot is past the deletes", func() bool {
-		return rig.Value[bool](s1, "SELECT confirmed_flush_lsn >= $1::pg_lsn FROM pg_replication_slots WHERE database = current_database()", written)
+		return rig.Value[bool](s1, `SELECT confirmed_flush_lsn >= $1::pg_lsn FROM pg_replication_slots
+			WHERE database = current_database()`, written)
 	})
 	run.Kill()
 	proxies["s2"].Restore()
@@ -159,7 +164,8 @@ func TestRowsThatShardsDisagreeAboutAreNamedUntilTheyAreMended(t *testing.T) {
 		Schema: `CREATE TABLE child (id int PRIMARY KEY, email text);
 			CREATE TABLE named (k text, id text, PRIMARY KEY (k, id));
 			CREATE TABLE loose (k int, id int PRIMARY KEY); INSERT INTO loose VALUES (NULL, 1);
-			CREATE TABLE countries (code text PRIMARY KEY, name text); INSERT INTO countries VALUES ('fr', 'France'), ('aq', NULL)`,
+			CREATE TABLE countries (code text PRIMARY KEY, name text);
+			INSERT INTO countries VALUES ('fr', 'France'), ('aq', NULL)`,
 		Tables:  `{child: {shard_key: id}, named: {shard_key: k}, loose: {shard_key: k}, countries: {reference: s1}}`,
 		Indexes: `{child_email: {table: child, columns: [email]}}`,
 	})
@@ -173,8 +179,11 @@ func TestRowsThatShardsDisagreeAboutAreNamedUntilTheyAreMended(t *testing.T) {
 	require.Contains(t, before.Stdout, "table child: s1 and s2 both hold 1000 rows with the same identity")
 	require.Contains(t, before.Stdout, `table countries: the copy on s3 differs in 1 row (such as "aq")`)
 	run := r.Up()
-	requireConflicts(r, []string{"collision child s1 s2", "differing_copy countries s3 s1"}, "`local: true`", "`replicate: true`")
-	rig.Until(t, "the metric shows it", func() bool { return run.Metric(`shardstream_conflicts{kind="collision",shard="s1"}`) == 1 })
+	requireConflicts(r, []string{"collision child s1 s2", "differing_copy countries s3 s1"},
+		"`local: true`", "`replicate: true`")
+	rig.Until(t, "the metric shows it", func() bool {
+		return run.Metric(`shardstream_conflicts{kind="collision",shard="s1"}`) == 1
+	})
 	require.Contains(t, run.Get("/v1/status").Body, "s1 and s2 both hold 1000 rows")
 
 	r.Set("tables.child", "{local: true}")
@@ -188,7 +197,8 @@ func TestRowsThatShardsDisagreeAboutAreNamedUntilTheyAreMended(t *testing.T) {
 	const secret = `se:cr\et'"`
 	s2.Exec("INSERT INTO named VALUES ($1, $1), ($1, 'other')", secret)
 	r.Wait()
-	s3.Exec("INSERT INTO named SELECT 'bulk', i::text FROM generate_series(1, 6000) i UNION ALL SELECT $1::text, $1", secret)
+	s3.Exec(`INSERT INTO named SELECT 'bulk', i::text FROM generate_series(1, 6000) i
+		UNION ALL SELECT $1::text, $1`, secret)
 	requireConflicts(r, []string{"collision named s2 s3"}, "both hold 1 row")
 	s3.Exec("UPDATE named SET id = 'moved aside' WHERE k = $1", secret)
 	requireConflicts(r, nil)
@@ -208,10 +218,12 @@ func TestAPlacementFindsMisplacedRowsAndRaisesNoFalseAlarm(t *testing.T) {
 	s1, s2 := r.Shards["s1"], r.Shards["s2"]
 	s1.AllowReplica()
 	s2.AllowReplica()
-	s1.Exec(conflictRows("u", 2, 20) + conflictRows("u", 4, 20) + conflictRows("u", 6, 20) + conflictRows("staging", 2, 5))
+	s1.Exec(conflictRows("u", 2, 20) + conflictRows("u", 4, 20) + conflictRows("u", 6, 20) +
+		conflictRows("staging", 2, 5))
 	s2.Exec(conflictRows("u", 1, 20) + conflictRows("staging", 1, 5) + conflictRows("u", 8, 3))
 	r.EachShard("INSERT INTO countries VALUES ('fr')")
-	require.Contains(t, r.Try("check").Stdout, `table u: s2 holds 3 rows (such as "8:1", "8:2", "8:3") that the placement gives to s1`)
+	require.Contains(t, r.Try("check").Stdout,
+		`table u: s2 holds 3 rows (such as "8:1", "8:2", "8:3") that the placement gives to s1`)
 	r.Must("setup")
 	// With no reshard role, the copy of countries lags.
 	run := r.Start("--roles", "capture,gsi,api")
@@ -227,7 +239,8 @@ func TestAPlacementFindsMisplacedRowsAndRaisesNoFalseAlarm(t *testing.T) {
 	t.Log("rows at home are not queued, and a truncate costs the other shard nothing")
 	own := "shardstream_" + r.Name
 	lastNote := "SELECT pg_sequence_last_value('" + own + ".notes_id_seq')"
-	notes, backfills := rig.Value[int](s1, lastNote), "SELECT count(*) FROM "+own+".backfills WHERE table_name = 'staging'"
+	notes := rig.Value[int](s1, lastNote)
+	backfills := "SELECT count(*) FROM " + own + ".backfills WHERE table_name = 'staging'"
 	loads := rig.Value[int](s2, backfills)
 	s1.Exec(conflictRows("u", 10, 5000) + "UPDATE u SET email = email; TRUNCATE staging")
 	r.Wait()
@@ -244,7 +257,9 @@ func TestAPlacementFindsMisplacedRowsAndRaisesNoFalseAlarm(t *testing.T) {
 	require.Empty(t, conflictFindings(r))
 
 	t.Log("a move")
-	for _, step := range [][]string{{"start", "--key", "6", "--to", "s2", "--wait"}, {"switch-writes"}, {"finish", "--grace", "0s"}} {
+	for _, step := range [][]string{
+		{"start", "--key", "6", "--to", "s2", "--wait"}, {"switch-writes"}, {"finish", "--grace", "0s"},
+	} {
 		r.Must(append([]string{"reshard"}, step...)...)
 		r.Must("backfill", "--table", "u")
 		requireConflicts(r, nil)

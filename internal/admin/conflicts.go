@@ -1,21 +1,59 @@
 package admin
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/telemetry"
+	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/postgres"
 )
 
 var (
-	conflictsFound = telemetry.NewReading("conflicts", "Findings of rows that the shards disagree about.", "shard", "kind")
-	tablesScanning = telemetry.NewReading("conflict_scans_open", "Tables yet to be compared with the other shards.", "shard")
+	conflictsFound = telemetry.NewReading("conflicts", "Findings of rows that shards disagree about.", "shard", "kind")
+	tablesScanning = telemetry.NewReading("conflict_scans_open", "Tables not yet compared with other shards.", "shard")
 )
+
+// replicaPoll is how often a comparison asks whether a replica has caught up.
+const replicaPoll = 100 * time.Millisecond
+
+func (p *Pipeline) fleet(placement *control.Watcher) conflict.Fleet {
+	return conflict.Fleet{Config: p.Config, Shards: p.Shards, Placement: placement, AwaitReplica: p.awaitReplica}
+}
+
+// awaitReplica is false after any error, which means that the replica is not set up or not running.
+func (p *Pipeline) awaitReplica(ctx context.Context, table string, captured, other *source.Shard) bool {
+	replica, err := postgres.Open(p.Config, other, postgres.References(p.Config, other.Name))
+	if err != nil {
+		return false
+	}
+	defer replica.Close()
+	views, err := replica.Views(ctx)
+	if err != nil {
+		return false
+	}
+	state, err := captured.State(ctx)
+	for err == nil {
+		var standing sink.Standing
+		standing, err = sink.ReadStanding(ctx, replica)
+		if (mark{state.Era, state.Beat + 1}).reachedBy(replica, standing, captured.Name) == nil {
+			return slices.ContainsFunc(views, func(view sink.View) bool {
+				whole, _ := standing.Whole(view, captured.Name)
+				return whole && view.Table == table
+			})
+		}
+		err = cmp.Or(err, retry.Sleep(ctx, replicaPoll))
+	}
+	return false
+}
 
 // Check is Plan with the conflicts between the shards' rows. They are problems, but do not keep setup from running.
 func (p *Pipeline) Check(ctx context.Context) *Plan {
@@ -32,12 +70,12 @@ func (p *Pipeline) Check(ctx context.Context) *Plan {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*askTimeout)
 	defer cancel()
-	findings, err := conflict.Check(ctx, p.Config, shards, p.Placement(ctx).Placement())
+	findings, err := p.fleet(p.Placement(ctx)).Check(ctx, shards)
 	for _, finding := range findings {
 		servers["shard "+finding.Shard].trouble("%s", finding)
 	}
 	if err != nil {
-		servers["shard "+shards[0].Name].warn("not all rows could be compared between the shards: %v; run this again", err)
+		servers["shard "+shards[0].Name].warn("not all rows could be compared between shards: %v; try again", err)
 	}
 	return plan
 }
@@ -62,7 +100,8 @@ func (s *Status) addConflicts() {
 		shard.Conflicts = []conflict.Finding{}
 		for _, finding := range findings {
 			if finding.Shard == shard.Name {
-				shard.Conflicts, shard.Problems = append(shard.Conflicts, finding), append(shard.Problems, finding.String())
+				shard.Conflicts = append(shard.Conflicts, finding)
+				shard.Problems = append(shard.Problems, finding.String())
 			}
 		}
 	}
@@ -114,7 +153,7 @@ func (w *waiter) awaitComparison(ctx context.Context, shard *source.Shard) error
 		case err != nil || request.Answered():
 			return err
 		case failure.Cause != "":
-			return w.stuck(failure.Table, fmt.Sprintf("the rows of %s cannot be compared: %s", shard.Name, failure.Cause))
+			return w.stuck(failure.Table, "the rows of "+shard.Name+" cannot be compared: "+failure.Cause)
 		}
 		return awaitingCapture(shard, state, "the changes of "+shard.Name+" are yet to be read and compared")
 	})

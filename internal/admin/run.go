@@ -121,7 +121,7 @@ func (r *Process) start(ctx context.Context, p *Pipeline, placement *control.Wat
 	for _, shard := range p.Shards {
 		if r.has("capture") {
 			reader := &capture.Reader{
-				Config: p.Config, Kafka: p.Kafka, Shard: shard, Shards: p.Shards, Placement: placement,
+				Config: p.Config, Kafka: p.Kafka, Shard: shard, Fleet: p.fleet(placement),
 				Log: r.Log.With().Str("shard", shard.Name).Logger(),
 			}
 			workers.Go(func() { reader.Run(ctx) })

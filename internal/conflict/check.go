@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/source"
 )
@@ -20,10 +19,11 @@ const checkWidth = 4
 
 // Check looks for conflicts between some shards by reading them: small tables whole, and a sample of large ones.
 // It needs no setup and changes nothing. With an error, it gives what it found in the other tables.
-func Check(
-	ctx context.Context, cfg *config.Config, shards []*source.Shard, placement *control.Placement,
-) ([]Finding, error) {
-	c := &checker{config: cfg, placement: placement, sides: make([]*side, len(shards)), known: map[string][]string{}}
+func (f Fleet) Check(ctx context.Context, shards []*source.Shard) ([]Finding, error) {
+	cfg := f.Config
+	c := &checker{
+		Fleet: f, placement: f.Placement.Placement(), sides: make([]*side, len(shards)), known: map[string][]string{},
+	}
 	g := new(errgroup.Group)
 	for i, shard := range shards {
 		g.Go(func() (err error) {
@@ -68,7 +68,7 @@ func Check(
 }
 
 type checker struct {
-	config    *config.Config
+	Fleet
 	placement *control.Placement
 	sides     []*side
 	// known has, by table, the rows of the stored findings. A sample could miss them, and they may have been mended.
@@ -157,18 +157,18 @@ func (c *checker) confirm(ctx context.Context, about subject, read reading, iden
 	r := record{subject: about, Identities: listOf(held), More: read.share < 1}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.findings = append(c.findings, r.finding(c.config, read.shard.Name))
+	c.findings = append(c.findings, r.finding(c.Config, read.shard.Name))
 	return nil
 }
 
 func (c *checker) checkCopies(ctx context.Context, table string) error {
-	entry, _ := c.config.Table(table)
+	entry, _ := c.Config.Table(table)
 	captured := slices.IndexFunc(c.sides, func(s *side) bool { return s.shard.Name == entry.Reference })
 	for i, other := range c.sides {
 		if captured < 0 || i == captured {
 			continue
 		}
-		suspect, err := suspectCopies(ctx, c.config, table, c.sides[captured], other, c.known[table])
+		suspect, err := c.suspectCopies(ctx, table, c.sides[captured], other, c.known[table])
 		if err != nil {
 			return err
 		}

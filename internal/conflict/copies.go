@@ -20,8 +20,6 @@ type copies struct {
 	sampled bool
 	// differing has the rows that differed at the last look.
 	differing map[string]rowSums
-	// replicated is set if the pipeline writes the other copy.
-	replicated bool
 }
 
 // rowSums is a hash of a row in each copy, or 0 in one that lacks it.
@@ -38,7 +36,7 @@ func pairCopies(ctx context.Context, cfg *config.Config, table string, captured,
 	if has, err := other.hasRows(ctx, shapes[1:]); err != nil || !has {
 		return nil, err
 	}
-	c := &copies{sides: [2]*side{captured, other}, replicated: entry.Replicate}
+	c := &copies{sides: [2]*side{captured, other}}
 	c.columns, _ = split(shapes[0].CapturedNames(), shapes[1].CapturedNames())
 	for i, shape := range shapes {
 		var err error
@@ -80,10 +78,12 @@ func (c *copies) compare(read func(s *side, r relation, visit func(schema.Tuple)
 }
 
 func (c *copies) compareRows(ctx context.Context, identities []string) error {
-	return c.compare(func(s *side, r relation, visit func(schema.Tuple)) error { return s.fetch(ctx, r, identities, visit) })
+	return c.compare(func(s *side, r relation, visit func(schema.Tuple)) error {
+		return s.fetch(ctx, r, identities, visit)
+	})
 }
 
-// compareSamples compares small copies whole. Of large ones it compares the known rows, and those of a sample of either.
+// compareSamples compares small copies whole. Of large ones it compares the known rows and a sample of each.
 func (c *copies) compareSamples(ctx context.Context, known []string) error {
 	err := c.compare(func(s *side, r relation, visit func(schema.Tuple)) error {
 		size, err := s.size(ctx, []*source.Shape{r.Shape})

@@ -64,12 +64,13 @@ func (f *Finding) Add(identity string) {
 func (f Finding) String() string {
 	switch f.Kind {
 	case Collision:
-		fix := "if each shard numbers its own rows, give the table `local: true`, or a shard_key that names the tenant; " +
-			"otherwise delete the rows from the shard that should not have them"
+		fix := "if each shard numbers its own rows, give the table `local: true`, " +
+			"or a shard_key that names the tenant; otherwise delete the rows from the shard that should not have them"
 		if f.PerSchema {
 			fix = "drop or rename the tenant's schema on the shard that should not have it"
 		}
-		return fmt.Sprintf("table %s: %s and %s both hold %s with the same identity%s, and targets keep only one of each: %s",
+		return fmt.Sprintf(
+			"table %s: %s and %s both hold %s with the same identity%s, and targets keep only one of each: %s",
 			f.Table, f.Shard, f.Other, f.rows(), f.examples(), fix)
 	case Misplaced:
 		fix := "correct the placement or move the rows; if the shard_key does not name the tenant, " +
@@ -87,7 +88,8 @@ func (f Finding) String() string {
 		fix := "if each shard has its own rows, replace `reference` with `local: true`; " +
 			"otherwise make the copies equal, or add `replicate: true` to have them overwritten from " + f.Other
 		if f.Replicated {
-			fix = fmt.Sprintf("write the table only on %s, and run `shardstream backfill --table %s` to overwrite the other copies",
+			fix = fmt.Sprintf("write the table only on %s, and run `shardstream backfill --table %s` "+
+				"to overwrite the other copies",
 				f.Other, f.Table)
 		}
 		return fmt.Sprintf("table %s: the copy on %s differs%s from the one on %s, which is the only one captured: %s",

@@ -43,7 +43,8 @@ type entry struct {
 // enqueue adds entries, and now and then trims the queue. The caller holds n.storing.
 func (n *Notes) enqueue(ctx context.Context, entries []entry) error {
 	var batch pgx.Batch
-	insert := n.shard.Schema.SQL(`INSERT INTO {schema}.notes (kind, table_name, items, unasked) VALUES ($1, $2, $3, $4)`)
+	insert := n.shard.Schema.SQL(`
+		INSERT INTO {schema}.notes (kind, table_name, items, unasked) VALUES ($1, $2, $3, $4)`)
 	for _, e := range entries {
 		batch.Queue(insert, e.Kind, e.Table, e.Items, e.Unasked)
 		n.untrimmed += len(e.Items) + entryWeight

@@ -31,7 +31,9 @@ func Entangled(ctx context.Context, cfg *config.Config, shard *source.Shard, tab
 }
 
 // RepublishOthers has the other shards publish some tables again, after a shard's rows were erased from the targets.
-func RepublishOthers(ctx context.Context, cfg *config.Config, shards source.Shards, removed string, tables []string) error {
+func RepublishOthers(
+	ctx context.Context, cfg *config.Config, shards source.Shards, removed string, tables []string,
+) error {
 	if len(tables) == 0 {
 		return nil
 	}

@@ -29,7 +29,8 @@ func (s *side) republish(ctx context.Context, table string, keys []string) error
 	var covered bool
 	err := s.shard.DB.QueryRow(ctx, s.shard.Schema.SQL(`
 		SELECT count(*), count(*) FILTER (WHERE era = 0 AND (keys IS NULL OR $3 AND keys @> $2::text[])) > 0
-		FROM {schema}.backfills WHERE finished_at IS NULL AND table_name = $1 AND target = '' AND NOT if_missing AND NOT moving`),
+		FROM {schema}.backfills
+		WHERE finished_at IS NULL AND table_name = $1 AND target = '' AND NOT if_missing AND NOT moving`),
 		table, keys, len(keys) > 0).Scan(&open, &covered)
 	if err != nil || covered {
 		return unlessMissing(err)
@@ -77,9 +78,11 @@ func (w *Worker) keptApart(ctx context.Context, table string, entry int64, peer 
 	sure := func(shard *source.Shard, before int64) bool {
 		found, err := column[int](ctx, shard.DB, shard.Schema.SQL(`
 			SELECT 1 FROM {schema}.scans WHERE table_name = $1 AND NOT unsure AND NOT wanted AND progress IS NULL
-			AND NOT EXISTS (SELECT FROM {schema}.notes WHERE table_name = $1 AND kind = $2 AND (id < $3 OR items = ''))`),
+			AND NOT EXISTS (
+				SELECT FROM {schema}.notes WHERE table_name = $1 AND kind = $2 AND (id < $3 OR items = ''))`),
 			table, written, before)
 		return err == nil && len(found) > 0
 	}
-	return peer.DB == nil || sure(w.Notes.shard, entry) && (w.Placement.Placement().Spec == nil || sure(peer, math.MaxInt64))
+	placed := w.Placement.Placement().Spec != nil
+	return peer.DB == nil || sure(w.Notes.shard, entry) && (!placed || sure(peer, math.MaxInt64))
 }

@@ -72,7 +72,8 @@ func (r *Request) RenewIfBackfilled(ctx context.Context) error {
 // serve answers the open Requests, if there are any.
 func (w *Worker) serve(ctx context.Context) error {
 	shard := w.Notes.shard
-	requests, err := pg.Column[int64](ctx, shard.DB, shard.Schema.SQL(`SELECT id FROM {schema}.notes WHERE kind = $1`), awaited)
+	requests, err := pg.Column[int64](ctx, shard.DB, shard.Schema.SQL(`
+		SELECT id FROM {schema}.notes WHERE kind = $1`), awaited)
 	if err != nil || len(requests) == 0 {
 		return err
 	}

@@ -94,12 +94,14 @@ func (r *round) step(ctx context.Context, s *scan) (more bool, err error) {
 	if len(identities) > 0 {
 		missed, cause := r.ask(ctx, &batch{kind: written, table: s.Table, peers: r.Notes.peers, items: identities})
 		if cause != nil {
-			if err := r.Notes.put(ctx, entry{Kind: written, Table: s.Table, Items: listOf(identities), Unasked: missed}); err != nil {
+			left := entry{Kind: written, Table: s.Table, Items: listOf(identities), Unasked: missed}
+			if err := r.Notes.put(ctx, left); err != nil {
 				return false, err
 			}
 		}
 	}
-	return more, r.updateScan(ctx, s.Table, "progress = CASE WHEN $2 THEN $3::jsonb END, turn_at = now()", more, s.Progress)
+	const advance = "progress = CASE WHEN $2 THEN $3::jsonb END, turn_at = now()"
+	return more, r.updateScan(ctx, s.Table, advance, more, s.Progress)
 }
 
 // readStep reads the next identities that are not at home, and moves the scan's progress past them.

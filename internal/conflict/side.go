@@ -45,7 +45,8 @@ func isKeyed(shape *source.Shape) bool {
 }
 
 func (s *side) keyed(table string) []*source.Shape {
-	return slices.DeleteFunc(slices.Clone(s.catalogue[table]), func(shape *source.Shape) bool { return !isKeyed(shape) })
+	shapes := slices.Clone(s.catalogue[table])
+	return slices.DeleteFunc(shapes, func(shape *source.Shape) bool { return !isKeyed(shape) })
 }
 
 // tenants lists the schemas that hold a table's rows, if each tenant has one.

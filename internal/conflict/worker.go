@@ -7,14 +7,13 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
 const (
-	// The workers of all shards together rest restFactor times as long as they work, but each at most maxRest at a time.
+	// All shards' workers together rest restFactor times as long as they work, but each at most maxRest at a time.
 	restFactor = 20
 	maxRest    = 15 * time.Second
 	// lookInterval is how often a worker looks at its findings, and in memory for new tables or a new placement.
@@ -39,11 +38,9 @@ type Stream interface {
 // identity that another holds, the worker either reports a collision or has the other shard publish its row again.
 // Having each shard follow the others' records instead would cost a reader of the whole topic for each shard.
 type Worker struct {
-	Config    *config.Config
-	Shards    source.Shards
-	Placement *control.Watcher
-	Notes     *Notes
-	Stream    Stream
+	Fleet
+	Notes  *Notes
+	Stream Stream
 	// Requested is nudged when a command has made a Request.
 	Requested <-chan struct{}
 	Log       zerolog.Logger

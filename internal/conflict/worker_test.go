@@ -49,8 +49,8 @@ func newFleet(t *testing.T) *fleet {
 	t.Cleanup(shards.Close)
 	placement := control.NewWatcher(nil, cfg)
 	f.Worker = &Worker{
-		Config: cfg, Shards: shards, Placement: placement, Notes: NewNotes(cfg, shards["s1"], placement),
-		Stream: f, Log: zerolog.Nop(),
+		Fleet: Fleet{Config: cfg, Shards: shards, Placement: placement},
+		Notes: NewNotes(cfg, shards["s1"], placement), Stream: f, Log: zerolog.Nop(),
 	}
 	for name, shard := range shards {
 		require.NoError(t, shard.Migrate(t.Context()))
@@ -89,7 +89,8 @@ func (f *fleet) delete(key, id string) {
 
 // request tells whether a new request is answered at once, and if not why.
 func (f *fleet) request(table string) (answered bool, cause string) {
-	ctx, request := f.t.Context(), Request{Shard: f.Shards["s1"], Covers: func(name string) bool { return name == table }}
+	ctx := f.t.Context()
+	request := Request{Shard: f.Shards["s1"], Covers: func(name string) bool { return name == table }}
 	_, err := request.Poll(ctx)
 	require.NoError(f.t, err)
 	require.NoError(f.t, f.serve(ctx))
@@ -185,7 +186,7 @@ func TestTheScanOfALargeTableFindsOneCollisionThroughARestartAndAnOutage(t *test
 	require.Contains(t, findings[0].String(), "s1 and s3 both hold 1 row")
 
 	// A sample would most likely miss the row.
-	checked, err := Check(ctx, f.Config, []*source.Shard{f.Shards["s1"], f.Shards["s3"]}, f.Placement.Placement())
+	checked, err := f.Check(ctx, []*source.Shard{f.Shards["s1"], f.Shards["s3"]})
 	require.NoError(t, err)
 	require.Len(t, checked, 1)
 }
