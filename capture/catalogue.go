@@ -27,6 +27,8 @@ type catalogue struct {
 	digest string
 	// seen is the snapshot of the last look.
 	seen source.Snapshot
+	// failed is by statement.
+	failed map[string]backoff
 }
 
 // shapes is the outcome of one look. It does not change.
@@ -43,7 +45,7 @@ type shapes struct {
 }
 
 func loadCatalogue(ctx context.Context, s *session) (*catalogue, error) {
-	c := &catalogue{session: s}
+	c := &catalogue{session: s, failed: map[string]backoff{}}
 	c.current.Store(&shapes{})
 	return c, c.refresh(ctx)
 }

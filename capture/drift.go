@@ -33,7 +33,7 @@ func compare(old, now source.Tracked) drift {
 	case b.OID == 0:
 		return drift{gap: gap, refresh: true}
 	case a == nil || old.Problem != "" || a.OID != b.OID || a.Published != b.Published ||
-		a.Kind != b.Kind || a.ShardKey != b.ShardKey || !slices.Equal(a.PrimaryKey, b.PrimaryKey):
+		a.Kind != b.Kind || a.ShardKey != b.ShardKey || !slices.Equal(a.PrimaryKey, b.PrimaryKey) || keyLapsed(a, b):
 		gap.Rows = true
 		return drift{gap: gap}
 	}
@@ -46,6 +46,12 @@ func compare(old, now source.Tracked) drift {
 		d.gap = gap
 	}
 	return d
+}
+
+// keyLapsed tells whether two rows may have shared an identity between two looks, so that one's delete took both.
+func keyLapsed(old, now *source.Shape) bool {
+	lasted := func(oid uint32) bool { return slices.Contains(now.KeyEnforcers, oid) }
+	return len(old.KeyEnforcers) > 0 && !slices.ContainsFunc(old.KeyEnforcers, lasted)
 }
 
 // version is empty for a shape that cannot be published.

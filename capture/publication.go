@@ -7,8 +7,11 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 )
 
-// mendingTime bounds how long one look goes on mending, since heartbeats wait for it.
-const mendingTime = 2 * time.Second
+const (
+	// mendingTime bounds how long one look goes on mending, since heartbeats wait for it.
+	mendingTime         = 2 * time.Second
+	longestMendingPause = 16 * time.Second
+)
 
 // survey first mends what it can: a new table that a pattern matches, a new partition's replica identity,
 // a table that left the publication or should leave it. It is settled if nothing was left to mend.
@@ -17,17 +20,17 @@ func (c *catalogue) survey(ctx context.Context) (survey *source.Survey, settled 
 	if survey, err = s.Shard.Survey(ctx, s.Config); err != nil {
 		return nil, false, err
 	}
+	if err := s.Shard.RecordSkipped(ctx, survey); err != nil {
+		return nil, false, err
+	}
 	repairs, err := c.repairs(ctx, survey)
 	if err != nil || len(repairs) == 0 {
+		clear(c.failed)
 		return survey, true, err
 	}
 	mended, started := false, time.Now()
 	for _, statements := range repairs {
-		for i := 0; i < len(statements) && time.Since(started) < mendingTime; i++ {
-			if _, err := s.Shard.DB.Exec(ctx, statements[i]); err != nil {
-				s.Log.Warn().Err(err).Str("statement", statements[i]).Msg("will try again")
-				break
-			}
+		for i := 0; i < len(statements) && time.Since(started) < mendingTime && c.mend(ctx, statements[i]); i++ {
 			mended = true
 		}
 	}
@@ -35,6 +38,29 @@ func (c *catalogue) survey(ctx context.Context) (survey *source.Survey, settled 
 		survey, err = s.Shard.Survey(ctx, s.Config)
 	}
 	return survey, false, err
+}
+
+// backoff is when a statement that has failed may be tried again.
+type backoff struct {
+	pause time.Duration
+	until time.Time
+}
+
+// mend runs a statement, unless it has failed lately: the application queues behind each wait for a lock.
+func (c *catalogue) mend(ctx context.Context, statement string) (done bool) {
+	last := c.failed[statement]
+	if time.Now().Before(last.until) {
+		return false
+	}
+	_, err := c.session.Shard.DB.Exec(ctx, statement)
+	if err == nil {
+		delete(c.failed, statement)
+		return true
+	}
+	pause := min(max(heartbeatInterval/2, 2*last.pause), longestMendingPause)
+	c.failed[statement] = backoff{pause, time.Now().Add(pause)}
+	c.session.Log.Warn().Err(err).Str("statement", statement).Msg("will try again")
+	return false
 }
 
 // repairs lists, for each relation that needs any, the statements to run in order.

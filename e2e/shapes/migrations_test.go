@@ -46,6 +46,15 @@ func TestMigrationsOfKeysNeedNoOperator(t *testing.T) {
 	r, process := migrating(t)
 	s1, s2 := r.Shards["s1"], r.Shards["s2"]
 
+	t.Log("Rows share a key while it is dropped, and it is back before capture looks")
+	s1.Exec(`ALTER TABLE u DROP CONSTRAINT u_pkey; UPDATE u SET id = id + 1; UPDATE u SET id = id - 1; UPDATE u SET id = 21 - id;
+		ALTER TABLE u ADD PRIMARY KEY (k, id)`)
+	r.RequireRight()
+	read := process.Metric("shardstream_backfill_rows_total")
+	s1.Exec(`REINDEX TABLE CONCURRENTLY u`)
+	r.Wait()
+	require.InDelta(t, read, process.Metric("shardstream_backfill_rows_total"), 0, "a new index under the same constraint")
+
 	t.Log("The primary key is replaced, one shard at a time")
 	const replaceKey = `ALTER TABLE u ADD uid uuid NOT NULL DEFAULT gen_random_uuid(), DROP CONSTRAINT u_pkey, ADD PRIMARY KEY (uid);
 		INSERT INTO u (k, id, email) SELECT k, 1, 'same-id-' || email FROM u WHERE id = 1;
@@ -100,9 +109,11 @@ func TestMigrationsOfNamesNeedNoOperator(t *testing.T) {
 	s2.Exec(`ALTER TABLE u RENAME email TO address`)
 	r.RequireRight()
 
-	t.Log("The table is renamed, and gains a virtual column")
-	r.EachShard(`ALTER TABLE u RENAME TO people; UPDATE people SET address = 'moved-' || address WHERE id = 1`)
+	t.Log("The table is renamed behind a view, and gains a virtual column")
+	r.EachShard(`ALTER TABLE u RENAME TO people; CREATE VIEW u AS SELECT * FROM people;
+		UPDATE u SET address = 'moved-' || address WHERE id = 1`)
 	r.RequireRight()
+	r.EachShard(`DROP VIEW u`)
 	requireFoundOn(t, process, "moved-2-1@example.com", "s2")
 	requireNote(r, "table u has been renamed to people")
 	r.EachShard(`ALTER TABLE people ADD domain text GENERATED ALWAYS AS (split_part(address, '@', 2)) VIRTUAL`)

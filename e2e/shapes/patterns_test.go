@@ -108,8 +108,11 @@ func TestRestrictedColumnsStayOnTheShardThroughRenamesAndCopies(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, rig.Options{
 		Servers: rig.Shards(1), Stores: 1, Indexes: `{by_email: {table: customers, columns: [email]}}`,
-		Schema: `CREATE TABLE customers (k int NOT NULL, id int PRIMARY KEY, email text, card text);
+		Schema: `CREATE TABLE customers (k int NOT NULL, id int PRIMARY KEY, email text, card text NOT NULL UNIQUE);
+			CREATE TABLE private_log (id int PRIMARY KEY, line text) PARTITION BY RANGE (id);
 			CREATE TABLE users (k int NOT NULL, id int PRIMARY KEY, name text, password text);
+			CREATE TABLE members (k int NOT NULL, member int NOT NULL, invite text NOT NULL, UNIQUE (k, member));
+			INSERT INTO members VALUES (1, 1, 'SECRET');
 			CREATE TABLE vault (k int NOT NULL, id int PRIMARY KEY, pin text);
 			CREATE TABLE notes (k int NOT NULL, id int PRIMARY KEY, body text);
 			INSERT INTO customers VALUES (1, 1, 'a@example.com', 'SECRET');
@@ -117,7 +120,7 @@ func TestRestrictedColumnsStayOnTheShardThroughRenamesAndCopies(t *testing.T) {
 			INSERT INTO vault VALUES (1, 1, 'SECRET');
 			INSERT INTO notes VALUES (1, 1, 'plain')`,
 		Tables: `{"*": {shard_key: k}, customers: {shard_key: k, only: [email]}, users: {shard_key: k, exclude: [password]},
-			vault: {skip: true}}`,
+			members: {shard_key: k, only: []}, vault: {skip: true}, "private_*": {skip: true}}`,
 	})
 	shard := r.Shards["s1"]
 	r.Up()
@@ -126,8 +129,16 @@ func TestRestrictedColumnsStayOnTheShardThroughRenamesAndCopies(t *testing.T) {
 		`CREATE TABLE users_backup (LIKE users INCLUDING ALL); INSERT INTO users_backup SELECT * FROM users`,
 		`CREATE TABLE customers_new (LIKE customers INCLUDING ALL); INSERT INTO customers_new SELECT * FROM customers`,
 		`ALTER TABLE vault RENAME TO safe; UPDATE safe SET pin = 'SECRET 2'`,
+		`CREATE TABLE log_1 PARTITION OF private_log FOR VALUES FROM (0) TO (9); INSERT INTO private_log VALUES (1, 'SECRET');
+			CREATE TABLE private_key (id int PRIMARY KEY, pem text); INSERT INTO private_key VALUES (1, 'SECRET')`,
+		`ALTER TABLE private_log DETACH PARTITION log_1; ALTER TABLE private_key RENAME TO old_key`,
+		`CREATE TABLE safe_copy (LIKE safe INCLUDING ALL); INSERT INTO safe_copy SELECT * FROM safe;
+			CREATE TABLE cards (id int PRIMARY KEY, card text); INSERT INTO cards SELECT id, card FROM customers`,
 		`ALTER TABLE notes ADD password text; UPDATE notes SET password = 'SECRET', body = 'edited'`,
-		`ALTER TABLE users RENAME TO people; ALTER TABLE people RENAME password TO pw; UPDATE people SET name = 'Anne'`,
+		`ALTER TABLE users RENAME TO people; ALTER TABLE people RENAME password TO pw; UPDATE people SET name = 'Anne';
+			CREATE TABLE logins (id int PRIMARY KEY, pw text); INSERT INTO logins SELECT id, pw FROM people`,
+		`CREATE UNIQUE INDEX ON members (invite); UPDATE members SET member = 2`,
+		`CREATE TABLE innocent (k int, id int PRIMARY KEY, email text); INSERT INTO innocent VALUES (1, 1, 'plain')`,
 		`ALTER TABLE people RENAME TO users_old; CREATE TABLE users (k int NOT NULL, id int PRIMARY KEY, password text);
 			UPDATE users_old SET name = 'Annie'`,
 	} {
@@ -139,11 +150,17 @@ func TestRestrictedColumnsStayOnTheShardThroughRenamesAndCopies(t *testing.T) {
 	requireNote(r, "customers_new", `"card"`)
 	requireNote(r, "safe", "vault")
 	requireNote(r, "notes", `"password"`)
+	require.NotEmpty(t, r.Changes("innocent"))
 	notes := r.Changes("notes")
 	require.Equal(t, "edited", notes[len(notes)-1].After["body"])
 
+	t.Log("A unique column that is kept back does not become the key")
+	shard.Exec(`ALTER TABLE customers DROP CONSTRAINT customers_pkey`)
+	require.Contains(t, r.Try("wait", "--timeout", rig.Patience.String()).Stderr, `its key column "card" is excluded`)
+	shard.Exec(`ALTER TABLE customers ADD PRIMARY KEY (id)`)
+
 	t.Log("Setup publishes what the file then allows")
-	shard.Exec(`DROP TABLE customers_new; UPDATE notes SET password = 'harmless'`)
+	shard.Exec(`DROP TABLE customers_new, safe_copy, cards, logins; UPDATE notes SET password = 'harmless'`)
 	r.Set("tables.users_backup", `{shard_key: k, exclude: [password]}`)
 	r.Must("setup")
 	r.Wait()

@@ -55,6 +55,18 @@ search: {url: "http://search", tables: {"*": {}, "billing.log*": {skip: true}, o
 	require.Equal(t, []string{"note"}, orders.Columns)
 }
 
+func TestAWildcardTakesNeitherPublicNorSkippedSchemasForTenants(t *testing.T) {
+	cfg, err := Parse([]byte(withoutTables+`
+tables: {"*": {schemas: "*"}, "backup_*.*": {skip: true}}
+search: {url: "http://search", tables: {"*": {}}}
+`), "")
+	require.NoError(t, err)
+	for schema, isTenant := range map[string]bool{"acme": true, "public": false, "backup_2027": false} {
+		_, captured := cfg.TableAt(schema, "users")
+		require.Equal(t, isTenant, captured, schema)
+	}
+}
+
 func TestEntriesThatContradictThemselvesAreRefused(t *testing.T) {
 	for tables, problem := range map[string]string{
 		`{t: {local: true, shard_key: k}}`:                 "needs exactly one",

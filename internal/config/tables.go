@@ -24,12 +24,12 @@ func (c *Config) Captures(name string) bool {
 }
 
 // TableAt names the captured table that a relation on a shard is, or for one schema a tenant is a part of.
-// An entry that names the relation's schema comes before one that matches it under schemas.
+// An entry that names the relation's schema comes before one that matches it under schemas, as does one that skips some schemas.
 func (c *Config) TableAt(schema, relation string) (name string, captured bool) {
 	name = TableName(schema, relation)
 	own, captured := c.Table(name)
 	_, named := c.Tables[name]
-	if p := c.patterns.match(schema, relation); p != nil && p.Schema.literal() {
+	if p := c.patterns.match(schema, relation); p != nil && (p.Schema.literal() || p.Skip && !p.Schema.matches("")) {
 		named = true
 	}
 	shared := TableName(defaultSchema, relation)
@@ -40,8 +40,9 @@ func (c *Config) TableAt(schema, relation string) (name string, captured bool) {
 }
 
 // InSchema tells whether a schema is one of the tenants' that the table is spread over.
+// No wildcard matches public, which every shard has.
 func (t Table) InSchema(schema string) bool {
-	return t.Schemas != "" && newGlob(t.Schemas).matches(schema)
+	return t.Schemas == schema || t.Schemas != "" && schema != defaultSchema && newGlob(t.Schemas).matches(schema)
 }
 
 // Keyed tells whether the table's rows can have shard keys.

@@ -27,6 +27,8 @@ type uniqueIndex struct {
 	Columns    []string `json:"columns"`
 	Primary    bool     `json:"primary"`
 	Deferrable bool     `json:"deferrable"`
+	// OIDs are its own and its constraint's, which outlasts REINDEX CONCURRENTLY.
+	OIDs []uint32 `json:"oids"`
 }
 
 // applicationSchemaSQL is true of each pg_namespace row that is not Postgres's or a pipeline's own.
@@ -45,7 +47,9 @@ const factsSQL = `json_build_object(
 	'keys', (
 		SELECT json_agg(json_build_object(
 			'name', (SELECT quote_ident(relname) FROM pg_class WHERE oid = indexrelid), 'columns', k.names,
-			'primary', indisprimary, 'deferrable', NOT indimmediate))
+			'primary', indisprimary, 'deferrable', NOT indimmediate,
+			'oids', indexrelid::bigint || array(
+				SELECT oid::bigint FROM pg_constraint WHERE conrelid = c.oid AND conindid = indexrelid AND contype IN ('p', 'u'))))
 		FROM pg_index, LATERAL (
 			SELECT array_agg(attname ORDER BY n) AS names FROM unnest(indkey) WITH ORDINALITY u(number, n)
 			JOIN pg_attribute a ON attrelid = c.oid AND attnum = number

@@ -17,42 +17,54 @@ func (v *Survey) interpret() {
 			byOID[t.Shape.OID] = t.Shape
 		}
 	}
-	secrets := v.secrets()
+	same := func(name string) *Shape { return cmp.Or(byOID[v.Shapes[name].OID], v.Tracked[name].Shape) }
 	v.siblings = map[string]*siblings{}
 	// Those that are published come first, since a new tenant learns from them.
-	names := slices.Sorted(maps.Keys(v.Shapes))
-	for _, name := range slices.Concat(
-		slices.DeleteFunc(slices.Clone(names), v.isFresh),
-		slices.DeleteFunc(names, func(name string) bool { return !v.isFresh(name) }),
-	) {
-		s := v.Shapes[name]
-		s.Name = TableOf(v.config, name)
-		s.entry, _ = v.config.Table(s.Name)
-		earlier, tracked := v.Tracked[name].Shape, v.Tracked[name].Name != ""
-		isNew := !tracked || earlier != nil && earlier.LeftOut
-		same := cmp.Or(byOID[s.OID], earlier)
-		if others := v.siblings[s.Name]; others != nil && v.isFresh(name) {
-			earlier = &others.renames
-		}
-		s.followRenames(same, earlier)
-		s.inherit(v.config, same)
-		s.exclude(earlier, same)
-		s.chooseKeys()
-		s.keepOnly()
-		for _, ancestor := range s.facts.Ancestors {
-			if table, captured := v.config.TableAt(ancestor[0], ancestor[1]); captured && table != s.Name {
-				s.facts.capturedAncestor = table
+	for _, fresh := range []bool{false, true} {
+		for _, name := range slices.Sorted(maps.Keys(v.Shapes)) {
+			if v.isFresh(name) == fresh {
+				v.applyEntry(name, same(name))
 			}
 		}
+	}
+	secrets := v.secrets()
+	for name, s := range v.Shapes {
 		if s.entry.Matched && s.entry.Only == nil {
-			s.awaitApproval(secrets, v.Applied.Approved[s.Name], same)
+			s.awaitApproval(secrets, v.Applied.Approved[s.Name], same(name))
 		}
+		isNew := !v.isTakenUp(name)
 		s.Problem = v.problem(s, isNew)
 		s.LeftOut = isNew && s.Problem != "" && s.entry.Matched
-		if s.Kind == schema.PerSchema && !v.isFresh(name) {
-			v.addSibling(s)
+	}
+}
+
+// applyEntry finds a relation's table, keys and restrictions. same is the relation as capture last saw it, or nil.
+func (v *Survey) applyEntry(name string, same *Shape) {
+	s, earlier := v.Shapes[name], v.Tracked[name].Shape
+	s.Name = TableOf(v.config, name)
+	s.entry, _ = v.config.Table(s.Name)
+	if others := v.siblings[s.Name]; others != nil && v.isFresh(name) {
+		earlier = &others.renames
+	}
+	s.followRenames(same, earlier)
+	s.inherit(v.config, same)
+	s.exclude(earlier, same)
+	s.chooseKeys(same)
+	s.keepOnly(same)
+	for _, ancestor := range s.facts.Ancestors {
+		if table, captured := v.config.TableAt(ancestor[0], ancestor[1]); captured && table != s.Name {
+			s.facts.capturedAncestor = table
 		}
 	}
+	if s.Kind == schema.PerSchema && !v.isFresh(name) {
+		v.addSibling(s)
+	}
+}
+
+// isTakenUp tells whether setup has handed a relation over to capture, or capture has found it fit.
+func (v *Survey) isTakenUp(name string) bool {
+	t, tracked := v.Tracked[name]
+	return tracked && (t.Shape == nil || !t.Shape.LeftOut)
 }
 
 // isFresh tells whether capture has yet to record a relation as published.
@@ -72,7 +84,7 @@ func (v *Survey) problem(s *Shape, isNew bool) string {
 	}
 	if isNew && s.entry.Matched {
 		if name := v.Skipped[s.OID]; name != "" && !v.config.Names(s.Name) {
-			found = append(found, Problem{fmt.Sprintf("it is the table that the file skips as %s", name), "give it an entry under tables"})
+			found = append(found, Problem{fmt.Sprintf("it was skipped as %s, or as a part of that", name), "give it an entry under tables"})
 		}
 		if held := s.Unapproved(); len(held) > 0 && s.Kind != schema.PerSchema {
 			found = append([]Problem{ApprovalProblem(held)}, found...)
@@ -109,8 +121,9 @@ func (s *Shape) followRenames(same, earlier *Shape) {
 
 // chooseKeys finds the kind, the shard key and the row key.
 //
-// The row key depends on the catalogue alone, so that shards which are alike agree whatever their history.
-func (s *Shape) chooseKeys() {
+// The row key depends on the catalogue alone, so that shards which are alike agree whatever their history,
+// except that it avoids columns which are kept back. same is the relation as capture last saw it, or nil.
+func (s *Shape) chooseKeys(same *Shape) {
 	key := s.Find(s.entry.ShardKey)
 	switch {
 	case s.entry.Reference != "":
@@ -126,13 +139,17 @@ func (s *Shape) chooseKeys() {
 	}
 	s.KeyIndexed = slices.Contains(s.facts.Leading, s.ShardKey)
 
+	keptBack := func(name string) bool {
+		c := s.Column(name)
+		return !s.allows(c) && (!c.Captured() || !s.wasPublished(c, same))
+	}
 	rank := func(index uniqueIndex) int {
 		switch {
 		case index.Deferrable:
 			return 3
 		case index.Primary:
 			return 0
-		case slices.ContainsFunc(index.Columns, func(name string) bool { return !s.Column(name).Captured() }):
+		case slices.ContainsFunc(index.Columns, keptBack):
 			return 2
 		}
 		return 1
@@ -142,6 +159,12 @@ func (s *Shape) chooseKeys() {
 	})
 	if len(s.facts.Keys) > 0 && !s.facts.Keys[0].Deferrable {
 		s.PrimaryKey = s.facts.Keys[0].Columns
+	}
+	for _, index := range s.facts.Keys {
+		wider := slices.ContainsFunc(index.Columns, func(name string) bool { return !s.IsKey(name) })
+		if !index.Deferrable && !wider {
+			s.KeyEnforcers = append(s.KeyEnforcers, index.OIDs...)
+		}
 	}
 }
 

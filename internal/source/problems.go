@@ -17,7 +17,7 @@ type Problem struct {
 func (p Problem) Error() string { return p.Cause + ": " + p.Fix }
 
 // AwaitingLock ends the one problem that passes by itself.
-const AwaitingLock = "it is not in the publication yet: capture adds it as soon as no long transaction is writing to it"
+const AwaitingLock = "it is not in the publication yet: capture adds it as soon as no long transaction is using it"
 
 type problems []Problem
 
@@ -42,7 +42,8 @@ func (s *Shape) Obstacles() []Problem {
 	found.add(s.Kind == schema.PerSchema && s.Column(schema.SchemaColumn).Captured(),
 		fmt.Sprintf("it has a column %q, the name under which targets keep the tenant's schema", schema.SchemaColumn), "rename or exclude that column")
 	for _, c := range s.Columns {
-		found.add(s.IsKey(c.Name) && c.Excluded, fmt.Sprintf("its key column %q is excluded", c.Name), "take it out of exclude, and run `shardstream setup`")
+		found.add(s.IsKey(c.Name) && c.Excluded, fmt.Sprintf("its key column %q is excluded", c.Name),
+			"give the table a primary key on other columns, or let the file publish this one and run `shardstream setup`")
 		found.add(s.IsKey(c.Name) && c.Withheld, fmt.Sprintf("its key column %q is generated, and this Postgres does not stream it", c.Name),
 			"ALTER TABLE %s ALTER %s DROP EXPRESSION", name, pg.Ident(c.Name))
 	}

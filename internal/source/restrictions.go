@@ -1,7 +1,6 @@
 package source
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/config"
@@ -73,94 +72,28 @@ func (s *Shape) alias(name, entry string) {
 	s.Aliases[name] = entry
 }
 
+// allows tells whether the entry lets a column be published, whether or not it is a key.
+func (s *Shape) allows(c *Column) bool {
+	listed := slices.ContainsFunc(s.entry.Only, func(name string) bool { return s.Find(name) == c })
+	return c.Captured() && (s.entry.Only == nil || listed || c.Name == s.ShardKey)
+}
+
+func (s *Shape) wasPublished(c *Column, same *Shape) bool {
+	return same != nil && same.OID == s.OID && same.Counterpart(c.Number).Captured()
+}
+
 // keepOnly excludes all but the keys and the columns that the entry lists, if it has such a list.
-func (s *Shape) keepOnly() {
+//
+// When a published table loses its primary key, the unique index that is left may be on a secret.
+// So only a primary key can bring out a column that was kept back.
+func (s *Shape) keepOnly(same *Shape) {
 	if s.entry.Only == nil {
 		return
 	}
+	byIndex := !s.hasPrimaryKey() && same != nil && same.OID == s.OID && same.Published != 0
 	for i := range s.Columns {
 		c := &s.Columns[i]
-		listed := slices.ContainsFunc(s.entry.Only, func(name string) bool { return s.Find(name) == c })
-		c.Excluded = c.Excluded || !listed && !s.IsKey(c.Name)
-	}
-}
-
-// secrets gives the sets of column names that mark a table as a likely copy of restricted data:
-// each name that any entry excludes, and all that each table's only leaves out.
-func (v *Survey) secrets() (sets [][]string) {
-	for _, name := range v.config.ExcludedColumns() {
-		sets = append(sets, []string{name})
-	}
-	for _, t := range v.Tracked {
-		if t.Shape == nil {
-			continue
-		}
-		var left []string
-		entry, _ := v.config.Table(t.Shape.Name)
-		for _, c := range t.Shape.Columns {
-			if entry.Only != nil && c.Excluded {
-				left = append(left, c.Name)
-			}
-		}
-		if len(left) > 0 && !slices.ContainsFunc(sets, func(set []string) bool { return slices.Equal(set, left) }) {
-			sets = append(sets, left)
-		}
-	}
-	return sets
-}
-
-// awaitApproval holds back, until the next setup, the columns of a pattern's table that look like restricted ones.
-// One that is being published already goes on.
-func (s *Shape) awaitApproval(secrets [][]string, approved []string, same *Shape) {
-	s.guarded = s.guarded || len(secrets) > 0
-	var doubtful []string
-	for _, set := range secrets {
-		if !slices.ContainsFunc(set, func(name string) bool { return s.Column(name) == nil }) {
-			doubtful = append(doubtful, set...)
-		}
-	}
-	for i := range s.Columns {
-		c := &s.Columns[i]
-		var old *Column
-		if same != nil && same.OID == s.OID {
-			old = same.Counterpart(c.Number)
-		}
-		published := old.Captured() && !same.LeftOut
-		held := old != nil && old.Unapproved || slices.Contains(doubtful, c.Name) && !published
-		if held && c.Captured() && !slices.Contains(approved, c.Name) {
-			c.Excluded, c.Unapproved, s.guarded = true, true, true
-		}
-	}
-}
-
-// Unapproved lists the columns that wait for setup.
-func (s *Shape) Unapproved() (names []string) {
-	for _, c := range s.Columns {
-		if c.Unapproved {
-			names = append(names, c.Name)
-		}
-	}
-	return names
-}
-
-// ApprovalProblem explains why columns wait for setup.
-func ApprovalProblem(columns []string) Problem {
-	return Problem{
-		Cause: fmt.Sprintf("its columns %q have names that the file keeps back elsewhere", columns),
-		Fix:   "exclude them here too, or skip the table; `shardstream setup` then publishes what the file allows",
-	}
-}
-
-// Approve reads the shapes again as they will be once setup has applied these approvals.
-func (v *Survey) Approve(approved map[string][]string) {
-	for _, s := range v.Shapes {
-		isNew := s.LeftOut
-		for i := range s.Columns {
-			if c := &s.Columns[i]; c.Unapproved && slices.Contains(approved[s.Name], c.Name) {
-				c.Excluded, c.Unapproved = false, false
-			}
-		}
-		s.Problem = v.problem(s, isNew)
-		s.LeftOut = isNew && s.Problem != ""
+		key := s.IsKey(c.Name) && (!byIndex || s.wasPublished(c, same))
+		c.Excluded = c.Excluded || !s.allows(c) && !key
 	}
 }

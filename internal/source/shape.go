@@ -31,6 +31,8 @@ type Shape struct {
 	ShardKey   string   `json:"shard_key"`
 	// KeyIndexed is set if an index starts with the shard key.
 	KeyIndexed bool `json:"key_indexed"`
+	// KeyEnforcers are the OIDs of the indexes and constraints that keep the rows' identities distinct.
+	KeyEnforcers []uint32 `json:"key_enforcers,omitempty"`
 	// UniqueSum changes with the table's set of unique indexes.
 	UniqueSum int64    `json:"unique_sum"`
 	Columns   []Column `json:"columns"`

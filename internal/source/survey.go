@@ -45,6 +45,8 @@ type Survey struct {
 	fingerprint string
 	// siblings is by table.
 	siblings map[string]*siblings
+	// hidden has the columns of each table that the file skips by its exact name.
+	hidden []*Shape
 }
 
 // Survey covers all that is captured from the shard.
@@ -61,8 +63,7 @@ func (v *Survey) IsApplied() bool { return v.Applied.Fingerprint == v.fingerprin
 
 // Admits tells whether capture may publish a relation: setup has handed it over, or has applied the entry that matches it.
 func (v *Survey) Admits(name string) bool {
-	t, tracked := v.Tracked[name]
-	return tracked && (t.Shape == nil || !t.Shape.LeftOut) || v.Shapes[name].Discovered() && v.IsApplied()
+	return v.isTakenUp(name) || v.Shapes[name].Discovered() && v.IsApplied()
 }
 
 // Catalogue groups the relations that exist by table.
@@ -92,7 +93,8 @@ func (s *Shard) survey(ctx context.Context, cfg *config.Config, pick Pick) (v *S
 		return nil, fmt.Errorf("read the catalogue: %w", err)
 	}
 	v.Skipped = v.skipped(listed)
-	matched, oids := v.match(listed), []uint32{}
+	matched, oids := v.match(listed), v.skippedByName(listed)
+	hidden := len(oids)
 	for name, r := range matched {
 		if len(pick.Tables) > 0 && !slices.Contains(pick.Tables, TableOf(cfg, name)) {
 			delete(matched, name)
@@ -103,6 +105,11 @@ func (s *Shard) survey(ctx context.Context, cfg *config.Config, pick Pick) (v *S
 	inspected, err := s.inspect(ctx, oids)
 	if err != nil {
 		return nil, err
+	}
+	for _, oid := range oids[:hidden] {
+		if shape := inspected[oid]; shape != nil {
+			v.hidden = append(v.hidden, shape)
+		}
 	}
 	for name, r := range matched {
 		switch shape := inspected[r.OID]; {
@@ -128,6 +135,8 @@ type listed struct {
 	Schema, Relation string
 	// Matchable is false for what only an exact name can ask for: a view, a partition, an extension's table.
 	Matchable bool
+	// Parent is the table that it is a partition of, or 0.
+	Parent uint32
 }
 
 func (r listed) name() string { return config.TableName(r.Schema, r.Relation) }
@@ -136,7 +145,8 @@ func (r listed) name() string { return config.TableName(r.Schema, r.Relation) }
 func (s *Shard) list(ctx context.Context, cfg *config.Config, pick Pick, tracked map[string]Tracked) ([]listed, error) {
 	const query = `
 		SELECT c.oid, nspname::text, relname::text, relkind IN ('r', 'p') AND NOT relispartition AND ` + applicationSchemaSQL + `
-		       AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = c.oid AND classid = c.tableoid AND deptype = 'e' OFFSET 0)
+		       AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = c.oid AND classid = c.tableoid AND deptype = 'e' OFFSET 0),
+		       coalesce((SELECT inhparent FROM pg_inherits WHERE relispartition AND inhrelid = c.oid), 0)
 		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't'`
 	tables := pick.Tables
 	if len(tables) == 0 && cfg.HasPatterns() {
@@ -166,7 +176,7 @@ func (s *Shard) list(ctx context.Context, cfg *config.Config, pick Pick, tracked
 // match gives the relations to capture, by tracked name.
 //
 // A table whose name stands in the file is followed through a rename, so that its views go on working.
-// That ends when another table takes the name, or when the file has something to say of the new one.
+// That ends when another table, and not a mere view, takes the name, or when the file has something to say of the new one.
 func (v *Survey) match(all []listed) map[string]listed {
 	cfg, matched, byOID := v.config, map[string]listed{}, make(map[uint32]listed, len(all))
 	for _, r := range all {
@@ -177,7 +187,7 @@ func (v *Survey) match(all []listed) map[string]listed {
 		byOID[r.OID] = r
 	}
 	for name, t := range v.Tracked {
-		if _, taken := matched[name]; taken || t.Shape == nil || t.Shape.LeftOut || !cfg.Names(t.Shape.Name) {
+		if matched[name].Matchable || t.Shape == nil || t.Shape.LeftOut || !cfg.Names(t.Shape.Name) {
 			continue
 		}
 		r, exists := byOID[t.Shape.OID]
@@ -190,18 +200,4 @@ func (v *Survey) match(all []listed) map[string]listed {
 		}
 	}
 	return matched
-}
-
-// skipped adds the tables that the file now skips by name to those that it skipped under those names before.
-func (v *Survey) skipped(all []listed) map[uint32]string {
-	names, skipped := v.config.SkippedNames(), map[uint32]string{}
-	for _, r := range all {
-		if earlier := v.Applied.Skipped[r.OID]; slices.Contains(names, earlier) {
-			skipped[r.OID] = earlier
-		}
-		if slices.Contains(names, r.name()) {
-			skipped[r.OID] = r.name()
-		}
-	}
-	return skipped
 }

@@ -93,7 +93,7 @@ type Applied struct {
 	Fingerprint string `json:"fingerprint"`
 	// Approved lists, by table, the columns that may be published though their names are kept back elsewhere.
 	Approved map[string][]string `json:"approved,omitempty"`
-	// Skipped names, by OID, the tables that the file skips by name. They stay skipped under another.
+	// Skipped is a Survey's. Capture keeps it up to date.
 	Skipped map[uint32]string `json:"skipped,omitempty"`
 }
 

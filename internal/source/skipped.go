@@ -1,0 +1,51 @@
+package source
+
+import (
+	"context"
+	"maps"
+	"slices"
+)
+
+// skipped gives, by OID, the names under which tables have been skipped, for as long as the file skips those names.
+// A table therefore stays skipped when it is renamed, and a partition when it is detached.
+func (v *Survey) skipped(all []listed) map[uint32]string {
+	skipped, parents := map[uint32]string{}, make(map[uint32]uint32, len(all))
+	for _, r := range all {
+		parents[r.OID] = r.Parent
+		if earlier := v.Applied.Skipped[r.OID]; earlier != "" && v.config.Skips(earlier) {
+			skipped[r.OID] = earlier
+		} else if _, captured := v.config.TableAt(r.Schema, r.Relation); !captured && v.config.Skips(r.name()) {
+			skipped[r.OID] = r.name()
+		}
+	}
+	for _, r := range all {
+		for above := r.Parent; above != 0 && skipped[r.OID] == ""; above = parents[above] {
+			if name := skipped[above]; name != "" {
+				skipped[r.OID] = name
+			}
+		}
+	}
+	return skipped
+}
+
+// skippedByName leaves out what a pattern skips, which tends to be copies of ordinary tables.
+func (v *Survey) skippedByName(all []listed) (oids []uint32) {
+	names := v.config.SkippedNames()
+	for _, r := range all {
+		if r.Matchable && slices.Contains(names, v.Skipped[r.OID]) {
+			oids = append(oids, r.OID)
+		}
+	}
+	return oids
+}
+
+// RecordSkipped stores the survey's Skipped, unless setup has applied another file.
+func (s *Shard) RecordSkipped(ctx context.Context, v *Survey) error {
+	if !v.IsApplied() || maps.Equal(v.Skipped, v.Applied.Skipped) {
+		return nil
+	}
+	_, err := s.DB.Exec(ctx, s.Schema.SQL(`
+		UPDATE {schema}.applied SET applied = jsonb_set(applied, '{skipped}', $1) WHERE applied ->> 'fingerprint' = $2`),
+		v.Skipped, v.fingerprint)
+	return err
+}
