@@ -144,7 +144,7 @@ func (g *gathering) add(matches []Match, readTo string) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	page := append(g.result.Matches, matches...)
+	page := slices.Concat(g.result.Matches, matches)
 	// Of two shards' rows with one identity, as while another tool moves them, the one in its place counts.
 	rank := func(m Match) string {
 		if g.owners.placed(&m) == m.Shard {

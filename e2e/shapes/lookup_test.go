@@ -75,7 +75,9 @@ func (a lookupApp) walk(index, key string, q client.Query) (found []string) {
 func (a lookupApp) requireFound(index, key string, want ...string) {
 	a.t.Helper()
 	after := []client.Token{a.write("s1", "SELECT"), a.write("s2", "SELECT")}
-	for _, q := range []client.Query{{}, {Rows: true}, {Limit: 1}, {Scatter: true}, {Scatter: true, Rows: true, Limit: 1}} {
+	for _, q := range []client.Query{
+		{}, {Rows: true}, {Limit: 1}, {Scatter: true}, {Scatter: true, Rows: true, Limit: 1},
+	} {
 		q.After = after
 		require.Equal(a.t, want, a.walk(index, key, q), "%+v", q)
 	}
@@ -92,7 +94,7 @@ func (a lookupApp) requireHeldByItsWriter(claim client.Claim, shard, write strin
 	a.t.Helper()
 	tx, err := a.rig.Shards[shard].Pool.Begin(a.t.Context())
 	require.NoError(a.t, err)
-	defer tx.Rollback(a.t.Context())
+	defer func() { _ = tx.Rollback(a.t.Context()) }()
 	_, err = tx.Exec(a.t.Context(), write)
 	require.NoError(a.t, err)
 	require.NoError(a.t, a.Release(a.t.Context(), claim))
@@ -144,7 +146,9 @@ func TestLookupsNameTheRowsOfEveryShape(t *testing.T) {
 		require.NoError(t, err)
 		_, err = app.claim("files", "b", "s2", "7")
 		require.ErrorIs(t, err, client.ErrReserved)
-		for _, misnamed := range [][]string{{"files", "", "7"}, {"files", "s9", "7"}, {"children", "s1", "7"}, {"optional", "", "7"}} {
+		for _, misnamed := range [][]string{
+			{"files", "", "7"}, {"files", "s9", "7"}, {"children", "s1", "7"}, {"optional", "", "7"},
+		} {
 			_, err = app.claim(misnamed[0], "c", misnamed[1], misnamed[2:]...)
 			require.ErrorIs(t, err, client.ErrBadRequest, misnamed)
 		}
@@ -203,7 +207,9 @@ func TestLookupsNameTheRowsOfEveryShape(t *testing.T) {
 		r.Wait()
 		s1.Exec(`DELETE FROM children`)
 		r.Wait()
-		rig.Until(t, "the row is published again", func() bool { return len(app.walk("children", "mover", client.Query{})) > 0 })
+		rig.Until(t, "the row is published again", func() bool {
+			return len(app.walk("children", "mover", client.Query{})) > 0
+		})
 		app.requireFound("children", "mover", "s2 6 1")
 	})
 	t.Run("a table is renamed", func(t *testing.T) {
@@ -232,9 +238,9 @@ func TestLookupsNameTheRowsOfEveryShape(t *testing.T) {
 	})
 }
 
-func lookupTenant(name string, id int, email string) string {
+func lookupTenant(name, email string) string {
 	return fmt.Sprintf(`CREATE SCHEMA %q; CREATE TABLE %[1]q.users (id int PRIMARY KEY, email text);
-		INSERT INTO %[1]q.users VALUES (%d, '%s');`, name, id, email)
+		INSERT INTO %[1]q.users VALUES (1, '%[2]s');`, name, email)
 }
 
 func TestLookupsWithOneSchemaATenant(t *testing.T) {
@@ -242,10 +248,10 @@ func TestLookupsWithOneSchemaATenant(t *testing.T) {
 	r.Set("placement", "{ring: {}}")
 	tenants := rig.Scale(20, 1000)
 	for n := range tenants {
-		r.Shards["s1"].Exec(lookupTenant(fmt.Sprint("t_", n), 1, fmt.Sprint("user", n)))
+		r.Shards["s1"].Exec(lookupTenant(fmt.Sprint("t_", n), fmt.Sprint("user", n)))
 	}
 	r.Shards["s1"].Exec(`INSERT INTO t_1.users VALUES (2, 'a'), (3, 'a'); INSERT INTO t_10.users VALUES (2, 'a')`)
-	r.Shards["s2"].Exec(lookupTenant("t_a:b", 1, "a") + lookupTenant("other", 1, "a"))
+	r.Shards["s2"].Exec(lookupTenant("t_a:b", "a") + lookupTenant("other", "a"))
 	api := r.Up()
 	app := lookupConnect(t, r, api)
 
@@ -267,7 +273,7 @@ func TestLookupsWithOneSchemaATenant(t *testing.T) {
 
 	t.Run("a token covers a new tenant", func(t *testing.T) {
 		app := app.in(t)
-		token := app.write("s2", lookupTenant("t_new", 1, "new"))
+		token := app.write("s2", lookupTenant("t_new", "new"))
 		require.Equal(t, []string{"s2 t_new 1"}, app.walk("users", "new", client.Query{After: []client.Token{token}}))
 	})
 	t.Run("a claim outlasts the creation of its tenant", func(t *testing.T) {
@@ -275,11 +281,11 @@ func TestLookupsWithOneSchemaATenant(t *testing.T) {
 		r.Wait()
 		claim, err := app.claim("users", "claimed", "", "t_claimed", "1")
 		require.NoError(t, err)
-		app.requireHeldByItsWriter(claim, "s2", lookupTenant("t_claimed", 1, "claimed"), "t_1", "9")
+		app.requireHeldByItsWriter(claim, "s2", lookupTenant("t_claimed", "claimed"), "t_1", "9")
 	})
 	t.Run("the application moves a tenant", func(t *testing.T) {
 		app := app.in(t)
-		r.Shards["s2"].Exec(lookupTenant("t_3", 1, "user3"))
+		r.Shards["s2"].Exec(lookupTenant("t_3", "user3"))
 		r.Shards["s1"].Exec(`DROP SCHEMA t_3 CASCADE; DROP SCHEMA t_4 CASCADE`)
 		require.Empty(t, app.walk("users", "user4", client.Query{Scatter: true}))
 		r.Wait()

@@ -77,7 +77,7 @@ func (m mover) isFenced(shard, write string) bool {
 	m.t.Helper()
 	tx, err := m.Shards[shard].Pool.Begin(m.t.Context())
 	require.NoError(m.t, err)
-	defer tx.Rollback(m.t.Context())
+	defer func() { _ = tx.Rollback(m.t.Context()) }()
 	_, err = tx.Exec(m.t.Context(), write)
 	_, refused := placement.AsNotOwner(err)
 	require.True(m.t, refused || err == nil, "%v", err)
@@ -101,9 +101,10 @@ func TestMovePlanNamesWhatItCannotCarry(t *testing.T) {
 	s1, s2 := m.Shards["s1"], m.Shards["s2"]
 	s1.Exec(`CREATE TABLE partial (id int PRIMARY KEY, k int NOT NULL); INSERT INTO partial VALUES (1, 4);
 		INSERT INTO keyless VALUES (4), (NULL); INSERT INTO files VALUES (1, 4), (2, NULL);
-		INSERT INTO models VALUES (1, NULL, 'ours', 4), (2, 2, 'own', 2); INSERT INTO prices VALUES (1, 4, 1), (2, 2, 2)`)
+		INSERT INTO models VALUES (1, NULL, 'ours', 4), (2, 2, 'own', 2);
+		INSERT INTO prices VALUES (1, 4, 1), (2, 2, 2)`)
 	s2.Exec(`INSERT INTO models VALUES (1, NULL, 'theirs', NULL); CREATE TABLE theirs (id int PRIMARY KEY, k int)`)
-	s2.Exec(lookupTenant("t_2", 1, "a"))
+	s2.Exec(lookupTenant("t_2", "a"))
 	m.Must("setup")
 	unblocked := m.Try(moveKey2("plan")...)
 	require.Zero(t, unblocked.Status, unblocked.Output())
@@ -111,18 +112,23 @@ func TestMovePlanNamesWhatItCannotCarry(t *testing.T) {
 
 	for _, c := range []struct{ do, undo, problem string }{
 		{"INSERT INTO files VALUES (9, 2)", "DELETE FROM files WHERE id = 9",
-			`table files: its local rows stay, and refer by files_thing_fkey to rows of things that move, such as those of key "2"`},
+			`table files: its local rows stay, and refer by files_thing_fkey to rows of things that move, ` +
+				`such as those of key "2"`},
 		{"INSERT INTO parts VALUES (9, 2)", "DELETE FROM parts", "table parts: its local rows stay"},
-		{"UPDATE models SET thing = 2 WHERE id = 1", "UPDATE models SET thing = NULL WHERE id = 1", "table models: its local rows stay"},
+		{"UPDATE models SET thing = 2 WHERE id = 1", "UPDATE models SET thing = NULL WHERE id = 1",
+			"table models: its local rows stay"},
 		{"INSERT INTO prices VALUES (9, 2, 1)", "DELETE FROM prices WHERE id = 9",
-			"table prices: its moving rows refer by prices_model_fkey to 1 local rows of models, which stay and have no equal on s2"},
+			"table prices: its moving rows refer by prices_model_fkey to 1 local rows of models, " +
+				"which stay and have no equal on s2"},
 		{"INSERT INTO partial VALUES (9, 2)", "DELETE FROM partial WHERE id = 9", "shard s2 lacks the table"},
-		{"INSERT INTO keyless VALUES (2)", "DELETE FROM keyless WHERE k = 2", "is left out of capture, because it has no primary key"},
+		{"INSERT INTO keyless VALUES (2)", "DELETE FROM keyless WHERE k = 2",
+			"is left out of capture, because it has no primary key"},
 		{"INSERT INTO paused VALUES (1, 2); CREATE TABLE heir () INHERITS (paused)", "DROP TABLE heir",
 			"is paused, because other tables inherit from it"},
 		{"ALTER TABLE narrow ADD note text", "ALTER TABLE narrow DROP note", `column "note" is excluded`},
-		{"ALTER TABLE prices ADD password text", "ALTER TABLE prices DROP password", `column "password" awaits approval`},
-		{lookupTenant("t_1", 1, "a"), "DROP SCHEMA t_1 CASCADE", "table users: it has one schema a tenant"},
+		{"ALTER TABLE prices ADD password text", "ALTER TABLE prices DROP password",
+			`column "password" awaits approval`},
+		{lookupTenant("t_1", "a"), "DROP SCHEMA t_1 CASCADE", "table users: it has one schema a tenant"},
 	} {
 		s1.Exec(c.do)
 		m.refused(c.problem, moveKey2("plan")...)
@@ -130,7 +136,8 @@ func TestMovePlanNamesWhatItCannotCarry(t *testing.T) {
 	}
 
 	s2.Exec(`DROP SCHEMA t_2 CASCADE`)
-	s1.Exec(`INSERT INTO keyless VALUES (2); INSERT INTO prices VALUES (9, 2, 1); UPDATE models SET name = 'theirs' WHERE id = 1`)
+	s1.Exec(`INSERT INTO keyless VALUES (2); INSERT INTO prices VALUES (9, 2, 1);
+		UPDATE models SET name = 'theirs' WHERE id = 1`)
 	m.Must(moveKey2("plan", "--leave", "keyless")...)
 	// A move by placement lists no keys.
 	next := filepath.Join(m.Dir, "next.yaml")
@@ -157,7 +164,8 @@ func TestMoveCarriesAPatternsTablesAndLeavesLocalRows(t *testing.T) {
 		generated = "STORED"
 	}
 	m.EachShard(`ALTER TABLE virtual ADD twice int GENERATED ALWAYS AS (2 * n) ` + generated)
-	s1.Exec(`INSERT INTO files VALUES (1, 4); INSERT INTO optional VALUES (1, NULL), (2, '2'), (3, NULL), (4, '2'), (5, '');
+	s1.Exec(`INSERT INTO files VALUES (1, 4);
+		INSERT INTO optional VALUES (1, NULL), (2, '2'), (3, NULL), (4, '2'), (5, '');
 		INSERT INTO keyless VALUES (2, 'a'), (4, 'a'); INSERT INTO named VALUES (1, 2);
 		INSERT INTO virtual (k, id, n, large) SELECT 2, id, 0, repeat(id::text, 9000) FROM generate_series(1, 4) id`)
 	s2.Exec(`INSERT INTO files VALUES (1, NULL); INSERT INTO optional VALUES (9, NULL)`)
@@ -170,7 +178,8 @@ func TestMoveCarriesAPatternsTablesAndLeavesLocalRows(t *testing.T) {
 	s1.Exec(`UPDATE virtual SET id = 11 WHERE id = 1; DELETE FROM virtual WHERE id IN (2, 3)`)
 	s1.Exec(`UPDATE virtual SET id = 21 WHERE id = 11; UPDATE virtual SET large = repeat('x', 9000) WHERE id = 4;
 		INSERT INTO virtual (k, id, n, large) VALUES (2, 3, 7, repeat('y', 9000)); UPDATE virtual SET n = n + 1`)
-	s1.Exec(`UPDATE optional SET k = '2' WHERE id = 3; UPDATE optional SET k = NULL WHERE id = 4; INSERT INTO optional VALUES (6, NULL)`)
+	s1.Exec(`UPDATE optional SET k = '2' WHERE id = 3; UPDATE optional SET k = NULL WHERE id = 4;
+		INSERT INTO optional VALUES (6, NULL)`)
 	m.EachShard(`ALTER TABLE named RENAME TO renamed`)
 	s1.Exec(`INSERT INTO renamed VALUES (2, 2)`)
 	running = m.Start()
@@ -237,7 +246,8 @@ func TestMoveCarriesAPatternsTablesAndLeavesLocalRows(t *testing.T) {
 func TestMoveKeepsTheCopiesOfATableThatItsNewOwnerLacks(t *testing.T) {
 	m := newMover(t, `CREATE TABLE notes (id int PRIMARY KEY, k int NOT NULL);
 		CREATE TABLE countries (code text PRIMARY KEY); CREATE TABLE currencies (code text PRIMARY KEY)`,
-		`{"*": {shard_key: k}, countries: {reference: s1, replicate: true}, currencies: {reference: s1, replicate: true}}`)
+		`{"*": {shard_key: k},
+		countries: {reference: s1, replicate: true}, currencies: {reference: s1, replicate: true}}`)
 	s1, s2 := m.Shards["s1"], m.Shards["s2"]
 	s1.Exec(`INSERT INTO notes VALUES (1, 2); INSERT INTO countries VALUES ('de')`)
 	m.Up()
@@ -269,8 +279,8 @@ func TestMoveOfASchemaIsAdoptedOnceTheOldOneHasGone(t *testing.T) {
 	r := lookupRig(t, "SELECT", `{users: {schemas: "t_*"}}`, "users")
 	r.Set("placement", "{ring: {shards: [s1]}}")
 	m, s1, s2 := mover{r, t}, r.Shards["s1"], r.Shards["s2"]
-	s1.Exec(lookupTenant("t_1", 1, "moves") + lookupTenant("t_2", 1, "stays"))
-	s2.Exec(lookupTenant("t_1", 1, "moves") + "DELETE FROM t_1.users")
+	s1.Exec(lookupTenant("t_1", "moves") + lookupTenant("t_2", "stays"))
+	s2.Exec(lookupTenant("t_1", "moves") + "DELETE FROM t_1.users")
 	app := lookupConnect(t, r, r.Up())
 
 	adopt := []string{"reshard", "adopt", "--key", "t_1", "--to", "s2"}

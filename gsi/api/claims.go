@@ -32,7 +32,8 @@ func (s *Server) parseClaim(w http.ResponseWriter, r *http.Request) (claim gsi.C
 		return claim, o, err
 	}
 	claim = gsi.Claim{
-		Index: o.Index, Key: body.Key, Owner: body.Owner, Shard: body.Shard, After: o.After, MaxStaleness: o.MaxStaleness,
+		Index: o.Index, Key: body.Key, Owner: body.Owner, Shard: body.Shard,
+		After: o.After, MaxStaleness: o.MaxStaleness,
 	}
 	if claim.TTL, err = parseDuration(body.TTL, gsi.MaxTTL); err != nil {
 		return claim, o, badRequest("ttl: %v", err)

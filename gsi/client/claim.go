@@ -55,7 +55,8 @@ func (c *Client) Claim(ctx context.Context, index string, key, owner Key, o Clai
 		return Claim{}, err
 	}
 	return Claim{
-		Index: index, Key: key, Owner: owner, Shard: o.Shard, Confirmed: grant.State == "confirmed", Deadline: grant.Deadline,
+		Index: index, Key: key, Owner: owner, Shard: o.Shard,
+		Confirmed: grant.State == "confirmed", Deadline: grant.Deadline,
 	}, nil
 }
 

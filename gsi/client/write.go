@@ -61,7 +61,8 @@ func (r *Router) Write(ctx context.Context, key string, work func(pgx.Tx) error)
 	}
 }
 
-// WriteShard runs a transaction once on a shard by its name, and gives its token. It is for local rows, which never move.
+// WriteShard runs a transaction once on a shard by its name, and gives its token.
+// It is for local rows, which never move.
 func (r *Router) WriteShard(ctx context.Context, name string, work func(pgx.Tx) error) (Token, error) {
 	shard, err := r.shard(name)
 	if err != nil {

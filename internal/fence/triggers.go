@@ -47,7 +47,8 @@ func TriggersSQL(ctx context.Context, shard *source.Shard, shape *source.Shape) 
 		var working bool
 		// A trigger that has no test for NULL takes that for the empty key.
 		err := shard.DB.QueryRow(ctx, `
-			SELECT coalesce(bool_and(tgenabled = 'A' AND (NOT $4 OR tgqual IS NULL OR tgqual::text LIKE '%NULLTEST%')), false)
+			SELECT coalesce(bool_and(
+				tgenabled = 'A' AND (NOT $4 OR tgqual IS NULL OR tgqual::text LIKE '%NULLTEST%')), false)
 			FROM pg_trigger WHERE tgname = $1 AND (tgrelid = $2::regclass OR tgrelid = ANY ($3))`,
 			name, t.table, leavesUnder(shape, t.table == root), shape.NullableKey()).Scan(&working)
 		if err != nil {
@@ -81,7 +82,9 @@ func leavesUnder(shape *source.Shape, root bool) (oids []uint32) {
 
 // AwaitOlderWriters waits out the transactions that may still run the fence's earlier functions, or none.
 // Any other will notice the new ones when it locks a table. It reports each transaction that it waits for.
-func AwaitOlderWriters(ctx context.Context, shard *source.Shard, shapes []*source.Shape, waiting func(transaction string)) error {
+func AwaitOlderWriters(
+	ctx context.Context, shard *source.Shard, shapes []*source.Shape, waiting func(transaction string),
+) error {
 	var leaves []uint32
 	for _, shape := range shapes {
 		leaves = append(leaves, leavesUnder(shape, true)...)

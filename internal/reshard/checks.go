@@ -41,7 +41,8 @@ func (c *course) check(ctx context.Context, plan *Plan) error {
 	checks := []departureCheck{(*departure).checkSchemasGone}
 	if !plan.request.Adopt {
 		checks = []departureCheck{
-			(*departure).checkSchemas, (*departure).checkUncarried, (*departure).checkReferrers, (*departure).checkReferents,
+			(*departure).checkSchemas, (*departure).checkUncarried,
+			(*departure).checkReferrers, (*departure).checkReferents,
 		}
 	}
 	if err := d.run(ctx, checks...); err != nil {
@@ -90,7 +91,8 @@ func (c *course) checkTable(plan *Plan, shard *source.Shard, shape *source.Shape
 		for _, peer := range c.peers[shard.Name] {
 			if c.tables[peer].shape(shape.Name) == nil {
 				problems = append(problems, source.Problem{
-					Cause: "this reference table is missing on " + peer, Fix: "create it, and fill it or set replicate: true",
+					Cause: "this reference table is missing on " + peer,
+					Fix:   "create it, and fill it or set replicate: true",
 				})
 			}
 		}

@@ -76,7 +76,8 @@ func (r *Resharder) coordinate(ctx context.Context, lease *lease, p *control.Pla
 // without one, and may come with copies.
 func (c *coordinator) recoverMove(ctx context.Context) error {
 	p, own := c.placement, c.Control.Schema
-	err := c.lease.exec(own.SQL(`UPDATE {schema}.moves SET closed_at = now() WHERE closed_at IS NULL AND id <> $1`), p.Move.ID)
+	err := c.lease.exec(own.SQL(`UPDATE {schema}.moves SET closed_at = now() WHERE closed_at IS NULL AND id <> $1`),
+		p.Move.ID)
 	if err != nil {
 		return err
 	}
@@ -86,8 +87,11 @@ func (c *coordinator) recoverMove(ctx context.Context) error {
 	if err := c.look(ctx, c.course); err != nil {
 		return err
 	}
-	progress := Progress{Phase: Preparing, Generation: p.Epoch, Tables: c.tables.carried(), ReadsRecalled: len(p.Move.Reads) > 0}
-	return c.lease.exec(own.SQL(`INSERT INTO {schema}.moves (id, progress) VALUES ($1, $2) ON CONFLICT DO NOTHING`), p.Move.ID, progress)
+	progress := Progress{
+		Phase: Preparing, Generation: p.Epoch, Tables: c.tables.carried(), ReadsRecalled: len(p.Move.Reads) > 0,
+	}
+	return c.lease.exec(own.SQL(`INSERT INTO {schema}.moves (id, progress) VALUES ($1, $2) ON CONFLICT DO NOTHING`),
+		p.Move.ID, progress)
 }
 
 // step does what can be done now. Every part of it is safe to repeat.

@@ -75,7 +75,8 @@ func (c *coordinator) cutover(ctx context.Context, h *handover) (err error) {
 	barrier, err := c.replicas.catchUp(paused, h.giver, h.taker)
 	if err == nil {
 		err = errors.Join(
-			c.requireRelations(paused, closing, h.giver.Name, given), c.requireRelations(paused, opening, h.taker.Name, taken))
+			c.requireRelations(paused, closing, h.giver.Name, given),
+			c.requireRelations(paused, opening, h.taker.Name, taken))
 	}
 	if err == nil {
 		err = advanceSequences(paused, closing, opening, h.sequences)

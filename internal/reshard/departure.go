@@ -46,7 +46,9 @@ func (d *departure) run(ctx context.Context, checks ...departureCheck) error {
 }
 
 // requireClear gives the first problem of a departure, if it has any.
-func (c *coordinator) requireClear(ctx context.Context, goal func(placement.Unit) string, checks ...departureCheck) error {
+func (c *coordinator) requireClear(
+	ctx context.Context, goal func(placement.Unit) string, checks ...departureCheck,
+) error {
 	d := &departure{course: c.course, placement: c.placement, goal: goal, leave: c.Progress.Leave}
 	if err := d.run(ctx, checks...); err != nil || len(d.problems) == 0 {
 		return err
@@ -86,7 +88,8 @@ func isReadable(shape *source.Shape) bool { return shape.Owned && !shape.Filtere
 func (d *departure) checkSchemas(_ context.Context, shard *source.Shard) error {
 	for _, shape := range d.tables[shard.Name].where(func(s *source.Shape) bool { return s.Kind == schema.PerSchema }) {
 		d.add(shard, shape, "it has one schema a tenant, which a move cannot carry",
-			"restore the tenant's schema on the new shard, drop it on this one, and record that with `shardstream reshard adopt`")
+			"restore the tenant's schema on the new shard, drop it on this one, "+
+				"and record that with `shardstream reshard adopt`")
 	}
 	return nil
 }
@@ -118,7 +121,8 @@ func (d *departure) checkUncarried(ctx context.Context, shard *source.Shard) err
 			return err
 		}
 		if found {
-			d.add(shard, shape, fmt.Sprintf("it holds rows of moving keys, such as %q, which would stay behind", key), why)
+			cause := fmt.Sprintf("it holds rows of moving keys, such as %q, which would stay behind", key)
+			d.add(shard, shape, cause, why)
 		}
 	}
 	return nil
@@ -153,7 +157,8 @@ func (d *departure) eachDeparting(
 			return err
 		}
 		sql := fmt.Sprintf(`SELECT DISTINCT %s, %s FROM ONLY %s t %s
-			WHERE t.ctid >= $1::tid AND t.ctid < $2::tid AND %s AND coalesce(%[1]s = ANY ($3), $3 IS NULL AND %[1]s IS NOT NULL)`,
+			WHERE t.ctid >= $1::tid AND t.ctid < $2::tid AND %s
+			AND coalesce(%[1]s = ANY ($3), $3 IS NULL AND %[1]s IS NOT NULL)`,
 			key, value, leaf.Name, join, condition)
 		for _, bounds := range ranges {
 			rows, err := pg.All[struct{ Key, Value string }](ctx, shard.DB, sql, append(bounds, d.keys)...)

@@ -19,8 +19,8 @@ func (c *coordinator) end(ctx context.Context, action Action) error {
 		}
 	}
 	// The check can read whole tables, so it is made when the order comes, and again when the waiting is over.
-	checked := c.endable != c.Serial
-	if checked {
+	isNew := c.endable != c.Serial
+	if isNew {
 		if ok, err := c.mayEnd(ctx, action); !ok {
 			return err
 		}
@@ -43,7 +43,7 @@ func (c *coordinator) end(ctx context.Context, action Action) error {
 			return err
 		}
 	}
-	if !checked {
+	if !isNew {
 		if ok, err := c.mayEnd(ctx, action); !ok {
 			return err
 		}

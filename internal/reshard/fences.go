@@ -28,7 +28,9 @@ func isFenceable(shape *source.Shape) bool {
 }
 
 // missingTriggers gives a statement for each table that is not fenced.
-func missingTriggers(ctx context.Context, shard *source.Shard, shapes []*source.Shape) (statements []string, err error) {
+func missingTriggers(
+	ctx context.Context, shard *source.Shard, shapes []*source.Shape,
+) (statements []string, err error) {
 	for _, shape := range shapes {
 		sql, err := fence.TriggersSQL(ctx, shard, shape)
 		if err != nil {

@@ -90,14 +90,17 @@ func (c *coordinator) switchWrites(ctx context.Context, wanted func(placement.Un
 }
 
 // prepareSwitch checks what no record would have told the replicas of, and lists each shard's sequences.
-func (c *coordinator) prepareSwitch(ctx context.Context, goal func(placement.Unit) string) (map[string][]sequence, error) {
+func (c *coordinator) prepareSwitch(
+	ctx context.Context, goal func(placement.Unit) string,
+) (map[string][]sequence, error) {
 	if err := c.requireReady(); err != nil {
 		return nil, err
 	}
 	if err := c.requireCopyable(); err != nil {
 		return nil, err
 	}
-	err := c.requireClear(ctx, goal, (*departure).checkUncarried, (*departure).checkReferrers, (*departure).checkReferents)
+	err := c.requireClear(ctx, goal,
+		(*departure).checkUncarried, (*departure).checkReferrers, (*departure).checkReferents)
 	if err != nil {
 		return nil, err
 	}
@@ -110,7 +113,8 @@ func (c *coordinator) prepareSwitch(ctx context.Context, goal func(placement.Uni
 			err = errors.Join(c.restart(ctx, "the fence on "+name+" was incomplete"), waiting("the copy is being made again"))
 		}
 		if err == nil {
-			err = c.createTriggers(ctx, shard, c.tables[name].where(func(s *source.Shape) bool { return !c.tables.carries(s) }))
+			uncarried := c.tables[name].where(func(s *source.Shape) bool { return !c.tables.carries(s) })
+			err = c.createTriggers(ctx, shard, uncarried)
 		}
 		if err == nil {
 			sequences[name], err = c.readSequences(ctx, shard)

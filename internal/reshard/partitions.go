@@ -50,7 +50,9 @@ func (c *coordinator) requireRelations(ctx context.Context, db pg.Querier, shard
 }
 
 // readPartitions gives a disturbance if one that is recorded is not among them. Unlike pg_partition_tree, it takes no locks.
-func (c *coordinator) readPartitions(ctx context.Context, db pg.Querier, shard string, shapes []*source.Shape) ([]uint32, error) {
+func (c *coordinator) readPartitions(
+	ctx context.Context, db pg.Querier, shard string, shapes []*source.Shape,
+) ([]uint32, error) {
 	partitions, err := pg.Column[uint32](ctx, db, `
 		WITH RECURSIVE node(oid, root) AS (
 			SELECT unnest($1::oid[]), true

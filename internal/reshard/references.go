@@ -25,7 +25,8 @@ type foreignKey struct {
 
 const foreignKeysSQL = `
 SELECT conname::text, conrelid, child, parent, format('JOIN %s p ON %s', confrelid::regclass, (
-	SELECT string_agg(format('p.%I OPERATOR(%s.%s) t.%I', p.attname, oprnamespace::regnamespace, oprname, t.attname), ' AND ')
+	SELECT string_agg(
+		format('p.%I OPERATOR(%s.%s) t.%I', p.attname, oprnamespace::regnamespace, oprname, t.attname), ' AND ')
 	FROM unnest(conkey, confkey, conpfeqop) k(own, other, equals) JOIN pg_operator o ON o.oid = equals
 	JOIN pg_attribute t ON (t.attrelid, t.attnum) = (conrelid, own)
 	JOIN pg_attribute p ON (p.attrelid, p.attnum) = (confrelid, other))),
@@ -87,7 +88,7 @@ func (d *departure) checkReferrers(ctx context.Context, shard *source.Shard) err
 		}
 		const fix = "give those rows the shard key of the rows that they refer to, or delete them"
 		if !isReadable(fk.child) || !isReadable(fk.parent) {
-			d.add(shard, fk.child, fmt.Sprintf("this role cannot see whether its rows refer to moving rows of %s", fk.parent.Name),
+			d.add(shard, fk.child, "this role cannot see whether its rows refer to moving rows of "+fk.parent.Name,
 				"make it the owner of both, free of row-level security")
 			continue
 		}
@@ -96,7 +97,8 @@ func (d *departure) checkReferrers(ctx context.Context, shard *source.Shard) err
 			return err
 		}
 		if found {
-			d.add(shard, fk.child, fmt.Sprintf("its local rows stay, and refer by %s to rows of %s that move, such as those of key %q",
+			d.add(shard, fk.child, fmt.Sprintf(
+				"its local rows stay, and refer by %s to rows of %s that move, such as those of key %q",
 				fk.name, fk.parent.Name, key), fix)
 		}
 	}
@@ -116,7 +118,7 @@ func (d *departure) checkReferents(ctx context.Context, shard *source.Shard) err
 			continue
 		}
 		needed := map[string]map[string]bool{}
-		err := d.eachDeparting(ctx, shard, fk.leaves, keySQL("t", fk.child), rowSum, fk.join, stays, func(key, sum string) bool {
+		note := func(key, sum string) bool {
 			if taker := d.taker(shard, key); d.placement.Owns(shard.Name, []byte(key)) {
 				if needed[taker] == nil {
 					needed[taker] = map[string]bool{}
@@ -124,7 +126,8 @@ func (d *departure) checkReferents(ctx context.Context, shard *source.Shard) err
 				needed[taker][sum] = true
 			}
 			return true
-		})
+		}
+		err := d.eachDeparting(ctx, shard, fk.leaves, keySQL("t", fk.child), rowSum, fk.join, stays, note)
 		if err != nil {
 			return err
 		}
@@ -133,9 +136,11 @@ func (d *departure) checkReferents(ctx context.Context, shard *source.Shard) err
 				return err
 			}
 			if lacking := len(needed[taker]); lacking > 0 {
-				d.add(shard, fk.child, fmt.Sprintf("its moving rows refer by %s to %d local rows of %s, which stay and have no equal on %s",
+				d.add(shard, fk.child, fmt.Sprintf(
+					"its moving rows refer by %s to %d local rows of %s, which stay and have no equal on %s",
 					fk.name, lacking, fk.parent.Name, taker),
-					"give those rows the shard key, or copy them there; a table that all shards share is a reference table")
+					"give those rows the shard key, or copy them there; "+
+						"a table that all shards share is a reference table")
 			}
 		}
 	}

@@ -23,7 +23,9 @@ func (c *coordinator) removeCopies(ctx context.Context, shard *source.Shard) err
 	if err != nil {
 		return err
 	}
-	copied := c.tables[shard.Name].where(func(shape *source.Shape) bool { return hasKey(shape) && c.wasCopied(shard.Name, shape) })
+	copied := c.tables[shard.Name].where(func(shape *source.Shape) bool {
+		return hasKey(shape) && c.wasCopied(shard.Name, shape)
+	})
 	return c.eachRangeOfCopies(ctx, shard, copied, "DELETE", func(table, sql string, args []any) error {
 		c.note("deleting the copies of %s on %s", table, shard.Name)
 		started, deleted := time.Now(), int64(0)
@@ -54,7 +56,9 @@ func (c *coordinator) requireStillCarried() error {
 	for _, name := range c.names() {
 		for _, shape := range c.tables[name].all() {
 			if why := c.tables.whyNotCarried(shape.Name); why != "" && c.wasCopied(name, shape) {
-				return source.Problem{Cause: "table " + shape.Name + " was copied, and can be carried no longer", Fix: why}
+				return source.Problem{
+					Cause: "table " + shape.Name + " was copied, and can be carried no longer", Fix: why,
+				}
 			}
 		}
 	}
@@ -68,7 +72,9 @@ func (c *coordinator) requireNoStrays(ctx context.Context) error {
 }
 
 func (c *coordinator) requireNoStraysOn(ctx context.Context, shard *source.Shard) error {
-	uncopied := slices.DeleteFunc(c.tables.carriedOn(shard.Name), func(shape *source.Shape) bool { return c.wasCopied(shard.Name, shape) })
+	uncopied := slices.DeleteFunc(c.tables.carriedOn(shard.Name), func(shape *source.Shape) bool {
+		return c.wasCopied(shard.Name, shape)
+	})
 	return c.eachRangeOfCopies(ctx, shard, uncopied, "SELECT", func(table, sql string, args []any) error {
 		var found bool
 		if err := shard.DB.QueryRow(ctx, "SELECT EXISTS ("+sql+")", args...).Scan(&found); err != nil || !found {
@@ -89,7 +95,8 @@ func (c *coordinator) requireNoStraysOn(ctx context.Context, shard *source.Shard
 
 // eachRangeOfCopies gives a SELECT or DELETE of each range of pages in which the shard could have copies.
 func (c *coordinator) eachRangeOfCopies(
-	ctx context.Context, shard *source.Shard, shapes []*source.Shape, verb string, visit func(table, sql string, args []any) error,
+	ctx context.Context, shard *source.Shard, shapes []*source.Shape, verb string,
+	visit func(table, sql string, args []any) error,
 ) error {
 	if len(shapes) == 0 {
 		return nil
@@ -109,7 +116,8 @@ func (c *coordinator) eachRangeOfCopies(
 	for _, shape := range shapes {
 		for _, leaf := range shape.Leaves {
 			// Another table may take the leaf's name meanwhile.
-			sql := shard.RangeSQL(verb, shape, &leaf, source.Copied, keys != nil) + fmt.Sprintf(" AND tableoid = %d", leaf.OID)
+			sql := shard.RangeSQL(verb, shape, &leaf, source.Copied, keys != nil) +
+				fmt.Sprintf(" AND tableoid = %d", leaf.OID)
 			ranges, err := pageRanges(ctx, shard, leaf)
 			for i := 0; err == nil && i < len(ranges); i++ {
 				err = visit(shape.Name, sql, append(ranges[i], keys...))
@@ -125,7 +133,8 @@ func (c *coordinator) eachRangeOfCopies(
 // pageRanges divides a leaf into pairs of row addresses, each for one statement.
 func pageRanges(ctx context.Context, shard *source.Shard, leaf source.Leaf) (ranges [][]any, err error) {
 	var pages int64
-	err = shard.DB.QueryRow(ctx, `SELECT pg_relation_size($1::oid) / current_setting('block_size')::int`, leaf.OID).Scan(&pages)
+	err = shard.DB.QueryRow(ctx, `SELECT pg_relation_size($1::oid) / current_setting('block_size')::int`,
+		leaf.OID).Scan(&pages)
 	for page := int64(0); page < pages; page += pagesPerStatement {
 		ranges = append(ranges, []any{fmt.Sprintf("(%d,0)", page), fmt.Sprintf("(%d,0)", page+pagesPerStatement)})
 	}

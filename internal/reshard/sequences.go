@@ -43,7 +43,8 @@ func (c *course) readSequences(ctx context.Context, shard *source.Shard) ([]sequ
 		           SELECT FROM pg_index JOIN pg_attribute k ON k.attrelid = indrelid AND k.attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])
 		           WHERE indrelid = a.attrelid AND indisunique AND indexprs IS NULL
 		           GROUP BY indexrelid HAVING bool_or(k.attnum = a.attnum) AND NOT bool_or(k.attname = t.shard_key))
-		FROM unnest($1::text[], $2::oid[], $3::text[]) t(name, relation, shard_key) JOIN pg_attribute a ON attrelid = relation, LATERAL (
+		FROM unnest($1::text[], $2::oid[], $3::text[]) t(name, relation, shard_key)
+		JOIN pg_attribute a ON attrelid = relation, LATERAL (
 			SELECT objid FROM pg_depend
 			WHERE classid = 'pg_class'::regclass AND refclassid = classid AND refobjid = attrelid AND refobjsubid = attnum AND deptype = 'i'
 			UNION SELECT refobjid FROM pg_attrdef d JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid AND refclassid = 'pg_class'::regclass

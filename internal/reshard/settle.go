@@ -75,7 +75,8 @@ func (c *coordinator) markSettled(ctx context.Context, shard *source.Shard, take
 			unit, moving := c.placement.Unit(shape.Tenant())
 			return shape.Tenant() != "" && moving && slices.Contains(taken, unit) && trouble(shape) == ""
 		})
-		if err := requestBackfills(ctx, tx, shard, slices.Compact(namesOf(schemas)), schema.Scope{Keys: c.keys}); err != nil {
+		err := requestBackfills(ctx, tx, shard, slices.Compact(namesOf(schemas)), schema.Scope{Keys: c.keys})
+		if err != nil {
 			return err
 		}
 		return requestBackfills(ctx, tx, shard, c.republished(shard), schema.Scope{Keys: c.keys, Moving: true})

@@ -41,7 +41,8 @@ func (s *Shard) Uptake(ctx context.Context, cfg *config.Config, table string, ea
 	}
 	err = s.DB.QueryRow(ctx, s.Schema.SQL(`
 		SELECT count(*) < $2, (pg_current_wal_insert_lsn() - '0/0')::bigint
-		FROM {schema}.tables WHERE name = ANY ($1) AND shape IS NOT NULL`), names, len(names)).Scan(&u.Pending, &u.Announced)
+		FROM {schema}.tables WHERE name = ANY ($1) AND shape IS NOT NULL`),
+		names, len(names)).Scan(&u.Pending, &u.Announced)
 	if err == nil && u.Pending {
 		err = s.Send(ctx, s.DB, Signal{Wake: true})
 	}

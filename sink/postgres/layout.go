@@ -134,7 +134,8 @@ func (r *Replica) sweepSQL(ctx context.Context, table string) (string, error) {
 		return "", err
 	}
 	if shape == nil {
-		return r.schema.SQL("DELETE FROM {schema}.versions WHERE version < $1 AND table_name = ") + pg.Literal(table), nil
+		forget := r.schema.SQL("DELETE FROM {schema}.versions WHERE version < $1 AND table_name = ")
+		return forget + pg.Literal(table), nil
 	}
 	columns := slices.Clone(shape.PrimaryKey)
 	for i, column := range columns {
