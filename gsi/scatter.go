@@ -56,6 +56,11 @@ func (f *Finder) scatter(ctx context.Context, s *search) (*Answer, error) {
 		return s.gather(0)
 	})
 	slices.SortFunc(g.result.Lagging, func(a, b Lag) int { return strings.Compare(a.Shard, b.Shard) })
+	// A row that is out of its place could be a stale copy of one on a shard that has not answered.
+	g.result.Matches = slices.DeleteFunc(g.result.Matches, func(m Match) bool {
+		owner := g.owners.placed(&m)
+		return owner != m.Shard && slices.ContainsFunc(g.result.Lagging, func(lag Lag) bool { return lag.Shard == owner })
+	})
 	if g.horizon != "" {
 		g.result.Next = encodeCursor(g.horizon)
 	}
