@@ -22,7 +22,7 @@ type Managed interface {
 	Plan(ctx context.Context, shapes map[string][]*schema.Table) ([]View, error)
 	// Create makes an empty view and then records it. It replaces what an interrupted attempt left.
 	Create(view View, shapes []*schema.Table) ([]Step, error)
-	// Update records a view's flags. If it is Serving and not Frozen, users' queries move to it atomically.
+	// Update records a view's flags and Keying. If it is Serving and not Frozen, users' queries move to it atomically.
 	Update(view View) []Step
 	// Drop forgets a view and removes its data, and if it is Serving, the name that users query.
 	Drop(view View) []Step

@@ -16,6 +16,8 @@ type Plan struct {
 
 	// shapes lists each table's distinct shapes on the shards.
 	shapes map[string][]*schema.Table
+	// captured lists them as capture last saw them, which may have been under another file.
+	captured map[string][]*schema.Table
 	// unsure has the tables whose views are to be left as they are, with the reason: nil if no shard has the table.
 	unsure map[string]error
 }
@@ -130,7 +132,10 @@ func (p *Pipeline) plan(ctx context.Context, rebuilding bool) *Plan {
 	go func() { kafka <- p.planKafka(ctx) }()
 	go func() { control <- p.planControl(ctx) }()
 	shards := each(p.shardList(), p.shardPlanner(ctx))
-	plan := &Plan{shapes: map[string][]*schema.Table{}, unsure: map[string]error{}, Servers: []*ServerPlan{<-kafka}}
+	plan := &Plan{
+		shapes: map[string][]*schema.Table{}, captured: map[string][]*schema.Table{}, unsure: map[string]error{},
+		Servers: []*ServerPlan{<-kafka},
+	}
 	p.planTables(ctx, plan, shards)
 	for _, shard := range shards {
 		plan.Servers = append(plan.Servers, shard.ServerPlan)

@@ -32,6 +32,7 @@ func (p *Pipeline) planTables(ctx context.Context, all *Plan, shards []*shardPla
 			if t.Shape == nil || !t.Shape.LeftOut {
 				setUp[source.TableOf(p.Config, name)] = true
 			}
+			all.addCaptured(t.Shape)
 		}
 	}
 	for _, table := range slices.Sorted(maps.Keys(relations)) {
@@ -54,6 +55,15 @@ func (p *Pipeline) planTables(ctx context.Context, all *Plan, shards []*shardPla
 		if plan.slotStep != "" {
 			plan.run(plan.slotStep)
 		}
+	}
+}
+
+func (p *Plan) addCaptured(stored *source.Shape) {
+	if stored == nil {
+		return
+	}
+	if shape, err := stored.Table(); err == nil && !hasShape(p.captured[shape.Name], shape) {
+		p.captured[shape.Name] = append(p.captured[shape.Name], shape)
 	}
 }
 

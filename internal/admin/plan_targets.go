@@ -114,6 +114,7 @@ func (p *Pipeline) planTargets(ctx context.Context, all *Plan, rebuilding bool) 
 	var servers []*ServerPlan
 	for _, plan := range plans {
 		servers = append(servers, plan.ServerPlan)
+		plan.recordKeying(all.captured)
 		p.reportRefusals(plan, applied == p.Config.Fingerprint())
 		for _, view := range plan.wanted {
 			if key := (viewKey{kind(plan.target), view.Name}); !outdated[key] {
@@ -138,6 +139,16 @@ func (p *Pipeline) planTargets(ctx context.Context, all *Plan, rebuilding bool) 
 func (p *Pipeline) asksFor(target sink.Managed, view sink.View) bool {
 	index, indexed := p.Config.GSI.Indexes[view.Name]
 	return target.Keeps(view.Table) && (kind(target) != "gsi" || indexed && index.Table == view.Table)
+}
+
+// recordKeying completes the views that were recorded with no Keying, before capture takes up a file that changes it.
+func (t *targetPlan) recordKeying(captured map[string][]*schema.Table) {
+	for i := range t.recorded {
+		if view := &t.recorded[i]; view.Keying == nil && len(captured[view.Table]) > 0 {
+			view.Keying = sink.KeyingOf(captured[view.Table])
+			t.Steps = append(t.Steps, t.target.Update(*view)...)
+		}
+	}
 }
 
 func (t *targetPlan) find(name string, generation int) *sink.View {

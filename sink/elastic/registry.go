@@ -83,11 +83,11 @@ func sameGeneration(view sink.View) func(sink.View) bool {
 	return func(other sink.View) bool { return other.Name == view.Name && other.Generation == view.Generation }
 }
 
-// setFlags copies a view's flags to its record. Only one generation serves.
+// setFlags copies a view's flags and Keying to its record. Only one generation serves.
 func setFlags(views []sink.View, view sink.View) []sink.View {
 	for i := range views {
 		if recorded := &views[i]; sameGeneration(view)(*recorded) {
-			recorded.Serving, recorded.Frozen = view.Serving, view.Frozen
+			recorded.Serving, recorded.Frozen, recorded.Keying = view.Serving, view.Frozen, view.Keying
 		} else if recorded.Name == view.Name && view.Serving {
 			recorded.Serving = false
 		}
