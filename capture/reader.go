@@ -35,7 +35,7 @@ type Reader struct {
 	Kafka  *broker.Client
 	Shard  *source.Shard
 	// Fleet is what the shard's rows are compared with.
-	Fleet conflict.Fleet
+	Fleet *conflict.Fleet
 	Log   zerolog.Logger
 }
 

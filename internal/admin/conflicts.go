@@ -25,8 +25,8 @@ var (
 // replicaPoll is how often a comparison asks whether a replica has caught up.
 const replicaPoll = 100 * time.Millisecond
 
-func (p *Pipeline) fleet(placement *control.Watcher) conflict.Fleet {
-	return conflict.Fleet{Config: p.Config, Shards: p.Shards, Placement: placement, AwaitReplica: p.awaitReplica}
+func (p *Pipeline) fleet(placement *control.Watcher) *conflict.Fleet {
+	return &conflict.Fleet{Config: p.Config, Shards: p.Shards, Placement: placement, AwaitReplica: p.awaitReplica}
 }
 
 // awaitReplica is false after any error, which means that the replica is not set up or not running.

@@ -118,10 +118,11 @@ func (r *Process) start(ctx context.Context, p *Pipeline, placement *control.Wat
 	if r.has("reshard") {
 		workers.Go(func() { p.Resharder().Run(ctx) })
 	}
+	fleet := p.fleet(placement)
 	for _, shard := range p.Shards {
 		if r.has("capture") {
 			reader := &capture.Reader{
-				Config: p.Config, Kafka: p.Kafka, Shard: shard, Fleet: p.fleet(placement),
+				Config: p.Config, Kafka: p.Kafka, Shard: shard, Fleet: fleet,
 				Log: r.Log.With().Str("shard", shard.Name).Logger(),
 			}
 			workers.Go(func() { reader.Run(ctx) })

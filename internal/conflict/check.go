@@ -19,7 +19,7 @@ const checkWidth = 4
 
 // Check looks for conflicts between some shards by reading them: small tables whole, and a sample of large ones.
 // It needs no setup and changes nothing. With an error, it gives what it found in the other tables.
-func (f Fleet) Check(ctx context.Context, shards []*source.Shard) ([]Finding, error) {
+func (f *Fleet) Check(ctx context.Context, shards []*source.Shard) ([]Finding, error) {
 	cfg := f.Config
 	c := &checker{
 		Fleet: f, placement: f.Placement.Placement(), sides: make([]*side, len(shards)), known: map[string][]string{},
@@ -68,7 +68,7 @@ func (f Fleet) Check(ctx context.Context, shards []*source.Shard) ([]Finding, er
 }
 
 type checker struct {
-	Fleet
+	*Fleet
 	placement *control.Placement
 	sides     []*side
 	// known has, by table, the rows of the stored findings. A sample could miss them, and they may have been mended.

@@ -2,6 +2,10 @@ package conflict
 
 import (
 	"context"
+	"fmt"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
@@ -9,6 +13,7 @@ import (
 )
 
 // Fleet is the shards that are compared, with what says where their rows belong.
+// All workers of a process share one.
 type Fleet struct {
 	Config    *config.Config
 	Shards    source.Shards
@@ -16,4 +21,24 @@ type Fleet struct {
 	// AwaitReplica tells whether a shard's copy of a replicated table gets, before the context ends,
 	// all that the captured copy has now.
 	AwaitReplica func(ctx context.Context, table string, captured, other *source.Shard) bool
+
+	// visits has a *semaphore.Weighted for each shard's name.
+	visits sync.Map
+}
+
+// maxVisits is how many workers may query one shard at once. They share its pool with its capture,
+// which must not run out of connections while they all wait for a locked table.
+const maxVisits = 3
+
+// visit runs some queries on a shard once it has room for them.
+func (f *Fleet) visit(ctx context.Context, shard string, queries func() error) error {
+	stored, _ := f.visits.LoadOrStore(shard, semaphore.NewWeighted(maxVisits))
+	visits := stored.(*semaphore.Weighted)
+	ctx, cancel := context.WithTimeout(ctx, 2*queryTimeout)
+	defer cancel()
+	if err := visits.Acquire(ctx, 1); err != nil {
+		return fmt.Errorf("it is still answering other shards: %w", err)
+	}
+	defer visits.Release(1)
+	return queries()
 }

@@ -17,7 +17,11 @@ func (w *Worker) recheck(ctx context.Context) error {
 	}
 	r := w.newRound(tables, nil)
 	for _, known := range records {
-		left, cause := r.stillInConflict(ctx, known)
+		var left []string
+		cause := w.visit(ctx, known.Other, func() (err error) {
+			left, err = r.stillInConflict(ctx, known)
+			return err
+		})
 		if cause != nil {
 			w.retryLater(ctx, cause)
 			continue

@@ -13,7 +13,7 @@ import (
 const writeGrace = 2 * time.Second
 
 // suspectCopies gives the pair if any of its rows differ, or else nil. Known rows are compared even if it is sampled.
-func (f Fleet) suspectCopies(
+func (f *Fleet) suspectCopies(
 	ctx context.Context, table string, captured, other *side, known []string,
 ) (*copies, error) {
 	c, err := pairCopies(ctx, f.Config, table, captured, other)

@@ -56,7 +56,7 @@ func (r *round) askEach(
 	for _, peer := range peers {
 		theirs, err := r.side(ctx, peer)
 		if err == nil {
-			err = do(theirs)
+			err = r.visit(ctx, peer, func() error { return do(theirs) })
 		}
 		if err != nil {
 			missed, cause = append(missed, peer), fmt.Errorf("table %s on shard %s: %w", table, peer, err)

@@ -38,7 +38,7 @@ type Stream interface {
 // identity that another holds, the worker either reports a collision or has the other shard publish its row again.
 // Having each shard follow the others' records instead would cost a reader of the whole topic for each shard.
 type Worker struct {
-	Fleet
+	*Fleet
 	Notes  *Notes
 	Stream Stream
 	// Requested is nudged when a command has made a Request.

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/rs/zerolog"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
@@ -49,7 +51,7 @@ func newFleet(t *testing.T) *fleet {
 	t.Cleanup(shards.Close)
 	placement := control.NewWatcher(nil, cfg)
 	f.Worker = &Worker{
-		Fleet: Fleet{Config: cfg, Shards: shards, Placement: placement},
+		Fleet: &Fleet{Config: cfg, Shards: shards, Placement: placement},
 		Notes: NewNotes(cfg, shards["s1"], placement), Stream: f, Log: zerolog.Nop(),
 	}
 	for name, shard := range shards {
@@ -229,4 +231,33 @@ func TestATruncateCostsOtherShardsABackfillOnlyAfterWritesThatWereNotExamined(t 
 	f.requireAnswered()
 	require.Equal(t, []string{"{7}", "all"}, f.backfills("s2"))
 	require.Empty(t, f.backfills("s3"), "it has no rows")
+}
+
+func TestWorkersThatWaitForALockedTableLeaveConnectionsForItsCapture(t *testing.T) {
+	f := newFleet(t)
+	ctx, s2 := t.Context(), f.Shards["s2"]
+	lock, err := stacktest.Connect(t, s2.URL).Begin(ctx)
+	require.NoError(t, err)
+	_, err = lock.Exec(ctx, "LOCK TABLE u")
+	require.NoError(t, err)
+	var described, workers sync.WaitGroup
+	for range s2.DB.Config().MaxConns {
+		r := (&Worker{Fleet: f.Fleet, Notes: f.Notes, down: map[string]time.Time{}}).newRound(nil, nil)
+		described.Add(1)
+		workers.Go(func() {
+			_, err := r.side(ctx, "s2")
+			described.Done()
+			assert.NoError(t, err)
+			_, _ = r.examine(ctx, "u", []string{"7:1"}, []string{"s2"}) // it may time out
+		})
+	}
+	described.Wait()
+	blocked := func() int {
+		return len(f.column("s2", "SELECT 'x' FROM pg_locks WHERE NOT granted AND relation = 'public.u'::regclass"))
+	}
+	require.Eventually(t, func() bool { return blocked() > 0 }, time.Minute, 10*time.Millisecond)
+	crowded := func() bool { return s2.DB.Stat().AcquiredConns() > maxVisits }
+	require.Never(t, crowded, 300*time.Millisecond, 10*time.Millisecond)
+	require.NoError(t, lock.Rollback(ctx))
+	workers.Wait()
 }
