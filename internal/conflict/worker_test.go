@@ -108,14 +108,14 @@ func (f *fleet) requireAnswered() {
 
 func TestOnlyTheShardThatHoldsADeletedRowPublishesItsKeyAgain(t *testing.T) {
 	f := newFleet(t)
-	f.exec("s2", `INSERT INTO public.u VALUES ('7', '1'), ('a:\b', ''), ('8', 'another row of the tenant')`)
+	f.exec("s2", `INSERT INTO public.u VALUES ('7', '1'), ('!:\b', ''), ('8', 'another row of the tenant')`)
 	// s3 is ahead in a migration, so some of the keys are no values of its column.
 	f.exec("s3", `ALTER TABLE public.u ALTER k TYPE int USING k::int; INSERT INTO public.u VALUES (9, '1')`)
-	for _, row := range [][2]string{{"7", "1"}, {`a:\b`, ""}, {"8", "1"}, {"9", "1"}, {"007", "1"}} {
+	for _, row := range [][2]string{{"7", "1"}, {`!:\b`, ""}, {"8", "1"}, {"9", "1"}, {"007", "1"}} {
 		f.delete(row[0], row[1])
 	}
 	f.requireAnswered()
-	require.Equal(t, []string{`{7,"a:\\b"}`}, f.backfills("s2"))
+	require.Equal(t, []string{`{"!:\\b",7}`}, f.backfills("s2"))
 	require.Equal(t, []string{`{9}`}, f.backfills("s3"))
 	require.Empty(t, f.column("s1", "SELECT kind FROM {schema}.notes"))
 }
