@@ -154,13 +154,14 @@ func TestInitReadsASchema(t *testing.T) {
 		schema: `CREATE TABLE "Team" (id int PRIMARY KEY);
 			CREATE TABLE "a*b" (id int PRIMARY KEY, "teamId" int REFERENCES "Team", "apiKey" text);
 			CREATE TABLE logins (a_token text NOT NULL UNIQUE, n int NOT NULL UNIQUE, "teamId" int);
+			CREATE TABLE sessions (id text PRIMARY KEY, payload text, agent text);
 			CREATE TABLE resets ("teamId" int, token text);
 			CREATE SCHEMA billing; CREATE TABLE billing.bills (id int PRIMARY KEY, "teamId" int);`,
 		onS2: `CREATE TABLE late (id int PRIMARY KEY, "teamId" int, email text)`,
 		tables: `"*": {shard_key: teamId}, "billing.*": {shard_key: teamId}, Team: {shard_key: id},
-			resets: {skip: true},
+			resets: {skip: true}, sessions: {local: true, exclude: [payload]},
 			'"a*b"': {shard_key: teamId, exclude: [apiKey]}, logins: {shard_key: teamId, exclude: [a_token]}`,
-		index: "late_by_email", says: `ALTER TABLE "public"."resets" ADD COLUMN`,
+		index: "late_by_email", says: "its key is published, though it looks like a secret (id)",
 	}, {
 		name: "one schema a tenant", schema: initTenants,
 		onS1: `SELECT add_tenant('tenant_a'), add_tenant('tenant_b')`,
@@ -185,9 +186,9 @@ func TestInitReadsASchema(t *testing.T) {
 		schema: initTenants + `CREATE TABLE u (id int PRIMARY KEY, email text, secret text);
 			CREATE TABLE notes (id int PRIMARY KEY); INSERT INTO notes VALUES (1)`,
 		onS1: `SELECT add_tenant('t1'); INSERT INTO u VALUES (1)`, onS2: `SELECT add_tenant('t2')`,
-		tables: `"*": {schemas: "t*"}, u: {schemas: "*", exclude: [password, secret]},
+		tables: `"*": {schemas: "t*"}, u: {schemas: "t*", exclude: [password]},
 			notes: {reference: s1}, plans: {reference: s1}`,
-		index: "u_by_email", says: "copies of notes are not captured",
+		index: "u_by_email", says: "The rows of public.u are not captured",
 	}, {
 		name:   "a schema that is only named like a tenant's",
 		schema: ledger + `CREATE SCHEMA project_tools; CREATE TABLE project_tools.jobs (id int PRIMARY KEY)`,

@@ -87,6 +87,8 @@ func (w *writer) pattern(p *entry) {
 	comment := ""
 	if strings.HasPrefix(string(p.kind), "shard_key") {
 		comment = " # a table without this column is local: its rows belong to the shard that they are on"
+	} else if strings.HasPrefix(string(p.kind), "schemas") {
+		comment = " # public is no tenant, so each of its tables needs a line"
 	}
 	w.line("  %s: {%s}%s", mappingKey(p.name), p.kind, comment)
 }

@@ -28,7 +28,12 @@ var (
 		`(api|access|private|signing|encryption|secret|auth|ssh)_?key|authtoken|totp_?device|` +
 		`(backup|recovery|access|authorization)_code|access_grant)$`)
 	// describesACredential ends the names of the text columns that may leave a table of credentials.
-	describesACredential = oneOf(`id|name|label|title|note|description|type|kind|status|scopes?|provider|email|by`)
+	describesACredential = oneOf(`id|identifier|name|label|title|note|description|type|kind|status|scopes?|` +
+		`provider|email|by`)
+
+	// A web framework's sessions have an id that logs its bearer in, and contents in one column.
+	sessionIDs      = oneOf(`id|sid|session_id`)
+	sessionContents = oneOf(`payload|data|sess|session_data`)
 
 	harmlessTypes = strings.Fields("bool date time timetz timestamp timestamptz interval float4 float8")
 )
@@ -64,11 +69,19 @@ type secrets struct {
 	only []string
 }
 
+func holdsSession(c source.Column) bool { return sessionContents.MatchString(snake(c.Name)) }
+
+func isSessionStore(t *table) bool {
+	return lastWord(singular(t.relation)) == "session" && slices.ContainsFunc(t.columns(), holdsSession)
+}
+
 func findSecrets(t *table, shardKey string) (found secrets) {
 	credentials := credentialTables.MatchString(singular(t.relation))
+	sessions := isSessionStore(t)
 	rest := []string{}
 	for _, c := range t.columns() {
-		secret := t.parents[c.Name].table == nil && looksSecret(c, credentials)
+		ofSession := sessions && (isText(c) && sessionIDs.MatchString(snake(c.Name)) || holdsSession(c))
+		secret := t.parents[c.Name].table == nil && (ofSession || looksSecret(c, credentials))
 		switch {
 		case c.Withheld:
 		case t.inRowKey(c.Name) || c.Name == shardKey:

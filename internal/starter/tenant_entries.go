@@ -6,9 +6,6 @@ import (
 	"slices"
 )
 
-// manyTenants is how many are too many to give each one's copy of a table its own index and ClickHouse table.
-const manyTenants = 20
-
 // addTenants decides on the tables in the tenants' schemas, and on their namesakes in public.
 // It gives the tables that are left to decide on.
 func (d *decision) addTenants(ctx context.Context, f *fleet, n *tenants, tables []*table) (rest []*table) {
@@ -29,7 +26,7 @@ func (d *decision) addTenants(ctx context.Context, f *fleet, n *tenants, tables 
 		d.note("Each schema's tables are local tables of their own, because in %s %s.", some(n.doubled), whyColliding)
 		d.patterns = append(d.patterns, &entry{name: n.glob + ".*", kind: local})
 		for _, t := range all {
-			d.entries = append(d.entries, t.separately(local, ""))
+			d.entries = append(d.entries, t.separately())
 		}
 		return tables
 	}
@@ -52,8 +49,8 @@ type tenantTable struct {
 
 	// collided are the tenants' copies that have one row key on two shards.
 	collided []*table
-	// rowsInTenants and publicCollides are looked for only if public has rows.
-	rowsInPublic, rowsInTenants, publicCollides bool
+	// rowsInTenants is looked for only if public has rows.
+	rowsInPublic, rowsInTenants bool
 }
 
 func (t *tenantTable) isNamesake(other *table) bool {
@@ -64,10 +61,8 @@ func (t *tenantTable) sample(ctx context.Context, f *fleet) {
 	parts, probed := t.parts[t.relation], t.probed()
 	collides := func(part *table) bool { return part.capturable() && f.overlapOf(ctx, part, "") >= doubtful }
 	t.collided = filter(parts, func(part *table) bool { return slices.Contains(probed, part.schema) && collides(part) })
-	t.rowsInPublic = t.public != nil && t.public.capturable() && f.anyRows(ctx, t.public)
-	if t.rowsInPublic {
-		t.rowsInTenants, t.publicCollides = f.anyRows(ctx, parts...), collides(t.public)
-	}
+	t.rowsInPublic = t.public != nil && f.anyRows(ctx, t.public)
+	t.rowsInTenants = t.rowsInPublic && f.anyRows(ctx, parts...)
 }
 
 // oftenCollides is false if the copies that collide are known, and few enough to get entries of their own.
@@ -83,29 +78,20 @@ func (d *decision) addTenantTable(t *tenantTable) (keepsPublic bool) {
 	case t.rowsInPublic && !t.rowsInTenants:
 		d.note("The tenants' copies of %s are not captured, since they are empty.", t.relation)
 		return true
-	case isMigrations(t.relation) && (t.oftenCollides() || t.publicCollides):
+	case isMigrations(t.relation) && t.oftenCollides():
 		d.entries = append(d.entries, &entry{
 			table: parts[0], name: name, kind: skip, why: "it only records migrations, and " + whyColliding,
 		})
 		return false
-	case t.publicCollides && (len(parts) <= manyTenants || t.glob == "*"):
-		why := "each schema's is a table of its own, because in public " + whyColliding
-		d.entries = append(d.entries, t.separately("", why))
-		return true
-	case t.publicCollides:
+	case t.rowsInPublic && !isMigrations(t.relation):
 		d.note("The rows of public.%s are not captured: the name stands for the tenants' tables. "+
 			"Rename it to capture both.", t.relation)
-	case t.rowsInPublic && t.glob != "*":
-		whole.kind, whole.why = inSchemas("*"), "public has rows too, and counts as a tenant"
 	}
 	fit := filter(parts, (*table).capturable)
 	if len(fit) == 0 {
 		whole.table = merged(t.relation, parts)
 		d.entries = append(d.entries, whole)
 		return false
-	}
-	if whole.kind == inSchemas("*") && t.public != nil && t.public.capturable() {
-		fit = append(fit, t.public)
 	}
 	whole.table = merged(t.relation, fit)
 	d.entries = append(d.entries, whole)
@@ -125,13 +111,13 @@ func (d *decision) addTenantTable(t *tenantTable) (keepsPublic bool) {
 }
 
 // separately is the entry that makes each tenant's copy a local table.
-func (t *tenantTable) separately(implied kind, why string) *entry {
+func (t *tenantTable) separately() *entry {
 	parts := t.parts[t.relation]
 	if fit := filter(parts, (*table).capturable); len(fit) > 0 {
 		parts = fit // the entry is a pattern, so check lists the others and goes on
 	}
 	return &entry{
 		table: merged(t.relation, parts), name: t.glob + "." + namePart(t.relation),
-		kind: local, implied: implied, why: why, perTenant: true,
+		kind: local, implied: local, perTenant: true,
 	}
 }
