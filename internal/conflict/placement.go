@@ -19,8 +19,8 @@ func atHome(placement *control.Placement, shard, key string) bool {
 	return moving && (unit.From == shard || unit.To == shard)
 }
 
-// otherOwner names the shard that the placement gives a key to, unless the key is at home or is not placed.
-func otherOwner(placement *control.Placement, shard, key string) string {
+// OtherOwner names the shard that the placement gives a key to, unless the key is at home or is not placed.
+func OtherOwner(placement *control.Placement, shard, key string) string {
 	if atHome(placement, shard, key) {
 		return ""
 	}
@@ -28,14 +28,14 @@ func otherOwner(placement *control.Placement, shard, key string) string {
 	return owner
 }
 
-// misplaced groups identities by otherOwner.
+// misplaced groups identities by OtherOwner.
 func misplaced(placement *control.Placement, shard string, identities []string) map[string][]string {
 	if placement.Spec == nil {
 		return nil
 	}
 	byOwner := map[string][]string{}
 	for key, rows := range byKey(identities) {
-		if owner := otherOwner(placement, shard, key); owner != "" {
+		if owner := OtherOwner(placement, shard, key); owner != "" {
 			byOwner[owner] = append(byOwner[owner], rows...)
 		}
 	}

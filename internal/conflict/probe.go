@@ -13,10 +13,7 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-const (
-	probeBatch     = 1000
-	checkViolation = "23514"
-)
+const probeBatch = 1000
 
 // held gives those of the identities whose rows the shard has and owns, sorted.
 // It leaves out the keys of an open move: the fence gives each one writer, and the move publishes their rows.
@@ -86,21 +83,11 @@ func (s *side) fetch(ctx context.Context, r relation, identities []string, visit
 // inBatches asks about some values at a time. It passes over a value that does not fit this shard's type for its
 // column, as during a migration, since no row here can have it.
 func inBatches(ctx context.Context, values []string, ask func(context.Context, []string) error) error {
-	batches := slices.Collect(slices.Chunk(values, probeBatch))
-	for len(batches) > 0 {
-		batch := batches[0]
-		batches = batches[1:]
+	return pg.InBatches(values, probeBatch, func(batch []string) error {
 		limited, cancel := context.WithTimeout(ctx, queryTimeout)
-		err := ask(limited, batch)
-		cancel()
-		switch unfit := pg.IsDataException(err) || pg.Is(err, checkViolation); {
-		case unfit && len(batch) > 1:
-			batches = append(batches, batch[:len(batch)/2], batch[len(batch)/2:])
-		case !unfit && err != nil:
-			return err
-		}
-	}
-	return nil
+		defer cancel()
+		return ask(limited, batch)
+	})
 }
 
 // owned keeps the identities whose keys the fence gives to this shard, outside any move.

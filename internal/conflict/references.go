@@ -9,8 +9,8 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// writeGrace is how long an application may take to write a row to every copy of a reference table.
-const writeGrace = 2 * time.Second
+// WriteGrace is how long an application may take to write a row to every copy of a reference table.
+const WriteGrace = 2 * time.Second
 
 // suspectCopies gives the pair if any of its rows differ, or else nil. Known rows are compared even if it is sampled.
 func (f *Fleet) suspectCopies(
@@ -24,7 +24,7 @@ func (f *Fleet) suspectCopies(
 		return nil, err
 	}
 	// A replica that has not caught up with the first look is only lagging.
-	ctx, cancel := context.WithTimeout(ctx, writeGrace)
+	ctx, cancel := context.WithTimeout(ctx, WriteGrace)
 	defer cancel()
 	if entry, _ := f.Config.Table(table); entry.Replicate && !f.AwaitReplica(ctx, table, captured.shard, other.shard) {
 		return nil, nil
@@ -32,12 +32,12 @@ func (f *Fleet) suspectCopies(
 	return c, nil
 }
 
-// confirmCopies waits for writeGrace, and gives records of the rows that then differ just as they did before.
+// confirmCopies waits for WriteGrace, and gives records of the rows that then differ just as they did before.
 func confirmCopies(ctx context.Context, suspects []*copies) (records []record, err error) {
 	if len(suspects) == 0 {
 		return nil, nil
 	}
-	if err := retry.Sleep(ctx, writeGrace); err != nil {
+	if err := retry.Sleep(ctx, WriteGrace); err != nil {
 		return nil, err
 	}
 	for _, c := range suspects {

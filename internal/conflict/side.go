@@ -69,7 +69,7 @@ func (s *side) suspects(table string, placement *control.Placement, others []*si
 		}
 	}
 	return slices.DeleteFunc(s.keyed(table), func(shape *source.Shape) bool {
-		return !shared[shape.Tenant()] && otherOwner(placement, s.shard.Name, shape.Tenant()) == ""
+		return !shared[shape.Tenant()] && OtherOwner(placement, s.shard.Name, shape.Tenant()) == ""
 	})
 }
 
