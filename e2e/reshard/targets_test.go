@@ -28,7 +28,7 @@ func TestAStoppedTargetFollowsATenantToAShardWithALowerLSN(t *testing.T) {
 	w.Wait()
 	target.Stop()
 
-	// It reads the placement, and then waits for the target until the move is over.
+	// It waits for the target until the move is over.
 	repair := w.Spawn("verify", "--repair", "--table", "orders")
 	tenant := w.copyTenant()
 	repair.AwaitLog("is catching up")
@@ -41,8 +41,8 @@ func TestAStoppedTargetFollowsATenantToAShardWithALowerLSN(t *testing.T) {
 	w.Shards["s1"].Exec(`TRUNCATE orders CASCADE`)
 
 	w.Start("--roles", "gsi")
-	require.Equal(t, 1, repair.ExitStatus(), repair.Log())
-	require.Contains(t, repair.Log(), "the placement changed")
+	require.Zero(t, repair.ExitStatus(), repair.Log())
+	require.Contains(t, repair.Log(), " 0 differences")
 	w.RequireRight()
 	require.Equal(t, 19, w.orders("s2", tenant))
 }

@@ -1,6 +1,7 @@
 package shapes_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -12,7 +13,9 @@ import (
 
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
+	"github.com/shardstream/shardstream/deploy/stack/stacktest"
 	"github.com/shardstream/shardstream/e2e/rig"
 	"github.com/shardstream/shardstream/internal/admin"
 )
@@ -105,6 +108,12 @@ func verifyTamper(t *testing.T, r *rig.Rig, method, table, identity, body string
 	t.Helper()
 	status, answer := r.AskSearch(method, "/"+r.Alias(table)+"/_doc/"+url.PathEscape(identity), body)
 	require.Less(t, status, 300, "%s", answer)
+}
+
+func verifyAllowReplicas(r *rig.Rig) {
+	for _, shard := range r.Shards {
+		shard.AsSuperuser(`GRANT SET ON PARAMETER session_replication_role TO ` + shard.Role)
+	}
 }
 
 // verifyShapes has a table of each shape. Shard n holds tenant n, and both number their rows from 1.
@@ -246,6 +255,48 @@ func TestVerifyTablesOfEveryShape(t *testing.T) {
 		r.RequireRight()
 	})
 
+	step("writes to each shape raise no alarm", func(t *testing.T) {
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		var writing errgroup.Group
+		writing.Go(func() (err error) {
+			for n := 0; err == nil && ctx.Err() == nil; n++ {
+				_, err = r.Shards["s2"].Pool.Exec(t.Context(), fmt.Sprintf(`
+					UPDATE events SET k = CASE WHEN k IS NULL THEN 2 END WHERE id = %[1]d;
+					UPDATE files SET name = 'name %[2]d' WHERE id = %[1]d;
+					UPDATE films SET title = 'title %[2]d' WHERE id = %[1]d;
+					UPDATE tokens SET code = 'c%[2]d' WHERE name = 'name %[1]d';
+					DELETE FROM tenant_2.users WHERE id > 4; INSERT INTO tenant_2.users VALUES (5 + %[2]d, 'new');
+					SELECT pg_sleep(0.02)`, 1+n%4, n))
+			}
+			return err
+		})
+		require.Empty(t, verifyGives(t, r, 0, "--target", rig.Scale("gsi", "")).differences)
+		stop()
+		require.NoError(t, writing.Wait())
+	})
+
+	if stacktest.FullSize() {
+		step("a table that stays locked, or cannot be backfilled, is given up on", func(t *testing.T) {
+			verifyTamper(t, r, http.MethodDelete, "files", `\@s1:4`, "")
+			s1 := r.Shards["s1"]
+			s1.Exec(`REVOKE SELECT ON events FROM CURRENT_USER`)
+			r.Must("backfill", "--table", "events")
+			holder, err := s1.Pool.Begin(t.Context())
+			require.NoError(t, err)
+			_, err = holder.Exec(t.Context(), `LOCK TABLE films`)
+			require.NoError(t, err)
+			v := verifyGives(t, r, 1, "--repair")
+			require.NoError(t, holder.Rollback(t.Context()))
+			s1.Exec(`GRANT SELECT ON events TO CURRENT_USER`)
+			require.Equal(t, []string{`sea files missing \@s1:4 true`}, v.differences)
+			require.Equal(t, []string{"events", "films"}, verifyRemarks(v.Unverified))
+			require.Contains(t, v.Unverified[0].Reason, "permission denied")
+			require.Contains(t, v.Unverified[1].Reason, "locked")
+			r.Wait()
+		})
+	}
+
 	step("tables in trouble are named, and the others are repaired", func(t *testing.T) {
 		verifyTamper(t, r, http.MethodDelete, "files", `\@s1:3`, "")
 		r.EachShard(`DROP TABLE renamed`)
@@ -270,15 +321,17 @@ func TestVerifyNamesConflictsBetweenShards(t *testing.T) {
 			CREATE TABLE items (id int PRIMARY KEY, name text);
 			CREATE TABLE indexed (LIKE items INCLUDING ALL);
 			CREATE TABLE plans (LIKE items INCLUDING ALL);
+			CREATE TABLE rates (LIKE items INCLUDING ALL);
 			CREATE TABLE notes (k int, id int, name text, PRIMARY KEY (k, id));
 			CREATE SCHEMA tenant_0; CREATE TABLE tenant_0.users (LIKE items INCLUDING ALL)`,
 		Tables: `{items: {shard_key: id}, indexed: {shard_key: id}, plans: {reference: s1}, notes: {shard_key: k},
-			users: {schemas: "tenant_*"}}`,
+			rates: {reference: s1, replicate: true}, users: {schemas: "tenant_*"}}`,
 		Indexes: `{by_name: {table: indexed, columns: [name]}}`,
 	})
 	r.WithSearch(nil, `{items: {}, notes: {}, users: {}}`)
 	s1, s2, s3 := r.Shards["s1"], r.Shards["s2"], r.Shards["s3"]
-	s1.Exec(`INSERT INTO notes SELECT 1, n, 'note' FROM generate_series(1, 20) n`)
+	verifyAllowReplicas(r)
+	s1.Exec(`INSERT INTO notes SELECT 1, n, 'note' FROM generate_series(1, 20) n; INSERT INTO rates VALUES (1, 'a'), (2, 'b')`)
 	// Tenant 2 is on two shards with different rows, and s3's copy of the reference table is empty. Neither loses a row.
 	s1.Exec(`INSERT INTO notes VALUES (2, 1, 'here'); INSERT INTO plans SELECT n, 'plan' FROM generate_series(1, 9) n`)
 	s2.Exec(`INSERT INTO notes VALUES (2, 2, 'there'); INSERT INTO plans SELECT n, 'plan' FROM generate_series(1, 9) n;
@@ -304,7 +357,7 @@ func TestVerifyNamesConflictsBetweenShards(t *testing.T) {
 			INSERT INTO indexed VALUES (1, NULL), (2, 'one key'), (3, 'alone')`)
 		s2.Exec(`INSERT INTO items SELECT n, 'second' FROM generate_series(1, 1005) n; INSERT INTO indexed VALUES (1, NULL), (2, 'another');
 			UPDATE plans SET name = NULL WHERE id = 2; DELETE FROM plans WHERE id = 3; INSERT INTO plans VALUES (10, 'own')`)
-		s3.Exec(`INSERT INTO items VALUES (1, 'third'); INSERT INTO tenant_0.users VALUES (2, 'b')`)
+		s3.Exec(`INSERT INTO items VALUES (1, 'third'); INSERT INTO tenant_0.users VALUES (2, 'b'); DELETE FROM rates`)
 		r.Try("wait")
 		before := r.Documents("items", "")
 		verifyTamper(t, r, http.MethodDelete, "items", "1003", "")
@@ -312,7 +365,7 @@ func TestVerifyNamesConflictsBetweenShards(t *testing.T) {
 		v := verifyGives(t, r, 1, "--repair")
 		require.Equal(t, []string{
 			"indexed collision s1 s2 2", "items collision s1 s2 1000", "items collision s1 s3 1", "items collision s2 s3 1",
-			"plans differing_copy s2 s1 3", "users collision s1 s3 1",
+			"plans differing_copy s2 s1 3", "rates differing_copy s3 s1 2", "users collision s1 s3 1",
 		}, v.conflicts)
 		require.Equal(t, []string{"sea items missing 1003 true"}, v.differences)
 		require.Empty(t, v.Unverified)
@@ -344,9 +397,7 @@ func TestVerifyFollowsThePlacement(t *testing.T) {
 	s1, s2 := r.Shards["s1"], r.Shards["s2"]
 	s1.Exec(`INSERT INTO notes SELECT 1 + n % 2, n, 'note ' || n FROM generate_series(1, 40) n`)
 	s2.Exec(`INSERT INTO notes VALUES (3, 1, 'own')`)
-	for _, shard := range r.Shards {
-		shard.AsSuperuser(`GRANT SET ON PARAMETER session_replication_role TO ` + shard.Role)
-	}
+	verifyAllowReplicas(r)
 	r.Up()
 	step := verifySteps(t, r)
 

@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -127,7 +128,7 @@ func (v *verifier) compareTwice(ctx context.Context) (*verify.Comparison, error)
 	}
 	var failed, compared []*verify.Table
 	for _, t := range first.Tables {
-		if t.Failed() && len(t.Findings) == 0 {
+		if _, paused := errors.AsType[Paused](t.Err); t.Failed() && !paused && len(t.Findings) == 0 {
 			failed = append(failed, t)
 		} else {
 			compared = append(compared, t)

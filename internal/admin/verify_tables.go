@@ -39,10 +39,14 @@ func (v *verifier) compare(ctx context.Context, names []string, asked bool) (*ve
 		return nil, err
 	}
 	if len(names) == 0 {
-		names = v.Config.NamedTables()
+		names = slices.AppendSeq(v.Config.NamedTables(), maps.Keys(views))
 		for _, catalogue := range c.Catalogues {
 			names = slices.AppendSeq(names, maps.Keys(catalogue))
 		}
+		names = slices.DeleteFunc(names, func(name string) bool {
+			_, captured := v.Config.Table(name)
+			return !captured
+		})
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
 		t := v.newTable(name, views[name])
@@ -78,7 +82,7 @@ func (v *verifier) catchUp(ctx context.Context, tables []*verify.Table) error {
 func (p Paused) fail(tables []*verify.Table) {
 	for _, t := range tables {
 		if reason := p[t.Name]; reason != "" {
-			t.Err = errors.New(reason)
+			t.Err = Paused{t.Name: reason}
 		}
 	}
 }
@@ -118,12 +122,10 @@ func (v *verifier) servingViews(ctx context.Context) (map[string][]*verify.View,
 
 func (v *verifier) newTable(name string, views []*verify.View) *verify.Table {
 	t := &verify.Table{Name: name, Views: views}
-	entry, _ := v.Config.Table(name)
 	for _, shard := range v.shardList() {
-		switch {
-		case shard.Captures(v.Config, name):
+		if shard.Captures(v.Config, name) {
 			t.Shards = append(t.Shards, shard)
-		case !entry.Replicate:
+		} else {
 			t.Copies = append(t.Copies, shard)
 		}
 	}

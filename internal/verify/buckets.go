@@ -39,8 +39,8 @@ func (c *Comparison) sum(ctx context.Context, t *Table) error {
 	err := s.run(ctx)
 	t.Rows = s.rows.Load()
 	for i, view := range s.views {
-		// An empty copy of a reference table loses no rows, so it is as good as none.
-		if view.finding == nil || view.rows > 0 {
+		// An empty copy of a reference table loses no rows, so it is as good as none, unless the pipeline should fill it.
+		if view.finding == nil || view.finding.Replicated || view.rows > 0 {
 			view.differing = slices.Collect(sums[i].nonZero())
 		}
 	}

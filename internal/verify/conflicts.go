@@ -13,13 +13,8 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-const (
-	// maxContested is where the count of one table's rows in conflict stops, to bound memory.
-	maxContested = 1_000_000
-	// writeGrace is how long an application may take to finish what it writes to several shards:
-	// the move of a tenant, or a change to each copy of a reference table.
-	writeGrace = 2 * time.Second
-)
+// maxContested is where the count of one table's rows in conflict stops, to bound memory.
+const maxContested = 1_000_000
 
 // contested is the identities of a table that may be in conflict, and after confirmConflicts those that are.
 type contested struct {
@@ -82,7 +77,7 @@ func (c *Comparison) locate(
 	return holders, nil
 }
 
-// confirmConflicts keeps the rows that are in conflict at two looks, writeGrace apart, and makes findings of them.
+// confirmConflicts keeps the rows that are in conflict at two looks, WriteGrace apart, and makes findings of them.
 // It goes on looking while that clears any, since the application is then tidying up after a move of its own.
 //
 // The log is not consulted. A row that two shards keep writing is no less in conflict.
@@ -96,7 +91,7 @@ func (c *Comparison) confirmConflicts(ctx context.Context) error {
 			break
 		}
 		c.report("rechecking conflicts between shards", float64(look)/maxRounds)
-		if err := retry.Sleep(ctx, time.Duration(min(look, 1))*writeGrace); err != nil {
+		if err := retry.Sleep(ctx, time.Duration(min(look, 1))*conflict.WriteGrace); err != nil {
 			return err
 		}
 		if err := c.refresh(ctx, tables); err != nil {

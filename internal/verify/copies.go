@@ -1,14 +1,17 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"hash/maphash"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -16,11 +19,14 @@ import (
 
 // addCopies makes a view of each other shard's copy of a reference table, to be compared like any target's.
 func (c *Comparison) addCopies(t *Table) {
+	entry, _ := c.Config.Table(t.Name)
 	for _, shard := range t.Copies {
 		t.copies = append(t.copies, &View{
 			Target: "the copy on " + shard.Name, Name: t.Name,
-			Open:    func(context.Context, []*schema.Table) (sink.Auditor, error) { return c.openCopy(t, shard) },
-			finding: &conflict.Finding{Kind: conflict.DifferingCopy, Table: t.Name, Shard: shard.Name, Other: t.Shards[0].Name},
+			Open: func(context.Context, []*schema.Table) (sink.Auditor, error) { return c.openCopy(t, shard), nil },
+			finding: &conflict.Finding{
+				Kind: conflict.DifferingCopy, Table: t.Name, Shard: shard.Name, Other: t.Shards[0].Name, Replicated: entry.Replicate,
+			},
 		})
 	}
 }
@@ -46,23 +52,27 @@ type referenceCopy struct {
 	shard *source.Shard
 	// columns are the captured ones that both copies have. A migration adds and renames them shard by shard.
 	columns []string
+	// unmatched is set if the copies have different keys, and lagging until a replica is known to have caught up.
+	unmatched error
+	lagging   bool
 }
 
-func (c *Comparison) openCopy(t *Table, shard *source.Shard) (sink.Auditor, error) {
-	opened := &referenceCopy{Comparison: c, table: t, shard: shard}
+func (c *Comparison) openCopy(t *Table, shard *source.Shard) *referenceCopy {
+	entry, _ := c.Config.Table(t.Name)
+	opened := &referenceCopy{Comparison: c, table: t, shard: shard, lagging: entry.Replicate}
 	captured, own := c.Catalogues.Relations(t), c.Catalogues[shard.Name][t.Name]
 	if len(captured) == 0 || len(own) == 0 {
-		return opened, nil
+		return opened
 	}
 	key := captured[0].PrimaryKey
 	lacks := func(name string) bool { return !own[0].Column(name).Captured() }
 	renamed := len(key) == len(own[0].PrimaryKey) && slices.ContainsFunc(key, lacks)
 	if !renamed && !slices.Equal(key, own[0].PrimaryKey) {
-		return nil, fmt.Errorf("its rows cannot be matched: give it the key that it has on %s, (%s)",
+		opened.unmatched = fmt.Errorf("its rows cannot be matched: give it the key that it has on %s, (%s)",
 			t.Shards[0].Name, strings.Join(key, ", "))
 	}
 	opened.columns = slices.DeleteFunc(captured[0].CapturedNames(), lacks)
-	return opened, nil
+	return opened
 }
 
 func (r *referenceCopy) Expect(table *schema.Table, row schema.Row) (sink.Item, bool) {
@@ -84,13 +94,16 @@ func (r *referenceCopy) Scan(ctx context.Context, visit func(sink.Item) error) e
 	return r.readAll(ctx, r.shard, r.table, func(read chunk) (err error) {
 		for i := 0; err == nil && i < len(read.rows); i++ {
 			item, _ := r.Expect(read.table, read.rows[i])
-			err = visit(item)
+			err = cmp.Or(r.unmatched, visit(item))
 		}
 		return err
 	})
 }
 
 func (r *referenceCopy) Fetch(ctx context.Context, items []sink.Item) (found []sink.Item, err error) {
+	if err := r.awaitReplica(ctx); err != nil {
+		return nil, err
+	}
 	identities := make([]string, len(items))
 	for i, item := range items {
 		identities[i] = item.Identity
@@ -100,6 +113,21 @@ func (r *referenceCopy) Fetch(ctx context.Context, items []sink.Item) (found []s
 		found = append(found, item)
 	})
 	return found, err
+}
+
+// awaitReplica is CatchUp for a copy that the pipeline writes.
+func (r *referenceCopy) awaitReplica(ctx context.Context) error {
+	for started := time.Now(); r.lagging; {
+		caughtUp, err := conflict.AwaitReplica(ctx, r.Config, r.table.Name, r.table.Shards[0], r.shard)
+		if err == nil && !caughtUp && time.Since(started) > lockTimeout {
+			err = errors.New("it differs, and is not catching up: is `shardstream run` running the reshard role? Its log has any error")
+		}
+		if err := cmp.Or(err, retry.Sleep(ctx, rereadPause)); err != nil {
+			return err
+		}
+		r.lagging = !caughtUp
+	}
+	return nil
 }
 
 func (r *referenceCopy) Evict(context.Context, []sink.Item) error {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -28,7 +29,7 @@ func (c *Comparison) recheck(ctx context.Context) error {
 		// No log tells of the writes to a copy, so only time shows that the application has finished them.
 		isCopy := func(view *View) bool { return view.finding != nil }
 		if n > 0 && slices.ContainsFunc(suspected(c.Tables...), isCopy) {
-			if err := retry.Sleep(ctx, writeGrace); err != nil {
+			if err := retry.Sleep(ctx, conflict.WriteGrace); err != nil {
 				return err
 			}
 		}

@@ -1,5 +1,7 @@
 package verify
 
+import "github.com/shardstream/shardstream/internal/conflict"
+
 // standing is what the placement says of a row on a shard.
 type standing int
 
@@ -32,7 +34,7 @@ func (c *Comparison) standing(shard string, key []byte) (_ standing, owner strin
 	case owner == shard:
 		return owned, ""
 	}
-	if unit, moving := c.placement.Unit(string(key)); moving && (unit.From == shard || unit.To == shard) {
+	if conflict.OtherOwner(c.placement, shard, string(key)) == "" {
 		return copied, ""
 	}
 	return misplaced, owner
