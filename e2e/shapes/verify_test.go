@@ -40,8 +40,8 @@ func verifySteps(t *testing.T, r *rig.Rig) func(name string, test func(*testing.
 	}
 }
 
-// verifyInterrupted calls meanwhile when verify first reports that it is doing something, beyond a share of it.
-func verifyInterrupted(t *testing.T, r *rig.Rig, doing string, beyond float64, meanwhile func()) *admin.Verdict {
+// verifyInterrupted calls meanwhile when verify first reports that it is doing something, and is past its start.
+func verifyInterrupted(t *testing.T, r *rig.Rig, doing string, meanwhile func()) *admin.Verdict {
 	t.Helper()
 	p, err := admin.Open(r.Config(), zerolog.Nop())
 	require.NoError(t, err)
@@ -55,7 +55,7 @@ func verifyInterrupted(t *testing.T, r *rig.Rig, doing string, beyond float64, m
 	go func() {
 		var err error
 		found, err = p.Verify(t.Context(), admin.Verification{Progress: func(now string, done float64) {
-			if now == doing && done > beyond {
+			if now == doing && done > 0 {
 				stop()
 			}
 		}})
@@ -86,7 +86,8 @@ func verifyGives(t *testing.T, r *rig.Rig, status int, args ...string) (v verdic
 	require.Equal(t, status, outcome.Status, outcome.Output())
 	require.NoError(t, json.Unmarshal([]byte(outcome.Stdout), &v.Verdict), outcome.Output())
 	for _, d := range v.Differences {
-		v.differences = append(v.differences, fmt.Sprintf("%.3s %s %s %s %t", d.Target, d.Table, d.Kind, d.Key, d.Repaired))
+		line := fmt.Sprintf("%.3s %s %s %s %t", d.Target, d.Table, d.Kind, d.Key, d.Repaired)
+		v.differences = append(v.differences, line)
 	}
 	for _, f := range v.Conflicts {
 		require.False(t, f.AtLeast, f)
@@ -147,7 +148,8 @@ func verifyShapes(t *testing.T) *rig.Rig {
 			INSERT INTO films SELECT %[1]d, * FROM files;
 			INSERT INTO old SELECT %[1]d, * FROM files`, n))
 	}
-	r.Shards["s2"].Exec(`CREATE TABLE lone (k int, id int, name text, PRIMARY KEY (k, id)); INSERT INTO lone SELECT 2, * FROM files`)
+	r.Shards["s2"].Exec(`CREATE TABLE lone (k int, id int, name text, PRIMARY KEY (k, id));
+		INSERT INTO lone SELECT 2, * FROM files`)
 	r.WithSearch(nil, `{"*": {}}`)
 	r.WithAnalytics(nil, `{"*": {}}`)
 	return r
@@ -204,7 +206,8 @@ func TestVerifyTablesOfEveryShape(t *testing.T) {
 			r.Analytics(fmt.Sprintf(`INSERT INTO _%s.%s_v1 SELECT * REPLACE ('forged' AS name, _version + 1 AS _version)
 				FROM (SELECT * FROM _%[1]s.%[2]s_v1 FINAL WHERE %s)`, r.Name, row[0], row[2]))
 			r.Stores["g1"].Exec("DELETE FROM "+r.EntriesTable("g1", row[0]+"_by_name")+" WHERE id = $1", row[1])
-			expected = append(expected, fmt.Sprintf("ana %s changed %s", row[0], row[1]), fmt.Sprintf("gsi %s missing %s", row[0], row[1]))
+			expected = append(expected, fmt.Sprintf("ana %s changed %s", row[0], row[1]),
+				fmt.Sprintf("gsi %s missing %s", row[0], row[1]))
 		}
 		slices.Sort(expected)
 		with := func(repaired bool) (lines []string) {
@@ -221,7 +224,7 @@ func TestVerifyTablesOfEveryShape(t *testing.T) {
 	})
 
 	step("tenants and columns that come and go meanwhile raise no alarm", func(t *testing.T) {
-		verifyIsClean(t, verifyInterrupted(t, r, "comparing events", 0, func() {
+		verifyIsClean(t, verifyInterrupted(t, r, "comparing events", func() {
 			r.Shards["s1"].Exec(`CREATE SCHEMA tenant_3; CREATE TABLE tenant_3.users (LIKE files INCLUDING ALL);
 				INSERT INTO tenant_3.users TABLE files; DROP SCHEMA tenant_1 CASCADE`)
 			r.EachShard(`ALTER TABLE renamed ADD size int DEFAULT 7; ALTER TABLE renamed RENAME name TO label`)
@@ -232,14 +235,16 @@ func TestVerifyTablesOfEveryShape(t *testing.T) {
 	step("dead letters of local rows and tenants are retried", func(t *testing.T) {
 		tables := []string{"events", "files", "users"}
 		for _, table := range tables {
-			r.Analytics(fmt.Sprintf("ALTER TABLE _%s.%s_v1 ADD CONSTRAINT fits CHECK ifNull(name, '') != 'refused'", r.Name, table))
+			r.Analytics(fmt.Sprintf("ALTER TABLE _%s.%s_v1 ADD CONSTRAINT fits CHECK ifNull(name, '') != 'refused'",
+				r.Name, table))
 		}
 		r.Shards["s2"].Exec(`UPDATE events SET name = 'refused' WHERE id IN (1, 3);
 			UPDATE files SET name = 'refused' WHERE id = 1; UPDATE tenant_2.users SET name = 'refused' WHERE id = 1`)
 		r.Wait()
 		letters := func(args ...string) (keys []string) {
 			var found []admin.DeadLetter
-			require.NoError(t, json.Unmarshal([]byte(r.Must(append([]string{"dead-letters", "list", "--json"}, args...)...)), &found))
+			listed := r.Must(append([]string{"dead-letters", "list", "--json"}, args...)...)
+			require.NoError(t, json.Unmarshal([]byte(listed), &found))
 			for _, letter := range found {
 				keys = append(keys, letter.Table+" "+letter.Identity)
 			}
@@ -331,8 +336,9 @@ func TestVerifyNamesConflictsBetweenShards(t *testing.T) {
 	r.WithSearch(nil, `{items: {}, notes: {}, users: {}}`)
 	s1, s2, s3 := r.Shards["s1"], r.Shards["s2"], r.Shards["s3"]
 	verifyAllowReplicas(r)
-	s1.Exec(`INSERT INTO notes SELECT 1, n, 'note' FROM generate_series(1, 20) n; INSERT INTO rates VALUES (1, 'a'), (2, 'b')`)
-	// Tenant 2 is on two shards with different rows, and s3's copy of the reference table is empty. Neither loses a row.
+	s1.Exec(`INSERT INTO notes SELECT 1, n, 'note' FROM generate_series(1, 20) n;
+		INSERT INTO rates VALUES (1, 'a'), (2, 'b')`)
+	// Tenant 2 is on two shards with different rows, and s3's copy of plans is empty. Neither loses a row.
 	s1.Exec(`INSERT INTO notes VALUES (2, 1, 'here'); INSERT INTO plans SELECT n, 'plan' FROM generate_series(1, 9) n`)
 	s2.Exec(`INSERT INTO notes VALUES (2, 2, 'there'); INSERT INTO plans SELECT n, 'plan' FROM generate_series(1, 9) n;
 		ALTER TABLE plans ADD newer int DEFAULT 1`)
@@ -341,7 +347,7 @@ func TestVerifyNamesConflictsBetweenShards(t *testing.T) {
 
 	step("a tenant that the application is moving is no conflict", func(t *testing.T) {
 		s2.Exec(`INSERT INTO notes SELECT 1, n, 'note' FROM generate_series(1, 20) n`)
-		verifyIsClean(t, verifyInterrupted(t, r, "rechecking conflicts between shards", 0, func() {
+		verifyIsClean(t, verifyInterrupted(t, r, "rechecking conflicts between shards", func() {
 			s1.Exec(`DELETE FROM notes WHERE k = 1`)
 			s2.Exec(`UPDATE notes SET name = 'moved' WHERE k = 1`)
 		}))
@@ -349,14 +355,19 @@ func TestVerifyNamesConflictsBetweenShards(t *testing.T) {
 
 	step("a change that is on its way to each copy is no conflict", func(t *testing.T) {
 		s1.Exec(`UPDATE plans SET name = 'new' WHERE id = 1`)
-		verifyIsClean(t, verifyInterrupted(t, r, "rechecking", 0, func() { s2.Exec(`UPDATE plans SET name = 'new' WHERE id = 1`) }))
+		verifyIsClean(t, verifyInterrupted(t, r, "rechecking", func() {
+			s2.Exec(`UPDATE plans SET name = 'new' WHERE id = 1`)
+		}))
 	})
 
 	step("conflicts are counted, and repair goes around them", func(t *testing.T) {
-		s1.Exec(`INSERT INTO items SELECT n, 'first' FROM generate_series(1, 1000) n; INSERT INTO tenant_0.users VALUES (1, 'a'), (2, 'b');
+		s1.Exec(`INSERT INTO items SELECT n, 'first' FROM generate_series(1, 1000) n;
+			INSERT INTO tenant_0.users VALUES (1, 'a'), (2, 'b');
 			INSERT INTO indexed VALUES (1, NULL), (2, 'one key'), (3, 'alone')`)
-		s2.Exec(`INSERT INTO items SELECT n, 'second' FROM generate_series(1, 1005) n; INSERT INTO indexed VALUES (1, NULL), (2, 'another');
-			UPDATE plans SET name = NULL WHERE id = 2; DELETE FROM plans WHERE id = 3; INSERT INTO plans VALUES (10, 'own')`)
+		s2.Exec(`INSERT INTO items SELECT n, 'second' FROM generate_series(1, 1005) n;
+			INSERT INTO indexed VALUES (1, NULL), (2, 'another');
+			UPDATE plans SET name = NULL WHERE id = 2; DELETE FROM plans WHERE id = 3;
+			INSERT INTO plans VALUES (10, 'own')`)
 		s3.Exec(`INSERT INTO items VALUES (1, 'third'); INSERT INTO tenant_0.users VALUES (2, 'b'); DELETE FROM rates`)
 		r.Try("wait")
 		before := r.Documents("items", "")
@@ -364,7 +375,8 @@ func TestVerifyNamesConflictsBetweenShards(t *testing.T) {
 
 		v := verifyGives(t, r, 1, "--repair")
 		require.Equal(t, []string{
-			"indexed collision s1 s2 2", "items collision s1 s2 1000", "items collision s1 s3 1", "items collision s2 s3 1",
+			"indexed collision s1 s2 2", "items collision s1 s2 1000",
+			"items collision s1 s3 1", "items collision s2 s3 1",
 			"plans differing_copy s2 s1 3", "rates differing_copy s3 s1 2", "users collision s1 s3 1",
 		}, v.conflicts)
 		require.Equal(t, []string{"sea items missing 1003 true"}, v.differences)
@@ -419,7 +431,7 @@ func TestVerifyFollowsThePlacement(t *testing.T) {
 		r.Must("reshard", "switch-reads")
 		s1.Exec(`UPDATE notes SET name = 'before the cutover'`)
 		r.Stores["g1"].Exec("DELETE FROM " + r.EntriesTable("g1", "by_name") + " WHERE id = '3:1'")
-		v := verifyInterrupted(t, r, "comparing notes", 0, func() {
+		v := verifyInterrupted(t, r, "comparing notes", func() {
 			r.Must("reshard", "switch-writes")
 			s2.Exec(`UPDATE notes SET name = 'after the cutover' WHERE k = 2`)
 			r.Must("reshard", "finish", "--grace", "0s")
@@ -433,7 +445,8 @@ func TestVerifyFollowsThePlacement(t *testing.T) {
 	})
 
 	step("the fence hides no misplaced row", func(t *testing.T) {
-		s1.Exec(fmt.Sprintf(`SELECT shardstream_%s.skip(); INSERT INTO notes VALUES (2, 1, 'twice'), (2, 99, 'nowhere')`, r.Name))
+		s1.Exec(fmt.Sprintf(`SELECT shardstream_%s.skip();
+			INSERT INTO notes VALUES (2, 1, 'twice'), (2, 99, 'nowhere')`, r.Name))
 		require.Equal(t, []string{"notes collision s1 s2 1", "notes misplaced s1 s2 2"}, verifyGives(t, r, 1).conflicts)
 	})
 }

@@ -44,7 +44,8 @@ func (p *Pipeline) DeadLetters(ctx context.Context, s Selection) (letters []Dead
 		more += total - len(found)
 		for _, letter := range found {
 			_, captured := p.Config.Table(letter.Table)
-			if captured && among(s.Tables, letter.Table) && among(s.Shards, letter.Source) && among(keys, letter.ShardKey) {
+			selected := among(s.Tables, letter.Table) && among(s.Shards, letter.Source) && among(keys, letter.ShardKey)
+			if captured && selected {
 				letters = append(letters, DeadLetter{target.Name(), letter})
 			}
 		}

@@ -21,7 +21,7 @@ const maxRepairKeys = 1000
 //
 // What was written by hand can carry a version or source that a backfill neither replaces nor sweeps. So extra
 // rows are evicted first, and changed ones if a backfill alone fails: until the next, they are missing.
-func (v *verifier) repairDifferences(ctx context.Context, c *verify.Comparison, found map[*verify.Difference]*Difference) error {
+func (v *verifier) repairDifferences(ctx context.Context, c *verify.Comparison, found differences) error {
 	for _, t := range c.Tables {
 		withhold(t)
 	}

@@ -128,7 +128,8 @@ func (v *verifier) compareTwice(ctx context.Context) (*verify.Comparison, error)
 	}
 	var failed, compared []*verify.Table
 	for _, t := range first.Tables {
-		if _, paused := errors.AsType[Paused](t.Err); t.Failed() && !paused && len(t.Findings) == 0 {
+		_, paused := errors.AsType[Paused](t.Err)
+		if t.Failed() && !paused && len(t.Findings) == 0 {
 			failed = append(failed, t)
 		} else {
 			compared = append(compared, t)
@@ -142,18 +143,21 @@ func (v *verifier) compareTwice(ctx context.Context) (*verify.Comparison, error)
 		return nil, err
 	}
 	first.Catalogues.Update(second.Catalogues, second.Tables)
-	first.Tables = append(compared, second.Tables...)
+	first.Tables = slices.Concat(compared, second.Tables)
 	return first, nil
 }
 
+// differences has what the verdict will say of each difference that a comparison has found.
+type differences map[*verify.Difference]*Difference
+
 // selectDifferences drops the differences of the shards that are not selected, and describes the others.
-func (v *verifier) selectDifferences(c *verify.Comparison, placement *control.Placement) map[*verify.Difference]*Difference {
-	found := map[*verify.Difference]*Difference{}
+func (v *verifier) selectDifferences(c *verify.Comparison, placement *control.Placement) differences {
+	found := differences{}
 	for _, t := range c.Tables {
 		for _, view := range t.Views {
 			view.Differences = slices.DeleteFunc(view.Differences, func(d *verify.Difference) bool {
 				shard := v.shardOf(t, d, placement)
-				if v.Pipeline.Shards[shard] != nil && !slices.Contains(v.Selection.Shards, shard) {
+				if v.Shards[shard] != nil && !slices.Contains(v.Selection.Shards, shard) {
 					return true
 				}
 				found[d] = &Difference{

@@ -31,7 +31,7 @@ func (v *verifier) compare(ctx context.Context, names []string, asked bool) (*ve
 		Config: v.Config, Kafka: v.Kafka, RowsPerSecond: v.RowsPerSecond, Progress: v.Progress,
 		Placement: v.enforcedPlacement, CatchUp: v.catchUp,
 	}
-	if c.Catalogues, err = verify.Describe(ctx, v.Config, v.Pipeline.Shards, names); err != nil {
+	if c.Catalogues, err = verify.Describe(ctx, v.Config, v.Shards, names); err != nil {
 		return nil, err
 	}
 	views, err := v.servingViews(ctx)
@@ -113,7 +113,8 @@ func (v *verifier) servingViews(ctx context.Context) (map[string][]*verify.View,
 				return target.Audit(ctx, view, shapes)
 			}
 			if view.Serving {
-				byTable[view.Table] = append(byTable[view.Table], &verify.View{Target: target.Name(), Name: view.Name, Open: open})
+				compared := &verify.View{Target: target.Name(), Name: view.Name, Open: open}
+				byTable[view.Table] = append(byTable[view.Table], compared)
 			}
 		}
 	}
@@ -135,12 +136,13 @@ func (v *verifier) newTable(name string, views []*verify.View) *verify.Table {
 // include tells whether a table has anything to compare, and notes why if it has not.
 func (v *verifier) include(t *verify.Table, catalogues verify.Catalogues, asked bool) (bool, error) {
 	note := func(format string, args ...any) {
-		if remark := (Remark{Table: t.Name, Reason: fmt.Sprintf(format, args...)}); !slices.Contains(v.verdict.Notes, remark) {
+		remark := Remark{Table: t.Name, Reason: fmt.Sprintf(format, args...)}
+		if !slices.Contains(v.verdict.Notes, remark) {
 			v.verdict.Notes = append(v.verdict.Notes, remark)
 		}
 	}
 	relations := catalogues.Relations(t)
-	wanted := slices.DeleteFunc(slices.Clone(v.targets), func(target sink.Managed) bool { return !target.Keeps(t.Name) })
+	wanted := slices.DeleteFunc(slices.Clone(v.targets), func(m sink.Managed) bool { return !m.Keeps(t.Name) })
 	taken := slices.ContainsFunc(relations, func(shape *source.Shape) bool { return !shape.LeftOut })
 	switch absent := len(relations) == 0; {
 	case v.Target != "" && len(wanted)+len(t.Views) == 0:
@@ -148,7 +150,7 @@ func (v *verifier) include(t *verify.Table, catalogues verify.Catalogues, asked 
 	case absent && asked && !v.Config.Names(t.Name):
 		return false, Usage(fmt.Sprintf("--table: no shard has a table %s", t.Name))
 	case absent && v.Config.Names(t.Name):
-		note("no shard that it is captured from has it, so it counts as empty: if it is gone for good, take it out of the file")
+		note("it does not exist, so it counts as empty: if it is gone for good, take it out of the file")
 		return true, nil
 	case absent:
 		return true, nil
@@ -214,7 +216,8 @@ func (v *verifier) narrowToKeys(ctx context.Context, c *verify.Comparison, asked
 		return nil
 	}
 	key := example.Column(example.ShardKey)
-	return Usage(fmt.Sprintf("--key takes values of %s.%s, which is %s, and %q is none", example.Name, key.Name, key.Cast, unfit[0]))
+	return Usage(fmt.Sprintf("--key takes values of %s.%s, which is %s, and %q is none",
+		example.Name, key.Name, key.Cast, unfit[0]))
 }
 
 // keyedRelation finds one of a table's relations whose rows have shard keys, or gives nil.

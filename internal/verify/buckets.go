@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// A view's buckets take up to 8 MiB. So many keep the rows that live writes touch from making suspects of the others.
+	// A view's buckets take up to 8 MiB. So many keep the rows that are being written from making suspects of others.
 	buckets = 1 << 20
 	// maxCollected bounds the rows that one pass holds. More differing buckets take more passes.
 	maxCollected = 500_000
@@ -34,12 +34,13 @@ func (c *Comparison) sum(ctx context.Context, t *Table) error {
 	}
 	s.visit = func(view int, item sink.Item, sign int64) {
 		identity := maphash.String(seed, item.Identity)
-		sums[view].at(uint32(identity % buckets)).Add(uint64(sign) * maphash.Comparable(seed, [2]uint64{identity, item.Digest}))
+		hash := maphash.Comparable(seed, [2]uint64{identity, item.Digest})
+		sums[view].at(uint32(identity % buckets)).Add(uint64(sign) * hash)
 	}
 	err := s.run(ctx)
 	t.Rows = s.rows.Load()
 	for i, view := range s.views {
-		// An empty copy of a reference table loses no rows, so it is as good as none, unless the pipeline should fill it.
+		// An empty copy of a reference table loses no rows, so it is as good as none, unless it is replicated.
 		if view.finding == nil || view.finding.Replicated || view.rows > 0 {
 			view.differing = slices.Collect(sums[i].nonZero())
 		}

@@ -62,7 +62,8 @@ func (c Catalogues) shapes(t *Table) (shapes []*schema.Table, err error) {
 			if err != nil {
 				return nil, fmt.Errorf("%s on shard %s cannot be captured: %w", relation.Label(), shard.Name, err)
 			}
-			if !slices.ContainsFunc(shapes, func(known *schema.Table) bool { return known.Version() == shape.Version() }) {
+			same := func(known *schema.Table) bool { return known.Version() == shape.Version() }
+			if !slices.ContainsFunc(shapes, same) {
 				shapes = append(shapes, shape)
 			}
 		}
@@ -135,7 +136,9 @@ type relation struct {
 
 // follow calls read again, with the relation's new shape, each time that it fails with source.ErrShapeChanged.
 // A relation that has been dropped has no rows left to read.
-func (c *Comparison) follow(ctx context.Context, shard *source.Shard, shape *source.Shape, read func(relation) error) error {
+func (c *Comparison) follow(
+	ctx context.Context, shard *source.Shard, shape *source.Shape, read func(relation) error,
+) error {
 	pick := source.Pick{Tables: []string{shape.Name}}
 	if shape.Tenant() != "" {
 		pick.Tenants = []string{shape.Tenant()}

@@ -28,7 +28,8 @@ type census struct {
 
 // newCensus gives nil, which does nothing, if the table's rows cannot be in conflict.
 func (c *Comparison) newCensus(t *Table) *census {
-	if c.placement == nil || len(t.Shards) < 2 || !slices.ContainsFunc(c.Catalogues.Relations(t), (*source.Shape).Keyed) {
+	keyed := slices.ContainsFunc(c.Catalogues.Relations(t), (*source.Shape).Keyed)
+	if c.placement == nil || len(t.Shards) < 2 || !keyed {
 		return nil
 	}
 	probes := make([][][]string, len(t.Shards))

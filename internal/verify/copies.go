@@ -25,7 +25,8 @@ func (c *Comparison) addCopies(t *Table) {
 			Target: "the copy on " + shard.Name, Name: t.Name,
 			Open: func(context.Context, []*schema.Table) (sink.Auditor, error) { return c.openCopy(t, shard), nil },
 			finding: &conflict.Finding{
-				Kind: conflict.DifferingCopy, Table: t.Name, Shard: shard.Name, Other: t.Shards[0].Name, Replicated: entry.Replicate,
+				Kind: conflict.DifferingCopy, Table: t.Name, Shard: shard.Name, Other: t.Shards[0].Name,
+				Replicated: entry.Replicate,
 			},
 		})
 	}
@@ -120,7 +121,7 @@ func (r *referenceCopy) awaitReplica(ctx context.Context) error {
 	for started := time.Now(); r.lagging; {
 		caughtUp, err := conflict.AwaitReplica(ctx, r.Config, r.table.Name, r.table.Shards[0], r.shard)
 		if err == nil && !caughtUp && time.Since(started) > lockTimeout {
-			err = errors.New("it differs, and is not catching up: is `shardstream run` running the reshard role? Its log has any error")
+			err = errors.New("it differs, and is not catching up: see that the reshard role runs, and read its log")
 		}
 		if err := cmp.Or(err, retry.Sleep(ctx, rereadPause)); err != nil {
 			return err

@@ -22,7 +22,8 @@ const (
 )
 
 func (r relation) locked() error {
-	return fmt.Errorf("%s could not be read for %s: end the transaction that has locked it", r.shape.Label(), lockTimeout)
+	return fmt.Errorf("%s could not be read for %s: end the transaction that has locked it",
+		r.shape.Label(), lockTimeout)
 }
 
 // chunk is some rows of a relation, and how much of the shard's part of the table has been read with them.

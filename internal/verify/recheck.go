@@ -135,7 +135,8 @@ func (v *View) judge(ctx context.Context, expected map[string]expectation) error
 		var places []sink.Item
 		for _, d := range batch {
 			e, exists := expected[d.Identity]
-			if exists && !slices.ContainsFunc(d.places, func(item sink.Item) bool { return item.Place == e.item.Place }) {
+			samePlace := func(item sink.Item) bool { return item.Place == e.item.Place }
+			if exists && !slices.ContainsFunc(d.places, samePlace) {
 				d.places = append(d.places, e.item)
 			}
 			places = append(places, d.places...)

@@ -182,7 +182,8 @@ func (t *Table) Failed() bool {
 
 // open lists the views and copies that can still be compared.
 func (t *Table) open() []*View {
-	return slices.DeleteFunc(slices.Concat(t.Views, t.copies), func(v *View) bool { return t.Err != nil || v.Err != nil })
+	failed := func(view *View) bool { return t.Err != nil || view.Err != nil }
+	return slices.DeleteFunc(slices.Concat(t.Views, t.copies), failed)
 }
 
 // Each takes a step for the tables that have not failed. An error fails its table alone.
