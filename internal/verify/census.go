@@ -40,14 +40,14 @@ func (c *Comparison) newCensus(t *Table) *census {
 }
 
 // add takes a row of the table's nth shard. Each shard has one caller.
-func (c *census) add(n int, table *schema.Table, row schema.Row, standing standing) {
+func (c *census) add(n int, table *schema.Table, row schema.Row, placementKey []byte, standing standing) {
 	if c != nil && standing == misplaced {
 		c.table.contested.add(string(table.AppendIdentity(nil, row)))
 	}
 	if c == nil || standing != unplaced {
 		return
 	}
-	key := maphash.Bytes(seed, table.PlacementKey(row))
+	key := maphash.Bytes(seed, placementKey)
 	if word, bit := markOf(key, n); c.filter.at(word).Load()&bit == 0 {
 		c.filter.at(word).Or(bit)
 	}

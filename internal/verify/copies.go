@@ -92,7 +92,7 @@ func (r *referenceCopy) Expect(table *schema.Table, row schema.Row) (sink.Item, 
 }
 
 func (r *referenceCopy) Scan(ctx context.Context, visit func(sink.Item) error) error {
-	return r.readAll(ctx, r.shard, r.table, func(read chunk) (err error) {
+	return r.readAll(ctx, r.shard, r.table, func(read *chunk) (err error) {
 		for i := 0; err == nil && i < len(read.rows); i++ {
 			item, _ := r.Expect(read.table, read.rows[i])
 			err = cmp.Or(r.unmatched, visit(item))

@@ -31,21 +31,33 @@ type chunk struct {
 	relation
 	rows []schema.Row
 	done float64
+	// values and data hold the rows, and are used again for the next chunk.
+	values [][]byte
+	data   []byte
+}
+
+func (c *chunk) add(tuple schema.Tuple) error {
+	start := len(c.values)
+	c.values = append(c.values, tuple...)
+	row := schema.Row(c.values[start:len(c.values):len(c.values)])
+	c.rows, c.data = append(c.rows, row), c.table.FillRow(row, c.data, tuple)
+	return nil
 }
 
 // readAll visits a table's rows on one shard, outside any transaction. A chunk is valid until visit returns.
-func (c *Comparison) readAll(ctx context.Context, shard *source.Shard, t *Table, visit func(chunk) error) error {
+func (c *Comparison) readAll(ctx context.Context, shard *source.Shard, t *Table, visit func(*chunk) error) error {
 	shapes, pace := c.Catalogues[shard.Name][t.Name], c.newPace("shard "+shard.Name)
+	var read chunk
 	for n, shape := range shapes {
 		scanner := c.newScanner(shard, t.Keys)
-		var rows []schema.Row
 		err := c.follow(ctx, shard, shape, func(r relation) (err error) {
+			read.relation = r
 			for err == nil && !scanner.Done(r.shape) {
-				if rows, err = r.readChunk(ctx, scanner, rows[:0]); err != nil {
+				if err := read.next(ctx, scanner); err != nil {
 					return err
 				}
-				done := (float64(n) + scanner.Progress.Fraction()) / float64(len(shapes))
-				err = errors.Join(visit(chunk{r, rows, done}), pace.count(ctx, len(rows)))
+				read.done = (float64(n) + scanner.Progress.Fraction()) / float64(len(shapes))
+				err = errors.Join(visit(&read), pace.count(ctx, len(read.rows)))
 			}
 			return err
 		})
@@ -69,24 +81,22 @@ func (c *Comparison) newScanner(shard *source.Shard, keys []string) *source.Scan
 	return scanner
 }
 
-// readChunk fills an empty slice with the next rows.
-func (r relation) readChunk(ctx context.Context, scanner *source.Scanner, rows []schema.Row) ([]schema.Row, error) {
-	for started := time.Now(); time.Since(started) < lockTimeout; rows = rows[:0] {
-		read, err := scanner.Read(ctx, r.shape, nil, func(tuple schema.Tuple) error {
-			rows = append(rows, r.table.Row(tuple))
-			return nil
-		})
+// next replaces the chunk's rows with the scanner's next ones.
+func (c *chunk) next(ctx context.Context, scanner *source.Scanner) error {
+	for started := time.Now(); time.Since(started) < lockTimeout; {
+		c.rows, c.values, c.data = c.rows[:0], c.values[:0], c.data[:0]
+		read, err := scanner.Read(ctx, c.shape, nil, c.add)
 		if err == nil {
 			scanner.Advance(read)
 		}
 		if !errors.Is(err, source.ErrReadAgain) {
-			return rows, err
+			return err
 		}
 		if err := retry.Sleep(ctx, rereadPause); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return nil, r.locked()
+	return c.locked()
 }
 
 // fetch visits the rows that a shard has with some identities. It may visit a row twice.

@@ -44,7 +44,7 @@ func (s *scan) run(ctx context.Context) error {
 	}
 	for n, shard := range s.table.Shards {
 		g.Go(func() error {
-			return s.readAll(ctx, shard, s.table, func(read chunk) error { return s.addChunk(ctx, n, read) })
+			return s.readAll(ctx, shard, s.table, func(read *chunk) error { return s.addChunk(ctx, n, read) })
 		})
 	}
 	return g.Wait()
@@ -63,12 +63,13 @@ func (s *scan) readView(ctx context.Context, i int, pace *pace) error {
 }
 
 // addChunk takes rows of the table's nth shard.
-func (s *scan) addChunk(ctx context.Context, n int, read chunk) error {
+func (s *scan) addChunk(ctx context.Context, n int, read *chunk) error {
 	s.report(s.doing+" "+s.table.Name, read.done)
 	var counted int64
 	for _, row := range read.rows {
-		standing, _ := s.standing(read.shard.Name, read.table.PlacementKey(row))
-		s.census.add(n, read.table, row, standing)
+		key := read.table.PlacementKey(row)
+		standing, _ := s.standing(read.shard.Name, key)
+		s.census.add(n, read.table, row, key, standing)
 		if !standing.counts() {
 			continue
 		}

@@ -26,6 +26,8 @@ func (c *Comparison) standing(shard string, key []byte) (_ standing, owner strin
 		return copied, ""
 	case c.placement == nil || key == nil:
 		return owned, ""
+	case c.placement.Spec == nil && c.placement.Move == nil:
+		return unplaced, ""
 	}
 	owner, placed := c.placement.WriteOwner(string(key))
 	switch {
