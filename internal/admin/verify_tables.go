@@ -29,7 +29,7 @@ func (v *verifier) compare(ctx context.Context, names []string, asked bool) (*ve
 	}
 	c := &verify.Comparison{
 		Config: v.Config, Kafka: v.Kafka, RowsPerSecond: v.RowsPerSecond, Progress: v.Progress,
-		Placement: v.enforcedPlacement, CatchUp: v.catchUp,
+		Placement: v.enforcedPlacement, CatchUp: v.catchUp, AwaitReplica: v.awaitReplica,
 	}
 	if c.Catalogues, err = verify.Describe(ctx, v.Config, v.Shards, names); err != nil {
 		return nil, err

@@ -118,16 +118,14 @@ func (r *referenceCopy) Fetch(ctx context.Context, items []sink.Item) (found []s
 
 // awaitReplica is CatchUp for a copy that the pipeline writes.
 func (r *referenceCopy) awaitReplica(ctx context.Context) error {
-	for started := time.Now(); r.lagging; {
-		caughtUp, err := conflict.AwaitReplica(ctx, r.Config, r.table.Name, r.table.Shards[0], r.shard)
-		if err == nil && !caughtUp && time.Since(started) > lockTimeout {
-			err = errors.New("it differs, and is not catching up: see that the reshard role runs, and read its log")
+	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
+	defer cancel()
+	for r.lagging && !r.AwaitReplica(ctx, r.table.Name, r.table.Shards[0], r.shard) {
+		if retry.Sleep(ctx, time.Second) != nil {
+			return errors.New("it differs, and is not catching up: see that the reshard role runs, and read its log")
 		}
-		if err := cmp.Or(err, retry.Sleep(ctx, rereadPause)); err != nil {
-			return err
-		}
-		r.lagging = !caughtUp
 	}
+	r.lagging = false
 	return nil
 }
 

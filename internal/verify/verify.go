@@ -46,6 +46,8 @@ type Comparison struct {
 	// CatchUp returns once the tables' views have all that was committed before the call.
 	// It sets Err in a table whose views cannot.
 	CatchUp func(context.Context, []*Table) error
+	// AwaitReplica is conflict.Fleet's. It is needed for the Copies of a replicated table.
+	AwaitReplica func(ctx context.Context, table string, captured, other *source.Shard) bool
 	// Progress, if set, is called from several goroutines.
 	Progress func(doing string, done float64)
 
