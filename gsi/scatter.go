@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 )
@@ -19,7 +20,7 @@ type gathering struct {
 	index  *definition
 	owners owners
 	// parts are the key's normalised values.
-	parts []string
+	parts []any
 
 	mu     sync.Mutex
 	result Result
@@ -67,8 +68,7 @@ func (f *Finder) scatter(ctx context.Context, s *search) (*Answer, error) {
 	return &Answer{Results: []Result{g.result}, Epoch: g.owners.Epoch}, err
 }
 
-// askShard reads each relation in a transaction of its own, so that it holds the locks of only one at a time.
-// It goes in the order of their ids and passes over those outside the page, so a walk is linear in the tenants.
+// askShard reads the relations in the order of their ids, and passes over those outside the page.
 // One that fails does not keep the others' rows from the answer.
 func (g *gathering) askShard(ctx context.Context, shard *watchedShard) (failed error) {
 	tenants, err := shard.tenants(ctx, g.index.view.Table)
@@ -81,15 +81,52 @@ func (g *gathering) askShard(ctx context.Context, shard *watchedShard) (failed e
 	}
 	slices.SortFunc(shapes, func(a, b *rowShape) int { return strings.Compare(a.idPrefix, b.idPrefix) })
 	ask := func(shape *rowShape, p *projection) error { return g.ask(ctx, shard, shape, p) }
-	for _, shape := range shapes {
-		if g.mayHold(shape.idPrefix) || g.mayHold(hashedPrefix) {
-			failed = cmp.Or(failed, shard.read(ctx, g.index, shape, ask))
+	inPage := func(shape *rowShape) bool { return g.mayHold(shape.idPrefix) || g.mayHold(hashedPrefix) }
+	for group := range slices.Chunk(shapes, siftedAtOnce) {
+		if !slices.ContainsFunc(group, inPage) {
+			continue
 		}
-		if failed != nil && ctx.Err() != nil {
-			break
+		for _, shape := range g.sift(ctx, shard, group) {
+			if inPage(shape) {
+				failed = cmp.Or(failed, shard.read(ctx, g.index, shape, ask))
+			}
+			if failed != nil && ctx.Err() != nil {
+				return failed
+			}
 		}
 	}
 	return failed
+}
+
+// siftedAtOnce bounds the relations that one statement locks.
+const siftedAtOnce = 32
+
+// sift leaves out, in one statement, the tenants that have no row with the key.
+// After any error it keeps them all, since reading each tells what is wrong.
+func (g *gathering) sift(ctx context.Context, shard *watchedShard, group []*rowShape) []*rowShape {
+	if len(group) == 1 {
+		return group
+	}
+	var shapes []*source.Shape
+	var conditions []string
+	for _, shape := range group {
+		_, err := shape.run(g.index, func(_ *rowShape, p *projection) error {
+			shapes, conditions = append(shapes, shape.Shape), append(conditions, keySQL(shape, p, 1))
+			return nil
+		})
+		if err != nil {
+			return group
+		}
+	}
+	places, err := shard.Sift(ctx, shapes, conditions, g.parts)
+	if err != nil {
+		return group
+	}
+	kept := make([]*rowShape, len(places))
+	for n, i := range places {
+		kept[n] = group[i]
+	}
+	return kept
 }
 
 // mayHold tells whether an id that starts with a prefix could be on the page.
@@ -101,10 +138,7 @@ func (g *gathering) mayHold(prefix string) bool {
 
 // ask adds a relation's page. The shard picks candidates, and the index's own normaliser has the last word.
 func (g *gathering) ask(ctx context.Context, shard *watchedShard, shape *rowShape, p *projection) error {
-	args := []any{[]byte(g.firstID), g.Limit + 1}
-	for _, part := range g.parts {
-		args = append(args, part)
-	}
+	args := append([]any{[]byte(g.firstID), g.Limit + 1}, g.parts...)
 	var matches []Match
 	count, last := 0, ""
 	err := shard.QueryRows(ctx, shape.Shape, scatterSQL(shard.Name, shape, p), args, func(tuple schema.Tuple) {

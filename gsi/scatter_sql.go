@@ -19,24 +19,29 @@ const (
 // hashedPrefix starts the id of a row whose identity is long.
 const hashedPrefix = `\#`
 
-// scatterSQL selects a page of a key's rows from one relation.
-// It takes the least id, the number of rows, and the key's normalised values.
-func scatterSQL(shard string, shape *rowShape, p *projection) string {
+// keySQL is true of a row t that may have a key. Its normalised values are the parameters from the one given on.
+func keySQL(shape *rowShape, p *projection, parameter int) string {
 	var conditions []string
 	for n, i := range p.key {
-		c, value := shape.Column(shape.table.Columns[i].Name), fmt.Sprintf("$%d::text", n+3)
+		c, value := shape.Column(shape.table.Columns[i].Name), fmt.Sprintf("$%d::text", parameter+n)
 		if shape.isTenant(i) || len(p.Normalize) > 0 && holdsText(c) {
 			conditions = append(conditions, p.normalizeSQL(shape.columnSQL(i)+"::text", shape.unicode)+" = "+value)
 		} else {
 			conditions = append(conditions, fmt.Sprintf("%s %s %s::%s", shape.columnSQL(i), c.Equals, value, c.Cast))
 		}
 	}
+	return strings.Join(conditions, " AND ")
+}
+
+// scatterSQL selects a page of a key's rows from one relation.
+// It takes the least id, the number of rows, and the key's normalised values.
+func scatterSQL(shard string, shape *rowShape, p *projection) string {
 	// This is an entry's id, as shorten makes it.
 	id := fmt.Sprintf(
 		`CASE WHEN length(%[1]s) > %d THEN convert_to('%s' || encode(sha256(%[1]s), 'hex'), 'UTF8') ELSE %[1]s END`,
 		`convert_to(`+shape.identitySQL(shard)+`, 'UTF8')`, maxStoredBytes, hashedPrefix)
-	conditions = append(conditions, id+" >= coalesce($1, ''::bytea)")
-	return shape.SelectSQL() + " WHERE " + strings.Join(conditions, " AND ") + " ORDER BY " + id + " LIMIT $2"
+	return fmt.Sprintf("%s WHERE %s AND %s >= coalesce($1, ''::bytea) ORDER BY %[3]s LIMIT $2",
+		shape.SelectSQL(), keySQL(shape, p, 3), id)
 }
 
 // identitySQL is schema.Table.AppendIdentity for the row t.

@@ -271,6 +271,14 @@ func TestLookupsWithOneSchemaATenant(t *testing.T) {
 		t.Logf("%d schemas, %s: median %v, longest %v", tenants, name, took[10], took[19])
 	}
 
+	t.Run("a scatter notices that a tenant's indexed column is another", func(t *testing.T) {
+		app := app.in(t)
+		r.Shards["s1"].Exec(`ALTER TABLE t_5.users RENAME email TO old`)
+		require.Equal(t, []string{"s1 t_5 1"}, app.walk("users", "user5", client.Query{Scatter: true}))
+		r.Shards["s1"].Exec(`ALTER TABLE t_5.users ADD email text DEFAULT 'other'`)
+		require.Equal(t, []string{"s1 t_5 1"}, app.walk("users", "other", client.Query{Scatter: true}))
+		r.Wait()
+	})
 	t.Run("a token covers a new tenant", func(t *testing.T) {
 		app := app.in(t)
 		token := app.write("s2", lookupTenant("t_new", "new"))
