@@ -35,7 +35,8 @@ func (p *pace) count(ctx context.Context, rows int) error {
 	for p.owed += rows; p.owed >= step; p.owed -= step {
 		delay = p.limiter.ReserveN(time.Now(), step).Delay()
 	}
-	if delay == 0 {
+	// The limiter remembers what is owed, and many short sleeps cost more than the reading does.
+	if delay < 50*time.Millisecond {
 		return nil
 	}
 	return retry.Sleep(ctx, delay)
