@@ -12,6 +12,8 @@ import (
 // movingTenants are the first few, which also get a third of the writes.
 const movingTenants = 4
 
+var otherShard = map[string]string{"s1": "s2", "s2": "s1"}
+
 // moveTenants moves one after another under the faults, and sees the last to its end.
 func (w *world) moveTenants(ctx context.Context, random *rand.Rand) {
 	owners := map[int]string{}
@@ -20,7 +22,7 @@ func (w *world) moveTenants(ctx context.Context, random *rand.Rand) {
 		if owners[tenant] == "" {
 			owners[tenant], _ = w.placement.Owner(strconv.Itoa(tenant))
 		}
-		to := map[string]string{"s1": "s2", "s2": "s1"}[owners[tenant]]
+		to := otherShard[owners[tenant]]
 		w.order("a move is open", "start", "--key", strconv.Itoa(tenant), "--to", to)
 		w.order("", "switch-writes", "--budget", "500ms")
 		if random.IntN(3) == 0 {
@@ -39,7 +41,7 @@ func (w *world) moveTenants(ctx context.Context, random *rand.Rand) {
 func (w *world) order(alreadyDone string, args ...string) {
 	rig.Until(w.T, "reshard "+args[0]+" succeeds", func() bool {
 		outcome := w.Try(append([]string{"reshard"}, args...)...)
-		w.T.Logf("reshard %s: %d %.200s", args[0], outcome.Status, outcome.Stderr)
+		w.T.Logf("reshard %s: %d %.500s", args[0], outcome.Status, outcome.Stderr)
 		return outcome.Status == 0 || alreadyDone != "" && strings.Contains(outcome.Stderr, alreadyDone)
 	})
 }

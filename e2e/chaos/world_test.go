@@ -97,6 +97,10 @@ func newWorld(t *testing.T, s *servers, seed uint64, counts *tallies) *world {
 	}
 	w.subscriber = w.Subscribe("chaos")
 	w.Wait()
+	if w.moves {
+		// Among the faults, a move that is refused for good would only be tried again and again.
+		w.Must("reshard", "plan", "--key", "0", "--to", otherShard[w.route("0")])
+	}
 	return w
 }
 

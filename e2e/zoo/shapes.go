@@ -125,8 +125,8 @@ var steadyShapes = []shape{{
 	blocksMoves: true,
 }, {
 	// Neither is captured: one has no key, and the file skips the other.
-	create: `CREATE TABLE audit_log (id int, note text); CREATE TABLE tmp_import (id int PRIMARY KEY, note text)`,
+	create: `CREATE TABLE audit_log (line int, note text); CREATE TABLE tmp_import (line int PRIMARY KEY, note text)`,
 	insert: `INSERT INTO audit_log VALUES ({id}, '` + Secret + `');
 		INSERT INTO tmp_import VALUES ({n}, '` + Secret + `') ON CONFLICT DO NOTHING`,
-	writes: []write{{"row with no key deleted", `DELETE FROM audit_log WHERE id = {id}`}},
+	writes: []write{{"row with no key deleted", `DELETE FROM audit_log WHERE line = {id}`}},
 }}
