@@ -73,7 +73,8 @@ func takeOverUnfinishedWork(p *pipeline, today programs) {
 	require.Len(t, p.Documents("comments", ""), 4)
 }
 
-// leaveBacklogAndBackfill runs capture alone, and kills it in the middle of a backfill. It gives the rows that are done.
+// leaveBacklogAndBackfill runs capture alone, and kills it in the middle of a backfill.
+// It gives the rows that are done.
 func (p *pipeline) leaveBacklogAndBackfill() (done int64) {
 	p.Set("backfill", "{chunk_rows: 100, rows_per_second: 100}")
 	capture := p.Start("--roles", "capture")
