@@ -90,7 +90,8 @@ SELECT json_build_object(
 		FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
 	'leaves', (
 		SELECT json_agg(json_build_object(
-			'oid', l.oid::bigint, 'name', format('%s.%I', l.relnamespace::regnamespace, l.relname), 'file', l.relfilenode::bigint,
+			'oid', l.oid::bigint, 'file', l.relfilenode::bigint,
+			'name', (SELECT format('%I.%I', nspname, l.relname) FROM pg_namespace WHERE oid = l.relnamespace),
 			'replica_identity', CASE l.relreplident WHEN 'f' THEN 'FULL' WHEN 'd' THEN 'DEFAULT' ELSE coalesce((
 				SELECT 'USING INDEX ' || quote_ident(i.relname) FROM pg_index JOIN pg_class i ON i.oid = indexrelid
 				WHERE indrelid = l.oid AND indisreplident), 'NOTHING') END,
