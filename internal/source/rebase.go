@@ -11,6 +11,7 @@ import (
 func (s *Shape) Rebase(copied *Shape) (alike bool) {
 	alike = slices.EqualFunc(s.Columns, copied.Columns, sameDefinition) && slices.Equal(leafNames(s), leafNames(copied))
 	s.OID, s.Published, s.Numbered, s.Leaves = copied.OID, copied.Published, copied.Numbered, copied.Leaves
+	s.KeyEnforcers = copied.KeyEnforcers
 	for i := range s.Columns {
 		c := &s.Columns[i]
 		now := copied.Column(c.Name)
