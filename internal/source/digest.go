@@ -20,12 +20,17 @@ func (s *Shard) Digest(ctx context.Context, shapes map[string]*Shape, watchNames
 			types[c.TypeOID] = true
 		}
 	}
+	// As a parameter, watchNames would make Postgres plan the query anew each time.
+	names := "NULL"
+	if watchNames {
+		names = `(SELECT sum(hashtext(concat_ws(' ', c.oid, nspname, relname, relispartition)))
+			FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+			WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't')`
+	}
 	var snapshot string
 	err = s.DB.QueryRow(ctx, s.Schema.SQL(`
-		SELECT pg_current_snapshot()::text, concat_ws(' ', count(*), sum(hashint8(xmin::text::bigint)), (SELECT count(*) FROM {schema}.tables), (
-			SELECT sum(hashtext(concat_ws(' ', c.oid, nspname, relname, relispartition)))
-			FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-			WHERE $4 AND relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't'))
+		SELECT pg_current_snapshot()::text, concat_ws(' ', count(*), sum(hashint8(xmin::text::bigint)),
+			(SELECT count(*) FROM {schema}.tables), `+names+`)
 		FROM (
 			SELECT xmin FROM pg_class WHERE oid = ANY ($2)
 			UNION ALL SELECT xmin FROM pg_namespace WHERE oid IN (SELECT relnamespace FROM pg_class WHERE oid = ANY ($2))
@@ -40,7 +45,7 @@ func (s *Shard) Digest(ctx context.Context, shapes map[string]*Shape, watchNames
 			UNION ALL SELECT xmin FROM pg_enum
 			UNION ALL SELECT xmin FROM {schema}.tables WHERE shape IS NULL
 			UNION ALL SELECT xmin FROM {schema}.applied) entries`),
-		roots, all, slices.Collect(maps.Keys(types)), watchNames).Scan(&snapshot, &digest)
+		roots, all, slices.Collect(maps.Keys(types))).Scan(&snapshot, &digest)
 	if err != nil {
 		return "", seen, err
 	}
