@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 10m
-  build-tags: [upgrade]
+  build-tags: [long]
   allow-serial-runners: true
 
 linters:

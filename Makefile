@@ -32,7 +32,7 @@ test:
 # With SEED or FOR, only the fault suite.
 chaos:
 	SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -v -run RandomFaults ./e2e/chaos
-	@test -n "$(SEED)$(FOR)" || SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -p 1 -tags upgrade -skip 'RandomFaults|StayFlat' ./e2e/...
+	@test -n "$(SEED)$(FOR)" || SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -p 1 -tags long -skip 'RandomFaults|StayFlat' ./e2e/...
 
 # 32 shards under a steady load for 30 minutes.
 soak:
@@ -40,7 +40,7 @@ soak:
 
 lint:
 	@command -v golangci-lint >/dev/null || { echo "make lint needs golangci-lint v2 on PATH" >&2; exit 1; }
-	go vet -tags upgrade ./...
+	go vet -tags long ./...
 	golangci-lint run ./...
 
 up down:

@@ -1,3 +1,5 @@
+//go:build long
+
 package shapes_test
 
 import (

@@ -1,4 +1,4 @@
-//go:build upgrade
+//go:build long
 
 // Package upgrade_test has today's programs take over what the last release has stored.
 // It builds the release from git, so it needs a clone with that commit.
