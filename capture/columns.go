@@ -74,7 +74,7 @@ func (s *stream) columns(ctx context.Context, r *relation, message *pglogrepl.Re
 	slices.SortStableFunc(r.places, func(a, b int) int { return cmp.Compare(number(a), number(b)) })
 	limited, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	types, err := source.ReadTypes(limited, s.Shard.DB, oids)
+	types, err := source.ReadTypes(limited, s.Shard, oids)
 	columns := make([]schema.Column, len(r.places))
 	for i, place := range r.places {
 		sent := message.Columns[place]

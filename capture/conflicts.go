@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -64,7 +65,7 @@ func (w workerStream) CatchUp(ctx context.Context) error {
 	if err := w.session.catalogue.refresh(ctx); err != nil {
 		return err
 	}
-	defer nudge(w.session.backfillsQueued)
+	defer retry.Wake(w.session.backfillsQueued)
 	_, err := w.session.atMarker(ctx, nil)
 	return err
 }

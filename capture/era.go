@@ -126,7 +126,7 @@ func (s *session) requireSameSlot(ctx context.Context) error {
 func (s *session) abandonSlot(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	_, err := s.Shard.DB.Exec(ctx, s.Shard.DropSlotSQL())
+	_, err := s.Shard.Exec(ctx, s.Shard.DropSlotSQL())
 	return err
 }
 

@@ -40,7 +40,7 @@ func (c *catalogue) record(ctx context.Context, changes []change, catalogue sour
 			stored = append(stored, change.now)
 		}
 	}
-	return pgx.BeginFunc(ctx, shard.DB, func(tx pgx.Tx) error {
+	return pgx.BeginTxFunc(ctx, shard, pgx.TxOptions{}, func(tx pgx.Tx) error {
 		if err := shard.Untrack(ctx, tx, forgotten); err != nil {
 			return err
 		}
@@ -107,7 +107,7 @@ func (c *catalogue) announce(ctx context.Context, tx pgx.Tx, table string, chang
 		return nil
 	}
 	keys := sound.keys(relations)
-	_, err := shard.RequestBackfill(ctx, tx, schema.Scope{Table: table, Keys: keys, IfMissing: !sound.refresh && keys == nil})
+	_, err := shard.QueueBackfills(ctx, tx, schema.Scope{Table: table, Keys: keys, IfMissing: !sound.refresh && keys == nil})
 	return err
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -63,7 +64,7 @@ func (s *session) beat(ctx context.Context, awaited bool) (paused bool, err erro
 	}
 	s.unseen.forget(beat.Snapshot)
 	if beat.Backfills {
-		nudge(s.backfillsQueued)
+		retry.Wake(s.backfillsQueued)
 	}
 	return beat.Paused, s.wal.acknowledge(lsn)
 }

@@ -24,7 +24,7 @@ func (s *session) atMarker(ctx context.Context, action func(*stream) error) (sch
 	nonce, m := rand.Text(), &marker{action: action, done: make(chan error, 1)}
 	s.markers.waiting.Store(nonce, m)
 	defer s.markers.waiting.Delete(nonce)
-	if err := s.Shard.Send(ctx, s.Shard.DB, source.Signal{Marker: nonce}); err != nil {
+	if err := s.Shard.Send(ctx, s.Shard, source.Signal{Marker: nonce}); err != nil {
 		return 0, fatal{err}
 	}
 	select {

@@ -80,7 +80,7 @@ func (p *producer) reach(lsn schema.LSN) {
 }
 
 // flush sends the filling round as soon as the one in flight is stored.
-func (p *producer) flush() { nudge(p.due) }
+func (p *producer) flush() { retry.Wake(p.due) }
 
 func (p *producer) storedLSN() schema.LSN {
 	p.mu.Lock()

@@ -52,7 +52,7 @@ func (c *catalogue) mend(ctx context.Context, statement string) (done bool) {
 	if time.Now().Before(last.until) {
 		return false
 	}
-	_, err := c.session.Shard.DB.Exec(ctx, statement)
+	_, err := c.session.Shard.Exec(ctx, statement)
 	if err == nil {
 		delete(c.failed, statement)
 		return true

@@ -60,7 +60,7 @@ func (r *Reader) Run(ctx context.Context) {
 	}, func(err error) {
 		captureErrors.WithLabelValues(r.Shard.Name).Inc()
 		r.Log.Error().Err(err).Msg("capture stopped; reconnecting")
-		r.Shard.DB.Reset() // with several hosts in the URL, old connections may lead to another server than the next walsender's
+		r.Shard.Reconnect() // with several hosts in the URL, old connections may lead to another server than the next walsender's
 		reporting, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		_ = r.Shard.ReportError(reporting, err.Error()) // status sees for itself if the shard is down

@@ -132,7 +132,7 @@ func (s *stream) relation(ctx context.Context, oid uint32) (*relation, error) {
 
 func (s *stream) awaitVisible(ctx context.Context) error {
 	for {
-		snapshot, err := source.TakeSnapshot(ctx, s.Shard.DB)
+		snapshot, err := source.TakeSnapshot(ctx, s.Shard)
 		if err != nil || snapshot.Sees(s.xid) {
 			return err
 		}

@@ -166,7 +166,7 @@ func (s *session) drain(ctx context.Context) error {
 	if err := s.producer.awaitStored(ctx); err != nil {
 		return err
 	}
-	snapshot, err := source.TakeSnapshot(ctx, s.Shard.DB)
+	snapshot, err := source.TakeSnapshot(ctx, s.Shard)
 	if err != nil {
 		return err
 	}
@@ -179,12 +179,4 @@ func (s *session) drain(ctx context.Context) error {
 		return err
 	}
 	return s.wal.acknowledge(lsn)
-}
-
-// nudge wakes whoever waits on a channel of capacity 1, without blocking.
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
+	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -22,13 +23,13 @@ func (s *stream) signal(ctx context.Context, payload []byte) error {
 	case signal.Gap != nil:
 		return s.catalogueGap(ctx, signal)
 	case signal.Wake:
-		nudge(s.wake)
-		nudge(s.backfillsQueued)
+		retry.Wake(s.wake)
+		retry.Wake(s.backfillsQueued)
 	case signal.Emptied != nil:
 		s.voidWindow(signal.Emptied.Table) // a chunk that was read earlier would publish the rows after the note
 		s.notes.Emptied(signal.Emptied.Table, signal.Emptied.Keys)
 	case signal.Compare:
-		nudge(s.compareRequested)
+		retry.Wake(s.compareRequested)
 	case signal.Skip:
 		s.skipping = true
 	}

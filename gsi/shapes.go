@@ -73,7 +73,7 @@ func (w *watchedShard) tenants(ctx context.Context, table string) ([]string, err
 	if entry.Schemas == "" {
 		return soleTenant, nil
 	}
-	names, err := pg.Column[string](ctx, w.DB, `SELECT nspname::text FROM pg_namespace`)
+	names, err := pg.Column[string](ctx, w.Shard, `SELECT nspname::text FROM pg_namespace`)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +108,7 @@ func (w *watchedShard) isSupplanted(ctx context.Context, shape *rowShape) bool {
 		return false
 	}
 	var taken bool
-	err := w.DB.QueryRow(ctx, `SELECT to_regclass($1) IS NOT NULL`, shape.formerName).Scan(&taken)
+	err := w.Shard.QueryRow(ctx, `SELECT to_regclass($1) IS NOT NULL`, shape.formerName).Scan(&taken)
 	return taken || err != nil
 }
 
@@ -126,7 +126,7 @@ func (w *watchedShard) describe(ctx context.Context, table string, tenants []str
 		return nil, err
 	}
 	var unicode bool
-	if err := w.DB.QueryRow(ctx, `SELECT current_setting('server_encoding') = 'UTF8'`).Scan(&unicode); err != nil {
+	if err := w.Shard.QueryRow(ctx, `SELECT current_setting('server_encoding') = 'UTF8'`).Scan(&unicode); err != nil {
 		return nil, err
 	}
 	for _, described := range catalogue[table] {

@@ -34,7 +34,7 @@ type watchedShard struct {
 func watchShard(cfg *config.Config, shard *source.Shard) *watchedShard {
 	w := &watchedShard{
 		Shard: shard, config: cfg, readers: queue{what: "shard " + shard.Name, limit: cfg.API.MaxWaiting},
-		slots: make(chan struct{}, max(1, shard.DB.Config().MaxConns-sparedConnections)),
+		slots: make(chan struct{}, max(1, shard.MaxConnections()-sparedConnections)),
 	}
 	w.shapes.shapes = map[relation]*rowShape{}
 	w.tip.ask = shard.Tip

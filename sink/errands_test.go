@@ -17,14 +17,14 @@ func (r *rig) shard() *source.Shard {
 	r.Config.Shards["a"] = config.Shard{URL: stacktest.Database(r.t, stacktest.Postgres(r.t)).URL}
 	shard, err := source.Open(r.Config, "a")
 	require.NoError(r.t, err)
-	r.t.Cleanup(shard.DB.Close)
-	migration, err := shard.Schema.Pending(ctx, shard.DB)
+	r.t.Cleanup(shard.Close)
+	migration, err := shard.Schema.Pending(ctx, shard)
 	require.NoError(r.t, err)
-	_, err = shard.DB.Exec(ctx, migration)
+	_, err = shard.Exec(ctx, migration)
 	require.NoError(r.t, err)
-	_, err = shard.DB.Exec(ctx, shard.Schema.SQL(`INSERT INTO {schema}.state (shard, era) VALUES ('a', $1)`), r.a.Era)
+	_, err = shard.Exec(ctx, shard.Schema.SQL(`INSERT INTO {schema}.state (shard, era) VALUES ('a', $1)`), r.a.Era)
 	require.NoError(r.t, err)
-	_, err = shard.DB.Exec(ctx, shard.Schema.SQL(`INSERT INTO {schema}.tables (name, shape) VALUES ($1, '{}')`), orders.Name)
+	_, err = shard.Exec(ctx, shard.Schema.SQL(`INSERT INTO {schema}.tables (name, shape) VALUES ($1, '{}')`), orders.Name)
 	require.NoError(r.t, err)
 	return shard
 }

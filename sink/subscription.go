@@ -124,14 +124,14 @@ func (s *Subscription) tables(ctx context.Context, shard *source.Shard) ([]strin
 	return slices.Compact(tables), err
 }
 
-func (s *Subscription) backfill(ctx context.Context, shard *source.Shard, tables []string) (err error) {
+func (s *Subscription) backfill(ctx context.Context, shard *source.Shard, tables []string) error {
+	var scopes []schema.Scope
 	for _, table := range tables {
-		scope := schema.Scope{Table: table, Keys: s.target.keysOf(table), Target: s.target.Name()}
-		if err == nil && slices.Contains(source.Of(s.consumer.Config, table), shard.Name) {
-			_, err = shard.RequestBackfill(ctx, shard.DB, scope)
+		if slices.Contains(source.Of(s.consumer.Config, table), shard.Name) {
+			scopes = append(scopes, schema.Scope{Table: table, Keys: s.target.keysOf(table), Target: s.target.Name()})
 		}
 	}
-	if err = cmp.Or(err, shard.Send(ctx, shard.DB, source.Signal{Wake: true})); err != nil {
+	if _, err := shard.QueueBackfills(ctx, shard, scopes...); err != nil {
 		return fmt.Errorf("shard %s: %w", shard.Name, pg.NotSetUp(err))
 	}
 	return nil
@@ -180,7 +180,7 @@ func awaitCatalogue(ctx context.Context, shard *source.Shard) error {
 	state, err := shard.State(ctx)
 	for goal, woken := state.Beat+2, int64(-1); err == nil && state.Beat < goal && !state.Paused; {
 		if woken != state.Beat {
-			woken, err = state.Beat, shard.Send(ctx, shard.DB, source.Signal{Wake: true})
+			woken, err = state.Beat, shard.Send(ctx, shard, source.Signal{Wake: true})
 		}
 		if err = cmp.Or(err, retry.Sleep(ctx, 10*time.Millisecond)); err == nil {
 			state, err = shard.State(ctx)

@@ -46,10 +46,7 @@ func (p *Pipeline) queue(ctx context.Context, shard *source.Shard, scope schema.
 	if scope.Keys, err = p.CanonicalKeys(ctx, shard, scope.Table, scope.Keys); err != nil {
 		return 0, err
 	}
-	if id, err = shard.RequestBackfill(ctx, shard.DB, scope); err != nil {
-		return 0, pg.NotSetUp(err)
-	}
-	return id, shard.Send(ctx, shard.DB, source.Signal{Wake: true})
+	return shard.QueueBackfills(ctx, shard, scope)
 }
 
 // CanonicalKeys gives shard keys as Postgres prints them, which is how records and sweeps have them.

@@ -14,7 +14,7 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/telemetry"
 	"github.com/shardstream/shardstream/sink"
-	"github.com/shardstream/shardstream/sink/postgres"
+	"github.com/shardstream/shardstream/sink/replica"
 )
 
 var (
@@ -31,7 +31,7 @@ func (p *Pipeline) fleet(placement *control.Watcher) *conflict.Fleet {
 
 // awaitReplica is false after any error, which means that the replica is not set up or not running.
 func (p *Pipeline) awaitReplica(ctx context.Context, table string, captured, other *source.Shard) bool {
-	replica, err := postgres.Open(p.Config, other, postgres.References(p.Config, other.Name))
+	replica, err := replica.Open(p.Config, other, replica.References(p.Config, other.Name))
 	if err != nil {
 		return false
 	}

@@ -103,7 +103,7 @@ func (p *Pipeline) repair(ctx context.Context, name string, scope schema.Scope) 
 	if shard == nil {
 		return nil // it has been removed, with its rows
 	}
-	_, err := shard.RequestBackfill(ctx, shard.DB, scope)
+	_, err := shard.QueueBackfills(ctx, shard, scope)
 	return err
 }
 

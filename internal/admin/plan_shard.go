@@ -9,7 +9,7 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
-	"github.com/shardstream/shardstream/sink/postgres"
+	"github.com/shardstream/shardstream/sink/replica"
 )
 
 type shardPlan struct {
@@ -32,14 +32,14 @@ type serverFacts struct {
 	Instance string
 }
 
-func (s *shardPlan) run(sql string) { s.Steps = append(s.Steps, sink.SQLStep(s.shard.DB, sql)) }
+func (s *shardPlan) run(sql string) { s.Steps = append(s.Steps, sink.SQLStep(s.shard, sql)) }
 
 func (p *Pipeline) shardPlanner(ctx context.Context) func(*source.Shard) *shardPlan {
 	return func(shard *source.Shard) *shardPlan {
 		plan := &shardPlan{ServerPlan: newServerPlan("shard " + shard.Name), shard: shard}
 		if plan.checkServer(ctx) {
 			plan.failed(p.planShard(ctx, plan))
-			steps, err := postgres.PlanReferences(ctx, p.Config, shard)
+			steps, err := replica.PlanReferences(ctx, p.Config, shard)
 			plan.Steps = append(plan.Steps, steps...)
 			plan.failed(err)
 		}
@@ -49,7 +49,7 @@ func (p *Pipeline) shardPlanner(ctx context.Context) func(*source.Shard) *shardP
 
 // checkServer tells whether the server can be looked at further.
 func (s *shardPlan) checkServer(ctx context.Context) bool {
-	facts, err := pg.All[serverFacts](ctx, s.shard.DB, `
+	facts, err := pg.All[serverFacts](ctx, s.shard, `
 		SELECT current_setting('server_version_num')::int, current_setting('wal_level'), current_setting('server_encoding'),
 		       coalesce(current_setting('max_slot_wal_keep_size', true), ''), quote_ident(current_user),
 		       current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots),
@@ -98,7 +98,7 @@ func (s *shardPlan) checkReplication(ctx context.Context) {
 
 func (p *Pipeline) planShard(ctx context.Context, plan *shardPlan) error {
 	shard := plan.shard
-	pending, err := shard.Schema.Plan(ctx, shard.DB)
+	pending, err := shard.Schema.Plan(ctx, shard)
 	if err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ func (p *Pipeline) PauseShard(ctx context.Context, name string, progress Progres
 		return err
 	}
 	// Kafka has everything, so a target that is down need not keep the shard's WAL.
-	if err := w.poll(ctx, sink.SQLStep(shard.DB, shard.DropSlotSQL()).Run); err != nil {
+	if err := w.poll(ctx, sink.SQLStep(shard, shard.DropSlotSQL()).Run); err != nil {
 		return err
 	}
 	return w.awaitHistory(ctx, name, history)

@@ -8,7 +8,7 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
-	"github.com/shardstream/shardstream/sink/postgres"
+	"github.com/shardstream/shardstream/sink/replica"
 )
 
 // Teardown removes what the pipeline keeps on the shards, and with targets also the topics and derived data.
@@ -32,9 +32,9 @@ func (p *Pipeline) releaseShard(ctx context.Context, shard *source.Shard) error 
 		return err
 	}
 	return sink.Run(ctx, []sink.Step{
-		sink.SQLStep(shard.DB, postgres.Schema(p.Config, postgres.MoveKind).Drop()+"; "+postgres.Schema(p.Config, postgres.ReferenceKind).Drop()),
-		sink.SQLStep(shard.DB, source.Briefly(shard.Schema.SQL(`DROP PUBLICATION IF EXISTS {schema}; `)+shard.Schema.Drop())),
-		sink.SQLStep(shard.DB, shard.DropSlotSQL()),
+		sink.SQLStep(shard, replica.Schema(p.Config, replica.MoveKind).Drop()+"; "+replica.Schema(p.Config, replica.ReferenceKind).Drop()),
+		sink.SQLStep(shard, source.Briefly(shard.Schema.SQL(`DROP PUBLICATION IF EXISTS {schema}; `)+shard.Schema.Drop())),
+		sink.SQLStep(shard, shard.DropSlotSQL()),
 	})
 }
 

@@ -41,10 +41,7 @@ func (p *Pipeline) newUpkeep(kind string) *upkeep {
 }
 
 func (u *upkeep) wake() {
-	select {
-	case u.woken <- struct{}{}:
-	default:
-	}
+	retry.Wake(u.woken)
 }
 
 func (u *upkeep) run(ctx context.Context) {

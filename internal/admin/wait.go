@@ -219,7 +219,7 @@ func (w *waiter) nextBeat(ctx context.Context, shard *source.Shard) (state sourc
 			return nil
 		}
 		if woken != state.Beat {
-			if err := shard.Send(ctx, shard.DB, source.Signal{Wake: true}); err != nil {
+			if err := shard.Send(ctx, shard, source.Signal{Wake: true}); err != nil {
 				return err
 			}
 			woken = state.Beat

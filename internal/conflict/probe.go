@@ -62,7 +62,7 @@ func (s *side) candidates(
 	// With few tenants, the planner expects a sequential scan to meet the key at once.
 	byIndex := pgx.TxOptions{BeginQuery: "BEGIN READ ONLY; SET LOCAL enable_seqscan = off"}
 	err = inBatches(ctx, slices.Collect(maps.Keys(groups)), func(ctx context.Context, keys []string) error {
-		return pgx.BeginTxFunc(ctx, s.shard.DB, byIndex, func(tx pgx.Tx) error {
+		return pgx.BeginTxFunc(ctx, s.shard, byIndex, func(tx pgx.Tx) error {
 			present, err := column[string](ctx, tx, query, keys)
 			for _, key := range present {
 				candidates = append(candidates, groups[key]...)
@@ -96,7 +96,7 @@ func (s *side) owned(ctx context.Context, identities []string) (owned []string, 
 	query := s.shard.Schema.SQL(`
 		SELECT key FROM unnest($1::text[]) key WHERE {schema}.owns(key) AND NOT {schema}.moving(key)`)
 	err = inBatches(ctx, slices.Collect(maps.Keys(groups)), func(ctx context.Context, keys []string) error {
-		keys, err := column[string](ctx, s.shard.DB, query, keys)
+		keys, err := column[string](ctx, s.shard, query, keys)
 		for _, key := range keys {
 			owned = append(owned, groups[key]...)
 		}

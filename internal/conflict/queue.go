@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -53,8 +54,8 @@ func (n *Notes) enqueue(ctx context.Context, entries []entry) error {
 		n.untrimmed = 0
 		batch.Queue(n.shard.Schema.SQL(trimSQL), entryWeight, maxWeight)
 	}
-	defer nudge(n.stored)
-	return n.shard.DB.SendBatch(ctx, &batch).Close()
+	defer retry.Wake(n.stored)
+	return n.shard.SendBatch(ctx, &batch).Close()
 }
 
 // trimSQL replaces the oldest entries with one for each whole table, which stands only for the peers that they lacked.
@@ -75,7 +76,7 @@ type cutoff struct {
 
 // cutOffNow also makes all entries due.
 func cutOffNow(ctx context.Context, shard *source.Shard) (c cutoff, err error) {
-	err = shard.DB.QueryRow(ctx, shard.Schema.SQL(`
+	err = shard.QueryRow(ctx, shard.Schema.SQL(`
 		WITH due AS (UPDATE {schema}.notes SET retry_at = now() WHERE retry_at > now())
 		SELECT coalesce(max(id), 0), now() FROM {schema}.notes`)).Scan(&c.lastID, &c.at)
 	return c, err
@@ -83,7 +84,7 @@ func cutOffNow(ctx context.Context, shard *source.Shard) (c cutoff, err error) {
 
 // take reads about maxNoteBytes of the entries that are due and concern any of the peers, written ones last.
 func take(ctx context.Context, shard *source.Shard, c cutoff, peers []string) ([]entry, error) {
-	return pg.All[entry](ctx, shard.DB, shard.Schema.SQL(`
+	return pg.All[entry](ctx, shard, shard.Schema.SQL(`
 		SELECT id, kind, table_name, items, unasked FROM (
 			SELECT *, sum(length(items)) OVER (ORDER BY kind = $1, id) - length(items) AS before FROM {schema}.notes
 			WHERE id <= coalesce($2, id) AND retry_at <= coalesce($3, now()) AND unasked && $4
@@ -93,20 +94,20 @@ func take(ctx context.Context, shard *source.Shard, c cutoff, peers []string) ([
 
 // crowded tells whether the deletes that the peers could be asked about are on their way to being trimmed.
 func crowded(ctx context.Context, shard *source.Shard, peers []string) (yes bool, err error) {
-	err = shard.DB.QueryRow(ctx, shard.Schema.SQL(`
+	err = shard.QueryRow(ctx, shard.Schema.SQL(`
 		SELECT coalesce(sum(length(items) + $1), 0) > $2 FROM {schema}.notes
 		WHERE kind = $3 AND unasked && $4 AND error = ''`), entryWeight, maxWeight/4, deleted, peers).Scan(&yes)
 	return yes, err
 }
 
 func dequeue(ctx context.Context, shard *source.Shard, ids []int64) error {
-	_, err := shard.DB.Exec(ctx, shard.Schema.SQL(`DELETE FROM {schema}.notes WHERE id = ANY ($1)`), ids)
+	_, err := shard.Exec(ctx, shard.Schema.SQL(`DELETE FROM {schema}.notes WHERE id = ANY ($1)`), ids)
 	return err
 }
 
 // postpone leaves entries in the queue only for the peers that were missed.
 func postpone(ctx context.Context, shard *source.Shard, ids []int64, missed []string, cause error) error {
-	_, err := shard.DB.Exec(ctx, shard.Schema.SQL(`
+	_, err := shard.Exec(ctx, shard.Schema.SQL(`
 		UPDATE {schema}.notes SET unasked = $2, error = $3, retry_at = now() + $4::interval WHERE id = ANY ($1)`),
 		ids, missed, cause.Error(), retryPause)
 	return err
@@ -114,15 +115,7 @@ func postpone(ctx context.Context, shard *source.Shard, ids []int64, missed []st
 
 // forgetOthers drops the entries that only shards which have left the configuration were waiting for.
 func forgetOthers(ctx context.Context, shard *source.Shard, peers []string) error {
-	_, err := shard.DB.Exec(ctx, shard.Schema.SQL(`DELETE FROM {schema}.notes WHERE kind <> $1 AND NOT unasked && $2`),
+	_, err := shard.Exec(ctx, shard.Schema.SQL(`DELETE FROM {schema}.notes WHERE kind <> $1 AND NOT unasked && $2`),
 		awaited, peers)
 	return err
-}
-
-// nudge wakes whoever waits on a channel of capacity 1, without blocking.
-func nudge(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -59,7 +59,7 @@ func (r record) finding(cfg *config.Config, shard string) Finding {
 
 // readRecords gives none for a shard that is not set up, or whose capture has yet to add this package's tables.
 func readRecords(ctx context.Context, shard *source.Shard) ([]record, error) {
-	records, err := pg.All[record](ctx, shard.DB, shard.Schema.SQL(`
+	records, err := pg.All[record](ctx, shard, shard.Schema.SQL(`
 		SELECT table_name, kind, other, identities, more FROM {schema}.conflicts ORDER BY 1, 2, 3`))
 	return records, unlessMissing(err)
 }
@@ -86,7 +86,7 @@ func (w *Worker) save(ctx context.Context, r record) error {
 	known, existed := w.records[r.subject]
 	log := w.Log.With().Str("table", r.Table).Str("kind", string(r.Kind)).Str("other", r.Other).Logger()
 	if len(r.Identities) == 0 {
-		_, err := shard.DB.Exec(ctx, shard.Schema.SQL(`
+		_, err := shard.Exec(ctx, shard.Schema.SQL(`
 			DELETE FROM {schema}.conflicts WHERE (table_name, kind, other) = ($1, $2, $3)`), r.Table, r.Kind, r.Other)
 		if err == nil {
 			delete(w.records, r.subject)
@@ -97,7 +97,7 @@ func (w *Worker) save(ctx context.Context, r record) error {
 	if slices.Equal(known.Identities, r.Identities) && known.More == r.More {
 		return nil
 	}
-	_, err := shard.DB.Exec(ctx, shard.Schema.SQL(`
+	_, err := shard.Exec(ctx, shard.Schema.SQL(`
 		INSERT INTO {schema}.conflicts VALUES ($1, $2, $3, $4, $5)
 		ON CONFLICT (table_name, kind, other) DO UPDATE SET identities = $4, more = $5`),
 		r.Table, r.Kind, r.Other, r.Identities, r.More)

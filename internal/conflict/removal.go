@@ -16,7 +16,7 @@ func Entangled(ctx context.Context, cfg *config.Config, shard *source.Shard, tab
 	if shard == nil {
 		return tables
 	}
-	noted, err := column[string](ctx, shard.DB, shard.Schema.SQL(`SELECT DISTINCT table_name FROM {schema}.notes`))
+	noted, err := column[string](ctx, shard, shard.Schema.SQL(`SELECT DISTINCT table_name FROM {schema}.notes`))
 	if err != nil {
 		return tables
 	}

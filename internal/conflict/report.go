@@ -28,7 +28,7 @@ func ReadReport(ctx context.Context, cfg *config.Config, shard *source.Shard) (R
 	for _, r := range records {
 		report.Findings = append(report.Findings, r.finding(cfg, shard.Name))
 	}
-	err = shard.DB.QueryRow(ctx, shard.Schema.SQL(`
+	err = shard.QueryRow(ctx, shard.Schema.SQL(`
 		SELECT ARRAY(SELECT table_name FROM {schema}.scans WHERE wanted OR progress IS NOT NULL ORDER BY 1),
 		       coalesce(max(error), '') FROM {schema}.notes WHERE noted_at < now() - interval '1 minute'`),
 	).Scan(&report.Scanning, &report.Failing)

@@ -27,7 +27,7 @@ func (s *side) republish(ctx context.Context, table string, keys []string) error
 	// A backfill reads no row until its era is saved, so one that has none will do.
 	var open int
 	var covered bool
-	err := s.shard.DB.QueryRow(ctx, s.shard.Schema.SQL(`
+	err := s.shard.QueryRow(ctx, s.shard.Schema.SQL(`
 		SELECT count(*), count(*) FILTER (WHERE era = 0 AND (keys IS NULL OR $3 AND keys @> $2::text[])) > 0
 		FROM {schema}.backfills
 		WHERE finished_at IS NULL AND table_name = $1 AND target = '' AND NOT if_missing AND NOT moving`),
@@ -38,10 +38,8 @@ func (s *side) republish(ctx context.Context, table string, keys []string) error
 	if open >= maxOpen || len(keys) == 0 || len(keys) > maxKeys || len(listOf(keys)) > maxKeyBytes {
 		keys = nil
 	}
-	if _, err := s.shard.RequestBackfill(ctx, s.shard.DB, schema.Scope{Table: table, Keys: keys}); err != nil {
-		return err
-	}
-	return s.shard.Send(ctx, s.shard.DB, source.Signal{Wake: true})
+	_, err = s.shard.QueueBackfills(ctx, s.shard, schema.Scope{Table: table, Keys: keys})
+	return err
 }
 
 // republishRows is republish for the shard keys of some identities, if there are any.
@@ -76,7 +74,7 @@ func (s *side) republishEmptied(ctx context.Context, table string, tenants []str
 // so neither shard may have had any others.
 func (w *Worker) keptApart(ctx context.Context, table string, entry int64, peer *source.Shard) bool {
 	sure := func(shard *source.Shard, before int64) bool {
-		found, err := column[int](ctx, shard.DB, shard.Schema.SQL(`
+		found, err := column[int](ctx, shard, shard.Schema.SQL(`
 			SELECT 1 FROM {schema}.scans WHERE table_name = $1 AND NOT unsure AND NOT wanted AND progress IS NULL
 			AND NOT EXISTS (
 				SELECT FROM {schema}.notes WHERE table_name = $1 AND kind = $2 AND (id < $3 OR items = ''))`),
@@ -84,5 +82,5 @@ func (w *Worker) keptApart(ctx context.Context, table string, entry int64, peer 
 		return err == nil && len(found) > 0
 	}
 	placed := w.Placement.Placement().Spec != nil
-	return peer.DB == nil || sure(w.Notes.shard, entry) && (!placed || sure(peer, math.MaxInt64))
+	return peer == nil || sure(w.Notes.shard, entry) && (!placed || sure(peer, math.MaxInt64))
 }

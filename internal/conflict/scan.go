@@ -51,7 +51,7 @@ func (w *Worker) planScans(ctx context.Context) error {
 	if w.planned != nil && maps.Equal(versions, w.planned) {
 		return nil
 	}
-	_, err := shard.DB.Exec(ctx, shard.Schema.SQL(`
+	_, err := shard.Exec(ctx, shard.Schema.SQL(`
 		WITH gone AS (DELETE FROM {schema}.scans WHERE NOT $1::jsonb ? table_name)
 		INSERT INTO {schema}.scans AS s (table_name, version) SELECT * FROM jsonb_each_text($1)
 		ON CONFLICT (table_name) DO UPDATE SET version = excluded.version, wanted = true, progress = NULL
@@ -64,7 +64,7 @@ func (w *Worker) planScans(ctx context.Context) error {
 
 func (w *Worker) updateScan(ctx context.Context, table, assignments string, args ...any) error {
 	shard := w.Notes.shard
-	_, err := shard.DB.Exec(ctx, shard.Schema.SQL(`UPDATE {schema}.scans SET `+assignments+` WHERE table_name = $1`),
+	_, err := shard.Exec(ctx, shard.Schema.SQL(`UPDATE {schema}.scans SET `+assignments+` WHERE table_name = $1`),
 		append([]any{table}, args...)...)
 	return err
 }
@@ -77,7 +77,7 @@ func (w *Worker) wantScan(ctx context.Context, table string) error {
 // openScans starts the passes that are wanted, and lists those that are under way, longest waiting first.
 func (w *Worker) openScans(ctx context.Context) ([]scan, error) {
 	shard := w.Notes.shard
-	return pg.All[scan](ctx, shard.DB, shard.Schema.SQL(`
+	return pg.All[scan](ctx, shard, shard.Schema.SQL(`
 		WITH started AS (UPDATE {schema}.scans SET wanted = false, progress = '{}' WHERE wanted AND progress IS NULL)
 		SELECT table_name, coalesce(progress, '{}') FROM {schema}.scans WHERE wanted OR progress IS NOT NULL
 		ORDER BY turn_at, table_name`))

@@ -125,7 +125,7 @@ func (s *side) size(ctx context.Context, shapes []*source.Shape) (int64, error) 
 	if len(leaves) == 0 {
 		return 0, nil
 	}
-	sums, err := column[int64](ctx, s.shard.DB,
+	sums, err := column[int64](ctx, s.shard,
 		"SELECT coalesce(sum("+function+"(leaf)), 0)::bigint FROM unnest($1::oid[]) leaf", leaves)
 	if err != nil {
 		return 0, err
@@ -151,7 +151,7 @@ func (s *side) sample(ctx context.Context, r relation, share float64, visit func
 // hasRows tells whether any of the relations has a row.
 func (s *side) hasRows(ctx context.Context, shapes []*source.Shape) (bool, error) {
 	for _, shape := range shapes {
-		found, err := column[int](ctx, s.shard.DB, fmt.Sprintf("SELECT 1 FROM %s LIMIT 1", shape.Qualified()))
+		found, err := column[int](ctx, s.shard, fmt.Sprintf("SELECT 1 FROM %s LIMIT 1", shape.Qualified()))
 		if err != nil || len(found) > 0 {
 			return len(found) > 0, err
 		}

@@ -68,12 +68,12 @@ func newFleet(t *testing.T) *fleet {
 }
 
 func (f *fleet) exec(shard, sql string) {
-	_, err := f.Shards[shard].DB.Exec(f.t.Context(), sql)
+	_, err := f.Shards[shard].Exec(f.t.Context(), sql)
 	require.NoError(f.t, err)
 }
 
 func (f *fleet) column(shard, sql string) []string {
-	values, err := pg.Column[string](f.t.Context(), f.Shards[shard].DB, f.Shards[shard].Schema.SQL(sql))
+	values, err := pg.Column[string](f.t.Context(), f.Shards[shard], f.Shards[shard].Schema.SQL(sql))
 	require.NoError(f.t, err)
 	return values
 }
@@ -142,7 +142,7 @@ func TestAHugeDeleteWithADeadShardKeepsTheQueueBoundedAndIsNotForgotten(t *testi
 	require.True(t, answered, "a wait for another table goes on")
 
 	f.s3.Restore()
-	f.Shards["s3"].DB.Reset()
+	f.Shards["s3"].Reconnect()
 	f.requireAnswered()
 	require.Equal(t, []string{"all"}, f.backfills("s3"))
 	require.Empty(t, f.backfills("s2"), "it answered all along")
@@ -181,7 +181,7 @@ func TestTheScanOfALargeTableFindsOneCollisionThroughARestartAndAnOutage(t *test
 		require.Greater(t, rest, min(time.Since(started), maxRest/2))
 	}
 	f.s3.Restore()
-	f.Shards["s3"].DB.Reset()
+	f.Shards["s3"].Reconnect()
 	f.requireAnswered()
 	findings := report().Findings
 	require.Len(t, findings, 1)
@@ -241,7 +241,7 @@ func TestWorkersThatWaitForALockedTableLeaveConnectionsForItsCapture(t *testing.
 	_, err = lock.Exec(ctx, "LOCK TABLE u")
 	require.NoError(t, err)
 	var described, workers sync.WaitGroup
-	for range s2.DB.Config().MaxConns {
+	for range s2.MaxConnections() {
 		r := (&Worker{Fleet: f.Fleet, Notes: f.Notes, down: map[string]time.Time{}}).newRound(nil, nil)
 		described.Add(1)
 		workers.Go(func() {
@@ -256,7 +256,7 @@ func TestWorkersThatWaitForALockedTableLeaveConnectionsForItsCapture(t *testing.
 		return len(f.column("s2", "SELECT 'x' FROM pg_locks WHERE NOT granted AND relation = 'public.u'::regclass"))
 	}
 	require.Eventually(t, func() bool { return blocked() > 0 }, time.Minute, 10*time.Millisecond)
-	crowded := func() bool { return s2.DB.Stat().AcquiredConns() > maxVisits }
+	crowded := func() bool { return blocked() > maxVisits }
 	require.Never(t, crowded, 300*time.Millisecond, 10*time.Millisecond)
 	require.NoError(t, lock.Rollback(ctx))
 	workers.Wait()

@@ -22,10 +22,10 @@ func setUp(t *testing.T) (*source.Shard, stacktest.DB) {
 	db := stacktest.Database(t, stacktest.Postgres(t))
 	shard, err := source.Open(&config.Config{Name: "shop", Shards: map[string]config.Shard{"a": {URL: db.URL}}}, "a")
 	require.NoError(t, err)
-	t.Cleanup(shard.DB.Close)
-	pending, err := shard.Schema.Pending(t.Context(), shard.DB)
+	t.Cleanup(shard.Close)
+	pending, err := shard.Schema.Pending(t.Context(), shard)
 	require.NoError(t, err)
-	_, err = shard.DB.Exec(t.Context(), pending)
+	_, err = shard.Exec(t.Context(), pending)
 	require.NoError(t, err)
 	return shard, db
 }
@@ -33,7 +33,7 @@ func setUp(t *testing.T) (*source.Shard, stacktest.DB) {
 func install(t *testing.T, shard *source.Shard, routing placement.Routing) {
 	functions, err := fence.FunctionsSQL(shard, routing)
 	require.NoError(t, err)
-	_, err = shard.DB.Exec(t.Context(), functions)
+	_, err = shard.Exec(t.Context(), functions)
 	require.NoError(t, err)
 }
 
@@ -68,7 +68,7 @@ func TestTheShardPlacesKeysAsRoutersDo(t *testing.T) {
 		install(t, shard, routing)
 		routes, err := routing.Compile()
 		require.NoError(t, err)
-		_, err = shard.DB.Exec(t.Context(), shard.Schema.SQL(`DELETE FROM {schema}.units;
+		_, err = shard.Exec(t.Context(), shard.Schema.SQL(`DELETE FROM {schema}.units;
 			INSERT INTO {schema}.units SELECT s, d, b, b = 1, 1, true FROM unnest('{a,b,c}'::text[]) s, unnest('{a,b,c}'::text[]) d, generate_series(0, 2) b`))
 		require.NoError(t, err)
 		// The functions are compiled in the application's session, under its settings.
@@ -92,7 +92,7 @@ func TestTheShardPlacesKeysAsRoutersDo(t *testing.T) {
 func TestABackfillsSnapshotFromBeforeAMoveStillFindsTheKeysOwned(t *testing.T) {
 	shard, db := setUp(t)
 	on := func(name string) placement.Spec { return placement.Spec{Directory: map[string]string{"7": name}} }
-	_, err := shard.DB.Exec(t.Context(), shard.Schema.SQL(`INSERT INTO {schema}.units VALUES ('a', 'b', 0, false, 3, true)`))
+	_, err := shard.Exec(t.Context(), shard.Schema.SQL(`INSERT INTO {schema}.units VALUES ('a', 'b', 0, false, 3, true)`))
 	require.NoError(t, err)
 	scan := stacktest.Connect(t, db.URL)
 	_, err = scan.Exec(t.Context(), `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1`)
@@ -114,7 +114,7 @@ func TestAScanAsksTheFenceOnceForEachKey(t *testing.T) {
 	}
 	install(t, shard, placement.Routing{Shards: shards, Spec: new(placed("a", "b")), Move: &placement.Move{Shards: shards, Spec: placed("b", "a"), Buckets: 1}})
 	// The names are those that the statement uses for itself.
-	_, err := shard.DB.Exec(t.Context(), `CREATE TABLE public.listed (key int, keys int, PRIMARY KEY (key, keys));
+	_, err := shard.Exec(t.Context(), `CREATE TABLE public.listed (key int, keys int, PRIMARY KEY (key, keys));
 		INSERT INTO public.listed SELECT 6 + n % 4, n FROM generate_series(1, 400) n`)
 	require.NoError(t, err)
 	tables := map[string]config.Table{"listed": {Schema: "public", Relation: "listed", ShardKey: "key"}}
@@ -138,14 +138,14 @@ func TestAnotherRoleIsFencedWithoutAnyGrantAndCannotExemptItself(t *testing.T) {
 	shard, db := setUp(t)
 	server, tables := stacktest.Postgres(t), map[string]config.Table{"t": {Schema: "public", Relation: "t", ShardKey: "k"}}
 	other := stacktest.Database(t, server)
-	_, err := shard.DB.Exec(t.Context(), `CREATE TABLE public.t (k int PRIMARY KEY); GRANT ALL ON public.t TO PUBLIC`)
+	_, err := shard.Exec(t.Context(), `CREATE TABLE public.t (k int PRIMARY KEY); GRANT ALL ON public.t TO PUBLIC`)
 	require.NoError(t, err)
 	install(t, shard, placement.Routing{Epoch: 9, Shards: []string{"a", "b"}, Spec: &placement.Spec{Modulo: &placement.Modulo{Shards: []string{"a", "b"}}}})
 	shapes, err := shard.Describe(t.Context(), &config.Config{Tables: tables}, source.Pick{})
 	require.NoError(t, err)
 	triggers, err := fence.TriggersSQL(t.Context(), shard, shapes["t"][0])
 	require.NoError(t, err)
-	_, err = shard.DB.Exec(t.Context(), triggers+"ALTER TABLE public.t RENAME k TO renamed")
+	_, err = shard.Exec(t.Context(), triggers+"ALTER TABLE public.t RENAME k TO renamed")
 	require.NoError(t, err)
 
 	application := stacktest.Connect(t, server.URLFor(other.Role, other.Password, db.Name))
@@ -154,6 +154,6 @@ func TestAnotherRoleIsFencedWithoutAnyGrantAndCannotExemptItself(t *testing.T) {
 	_, err = application.Exec(t.Context(), `SET shardstream_shop.skip = on; INSERT INTO t VALUES (1)`)
 	refusal, _ := placement.AsNotOwner(err)
 	require.Equal(t, placement.NotOwner{Owner: "b", Epoch: 9}, refusal, "%v", err)
-	_, err = shard.DB.Exec(t.Context(), shard.SkipSQL()+`; INSERT INTO public.t VALUES (1)`)
+	_, err = shard.Exec(t.Context(), shard.SkipSQL()+`; INSERT INTO public.t VALUES (1)`)
 	require.NoError(t, err)
 }

@@ -46,7 +46,7 @@ func TriggersSQL(ctx context.Context, shard *source.Shard, shape *source.Shape) 
 		name := triggerName(shard, t.event)
 		var working bool
 		// A trigger that has no test for NULL takes that for the empty key.
-		err := shard.DB.QueryRow(ctx, `
+		err := shard.QueryRow(ctx, `
 			SELECT coalesce(bool_and(
 				tgenabled = 'A' AND (NOT $4 OR tgqual IS NULL OR tgqual::text LIKE '%NULLTEST%')), false)
 			FROM pg_trigger WHERE tgname = $1 AND (tgrelid = $2::regclass OR tgrelid = ANY ($3))`,
@@ -68,7 +68,7 @@ func triggerName(shard *source.Shard, event string) string {
 
 // Covers tells whether the table has been fenced, though its triggers may be in need of repair.
 func Covers(ctx context.Context, shard *source.Shard, shape *source.Shape) (covered bool, err error) {
-	err = shard.DB.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgname = $2)`,
+	err = shard.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = $1 AND tgname = $2)`,
 		shape.OID, triggerName(shard, "insert")).Scan(&covered)
 	return covered, err
 }
@@ -90,7 +90,7 @@ func AwaitOlderWriters(
 		leaves = append(leaves, leavesUnder(shape, true)...)
 	}
 	writers := func() ([]string, error) {
-		return pg.Column[string](ctx, shard.DB, lockersSQL+` AND mode = 'RowExclusiveLock' AND relation = ANY ($1)`, leaves)
+		return pg.Column[string](ctx, shard, lockersSQL+` AND mode = 'RowExclusiveLock' AND relation = ANY ($1)`, leaves)
 	}
 	// A transaction changes its name when it is prepared, and the second round finds it under the new one.
 	for range 2 {

@@ -14,7 +14,7 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/schema/placement"
-	"github.com/shardstream/shardstream/sink/postgres"
+	"github.com/shardstream/shardstream/sink/replica"
 )
 
 // keyTypes print alike whatever a session's settings are, which the fence relies on. Each has its kind of key.
@@ -70,7 +70,7 @@ func (c *course) checkShard(ctx context.Context, plan *Plan, shard *source.Shard
 	if plan.request.Adopt {
 		return nil
 	}
-	if err := postgres.CheckPrivilege(ctx, shard); err != nil {
+	if err := replica.CheckPrivilege(ctx, shard); err != nil {
 		plan.problem("shard %s: %v", shard.Name, err)
 	}
 	return errors.Join(
@@ -157,7 +157,7 @@ func checkUncaptured(ctx context.Context, plan *Plan, shard *source.Shard, table
 	for _, shape := range sharded {
 		keys = append(keys, shape.ShardKey)
 	}
-	found, err := pg.All[struct{ Schema, Relation string }](ctx, shard.DB, source.ApplicationTablesSQL+` AND (
+	found, err := pg.All[struct{ Schema, Relation string }](ctx, shard, source.ApplicationTablesSQL+` AND (
 			EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = ANY ($1::text[]))
 			OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND confrelid = ANY ($2)))
 		AND c.oid <> ALL ($3) ORDER BY 1, 2`, keys, oidsOf(sharded), oidsOf(tables.all()))
@@ -206,7 +206,7 @@ func (c *course) checkSequencesApart(ctx context.Context, plan *Plan) error {
 }
 
 func checkTriggers(ctx context.Context, plan *Plan, shard *source.Shard, shapes []*source.Shape) error {
-	names, err := pg.Column[string](ctx, shard.DB, `
+	names, err := pg.Column[string](ctx, shard, `
 		SELECT format('%I on %s', tgname, tgrelid::regclass) FROM pg_trigger
 		WHERE tgrelid = ANY ($1) AND tgenabled IN ('A', 'R') AND tgname !~ 'shardstream_' ORDER BY 1`, oidsOf(shapes))
 	for _, name := range names {

@@ -12,7 +12,7 @@ import (
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/schema/placement"
 	"github.com/shardstream/shardstream/sink"
-	"github.com/shardstream/shardstream/sink/postgres"
+	"github.com/shardstream/shardstream/sink/replica"
 )
 
 const (
@@ -40,9 +40,9 @@ func (c *coordinator) advanceCopy(ctx context.Context) error {
 }
 
 // IsCopy tells whether a backfill fills a move's replicas, and so no other target.
-func IsCopy(b source.Backfill) bool { return b.Moving && b.Target == postgres.MoveKind }
+func IsCopy(b source.Backfill) bool { return b.Moving && b.Target == replica.MoveKind }
 
-const openCopiesSQL = `finished_at IS NULL AND moving AND target = '` + postgres.MoveKind + `'`
+const openCopiesSQL = `finished_at IS NULL AND moving AND target = '` + replica.MoveKind + `'`
 
 // paceCopy holds the backfills while the move is paused or a replica lags. Capture itself slows them when the shard does.
 func (c *coordinator) paceCopy(ctx context.Context) error {
@@ -62,7 +62,7 @@ func (c *coordinator) paceCopy(ctx context.Context) error {
 			hold = lagHold
 		}
 		// An ordinary hold, which is another target's, is left to run out.
-		_, err = shard.DB.Exec(ctx, shard.Schema.SQL(`UPDATE {schema}.backfills SET held_until = now() + $1::interval
+		_, err = shard.Exec(ctx, shard.Schema.SQL(`UPDATE {schema}.backfills SET held_until = now() + $1::interval
 			WHERE `+openCopiesSQL+` AND ((held_until > now() + '1 hour') <> $2 OR $3 AND held_until < now() + $1::interval)`), hold, c.Paused, hold == lagHold)
 		return err
 	})

@@ -126,7 +126,7 @@ func (c *coordinator) rehearse(ctx context.Context, h *handover) error {
 			return waitingFor("a long transaction has written to the moving keys on %s: %s", h.giver.Name, h.holders[i])
 		}
 	}
-	if err := advanceSequences(ctx, h.giver.DB, h.taker.DB, h.sequences); err != nil {
+	if err := advanceSequences(ctx, h.giver, h.taker, h.sequences); err != nil {
 		return err
 	}
 	// The first round absorbs any lag, and the second measures what the pause would take.
@@ -143,7 +143,7 @@ func (c *coordinator) rehearse(ctx context.Context, h *handover) error {
 }
 
 func (h *handover) noteHolders(ctx context.Context) (err error) {
-	h.holders, err = pg.Column[string](ctx, h.giver.DB, fence.HoldersSQL(h.giver, h.unit))
+	h.holders, err = pg.Column[string](ctx, h.giver, fence.HoldersSQL(h.giver, h.unit))
 	return err
 }
 

@@ -161,7 +161,7 @@ func (d *departure) eachDeparting(
 			AND coalesce(%[1]s = ANY ($3), $3 IS NULL AND %[1]s IS NOT NULL)`,
 			key, value, leaf.Name, join, condition)
 		for _, bounds := range ranges {
-			rows, err := pg.All[struct{ Key, Value string }](ctx, shard.DB, sql, append(bounds, d.keys)...)
+			rows, err := pg.All[struct{ Key, Value string }](ctx, shard, sql, append(bounds, d.keys)...)
 			if err != nil {
 				return pg.WithoutValues(err)
 			}

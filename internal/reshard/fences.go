@@ -108,7 +108,7 @@ func extendFence(ctx context.Context, shard *source.Shard, shapes []*source.Shap
 	}
 	statements, err := missingTriggers(ctx, shard, wanting)
 	for _, sql := range statements {
-		_, failed := shard.DB.Exec(ctx, sql)
+		_, failed := shard.Exec(ctx, sql)
 		err = cmp.Or(err, failed)
 	}
 	return err

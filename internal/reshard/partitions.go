@@ -15,7 +15,7 @@ func (c *coordinator) followPartitions(ctx context.Context) error {
 	defer cancel()
 	var all map[string][]uint32
 	err := c.eachShard(func(shard *source.Shard) error {
-		partitions, err := c.readPartitions(ctx, shard.DB, shard.Name, c.tables.carriedOn(shard.Name))
+		partitions, err := c.readPartitions(ctx, shard, shard.Name, c.tables.carriedOn(shard.Name))
 		if len(partitions) > 0 {
 			if all == nil {
 				all = map[string][]uint32{}

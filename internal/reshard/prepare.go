@@ -12,7 +12,7 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
-	"github.com/shardstream/shardstream/sink/postgres"
+	"github.com/shardstream/shardstream/sink/replica"
 )
 
 // prepare fences the shards, removes any earlier copies, and starts the copy.
@@ -90,7 +90,7 @@ func (c *coordinator) awaitPublished(ctx context.Context, shard *source.Shard) e
 		if err != nil || state.Era != barrier.Era || state.Acknowledged >= barrier.Commit {
 			return true, err
 		}
-		return false, shard.Send(ctx, shard.DB, source.Signal{Wake: true})
+		return false, shard.Send(ctx, shard, source.Signal{Wake: true})
 	})
 }
 
@@ -144,7 +144,7 @@ func (c *coordinator) createReplica(ctx context.Context, shard *source.Shard) er
 }
 
 func (c *coordinator) requestCopy(ctx context.Context, shard *source.Shard) error {
-	scope := schema.Scope{Keys: c.keys, Target: postgres.MoveKind, Moving: true}
+	scope := schema.Scope{Keys: c.keys, Target: replica.MoveKind, Moving: true}
 	for _, tenure := range c.tenures[shard.Name].Units {
 		if tenure.Owned {
 			return c.change(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {

@@ -67,7 +67,7 @@ func (c *coordinator) complete(ctx context.Context, unit placement.Unit, shard *
 	}
 	c.log.Warn().Stringer("unit", unit).Str("shard", shard.Name).Msg("completing an interrupted cutover")
 	return c.change(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
-		if err := advanceSequences(ctx, peer.DB, tx, pairs); err != nil {
+		if err := advanceSequences(ctx, peer, tx, pairs); err != nil {
 			return err
 		}
 		return setTenure(ctx, tx, shard, unit, owned, epoch, schema.Position{})

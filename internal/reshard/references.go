@@ -52,7 +52,7 @@ func (d *departure) foreignKeys(ctx context.Context, shard *source.Shard) (keys 
 		On, Child, Parent uint32
 		Join              string
 		Own, Other        []string
-	}](ctx, shard.DB, foreignKeysSQL, slices.Collect(maps.Keys(byOID)))
+	}](ctx, shard, foreignKeysSQL, slices.Collect(maps.Keys(byOID)))
 	for _, row := range rows {
 		key := foreignKey{name: row.Name, child: byOID[row.Child], parent: byOID[row.Parent], join: row.Join}
 		if i := slices.Index(row.Own, key.child.ShardKey); i >= 0 && row.Other[i] == key.parent.ShardKey {
@@ -157,7 +157,7 @@ func (d *departure) strikePresent(ctx context.Context, shard *source.Shard, tabl
 		ranges, err := pageRanges(ctx, shard, leaf)
 		for i := 0; err == nil && i < len(ranges) && len(sums) > 0; i++ {
 			var present []string
-			present, err = pg.Column[string](ctx, shard.DB, fmt.Sprintf(
+			present, err = pg.Column[string](ctx, shard, fmt.Sprintf(
 				`SELECT %s FROM ONLY %s p WHERE p.ctid >= $1::tid AND p.ctid < $2::tid AND %s`,
 				rowSum, leaf.Name, staysSQL("p", shape)), ranges[i]...)
 			for _, sum := range present {

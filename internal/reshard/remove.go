@@ -10,7 +10,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
-	"github.com/shardstream/shardstream/sink/postgres"
+	"github.com/shardstream/shardstream/sink/replica"
 )
 
 // pagesPerStatement keeps each transaction to 4 MB of a table.
@@ -18,7 +18,7 @@ const pagesPerStatement = 512
 
 // removeCopies deletes the moving rows that a shard does not own, unseen by any target. The replica goes first, or it could put some back.
 func (c *coordinator) removeCopies(ctx context.Context, shard *source.Shard) error {
-	err := c.exec(ctx, shard, postgres.Schema(c.Config, postgres.MoveKind).Drop()+
+	err := c.exec(ctx, shard, replica.Schema(c.Config, replica.MoveKind).Drop()+
 		shard.Schema.SQL(`; UPDATE {schema}.backfills SET finished_at = now() WHERE `+openCopiesSQL))
 	if err != nil {
 		return err
@@ -77,7 +77,7 @@ func (c *coordinator) requireNoStraysOn(ctx context.Context, shard *source.Shard
 	})
 	return c.eachRangeOfCopies(ctx, shard, uncopied, "SELECT", func(table, sql string, args []any) error {
 		var found bool
-		if err := shard.DB.QueryRow(ctx, "SELECT EXISTS ("+sql+")", args...).Scan(&found); err != nil || !found {
+		if err := shard.QueryRow(ctx, "SELECT EXISTS ("+sql+")", args...).Scan(&found); err != nil || !found {
 			return err
 		}
 		if c.Progress.Generation > 0 {
@@ -133,7 +133,7 @@ func (c *coordinator) eachRangeOfCopies(
 // pageRanges divides a leaf into pairs of row addresses, each for one statement.
 func pageRanges(ctx context.Context, shard *source.Shard, leaf source.Leaf) (ranges [][]any, err error) {
 	var pages int64
-	err = shard.DB.QueryRow(ctx, `SELECT pg_relation_size($1::oid) / current_setting('block_size')::int`,
+	err = shard.QueryRow(ctx, `SELECT pg_relation_size($1::oid) / current_setting('block_size')::int`,
 		leaf.OID).Scan(&pages)
 	for page := int64(0); page < pages; page += pagesPerStatement {
 		ranges = append(ranges, []any{fmt.Sprintf("(%d,0)", page), fmt.Sprintf("(%d,0)", page+pagesPerStatement)})

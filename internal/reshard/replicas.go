@@ -15,7 +15,7 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
-	"github.com/shardstream/shardstream/sink/postgres"
+	"github.com/shardstream/shardstream/sink/replica"
 )
 
 // faultLife outlasts the pause between a replica's attempts, so a fault that is older has passed.
@@ -24,15 +24,15 @@ const faultLife = 5 * time.Second
 // replicas run on every shard of a move, in both directions at once. Only a key's owner publishes changes
 // to it, so nothing has to be reversed at a cutover, and a rollback finds the old shard up to date.
 type replicas struct {
-	byShard map[string]*replica
+	byShard map[string]*runningReplica
 	peers   map[string][]string
 	started time.Time
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
 
-type replica struct {
-	*postgres.Replica
+type runningReplica struct {
+	*replica.Replica
 	tracker *sink.Tracker
 	fault   atomic.Pointer[fault]
 }
@@ -47,10 +47,10 @@ type disturbance string
 
 func (d disturbance) Error() string { return string(d) }
 
-func (c *coordinator) openReplica(shard *source.Shard) (*postgres.Replica, error) {
+func (c *coordinator) openReplica(shard *source.Shard) (*replica.Replica, error) {
 	routes := c.placement.Routes
-	return postgres.Open(c.Config, shard, postgres.Contents{
-		Kind: postgres.MoveKind, Label: fmt.Sprint(c.Progress.Generation), Tables: c.Progress.Tables,
+	return replica.Open(c.Config, shard, replica.Contents{
+		Kind: replica.MoveKind, Label: fmt.Sprint(c.Progress.Generation), Tables: c.Progress.Tables,
 		Takes: func(source string, key []byte) bool {
 			if source == shard.Name {
 				return false
@@ -66,14 +66,14 @@ func (c *coordinator) startReplicas() error {
 		return nil
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	c.replicas = &replicas{byShard: map[string]*replica{}, peers: c.peers, started: time.Now(), stop: stop}
+	c.replicas = &replicas{byShard: map[string]*runningReplica{}, peers: c.peers, started: time.Now(), stop: stop}
 	for name, shard := range c.shards {
 		target, err := c.openReplica(shard)
 		if err != nil {
 			c.stopReplicas()
 			return err
 		}
-		r := &replica{Replica: target, tracker: sink.Track(target)}
+		r := &runningReplica{Replica: target, tracker: sink.Track(target)}
 		consumer := &sink.Consumer{Config: c.Config, Kafka: c.Kafka, Target: r.tracker, Log: c.log}
 		c.replicas.byShard[name] = r
 		c.replicas.running.Go(func() {
@@ -99,7 +99,7 @@ func (rs *replicas) disturbed() error {
 		if i := slices.IndexFunc(rs.peers[name], func(peer string) bool { return standing.Losses(peer) > 0 }); i >= 0 {
 			return disturbance("the stream of " + rs.peers[name][i] + " has a gap")
 		}
-		if f := r.fault.Load(); f != nil && (errors.Is(f.error, sink.ErrLogLost) || errors.Is(f.error, postgres.ErrReplaced) || pg.Is(f.error, pg.UndefinedSchema)) {
+		if f := r.fault.Load(); f != nil && (errors.Is(f.error, sink.ErrLogLost) || errors.Is(f.error, replica.ErrReplaced) || pg.Is(f.error, pg.UndefinedSchema)) {
 			return disturbance("the replica on " + name + " has lost its place in the log")
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
-	"github.com/shardstream/shardstream/sink/postgres"
+	"github.com/shardstream/shardstream/sink/replica"
 )
 
 const stepInterval = 200 * time.Millisecond
@@ -32,7 +32,7 @@ func (r *Resharder) Run(ctx context.Context) {
 		})
 	}
 	for _, shard := range r.Shards {
-		if contents := postgres.References(r.Config, shard.Name); len(contents.Tables) > 0 {
+		if contents := replica.References(r.Config, shard.Name); len(contents.Tables) > 0 {
 			supervise(func() error { return r.replicateReferences(ctx, shard, contents) })
 		}
 	}
@@ -44,7 +44,7 @@ func (r *Resharder) Run(ctx context.Context) {
 	}
 }
 
-func (r *Resharder) replicateReferences(ctx context.Context, shard *source.Shard, contents postgres.Contents) error {
+func (r *Resharder) replicateReferences(ctx context.Context, shard *source.Shard, contents replica.Contents) error {
 	state, err := r.Kafka.ReadState(ctx)
 	if err != nil {
 		return err
@@ -53,13 +53,13 @@ func (r *Resharder) replicateReferences(ctx context.Context, shard *source.Shard
 		return pg.ErrNotSetUp
 	}
 	contents.PartitionOf = broker.Partitioner(state.Partitions)
-	replica, err := postgres.Open(r.Config, shard, contents)
+	target, err := replica.Open(r.Config, shard, contents)
 	if err != nil {
 		return err
 	}
-	defer replica.Close()
-	log := r.Log.With().Str("target", replica.Name()).Logger()
-	(&sink.Consumer{Config: r.Config, Kafka: r.Kafka, Target: replica, Shards: r.Shards, Log: log}).Run(ctx)
+	defer target.Close()
+	log := r.Log.With().Str("target", target.Name()).Logger()
+	(&sink.Consumer{Config: r.Config, Kafka: r.Kafka, Target: target, Shards: r.Shards, Log: log}).Run(ctx)
 	return nil
 }
 

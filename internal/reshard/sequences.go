@@ -36,7 +36,7 @@ func (c *course) readSequences(ctx context.Context, shard *source.Shard) ([]sequ
 	for _, shape := range shapes {
 		keys = append(keys, shape.ShardKey)
 	}
-	return pg.All[sequence](ctx, shard.DB, `
+	return pg.All[sequence](ctx, shard, `
 		SELECT t.name, attname::text, seqrelid::regclass::text, seqstart, seqincrement, seqmin, seqmax, seqcache,
 		       has_sequence_privilege(seqrelid, 'UPDATE') AND has_sequence_privilege(seqrelid, 'SELECT, USAGE'),
 		       EXISTS (
@@ -57,7 +57,7 @@ func (c *course) uniqueSequences(ctx context.Context, shard *source.Shard) ([]se
 	sequences, err := c.readSequences(ctx, shard)
 	sequences = slices.DeleteFunc(sequences, func(s sequence) bool { return !s.Unique })
 	for i := 0; err == nil && i < len(sequences); i++ {
-		err = shard.DB.QueryRow(ctx, "SELECT last_value FROM "+sequences[i].Name).Scan(&sequences[i].At)
+		err = shard.QueryRow(ctx, "SELECT last_value FROM "+sequences[i].Name).Scan(&sequences[i].At)
 	}
 	return sequences, err
 }

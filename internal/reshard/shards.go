@@ -29,7 +29,7 @@ func (c *coordinator) claim(ctx context.Context) error {
 	err := c.eachShard(func(shard *source.Shard) error {
 		var term int64
 		var routing *placement.Routing
-		err := shard.DB.QueryRow(ctx, shard.Schema.SQL(`UPDATE {schema}.ownership SET term = term + 1 RETURNING term, routing`)).Scan(&term, &routing)
+		err := shard.QueryRow(ctx, shard.Schema.SQL(`UPDATE {schema}.ownership SET term = term + 1 RETURNING term, routing`)).Scan(&term, &routing)
 		terms[shard.Name], known[shard.Name] = term, routing
 		return err
 	})
@@ -56,7 +56,7 @@ func (c *coordinator) claim(ctx context.Context) error {
 // begin opens a transaction on a shard that can commit only while this coordinator has the shard's latest term.
 // It waits for synchronous standbys, so that a failover cannot bring back an owner.
 func (c *coordinator) begin(ctx context.Context, shard *source.Shard) (pgx.Tx, error) {
-	tx, err := shard.DB.BeginTx(ctx, pgx.TxOptions{BeginQuery: `BEGIN; SET LOCAL synchronous_commit = on; SET LOCAL lock_timeout = '2s'`})
+	tx, err := shard.BeginTx(ctx, pgx.TxOptions{BeginQuery: `BEGIN; SET LOCAL synchronous_commit = on; SET LOCAL lock_timeout = '2s'`})
 	if err != nil {
 		return nil, err
 	}
@@ -171,10 +171,10 @@ func setTenure(ctx context.Context, tx pgx.Tx, shard *source.Shard, unit placeme
 
 // requestBackfills queues one of each table.
 func requestBackfills(ctx context.Context, tx pgx.Tx, shard *source.Shard, tables []string, scope schema.Scope) error {
+	var scopes []schema.Scope
 	for _, scope.Table = range tables {
-		if _, err := shard.RequestBackfill(ctx, tx, scope); err != nil {
-			return err
-		}
+		scopes = append(scopes, scope)
 	}
-	return shard.Send(ctx, tx, source.Signal{Wake: true})
+	_, err := shard.QueueBackfills(ctx, tx, scopes...)
+	return err
 }

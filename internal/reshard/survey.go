@@ -67,12 +67,12 @@ func sample(ctx context.Context, shard *source.Shard, shapes []*source.Shape) (m
 			leaves = append(leaves, leaf.OID)
 		}
 		var pages float64
-		err := shard.DB.QueryRow(ctx, `SELECT coalesce(sum(pg_relation_size(leaf)), 0) / current_setting('block_size')::int FROM unnest($1::oid[]) leaf`, leaves).Scan(&pages)
+		err := shard.QueryRow(ctx, `SELECT coalesce(sum(pg_relation_size(leaf)), 0) / current_setting('block_size')::int FROM unnest($1::oid[]) leaf`, leaves).Scan(&pages)
 		if err != nil {
 			return nil, err
 		}
 		share := samplePages / max(samplePages, pages)
-		rows, _ := shard.DB.Query(ctx, fmt.Sprintf(
+		rows, _ := shard.Query(ctx, fmt.Sprintf(
 			`SELECT format('%%s', %s), count(*) FROM %s TABLESAMPLE SYSTEM ($1) WHERE %[1]s IS NOT NULL GROUP BY 1`,
 			pg.Ident(shape.ShardKey), shape.Qualified()), 100*share)
 		var key string

@@ -48,16 +48,22 @@ func (p BackfillProgress) Fraction() float64 {
 	return float64(next) / float64(max(1, end))
 }
 
-// RequestBackfill queues a backfill, as part of the transaction if db is one.
-// A scan picks rows by shard key, so the record key of a local row stands for its whole table.
-func (s *Shard) RequestBackfill(ctx context.Context, db pg.Querier, scope schema.Scope) (id int64, err error) {
-	if slices.ContainsFunc(scope.Keys, schema.IsLocalKey) {
-		scope.Keys = nil
+// QueueBackfills queues one backfill for each scope and wakes capture, as part of the transaction if db is one.
+// It returns the ID of the last. A scan picks rows by shard key, so a local row's key stands for its whole table.
+func (s *Shard) QueueBackfills(ctx context.Context, db pg.Querier, scopes ...schema.Scope) (id int64, err error) {
+	for _, scope := range scopes {
+		if slices.ContainsFunc(scope.Keys, schema.IsLocalKey) {
+			scope.Keys = nil
+		}
+		err := db.QueryRow(ctx, s.Schema.SQL(`
+			INSERT INTO {schema}.backfills (table_name, keys, target, if_missing, moving)
+			VALUES ($1, $2, $3, $4, $5) RETURNING id`),
+			scope.Table, scope.Keys, scope.Target, scope.IfMissing, scope.Moving).Scan(&id)
+		if err != nil {
+			return 0, pg.NotSetUp(err)
+		}
 	}
-	err = db.QueryRow(ctx, s.Schema.SQL(`
-		INSERT INTO {schema}.backfills (table_name, keys, target, if_missing, moving) VALUES ($1, $2, $3, $4, $5) RETURNING id`),
-		scope.Table, scope.Keys, scope.Target, scope.IfMissing, scope.Moving).Scan(&id)
-	return id, err
+	return id, s.Send(ctx, db, Signal{Wake: true})
 }
 
 // RequestMissing queues backfills for the targets that lack tables, on behalf of one that has read the
@@ -72,12 +78,12 @@ func (s *Shard) RequestMissing(ctx context.Context, tables []string, seen schema
 			SELECT table_name FROM {schema}.backfills b
 			WHERE keys IS NULL AND NOT moving AND target = '' AND CASE WHEN b.era = $2 THEN begin_lsn > $3 ELSE finished_at IS NULL END)`),
 		tables, seen.Era, uint64(seen.Commit))
-	return s.DB.SendBatch(ctx, batch).Close()
+	return s.pool.SendBatch(ctx, batch).Close()
 }
 
 // OpenBackfills lists the unfinished backfills, oldest first.
 func (s *Shard) OpenBackfills(ctx context.Context) ([]Backfill, error) {
-	return pg.All[Backfill](ctx, s.DB, s.Schema.SQL(`
+	return pg.All[Backfill](ctx, s.pool, s.Schema.SQL(`
 		SELECT id, table_name, keys, target, if_missing, moving, era, begin_lsn, progress, error,
 		       CASE WHEN moving THEN held_until > now() ELSE `+Unsettled+` END
 		FROM {schema}.backfills WHERE finished_at IS NULL ORDER BY id`))
@@ -92,24 +98,24 @@ func (s *Shard) SaveBackfill(ctx context.Context, b *Backfill, finished bool) er
 	if finished {
 		batch.Queue(s.Schema.SQL(`DELETE FROM {schema}.backfills WHERE finished_at < now() - interval '7 days'`))
 	}
-	return s.DB.SendBatch(ctx, batch).Close()
+	return s.pool.SendBatch(ctx, batch).Close()
 }
 
 // HoldBackfills keeps the open backfills from reading for a while, so that a target can catch up.
 func (s *Shard) HoldBackfills(ctx context.Context, d time.Duration) error {
-	_, err := s.DB.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.backfills SET held_until = greatest(held_until, now() + $1::interval) WHERE finished_at IS NULL AND era > 0`), d)
+	_, err := s.pool.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.backfills SET held_until = greatest(held_until, now() + $1::interval) WHERE finished_at IS NULL AND era > 0`), d)
 	return err
 }
 
 // BackfillHeld tells whether HoldBackfills still holds this one.
 func (s *Shard) BackfillHeld(ctx context.Context, id int64) (held bool, err error) {
-	err = s.DB.QueryRow(ctx, s.Schema.SQL(`SELECT EXISTS (SELECT FROM {schema}.backfills WHERE id = $1 AND held_until > now())`), id).Scan(&held)
+	err = s.pool.QueryRow(ctx, s.Schema.SQL(`SELECT EXISTS (SELECT FROM {schema}.backfills WHERE id = $1 AND held_until > now())`), id).Scan(&held)
 	return held, err
 }
 
 // FailBackfill records why a backfill is not moving. It stays in the queue.
 func (s *Shard) FailBackfill(ctx context.Context, id int64, cause error) error {
-	_, err := s.DB.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.backfills SET error = $2 WHERE id = $1 AND error <> $2`), id, cause.Error())
+	_, err := s.pool.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.backfills SET error = $2 WHERE id = $1 AND error <> $2`), id, cause.Error())
 	return err
 }
 

@@ -28,7 +28,7 @@ func (s *Shard) Digest(ctx context.Context, shapes map[string]*Shape, watchNames
 			WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't')`
 	}
 	var snapshot string
-	err = s.DB.QueryRow(ctx, s.Schema.SQL(`
+	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
 		SELECT pg_current_snapshot()::text, concat_ws(' ', count(*), sum(hashint8(xmin::text::bigint)),
 			(SELECT count(*) FROM {schema}.tables), `+names+`)
 		FROM (

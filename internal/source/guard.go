@@ -56,7 +56,7 @@ func (s *Shard) InspectGuards(ctx context.Context, table string, shape *Shape) (
 	for _, leaf := range shape.Leaves {
 		leaves = append(leaves, leaf.OID)
 	}
-	err = s.DB.QueryRow(ctx, `
+	err = s.pool.QueryRow(ctx, `
 		SELECT count(*) = 2 * coalesce(cardinality($1::oid[]), 0),
 		       coalesce(bool_or(tgargs <> first || convert_to(t.xmin::text, 'SQL_ASCII') || '\x00'::bytea), false),
 		       coalesce(bool_or(EXISTS (SELECT FROM pg_attribute a WHERE attrelid = tgrelid AND attnum > 0 AND age(a.xmin) < age(t.xmin))), false)
@@ -68,7 +68,7 @@ func (s *Shard) InspectGuards(ctx context.Context, table string, shape *Shape) (
 
 // Unguard removes every guard, and then gives the tables that they saw written. Its locks wait out the open writers.
 func (s *Shard) Unguard(ctx context.Context) (written []string, err error) {
-	drops, err := pg.Column[string](ctx, s.DB, `
+	drops, err := pg.Column[string](ctx, s.pool, `
 		SELECT string_agg(format('DROP TRIGGER IF EXISTS %I ON %s', tgname, tgrelid::regclass), '; ')
 		FROM pg_trigger WHERE tgfoid = $1::regproc GROUP BY tgrelid`, pg.Ident(s.Schema.Name, "note_write"))
 	if err != nil {
@@ -83,13 +83,13 @@ func (s *Shard) Unguard(ctx context.Context) (written []string, err error) {
 			return nil, fmt.Errorf("%s: %w", drop, err)
 		}
 	}
-	return pg.Column[string](ctx, s.DB, s.Schema.SQL(`SELECT DISTINCT name FROM {schema}.written ORDER BY name`))
+	return pg.Column[string](ctx, s.pool, s.Schema.SQL(`SELECT DISTINCT name FROM {schema}.written ORDER BY name`))
 }
 
 // briefly repeats a transaction that gives up on its lock rather than hold up the application.
 func (s *Shard) briefly(ctx context.Context, work func(pgx.Tx) error) error {
 	return retry.For(ctx, lockPatience, func() error {
-		err := pgx.BeginTxFunc(ctx, s.DB, pgx.TxOptions{BeginQuery: "BEGIN; SET LOCAL lock_timeout = " + pg.Literal(lockTimeout)}, work)
+		err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{BeginQuery: "BEGIN; SET LOCAL lock_timeout = " + pg.Literal(lockTimeout)}, work)
 		if pg.Is(err, pg.LockNotAvailable) {
 			return fmt.Errorf("%w: end the long transaction that uses the table, and try again", err)
 		}

@@ -127,7 +127,7 @@ func (s *Shard) inspect(ctx context.Context, oids []uint32) (map[uint32]*Shape, 
 	found, err := pg.All[struct {
 		Shape *Shape
 		Facts facts
-	}](ctx, s.DB, inspectSQL, oids, s.Schema.Name, GeneratedColumnsSince)
+	}](ctx, s.pool, inspectSQL, oids, s.Schema.Name, GeneratedColumnsSince)
 	if err != nil {
 		return nil, fmt.Errorf("read the catalogue: %w", err)
 	}
@@ -137,7 +137,7 @@ func (s *Shard) inspect(ctx context.Context, oids []uint32) (map[uint32]*Shape, 
 			typeOIDs = append(typeOIDs, c.TypeOID)
 		}
 	}
-	types, err := ReadTypes(ctx, s.DB, typeOIDs)
+	types, err := ReadTypes(ctx, s.pool, typeOIDs)
 	if err != nil {
 		return nil, err
 	}

@@ -65,9 +65,9 @@ ALTER TABLE {schema}.applied REPLICA IDENTITY FULL;
 // Migrate brings the schema of a shard that an earlier release set up to this one's format, so that an upgrade needs no setup.
 // Only the reader whose turn it is may call it.
 func (s *Shard) Migrate(ctx context.Context) error {
-	pending, err := s.Schema.Pending(ctx, s.DB)
+	pending, err := s.Schema.Pending(ctx, s.pool)
 	if pending != "" {
-		_, err = s.DB.Exec(ctx, pending)
+		_, err = s.pool.Exec(ctx, pending)
 	}
 	return err
 }

@@ -25,21 +25,21 @@ func (s *Shard) Pause(ctx context.Context, cfg *config.Config) error {
 			return err
 		}
 	}
-	if _, err := s.DB.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.state SET paused = true`)); err != nil {
+	if _, err := s.pool.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.state SET paused = true`)); err != nil {
 		return err
 	}
-	return s.Send(ctx, s.DB, Signal{Wake: true})
+	return s.Send(ctx, s.pool, Signal{Wake: true})
 }
 
 // CancelPause undoes a pause that capture has not completed. The slot still has every write.
 func (s *Shard) CancelPause(ctx context.Context) error {
-	if _, err := s.DB.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.state SET paused = false`)); err != nil {
+	if _, err := s.pool.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.state SET paused = false`)); err != nil {
 		return err
 	}
 	if _, err := s.Unguard(ctx); err != nil {
 		return err
 	}
-	_, err := s.DB.Exec(ctx, s.Schema.SQL(`DELETE FROM {schema}.written`))
+	_, err := s.pool.Exec(ctx, s.Schema.SQL(`DELETE FROM {schema}.written`))
 	return err
 }
 
@@ -79,7 +79,7 @@ func (s *Shard) Resume(ctx context.Context, cfg *config.Config) (changed []strin
 		changed[i] = TableOf(cfg, name)
 	}
 	changed = slices.Compact(slices.Sorted(slices.Values(changed)))
-	return changed, pgx.BeginFunc(ctx, s.DB, func(tx pgx.Tx) error {
+	return changed, pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 		if err := s.Track(ctx, tx, slices.Collect(maps.Values(tracked))); err != nil {
 			return err
 		}
@@ -115,7 +115,7 @@ func (s *Shard) rebase(ctx context.Context, tracked map[string]Tracked, shapes m
 func (s *Shard) upgradePublication(ctx context.Context) error {
 	version, err := s.ServerVersion(ctx)
 	if err == nil && version >= GeneratedColumnsSince {
-		_, err = s.DB.Exec(ctx, s.Schema.SQL(`ALTER PUBLICATION {schema} SET (publish_generated_columns = stored)`))
+		_, err = s.pool.Exec(ctx, s.Schema.SQL(`ALTER PUBLICATION {schema} SET (publish_generated_columns = stored)`))
 	}
 	return err
 }

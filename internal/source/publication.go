@@ -59,7 +59,7 @@ func (s *Shard) UnpublishOthersSQL(ctx context.Context, kept map[string]*Shape) 
 	for _, shape := range kept {
 		oids = append(oids, shape.OID)
 	}
-	statements, err := pg.Column[string](ctx, s.DB, `
+	statements, err := pg.Column[string](ctx, s.pool, `
 		SELECT format('%I.%I', nspname, relname) FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
 		JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace
 		WHERE pubname = $1 AND nspname <> $1 AND c.oid NOT IN (SELECT unnest($2::oid[])) ORDER BY 1`, s.Schema.Name, oids)
@@ -74,7 +74,7 @@ func (s *Shard) UnpublishOthersSQL(ctx context.Context, kept map[string]*Shape) 
 
 // HasPublication tells whether the publication exists and still carries signals.
 func (s *Shard) HasPublication(ctx context.Context) (exists bool, err error) {
-	err = s.DB.QueryRow(ctx, `
+	err = s.pool.QueryRow(ctx, `
 		SELECT EXISTS (SELECT FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid WHERE pubname = $1 AND prrelid = to_regclass($2))`,
 		s.Schema.Name, pg.Ident(s.Schema.Name, SignalsTable)).Scan(&exists)
 	return exists, err

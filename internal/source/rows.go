@@ -99,7 +99,7 @@ func (s *Shape) selectList() string {
 // It returns ErrShapeChanged, and visits nothing, if the shape is out of date.
 func (s *Shard) QueryRows(ctx context.Context, shape *Shape, query string, args []any, visit func(schema.Tuple)) error {
 	// The unaltered check yields a row even when nothing matches.
-	rows, _ := s.DB.Query(ctx, "SELECT "+shape.unalteredSQL()+", found.* FROM (SELECT) one LEFT JOIN (SELECT true, q.* FROM ("+query+") q) found ON true",
+	rows, _ := s.pool.Query(ctx, "SELECT "+shape.unalteredSQL()+", found.* FROM (SELECT) one LEFT JOIN (SELECT true, q.* FROM ("+query+") q) found ON true",
 		append([]any{pgx.QueryResultFormats{pgx.TextFormatCode}}, args...)...)
 	defer rows.Close()
 	for rows.Next() {

@@ -81,7 +81,7 @@ func (s *Scanner) Advance(chunk Chunk) {
 func (s *Scanner) Read(ctx context.Context, shape *Shape, mustSee []uint32, visit func(schema.Tuple) error) (Chunk, error) {
 	leaf := s.unread(shape)
 	// The lock comes before the snapshot: a rewrite that committed between them would look like an empty table.
-	tx, err := s.Shard.DB.BeginTx(ctx, pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+	tx, err := s.Shard.pool.BeginTx(ctx, pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
 		SET LOCAL lock_timeout = '1s'; SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0;
 		LOCK TABLE ONLY ` + leaf.Name + ` IN ACCESS SHARE MODE`})
 	switch {

@@ -21,13 +21,11 @@ import (
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
-const poolSize = 8
-
 // Shard is one shard of one pipeline.
 type Shard struct {
 	Name string
 	URL  string
-	DB   *pgxpool.Pool
+	pool *pgxpool.Pool
 	// Schema holds the pipeline's own tables. The publication has the same name.
 	Schema pg.Schema
 	// Slot also carries the shard's name, because slots belong to the server, which may host several shards.
@@ -38,13 +36,13 @@ type Shard struct {
 func Open(cfg *config.Config, name string) (*Shard, error) {
 	url := cfg.Shards[name].URL
 	// A signal must reach the WAL on disk to be streamed, and must not wait for an absent standby.
-	db, err := pg.Open(url, poolSize, map[string]string{"synchronous_commit": "local"})
+	db, err := pg.Open(url, defaultPoolSize, map[string]string{"synchronous_commit": "local"})
 	if err != nil {
 		return nil, fmt.Errorf("shard %s: %w", name, err)
 	}
 	owned := "shardstream_" + cfg.Name
 	return &Shard{
-		Name: name, URL: url, DB: db,
+		Name: name, URL: url, pool: db,
 		Schema: pg.Schema{Name: owned, Open: placement.OwnerCheckSchema(cfg.Name), Migrations: migrations},
 		Slot:   owned + "__" + strings.ReplaceAll(name, "-", "_"),
 	}, nil
@@ -66,7 +64,7 @@ type State struct {
 func (s *Shard) State(ctx context.Context) (State, error) {
 	var state State
 	var name string
-	err := s.DB.QueryRow(ctx, s.Schema.SQL(`SELECT shard, era, beat, acknowledged, paused, error FROM {schema}.state`)).
+	err := s.pool.QueryRow(ctx, s.Schema.SQL(`SELECT shard, era, beat, acknowledged, paused, error FROM {schema}.state`)).
 		Scan(&name, &state.Era, &state.Beat, &state.Acknowledged, &state.Paused, &state.Error)
 	switch {
 	case pg.Missing(err):
@@ -91,7 +89,7 @@ func superseded(err error) error {
 // OpenSession moves the shard from the era seen to the one given, which may be the same, and counts a beat
 // that is also above floor. A new era has acknowledged nothing yet.
 func (s *Shard) OpenSession(ctx context.Context, seen, era uint64, floor int64) (beat int64, err error) {
-	err = s.DB.QueryRow(ctx, s.Schema.SQL(`
+	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
 		UPDATE {schema}.state SET era = $1, beat = greatest(beat, $2) + 1, acknowledged = CASE era WHEN $1 THEN acknowledged ELSE 0 END
 		WHERE era = $3 RETURNING beat`), era, floor, seen).Scan(&beat)
 	return beat, superseded(err)
@@ -99,13 +97,13 @@ func (s *Shard) OpenSession(ctx context.Context, seen, era uint64, floor int64) 
 
 // AllowAcknowledging records an LSN before the slot is moved to it.
 func (s *Shard) AllowAcknowledging(ctx context.Context, era uint64, lsn schema.LSN) error {
-	return superseded(s.DB.QueryRow(ctx, s.Schema.SQL(`
+	return superseded(s.pool.QueryRow(ctx, s.Schema.SQL(`
 		UPDATE {schema}.state SET acknowledged = greatest(acknowledged, $1) WHERE era = $2 RETURNING era`), uint64(lsn), era).Scan(nil))
 }
 
 // ReportError leaves capture's last error where status finds it. An empty one clears it.
 func (s *Shard) ReportError(ctx context.Context, message string) error {
-	_, err := s.DB.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.state SET error = $1 WHERE error <> $1`), message)
+	_, err := s.pool.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.state SET error = $1 WHERE error <> $1`), message)
 	return err
 }
 
@@ -129,7 +127,7 @@ func OpenAll(cfg *config.Config) (Shards, error) {
 // Close closes every pool.
 func (s Shards) Close() {
 	for _, shard := range s {
-		pg.Close(shard.DB)
+		shard.Close()
 	}
 }
 

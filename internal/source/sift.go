@@ -16,6 +16,6 @@ func (s *Shard) Sift(ctx context.Context, shapes []*Shape, conditions []string, 
 		branches[i] = fmt.Sprintf("SELECT %d WHERE EXISTS (SELECT FROM %s t WHERE %s) OR %s IS NOT TRUE",
 			i, shape.Qualified(), conditions[i], shape.unalteredSQL())
 	}
-	places, err := pg.Column[int](ctx, s.DB, strings.Join(branches, " UNION ALL "), args...)
+	places, err := pg.Column[int](ctx, s.pool, strings.Join(branches, " UNION ALL "), args...)
 	return places, pg.WithoutValues(err)
 }

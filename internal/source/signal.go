@@ -43,7 +43,7 @@ func (s *Shard) Send(ctx context.Context, db pg.Querier, signal Signal) error {
 
 // Nudge makes progress past everything committed so far reach the targets at once.
 func (s *Shard) Nudge(ctx context.Context) error {
-	return s.Send(ctx, s.DB, Signal{Progress: &schema.Progress{Awaited: true}})
+	return s.Send(ctx, s.pool, Signal{Progress: &schema.Progress{Awaited: true}})
 }
 
 // Beat is what a heartbeat learns.
@@ -57,7 +57,7 @@ type Beat struct {
 // Heartbeat counts a beat and signals it with the time given. It also does what AllowAcknowledging does.
 func (s *Shard) Heartbeat(ctx context.Context, era uint64, at time.Time, awaited bool, acknowledge schema.LSN) (beat Beat, err error) {
 	var snapshot string
-	err = s.DB.QueryRow(ctx, s.Schema.SQL(`
+	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
 		WITH counted AS (UPDATE {schema}.state SET beat = beat + 1, acknowledged = greatest(acknowledged, $3) WHERE era = $4 RETURNING beat, paused)
 		SELECT pg_current_snapshot()::text, paused, EXISTS (SELECT FROM {schema}.backfills WHERE finished_at IS NULL),
 		       {schema}.signal(json_build_object('progress', json_build_object('beat', beat, 'time', $1::text, 'awaited', $2::boolean))::text)::text

@@ -44,7 +44,7 @@ func (s *Shard) RecordSkipped(ctx context.Context, v *Survey) error {
 	if !v.IsApplied() || maps.Equal(v.Skipped, v.Applied.Skipped) {
 		return nil
 	}
-	_, err := s.DB.Exec(ctx, s.Schema.SQL(`
+	_, err := s.pool.Exec(ctx, s.Schema.SQL(`
 		UPDATE {schema}.applied SET applied = jsonb_set(applied, '{skipped}', $1) WHERE applied ->> 'fingerprint' = $2`),
 		v.Skipped, v.fingerprint)
 	return err

@@ -22,7 +22,7 @@ type Slot struct {
 
 // ReadSlot does not fail for a slot that is missing.
 func (s *Shard) ReadSlot(ctx context.Context) (Slot, error) {
-	slots, err := pg.All[Slot](ctx, s.DB, `
+	slots, err := pg.All[Slot](ctx, s.pool, `
 		SELECT true,
 		       coalesce(wal_status = 'lost', false) OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL
 		           OR coalesce((to_jsonb(s) ->> 'conflicting')::boolean, false),
@@ -37,7 +37,7 @@ func (s *Shard) ReadSlot(ctx context.Context) (Slot, error) {
 
 // ServerVersion is server_version_num.
 func (s *Shard) ServerVersion(ctx context.Context) (version int, err error) {
-	err = s.DB.QueryRow(ctx, `SELECT current_setting('server_version_num')::int`).Scan(&version)
+	err = s.pool.QueryRow(ctx, `SELECT current_setting('server_version_num')::int`).Scan(&version)
 	return version, err
 }
 
@@ -70,7 +70,7 @@ func (s *Shard) ReplaceSlot(ctx context.Context) (Slot, error) {
 		return Slot{}, err
 	}
 	for _, sql := range []string{s.DropSlotSQL(), s.CreateSlotSQL(version)} {
-		if _, err := s.DB.Exec(ctx, sql); err != nil {
+		if _, err := s.pool.Exec(ctx, sql); err != nil {
 			return Slot{}, fmt.Errorf("make a new replication slot: %w", err)
 		}
 	}

@@ -150,7 +150,7 @@ func (s *Shard) list(ctx context.Context, cfg *config.Config, pick Pick, tracked
 		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't'`
 	tables := pick.Tables
 	if len(tables) == 0 && cfg.HasPatterns() {
-		return pg.All[listed](ctx, s.DB, query)
+		return pg.All[listed](ctx, s.pool, query)
 	} else if len(tables) == 0 {
 		tables = cfg.TableNames()
 	}
@@ -169,7 +169,7 @@ func (s *Shard) list(ctx context.Context, cfg *config.Config, pick Pick, tracked
 			oids = append(oids, t.Shape.OID)
 		}
 	}
-	return pg.All[listed](ctx, s.DB, query+` AND (relname = ANY ($1::name[]) OR c.oid = ANY ($2))
+	return pg.All[listed](ctx, s.pool, query+` AND (relname = ANY ($1::name[]) OR c.oid = ANY ($2))
 		AND (coalesce(cardinality($3::name[]), 0) = 0 OR nspname = ANY ($3) OR c.oid = ANY ($2))`, relations, oids, schemas)
 }
 

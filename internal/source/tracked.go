@@ -47,7 +47,7 @@ func (s *Shard) tracked(ctx context.Context, pick Pick) (map[string]Tracked, err
 			suffixes = append(suffixes, "."+table)
 		}
 	}
-	rows, err := pg.All[Tracked](ctx, s.DB, s.Schema.SQL(`
+	rows, err := pg.All[Tracked](ctx, s.pool, s.Schema.SQL(`
 		SELECT name, shape, problem FROM {schema}.tables
 		WHERE $1 OR name = ANY ($2) OR EXISTS (SELECT FROM unnest($3::text[]) suffix WHERE right(name, length(suffix)) = suffix)`),
 		len(pick.Tables) == 0, names, suffixes)
@@ -77,7 +77,7 @@ func TableOf(cfg *config.Config, tracked string) string {
 
 // MatchedTables lists the captured tables that the shard tracks, without those that were left out.
 func (s *Shard) MatchedTables(ctx context.Context, cfg *config.Config) (tables []string, err error) {
-	names, err := pg.Column[string](ctx, s.DB, s.Schema.SQL(`SELECT name FROM {schema}.tables WHERE shape -> 'left_out' IS NULL`))
+	names, err := pg.Column[string](ctx, s.pool, s.Schema.SQL(`SELECT name FROM {schema}.tables WHERE shape -> 'left_out' IS NULL`))
 	for _, name := range names {
 		if table := TableOf(cfg, name); s.Captures(cfg, table) {
 			tables = append(tables, table)
@@ -98,7 +98,7 @@ type Applied struct {
 }
 
 func (s *Shard) applied(ctx context.Context) (applied Applied, err error) {
-	rows, err := pg.Column[Applied](ctx, s.DB, s.Schema.SQL(`SELECT applied FROM {schema}.applied`))
+	rows, err := pg.Column[Applied](ctx, s.pool, s.Schema.SQL(`SELECT applied FROM {schema}.applied`))
 	switch {
 	case len(rows) > 0:
 		return rows[0], nil

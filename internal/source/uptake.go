@@ -22,7 +22,7 @@ type Uptake struct {
 // Uptake gives the earlier answer again if the relations are the same, which takes one short query to tell.
 func (s *Shard) Uptake(ctx context.Context, cfg *config.Config, table string, earlier Uptake) (u Uptake, err error) {
 	entry, _ := cfg.Table(table)
-	err = s.DB.QueryRow(ctx, s.Schema.SQL(`
+	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
 		SELECT concat_ws(' ', (SELECT era FROM {schema}.state), count(*), sum(hashtext(oid::text || ' ' || (
 			SELECT nspname FROM pg_namespace n WHERE n.oid = relnamespace))))
 		FROM pg_class WHERE relname = $1`), entry.Relation).Scan(&u.relations)
@@ -39,12 +39,12 @@ func (s *Shard) Uptake(ctx context.Context, cfg *config.Config, table string, ea
 			names = append(names, r.name())
 		}
 	}
-	err = s.DB.QueryRow(ctx, s.Schema.SQL(`
+	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
 		SELECT count(*) < $2, (pg_current_wal_insert_lsn() - '0/0')::bigint
 		FROM {schema}.tables WHERE name = ANY ($1) AND shape IS NOT NULL`),
 		names, len(names)).Scan(&u.Pending, &u.Announced)
 	if err == nil && u.Pending {
-		err = s.Send(ctx, s.DB, Signal{Wake: true})
+		err = s.Send(ctx, s.pool, Signal{Wake: true})
 	}
 	return u, err
 }

@@ -18,7 +18,7 @@ type Tip struct {
 
 // Tip writes nothing.
 func (s *Shard) Tip(ctx context.Context) (tip Tip, err error) {
-	err = s.DB.QueryRow(ctx, s.Schema.SQL(`
+	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
 		SELECT era, beat, (pg_current_wal_insert_lsn() - '0/0')::bigint, active IS NOT NULL, active IS TRUE
 		FROM {schema}.state LEFT JOIN pg_replication_slots ON slot_name = $1`), s.Slot).
 		Scan(&tip.Era, &tip.Beat, &tip.LSN, &tip.HasSlot, &tip.Streaming)

@@ -38,10 +38,10 @@ WHERE c.oid IS NULL OR relkind IN ('r', 'p')`
 
 // Writers lists those who hold the lock that a write takes on any of a captured table's relations. It waits for none.
 func (s *Shard) Writers(ctx context.Context, cfg *config.Config, table string) (w Writers, err error) {
-	if err := s.DB.QueryRow(ctx, `SELECT clock_timestamp()`).Scan(&w.At); err != nil {
+	if err := s.pool.QueryRow(ctx, `SELECT clock_timestamp()`).Scan(&w.At); err != nil {
 		return w, err
 	}
-	locks, err := pg.All[writeLock](ctx, s.DB, writeLocksSQL)
+	locks, err := pg.All[writeLock](ctx, s.pool, writeLocksSQL)
 	if err != nil || len(locks) == 0 {
 		return w, err
 	}

@@ -51,7 +51,7 @@ func openFleet(cfg *config.Config, count int) (*fleet, error) {
 
 func (f *fleet) close() {
 	for _, shard := range f.shards {
-		pg.Close(shard.DB)
+		shard.Close()
 	}
 	for _, pool := range f.samples {
 		pg.Close(pool)

@@ -40,7 +40,7 @@ type survey struct {
 
 func (f *fleet) survey(ctx context.Context) (*survey, error) {
 	_, err := askAll(ctx, f, func(ctx context.Context, shard int) (any, error) {
-		if err := f.shards[shard].DB.Ping(ctx); err != nil {
+		if _, err := f.shards[shard].Exec(ctx, "SELECT"); err != nil {
 			return nil, pg.Unreachable(err)
 		}
 		return nil, nil
@@ -123,7 +123,7 @@ func (f *fleet) link(ctx context.Context, tables []*table) error {
 		}
 	}
 	keys, err := askAll(ctx, f, func(ctx context.Context, shard int) ([]foreignKey, error) {
-		return pg.All[foreignKey](ctx, f.shards[shard].DB, foreignKeysSQL, oids[shard])
+		return pg.All[foreignKey](ctx, f.shards[shard], foreignKeysSQL, oids[shard])
 	})
 	for _, k := range slices.Concat(keys...) {
 		child := byName[config.TableName(k.Schema, k.Relation)]

@@ -1,9 +1,9 @@
-// Package postgres is the replica target: it writes other shards' rows into a shard's own tables.
+// Package replica is the replica target: it writes other shards' rows into a shard's own tables.
 //
 // Its transactions carry the skip signal, so no other target sees them. They run with
 // session_replication_role = replica, so foreign keys and the application's triggers stay out of the way:
 // the source has already checked and fired them, and what they wrote there arrives in the stream too.
-package postgres
+package replica
 
 import (
 	"context"
@@ -84,8 +84,8 @@ func Open(cfg *config.Config, shard *source.Shard, contents Contents) (*Replica,
 
 // CheckPrivilege makes sure that a replica could write to the shard, or names the grant that it lacks.
 func CheckPrivilege(ctx context.Context, shard *source.Shard) error {
-	_, err := shard.DB.Exec(ctx, `SELECT set_config('session_replication_role', 'replica', true)`)
-	return explainPrivilege(err, shard.DB.Config().ConnConfig.User)
+	_, err := shard.Exec(ctx, `SELECT set_config('session_replication_role', 'replica', true)`)
+	return explainPrivilege(err, shard.Role())
 }
 
 func explainPrivilege(err error, role string) error {
@@ -135,7 +135,7 @@ var ErrReplaced = errors.New("the replica has been removed or replaced")
 // Views implements sink.Target.
 func (r *Replica) Views(ctx context.Context) ([]sink.View, error) {
 	var label string
-	err := r.shard.DB.QueryRow(ctx, r.schema.SQL(`SELECT label FROM {schema}.label`)).Scan(&label)
+	err := r.shard.QueryRow(ctx, r.schema.SQL(`SELECT label FROM {schema}.label`)).Scan(&label)
 	if pg.Missing(err) || err == nil && label != r.Label {
 		err = fmt.Errorf("shard %s: %w", r.shard.Name, ErrReplaced)
 	}
@@ -151,7 +151,7 @@ func (r *Replica) views() (views []sink.View) {
 
 // Checkpoints implements sink.Target.
 func (r *Replica) Checkpoints(ctx context.Context) ([]sink.Checkpoint, error) {
-	return pgcheckpoint.Read(ctx, r.shard.DB, r.schema)
+	return pgcheckpoint.Read(ctx, r.shard, r.schema)
 }
 
 // Follow implements sink.Target. The application's tables are not the replica's to alter, so a row that

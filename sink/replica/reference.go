@@ -1,11 +1,10 @@
-package postgres
+package replica
 
 import (
 	"context"
 	"errors"
 
 	"github.com/shardstream/shardstream/internal/config"
-	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
 )
@@ -39,7 +38,7 @@ func PlanReferences(ctx context.Context, cfg *config.Config, shard *source.Shard
 		}
 	}
 	if _, err = r.Views(ctx); problems == nil && errors.Is(err, ErrReplaced) {
-		return []sink.Step{sink.SQLStep(shard.DB, r.CreateSQL())}, nil
+		return []sink.Step{sink.SQLStep(shard, r.CreateSQL())}, nil
 	}
 	if problems != nil {
 		return nil, problems
@@ -53,7 +52,7 @@ func isGone(ctx context.Context, cfg *config.Config, table string) bool {
 	if err != nil {
 		return false
 	}
-	defer pg.Close(home.DB)
+	defer home.Close()
 	shape, err := describe(ctx, cfg, home, table)
 	return err == nil && shape == nil
 }

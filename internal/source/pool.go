@@ -1,0 +1,50 @@
+package source
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/shardstream/shardstream/internal/pg"
+)
+
+// defaultPoolSize holds unless the URL has pool_max_conns.
+const defaultPoolSize = 8
+
+// Exec runs a statement on one of the shard's connections.
+func (s *Shard) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	return s.pool.Exec(ctx, sql, args...)
+}
+
+// Query runs a query on one of the shard's connections.
+func (s *Shard) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
+	return s.pool.Query(ctx, sql, args...)
+}
+
+// QueryRow runs a query that gives one row.
+func (s *Shard) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	return s.pool.QueryRow(ctx, sql, args...)
+}
+
+// BeginTx starts a transaction, which holds a connection until it ends.
+func (s *Shard) BeginTx(ctx context.Context, options pgx.TxOptions) (pgx.Tx, error) {
+	return s.pool.BeginTx(ctx, options)
+}
+
+// SendBatch runs the statements in one round trip and one transaction.
+func (s *Shard) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
+	return s.pool.SendBatch(ctx, batch)
+}
+
+// MaxConnections is the most that this process opens to the shard, apart from its walsender.
+func (s *Shard) MaxConnections() int { return int(s.pool.Stat().MaxConns()) }
+
+// Role is the one that the pipeline connects as.
+func (s *Shard) Role() string { return s.pool.Config().ConnConfig.User }
+
+// Reconnect closes the open connections. If the URL names several hosts, new ones may lead to another server.
+func (s *Shard) Reconnect() { s.pool.Reset() }
+
+// Close closes the shard's connections.
+func (s *Shard) Close() { pg.Close(s.pool) }
