@@ -29,13 +29,21 @@ func TestAnEraGoesOnOnlyWhileNothingSpeaksAgainstIt(t *testing.T) {
 		"another system":             {func(e *evidence) { e.system = "b" }, "another database system", broken},
 		"older copy":                 {func(e *evidence) { e.state.Beat-- }, "older copy", broken},
 		"promoted":                   {promoted, "another timeline", schema.Era{Fork: 900}},
-		"promoted while behind":      {func(e *evidence) { promoted(e); e.state.Beat-- }, "another timeline", schema.Era{Fork: 900}},
-		"promoted without the slot":  {func(e *evidence) { promoted(e); e.slot = source.Slot{} }, "is gone", broken},
-		"back on the old primary":    {func(e *evidence) { e.timeline = 1 }, "another timeline", broken},
-		"resumed":                    {func(e *evidence) { e.published.Drained = true }, "paused", drained},
-		"resumed after an upgrade":   {func(e *evidence) { e.published.Drained, e.system, e.timeline = true, "b", 1 }, "paused", drained},
-		"resumed by hand":            {func(e *evidence) { e.published.Drained = true; e.slot.Confirmed++ }, "another program", broken},
-		"copy from before the pause": {func(e *evidence) { e.published.Drained = true; e.state.Beat-- }, "older copy", broken},
+		"promoted while behind": {
+			func(e *evidence) { promoted(e); e.state.Beat-- }, "another timeline", schema.Era{Fork: 900},
+		},
+		"promoted without the slot": {func(e *evidence) { promoted(e); e.slot = source.Slot{} }, "is gone", broken},
+		"back on the old primary":   {func(e *evidence) { e.timeline = 1 }, "another timeline", broken},
+		"resumed":                   {func(e *evidence) { e.published.Drained = true }, "paused", drained},
+		"resumed after an upgrade": {
+			func(e *evidence) { e.published.Drained, e.system, e.timeline = true, "b", 1 }, "paused", drained,
+		},
+		"resumed by hand": {
+			func(e *evidence) { e.published.Drained = true; e.slot.Confirmed++ }, "another program", broken,
+		},
+		"copy from before the pause": {
+			func(e *evidence) { e.published.Drained = true; e.state.Beat-- }, "older copy", broken,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			e := evidence{

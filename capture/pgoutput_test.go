@@ -36,7 +36,8 @@ func wireTuple(kind byte, values ...[]byte) []byte {
 
 func TestARowMessageKeepsNullEmptyAndUnchangedApart(t *testing.T) {
 	var m rowMessage
-	require.NoError(t, m.parse(wireRow(wireTuple('O', []byte("old")), wireTuple('N', nil, []byte{}, unchanged, []byte{0}))))
+	require.NoError(t,
+		m.parse(wireRow(wireTuple('O', []byte("old")), wireTuple('N', nil, []byte{}, unchanged, []byte{0}))))
 	require.Equal(t, [][]byte{[]byte("old")}, m.old)
 	require.Equal(t, [][]byte{nil, {}, {0}, {0}}, m.new)
 	require.True(t, isUnchanged(m.new[2]))

@@ -26,7 +26,9 @@ func TestAChangeGoesFromPgoutputToABatchWithoutAllocating(t *testing.T) {
 
 func requireNoAllocations(t *testing.T, spec *placement.Spec) {
 	var columns []schema.Column
-	for _, c := range [][2]string{{"tenant", "int8"}, {"id", "int8"}, {"note", "text"}, {"total", "numeric"}, {"at", "timestamptz"}} {
+	for _, c := range [][2]string{
+		{"tenant", "int8"}, {"id", "int8"}, {"note", "text"}, {"total", "numeric"}, {"at", "timestamptz"},
+	} {
 		columns = append(columns, schema.Column{Name: c[0], Type: schema.Type{Name: c[1], Modifier: -1}})
 	}
 	table, err := schema.NewTable("orders", columns, []string{"id"}, "tenant")
@@ -35,7 +37,10 @@ func requireNoAllocations(t *testing.T, spec *placement.Spec) {
 	reader := &Reader{Config: cfg, Shard: &source.Shard{Name: "s1"}}
 	s := newStream(&session{Reader: reader, history: broker.History{Era: 1}, producer: newProducer(reader, 4, nil)})
 	s.notes = conflict.NewNotes(cfg, reader.Shard, control.NewWatcher(nil, cfg))
-	s.relations[testRelation] = &relation{shape: &source.Shape{Name: table.Name}, table: table, headers: headersOf(table, 0), places: []int{0, 1, 2, 3, 4}, width: 5}
+	s.relations[testRelation] = &relation{
+		shape: &source.Shape{Name: table.Name}, table: table, headers: headersOf(table, 0),
+		places: []int{0, 1, 2, 3, 4}, width: 5,
+	}
 
 	row := func(kind byte, id string, note []byte) []byte {
 		return wireTuple(kind, []byte("7"), []byte(id), note, []byte("12.50"), []byte("2027-01-02 10:00:00.12+00"))

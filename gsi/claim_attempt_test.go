@@ -19,7 +19,9 @@ import (
 func uniqueIndex(t *testing.T) (*Store, *definition) {
 	cfg := sinktest.Config(stacktest.Name("p"))
 	cfg.GSI.Stores = map[string]config.Store{"g1": {URL: stacktest.Database(t, stacktest.Postgres(t)).URL}}
-	cfg.GSI.Indexes = map[string]config.Index{"by_name": {Table: "orders", Columns: []string{"first", "last"}, Unique: true}}
+	cfg.GSI.Indexes = map[string]config.Index{
+		"by_name": {Table: "orders", Columns: []string{"first", "last"}, Unique: true},
+	}
 	store, err := OpenStore(cfg, "g1")
 	require.NoError(t, err)
 	t.Cleanup(store.Close)
@@ -30,17 +32,21 @@ func uniqueIndex(t *testing.T) (*Store, *definition) {
 }
 
 func attemptAt(key, owner string, ttl time.Duration) *attempt {
-	return &attempt{claiming: &claiming{Claim: Claim{Key: []string{key, `{"` + owner + `"}`}, TTL: ttl}, key: key, owner: owner}}
+	return &attempt{
+		claiming: &claiming{Claim: Claim{Key: []string{key, `{"` + owner + `"}`}, TTL: ttl}, key: key, owner: owner},
+	}
 }
 
 func TestClaimsInOneTransactionEachGetTheirOwnOutcome(t *testing.T) {
 	store, d := uniqueIndex(t)
-	_, err := store.db.Exec(t.Context(), `INSERT INTO `+store.entries(d.view)+` (version, part, source, key, id, shard_key, entry) VALUES (1, 0, 'a', 'taken', 'row', '', '')`)
+	_, err := store.db.Exec(t.Context(), `INSERT INTO `+store.entries(d.view)+
+		` (version, part, source, key, id, shard_key, entry) VALUES (1, 0, 'a', 'taken', 'row', '', '')`)
 	require.NoError(t, err)
 	require.NoError(t, store.tryAll(t.Context(), d, []*attempt{attemptAt("held", "holder", time.Hour)}))
 
 	attempts := []*attempt{
-		attemptAt("ann", "1", time.Hour), attemptAt("taken", "2", time.Hour), attemptAt("ann", "3", time.Hour), attemptAt("held", "4", time.Hour),
+		attemptAt("ann", "1", time.Hour), attemptAt("taken", "2", time.Hour), attemptAt("ann", "3", time.Hour),
+		attemptAt("held", "4", time.Hour),
 		attemptAt("bob", "5", time.Minute), attemptAt("bob", "5", time.Hour), attemptAt("taken", "6", time.Hour),
 	}
 	require.NoError(t, store.tryAll(t.Context(), d, attempts))
@@ -80,6 +86,8 @@ func TestTransactionsThatClaimTheSameKeysInOppositeOrdersGrantEachOnce(t *testin
 			both.Go(func() error { return store.tryAll(t.Context(), d, attempts) })
 		}
 		require.NoError(t, both.Wait())
-		require.Len(t, slices.DeleteFunc(slices.Concat(sides[:]...), func(a *attempt) bool { return a.granted.IsZero() }), maxMerged)
+		require.Len(t, slices.DeleteFunc(slices.Concat(sides[:]...), func(a *attempt) bool {
+			return a.granted.IsZero()
+		}), maxMerged)
 	}
 }

@@ -14,11 +14,13 @@ import (
 
 func TestEachStorePacksOnlyItsOwnKeysAndAllocatesByTheBatch(t *testing.T) {
 	text := schema.Type{Name: "text", Modifier: -1}
-	table, err := schema.NewTable("t", []schema.Column{{Name: "id", Type: text}, {Name: "email", Type: text}}, []string{"id"}, "id")
+	table, err := schema.NewTable("t", []schema.Column{{Name: "id", Type: text}, {Name: "email", Type: text}},
+		[]string{"id"}, "id")
 	require.NoError(t, err)
 	var changes []*sink.Change
 	for i := range 10_000 {
-		changes = append(changes, sinktest.Change(table, int64(i), nil, sinktest.Text(fmt.Sprint(i), fmt.Sprintf("c%d@example.com", i))))
+		changes = append(changes,
+			sinktest.Change(table, int64(i), nil, sinktest.Text(fmt.Sprint(i), fmt.Sprintf("c%d@example.com", i))))
 	}
 	stores, packed := []string{"a", "b"}, 0
 	for _, name := range stores {

@@ -8,7 +8,9 @@ import (
 )
 
 func FuzzCursorsGiveTextOrAreRefused(f *testing.F) {
-	for _, seed := range []string{"", "!", encodeCursor(""), encodeCursor("42:7"), encodeCursor("\x00"), encodeCursor("\xff")} {
+	for _, seed := range []string{
+		"", "!", encodeCursor(""), encodeCursor("42:7"), encodeCursor("\x00"), encodeCursor("\xff"),
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
@@ -26,7 +28,9 @@ func FuzzCursorsGiveTextOrAreRefused(f *testing.F) {
 }
 
 func FuzzNormalisingTwiceChangesNothing(f *testing.F) {
-	for _, seed := range []string{"", " Ann@Example.com\u00a0", "Rene\u0301", "J\u030c", "\u0130", "I\u0307", "\u2000a"} {
+	for _, seed := range []string{
+		"", " Ann@Example.com\u00a0", "Rene\u0301", "J\u030c", "\u0130", "I\u0307", "\u2000a",
+	} {
 		f.Add(seed, true, true, true)
 	}
 	f.Fuzz(func(t *testing.T, text string, trim, lower, nfc bool) {

@@ -13,7 +13,9 @@ import (
 func sample(t require.TestingT) (*Table, Tuple, Origin) {
 	table := mustTable(t, []string{"id"}, "merchant",
 		Column{Name: "id", Type: scalar("int8")}, Column{Name: "merchant", Type: scalar("text")},
-		Column{Name: "paid", Type: scalar("bool")}, Column{Name: "total", Type: Type{Name: "numeric", Modifier: 655366}},
+		Column{Name: "paid", Type: scalar("bool")}, Column{
+			Name: "total", Type: Type{Name: "numeric", Modifier: 655366},
+		},
 		Column{Name: "weight", Type: scalar("float8")}, Column{Name: "placed", Type: scalar("timestamptz")},
 		Column{Name: "tags", Type: array("text")}, Column{Name: `Odd "name"`, Type: scalar("text")})
 	var origin Origin

@@ -28,10 +28,20 @@ func TestFormatOneKeepsItsBytes(t *testing.T) {
 		{Era: &Era{}},
 		{Era: &Era{Fork: 4096, Drained: true}},
 		{Progress: &Progress{Beat: 5, Time: time.Unix(1_700_000_000, 0).UTC(), Partitions: 8, Awaited: true}},
-		{Begin: &Begin{Backfill: 2, Scope: Scope{Table: "orders", Keys: []string{"7"}, Target: "gsi", IfMissing: true}, Schema: table.Version()}},
+		{
+			Begin: &Begin{
+				Backfill: 2, Scope: Scope{Table: "orders", Keys: []string{"7"}, Target: "gsi", IfMissing: true},
+				Schema: table.Version(),
+			},
+		},
 		{Sweep: &Sweep{Backfill: 2}},
 		{Truncate: &Truncate{Table: "orders"}},
-		{Gap: &Gap{Table: "orders", Rows: true, Columns: []string{"total"}, Schema: table.Version(), Problem: "make it logged"}},
+		{
+			Gap: &Gap{
+				Table: "orders", Rows: true, Columns: []string{"total"}, Schema: table.Version(),
+				Problem: "make it logged",
+			},
+		},
 	} {
 		data, err := json.Marshal(control)
 		require.NoError(t, err)

@@ -34,7 +34,9 @@ func mustTable(t require.TestingT, primaryKey []string, shardKey string, columns
 var anyText = rapid.OneOf(
 	rapid.String(),
 	rapid.StringOf(rapid.RuneFrom([]rune("\"\\{}[],: \n\t\x01\x1fnu0é"))),
-	rapid.SampledFrom([]string{"", "NULL", "null", "t", "true", "12", `\u0041`, "2024-01-02T03:04:05Z", "2024-01-02 03:04:05"}),
+	rapid.SampledFrom([]string{
+		"", "NULL", "null", "t", "true", "12", `\u0041`, "2024-01-02T03:04:05Z", "2024-01-02 03:04:05",
+	}),
 )
 
 func timestamps(zone string) *rapid.Generator[string] {
@@ -42,7 +44,9 @@ func timestamps(zone string) *rapid.Generator[string] {
 		rapid.Map(rapid.Int64Range(-62135596800e6, 253402300799e6), func(micros int64) string {
 			return time.UnixMicro(micros).UTC().Format("2006-01-02 15:04:05.999999") + zone
 		}),
-		rapid.SampledFrom([]string{"infinity", "-infinity", "0044-03-15 12:00:00" + zone + " BC", "294276-12-31 23:59:59.5" + zone}),
+		rapid.SampledFrom([]string{
+			"infinity", "-infinity", "0044-03-15 12:00:00" + zone + " BC", "294276-12-31 23:59:59.5" + zone,
+		}),
 	)
 }
 
@@ -103,7 +107,8 @@ func drawArray(t *rapid.T, element Type, lengths []int) string {
 
 func drawTable(t *rapid.T) *Table {
 	var columns []Column
-	for _, name := range rapid.SliceOfNDistinct(anyText.Filter(func(s string) bool { return s != "" }), 2, 6, rapid.ID).Draw(t, "columns") {
+	for _, name := range rapid.SliceOfNDistinct(anyText.Filter(func(s string) bool { return s != "" }), 2, 6, rapid.ID).
+		Draw(t, "columns") {
 		columns = append(columns, Column{Name: name, Type: anyType.Draw(t, "type")})
 	}
 	return mustTable(t, []string{columns[0].Name}, columns[1].Name, columns...)

@@ -30,7 +30,10 @@ func TestEveryPositionAndLSNComesBack(t *testing.T) {
 }
 
 func TestMalformedHeadersAreRefused(t *testing.T) {
-	for _, header := range []string{"", "v2:a:1:2:3:4", "v1:a:1:2:3", "v1:a:1:2:3:4:5", "v1:a:1:-2:3:4", "v1:a:1::3:4", "v1:a:1:2:3:", "v1:a:1:2;3:4", "v1:a:1:2:3:18446744073709551616"} {
+	for _, header := range []string{
+		"", "v2:a:1:2:3:4", "v1:a:1:2:3", "v1:a:1:2:3:4:5", "v1:a:1:-2:3:4", "v1:a:1::3:4", "v1:a:1:2:3:",
+		"v1:a:1:2;3:4", "v1:a:1:2:3:18446744073709551616",
+	} {
 		_, _, err := ParsePosition([]byte(header))
 		require.ErrorIs(t, err, ErrMalformed, header)
 	}

@@ -9,7 +9,9 @@ import (
 )
 
 func FuzzTokensSurviveTheirTextForm(f *testing.F) {
-	for _, seed := range []string{"s1:0/16B3748", "s-2:ffffffff/FFFFFFFF", ":0/0", "s1", "s1:0/100000000", "s1:-1/0", "s1:s2:0/1"} {
+	for _, seed := range []string{
+		"s1:0/16B3748", "s-2:ffffffff/FFFFFFFF", ":0/0", "s1", "s1:0/100000000", "s1:-1/0", "s1:s2:0/1",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

@@ -56,7 +56,8 @@ func TestValuesHaveTheirDocumentedJSON(t *testing.T) {
 
 func TestElementsAreThoseOfTheFirstDimension(t *testing.T) {
 	require.Empty(t, slices.Collect(Elements([]byte(`[]`))))
-	require.Equal(t, [][]byte{[]byte(`"],\""`), nil, []byte(`[1,2]`), []byte(`3`)}, slices.Collect(Elements([]byte(`["],\"",null,[1,2],3]`))))
+	require.Equal(t, [][]byte{[]byte(`"],\""`), nil, []byte(`[1,2]`), []byte(`3`)},
+		slices.Collect(Elements([]byte(`["],\"",null,[1,2],3]`))))
 	require.False(t, IsArray([]byte(`"[0:0]={1}"`)))
 }
 

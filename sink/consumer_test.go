@@ -57,7 +57,9 @@ func TestConsumersSharePartitionsAndTakeOverThoseOfOneThatIsGone(t *testing.T) {
 					rows = append(rows, row)
 					r.Write(r.a.Insert(row))
 				}
-				require.Eventually(t, func() bool { return first.Load()+second.Load() >= int64(len(rows)) }, patience, 10*poll)
+				require.Eventually(t, func() bool {
+					return first.Load()+second.Load() >= int64(len(rows))
+				}, patience, 10*poll)
 				return first.Load() - byFirst, second.Load() - bySecond
 			}
 			for deadline := time.Now().Add(patience); ; {
@@ -127,16 +129,17 @@ func TestBatchesAreBoundedByTheirBytesInMemory(t *testing.T) {
 		r.Write(r.a.Insert(noted(order(id, id), strings.Repeat("x", rowBytes))))
 	}
 	largest := 0
-	r.CatchUp(sinktest.Tap{Target: r.target, MaxBytes: limit, Instead: func(ctx context.Context, batch *sink.Batch) error {
-		size := 0
-		for _, work := range batch.Work {
-			for _, change := range work.Changes {
-				size += len(change.Value)
+	r.CatchUp(sinktest.Tap{Target: r.target, MaxBytes: limit,
+		Instead: func(ctx context.Context, batch *sink.Batch) error {
+			size := 0
+			for _, work := range batch.Work {
+				for _, change := range work.Changes {
+					size += len(change.Value)
+				}
 			}
-		}
-		largest = max(largest, size)
-		return r.target.Apply(ctx, batch)
-	}})
+			largest = max(largest, size)
+			return r.target.Apply(ctx, batch)
+		}})
 	require.Len(t, r.rows(r.view), count)
 	require.Greater(t, largest, limit/2)
 	require.Less(t, largest, limit+rowBytes+1024)

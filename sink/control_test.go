@@ -37,7 +37,9 @@ func TestABackfillIfMissingLeavesWholeViewsAlone(t *testing.T) {
 }
 
 func TestABackfillReachesOnlyTheTargetsThatItNames(t *testing.T) {
-	for target, reached := range map[string]bool{"": true, "memory": true, "memory.main": true, "memory.other": false, "mem": false, "search": false} {
+	for target, reached := range map[string]bool{
+		"": true, "memory": true, "memory.main": true, "memory.other": false, "mem": false, "search": false,
+	} {
 		t.Run("named "+target, func(t *testing.T) {
 			r := newRig(t, 1)
 			old, found := order(1, 1), order(1, 2)
@@ -188,7 +190,8 @@ func TestAReferenceTableIsExpectedFromItsOwnSourceOnly(t *testing.T) {
 func TestRecordsOfATableWithNoViewArePassedOver(t *testing.T) {
 	r := newRig(t, 1)
 	items := sinktest.Table("items", "merchant_id int8", "id int8")
-	r.apply(r.a.Insert(order(1, 1)), r.a.Begin(1, items, schema.Scope{}), r.a.Change(items, nil, sinktest.Text("1", "2")),
+	r.apply(r.a.Insert(order(1, 1)), r.a.Begin(1, items, schema.Scope{}),
+		r.a.Change(items, nil, sinktest.Text("1", "2")),
 		r.a.Sweep(1), r.a.Truncate(items))
 	r.expect(order(1, 1))
 }

@@ -24,7 +24,8 @@ func (r *rig) shard() *source.Shard {
 	require.NoError(r.t, err)
 	_, err = shard.Exec(ctx, shard.Schema.SQL(`INSERT INTO {schema}.state (shard, era) VALUES ('a', $1)`), r.a.Era)
 	require.NoError(r.t, err)
-	_, err = shard.Exec(ctx, shard.Schema.SQL(`INSERT INTO {schema}.tables (name, shape) VALUES ($1, '{}')`), orders.Name)
+	_, err = shard.Exec(ctx, shard.Schema.SQL(`INSERT INTO {schema}.tables (name, shape) VALUES ($1, '{}')`),
+		orders.Name)
 	require.NoError(r.t, err)
 	return shard
 }

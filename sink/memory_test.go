@@ -39,7 +39,10 @@ type stored struct {
 }
 
 func newMemory(fences bool) *memory {
-	return &memory{fences: fences, views: map[string]sink.View{}, rows: map[string]map[string]stored{}, checkpoints: map[int]sink.Checkpoint{}}
+	return &memory{
+		fences: fences, views: map[string]sink.View{}, rows: map[string]map[string]stored{},
+		checkpoints: map[int]sink.Checkpoint{},
+	}
 }
 
 func (m *memory) lock() (unlock func()) {
@@ -86,7 +89,9 @@ func (m *memory) Apply(_ context.Context, batch *sink.Batch) error {
 		for _, c := range work.Changes {
 			identity := string(c.Table.AppendIdentity(nil, c.Row()))
 			old, known := rows[identity]
-			row := stored{toRow(c.Table, c.Row()), c.Source, string(c.Key), c.Partition, c.Version, c.Op == schema.Delete}
+			row := stored{
+				toRow(c.Table, c.Row()), c.Source, string(c.Key), c.Partition, c.Version, c.Op == schema.Delete,
+			}
 			unchanged := c.Op == schema.Update && !c.Reloading && slices.EqualFunc(c.Before, c.After, slices.Equal)
 			if !unchanged && (!known || old.version < c.Version) {
 				rows[identity] = row
@@ -94,7 +99,8 @@ func (m *memory) Apply(_ context.Context, batch *sink.Batch) error {
 		}
 		for _, s := range work.Sweeps {
 			for identity, row := range rows {
-				if row.partition == s.Partition && row.version < s.Below && (s.Source == "" || s.Source == row.source) &&
+				if row.partition == s.Partition && row.version < s.Below &&
+					(s.Source == "" || s.Source == row.source) &&
 					(len(s.Keys) == 0 || slices.Contains(s.Keys, row.key)) {
 					row.deleted = true
 					rows[identity] = row
@@ -119,7 +125,9 @@ func toRow(table *schema.Table, row schema.Row) sinktest.Row {
 	}
 	merchant, _ := strconv.ParseInt(text("merchant_id"), 10, 64)
 	order, _ := strconv.ParseInt(text("order_id"), 10, 64)
-	return sinktest.Row{Merchant: merchant, Order: order, Email: text("email"), Note: text("note"), Coupon: text("coupon")}
+	return sinktest.Row{
+		Merchant: merchant, Order: order, Email: text("email"), Note: text("note"), Coupon: text("coupon"),
+	}
 }
 
 func (m *memory) live(view sink.View) map[string]sinktest.Row {

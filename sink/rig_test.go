@@ -81,7 +81,9 @@ func (r *rig) expect(rows ...sinktest.Row) {
 
 func (r *rig) await(view sink.View, rows ...sinktest.Row) {
 	r.t.Helper()
-	require.EventuallyWithT(r.t, func(t *assert.CollectT) { assert.ElementsMatch(t, rows, r.rows(view)) }, patience, poll)
+	require.EventuallyWithT(r.t, func(t *assert.CollectT) {
+		assert.ElementsMatch(t, rows, r.rows(view))
+	}, patience, poll)
 }
 
 func (r *rig) standing() sink.Standing {

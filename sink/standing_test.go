@@ -40,7 +40,9 @@ func TestFreshnessIsThatOfThePartitionFurthestBehind(t *testing.T) {
 		r.CatchUp(r.target)
 		got := r.standing().Freshness("a")
 		require.True(t, got.Time.Equal(progress.Time))
-		require.Equal(t, sink.Freshness{Era: position.Era, Through: position.Commit, Beat: progress.Beat, Time: got.Time}, got)
+		require.Equal(t, sink.Freshness{
+			Era: position.Era, Through: position.Commit, Beat: progress.Beat, Time: got.Time,
+		}, got)
 	}
 	r.WriteTo([]int{0}, first, second)
 	freshness(schema.Progress{}, schema.Position{})

@@ -32,7 +32,8 @@ func up(ctx context.Context) error {
 	fmt.Println("Starting PostgreSQL, Kafka, search and ClickHouse")
 	servers, err := stack.Up(ctx, ".")
 	if err != nil {
-		return fmt.Errorf("%w\nServers that did start still run: make up goes on from here, and make down ends them", err)
+		return fmt.Errorf("%w\nServers that did start still run: make up goes on from here, and make down ends them",
+			err)
 	}
 	fmt.Printf("The local stack is up. %s holds:\n  %s\n", stack.EnvFile, strings.Join(servers.Env(), "\n  "))
 	return nil

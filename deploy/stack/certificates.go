@@ -47,7 +47,9 @@ func (a *Authority) Issue(name string) KeyPair {
 func (a *Authority) Client() *http.Client {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(a.Certificate))
-	return &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}}
+	return &http.Client{
+		Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true},
+	}
 }
 
 func (a *Authority) sign(template *x509.Certificate, key *ecdsa.PrivateKey) string {

@@ -26,7 +26,8 @@ func installChdb(ctx context.Context) (string, error) {
 		if err != nil {
 			return err
 		}
-		return in.run(ctx, npm, "install", "--prefix", in.dir, "--no-save", "--no-audit", "--no-fund", "--ignore-scripts", module+"@"+chdbVersion)
+		return in.run(ctx, npm, "install", "--prefix", in.dir, "--no-save", "--no-audit", "--no-fund",
+			"--ignore-scripts", module+"@"+chdbVersion)
 	})
 	return filepath.Join(dir, "node_modules", module, "libchdb.so"), err
 }

@@ -19,7 +19,9 @@ const clickHouseUsers = `<clickhouse>
 
 // StartSecureClickHouse adds a user with a password and these GRANT statements, which leave out TO.
 // It always runs chDB, which cannot listen with TLS.
-func (s *Stack) StartSecureClickHouse(ctx context.Context, name string, security Security, grants []string) (*ClickHouse, error) {
+func (s *Stack) StartSecureClickHouse(
+	ctx context.Context, name string, security Security, grants []string,
+) (*ClickHouse, error) {
 	library, err := installChdb(ctx)
 	if err != nil {
 		return nil, err
@@ -29,7 +31,8 @@ func (s *Stack) StartSecureClickHouse(ctx context.Context, name string, security
 		for _, grant := range grants {
 			queries.WriteString("<query>" + html.EscapeString(grant) + "</query>")
 		}
-		return writePublicFile(f.work("config.xml"), fmt.Sprintf(clickHouseUsers, security.User, security.Password, &queries))
+		return writePublicFile(f.work("config.xml"),
+			fmt.Sprintf(clickHouseUsers, security.User, security.Password, &queries))
 	})
 	if err != nil {
 		return nil, err

@@ -58,10 +58,12 @@ func (s *Stack) StartDebezium(ctx context.Context, name string, kafka *Kafka) (*
 		folder: f,
 		// The heap and the collector are those of Kafka's own connect-standalone.sh.
 		argv: []string{
-			java, "-Xms256M", "-Xmx2G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35",
+			java, "-Xms256M", "-Xmx2G", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20",
+			"-XX:InitiatingHeapOccupancyPercent=35",
 			"-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15", "-XX:-UsePerfData",
 			"-Djava.io.tmpdir=.", "-Djava.net.preferIPv4Stack=true", "-Dlog4j2.level=INFO",
-			"-cp", filepath.Join(dir, "libs", "*"), "org.apache.kafka.connect.cli.ConnectStandalone", "worker.properties",
+			"-cp", filepath.Join(dir, "libs", "*"), "org.apache.kafka.connect.cli.ConnectStandalone",
+			"worker.properties",
 		},
 		stopSignal: syscall.SIGTERM,
 	}}

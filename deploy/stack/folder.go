@@ -44,7 +44,8 @@ func (s *Stack) openFolder(name, software string, portCount int) (f folder, isNe
 	f.dir = filepath.Join(s.dir, name)
 	if readJSON(filepath.Join(f.dir, folderFile), &f) == nil {
 		if f.Software != software {
-			return f, false, fmt.Errorf("%s holds data of %s, not of %s\nrun make down to delete it", name, f.Software, software)
+			return f, false, fmt.Errorf("%s holds data of %s, not of %s\nrun make down to delete it",
+				name, f.Software, software)
 		}
 		return f, false, nil
 	}

@@ -51,7 +51,8 @@ func install(ctx context.Context, name string, fill func(context.Context, instal
 // run runs an installer. It inherits the lock, so one that outlives a killed
 // caller finishes before the next begins.
 func (in installation) run(ctx context.Context, installer string, args ...string) error {
-	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", `umask 022 && exec "$0" "$@"`, installer}, args...)...)
+	cmd := exec.CommandContext(ctx, "/bin/sh",
+		append([]string{"-c", `umask 022 && exec "$0" "$@"`, installer}, args...)...)
 	cmd.Dir = filepath.Dir(in.dir)
 	cmd.ExtraFiles = []*os.File{in.lock}
 	cmd.WaitDelay = time.Second
@@ -62,11 +63,13 @@ func (in installation) run(ctx context.Context, installer string, args ...string
 }
 
 func (in installation) conda(ctx context.Context, spec string) error {
-	conda, err := findTool("micromamba (brew install micromamba, or its release binary)", "micromamba", "mamba", "conda")
+	conda, err := findTool("micromamba (brew install micromamba, or its release binary)", "micromamba", "mamba",
+		"conda")
 	if err != nil {
 		return err
 	}
-	return in.run(ctx, conda, "create", "--yes", "--quiet", "--prefix", in.dir, "--override-channels", "--channel", "conda-forge", spec)
+	return in.run(ctx, conda, "create", "--yes", "--quiet", "--prefix", in.dir, "--override-channels", "--channel",
+		"conda-forge", spec)
 }
 
 // maven runs a goal of the dependency plugin.

@@ -33,5 +33,8 @@ func findJava(ctx context.Context) (string, error) {
 
 // lightJVM suits a server that lives for a few tests, and would spend more on preparing its code than on running it.
 func lightJVM() []string {
-	return []string{"-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"}
+	return []string{
+		"-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:+UnlockDiagnosticVMOptions",
+		"-XX:-BytecodeVerificationRemote",
+	}
 }

@@ -39,7 +39,8 @@ func installKafka(ctx context.Context) (kafkaBuild, error) {
 		if err := errors.Join(makePublicFolder(in.dir), writePublicFile(pom, kafkaPOM)); err != nil {
 			return err
 		}
-		return in.maven(ctx, "copy-dependencies", "--file", pom, "-Dkafka.version="+kafkaVersion, "-DoutputDirectory=libs")
+		return in.maven(ctx, "copy-dependencies", "--file",
+			pom, "-Dkafka.version="+kafkaVersion, "-DoutputDirectory=libs")
 	})
 	return kafkaBuild{java: java, libs: filepath.Join(dir, "libs")}, err
 }
@@ -57,7 +58,9 @@ func (b kafkaBuild) command(fast bool, args ...string) []string {
 	}, args)
 }
 
-func (s *Stack) createApacheKafka(ctx context.Context, name string, build kafkaBuild, options KafkaOptions) (*Kafka, error) {
+func (s *Stack) createApacheKafka(
+	ctx context.Context, name string, build kafkaBuild, options KafkaOptions,
+) (*Kafka, error) {
 	k := &Kafka{}
 	var voters []string
 	var unformatted []int
@@ -90,11 +93,14 @@ func (s *Stack) createApacheKafka(ctx context.Context, name string, build kafkaB
 func brokerName(cluster string, index int) string { return fmt.Sprintf("%s-%d", cluster, index+1) }
 
 func (b kafkaBuild) format(ctx context.Context, f folder, properties map[string]string, options ...string) error {
-	err := writeSettings(f.work("server.properties"), properties, func(name, value string) string { return name + "=" + value })
+	err := writeSettings(f.work("server.properties"), properties, func(name, value string) string {
+		return name + "=" + value
+	})
 	if err != nil {
 		return err
 	}
-	argv := b.command(false, "kafka.tools.StorageTool", "format", "--cluster-id", kafkaClusterID, "--config", "server.properties")
+	argv := b.command(false, "kafka.tools.StorageTool", "format", "--cluster-id", kafkaClusterID, "--config",
+		"server.properties")
 	cmd := exec.CommandContext(ctx, argv[0], append(argv[1:], options...)...)
 	cmd.Dir = f.work()
 	if err := run(cmd); err != nil {

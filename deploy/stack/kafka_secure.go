@@ -31,13 +31,20 @@ func (s *Stack) StartSecureKafka(ctx context.Context, name string, security Secu
 			return err
 		}
 		login := fmt.Sprintf("=[name=%s,password=%s]", security.User, security.Password)
-		return build.format(ctx, f, secureBrokerProperties(f, security), "--add-scram", "SCRAM-SHA-256"+login, "--add-scram", "SCRAM-SHA-512"+login)
+		return build.format(ctx, f, secureBrokerProperties(f, security), "--add-scram",
+			"SCRAM-SHA-256"+login, "--add-scram", "SCRAM-SHA-512"+login)
 	})
 	if err != nil {
 		return nil, err
 	}
-	broker := &Server{folder: f, argv: build.command(false, "kafka.Kafka", "server.properties"), stopSignal: syscall.SIGTERM, probe: probeBroker(f.Ports[0])}
-	k := &SecureKafka{Kafka: &Kafka{Brokers: []*Server{broker}}, TLS: address(f.Ports[2]), MutualTLS: address(f.Ports[3]), SASL: address(f.Ports[4])}
+	broker := &Server{
+		folder: f, argv: build.command(false, "kafka.Kafka", "server.properties"), stopSignal: syscall.SIGTERM,
+		probe: probeBroker(f.Ports[0]),
+	}
+	k := &SecureKafka{
+		Kafka: &Kafka{Brokers: []*Server{broker}}, TLS: address(f.Ports[2]), MutualTLS: address(f.Ports[3]),
+		SASL: address(f.Ports[4]),
+	}
 	if err := k.Start(ctx); err != nil {
 		return k, err
 	}
@@ -62,8 +69,9 @@ func secureBrokerProperties(f folder, security Security) map[string]string {
 		"ssl.truststore.location":              f.work("ca.pem"),
 		"listener.name.mutual.ssl.client.auth": "required",
 
-		"listener.name.sasl.sasl.enabled.mechanisms":        "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
-		"listener.name.sasl.plain.sasl.jaas.config":         fmt.Sprintf("%splain.PlainLoginModule required user_%s=%q;", modules, security.User, security.Password),
+		"listener.name.sasl.sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+		"listener.name.sasl.plain.sasl.jaas.config": fmt.Sprintf(
+			"%splain.PlainLoginModule required user_%s=%q;", modules, security.User, security.Password),
 		"listener.name.sasl.scram-sha-256.sasl.jaas.config": modules + "scram.ScramLoginModule required;",
 		"listener.name.sasl.scram-sha-512.sasl.jaas.config": modules + "scram.ScramLoginModule required;",
 

@@ -10,8 +10,11 @@ import (
 )
 
 // StartPgBouncer puts a pooler in front of the server, for one role. Settings are added to its [pgbouncer] section.
-func (p *Postgres) StartPgBouncer(ctx context.Context, name, role, password string, settings map[string]string) (*Server, error) {
-	program, err := findTool("PgBouncer (apt install pgbouncer, or brew install pgbouncer)", "pgbouncer", "/usr/sbin/pgbouncer")
+func (p *Postgres) StartPgBouncer(
+	ctx context.Context, name, role, password string, settings map[string]string,
+) (*Server, error) {
+	program, err := findTool("PgBouncer (apt install pgbouncer, or brew install pgbouncer)", "pgbouncer",
+		"/usr/sbin/pgbouncer")
 	if err != nil {
 		return nil, err
 	}
@@ -23,12 +26,15 @@ func (p *Postgres) StartPgBouncer(ctx context.Context, name, role, password stri
 		}, settings) {
 			ini += name + " = " + value + "\n"
 		}
-		return errors.Join(writePublicFile(f.work("pgbouncer.ini"), ini), writePublicFile(f.work("users.txt"), fmt.Sprintf("%q %q\n", role, password)))
+		return errors.Join(writePublicFile(f.work("pgbouncer.ini"), ini),
+			writePublicFile(f.work("users.txt"), fmt.Sprintf("%q %q\n", role, password)))
 	})
 	if err != nil {
 		return nil, err
 	}
-	server := &Server{folder: f, argv: []string{program, "pgbouncer.ini"}, unprivileged: true, stopSignal: syscall.SIGTERM}
+	server := &Server{
+		folder: f, argv: []string{program, "pgbouncer.ini"}, unprivileged: true, stopSignal: syscall.SIGTERM,
+	}
 	server.probe = func(ctx context.Context) error {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", server.Addr())
 		if err != nil {

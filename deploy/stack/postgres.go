@@ -58,7 +58,9 @@ func (s *Stack) StartPostgres(ctx context.Context, name string, options Postgres
 	})
 }
 
-func (s *Stack) startPostgres(ctx context.Context, name string, build postgresBuild, settings map[string]string, createData func(folder) error) (*Postgres, error) {
+func (s *Stack) startPostgres(
+	ctx context.Context, name string, build postgresBuild, settings map[string]string, createData func(folder) error,
+) (*Postgres, error) {
 	f, err := s.createOnce(name, build.name, 1, func(f folder) error {
 		if err := createData(f); err != nil {
 			return err
@@ -72,8 +74,10 @@ func (s *Stack) startPostgres(ctx context.Context, name string, build postgresBu
 	}
 	p := &Postgres{stack: s, build: build, settings: settings}
 	p.Server = &Server{
-		folder:       f,
-		argv:         []string{filepath.Join(build.bin, "postgres"), "-D", f.work("data"), "-p", strconv.Itoa(f.Ports[0])},
+		folder: f,
+		argv: []string{
+			filepath.Join(build.bin, "postgres"), "-D", f.work("data"), "-p", strconv.Itoa(f.Ports[0]),
+		},
 		unprivileged: true,
 		stopSignal:   syscall.SIGINT,  // fast shutdown
 		abortSignal:  syscall.SIGQUIT, // frees shared memory
@@ -93,7 +97,10 @@ func (p *Postgres) DatabaseURL(database string) string {
 
 // URLFor connects to a database as a role.
 func (p *Postgres) URLFor(role, password, database string) string {
-	u := url.URL{Scheme: "postgres", User: url.UserPassword(role, password), Host: p.Addr(), Path: "/" + database, RawQuery: "sslmode=disable"}
+	u := url.URL{
+		Scheme: "postgres", User: url.UserPassword(role, password), Host: p.Addr(), Path: "/" + database,
+		RawQuery: "sslmode=disable",
+	}
 	return u.String()
 }
 

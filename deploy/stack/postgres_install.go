@@ -30,7 +30,8 @@ func installPostgres(ctx context.Context, wanted string) (postgresBuild, error) 
 	major, _ := strconv.Atoi(choice)
 	version, ok := postgresVersions[major]
 	if !ok {
-		return postgresBuild{}, fmt.Errorf("SHARDSTREAM_POSTGRES_VERSION is %q\nset it to a major version from 14 to 18", choice)
+		return postgresBuild{},
+			fmt.Errorf("SHARDSTREAM_POSTGRES_VERSION is %q\nset it to a major version from 14 to 18", choice)
 	}
 	name := "postgresql-" + version
 	prefix, err := install(ctx, name, func(ctx context.Context, in installation) error {
@@ -50,9 +51,11 @@ func installPostgres(ctx context.Context, wanted string) (postgresBuild, error) 
 func initTemplate(ctx context.Context, prefix string) error {
 	dir := filepath.Join(prefix, "template")
 	passwordFile := filepath.Join(dir, "password")
-	if err := errors.Join(makePublicFolder(dir), writePublicFile(passwordFile, superuserPassword), giveToServerAccount(dir)); err != nil {
+	if err := errors.Join(makePublicFolder(dir), writePublicFile(passwordFile, superuserPassword),
+		giveToServerAccount(dir)); err != nil {
 		return err
 	}
 	return runAsServerAccount(ctx, dir, filepath.Join(prefix, "bin", "initdb"), "--pgdata=data", "--no-sync",
-		"--username="+superuser, "--pwfile="+passwordFile, "--auth=scram-sha-256", "--encoding=UTF8", "--locale="+utf8Locale)
+		"--username="+superuser, "--pwfile="+passwordFile, "--auth=scram-sha-256", "--encoding=UTF8",
+		"--locale="+utf8Locale)
 }

@@ -21,7 +21,8 @@ func query[T any](t *testing.T, server *stack.Postgres, sql string) T {
 
 func TestPostgresKeepsItsDataThroughKillAndStop(t *testing.T) {
 	server := stacktest.NewPostgres(t, stack.PostgresOptions{Settings: map[string]string{"cluster_name": "ann's"}})
-	require.NoError(t, server.Exec(t.Context(), "CREATE EXTENSION citext; CREATE TABLE t AS SELECT 'Ann'::citext AS name"))
+	require.NoError(t,
+		server.Exec(t.Context(), "CREATE EXTENSION citext; CREATE TABLE t AS SELECT 'Ann'::citext AS name"))
 
 	require.NoError(t, server.Kill())
 	require.Zero(t, server.PID())
@@ -92,12 +93,14 @@ func TestPromotedStandbyHasThePrimarysRowsAndFailoverSlots(t *testing.T) {
 	primary := stacktest.NewPostgres(t, stack.PostgresOptions{})
 	syncSlots := primary.Major() >= 17
 	if syncSlots {
-		require.NoError(t, primary.Exec(ctx, "SELECT pg_create_logical_replication_slot('changes', 'pgoutput', failover => true)"))
+		require.NoError(t,
+			primary.Exec(ctx, "SELECT pg_create_logical_replication_slot('changes', 'pgoutput', failover => true)"))
 	}
 	standby := stacktest.NewStandby(t, primary, stack.StandbyOptions{Slot: "standby", SyncSlots: syncSlots})
 	require.NoError(t, primary.Exec(ctx, "CREATE TABLE t AS SELECT 1 AS n"))
 
-	require.Eventually(t, func() bool { return standby.Exec(ctx, "TABLE t") == nil }, 20*time.Second, 20*time.Millisecond)
+	require.Eventually(t, func() bool { return standby.Exec(ctx, "TABLE t") == nil }, 20*time.Second,
+		20*time.Millisecond)
 	require.Equal(t, standby.Name(), query[string](t, primary, "SELECT application_name FROM pg_stat_replication"))
 	if syncSlots {
 		require.Eventually(t, func() bool { return hasSyncedSlot(ctx, standby) }, 20*time.Second, 20*time.Millisecond)

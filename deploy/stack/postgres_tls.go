@@ -8,7 +8,8 @@ import (
 )
 
 // The launcher's own superuser may still connect in the clear.
-const tlsOnlyAccess = "hostssl all all 127.0.0.1/32 scram-sha-256\nhost all " + superuser + " 127.0.0.1/32 scram-sha-256\n"
+const tlsOnlyAccess = "hostssl all all 127.0.0.1/32 scram-sha-256\nhost all " + superuser +
+	" 127.0.0.1/32 scram-sha-256\n"
 
 // RequireTLS restarts the server, which then refuses every other role that lacks TLS or SCRAM.
 func (p *Postgres) RequireTLS(ctx context.Context, authority *Authority) error {

@@ -100,8 +100,10 @@ func installOpenSearch(ctx context.Context, options SearchOptions) (searchBuild,
 	})
 	agent := "-javaagent:agent/opensearch-agent.jar"
 	if !options.Fast {
-		// The agent confines plugins, of which there are none, at the price of a third of the CPU. The server only needs its classes.
-		jars, _ := filepath.Glob(filepath.Join(prefix, home, "agent", "opensearch-agent-bootstrap-*.jar")) // without one, the server says what it lacks
+		// The agent confines plugins, of which there are none, at the price of a third of the CPU.
+		// The server only needs its classes.
+		// without one, the server says what it lacks
+		jars, _ := filepath.Glob(filepath.Join(prefix, home, "agent", "opensearch-agent-bootstrap-*.jar"))
 		agent = "-Xbootclasspath/a:" + strings.Join(jars, ":")
 	}
 	return searchBuild{
@@ -165,7 +167,9 @@ func (b searchBuild) configure(f folder) error {
 		makePublicFolder(f.work("config")),
 		makePublicFolder(f.work("tmp")),
 		makePublicFolder(f.work("logs")),
-		writeSettings(f.work("config", b.engine+".yml"), settings, func(name, value string) string { return name + ": " + strconv.Quote(value) }),
+		writeSettings(f.work("config", b.engine+".yml"), settings, func(name, value string) string {
+			return name + ": " + strconv.Quote(value)
+		}),
 		writePublicFile(f.work("config", "jvm.options"), strings.Join(jvmOptions, "\n")),
 		writePublicFile(f.work("config", "log4j2.properties"), searchLogging),
 		giveToServerAccount(f.work()),

@@ -38,7 +38,10 @@ func (s *Stack) StartSecureSearch(ctx context.Context, name string, security Sec
 		return nil, err
 	}
 	server := build.server(f)
-	whoAmI := url.URL{Scheme: "https", User: url.UserPassword(security.User, security.Password), Host: server.Addr(), Path: "/_security/_authenticate"}
+	whoAmI := url.URL{
+		Scheme: "https", User: url.UserPassword(security.User, security.Password), Host: server.Addr(),
+		Path: "/_security/_authenticate",
+	}
 	server.probe = probeWith(security.Authority.Client(), whoAmI.String())
 	return server, server.Start(ctx)
 }
@@ -46,5 +49,6 @@ func (s *Stack) StartSecureSearch(ctx context.Context, name string, security Sec
 func elasticsearchHash(password string) string {
 	const rounds = 1000
 	salt, encode := make([]byte, 32), base64.StdEncoding.EncodeToString
-	return fmt.Sprintf("{PBKDF2}%d$%s$%s", rounds, encode(salt), encode(must(pbkdf2.Key(sha512.New, password, salt, rounds, 32))))
+	return fmt.Sprintf("{PBKDF2}%d$%s$%s",
+		rounds, encode(salt), encode(must(pbkdf2.Key(sha512.New, password, salt, rounds, 32))))
 }

@@ -114,7 +114,8 @@ func (s *Server) launch(ctx context.Context) error {
 
 	// The shell becomes the server only after its id is on disk, so there is no
 	// moment at which killing this process leaves a server that nobody can find.
-	cmd := exec.Command("/bin/sh", append([]string{"-c", `read -r recorded && exec "$0" "$@" </dev/null`}, s.argv...)...)
+	cmd := exec.Command("/bin/sh",
+		append([]string{"-c", `read -r recorded && exec "$0" "$@" </dev/null`}, s.argv...)...)
 	cmd.Dir = s.folder.work()
 	cmd.Env = append(serverEnvironment(cmd.Dir), s.env...)
 	cmd.Stdout, cmd.Stderr = log, log

@@ -25,5 +25,6 @@ func (t Tool) Install(ctx context.Context) (string, error) {
 
 // FindChromium gives the path of a browser that the system has.
 func FindChromium() (string, error) {
-	return findTool("Chromium (apt install chromium, or brew install chromium)", "chromium", "chromium-browser", "google-chrome")
+	return findTool("Chromium (apt install chromium, or brew install chromium)", "chromium", "chromium-browser",
+		"google-chrome")
 }

@@ -32,7 +32,8 @@ func TestUpRestartsKilledServersAndDownEndsAll(t *testing.T) {
 	require.NoError(t, err)
 	post(t, first.Search.URL()+"/orders/_doc/1", `{"note": "kept"}`)
 	post(t, first.ClickHouse.HTTPURL(), "CREATE DATABASE shop")
-	post(t, first.ClickHouse.HTTPURL(), "CREATE TABLE shop.orders ENGINE MergeTree ORDER BY note AS SELECT 'kept' AS note")
+	post(t, first.ClickHouse.HTTPURL(),
+		"CREATE TABLE shop.orders ENGINE MergeTree ORDER BY note AS SELECT 'kept' AS note")
 	writeRecord(t, first.Kafka.Brokers[0])
 	postgresPID := first.Postgres.PID()
 

@@ -59,13 +59,15 @@ func (l *backlog) size() string { return count(l.changes) + " " + l.fleet.about 
 
 func (l *backlog) copySlot(ctx context.Context) (string, error) {
 	slot := l.newName("copy")
-	return slot, l.fleet.onShards(ctx, fmt.Sprintf("SELECT pg_copy_logical_replication_slot('%s', '%s')", l.template, slot))
+	return slot, l.fleet.onShards(ctx,
+		fmt.Sprintf("SELECT pg_copy_logical_replication_slot('%s', '%s')", l.template, slot))
 }
 
 // awaitReader returns when the first shard's slot is being read, which is where a contender's start-up ends.
 func (f *fleet) awaitReader(ctx context.Context, slotPattern string) error {
 	return until(ctx, "the slot is read", func() (bool, error) {
-		return valueOf[bool](ctx, f.shards[0], "SELECT EXISTS (SELECT FROM pg_replication_slots WHERE active AND slot_name ~ $1)", slotPattern)
+		return valueOf[bool](ctx, f.shards[0],
+			"SELECT EXISTS (SELECT FROM pg_replication_slots WHERE active AND slot_name ~ $1)", slotPattern)
 	})
 }
 
@@ -82,7 +84,8 @@ func (l *backlog) capture() contender {
 		if err != nil {
 			return nil, err
 		}
-		// Of several shards any may be read first, so there the clock starts with the process, as pg_recvlogical's does.
+		// Of several shards any may be read first, so there the clock starts with the process, as pg_recvlogical's
+		// does.
 		if len(l.fleet.shards) == 1 {
 			if err := l.fleet.awaitReader(ctx, p.slotPattern()); err != nil {
 				return nil, running.explain(err)
@@ -93,7 +96,8 @@ func (l *backlog) capture() contender {
 	}}
 }
 
-// recvlogical runs one for each shard. It discards what it reads, so its proof is a slot confirmed to the backlog's end.
+// recvlogical runs one for each shard. It discards what it reads, so its proof is a slot confirmed to the backlog's
+// end.
 func (l *backlog) recvlogical() contender {
 	return contender{recvlogical, func(ctx context.Context, _ int) (sample, error) {
 		slot, err := l.copySlot(ctx)
@@ -103,7 +107,8 @@ func (l *backlog) recvlogical() contender {
 		readers := make([]*process, len(l.fleet.shards))
 		var m *meter
 		for i, shard := range l.fleet.shards {
-			readers[i], err = l.spawn(filepath.Join(shard.server.BinDir(), recvlogical), "--start", "--no-loop", "--dbname", shard.url,
+			readers[i], err = l.spawn(filepath.Join(shard.server.BinDir(), recvlogical), "--start", "--no-loop",
+				"--dbname", shard.url,
 				"--slot", slot, "--endpos", l.ends[i], "--file", "/dev/null", "--fsync-interval", "0",
 				"--option", "proto_version=1", "--option", "publication_names="+peerPublication)
 			if err != nil {
@@ -129,7 +134,8 @@ func (l *backlog) recvlogical() contender {
 func (l *backlog) requireRead(ctx context.Context, slot string) error {
 	return inParallel(l.fleet.shards, func(i int, d *database) error {
 		return until(ctx, "the slot is confirmed to the end", func() (bool, error) {
-			return valueOf[bool](ctx, d, "SELECT confirmed_flush_lsn >= $2::pg_lsn FROM pg_replication_slots WHERE slot_name = $1", slot, l.ends[i])
+			return valueOf[bool](ctx, d, "SELECT confirmed_flush_lsn >= $2::pg_lsn FROM pg_replication_slots WHERE "+
+				"slot_name = $1", slot, l.ends[i])
 		})
 	})
 }

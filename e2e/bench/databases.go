@@ -23,7 +23,10 @@ type database struct {
 
 func durablePostgres() stack.PostgresOptions {
 	// A vacuum of what was just loaded would land in whichever run came next.
-	return stack.PostgresOptions{Durable: true, Settings: map[string]string{"autovacuum": "off", "shared_buffers": "512MB", "checkpoint_timeout": "1h"}}
+	return stack.PostgresOptions{
+		Durable:  true,
+		Settings: map[string]string{"autovacuum": "off", "shared_buffers": "512MB", "checkpoint_timeout": "1h"},
+	}
 }
 
 // newShards puts each on a server of its own, since a walsender reads the WAL of all its server's databases.

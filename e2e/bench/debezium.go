@@ -56,7 +56,8 @@ func (b *bench) debezium(ctx context.Context) (*debezium, error) {
 	return d, nil
 }
 
-// tune warms the JVM, and then sweeps the waits. Shorter ones win a near tie, so that noise does not cost Debezium its latency.
+// tune warms the JVM, and then sweeps the waits. Shorter ones win a near tie, so that noise does not cost Debezium its
+// latency.
 func (d *debezium) tune(ctx context.Context) error {
 	defer d.scope()()
 	l, err := d.newBacklog(ctx, orders, d.sized(500_000), 1)
@@ -112,7 +113,9 @@ func (d *debezium) about() string {
 }
 
 // streamOnly reads a slot from where it stands. The mode no_data would skip to the end of the WAL.
-var streamOnly = properties{"snapshot.mode": "configuration_based", "snapshot.mode.configuration.based.start.stream": "true"}
+var streamOnly = properties{
+	"snapshot.mode": "configuration_based", "snapshot.mode.configuration.based.start.stream": "true",
+}
 
 // startConnectors sends the orders of every shard to a new topic, until the scope ends.
 func (d *debezium) startConnectors(ctx context.Context, f *fleet, slot string, layers ...properties) (*topic, error) {
@@ -128,12 +131,16 @@ func (d *debezium) startConnectors(ctx context.Context, f *fleet, slot string, l
 		names[i] = d.newName("connector")
 		d.later(func(ctx context.Context) { _, _ = ask(ctx, http.MethodDelete, d.connectorURL(names[i]), nil) })
 	}
-	return t, inParallel(f.shards, func(i int, shard *database) error { return d.startConnector(ctx, names[i], shard, slot, t, layers) })
+	return t, inParallel(f.shards, func(i int, shard *database) error {
+		return d.startConnector(ctx, names[i], shard, slot, t, layers)
+	})
 }
 
 func (d *debezium) connectorURL(name string) string { return d.worker.URL() + "/connectors/" + name }
 
-func (d *debezium) startConnector(ctx context.Context, name string, shard *database, slot string, t *topic, layers []properties) error {
+func (d *debezium) startConnector(
+	ctx context.Context, name string, shard *database, slot string, t *topic, layers []properties,
+) error {
 	login := shard.Config().ConnConfig
 	settings := properties{
 		"connector.class": "io.debezium.connector.postgresql.PostgresConnector", "plugin.name": "pgoutput",
@@ -142,8 +149,9 @@ func (d *debezium) startConnector(ctx context.Context, name string, shard *datab
 		"slot.name": slot, "publication.name": peerPublication, "publication.autocreate.mode": "disabled",
 		"table.include.list": "public.orders", "topic.prefix": name,
 		// Unlike a transform, this names the topic once and costs nothing for each record.
-		"topic.naming.strategy": "io.debezium.schema.DefaultRegexTopicNamingStrategy", "topic.key.enforce.uniqueness": "false",
-		"topic.regex": ".*orders", "topic.replacement": t.Changes,
+		"topic.naming.strategy":        "io.debezium.schema.DefaultRegexTopicNamingStrategy",
+		"topic.key.enforce.uniqueness": "false",
+		"topic.regex":                  ".*orders", "topic.replacement": t.Changes,
 	}
 	for _, layer := range layers {
 		maps.Copy(settings, layer)

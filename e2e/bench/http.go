@@ -59,7 +59,8 @@ func (b *bench) dialLookups(ctx context.Context, server *process, count int) ([]
 // lookup tells whether order n is found by its address. Parameters start with an ampersand.
 func (c *lookupClient) lookup(n int, parameters string) (found bool, err error) {
 	c.scratch = fmt.Appendf(c.scratch[:0],
-		"GET /v1/indexes/"+indexName+"/lookup?key=customer%d@example.com%s HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n", n, parameters)
+		"GET /v1/indexes/"+indexName+"/lookup?key=customer%d@example.com%s HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n", n,
+		parameters)
 	if err := c.exchange(http.StatusOK); err != nil {
 		return false, err
 	}
@@ -68,7 +69,8 @@ func (c *lookupClient) lookup(n int, parameters string) (found bool, err error) 
 }
 
 func (c *lookupClient) post(route string, body []byte, status int) error {
-	c.scratch = fmt.Appendf(c.scratch[:0], "POST /v1/indexes/"+indexName+"/%s HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: %d\r\n\r\n%s", route, len(body), body)
+	c.scratch = fmt.Appendf(c.scratch[:0], "POST /v1/indexes/"+indexName+
+		"/%s HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: %d\r\n\r\n%s", route, len(body), body)
 	return c.exchange(status)
 }
 

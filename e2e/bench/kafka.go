@@ -27,7 +27,9 @@ func (b *bench) startKafka(ctx context.Context) (err error) {
 // warmKafka has the broker compile its hot paths, which the first contender would otherwise pay for.
 func (b *bench) warmKafka(ctx context.Context) error {
 	defer b.scope()()
-	t, err := b.newTopic(ctx, "warmup", config.Kafka{Brokers: b.kafka.Addrs(), Partitions: 4, Compression: "snappy", Retention: time.Hour})
+	t, err := b.newTopic(ctx, "warmup", config.Kafka{
+		Brokers: b.kafka.Addrs(), Partitions: 4, Compression: "snappy", Retention: time.Hour,
+	})
 	if err != nil {
 		return err
 	}

@@ -105,7 +105,8 @@ func exit(err error) {
 }
 
 func usage() {
-	fmt.Fprint(os.Stderr, "Usage: bench [flags] [row...]\n\nA name such as drain selects every row that starts with it. Rows:\n")
+	fmt.Fprint(os.Stderr,
+		"Usage: bench [flags] [row...]\n\nA name such as drain selects every row that starts with it. Rows:\n")
 	for _, r := range rows {
 		fmt.Fprintln(os.Stderr, " ", r.name)
 	}

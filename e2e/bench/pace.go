@@ -27,7 +27,9 @@ func (s schedule) due(i int) time.Time {
 }
 
 // run gives how long after its time each operation ended.
-func (s schedule) run(ctx context.Context, clients int, operate func(ctx context.Context, client, i int) error) ([]time.Duration, error) {
+func (s schedule) run(
+	ctx context.Context, clients int, operate func(ctx context.Context, client, i int) error,
+) ([]time.Duration, error) {
 	delays := make([]time.Duration, s.count)
 	var taken atomic.Int64
 	g, ctx := errgroup.WithContext(ctx)

@@ -82,7 +82,9 @@ func (b *bench) newPipeline(ctx context.Context, f *fleet, target object) (p *pi
 
 // newPipelines gives each run a pipeline that has had its first load, so that what follows reaches it as a backlog.
 // Copies of one slot would not do: capture takes a replaced slot for lost history, and backfills.
-func (b *bench) newPipelines(ctx context.Context, f *fleet, target object, count int) (pipelines []*pipeline, err error) {
+func (b *bench) newPipelines(
+	ctx context.Context, f *fleet, target object, count int,
+) (pipelines []*pipeline, err error) {
 	pipelines = make([]*pipeline, count)
 	for i := range pipelines {
 		if pipelines[i], err = b.newPipeline(ctx, f, target); err != nil {
@@ -127,7 +129,9 @@ func (p *pipeline) startMeasured(round int, roles ...string) (*process, error) {
 	if p.profiles == "" || p.isPeer {
 		return p.start(roles...)
 	}
-	return p.startWith([]string{"--cpu-profile", filepath.Join(p.profiles, fmt.Sprintf("%s-%d.pprof", p.row, round+1))}, roles)
+	return p.startWith([]string{
+		"--cpu-profile", filepath.Join(p.profiles, fmt.Sprintf("%s-%d.pprof", p.row, round+1)),
+	}, roles)
 }
 
 // startLoaded runs every role for a whole row, and waits for the first load.

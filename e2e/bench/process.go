@@ -72,7 +72,8 @@ func (p *process) explain(err error) error {
 		return nil
 	}
 	log, _ := os.ReadFile(p.log)
-	return fmt.Errorf("%w\n%s %s printed:\n%s", err, filepath.Base(p.command.Path), p.command.Args[1], log[max(0, len(log)-2000):])
+	return fmt.Errorf("%w\n%s %s printed:\n%s",
+		err, filepath.Base(p.command.Path), p.command.Args[1], log[max(0, len(log)-2000):])
 }
 
 var listening = regexp.MustCompile(`"address":"([^"]+)"`)

@@ -17,7 +17,8 @@ func backfill(ctx context.Context, b *bench) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
-	size, contenders := count(rows)+" orders", []contender{b.ourBackfill(ours, f, rows), b.ourBackfill("ours, two shards", halved, rows)}
+	size, contenders := count(rows)+" orders",
+		[]contender{b.ourBackfill(ours, f, rows), b.ourBackfill("ours, two shards", halved, rows)}
 	if d != nil {
 		// A smaller table keeps its runs a few seconds long.
 		share := rows / 5

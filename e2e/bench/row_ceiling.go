@@ -12,18 +12,23 @@ func ceiling(w workload, changes int) func(context.Context, *bench) (outcome, er
 		if err != nil {
 			return outcome{}, err
 		}
-		return b.compare(ctx, l.size(), []contender{l.capture(), l.peeks("SQL peeks of 250,000", 250_000), l.peeks("one SQL peek", 0), l.decoding()})
+		return b.compare(ctx, l.size(), []contender{
+			l.capture(), l.peeks("SQL peeks of 250,000", 250_000), l.peeks("one SQL peek", 0), l.decoding(),
+		})
 	}
 }
 
 // peekSQL is a FROM clause for the backlog, or for about its first messages.
 func (l *backlog) peekSQL(slot string, messages int) string {
-	return fmt.Sprintf(" FROM pg_logical_slot_peek_binary_changes('%s', '%s', nullif(%d, 0), 'proto_version', '1', 'publication_names', '%s')",
+	return fmt.Sprintf(" FROM pg_logical_slot_peek_binary_changes('%s', '%s', nullif(%d, 0), 'proto_version', '1', "+
+		"'publication_names', '%s')",
 		slot, l.ends[0], messages, peerPublication)
 }
 
 // overSQL times a way to get through a copy of the slot, which counts the messages.
-func (l *backlog) overSQL(name string, read func(ctx context.Context, shard *database, slot string) (int, error)) contender {
+func (l *backlog) overSQL(
+	name string, read func(ctx context.Context, shard *database, slot string) (int, error),
+) contender {
 	return contender{name, func(ctx context.Context, _ int) (sample, error) {
 		slot, err := l.copySlot(ctx)
 		if err != nil {

@@ -32,19 +32,25 @@ func claims(ctx context.Context, b *bench) (outcome, error) {
 	saturating := func(name string, reserve func(context.Context, *lookupClient, int64) error) contender {
 		return contender{name, func(ctx context.Context, _ int) (sample, error) {
 			m := startMeter(postgresAccount(f.store))
-			granted, err := saturate(clients, func(c *lookupClient) error { return reserve(ctx, c, keys.Add(1)) }, length)
+			granted, err := saturate(clients, func(c *lookupClient) error {
+				return reserve(ctx, c, keys.Add(1))
+			}, length)
 			return m.read().throughput(claimRate, granted), err
 		}}
 	}
-	if err := f.store.exec(ctx, `CREATE TABLE reserved (key text COLLATE "C" PRIMARY KEY, owner text NOT NULL)`); err != nil {
+	if err := f.store.exec(ctx,
+		`CREATE TABLE reserved (key text COLLATE "C" PRIMARY KEY, owner text NOT NULL)`); err != nil {
 		return outcome{}, err
 	}
-	return b.compare(ctx, fmt.Sprintf("free keys beside %s taken ones, %d clients for %s", count(rows), len(clients), length), []contender{
+	return b.compare(ctx, fmt.Sprintf("free keys beside %s taken ones, %d clients for %s",
+		count(rows), len(clients), length), []contender{
 		saturating(ours, func(_ context.Context, c *lookupClient, n int64) error {
-			return c.post("claims", fmt.Appendf(nil, `{"key": "new%d@example.com", "owner": ["1", "-%[1]d"], "ttl": "1h"}`, n), http.StatusCreated)
+			return c.post("claims", fmt.Appendf(nil,
+				`{"key": "new%d@example.com", "owner": ["1", "-%[1]d"], "ttl": "1h"}`, n), http.StatusCreated)
 		}),
 		saturating("one insert", func(ctx context.Context, _ *lookupClient, n int64) error {
-			_, err := f.store.Exec(ctx, "INSERT INTO reserved VALUES ($1, $2)", fmt.Sprintf("new%d@example.com", n), fmt.Sprint("1:-", n))
+			_, err := f.store.Exec(ctx, "INSERT INTO reserved VALUES ($1, $2)",
+				fmt.Sprintf("new%d@example.com", n), fmt.Sprint("1:-", n))
 			return err
 		}),
 	})

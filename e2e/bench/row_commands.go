@@ -20,7 +20,8 @@ func commands(ctx context.Context, b *bench) (outcome, error) {
 		}
 		return p.timeCommands(ctx, round, rows)
 	}}
-	return b.compare(ctx, fmt.Sprintf("%s orders on %d shards, with an index", count(rows), shards), []contender{lifetime})
+	return b.compare(ctx, fmt.Sprintf("%s orders on %d shards, with an index", count(rows), shards),
+		[]contender{lifetime})
 }
 
 func (p *pipeline) timeCommands(ctx context.Context, round, rows int) (sample, error) {

@@ -17,7 +17,8 @@ func cutoverPause(ctx context.Context, b *bench) (outcome, error) {
 	cutovers := max(2, int(100*b.scale))
 	moving := contender{ours, func(ctx context.Context, _ int) (sample, error) {
 		f, err := cutover.Measure(ctx, cutover.Options{
-			Binary: b.binary, Dir: b.dir, Postgres: server, Kafka: b.kafka, Cutovers: cutovers, PerSecond: writesPerSecond,
+			Binary: b.binary, Dir: b.dir, Postgres: server, Kafka: b.kafka, Cutovers: cutovers,
+			PerSecond: writesPerSecond,
 		})
 		return sample{
 			{pauseP99, milliseconds(f.P99)},

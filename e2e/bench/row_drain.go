@@ -29,23 +29,29 @@ func (b *bench) drainBesideDebezium(ctx context.Context, w workload, changes int
 	size, contenders := l.size(), []contender{l.capture(), l.recvlogical()}
 	if d != nil {
 		tunedShare, defaultShare := changes/3, changes/10
-		size += fmt.Sprintf("; %s, reads the first %s, and default Debezium %s", d.about(), count(tunedShare), count(defaultShare))
-		contenders = append(contenders, d.drain(l, tunedDebezium, d.tuned(), tunedShare), d.drain(l, defaultDebezium, nil, defaultShare))
+		size += fmt.Sprintf("; %s, reads the first %s, and default Debezium %s",
+			d.about(), count(tunedShare), count(defaultShare))
+		contenders = append(contenders, d.drain(l, tunedDebezium, d.tuned(), tunedShare),
+			d.drain(l, defaultDebezium, nil, defaultShare))
 	}
 	return b.compare(ctx, size, contenders, append(goals, beatsRecvlogical, atLeast(3, changeRate, tunedDebezium),
-		atMost(0.25, ownCPU, tunedDebezium), atMost(0.25, peakMemory, tunedDebezium), neverAbove(memoryLimitMB, peakMemory))...)
+		atMost(0.25, ownCPU, tunedDebezium), atMost(0.25, peakMemory, tunedDebezium), neverAbove(memoryLimitMB,
+			peakMemory))...)
 }
 
 func drainHuge(ctx context.Context, b *bench) (outcome, error) {
 	changes := b.sized(500_000)
-	return b.drain(ctx, ordersBut("inserts of orders in one transaction", func(w *workload) { w.transactionRows = changes }), changes, nil)
+	return b.drain(ctx, ordersBut("inserts of orders in one transaction", func(w *workload) {
+		w.transactionRows = changes
+	}), changes, nil)
 }
 
 func drainVariation(w workload, changes int) func(context.Context, *bench) (outcome, error) {
 	return func(ctx context.Context, b *bench) (outcome, error) { return b.drain(ctx, w, b.sized(changes), nil) }
 }
 
-// drainHardInput adds tuned Debezium, for an input on which capture has no lead over pg_recvlogical. It reads the whole backlog.
+// drainHardInput adds tuned Debezium, for an input on which capture has no lead over pg_recvlogical.
+// It reads the whole backlog.
 func drainHardInput(w workload, changes int) func(context.Context, *bench) (outcome, error) {
 	return func(ctx context.Context, b *bench) (outcome, error) {
 		d, err := b.debezium(ctx)

@@ -21,7 +21,8 @@ func idle(ctx context.Context, b *bench) (outcome, error) {
 	length := b.lasting(3 * time.Second)
 	resting := contender{ours, func(ctx context.Context, _ int) (sample, error) {
 		m := startMeter(account{share, running.account().roots},
-			account{"Postgres " + share, postgresAccount(append(f.shards, f.store)...).roots}, account{"Kafka " + share, b.kafkaAccount().roots})
+			account{"Postgres " + share, postgresAccount(append(f.shards, f.store)...).roots},
+			account{"Kafka " + share, b.kafkaAccount().roots})
 		if err := retry.Sleep(ctx, length); err != nil {
 			return nil, err
 		}
@@ -31,7 +32,8 @@ func idle(ctx context.Context, b *bench) (outcome, error) {
 		}
 		return withPeak(cost.cpu, running.pid())
 	}}
-	measured, err := b.compare(ctx, fmt.Sprintf("%d shards and an index, all roles, for %s", shards, length), []contender{resting}, atMost(5, share, ""))
+	measured, err := b.compare(ctx, fmt.Sprintf("%d shards and an index, all roles, for %s", shards, length),
+		[]contender{resting}, atMost(5, share, ""))
 	if err != nil {
 		return outcome{}, err
 	}

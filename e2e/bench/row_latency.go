@@ -25,7 +25,8 @@ func (t traffic) schedule() schedule { return newSchedule(transactionsPerSecond,
 func (t traffic) changes() int { return t.schedule().count * t.transactionRows }
 
 func (t traffic) String() string {
-	return fmt.Sprintf("%s inserts/s in transactions of %d, for %s", count(transactionsPerSecond*t.transactionRows), t.transactionRows, t.length)
+	return fmt.Sprintf("%s inserts/s in transactions of %d, for %s",
+		count(transactionsPerSecond*t.transactionRows), t.transactionRows, t.length)
 }
 
 // write tells committed of each transaction, and gives the part of the delay that is the commit's own.
@@ -56,7 +57,8 @@ func commitToKafka(ctx context.Context, b *bench) (outcome, error) {
 	t := traffic{f, 5, b.lasting(3 * time.Second)}
 	size, contenders := t.String(), []contender{b.ourStream(t)}
 	if d != nil {
-		size, contenders = size+"; "+d.about(), append(contenders, d.stream(t, tunedDebezium, d.tuned()), d.stream(t, defaultDebezium, nil))
+		size, contenders = size+"; "+d.about(),
+			append(contenders, d.stream(t, tunedDebezium, d.tuned()), d.stream(t, defaultDebezium, nil))
 	}
 	return b.compare(ctx, size, contenders, atMost(0.5, p99, tunedDebezium))
 }
@@ -111,7 +113,9 @@ func (d *debezium) stream(t traffic, name string, settings properties) contender
 }
 
 // timeArrivals measures from when each change was due to be written until a consumer has it.
-func (b *bench) timeArrivals(ctx context.Context, t traffic, changes *topic, slotPattern string, pid int) (sample, error) {
+func (b *bench) timeArrivals(
+	ctx context.Context, t traffic, changes *topic, slotPattern string, pid int,
+) (sample, error) {
 	if err := t.fleet.awaitReader(ctx, slotPattern); err != nil {
 		return nil, err
 	}
@@ -160,7 +164,8 @@ func commitToLookup(ctx context.Context, b *bench) (outcome, error) {
 		}
 		return measured, p.requireEntries(ctx, t.changes())
 	}}
-	return b.compare(ctx, fmt.Sprintf("%s; one transaction in %d is looked up", t, probeEvery), []contender{visible}, atMost(25, p99, ""))
+	return b.compare(ctx, fmt.Sprintf("%s; one transaction in %d is looked up", t, probeEvery), []contender{visible},
+		atMost(25, p99, ""))
 }
 
 // timeVisibility measures from when a change was due to be written until a lookup has returned it.
@@ -176,7 +181,9 @@ func (b *bench) timeVisibility(ctx context.Context, t traffic, running *process)
 	for _, client := range clients {
 		g.Go(func() error {
 			for i := range probes {
-				if err := until(ctx, "a change is visible", func() (bool, error) { return client.lookup((i+1)*t.transactionRows, "") }); err != nil {
+				if err := until(ctx, "a change is visible", func() (bool, error) {
+					return client.lookup((i+1)*t.transactionRows, "")
+				}); err != nil {
 					return err
 				}
 				delays[i/probeEvery] = time.Since(s.due(i))
@@ -197,5 +204,6 @@ func (b *bench) timeVisibility(ctx context.Context, t traffic, running *process)
 	if err := g.Wait(); err != nil {
 		return nil, err
 	}
-	return withPeak(append(append(delaySample(delays[leadIn/probeEvery:]), commit), m.read().costs(t.changes())...), running.pid())
+	return withPeak(append(append(delaySample(delays[leadIn/probeEvery:]), commit), m.read().costs(t.changes())...),
+		running.pid())
 }

@@ -51,7 +51,8 @@ func (b *bench) newLoadedIndex(ctx context.Context, keys int) (*loadedIndex, err
 	if err := p.wait(ctx); err != nil {
 		return nil, running.explain(err)
 	}
-	return &loadedIndex{p, keys}, errors.Join(p.requireEntries(ctx, keys), f.store.exec(ctx, "VACUUM ANALYZE", "CHECKPOINT"))
+	return &loadedIndex{p, keys}, errors.Join(p.requireEntries(ctx, keys),
+		f.store.exec(ctx, "VACUUM ANALYZE", "CHECKPOINT"))
 }
 
 func (x *loadedIndex) size() string {
@@ -87,10 +88,11 @@ const typicalAnswer = `{"matches":[{"shard":"s1","shard_key":"457","key":{"merch
 
 // fixed is a net/http handler that does no work.
 func (x *loadedIndex) fixed(name, answer string) lookupServer {
-	return lookupServer{name, func(int) (*process, error) { return x.spawn("/proc/self/exe", handlerArgument, answer) }, func(c *lookupClient) error {
-		_, err := c.lookup(1+rand.IntN(x.keys), "")
-		return err
-	}, 1}
+	return lookupServer{name, func(int) (*process, error) { return x.spawn("/proc/self/exe", handlerArgument, answer) },
+		func(c *lookupClient) error {
+			_, err := c.lookup(1+rand.IntN(x.keys), "")
+			return err
+		}, 1}
 }
 
 func serveHandler(answer []byte) error {
@@ -109,7 +111,9 @@ func serveHandler(answer []byte) error {
 }
 
 // warm starts the server, and uses it until its pools are full.
-func (x *loadedIndex) warm(ctx context.Context, s lookupServer, round, connections int) (*process, []*lookupClient, error) {
+func (x *loadedIndex) warm(
+	ctx context.Context, s lookupServer, round, connections int,
+) (*process, []*lookupClient, error) {
 	running, err := s.start(round)
 	if err != nil {
 		return nil, nil, err
@@ -146,7 +150,10 @@ func (b *bench) saturateLookups(ctx context.Context, connections int) (outcome, 
 	}
 	length := b.lasting(2 * time.Second)
 	var contenders []contender
-	for _, s := range []lookupServer{x.api(ours, ""), x.api(scatterGather, scatterMode), x.fixed(emptyHandler, ""), x.fixed("fixed answer", typicalAnswer), x.batches()} {
+	for _, s := range []lookupServer{
+		x.api(ours, ""), x.api(scatterGather, scatterMode), x.fixed(emptyHandler, ""),
+		x.fixed("fixed answer", typicalAnswer), x.batches(),
+	} {
 		contenders = append(contenders, contender{s.name, func(ctx context.Context, round int) (sample, error) {
 			running, clients, err := x.warm(ctx, s, round, connections)
 			if err != nil {
@@ -176,9 +183,11 @@ func lookupStall(ctx context.Context, b *bench) (outcome, error) {
 		return outcome{}, err
 	}
 	length := b.lasting(2 * time.Second)
-	size := fmt.Sprintf("%s, %d lookups/s for %s, in which one shard stalls for %s", x.size(), pacedLookups, length, stall)
+	size := fmt.Sprintf("%s, %d lookups/s for %s, in which one shard stalls for %s",
+		x.size(), pacedLookups, length, stall)
 	return b.compare(ctx, size, []contender{
-		x.paced(x.api(ours, ""), length, true), x.paced(x.api(unstalled, ""), length, false), x.paced(x.api(scatterGather, scatterMode), length, true),
+		x.paced(x.api(ours, ""), length, true), x.paced(x.api(unstalled, ""), length, false),
+		x.paced(x.api(scatterGather, scatterMode), length, true),
 	}, atMost(unmoved, p99, unstalled))
 }
 
@@ -206,9 +215,10 @@ func (x *loadedIndex) paced(s lookupServer, length time.Duration, stalled bool) 
 				}
 			}
 		}()
-		delays, err := newSchedule(pacedLookups, length).run(ctx, len(clients), func(_ context.Context, client, _ int) error {
-			return s.ask(clients[client])
-		})
+		delays, err := newSchedule(pacedLookups, length).
+			run(ctx, len(clients), func(_ context.Context, client, _ int) error {
+				return s.ask(clients[client])
+			})
 		<-thawed
 		return delaySample(delays), err
 	}}

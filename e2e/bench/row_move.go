@@ -19,7 +19,8 @@ func moveCopy(ctx context.Context, b *bench) (outcome, error) {
 		return outcome{}, err
 	}
 	from, to := f.shards[0], f.shards[1]
-	if err := from.exec(ctx, "INSERT INTO orders"+hotTenant.insertSQL("1", strconv.Itoa(rows)), "VACUUM ANALYZE orders", "CHECKPOINT"); err != nil {
+	if err := from.exec(ctx, "INSERT INTO orders"+hotTenant.insertSQL("1", strconv.Itoa(rows)), "VACUUM ANALYZE orders",
+		"CHECKPOINT"); err != nil {
 		return outcome{}, err
 	}
 	settings := object{"placement": object{"ring": object{"shards": []string{"s1"}}}}
@@ -49,9 +50,11 @@ func moveCopy(ctx context.Context, b *bench) (outcome, error) {
 		m := startMeter(postgresAccount(f.shards...))
 		err := pipe(ctx, from, "COPY orders TO STDOUT", to, "COPY "+table+" FROM STDIN")
 		measured := m.read().throughput(rowRate, rows)
-		return measured, errors.Join(err, to.requireRows(ctx, table, rows), to.exec(ctx, "DROP TABLE "+table), p.wait(ctx))
+		return measured, errors.Join(err, to.requireRows(ctx, table, rows), to.exec(ctx, "DROP TABLE "+table),
+			p.wait(ctx))
 	}}
-	return b.compare(ctx, "one tenant's "+count(rows)+" orders, until `reshard start --wait` returns", []contender{moving, piping})
+	return b.compare(ctx, "one tenant's "+count(rows)+" orders, until `reshard start --wait` returns",
+		[]contender{moving, piping})
 }
 
 func pipe(ctx context.Context, from *database, out string, to *database, in string) error {

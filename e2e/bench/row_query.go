@@ -40,7 +40,8 @@ func queryClickHouse(ctx context.Context, b *bench) (outcome, error) {
 			return outcome{}, err
 		}
 	}
-	if _, err := s.ask(ctx, "CREATE TABLE plain ENGINE = MergeTree ORDER BY (merchant_id, order_id) AS SELECT * FROM "+view, nil); err != nil {
+	if _, err := s.ask(ctx, "CREATE TABLE plain ENGINE = MergeTree ORDER BY (merchant_id, order_id) AS SELECT * FROM "+
+		view, nil); err != nil {
 		return outcome{}, err
 	}
 	const revenue = "SELECT status, count(), sum(total) FROM %s GROUP BY status ORDER BY status"
@@ -64,5 +65,7 @@ func queryClickHouse(ctx context.Context, b *bench) (outcome, error) {
 			return sample{{"query ms", milliseconds(time.Since(started) / queries)}}, nil
 		}}
 	}
-	return b.compare(ctx, "revenue by status over "+count(rows)+" orders, 1% of them just updated", []contender{querying(ours, view), querying(plainTable, "plain")})
+	return b.compare(ctx, "revenue by status over "+count(rows)+" orders, 1% of them just updated", []contender{
+		querying(ours, view), querying(plainTable, "plain"),
+	})
 }

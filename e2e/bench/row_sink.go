@@ -69,7 +69,9 @@ func (b *bench) drainIntoStore(ctx context.Context, f *fleet, s store, rows int,
 		return m.read().throughput(rowRate, rows), raw.requireFilled(ctx, name)
 	}}
 	// The spare pipeline warms the store, and shows what the raw rows are.
-	if err := b.warmUp(ctx, contender{ours, func(ctx context.Context, _ int) (sample, error) { return sinking.run(ctx, b.runs) }}); err != nil {
+	if err := b.warmUp(ctx, contender{ours, func(ctx context.Context, _ int) (sample, error) {
+		return sinking.run(ctx, b.runs)
+	}}); err != nil {
 		return outcome{}, err
 	}
 	return b.compare(ctx, count(rows)+" "+f.about, []contender{sinking, direct}, atLeast(share, rowRate, rawStore))
@@ -93,7 +95,9 @@ func (b *bench) queueTopics(ctx context.Context, f *fleet, s store, rows, topics
 	defer cancel()
 	return queued, inParallel(pipelines, func(i int, p *pipeline) error {
 		queued[i] = queuedTopic{p, offsets{}}
-		err := p.topic.awaitChanges(ctx, p.topic.start(), nil, rows, func(_, partition int, offset int64) { queued[i].ends[partition] = offset + 1 })
+		err := p.topic.awaitChanges(ctx, p.topic.start(), nil, rows, func(_, partition int, offset int64) {
+			queued[i].ends[partition] = offset + 1
+		})
 		if err != nil {
 			return captures[i].explain(err)
 		}

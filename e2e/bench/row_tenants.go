@@ -11,7 +11,8 @@ const loadSeconds = "first load s"
 // tenfoldTenants sets a first load of a thousand tenants' schemas beside one of a hundred.
 func tenfoldTenants(ctx context.Context, b *bench) (outcome, error) {
 	tenants := b.sized(1000)
-	size := fmt.Sprintf("%s schemas of %d tables on 2 shards, beside %s", count(tenants), len(tenantTables), count(tenants/10))
+	size := fmt.Sprintf("%s schemas of %d tables on 2 shards, beside %s",
+		count(tenants), len(tenantTables), count(tenants/10))
 	return b.compare(ctx, size, []contender{b.loadingTenants(ours, tenants), b.loadingTenants(tenth, tenants/10)},
 		atMost(10, setupSeconds, tenth), atMost(10, loadSeconds, tenth))
 }
@@ -75,7 +76,8 @@ func (f *fleet) addTenants(ctx context.Context, from, to int) error {
 			sql := fmt.Sprintf("SET LOCAL synchronous_commit = off; CREATE SCHEMA tenant_%d;", n)
 			for _, table := range tenantTables {
 				sql += fmt.Sprintf(`CREATE TABLE tenant_%d.%s (id int PRIMARY KEY, customer_email text, status text);
-					INSERT INTO tenant_%[1]d.%s SELECT n, n || '@t%[1]d.example.com', 'paid' FROM generate_series(1, %[3]d) n;`,
+					INSERT INTO tenant_%[1]d.%s SELECT n, n || '@t%[1]d.example.com', 'paid'
+					FROM generate_series(1, %[3]d) n;`,
 					n, table, rowsOfATenant)
 			}
 			statements = append(statements, sql)

@@ -34,7 +34,8 @@ func (b *bench) tenfold(ctx context.Context, small, large workload, changes int,
 	if err != nil {
 		return outcome{}, err
 	}
-	return b.compare(ctx, larger.size()+", beside "+smaller.size(), []contender{larger.timed(ours), smaller.timed(tenth)},
+	return b.compare(ctx, larger.size()+", beside "+smaller.size(),
+		[]contender{larger.timed(ours), smaller.timed(tenth)},
 		append(goals, atMost(10, drainSeconds, tenth), atMost(10, setupSeconds, tenth))...)
 }
 

@@ -39,7 +39,8 @@ func TestContendersTakeTurnsAndTargetsAreJudgedOnAllTheirRuns(t *testing.T) {
 
 	verdicts := map[string]bool{}
 	for _, l := range (outcome{series: all, goals: []goal{
-		atLeast(1.5, changeRate, "b"), atLeast(3, changeRate, "absent"), atMost(0.25, peakMemory, "b"), neverAbove(150, peakMemory),
+		atLeast(1.5, changeRate, "b"), atLeast(3, changeRate, "absent"), atMost(0.25, peakMemory, "b"),
+		neverAbove(150, peakMemory),
 	}}).lines() {
 		verdicts[l.Target] = *l.Met
 	}

@@ -43,9 +43,10 @@ func sinkVariation(w workload, changes int) func(context.Context, *bench) (outco
 		if err != nil {
 			return outcome{}, err
 		}
-		return b.compare(ctx, count(b.sized(changes))+" "+w.about+", into ClickHouse", []contender{{ours, func(ctx context.Context, round int) (sample, error) {
-			return queued[round].drain(ctx, s, b.sized(changes), round)
-		}}})
+		return b.compare(ctx, count(b.sized(changes))+" "+w.about+", into ClickHouse",
+			[]contender{{ours, func(ctx context.Context, round int) (sample, error) {
+				return queued[round].drain(ctx, s, b.sized(changes), round)
+			}}})
 	}
 }
 
@@ -80,14 +81,16 @@ func (s clickHouseStore) requireRows(ctx context.Context, table string, wanted i
 	return requireCount("rows in "+table, found, wanted)
 }
 
-// prepareRaw inserts blocks in the native format, in the order of the changes, into a plain table that syncs as ours do.
+// prepareRaw inserts blocks in the native format, in the order of the changes, into a plain table that syncs as ours
+// do.
 func (s clickHouseStore) prepareRaw(ctx context.Context, p *pipeline, rows int) (rawLoad, error) {
 	const blockRows = 100_000
 	_, err := s.ask(ctx, "CREATE TABLE pattern ENGINE = Memory AS SELECT * FROM "+p.config.Name+".orders", nil)
 	var blocks [][]byte
 	for first := 1; first <= rows && err == nil; first += blockRows {
 		var block []byte
-		block, err = s.ask(ctx, fmt.Sprintf("SELECT * FROM pattern WHERE order_id BETWEEN %d AND %d ORDER BY order_id FORMAT Native", first, first+blockRows-1), nil)
+		block, err = s.ask(ctx, fmt.Sprintf("SELECT * FROM pattern WHERE order_id BETWEEN %d AND %d ORDER BY "+
+			"order_id FORMAT Native", first, first+blockRows-1), nil)
 		blocks = append(blocks, block)
 	}
 	return rawLoad{

@@ -42,7 +42,8 @@ func sinkStores(ctx context.Context, b *bench) (outcome, error) {
 			return queued[round].drain(ctx, s, rows, round)
 		}})
 	}
-	return b.compare(ctx, fmt.Sprintf("%s %s, into %d stores on one server", count(rows), orders.about, stores), contenders)
+	return b.compare(ctx, fmt.Sprintf("%s %s, into %d stores on one server", count(rows), orders.about, stores),
+		contenders)
 }
 
 type indexStore struct {
@@ -75,8 +76,10 @@ func (s indexStore) prepareRaw(ctx context.Context, p *pipeline, rows int) (rawL
 		Sources, Keys, IDs, Shards, Entries []string
 	}
 	found, _ := db.Query(ctx, `
-		SELECT array_agg(version), array_agg(part), array_agg(source), array_agg(key), array_agg(id), array_agg(shard_key), array_agg(entry)
-		FROM (SELECT *, (row_number() OVER (ORDER BY ctid) - 1) / 25000 AS batch FROM `+entries+` ORDER BY batch, key, id) e GROUP BY batch ORDER BY batch`)
+		SELECT array_agg(version), array_agg(part), array_agg(source), array_agg(key), array_agg(id),
+		array_agg(shard_key), array_agg(entry)
+		FROM (SELECT *, (row_number() OVER (ORDER BY ctid) - 1) / 25000 AS batch FROM `+entries+
+		` ORDER BY batch, key, id) e GROUP BY batch ORDER BY batch`)
 	batches, err := pgx.CollectRows(found, pgx.RowToStructByPos[batch])
 	return rawLoad{
 		create: func(ctx context.Context, name string) error {

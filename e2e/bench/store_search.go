@@ -78,7 +78,9 @@ func (s searchStore) prepareRaw(ctx context.Context, p *pipeline, rows int) (raw
 			var posts errgroup.Group
 			posts.SetLimit(inFlight)
 			for _, body := range bodies {
-				posts.Go(func() error { return s.ask(ctx, http.MethodPost, name+"/_bulk?filter_path=errors", body, nil) })
+				posts.Go(func() error {
+					return s.ask(ctx, http.MethodPost, name+"/_bulk?filter_path=errors", body, nil)
+				})
 			}
 			return posts.Wait()
 		},
@@ -121,6 +123,7 @@ func (s searchStore) bulkBodies(ctx context.Context, alias string) (bodies [][]b
 		for _, hit := range page.Hits.Hits {
 			body = fmt.Appendf(body, "{\"index\":{\"_id\":%s}}\n%s\n", hit.ID, hit.Source)
 		}
-		bodies, path, request = append(bodies, body), "_search/scroll?scroll=1m", fmt.Sprintf(`{"scroll_id": %q}`, page.Scroll)
+		bodies, path, request = append(bodies, body), "_search/scroll?scroll=1m",
+			fmt.Sprintf(`{"scroll_id": %q}`, page.Scroll)
 	}
 }

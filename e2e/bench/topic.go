@@ -43,7 +43,9 @@ func (b *bench) openTopic(cfg *config.Config) (*topic, error) {
 		client.Close()
 		transport.CloseIdleConnections()
 	})
-	return &topic{client, &kafka.Client{Addr: kafka.TCP(cfg.Kafka.Brokers...), Transport: transport}, cfg.Kafka.Partitions}, nil
+	return &topic{
+		client, &kafka.Client{Addr: kafka.TCP(cfg.Kafka.Brokers...), Transport: transport}, cfg.Kafka.Partitions,
+	}, nil
 }
 
 // newTopic is for a peer, and is made as setup makes ours.
@@ -73,7 +75,9 @@ func (t *topic) ends(ctx context.Context) (offsets, error) {
 	for p := range asked {
 		asked[p] = kafka.LastOffsetOf(p)
 	}
-	answer, err := t.admin.ListOffsets(ctx, &kafka.ListOffsetsRequest{Topics: map[string][]kafka.OffsetRequest{t.Changes: asked}})
+	answer, err := t.admin.ListOffsets(ctx, &kafka.ListOffsetsRequest{
+		Topics: map[string][]kafka.OffsetRequest{t.Changes: asked},
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +99,9 @@ func (t *topic) awaitRecords(ctx context.Context, from offsets, count int) (ends
 
 // awaitChanges reads on from some offsets until it has seen each of the changes 1 to count, and those of all records
 // before through. It tells arrived of the first record of each change.
-func (t *topic) awaitChanges(ctx context.Context, from, through offsets, count int, arrived func(n, partition int, offset int64)) error {
+func (t *topic) awaitChanges(
+	ctx context.Context, from, through offsets, count int, arrived func(n, partition int, offset int64),
+) error {
 	following, stop := context.WithCancel(ctx)
 	defer stop()
 	g, following := errgroup.WithContext(following)

@@ -95,7 +95,9 @@ func (m *meter) read() spent {
 	s := spent{elapsed: time.Since(m.started)}
 	after := readProcesses()
 	for _, a := range m.accounts {
-		s.cpu = append(s.cpu, reading{a.metric, (after.familyCPU(a.roots...) - m.before.familyCPU(a.roots...)).Seconds()})
+		s.cpu = append(s.cpu, reading{
+			a.metric, (after.familyCPU(a.roots...) - m.before.familyCPU(a.roots...)).Seconds(),
+		})
 	}
 	return s
 }

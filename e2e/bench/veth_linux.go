@@ -41,7 +41,8 @@ func (b *bench) newShardAcrossVeth(ctx context.Context) ([]*database, error) {
 		if server, err = b.stack.StartPostgres(ctx, b.newName("far"), options); err != nil {
 			return err
 		}
-		if err := os.WriteFile(filepath.Join(server.DataDir(), "pg_hba.conf"), []byte("host all all samenet scram-sha-256\n"), 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(server.DataDir(), "pg_hba.conf"),
+			[]byte("host all all samenet scram-sha-256\n"), 0o600); err != nil {
 			return err
 		}
 		return server.Exec(ctx, "SELECT pg_reload_conf()")

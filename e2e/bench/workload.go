@@ -24,12 +24,14 @@ type workload struct {
 	// values are the columns of row n after its merchant_id and order_id.
 	values  string
 	tenants int
-	// transactionRows is the size of a transaction of inserts. At 0, the changes are one-row updates of updatedRows rows.
+	// transactionRows is the size of a transaction of inserts.
+	// At 0, the changes are one-row updates of updatedRows rows.
 	transactionRows, updatedRows int
 }
 
 func orderValues(name, note string) string {
-	return `'customer' || n || '@example.com', ` + name + `, (ARRAY['new', 'paid', 'shipped'])[1 + n % 3], (500 + n * 37 % 30000) / 100.0, ` + note +
+	return `'customer' || n || '@example.com', ` + name +
+		`, (ARRAY['new', 'paid', 'shipped'])[1 + n % 3], (500 + n * 37 % 30000) / 100.0, ` + note +
 		`, (ARRAY['{"channel": "web", "items": 1}', '{"channel": "app", "items": 3}']::jsonb[])[1 + n % 2], now()`
 }
 
@@ -40,7 +42,9 @@ const (
 
 // randomNote is hex digits that differ in every row, which compression cannot remove.
 func randomNote(bytes int) string {
-	return fmt.Sprintf(`(SELECT string_agg(encode(sha512(int8send(n * 1000 + i)), 'hex'), '') FROM generate_series(1, %d) i)`, bytes/128)
+	return fmt.Sprintf(
+		`(SELECT string_agg(encode(sha512(int8send(n * 1000 + i)), 'hex'), '') FROM generate_series(1, %d) i)`,
+		bytes/128)
 }
 
 var orders = workload{
@@ -63,7 +67,8 @@ var (
 		w.values, w.transactionRows, w.updatedRows = orderValues(`'Nobody'`, randomNote(8<<10)), 0, 1000
 	})
 	narrowRows = ordersBut("inserts of three columns", func(w *workload) {
-		w.alter, w.values = "DROP customer_email, DROP status, DROP total, DROP note, DROP attributes, DROP created_at", numberedName
+		w.alter, w.values = "DROP customer_email, DROP status, DROP total, DROP note, DROP attributes, DROP created_at",
+			numberedName
 	})
 	largeRows = ordersBut("inserts of orders with a 2 kB note", func(w *workload) {
 		w.alter, w.values = "ALTER note SET STORAGE PLAIN", orderValues(numberedName, randomNote(2<<10))
@@ -73,7 +78,8 @@ var (
 		var added []string
 		for i := range 100 - orderColumns {
 			kind := []string{"integer", "text", "bigint"}[i%3]
-			added, w.values = append(added, fmt.Sprintf("ADD c%d %s", i, kind)), w.values+fmt.Sprintf(", (n + %d)::%s", i, kind)
+			added, w.values = append(added, fmt.Sprintf("ADD c%d %s", i, kind)),
+				w.values+fmt.Sprintf(", (n + %d)::%s", i, kind)
 		}
 		w.alter = strings.Join(added, ", ")
 	})
@@ -100,13 +106,15 @@ func (w workload) tableNames() []string {
 // schema leaves out the shop's foreign keys and secondary index, which slow the loading and never reach a reader.
 func (w workload) schema() []string {
 	statements := []string{
-		shop.Schema, "DROP TABLE order_items, merchants CASCADE", "DROP INDEX orders_by_email", "ALTER TABLE orders REPLICA IDENTITY FULL",
+		shop.Schema, "DROP TABLE order_items, merchants CASCADE", "DROP INDEX orders_by_email",
+		"ALTER TABLE orders REPLICA IDENTITY FULL",
 	}
 	if w.alter != "" {
 		statements = append(statements, "ALTER TABLE orders "+w.alter)
 	}
 	for _, table := range w.tableNames()[1:] {
-		statements = append(statements, fmt.Sprintf("CREATE TABLE %s (LIKE orders INCLUDING ALL); ALTER TABLE %[1]s REPLICA IDENTITY FULL", table))
+		statements = append(statements,
+			fmt.Sprintf("CREATE TABLE %s (LIKE orders INCLUDING ALL); ALTER TABLE %[1]s REPLICA IDENTITY FULL", table))
 	}
 	return statements
 }
@@ -138,7 +146,8 @@ func (b *bench) newFleet(ctx context.Context, w workload) (f *fleet, err error) 
 	if err != nil {
 		return nil, err
 	}
-	return f, f.onShards(ctx, strings.Join(w.schema(), ";\n"), "INSERT INTO orders"+w.insertSQL("1", fmt.Sprint(w.updatedRows)))
+	return f, f.onShards(ctx, strings.Join(w.schema(), ";\n"),
+		"INSERT INTO orders"+w.insertSQL("1", fmt.Sprint(w.updatedRows)))
 }
 
 // newFilledFleet has rows from before any pipeline, and then runs some statements on each shard.
@@ -165,13 +174,15 @@ func (f *fleet) onShards(ctx context.Context, statements ...string) error {
 func (f *fleet) load(ctx context.Context, count int) error {
 	return inParallel(f.shards, func(i int, d *database) error {
 		loop := fmt.Sprintf(`FOR n IN 1..%d LOOP UPDATE orders SET customer_name = %s, total = total + 1
-			WHERE merchant_id = 1 + (1 + n %% %d) %% %d AND order_id = 1 + n %% %[3]d;`, count, numberedName, f.updatedRows, f.tenants)
+			WHERE merchant_id = 1 + (1 + n %% %d) %% %d AND order_id = 1 + n %% %[3]d;`,
+			count, numberedName, f.updatedRows, f.tenants)
 		if f.transactionRows > 0 {
 			span := f.transactionRows * len(f.shards)
 			loop = fmt.Sprintf(`FOR lowest IN %d..%d BY %d LOOP
 				EXECUTE 'INSERT INTO ' || ('{%s}'::text[])[1 + lowest / %[3]d %% %[5]d] || $insert$%s$insert$ USING lowest, least(%[2]d, lowest + %[3]d - 1);`,
 				i+1, count, span, strings.Join(f.tableNames(), ","), f.tables, f.insertSQL("$1", "$2"))
 		}
-		return d.exec(ctx, `DO $$ BEGIN `+loop+` SET LOCAL synchronous_commit = off; COMMIT; END LOOP; END $$`, "CHECKPOINT")
+		return d.exec(ctx, `DO $$ BEGIN `+loop+` SET LOCAL synchronous_commit = off; COMMIT; END LOOP; END $$`,
+			"CHECKPOINT")
 	})
 }

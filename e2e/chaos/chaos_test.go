@@ -87,7 +87,9 @@ func TestNothingIsLostOrStaleUnderRandomFaults(t *testing.T) {
 		require.True(t, ok, "repeat it with: make chaos SEED=%d", seed)
 	}
 	t.Logf("faults:\n%v\nwrites:\n%v\nchecks during the faults:\n%v", &counts.faults, &counts.writes, &counts.checks)
-	for _, kind := range []string{completeLookups, "counters read from the index", "counters read from search", "counters read from ClickHouse"} {
+	for _, kind := range []string{
+		completeLookups, "counters read from the index", "counters read from search", "counters read from ClickHouse",
+	} {
 		require.Positive(t, counts.checks.count(kind), kind)
 	}
 }

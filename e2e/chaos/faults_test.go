@@ -56,7 +56,8 @@ func (w *world) lanes(seed uint64) []lane {
 	toShard := func(random *rand.Rand) *stacktest.Proxy { return anyShard(random).proxy }
 	killSearch := w.kill("search", only(w.search.Server))
 	targets := lane{
-		w.freeze("search", only(w.search.Server)), w.freeze("ClickHouse", only(w.clickHouse.Server)), w.kill("ClickHouse", only(w.clickHouse.Server)),
+		w.freeze("search", only(w.search.Server)), w.freeze("ClickHouse", only(w.clickHouse.Server)),
+		w.kill("ClickHouse", only(w.clickHouse.Server)),
 		{"request a backfill", func(*rand.Rand) { w.Try("backfill") }},
 	}
 	// Search takes so long to start that killing it in every run would leave it few other faults to meet.
@@ -73,11 +74,14 @@ func (w *world) lanes(seed uint64) []lane {
 			{"stop a process", func(random *rand.Rand) { w.restartProcess(random, (*rig.Process).Stop) }},
 			{"freeze a process", func(random *rand.Rand) { freeze(w.reader(random), func() { hold(random) }) }},
 		}, w.inFlightFaults()...),
-		append(network("Kafka", toKafka), w.kill("a broker", broker), w.freeze("a broker", broker), w.stop("a broker", broker)),
-		append(network("a shard", toShard), w.kill("a shard", shardServer), w.freeze("a shard", shardServer), w.stop("a shard", shardServer),
+		append(network("Kafka", toKafka), w.kill("a broker", broker), w.freeze("a broker", broker),
+			w.stop("a broker", broker)),
+		append(network("a shard", toShard), w.kill("a shard", shardServer), w.freeze("a shard", shardServer),
+			w.stop("a shard", shardServer),
 			fault{"fail a shard over", func(random *rand.Rand) { w.failOver(anyShard(random), random.IntN(2) == 0) }},
 			fault{"drop a slot", func(random *rand.Rand) { w.dropSlot(anyShard(random)) }}),
-		append(network("the stores", toStores), w.kill("the stores", only(w.stores.Server)), w.freeze("the stores", only(w.stores.Server))),
+		append(network("the stores", toStores), w.kill("the stores", only(w.stores.Server)),
+			w.freeze("the stores", only(w.stores.Server))),
 		targets,
 	}
 }
@@ -97,7 +101,9 @@ func (w *world) injectAlone(faults lane, random *rand.Rand) {
 		w.faults.add(f.kind)
 		w.Wait()
 		checked := w.checks.count(completeLookups)
-		rig.Until(w.T, "lookups are complete again", func() bool { return w.checks.count(completeLookups) > checked+200 })
+		rig.Until(w.T, "lookups are complete again", func() bool {
+			return w.checks.count(completeLookups) > checked+200
+		})
 	}
 }
 
@@ -118,7 +124,9 @@ func network(peer string, pick func(*rand.Rand) *stacktest.Proxy) lane {
 	}
 }
 
-func (w *world) outage(kind string, pick func(*rand.Rand) *stack.Server, end func(context.Context, *stack.Server) error) fault {
+func (w *world) outage(
+	kind string, pick func(*rand.Rand) *stack.Server, end func(context.Context, *stack.Server) error,
+) fault {
 	return fault{kind, func(random *rand.Rand) {
 		ctx, cancel := patiently()
 		defer cancel()
@@ -134,11 +142,15 @@ func (w *world) kill(name string, pick func(*rand.Rand) *stack.Server) fault {
 }
 
 func (w *world) freeze(name string, pick func(*rand.Rand) *stack.Server) fault {
-	return w.outage("freeze "+name, pick, func(_ context.Context, server *stack.Server) error { return server.Freeze() })
+	return w.outage("freeze "+name, pick, func(_ context.Context, server *stack.Server) error {
+		return server.Freeze()
+	})
 }
 
 func (w *world) stop(name string, pick func(*rand.Rand) *stack.Server) fault {
-	return w.outage("stop "+name, pick, func(ctx context.Context, server *stack.Server) error { return server.Stop(ctx) })
+	return w.outage("stop "+name, pick, func(ctx context.Context, server *stack.Server) error {
+		return server.Stop(ctx)
+	})
 }
 
 func (w *world) restartProcess(random *rand.Rand, end func(*rig.Process)) {
@@ -201,7 +213,8 @@ func (w *world) failOver(s *shard, syncSlots bool) {
 	defer cancel()
 	options := stack.StandbyOptions{Slot: stacktest.Name("standby"), SyncSlots: syncSlots && s.Server.Major() >= 17}
 	standby := stacktest.NewStandby(w.T, s.Server, options)
-	for started := time.Now(); options.SyncSlots && time.Since(started) < 5*time.Second; time.Sleep(100 * time.Millisecond) {
+	for started := time.Now(); options.SyncSlots &&
+		time.Since(started) < 5*time.Second; time.Sleep(100 * time.Millisecond) {
 		if standby.Exec(ctx, `SELECT 1 / count(*) FROM pg_replication_slots WHERE synced AND NOT temporary`) == nil {
 			break
 		}
@@ -217,6 +230,7 @@ func (w *world) dropSlot(s *shard) {
 	ctx, cancel := patiently()
 	defer cancel()
 	w.must(retry.For(ctx, 0, func() error {
-		return s.Server.Exec(ctx, `SELECT pg_terminate_backend(active_pid, 1000), pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_type = 'logical'`)
+		return s.Server.Exec(ctx, `SELECT pg_terminate_backend(active_pid, 1000), pg_drop_replication_slot(slot_name)
+			FROM pg_replication_slots WHERE slot_type = 'logical'`)
 	}))
 }

@@ -89,13 +89,16 @@ type rising struct {
 func (r rising) see(tenant int, value any) {
 	n, err := json.Number(fmt.Sprint(value)).Int64()
 	if r.checks.add("counters read from " + r.target); err != nil || n < r.highest[tenant] {
-		r.T.Errorf("%s: counter %d went back from %d to %v at %s", r.target, tenant, r.highest[tenant], value, time.Now().Format(time.StampMilli))
+		r.T.Errorf("%s: counter %d went back from %d to %v at %s",
+			r.target, tenant, r.highest[tenant], value, time.Now().Format(time.StampMilli))
 	}
 	r.highest[tenant] = n
 }
 
 func (w *world) watchers() []func(context.Context) {
-	return []func(context.Context){w.watchArrivals(), w.watchIndexCounters(), w.watchSearchCounters(), w.watchAnalyticsCounters()}
+	return []func(context.Context){
+		w.watchArrivals(), w.watchIndexCounters(), w.watchSearchCounters(), w.watchAnalyticsCounters(),
+	}
 }
 
 func (w *world) watchArrivals() func(context.Context) {
@@ -111,7 +114,8 @@ func (w *world) watchArrivals() func(context.Context) {
 				continue
 			}
 			if w.checks.add(completeLookups); len(result.Matches) != 1 {
-				w.T.Errorf("a complete lookup as of %v has %d matches for a row committed by %v", result.AsOf, len(result.Matches), sample[i].committed.UTC())
+				w.T.Errorf("a complete lookup as of %v has %d matches for a row committed by %v",
+					result.AsOf, len(result.Matches), sample[i].committed.UTC())
 				return
 			}
 		}
@@ -164,7 +168,8 @@ func (w *world) watchSearchCounters() func(context.Context) {
 
 func (w *world) watchAnalyticsCounters() func(context.Context) {
 	counters := rising{w, "ClickHouse", map[int]int64{}}
-	sql := fmt.Sprintf("SELECT tenant, n FROM %s.counters SETTINGS output_format_json_quote_64bit_integers = 0 FORMAT JSON", w.Name)
+	sql := fmt.Sprintf(
+		"SELECT tenant, n FROM %s.counters SETTINGS output_format_json_quote_64bit_integers = 0 FORMAT JSON", w.Name)
 	return func(ctx context.Context) {
 		var answer struct{ Data []counter }
 		if ask(ctx, w.clickHouse.HTTPURL(), []byte(sql), &answer) && len(answer.Data) != tenants {

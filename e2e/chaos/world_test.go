@@ -46,7 +46,8 @@ type world struct {
 	subscriber *rig.Subscriber
 
 	seed, streams uint64
-	// moves is set in runs that move tenants. Their sharded tables have no DDL, since a move needs shards that are alike.
+	// moves is set in runs that move tenants. Their sharded tables have no DDL, since a move needs shards that are
+	// alike.
 	moves bool
 	zoo   *zoo.Zoo
 
@@ -67,7 +68,9 @@ func newWorld(t *testing.T, s *servers, seed uint64, counts *tallies) *world {
 	w.toKafka, w.toStores = stacktest.NewKafkaProxy(t, s.kafka), stacktest.NewProxy(t, s.stores.Addr())
 	w.Rig = rig.New(t, rig.Options{
 		Kafka: s.kafka, Stores: -1, Schema: zoo.Schema + schema, Tables: tables, Indexes: indexes,
-		Servers: []*stack.Postgres{stacktest.NewPostgres(t, stack.PostgresOptions{}), stacktest.NewPostgres(t, stack.PostgresOptions{})},
+		Servers: []*stack.Postgres{
+			stacktest.NewPostgres(t, stack.PostgresOptions{}), stacktest.NewPostgres(t, stack.PostgresOptions{}),
+		},
 	})
 	w.Set("kafka.brokers", "%q", strings.Join(w.toKafka.Addrs(), ","))
 	w.Set("placement", "{ring: {}}")
@@ -77,7 +80,10 @@ func newWorld(t *testing.T, s *servers, seed uint64, counts *tallies) *world {
 	}
 	for _, name := range []string{"s1", "s2"} {
 		d := w.Shards[name]
-		one := &shard{Database: d, name: name, proxy: stacktest.NewProxy(t, d.Server.Addr()), front: stacktest.NewProxy(t, d.Server.Addr())}
+		one := &shard{
+			Database: d, name: name, proxy: stacktest.NewProxy(t, d.Server.Addr()),
+			front: stacktest.NewProxy(t, d.Server.Addr()),
+		}
 		w.Set("shards."+name+".url", "%q", one.proxy.URL(d.URL))
 		d.AllowReplica()
 		d.Reconnect(one.front.URL(d.URL))

@@ -17,7 +17,8 @@ const (
 	schema = `
 		CREATE TABLE counters (tenant bigint PRIMARY KEY, tag text NOT NULL, n bigint NOT NULL DEFAULT 0);
 		CREATE TABLE arrivals (tenant bigint, id bigint, email text NOT NULL, PRIMARY KEY (tenant, id));
-		CREATE TABLE things (tenant bigint, id int, email text, amount numeric(10,2), note text, PRIMARY KEY (tenant, id));
+		CREATE TABLE things (tenant bigint, id int, email text, amount numeric(10,2), note text,
+		PRIMARY KEY (tenant, id));
 		ALTER TABLE things ALTER note SET STORAGE EXTERNAL`
 	tables  = `{counters: {shard_key: tenant}, arrivals: {shard_key: tenant}, things: {shard_key: tenant}}`
 	indexes = `{
@@ -46,16 +47,26 @@ func (w *world) fill() {
 	for tenant := range tenants {
 		w.shardOf(tenant).Exec(`
 			WITH counter AS (INSERT INTO counters VALUES ($1::bigint, 'c' || $1::bigint))
-			INSERT INTO things SELECT $1::bigint, n, 'Thing' || n || '@example.com', n FROM generate_series(1, $2::int, 2) n`, tenant, thingsEach)
+			INSERT INTO things SELECT $1::bigint, n, 'Thing' || n || '@example.com', n
+			FROM generate_series(1, $2::int, 2) n`, tenant, thingsEach)
 	}
 }
 
 // Each takes a tenant, an id and a number.
 var thingWrites = []struct{ kind, sql string }{
-	{"insert", `INSERT INTO things (tenant, id, email, amount) VALUES ($1, $2, 'Thing' || $3::int % 50 || '@example.com', $3::int) ON CONFLICT DO NOTHING`},
-	{"insert", `INSERT INTO things (tenant, id, note) VALUES ($1, $2, repeat(md5($3::int::text), 100)) ON CONFLICT DO NOTHING`},
+	{
+		"insert", `INSERT INTO things (tenant, id, email, amount)
+			VALUES ($1, $2, 'Thing' || $3::int % 50 || '@example.com', $3::int) ON CONFLICT DO NOTHING`,
+	},
+	{
+		"insert", `INSERT INTO things (tenant, id, note) VALUES ($1, $2, repeat(md5($3::int::text), 100))
+			ON CONFLICT DO NOTHING`,
+	},
 	{"update", `UPDATE things SET amount = $3::int / 100.0 WHERE tenant = $1 AND id = $2`},
-	{"update", `UPDATE things SET email = nullif('thing' || $3::int % 50 || '@example.com', 'thing0@example.com') WHERE tenant = $1 AND id >= $2`},
+	{
+		"update", `UPDATE things SET email = nullif('thing' || $3::int % 50 || '@example.com', 'thing0@example.com')
+			WHERE tenant = $1 AND id >= $2`,
+	},
 	{"delete", `DELETE FROM things WHERE tenant = $1 AND id = $2 AND $3::int >= 0`},
 	{"key change", `UPDATE things SET id = 1 + $3::int % 40 WHERE tenant = $1 AND id = $2`},
 }
@@ -80,7 +91,8 @@ func (w *world) write(ctx context.Context, random *rand.Rand) {
 		case dice < 620:
 			other := random.IntN(tenants)
 			if w.shardOf(other) == w.shardOf(tenant) {
-				w.exec("key change", tenant, `UPDATE things SET tenant = $3 WHERE tenant = $1 AND id = $2`, tenant, id, other)
+				w.exec("key change", tenant, `UPDATE things SET tenant = $3 WHERE tenant = $1 AND id = $2`,
+					tenant, id, other)
 			}
 		case dice < 621:
 			w.exec("truncate", tenant, `TRUNCATE things`)

@@ -45,7 +45,8 @@ func TestCommandsInTheManualExistWithTheirFlags(t *testing.T) {
 	r := &rig.Rig{T: t, Dir: t.TempDir()}
 	found := 0
 	for path, text := range pages(t) {
-		for _, line := range regexp.MustCompile(`(?m)^(?:\$ )?shardstream ([a-z][^#>&|\\\n]*)`).FindAllStringSubmatch(text, -1) {
+		for _, line := range regexp.MustCompile(`(?m)^(?:\$ )?shardstream ([a-z][^#>&|\\\n]*)`).
+			FindAllStringSubmatch(text, -1) {
 			found++
 			help := r.Try(append(strings.Fields(line[1]), "--help")...)
 			assert.Zero(t, help.Status, "%s: %s: %s", path, line[0], help.Stderr)
@@ -71,7 +72,8 @@ func TestLinksInTheManualLeadSomewhere(t *testing.T) {
 			require.NoError(t, err)
 			var anchors []string
 			for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(string(page), -1) {
-				anchors = append(anchors, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+				anchors = append(anchors,
+					strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
 			}
 			assert.Contains(t, anchors, link[2], "%s links to %s", path, link[0])
 		}

@@ -23,7 +23,8 @@ func TestFromInitToTeardown(t *testing.T) {
 	t.Setenv("S2_URL", s2.URL)
 	t.Setenv("G1_URL", r.Stores["g1"].URL)
 
-	starter := r.Must("init", "--name", r.Name, "--brokers", r.Kafka.Addrs()[0], "--store", r.Stores["g1"].URL, s1.URL, s2.URL)
+	starter := r.Must("init", "--name", r.Name, "--brokers", r.Kafka.Addrs()[0], "--store",
+		r.Stores["g1"].URL, s1.URL, s2.URL)
 	require.Contains(t, starter, `"*": {shard_key: merchant_id}`)
 	require.NotContains(t, starter, "reference")
 	require.Contains(t, starter, "# audit_log is left out: on s1 it has no primary key")
@@ -44,10 +45,12 @@ func TestFromInitToTeardown(t *testing.T) {
 
 	process := r.Start("--listen", "127.0.0.1:0")
 	r.RequireRight()
-	require.Contains(t, r.Must("lookup", "merchants_by_owner_email", " OWNER7@example.com", "--rows"), `"name":"Merchant 7"`)
+	require.Contains(t, r.Must("lookup", "merchants_by_owner_email", " OWNER7@example.com", "--rows"),
+		`"name":"Merchant 7"`)
 	require.Equal(t, "No match.\n", r.Must("lookup", "merchants_by_owner_email", "nobody"))
 	var answer rig.Answer
-	require.NoError(t, json.Unmarshal([]byte(r.Must("lookup", "merchants_by_owner_email", "owner7@example.com", "--json")), &answer))
+	require.NoError(t,
+		json.Unmarshal([]byte(r.Must("lookup", "merchants_by_owner_email", "owner7@example.com", "--json")), &answer))
 	require.Equal(t, s.ShardOf(7), answer.Matches[0].Shard)
 	require.Regexp(t, `(?s)s1 +streaming +1 .*gsi.g1 +current`, r.Must("status"))
 
@@ -83,11 +86,13 @@ func TestADBACanRunWhatTheDryRunPrints(t *testing.T) {
 	script := r.Must("setup", "--dry-run")
 	requireUntouched(t, r)
 	databases := map[string]*rig.Database{
-		"shard s1": r.Shards["s1"], "shard s2": r.Shards["s2"], "gsi.g1": r.Stores["g1"], "gsi.g2": r.Stores["g2"], "control database": r.Stores["g1"],
+		"shard s1": r.Shards["s1"], "shard s2": r.Shards["s2"], "gsi.g1": r.Stores["g1"], "gsi.g2": r.Stores["g2"],
+		"control database": r.Stores["g1"],
 	}
 	for section := range strings.SplitSeq(script, "-- ==== ") {
 		if name, sql, _ := strings.Cut(section, " ====\n"); databases[name] != nil {
-			psql := exec.Command(filepath.Join(databases[name].Server.BinDir(), "psql"), "-X", "-v", "ON_ERROR_STOP=1", databases[name].URL)
+			psql := exec.Command(filepath.Join(databases[name].Server.BinDir(), "psql"), "-X", "-v", "ON_ERROR_STOP=1",
+				databases[name].URL)
 			psql.Stdin = strings.NewReader(sql)
 			output, err := psql.CombinedOutput()
 			require.NoError(t, err, "%s", output)
@@ -123,7 +128,9 @@ func TestRouteNeedsNoServerAndAnAddedShardMovesNoKey(t *testing.T) {
 func TestEveryCommandHasHelpWithAnExample(t *testing.T) {
 	t.Parallel()
 	r := &rig.Rig{T: t, Dir: t.TempDir()}
-	for command := range strings.SplitSeq("init,check,setup,run,wait,status,lookup,route,tail,backfill,verify,rebuild,dead-letters list,dead-letters retry,teardown", ",") {
+	for command := range strings.SplitSeq(
+		"init,check,setup,run,wait,status,lookup,route,tail,backfill,verify,rebuild,dead-letters list,dead-letters "+
+			"retry,teardown", ",") {
 		require.Contains(t, r.Must(append(strings.Fields(command), "--help")...), "Examples:\n  shardstream "+command)
 	}
 }

@@ -37,8 +37,11 @@ func TestRebuildChangesAMappingAndASortKeyWithNoMomentOfMissingRows(t *testing.T
 		require.Zero(t, rebuild.ExitStatus(), rebuild.Log())
 	}
 	_, mapping := r.AskSearch(http.MethodGet, "/"+r.Name+".orders.*/_mapping/field/status", "")
-	require.JSONEq(t, `{"`+r.Name+`.orders.v2": {"mappings": {"status": {"full_name": "status", "mapping": {"status": {"type": "keyword"}}}}}}`, string(mapping))
-	keys := r.Analytics("SELECT sorting_key FROM system.tables WHERE database = '_" + r.Name + "' AND name LIKE 'orders%'")
+	require.JSONEq(t,
+		`{"`+r.Name+
+			`.orders.v2": {"mappings": {"status": {"full_name": "status", "mapping": {"status": {"type": "keyword"}}}}}}`, string(mapping))
+	keys := r.Analytics("SELECT sorting_key FROM system.tables WHERE database = '_" + r.Name +
+		"' AND name LIKE 'orders%'")
 	require.Len(t, keys, 1)
 	require.Contains(t, keys[0]["sorting_key"], "created_at")
 	require.Contains(t, r.Must("setup"), "in 0 steps")

@@ -24,7 +24,8 @@ func closedPort(t *testing.T) string {
 
 // footprint counts what the pipeline has put in a database.
 func footprint(d *rig.Database) int {
-	return rig.Value[int](d, `SELECT (SELECT count(*) FROM pg_namespace WHERE nspname LIKE 'shardstream%') + (SELECT count(*) FROM pg_publication)
+	return rig.Value[int](d, `SELECT (SELECT count(*) FROM pg_namespace
+		WHERE nspname LIKE 'shardstream%') + (SELECT count(*) FROM pg_publication)
 		+ (SELECT count(*) FROM pg_replication_slots WHERE database = current_database())`)
 }
 
@@ -60,25 +61,51 @@ func TestSetupNamesTheFixAndChangesNothing(t *testing.T) {
 		spoil   func(r *rig.Rig)
 		says    string
 	}{
-		"wrong wal_level":   {servers: []*stack.Postgres{nil, replica}, spoil: func(*rig.Rig) {}, says: "ALTER SYSTEM SET wal_level = logical"},
-		"unreachable shard": {spoil: func(r *rig.Rig) { r.Set("shards.s2.url", `"postgres://app:hush@%s/shop"`, closedPort(t)) }, says: "check that the server is up"},
-		"unreachable store": {spoil: func(r *rig.Rig) { r.Set("gsi.stores.g2.url", `"postgres://app:hush@%s/gsi"`, closedPort(t)) }, says: "gsi.g2"},
-		"unreachable Kafka": {spoil: func(r *rig.Rig) { r.Set("kafka.brokers", "%q", closedPort(t)) }, says: "kafka.brokers"},
-		"too few brokers":   {spoil: func(r *rig.Rig) { r.Set("kafka.replication", "5") }, says: "kafka.replication"},
+		"wrong wal_level": {
+			servers: []*stack.Postgres{nil, replica}, spoil: func(*rig.Rig) {},
+			says: "ALTER SYSTEM SET wal_level = logical",
+		},
+		"unreachable shard": {
+			spoil: func(r *rig.Rig) { r.Set("shards.s2.url", `"postgres://app:hush@%s/shop"`, closedPort(t)) },
+			says:  "check that the server is up",
+		},
+		"unreachable store": {
+			spoil: func(r *rig.Rig) {
+				r.Set("gsi.stores.g2.url", `"postgres://app:hush@%s/gsi"`, closedPort(t))
+			}, says: "gsi.g2",
+		},
+		"unreachable Kafka": {
+			spoil: func(r *rig.Rig) { r.Set("kafka.brokers", "%q", closedPort(t)) }, says: "kafka.brokers",
+		},
+		"too few brokers": {spoil: func(r *rig.Rig) { r.Set("kafka.replication", "5") }, says: "kafka.replication"},
 		"no such database": {spoil: func(r *rig.Rig) {
 			r.Set("shards.s2.url", "%q", r.Shards["s2"].Server.DatabaseURL("absent"))
 		}, says: "create the database"},
-		"one database twice": {spoil: func(r *rig.Rig) { r.Set("shards.s2.url", "%q", r.Shards["s1"].SuperuserURL) }, says: "same database as shard s1"},
+		"one database twice": {
+			spoil: func(r *rig.Rig) { r.Set("shards.s2.url", "%q", r.Shards["s1"].SuperuserURL) },
+			says:  "same database as shard s1",
+		},
 		"no REPLICATION": {spoil: func(r *rig.Rig) {
 			r.Shards["s2"].AsSuperuser("ALTER ROLE " + r.Shards["s2"].Role + " NOREPLICATION")
 		}, says: "_owner REPLICATION"},
 		"no CREATE": {spoil: func(r *rig.Rig) {
-			r.Shards["s2"].AsSuperuser("REVOKE CREATE ON DATABASE " + r.Shards["s2"].Name + " FROM " + r.Shards["s2"].Role)
+			r.Shards["s2"].AsSuperuser("REVOKE CREATE ON DATABASE " + r.Shards["s2"].Name + " FROM " +
+				r.Shards["s2"].Role)
 		}, says: "GRANT CREATE ON DATABASE"},
-		"not the owner":         {spoil: func(r *rig.Rig) { r.Shards["s2"].AsSuperuser("ALTER TABLE orders OWNER TO CURRENT_USER") }, says: "does not own it"},
-		"misspelt table":        {spoil: func(r *rig.Rig) { r.Set("tables.Orders", "{shard_key: merchant_id}") }, says: "case-sensitive"},
-		"misspelt index column": {spoil: func(r *rig.Rig) { r.Set("gsi.indexes.orders_by_email.columns", "[email]") }, says: `no captured column "email"`},
-		"misspelt exclusion":    {spoil: func(r *rig.Rig) { r.Set("tables.orders.exclude", "[notes]") }, says: `no column "notes" to exclude`},
+		"not the owner": {
+			spoil: func(r *rig.Rig) { r.Shards["s2"].AsSuperuser("ALTER TABLE orders OWNER TO CURRENT_USER") },
+			says:  "does not own it",
+		},
+		"misspelt table": {
+			spoil: func(r *rig.Rig) { r.Set("tables.Orders", "{shard_key: merchant_id}") }, says: "case-sensitive",
+		},
+		"misspelt index column": {
+			spoil: func(r *rig.Rig) { r.Set("gsi.indexes.orders_by_email.columns", "[email]") },
+			says:  `no captured column "email"`,
+		},
+		"misspelt exclusion": {
+			spoil: func(r *rig.Rig) { r.Set("tables.orders.exclude", "[notes]") }, says: `no column "notes" to exclude`,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := rig.New(t, rig.Options{Servers: c.servers})
@@ -98,7 +125,8 @@ func TestMistakesInTheFileAndTheCommandLine(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, rig.Options{})
 	for _, args := range []string{
-		"nonsense", "status --nonsense", "lookup orders_by_email", "run --roles capture,nonsense", "teardown", "dead-letters", "backfill --table nonsense",
+		"nonsense", "status --nonsense", "lookup orders_by_email", "run --roles capture,nonsense", "teardown",
+		"dead-letters", "backfill --table nonsense",
 		"verify --shard nonsense", "rebuild nonsense", "wait --timeout soon", "run --listen 0.0.0.0:0",
 	} {
 		outcome := r.Try(strings.Fields(args)...)
@@ -130,7 +158,8 @@ func TestSetupDoesNotQueueTheApplicationBehindALongTransaction(t *testing.T) {
 
 	setup := r.Spawn("setup")
 	rig.Until(t, "setup waits for the lock", func() bool {
-		return rig.Value[bool](s1, `SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'merchants'::regclass AND NOT granted
+		return rig.Value[bool](s1,
+			`SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'merchants'::regclass AND NOT granted
 			AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`)
 	})
 	s1.Exec(`SET LOCAL lock_timeout = '5s'; INSERT INTO merchants VALUES (1, 'm', 'm', 'DE')`)

@@ -42,15 +42,21 @@ func mustSearch(t *testing.T, r *rig.Rig, method, path, body string) {
 // tamper changes order 1:1, removes 2:1 and adds 3:99999999 in each target.
 func tamper(t *testing.T, r *rig.Rig) {
 	for name, store := range r.Stores {
-		store.Exec(fmt.Sprintf(`UPDATE %s SET entry = replace(entry, 'paid', 'free') WHERE id = '1:1'; DELETE FROM %[1]s WHERE id = '2:1';
-			INSERT INTO %[1]s SELECT 1e15, 0, 'nobody', key, '3:99999999', shard_key, entry FROM %[1]s WHERE id = '3:1'`, r.EntriesTable(name, "orders_by_email")))
+		store.Exec(fmt.Sprintf(`UPDATE %s SET entry = replace(entry, 'paid', 'free') WHERE id = '1:1';
+			DELETE FROM %[1]s WHERE id = '2:1';
+			INSERT INTO %[1]s SELECT 1e15, 0, 'nobody', key, '3:99999999', shard_key, entry FROM %[1]s
+			WHERE id = '3:1'`, r.EntriesTable(name, "orders_by_email")))
 	}
 	alias := "/" + r.Name + "-orders"
 	mustSearch(t, r, http.MethodPost, alias+"/_update/1:1", `{"doc": {"status": "free"}}`)
 	mustSearch(t, r, http.MethodDelete, alias+"/_doc/2:1", "")
 	mustSearch(t, r, http.MethodPut, alias+"/_doc/3:99999999?refresh=true", `{"merchant_id": 3, "order_id": 99999999}`)
-	for merchant, changes := range map[int]string{1: "'free' AS status, _version + 1 AS _version", 2: "1 AS _deleted, _version + 1 AS _version", 3: "99999999 AS order_id"} {
-		r.Analytics(fmt.Sprintf("INSERT INTO _%s.orders_v1 SELECT * REPLACE (%s) FROM (SELECT * FROM _%[1]s.orders_v1 FINAL WHERE merchant_id = %[3]d AND order_id = 1)",
+	for merchant, changes := range map[int]string{
+		1: "'free' AS status, _version + 1 AS _version", 2: "1 AS _deleted, _version + 1 AS _version",
+		3: "99999999 AS order_id",
+	} {
+		r.Analytics(fmt.Sprintf("INSERT INTO _%s.orders_v1 SELECT * REPLACE (%s) FROM (SELECT * FROM "+
+			"_%[1]s.orders_v1 FINAL WHERE merchant_id = %[3]d AND order_id = 1)",
 			r.Name, changes, merchant))
 	}
 }

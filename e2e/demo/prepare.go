@@ -56,7 +56,9 @@ func prepare(ctx context.Context, local *stack.Stack) (_ *demo, err error) {
 	}
 	pools := map[string]*pgxpool.Pool{}
 	for _, name := range []string{"s1", "s2"} {
-		server, err := local.StartPostgres(ctx, name, stack.PostgresOptions{Settings: map[string]string{"max_slot_wal_keep_size": "2GB"}})
+		server, err := local.StartPostgres(ctx, name, stack.PostgresOptions{
+			Settings: map[string]string{"max_slot_wal_keep_size": "2GB"},
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -85,7 +87,8 @@ func prepare(ctx context.Context, local *stack.Stack) (_ *demo, err error) {
 	if err := os.MkdirAll(filepath.Dir(configPath), 0o755); err != nil {
 		return nil, err
 	}
-	return d, os.WriteFile(configPath, []byte(os.Expand(configTemplate, func(name string) string { return values[name] })), 0o600)
+	return d, os.WriteFile(configPath,
+		[]byte(os.Expand(configTemplate, func(name string) string { return values[name] })), 0o600)
 }
 
 // createDatabase gives it an owner with what managed Postgres grants, and no more.
@@ -94,7 +97,8 @@ func createDatabase(ctx context.Context, server *stack.Postgres, name string) (u
 	if err := server.Exec(ctx, "CREATE ROLE "+name+" LOGIN REPLICATION PASSWORD '"+password+"'"); err != nil {
 		return "", err
 	}
-	if err := server.Exec(ctx, "GRANT SET ON PARAMETER session_replication_role TO "+name); err != nil && server.Major() >= 15 {
+	if err := server.Exec(ctx, "GRANT SET ON PARAMETER session_replication_role TO "+name); err != nil &&
+		server.Major() >= 15 {
 		return "", err
 	}
 	return server.URLFor(name, password, name), server.Exec(ctx, "CREATE DATABASE "+name+" OWNER "+name)
@@ -151,7 +155,8 @@ func (d *demo) write(ctx context.Context) error {
 	}
 	load := &shop.Load{Clients: 4, PerSecond: writesPerSecond, Orders: 2 * orders / merchants}
 	err = retry.For(ctx, time.Minute, func() (err error) {
-		load.Router, err = client.NewRouter(ctx, client.New("http://"+d.api, client.Options{}), client.RouterOptions{Shards: shards})
+		load.Router, err = client.NewRouter(ctx, client.New("http://"+d.api, client.Options{}),
+			client.RouterOptions{Shards: shards})
 		return err
 	})
 	if err != nil {

@@ -16,7 +16,8 @@ func (d *demo) tour(ctx context.Context) error {
 	// The load leaves these order ids alone.
 	for _, merchant := range []int{42, 43, 44} {
 		_, err := d.shop.Shards[d.shop.ShardOf(merchant)].Exec(ctx, `
-			INSERT INTO orders VALUES ($1, 1000001, 'Ann@Example.com', 'Ann', 'paid', 120.50, 'birthday present, wrap it in blue')`, merchant)
+			INSERT INTO orders VALUES ($1, 1000001, 'Ann@Example.com', 'Ann', 'paid', 120.50,
+			'birthday present, wrap it in blue')`, merchant)
 		if err != nil {
 			return err
 		}
@@ -25,7 +26,10 @@ func (d *demo) tour(ctx context.Context) error {
 		return err
 	}
 	for _, query := range []struct{ title, url, body string }{
-		{"Lookup: a customer's orders by email, from one index store", "http://" + d.api + "/v1/indexes/orders_by_email/lookup?key=ann@example.com", ""},
+		{
+			"Lookup: a customer's orders by email, from one index store",
+			"http://" + d.api + "/v1/indexes/orders_by_email/lookup?key=ann@example.com", "",
+		},
 		{
 			"Search: full text across all shards",
 			d.servers.Search.URL() + "/shop-orders/_search?filter_path=hits.total.value,hits.hits._source",
@@ -33,7 +37,8 @@ func (d *demo) tour(ctx context.Context) error {
 		},
 		{
 			"Analytics: revenue across all shards", d.servers.ClickHouse.HTTPURL(),
-			`SELECT country, count() AS orders, sum(total) AS revenue FROM shop.orders JOIN shop.merchants USING merchant_id GROUP BY country ORDER BY country FORMAT PrettyCompactNoEscapes`,
+			`SELECT country, count() AS orders, sum(total) AS revenue FROM shop.orders JOIN shop.merchants
+				USING merchant_id GROUP BY country ORDER BY country FORMAT PrettyCompactNoEscapes`,
 		},
 	} {
 		heading(query.title)
@@ -55,7 +60,10 @@ func (d *demo) invite(stay time.Duration) {
 	}
 	heading(fmt.Sprintf("Running %s, under %d writes a second", until, writesPerSecond))
 	fmt.Printf("Status page: http://%s/\n", d.api)
-	for _, command := range []string{"lookup orders_by_email ann@example.com --rows", "tail --table orders", "route 42", "reshard start --key 42 --to s1 --wait"} {
+	for _, command := range []string{
+		"lookup orders_by_email ann@example.com --rows", "tail --table orders", "route 42",
+		"reshard start --key 42 --to s1 --wait",
+	} {
 		fmt.Printf("  %s -c %s %s\n", binary, configPath, command)
 	}
 }

@@ -20,7 +20,8 @@ import (
 	"github.com/shardstream/shardstream/gsi/client"
 )
 
-// application uses a pipeline of people through the client. Every answer that it gets is checked against the served OpenAPI document.
+// application uses a pipeline of people through the client.
+// Every answer that it gets is checked against the served OpenAPI document.
 type application struct {
 	*client.Client
 	t      *testing.T
@@ -76,7 +77,8 @@ func (c conforming) RoundTrip(request *http.Request) (*http.Response, error) {
 	if assert.NotNil(c.t, described, "%s %s answered %d", request.Method, path, response.StatusCode) && len(body) > 0 {
 		var value any
 		assert.NoError(c.t, json.Unmarshal(body, &value))
-		assert.NoError(c.t, described.Value.Content.Get(response.Header.Get("Content-Type")).Schema.Value.VisitJSON(value))
+		assert.NoError(c.t,
+			described.Value.Content.Get(response.Header.Get("Content-Type")).Schema.Value.VisitJSON(value))
 		for name := range described.Value.Headers {
 			assert.NotEmpty(c.t, response.Header.Get(name), name)
 		}
@@ -89,10 +91,13 @@ func (c conforming) RoundTrip(request *http.Request) (*http.Response, error) {
 // owner is the row of a tenant that claims write.
 func owner(tenant int) client.Key { return client.Key{strconv.Itoa(tenant), "1"} }
 
-const setEmail = `INSERT INTO people (tenant, id, email) VALUES ($1, 1, $2) ON CONFLICT (tenant, id) DO UPDATE SET email = $2`
+const setEmail = `INSERT INTO people (tenant, id, email) VALUES ($1, 1, $2) ON CONFLICT (tenant, id) DO UPDATE
+	SET email = $2`
 
 func (a *application) claim(email string, tenant int, ttl time.Duration, after ...client.Token) (client.Claim, error) {
-	return a.Claim(a.ctx, "by_email", client.Key{email}, owner(tenant), client.ClaimOptions{TTL: ttl, After: after, MaxStaleness: time.Hour})
+	return a.Claim(a.ctx, "by_email", client.Key{email}, owner(tenant), client.ClaimOptions{
+		TTL: ttl, After: after, MaxStaleness: time.Hour,
+	})
 }
 
 func (a *application) mustClaim(email string, tenant int, ttl time.Duration, after ...client.Token) client.Claim {
@@ -111,7 +116,8 @@ func (a *application) requireRefused(kind error, email string, tenant int, after
 // requireUndecided is for a claim that has to wait for a store that is held back.
 func (a *application) requireUndecided(email string, tenant int) {
 	a.t.Helper()
-	_, err := a.Claim(within(a.t, time.Second), "by_email", client.Key{email}, owner(tenant), client.ClaimOptions{MaxStaleness: time.Hour})
+	_, err := a.Claim(within(a.t, time.Second), "by_email",
+		client.Key{email}, owner(tenant), client.ClaimOptions{MaxStaleness: time.Hour})
 	require.Error(a.t, err)
 	require.NotErrorIs(a.t, err, client.ErrBadRequest)
 }

@@ -18,11 +18,14 @@ import (
 
 func storedClaims(r *rig.Rig, store string) int {
 	schema := "shardstream__gsi_" + r.Name
-	return rig.Value[int](r.Stores[store], `SELECT count(*) FROM `+schema+`.claims_`+rig.Value[string](r.Stores[store], `SELECT nonce FROM `+schema+`.indexes`))
+	return rig.Value[int](r.Stores[store], `SELECT count(*) FROM `+schema+`.claims_`+rig.Value[string](r.Stores[store],
+		`SELECT nonce FROM `+schema+`.indexes`))
 }
 
 func awaitDeadline(r *rig.Rig, claim client.Claim) {
-	rig.Until(r.T, "the deadline has passed", func() bool { return rig.Value[bool](r.Shards["s1"], `SELECT now() > $1`, claim.Deadline) })
+	rig.Until(r.T, "the deadline has passed", func() bool {
+		return rig.Value[bool](r.Shards["s1"], `SELECT now() > $1`, claim.Deadline)
+	})
 }
 
 func TestAClaimIsRetriedReleasedConfirmedAndFreed(t *testing.T) {
@@ -40,11 +43,14 @@ func TestAClaimIsRetriedReleasedConfirmedAndFreed(t *testing.T) {
 
 	created := api.Request(http.MethodPost, claimsPath, `{"key": "Ann", "owner": ["1", "1"], "ttl": "1h"}`)
 	require.Equal(t, http.StatusCreated, created.Status, created.Body)
-	retried := api.Request(http.MethodPost, claimsPath+"?timeout=1m", `{"key": "Ann", "owner": ["1", "1"], "ttl": "1h"}`)
+	retried := api.Request(http.MethodPost, claimsPath+"?timeout=1m",
+		`{"key": "Ann", "owner": ["1", "1"], "ttl": "1h"}`)
 	require.Equal(t, http.StatusOK, retried.Status)
 	require.Equal(t, created.Body, retried.Body)
-	requireProblem(t, http.StatusConflict, "reserved", api.Request(http.MethodPost, claimsPath, `{"key": " ann", "owner": ["1", "2"]}`))
-	require.Equal(t, http.StatusNoContent, api.Request(http.MethodDelete, claimsPath+"?key=ann&owner=2&owner=1", "").Status)
+	requireProblem(t, http.StatusConflict, "reserved",
+		api.Request(http.MethodPost, claimsPath, `{"key": " ann", "owner": ["1", "2"]}`))
+	require.Equal(t, http.StatusNoContent,
+		api.Request(http.MethodDelete, claimsPath+"?key=ann&owner=2&owner=1", "").Status)
 	app.requireRefused(client.ErrReserved, "ann", 2)
 
 	first := app.mustClaim("ann", 1, time.Hour)

@@ -49,7 +49,8 @@ func TestTheExampleSignsUpAndInFromAModuleOfItsOwn(t *testing.T) {
 	require.Equal(t, "That email is taken.\nSigned in to Merchant 3\n", signUp("owner3@example.com"))
 
 	app := connect(t, r, process)
-	results, err := app.Batch(app.ctx, "merchants_by_email", []client.Key{{"nobody"}, {"ann@example.com"}}, client.Query{Rows: true})
+	results, err := app.Batch(app.ctx, "merchants_by_email",
+		[]client.Key{{"nobody"}, {"ann@example.com"}}, client.Query{Rows: true})
 	require.NoError(t, err)
 	require.Empty(t, results[0].Matches)
 	require.EqualValues(t, 1, results[1].Epoch)

@@ -55,16 +55,19 @@ func TestANewStoreThatIsBehindGrantsNoClaimThoughTheRebuildIsKilled(t *testing.T
 	swap := begin(t, g1, `SELECT pg_advisory_xact_lock(7)`)
 	rebuild := r.Spawn("rebuild", "gsi")
 	rig.Until(t, "the swap has begun", func() bool {
-		return rig.Value[bool](g1, `SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory' AND query LIKE 'UPDATE%')`)
+		return rig.Value[bool](g1, `SELECT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database()
+			AND wait_event = 'advisory' AND query LIKE 'UPDATE%')`)
 	})
-	behind := begin(t, g2, `LOCK shardstream__gsi_`+r.Name+`.entries_`+rig.Value[string](g2, `SELECT nonce FROM `+indexes)+` IN EXCLUSIVE MODE`)
+	behind := begin(t, g2, `LOCK shardstream__gsi_`+r.Name+`.entries_`+
+		rig.Value[string](g2, `SELECT nonce FROM `+indexes)+` IN EXCLUSIVE MODE`)
 	app.requireRefused(client.ErrTaken, used, 3, app.mustUse(app.mustClaim(used, 2, time.Hour)))
 	require.NoError(t, swap.Rollback(app.ctx))
 	rig.Until(t, "the new generation is served", func() bool { return r.EntriesTable("g2", "by_email") != "" })
 	rebuild.Kill()
 
 	rig.Until(t, "claims go to the new generation", func() bool {
-		_, err := app.Claim(within(t, time.Second), "by_email", client.Key{used}, owner(3), client.ClaimOptions{MaxStaleness: time.Hour})
+		_, err := app.Claim(within(t, time.Second), "by_email",
+			client.Key{used}, owner(3), client.ClaimOptions{MaxStaleness: time.Hour})
 		require.Error(t, err)
 		return !errors.Is(err, client.ErrTaken)
 	})

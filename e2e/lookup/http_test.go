@@ -16,7 +16,8 @@ func TestBadRequestsGetProblemDocumentsAndLeaveNoKeyInMetrics(t *testing.T) {
 	t.Parallel()
 	r := people(t, byEmail, rig.Options{Servers: rig.Shards(1), Stores: 1})
 	r.Set("api.scatter", "")
-	requireProblem(t, http.StatusServiceUnavailable, "shardstream setup", r.Start("--roles", "api").Lookup("by_email", "a"))
+	requireProblem(t, http.StatusServiceUnavailable, "shardstream setup",
+		r.Start("--roles", "api").Lookup("by_email", "a"))
 	r.Shards["s1"].Exec(`INSERT INTO people SELECT 0, n, 'wide', repeat('x', 1 << 20) FROM generate_series(1, 3) n`)
 	api := r.Up()
 	for query, detail := range map[string]string{
@@ -46,21 +47,25 @@ func TestBadRequestsGetProblemDocumentsAndLeaveNoKeyInMetrics(t *testing.T) {
 		return `{"keys": [` + strings.Repeat(`"`+key+`",`, count-1) + `"` + key + `"]}`
 	}
 	for body, detail := range map[string]string{
-		``: "must be JSON", `{"keys": []}`: "no key", `{"keys": [1]}`: "a key is a string", `{"keys": [null]}`: "a key is a string",
-		`{"key": "a"}`: "unknown field", `{"keys": ["a"]}}`: "more follows", "{\"keys\": [\"\xff\"]}": "UTF-8",
+		``: "must be JSON", `{"keys": []}`: "no key", `{"keys": [1]}`: "a key is a string",
+		`{"keys": [null]}`: "a key is a string",
+		`{"key": "a"}`:     "unknown field", `{"keys": ["a"]}}`: "more follows", "{\"keys\": [\"\xff\"]}": "UTF-8",
 		keys("a", 1001): "limit of 1000", keys("wide", 30): "above 64 MiB",
 	} {
-		requireProblem(t, http.StatusBadRequest, detail, api.Request(http.MethodPost, lookupPath+"?rows=true&timeout=1m", body))
+		requireProblem(t, http.StatusBadRequest, detail,
+			api.Request(http.MethodPost, lookupPath+"?rows=true&timeout=1m", body))
 	}
 	for body, detail := range map[string]string{
-		`{"key": "a"}`: "no owner", `{"owner": "1"}`: "takes 1 values", `{"key": "a", "owner": "\u0000"}`: "without NUL",
+		`{"key": "a"}`: "no owner", `{"owner": "1"}`: "takes 1 values",
+		`{"key": "a", "owner": "\u0000"}`:         "without NUL",
 		`{"key": "a", "owner": "1", "ttl": "2h"}`: "up to 1h", `{"key": "a", "owner": "1"}`: "unique: true",
 	} {
 		requireProblem(t, http.StatusBadRequest, detail, api.Request(http.MethodPost, claimsPath, body))
 	}
 	requireProblem(t, http.StatusBadRequest, "no key", api.Request(http.MethodDelete, claimsPath+"?owner=1", ""))
 	require.Len(t, api.Request(http.MethodPost, lookupPath, keys("a", 1000)).Results, 1000)
-	requireProblem(t, http.StatusRequestEntityTooLarge, "4 MiB", api.Request(http.MethodPost, lookupPath, keys(strings.Repeat("a", 5000), 900)))
+	requireProblem(t, http.StatusRequestEntityTooLarge, "4 MiB",
+		api.Request(http.MethodPost, lookupPath, keys(strings.Repeat("a", 5000), 900)))
 	requireProblem(t, http.StatusNotFound, "by_email", api.Lookup("secret", "a"))
 	requireProblem(t, http.StatusNotFound, "no such route", api.Get("/v1/nothing"))
 	refused := api.Request(http.MethodPut, lookupPath, "")
@@ -83,12 +88,15 @@ func TestOnlyProbesAnswerWithoutAToken(t *testing.T) {
 	require.Equal(t, 2, refused.Status)
 	require.Contains(t, refused.Output(), "set api.tokens")
 	open := r.Start("--roles", "api")
-	requireProblem(t, http.StatusForbidden, "Host", open.Request(http.MethodGet, lookupPath+"?key=a", "", "Host", "shop.example"))
+	requireProblem(t, http.StatusForbidden, "Host",
+		open.Request(http.MethodGet, lookupPath+"?key=a", "", "Host", "shop.example"))
 	require.Equal(t, http.StatusOK, open.Request(http.MethodGet, "/metrics", "", "Host", "localhost:1").Status)
 
 	r.Set("api.tokens", "[first-secret, second-secret]")
 	api := r.Start("--roles", "api")
-	for _, path := range []string{"/", "/metrics", "/openapi.yaml", "/v1/placement", "/v1/status", lookupPath, claimsPath, "/nothing"} {
+	for _, path := range []string{
+		"/", "/metrics", "/openapi.yaml", "/v1/placement", "/v1/status", lookupPath, claimsPath, "/nothing",
+	} {
 		for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodDelete} {
 			for _, given := range []string{"", "Bearer", "Bearer first", "Basic first-secret", "first-secret"} {
 				answer := api.Request(method, path, "", "Authorization", given)
@@ -98,7 +106,8 @@ func TestOnlyProbesAnswerWithoutAToken(t *testing.T) {
 		}
 	}
 	for _, given := range []string{"Bearer first-secret", "bearer second-secret"} {
-		answer := api.Request(http.MethodGet, lookupPath+"?key=a&allow_incomplete=true", "", "Authorization", given, "Host", "shop.example")
+		answer := api.Request(http.MethodGet, lookupPath+"?key=a&allow_incomplete=true", "", "Authorization",
+			given, "Host", "shop.example")
 		require.Equal(t, http.StatusOK, answer.Status, answer.Body)
 	}
 	for _, path := range []string{"/livez", "/readyz", "/healthz"} {

@@ -90,7 +90,8 @@ func begin(t testing.TB, d *rig.Database, sql string, args ...any) pgx.Tx {
 func holdBack(r *rig.Rig, stores ...string) (release func()) {
 	var locks []pgx.Tx
 	for _, store := range stores {
-		locks = append(locks, begin(r.T, r.Stores[store], `LOCK `+r.EntriesTable(store, "by_email")+` IN EXCLUSIVE MODE`))
+		locks = append(locks,
+			begin(r.T, r.Stores[store], `LOCK `+r.EntriesTable(store, "by_email")+` IN EXCLUSIVE MODE`))
 	}
 	return func() {
 		for _, tx := range locks {

@@ -38,7 +38,9 @@ func TestClaimsAndTokensStayRightWhileTheirTenantMoves(t *testing.T) {
 		require.NoError(t, app.router.Read(app.ctx, "2", token, func(conn *pgx.Conn) error {
 			return conn.QueryRow(app.ctx, `SELECT FROM people WHERE email = $1`, email).Scan()
 		}))
-		rig.Until(t, "a plain lookup names "+readOwner, func() bool { return app.find("settled", client.Query{})[0].Shard == readOwner })
+		rig.Until(t, "a plain lookup names "+readOwner, func() bool {
+			return app.find("settled", client.Query{})[0].Shard == readOwner
+		})
 		rig.Until(t, "scatter counts the row once, on "+writeOwner, func() bool {
 			found := app.find("settled", client.Query{Scatter: true})
 			require.Len(t, found, 1)

@@ -21,8 +21,12 @@ import (
 	"github.com/shardstream/shardstream/gsi/client"
 )
 
-// writeThenRead has four clients each insert a merchant and read it back at once, beside other writes. It reports the reads' times.
-func writeThenRead(t *testing.T, r *rig.Rig, s *shop.Shop, router *client.Router, read func(ctx context.Context, round int, id, email string, token client.Token) error) {
+// writeThenRead has four clients each insert a merchant and read it back at once, beside other writes.
+// It reports the reads' times.
+func writeThenRead(
+	t *testing.T, r *rig.Rig, s *shop.Shop, router *client.Router, read func(ctx context.Context, round int,
+		id, email string, token client.Token) error,
+) {
 	t.Helper()
 	stop := r.Write(s, &shop.Load{Clients: 4, PerSecond: rig.Scale(100.0, 1000.0), Orders: 100})
 	times := make([]time.Duration, rig.Scale(200, 10_000))
@@ -56,13 +60,15 @@ func TestALookupWithATokenNeverMissesTheWrite(t *testing.T) {
 	s := r.FillShop(10, 100)
 	process := r.Up()
 	api := client.New(process.URL(), client.Options{})
-	writeThenRead(t, r, s, newRouter(t, r, api), func(ctx context.Context, _ int, id, email string, token client.Token) error {
-		found, err := api.Lookup(ctx, "merchants_by_email", client.Key{email}, client.Query{After: []client.Token{token}})
-		if err == nil && (len(found.Matches) != 1 || found.Matches[0].ShardKey != id) {
-			return fmt.Errorf("missed merchant %s: %+v", id, found)
-		}
-		return err
-	})
+	writeThenRead(t, r, s, newRouter(t, r, api),
+		func(ctx context.Context, _ int, id, email string, token client.Token) error {
+			found, err := api.Lookup(ctx, "merchants_by_email",
+				client.Key{email}, client.Query{After: []client.Token{token}})
+			if err == nil && (len(found.Matches) != 1 || found.Matches[0].ShardKey != id) {
+				return fmt.Errorf("missed merchant %s: %+v", id, found)
+			}
+			return err
+		})
 	// Beside other tests, a write can take longer to arrive than the poll does.
 	polled := process.Metric(`shardstream_token_waits_total{outcome="polled"`)
 	require.Greater(t, process.Metric(`shardstream_token_waits_total{outcome="woken"`), rig.Scale(0, polled))
@@ -73,14 +79,17 @@ func TestAPinnedReadUsesAReplicaOnlyOnceItHasTheWrite(t *testing.T) {
 	primary := stacktest.NewPostgres(t, stack.PostgresOptions{})
 	r := rig.New(t, rig.Options{Servers: []*stack.Postgres{primary}, Stores: 1})
 	s, shard := r.FillShop(10, 100), r.Shards["s1"]
-	standby := stacktest.NewStandby(t, primary, stack.StandbyOptions{Settings: map[string]string{"recovery_min_apply_delay": "20ms"}})
+	standby := stacktest.NewStandby(t, primary, stack.StandbyOptions{
+		Settings: map[string]string{"recovery_min_apply_delay": "20ms"},
+	})
 	r.Set("placement", "{ring: {}}")
 	r.Set("shards.s1.replicas", "[%q]", standby.URLFor(shard.Role, shard.Password, shard.Name))
 	r.Must("setup")
 	router := newRouter(t, r, client.New(r.Start("--roles", "api").URL(), client.Options{}))
 	read := func(ctx context.Context, id string, token client.Token) (onReplica bool, err error) {
 		err = router.Read(ctx, id, token, func(conn *pgx.Conn) error {
-			return conn.QueryRow(ctx, `SELECT pg_is_in_recovery() FROM merchants WHERE merchant_id = $1`, id).Scan(&onReplica)
+			return conn.QueryRow(ctx, `SELECT pg_is_in_recovery() FROM merchants WHERE merchant_id = $1`, id).
+				Scan(&onReplica)
 		})
 		return onReplica, err
 	}
@@ -111,7 +120,9 @@ func TestAPinnedReadUsesAReplicaOnlyOnceItHasTheWrite(t *testing.T) {
 
 func TestATokenNeedsNoHeartbeatAndIsNotMetByLostHistory(t *testing.T) {
 	t.Parallel()
-	primary := stacktest.NewPostgres(t, stack.PostgresOptions{Settings: map[string]string{"wal_writer_delay": "10s", "autovacuum": "off"}})
+	primary := stacktest.NewPostgres(t, stack.PostgresOptions{
+		Settings: map[string]string{"wal_writer_delay": "10s", "autovacuum": "off"},
+	})
 	r := people(t, byEmail, rig.Options{Servers: []*stack.Postgres{primary}, Stores: 1})
 	shard := r.Shards["s1"]
 	proxy := behindProxy(r, "shards.s1", shard)
@@ -144,7 +155,8 @@ func TestATokenNeedsNoHeartbeatAndIsNotMetByLostHistory(t *testing.T) {
 	shard.Reconnect(proxy.URL(shard.URL))
 	add(r, 0, 4, "after the failover")
 	below := token()
-	requireProblem(t, http.StatusGatewayTimeout, "has not reached", api.Lookup("by_email", "after the failover", below, "timeout=2s", "max_staleness=1h"))
+	requireProblem(t, http.StatusGatewayTimeout, "has not reached",
+		api.Lookup("by_email", "after the failover", below, "timeout=2s", "max_staleness=1h"))
 	r.Start("--roles", "capture")
 	require.Len(t, holders(t, api.Lookup("by_email", "after the failover", below, "timeout=1m")), 1)
 }
@@ -164,7 +176,9 @@ func TestAWaitThatCannotEndTimesOutAndTooManyAreRefused(t *testing.T) {
 	ended := make(chan error, 3)
 	for range 3 {
 		go func() {
-			_, err := app.Lookup(waits, "by_email", client.Key{"both"}, client.Query{After: []client.Token{{Shard: "s2", LSN: 1 << 60}}})
+			_, err := app.Lookup(waits, "by_email", client.Key{"both"}, client.Query{
+				After: []client.Token{{Shard: "s2", LSN: 1 << 60}},
+			})
 			ended <- err
 		}()
 	}

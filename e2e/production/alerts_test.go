@@ -60,9 +60,11 @@ type promQL struct {
 func startPrometheus(t *testing.T, jobs map[string]string) promQL {
 	rules, err := filepath.Abs(filepath.Join(repository, "deploy/monitoring/alerts.yml"))
 	require.NoError(t, err)
-	settings := fmt.Sprintf("global: {scrape_interval: 2s, evaluation_interval: 1s}\nrule_files: [%q]\nscrape_configs:\n", rules)
+	settings := fmt.Sprintf(
+		"global: {scrape_interval: 2s, evaluation_interval: 1s}\nrule_files: [%q]\nscrape_configs:\n", rules)
 	for job, address := range jobs {
-		settings += fmt.Sprintf("- {job_name: %s, static_configs: [{targets: [%q]}]}\n", job, strings.TrimPrefix(address, "http://"))
+		settings += fmt.Sprintf("- {job_name: %s, static_configs: [{targets: [%q]}]}\n",
+			job, strings.TrimPrefix(address, "http://"))
 	}
 	return promQL{t, "http://" + stacktest.NewPrometheus(t, settings).Addr()}
 }
@@ -147,7 +149,9 @@ func TestTheDashboardAndTheAlertsWorkOnTheRealMetrics(t *testing.T) {
 	r := rig.New(t, rig.Options{Servers: rig.Shards(1), Stores: 1})
 	r.Set("backfill", "{chunk_rows: 1, rows_per_second: 1}")
 	process := r.Up()
-	server := startPrometheus(t, map[string]string{"real": process.URL(), "troubled": serveSeries(t, troubledSeries), "paused": serveSeries(t, pausedSeries)})
+	server := startPrometheus(t, map[string]string{
+		"real": process.URL(), "troubled": serveSeries(t, troubledSeries), "paused": serveSeries(t, pausedSeries),
+	})
 	// At that pace, this backfill outlasts the test.
 	r.FillShop(2, 1000)
 	r.Must("backfill", "--table", "orders")
@@ -171,18 +175,25 @@ func TestTheDashboardAndTheAlertsWorkOnTheRealMetrics(t *testing.T) {
 
 	for _, query := range queries {
 		query = strings.NewReplacer("$job", "real", "$__rate_interval", "5m").Replace(query)
-		rig.Until(t, "there is data for "+query, func() bool { return len(server.query(query)) > 0 || strings.Contains(query, "_errors_total") })
+		rig.Until(t, "there is data for "+query, func() bool {
+			return len(server.query(query)) > 0 || strings.Contains(query, "_errors_total")
+		})
 	}
 	slices.Sort(all)
-	rig.Until(t, "every alert is raised for the troubled pipeline", func() bool { return slices.Equal(all, server.alerts(`job="troubled"`)) })
-	rig.Until(t, "the paused pipeline is scraped", func() bool { return len(server.query(`up{job="paused"} offset 2s == 1`)) > 0 })
+	rig.Until(t, "every alert is raised for the troubled pipeline", func() bool {
+		return slices.Equal(all, server.alerts(`job="troubled"`))
+	})
+	rig.Until(t, "the paused pipeline is scraped", func() bool {
+		return len(server.query(`up{job="paused"} offset 2s == 1`)) > 0
+	})
 	rig.Until(t, "no other alert is raised", func() bool { return len(server.alerts(`job!="troubled"`)) == 0 })
 }
 
 func TestEachAlertLinksToASectionOfTheRunbook(t *testing.T) {
 	t.Parallel()
 	var sections []string
-	for _, heading := range regexp.MustCompile(`(?m)^#+ (.+)`).FindAllStringSubmatch(readFile(t, repository, "docs/runbook.md"), -1) {
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.+)`).
+		FindAllStringSubmatch(readFile(t, repository, "docs/runbook.md"), -1) {
 		sections = append(sections, "docs/runbook.md#"+strings.ReplaceAll(strings.ToLower(heading[1]), " ", "-"))
 	}
 	rules := alertRules(t).Rules

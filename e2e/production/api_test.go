@@ -28,9 +28,12 @@ func TestEveryRouteButTheProbesRefusesARequestWithoutAToken(t *testing.T) {
 	}
 	for _, process := range []*rig.Process{api, worker} {
 		for _, path := range paths {
-			for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete, http.MethodOptions} {
+			for _, method := range []string{
+				http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete, http.MethodOptions,
+			} {
 				for _, wrong := range []string{"", "Bearer", "Bearer wrong", token, basic(""), basic("wrong")} {
-					require.Equal(t, http.StatusUnauthorized, process.Request(method, path, "", "Authorization", wrong).Status, "%s %s with %q", method, path, wrong)
+					require.Equal(t, http.StatusUnauthorized, process.Request(method, path, "", "Authorization",
+						wrong).Status, "%s %s with %q", method, path, wrong)
 				}
 			}
 		}
@@ -45,7 +48,8 @@ func TestEveryRouteButTheProbesRefusesARequestWithoutAToken(t *testing.T) {
 		require.Equal(t, http.StatusNotFound, worker.Request(http.MethodGet, "/", "", "Authorization", right).Status)
 	}
 	// A browser repeats a password unasked, so it must not be good for a write.
-	require.Equal(t, http.StatusUnauthorized, api.Request(http.MethodPost, index+"/claims", "{}", "Authorization", basic(token)).Status)
+	require.Equal(t, http.StatusUnauthorized,
+		api.Request(http.MethodPost, index+"/claims", "{}", "Authorization", basic(token)).Status)
 }
 
 func TestTheAPIServesHTTPSAndTakesUpARenewedCertificate(t *testing.T) {

@@ -19,7 +19,9 @@ func TestCheckFlagsAnUncappedSlotAndWeakTopics(t *testing.T) {
 	r := rig.New(t, rig.Options{Servers: rig.Shards(1), Stores: 1})
 	report := r.Must("check")
 	require.Regexp(t, `warning  shard s1: .*set max_slot_wal_keep_size`, report)
-	require.Regexp(t, `warning  kafka: .*\.changes \(replication factor 1\), .*\.state \(replication factor 1\) can lose records`, report)
+	require.Regexp(t,
+		`warning  kafka: .*\.changes \(replication factor 1\), .*\.state \(replication factor 1\) can lose records`,
+		report)
 	require.NotContains(t, report, "keeps")
 
 	createTopics(t, r,
@@ -43,8 +45,12 @@ func TestCheckFlagsAPoolerInTheWay(t *testing.T) {
 	// The usual cure for a pooler's refusal is to have it ignore what it does not know.
 	sent, err := pg.Config(r.Shards["s1"].URL, map[string]string{"synchronous_commit": "", "replication": ""})
 	require.NoError(t, err)
-	ignoring := map[string]string{"ignore_startup_parameters": strings.Join(slices.Collect(maps.Keys(sent.ConnConfig.RuntimeParams)), ",")}
-	for finding, settings := range map[string]map[string]string{"unsupported startup parameter": {}, "lose their settings": ignoring} {
+	ignoring := map[string]string{
+		"ignore_startup_parameters": strings.Join(slices.Collect(maps.Keys(sent.ConnConfig.RuntimeParams)), ","),
+	}
+	for finding, settings := range map[string]map[string]string{
+		"unsupported startup parameter": {}, "lose their settings": ignoring,
+	} {
 		shard, store := r.Shards["s1"], r.Stores["g1"]
 		r.Set("shards.s1.url", "%q", stacktest.NewPgBouncer(t, shard.Server, shard.DB, settings))
 		r.Set("control.url", "%q", stacktest.NewPgBouncer(t, store.Server, store.DB, settings))

@@ -71,7 +71,8 @@ func TestTheComposeFileIsValidAndItsConfigurationLoads(t *testing.T) {
 			}
 		}
 	}
-	require.NoError(t, json.Unmarshal([]byte(mustOutput(t, dir, []string{"SHARDSTREAM_TOKEN=" + token}, compose, "config", "--format", "json")), &project))
+	require.NoError(t, json.Unmarshal([]byte(
+		mustOutput(t, dir, []string{"SHARDSTREAM_TOKEN=" + token}, compose, "config", "--format", "json")), &project))
 	for name, service := range project.Services {
 		for _, volume := range service.Volumes {
 			require.FileExists(t, volume.Source, name)
@@ -85,7 +86,8 @@ func TestTheComposeFileIsValidAndItsConfigurationLoads(t *testing.T) {
 	for name, value := range pipeline.Environment {
 		env = append(env, name+"="+value)
 	}
-	require.Contains(t, mustOutput(t, dir, env, rig.Binary, "check", "--grants", "-c", pipeline.Volumes[0].Source), "shard s1, shard s2")
+	require.Contains(t, mustOutput(t, dir, env, rig.Binary, "check", "--grants", "-c", pipeline.Volumes[0].Source),
+		"shard s1, shard s2")
 }
 
 type probe struct {
@@ -120,9 +122,13 @@ type manifest struct {
 func render(t *testing.T, flags ...string) map[string]manifest {
 	t.Helper()
 	helm, dir := installed(t, stack.Helm), filepath.Join(repository, "deploy")
-	flags = append([]string{"helm/shardstream", "--kube-version", "1.33.0", "--set-file", "config=helm/example.yaml", "--set", "secretName=logins"}, flags...)
+	flags = append([]string{
+		"helm/shardstream", "--kube-version", "1.33.0", "--set-file", "config=helm/example.yaml", "--set",
+		"secretName=logins",
+	}, flags...)
 	mustOutput(t, dir, nil, helm, append([]string{"lint", "--strict"}, flags...)...)
-	decoder := yaml.NewDecoder(strings.NewReader(mustOutput(t, dir, nil, helm, append([]string{"template", "shop"}, flags...)...)))
+	decoder := yaml.NewDecoder(
+		strings.NewReader(mustOutput(t, dir, nil, helm, append([]string{"template", "shop"}, flags...)...)))
 	objects := map[string]manifest{}
 	for {
 		var object manifest
@@ -162,25 +168,31 @@ func TestTheChartGivesEachRoleADeploymentThatTheBinaryRuns(t *testing.T) {
 		writeFile(r, key, "secret\n")
 	}
 	writeFile(r, "ca.pem", stack.NewAuthority().Certificate)
-	rendered := strings.ReplaceAll(objects["ConfigMap/"].Data["shardstream.yaml"], setup.VolumeMounts[1].MountPath, r.Dir)
-	require.Contains(t, r.Must("check", "--grants", "-c", writeFile(r, "rendered.yaml", rendered)), "'User:shardstream'")
+	rendered := strings.ReplaceAll(objects["ConfigMap/"].Data["shardstream.yaml"],
+		setup.VolumeMounts[1].MountPath, r.Dir)
+	require.Contains(t, r.Must("check", "--grants", "-c", writeFile(r, "rendered.yaml", rendered)),
+		"'User:shardstream'")
 }
 
 func TestTheChartsOptionsLeaveOutRolesAndAddMonitoring(t *testing.T) {
 	t.Parallel()
-	objects := render(t, "--set", "roles.search.replicas=0,setup.enabled=false,https=true,monitoring.podMonitor=true,monitoring.runbook=https://wiki.example/runbook",
+	objects := render(t, "--set",
+		"roles.search.replicas=0,setup.enabled=false,https=true,monitoring.podMonitor=true,monitoring.runbook=https://wiki.example/runbook",
 		"--set-file", "monitoring.alerts=monitoring/alerts.yml,monitoring.dashboard=monitoring/dashboard.json")
 	require.NotContains(t, objects, "Deployment/-search")
 	require.NotContains(t, objects, "Job/-setup")
 	require.Contains(t, objects, "PodMonitor/")
 	require.Equal(t, "HTTPS", objects["Deployment/-api"].Spec.Template.Spec.Containers[0].ReadinessProbe.HTTPGet.Scheme)
-	require.Equal(t, "https://wiki.example/runbook#capture-has-stopped", objects["PrometheusRule/"].Spec.Groups[0].Rules[0].Annotations["runbook_url"])
-	require.JSONEq(t, readFile(t, repository, "deploy/monitoring/dashboard.json"), objects["ConfigMap/-dashboard"].Data["shardstream.json"])
+	require.Equal(t, "https://wiki.example/runbook#capture-has-stopped",
+		objects["PrometheusRule/"].Spec.Groups[0].Rules[0].Annotations["runbook_url"])
+	require.JSONEq(t, readFile(t, repository, "deploy/monitoring/dashboard.json"),
+		objects["ConfigMap/-dashboard"].Data["shardstream.json"])
 
 	helm, chart := installed(t, stack.Helm), filepath.Join(repository, "deploy/helm/shardstream")
 	_, err := output(chart, nil, helm, "template", ".", "--kube-version", "1.33.0")
 	require.ErrorContains(t, err, "--set-file config=")
-	_, err = output(chart, nil, helm, "template", ".", "--kube-version", "1.33.0", "--set", "config=x,roles.serach.replicas=1")
+	_, err = output(chart, nil, helm, "template", ".", "--kube-version", "1.33.0", "--set",
+		"config=x,roles.serach.replicas=1")
 	require.ErrorContains(t, err, "serach")
 }
 
@@ -199,7 +211,8 @@ func TestDistMakesAnArchiveWhoseBinaryKnowsItsVersion(t *testing.T) {
 	t.Parallel()
 	dist := t.TempDir()
 	// With -trimpath, every package would be compiled again.
-	mustOutput(t, repository, nil, "make", "dist", "VERSION=v1.2.3", "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH, "TRIMPATH=", "DIST="+dist)
+	mustOutput(t, repository, nil, "make", "dist", "VERSION=v1.2.3",
+		"PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH, "TRIMPATH=", "DIST="+dist)
 	archive := "shardstream-v1.2.3-" + runtime.GOOS + "-" + runtime.GOARCH + ".tar.gz"
 	require.Regexp(t, `^[0-9a-f]{64}  `+archive, readFile(t, dist, "SHA256SUMS"))
 	mustOutput(t, dist, nil, "tar", "-xzf", archive)

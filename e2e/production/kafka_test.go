@@ -13,7 +13,8 @@ import (
 	"github.com/shardstream/shardstream/e2e/rig"
 )
 
-var aclCommand = regexp.MustCompile(`^kafka-acls.sh --add --allow-principal '(.+)' --resource-pattern-type prefixed --(topic|group) (\S+)((?: --operation \w+)+)`)
+var aclCommand = regexp.MustCompile(
+	`^kafka-acls.sh --add --allow-principal '(.+)' --resource-pattern-type prefixed --(topic|group) (\S+)((?: --operation \w+)+)`)
 
 // superuser reaches a broker's plain listener.
 func superuser(t *testing.T, broker *stack.Kafka) *kafka.Client {
@@ -50,11 +51,12 @@ func allow(t *testing.T, broker *stack.SecureKafka, commands ...string) {
 func createTopics(t *testing.T, r *rig.Rig, settings ...kafka.ConfigEntry) {
 	t.Helper()
 	compact := []kafka.ConfigEntry{{ConfigName: "cleanup.policy", ConfigValue: "compact"}}
-	response, err := superuser(t, r.Kafka).CreateTopics(t.Context(), &kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{
-		{Topic: r.Name + ".changes", NumPartitions: 3, ReplicationFactor: 1, ConfigEntries: settings},
-		{Topic: r.Name + ".schemas", NumPartitions: 1, ReplicationFactor: 1, ConfigEntries: compact},
-		{Topic: r.Name + ".state", NumPartitions: 1, ReplicationFactor: 1, ConfigEntries: compact},
-	}})
+	response, err := superuser(t, r.Kafka).
+		CreateTopics(t.Context(), &kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{
+			{Topic: r.Name + ".changes", NumPartitions: 3, ReplicationFactor: 1, ConfigEntries: settings},
+			{Topic: r.Name + ".schemas", NumPartitions: 1, ReplicationFactor: 1, ConfigEntries: compact},
+			{Topic: r.Name + ".state", NumPartitions: 1, ReplicationFactor: 1, ConfigEntries: compact},
+		}})
 	require.NoError(t, err)
 	for _, err := range response.Errors {
 		require.NoError(t, err)
@@ -97,7 +99,9 @@ func TestSecuredServers(t *testing.T) {
 			test(t)
 		})
 	}
-	run("the main job runs over TLS and SCRAM as no superuser", func(t *testing.T) { mainJobOverTLSAndSCRAM(t, k.SecureKafka, security) })
+	run("the main job runs over TLS and SCRAM as no superuser", func(t *testing.T) {
+		mainJobOverTLSAndSCRAM(t, k.SecureKafka, security)
+	})
 	run("TLS alone streams", func(t *testing.T) { requireStreams(t, k.newRig(t, k.TLS)) })
 	run("mutual TLS streams under the certificate's name", func(t *testing.T) {
 		r := k.newRig(t, k.MutualTLS)

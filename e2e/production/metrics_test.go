@@ -34,23 +34,28 @@ func TestMetricsNameTheShardOrTargetInTroubleAndOutlastSilentServers(t *testing.
 	t.Parallel()
 	r := rig.New(t, rig.Options{})
 	r.FillShop(10, 100)
-	shard, store := stacktest.NewProxy(t, r.Shards["s2"].Server.Addr()), stacktest.NewProxy(t, r.Stores["g1"].Server.Addr())
+	shard, store := stacktest.NewProxy(t, r.Shards["s2"].Server.Addr()),
+		stacktest.NewProxy(t, r.Stores["g1"].Server.Addr())
 	r.Set("shards.s2.url", "%q", shard.URL(r.Shards["s2"].URL))
 	r.Set("gsi.stores.g1.url", "%q", store.URL(r.Stores["g1"].URL))
 	r.Must("setup")
 	r.Must("backfill", "--shard", "s1", "--table", "orders")
 	api := r.Start("--roles", "api")
 	awaitSeries(t, api, `slot_state{shard="s1",state="inactive"} 1`, `target_whole{shard="s2",target="gsi.g2"} 0`,
-		`backfills_open{shard="s1"} 1`, `backfills_open{shard="s2"} 0`, `backfill_progress_ratio{shard="s1",table="orders"} 0`)
+		`backfills_open{shard="s1"} 1`, `backfills_open{shard="s2"} 0`,
+		`backfill_progress_ratio{shard="s1",table="orders"} 0`)
 
 	worker := r.Start("--roles", "capture,gsi", "--listen", "127.0.0.1:0")
-	awaitSeries(t, api, `slot_state{shard="s1",state="active"} 1`, `shard_era{shard="s2"} 1`, `backfills_open{shard="s1"} 0`,
-		`target_whole{shard="s2",target="gsi.g2"} 1`, `target_lag_seconds{shard="s2",target="gsi.g1"}`, `target_dead_letters{target="gsi.g1"} 0`,
+	awaitSeries(t, api, `slot_state{shard="s1",state="active"} 1`, `shard_era{shard="s2"} 1`,
+		`backfills_open{shard="s1"} 0`,
+		`target_whole{shard="s2",target="gsi.g2"} 1`, `target_lag_seconds{shard="s2",target="gsi.g1"}`,
+		`target_dead_letters{target="gsi.g1"} 0`,
 		`target_log_lost{target="gsi.g2"} 0`, "topic_exists 1", "control_up 1")
 	require.NotContains(t, awaitSeries(t, worker, `capture_reading{shard="s1"} 1`), "shardstream_shard_up")
 
 	r.Shards["s1"].Exec(`ALTER TABLE orders DROP CONSTRAINT orders_pkey CASCADE`)
-	awaitSeries(t, api, `target_paused_views{shard="s1",target="gsi.g2"} 1`, `target_paused_views{shard="s2",target="gsi.g2"} 0`)
+	awaitSeries(t, api, `target_paused_views{shard="s1",target="gsi.g2"} 1`,
+		`target_paused_views{shard="s2",target="gsi.g2"} 0`)
 
 	shard.BlackHole()
 	store.BlackHole()
@@ -63,7 +68,8 @@ func TestMetricsNameTheShardOrTargetInTroubleAndOutlastSilentServers(t *testing.
 	store.Restore()
 
 	worker.Stop()
-	_, err := superuser(t, r.Kafka).DeleteTopics(t.Context(), &kafka.DeleteTopicsRequest{Topics: []string{r.Name + ".changes"}})
+	_, err := superuser(t, r.Kafka).
+		DeleteTopics(t.Context(), &kafka.DeleteTopicsRequest{Topics: []string{r.Name + ".changes"}})
 	require.NoError(t, err)
 	awaitSeries(t, api, "topic_exists 0", "kafka_up 1")
 }
@@ -76,7 +82,8 @@ func TestAScrapeOutlastsSilentKafkaSearchAndClickHouse(t *testing.T) {
 	r.Set("kafka.brokers", "%q", silent.Addr())
 	r.Set("search", `{url: "http://%s", tables: {orders: {}}}`, silent.Addr())
 	r.Set("analytics", `{url: "clickhouse://%s?dial_timeout=10m", tables: {orders: {}}}`, silent.Addr())
-	scrape := awaitSeries(t, r.Start("--roles", "api"), "kafka_up 0", `target_up{target="search"} 0`, `target_up{target="analytics"} 0`, "control_up 1")
+	scrape := awaitSeries(t, r.Start("--roles", "api"), "kafka_up 0", `target_up{target="search"} 0`,
+		`target_up{target="analytics"} 0`, "control_up 1")
 	require.NotContains(t, scrape, "topic_exists")
 }
 
@@ -92,7 +99,9 @@ func TestStatusWatchShowsSharesAndHotKeysButNoBackfill(t *testing.T) {
 	lines.AwaitLog(`"hot_keys":[{`)
 	r.Must("backfill", "--wait")
 	seen := strings.Count(lines.Log(), "\n")
-	rig.Until(t, "the backfill's second has been shown", func() bool { return strings.Count(lines.Log(), "\n") > seen+2 })
+	rig.Until(t, "the backfill's second has been shown", func() bool {
+		return strings.Count(lines.Log(), "\n") > seen+2
+	})
 	text.Stop()
 	lines.Stop()
 

@@ -47,8 +47,9 @@ func repeat(t *testing.T, shard *rig.Database, perSecond rate.Limit, sql string,
 func TestThePageOfAnAPIOnlyProcessShowsThePipelineAndKeepsMarkupAsText(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, rig.Options{
-		Stores:  1,
-		Schema:  `CREATE TABLE "` + markupTable + `" (tenant text PRIMARY KEY, label text, writes int NOT NULL DEFAULT 0)`,
+		Stores: 1,
+		Schema: `CREATE TABLE "` + markupTable +
+			`" (tenant text PRIMARY KEY, label text, writes int NOT NULL DEFAULT 0)`,
 		Tables:  `{"` + markupTable + `": {shard_key: tenant}}`,
 		Indexes: `{by_label: {table: "` + markupTable + `", columns: [label], include: [label]}}`,
 	})
@@ -84,9 +85,11 @@ func TestThePageOfAnAPIOnlyProcessShowsThePipelineAndKeepsMarkupAsText(t *testin
 	require.Zero(t, b.count("main img, #problems img"))
 	require.Equal(t, r.Name+" · Shardstream", evaluate[string](b, "document.title"))
 	b.requireCleanVisit(host)
-	require.Contains(t, evaluate[string](b, `try { document.body.innerHTML = "<p>" } catch (error) { error.message }`), "TrustedHTML")
+	require.Contains(t, evaluate[string](b, `try { document.body.innerHTML = "<p>" } catch (error) { error.message }`),
+		"TrustedHTML")
 
-	require.NotContains(t, api.Request(http.MethodGet, "/metrics", "", "Authorization", "Bearer "+token).Body+api.Log(), "document.title")
+	require.NotContains(t, api.Request(http.MethodGet, "/metrics", "", "Authorization", "Bearer "+token).Body+api.Log(),
+		"document.title")
 	api.Kill()
 	b.await("#verdict", "No answer from the server")
 }
@@ -129,8 +132,10 @@ func TestAnotherSitesPageCannotUseTheAPIOnLoopback(t *testing.T) {
 	api := r.Start("--roles", "api")
 	require.Equal(t, http.StatusOK, api.Get("/v1/status").Status)
 	for _, path := range []string{"/", "/v1/status", "/metrics", "/v1/placement"} {
-		require.Equal(t, http.StatusForbidden, api.Request(http.MethodGet, path, "", "Host", "rebound.example").Status, path)
-		require.Equal(t, http.StatusForbidden, api.Request(http.MethodGet, path, "", "Origin", "http://other.example").Status, path)
+		require.Equal(t, http.StatusForbidden,
+			api.Request(http.MethodGet, path, "", "Host", "rebound.example").Status, path)
+		require.Equal(t, http.StatusForbidden,
+			api.Request(http.MethodGet, path, "", "Origin", "http://other.example").Status, path)
 	}
 
 	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
@@ -139,9 +144,12 @@ func TestAnotherSitesPageCannotUseTheAPIOnLoopback(t *testing.T) {
 	t.Cleanup(site.Close)
 	b := newBrowser(t)
 	b.do(chromedp.Navigate(site.URL))
-	require.Equal(t, "refused", evaluate[string](b, fmt.Sprintf(`fetch("%s/v1/status").then(() => "read", () => "refused")`, api.URL())))
+	require.Equal(t, "refused",
+		evaluate[string](b, fmt.Sprintf(`fetch("%s/v1/status").then(() => "read", () => "refused")`, api.URL())))
 	// A page may embed what it may not read, and learn from whether that works.
-	icon := fmt.Sprintf(`Object.assign(new Image(), {src: "%s/assets/icon.svg"}).decode().then(() => "shown", () => "refused")`, api.URL())
+	icon := fmt.Sprintf(
+		`Object.assign(new Image(), {src: "%s/assets/icon.svg"}).decode().then(() => "shown", () => "refused")`,
+		api.URL())
 	require.Equal(t, "refused", evaluate[string](b, icon))
 
 	_, err := chromedp.RunResponse(b.tab, chromedp.Click(chromedp.CSS("a")))
@@ -158,7 +166,8 @@ func TestThirtyTwoShardsFitOnOneScreen(t *testing.T) {
 		// Shards that do not exist cost nothing, and have the longest labels.
 		r := rig.New(t, rig.Options{Servers: rig.Shards(1), Stores: 1})
 		for i := 2; i <= 32; i++ {
-			r.Set(fmt.Sprintf("shards.s%d.url", i), "%q", r.Shards["s1"].Server.URLFor(r.Shards["s1"].Role, r.Shards["s1"].Password, fmt.Sprint("absent", i)))
+			r.Set(fmt.Sprintf("shards.s%d.url", i), "%q",
+				r.Shards["s1"].Server.URLFor(r.Shards["s1"].Role, r.Shards["s1"].Password, fmt.Sprint("absent", i)))
 		}
 		api = r.Start("--roles", "api")
 	} else {
@@ -175,7 +184,8 @@ func TestThirtyTwoShardsFitOnOneScreen(t *testing.T) {
 	for _, width := range []int64{1280, 400} {
 		b.do(chromedp.EmulateViewport(width, 800))
 		rig.Until(t, "nothing overflows", func() bool {
-			return evaluate[bool](b, `[document.documentElement, ...document.querySelectorAll(".shard, .node")].every((e) => e.scrollWidth <= e.clientWidth)`)
+			return evaluate[bool](b,
+				`[document.documentElement, ...document.querySelectorAll(".shard, .node")].every((e) => e.scrollWidth <= e.clientWidth)`)
 		})
 	}
 }
@@ -192,11 +202,13 @@ func busyShop(t *testing.T) *rig.Process {
 	process := r.Up()
 	r.Write(s, &shop.Load{Clients: 2, PerSecond: 300, Orders: 20, Seed: 1})
 	for merchant, perSecond := range map[int]rate.Limit{42: 24, 117: 13, 8: 7} {
-		repeat(t, r.Shards[s.ShardOf(merchant)], perSecond, `UPDATE merchants SET created_at = now() WHERE merchant_id = $1`, merchant)
+		repeat(t, r.Shards[s.ShardOf(merchant)], perSecond,
+			`UPDATE merchants SET created_at = now() WHERE merchant_id = $1`, merchant)
 	}
 	moveReads(r, "42", s.ShardOf(9))
 	for i, merchant := range []int{3, 5, 7} {
-		r.Shards[s.ShardOf(merchant)].Exec(`INSERT INTO orders SELECT $1, n, NULL, '', 'new', 1 FROM generate_series(100, $2::int) n`, merchant, 9000+5000*i)
+		r.Shards[s.ShardOf(merchant)].Exec(`INSERT INTO orders SELECT $1, n, NULL, '', 'new', 1
+			FROM generate_series(100, $2::int) n`, merchant, 9000+5000*i)
 		r.Must("backfill", "--table", "orders", "--shard", s.ShardOf(merchant))
 	}
 	r.Shards[s.ShardOf(42)].Exec(`INSERT INTO orders VALUES (42, 1001, 'ann@example.com', 'Ann', 'paid', 12.50)`)

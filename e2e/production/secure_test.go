@@ -72,11 +72,13 @@ func mainJobOverTLSAndSCRAM(t *testing.T, broker *stack.SecureKafka, security st
 	r := newSecureShop(t, server, broker.Kafka, security, ca)
 	s := r.FillShop(10, 500)
 
-	r.Set("kafka", `{brokers: %q, partitions: 4, tls: {ca_file: %q}, sasl: {mechanism: scram-sha-512, username: %s, password: "${file:password}"}}`,
+	r.Set("kafka",
+		`{brokers: %q, partitions: 4, tls: {ca_file: %q}, sasl: {mechanism: scram-sha-512, username: %s, password: "${file:password}"}}`,
 		broker.SASL, ca, security.User)
 	allow(t, broker, grantsFor(r, "kafka")...)
 	writeFile(r, "token", token+"\n")
-	r.Set("api", `{listen: "127.0.0.1:0", tokens: ["${file:token}"], tls: {%s}}`, writePair(r, "api", security.Authority.Issue("api")))
+	r.Set("api", `{listen: "127.0.0.1:0", tokens: ["${file:token}"], tls: {%s}}`,
+		writePair(r, "api", security.Authority.Issue("api")))
 	documents, rows := secureSearch(t, r, security, ca), secureAnalytics(t, r, security, ca)
 
 	rig.Until(t, "the ACLs hold", func() bool { return !strings.Contains(r.Try("check").Output(), "ACLs keep") })
@@ -87,7 +89,8 @@ func mainJobOverTLSAndSCRAM(t *testing.T, broker *stack.SecureKafka, security st
 	r.Shards[s.ShardOf(4)].Exec(`INSERT INTO orders VALUES (4, 1000, 'ann@example.com', 'Ann', 'paid', 12.50)`)
 	r.Wait()
 
-	status, body := ask(t, security.Authority.Client(), httpsURL(process)+"/v1/indexes/orders_by_email/lookup?key=ann@example.com&rows=true", "Bearer "+token)
+	status, body := ask(t, security.Authority.Client(),
+		httpsURL(process)+"/v1/indexes/orders_by_email/lookup?key=ann@example.com&rows=true", "Bearer "+token)
 	require.Equal(t, http.StatusOK, status, body)
 	require.Contains(t, body, `"total":"12.50"`)
 	orders := 0
@@ -103,8 +106,10 @@ func mainJobOverTLSAndSCRAM(t *testing.T, broker *stack.SecureKafka, security st
 
 	var readers, insecure int
 	require.NoError(t, stacktest.Connect(t, server.URL()).QueryRow(t.Context(), `
-		SELECT count(*) FILTER (WHERE backend_type = 'walsender'), count(*) FILTER (WHERE NOT ssl OR rolsuper OR rolname <> $1)
-		FROM pg_stat_activity JOIN pg_stat_ssl USING (pid) JOIN pg_roles ON oid = usesysid WHERE application_name LIKE 'shardstream%'`,
+		SELECT count(*) FILTER (WHERE backend_type = 'walsender'), count(*) FILTER (WHERE NOT ssl OR rolsuper
+		OR rolname <> $1)
+		FROM pg_stat_activity JOIN pg_stat_ssl USING (pid) JOIN pg_roles ON oid = usesysid
+		WHERE application_name LIKE 'shardstream%'`,
 		security.User).Scan(&readers, &insecure))
 	require.Equal(t, 2, readers)
 	require.Zero(t, insecure)
@@ -115,11 +120,14 @@ func mainJobOverTLSAndSCRAM(t *testing.T, broker *stack.SecureKafka, security st
 }
 
 // newSecureShop has a login that owns neither the databases nor the tables.
-func newSecureShop(t *testing.T, server *stack.Postgres, kafka *stack.Kafka, security stack.Security, ca string) *rig.Rig {
+func newSecureShop(
+	t *testing.T, server *stack.Postgres, kafka *stack.Kafka, security stack.Security, ca string,
+) *rig.Rig {
 	r := rig.New(t, rig.Options{Kafka: kafka, Servers: []*stack.Postgres{server, server}, Stores: 1})
 	delete(r.Stores, "g1")
 	store := r.AddStore(server)
-	require.NoError(t, server.Exec(t.Context(), fmt.Sprintf("CREATE ROLE %s LOGIN PASSWORD '%s'", security.User, security.Password)))
+	require.NoError(t,
+		server.Exec(t.Context(), fmt.Sprintf("CREATE ROLE %s LOGIN PASSWORD '%s'", security.User, security.Password)))
 	writeFile(r, "password", security.Password+"\n")
 	places := map[string]*rig.Database{"shards.s1": r.Shards["s1"], "shards.s2": r.Shards["s2"], "gsi.stores.g1": store}
 	options := "sslmode=verify-full&channel_binding=require&sslrootcert=" + ca
@@ -136,7 +144,9 @@ func newSecureShop(t *testing.T, server *stack.Postgres, kafka *stack.Kafka, sec
 }
 
 func secureSearch(t *testing.T, r *rig.Rig, security stack.Security, ca string) (count func() int) {
-	r.Set("search", `{url: "https://127.0.0.1:1", ca_file: %q, username: %s, password: "${file:password}", tables: {orders: {}}}`, ca, security.User)
+	r.Set("search",
+		`{url: "https://127.0.0.1:1", ca_file: %q, username: %s, password: "${file:password}", tables: {orders: {}}}`,
+		ca, security.User)
 	_, role, _ := strings.Cut(grantsFor(r, "search")[0], "{")
 	node := stacktest.NewSecureSearch(t, security, "{"+role)
 	r.Set("search.url", `"https://%s"`, node.Addr())
@@ -158,7 +168,8 @@ func secureAnalytics(t *testing.T, r *rig.Rig, security stack.Security, ca strin
 		grants = append(grants, strings.TrimSuffix(grant, " TO <user>;"))
 	}
 	server := stacktest.NewSecureClickHouse(t, security, grants)
-	r.Set("analytics.url", `"clickhouse://%s:${file:password}@%s?ca_file=%s"`, security.User, stacktest.NewTLSProxy(t, security.Authority, server.Addr()), ca)
+	r.Set("analytics.url", `"clickhouse://%s:${file:password}@%s?ca_file=%s"`,
+		security.User, stacktest.NewTLSProxy(t, security.Authority, server.Addr()), ca)
 	return func() (rows int) {
 		_, body := ask(t, http.DefaultClient, server.HTTPURL()+"/?query=SELECT+count()+FROM+"+r.Name+".orders", "")
 		require.NoError(t, json.Unmarshal([]byte(body), &rows), body)

@@ -53,12 +53,26 @@ func TestResourcesStayFlatUnderASteadyLoad(t *testing.T) {
 		return func() float64 { return rig.Value[float64](r.Shards["s1"], sql) }
 	}
 	resources := []*resource{
-		{name: "resident memory (MiB)", slack: 24, read: func() float64 { return float64(process.Memory()) / mebibyte }},
-		{name: "heap goal (MiB)", slack: 16, read: func() float64 { return process.Metric("go_memstats_next_gc_bytes") / mebibyte }},
+		{
+			name: "resident memory (MiB)", slack: 24, read: func() float64 {
+				return float64(process.Memory()) / mebibyte
+			},
+		},
+		{
+			name: "heap goal (MiB)", slack: 16, read: func() float64 {
+				return process.Metric("go_memstats_next_gc_bytes") / mebibyte
+			},
+		},
 		{name: "goroutines", slack: 20, read: func() float64 { return process.Metric("go_goroutines") }},
 		{name: "open files and sockets", slack: 12, read: func() float64 { return process.Metric("process_open_fds") }},
-		{name: "connections to shards", slack: 6, read: onServer(`SELECT count(*)::float8 FROM pg_stat_activity WHERE application_name LIKE 'shardstream%'`)},
-		{name: "retained WAL, worst slot (MiB)", slack: 16, read: onServer(`SELECT max(pg_current_wal_lsn() - restart_lsn)::float8 / 2^20 FROM pg_replication_slots`)},
+		{
+			name: "connections to shards", slack: 6, read: onServer(`SELECT count(*)::float8 FROM pg_stat_activity
+				WHERE application_name LIKE 'shardstream%'`),
+		},
+		{
+			name: "retained WAL, worst slot (MiB)", slack: 16, read: onServer(
+				`SELECT max(pg_current_wal_lsn() - restart_lsn)::float8 / 2^20 FROM pg_replication_slots`),
+		},
 	}
 	started := time.Now()
 	for sample := range samples {
@@ -71,7 +85,8 @@ func TestResourcesStayFlatUnderASteadyLoad(t *testing.T) {
 	}
 	stopWriting()
 
-	t.Logf("%d shards, %d writes in %s, %.0f CPU seconds", shards, load.Writes.Load(), time.Since(started).Round(time.Second), process.Metric("process_cpu_seconds_total"))
+	t.Logf("%d shards, %d writes in %s, %.0f CPU seconds", shards, load.Writes.Load(),
+		time.Since(started).Round(time.Second), process.Metric("process_cpu_seconds_total"))
 	for _, resource := range resources {
 		early, late := resource.medians()
 		t.Logf("%-32s early %7.1f  late %7.1f  highest %7.1f", resource.name, early, late, slices.Max(resource.samples))

@@ -15,11 +15,14 @@ func TestTheExampleConsumerLoadsATenantAndLaterCatchesUpEvenOverAGap(t *testing.
 	running := w.up()
 	tenant, scratch := w.tenantOnS1(0), rig.NewDatabase(t, nil)
 	catchUp := func() string {
-		output, err := exec.CommandContext(t.Context(), "go", "run", "../../sink/example", w.ConfigPath(), strconv.Itoa(tenant), scratch.URL).CombinedOutput()
+		output, err := exec.CommandContext(t.Context(), "go", "run", "../../sink/example",
+			w.ConfigPath(), strconv.Itoa(tenant), scratch.URL).CombinedOutput()
 		require.NoError(t, err, "%s", output)
 		w.RequireSameLines("the copy",
-			rig.Column[string](w.Shards["s1"], `SELECT concat_ws(' ', merchant_id, order_id, status) FROM orders WHERE merchant_id = $1`, tenant),
-			rig.Column[string](scratch, `SELECT concat_ws(' ', data ->> 'merchant_id', data ->> 'order_id', data ->> 'status') FROM copied WHERE table_name = 'orders'`))
+			rig.Column[string](w.Shards["s1"],
+				`SELECT concat_ws(' ', merchant_id, order_id, status) FROM orders WHERE merchant_id = $1`, tenant),
+			rig.Column[string](scratch, `SELECT concat_ws(' ', data ->> 'merchant_id', data ->> 'order_id',
+				data ->> 'status') FROM copied WHERE table_name = 'orders'`))
 		return string(output)
 	}
 	catchUp()

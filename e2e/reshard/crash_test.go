@@ -33,7 +33,8 @@ func (w *world) setTrap(db *rig.Database, table, event, condition string, fails 
 			END IF;
 			RETURN NULL;
 		END $$;
-		CREATE CONSTRAINT TRIGGER trap AFTER %s ON %s INITIALLY DEFERRED FOR EACH ROW WHEN (%s) EXECUTE FUNCTION public.trap(%t)`, event, table, condition, fails))
+		CREATE CONSTRAINT TRIGGER trap AFTER %s ON %s INITIALLY DEFERRED FOR EACH ROW WHEN (%s)
+		EXECUTE FUNCTION public.trap(%t)`, event, table, condition, fails))
 	require.NoError(w.t, err)
 	return &trap{w: w, db: db, release: func() {
 		defer conn.Release()
@@ -45,7 +46,8 @@ func (w *world) setTrap(db *rig.Database, table, event, condition string, fails 
 func (t *trap) awaitSprung() {
 	t.w.t.Helper()
 	rig.Until(t.w.t, "the trap is sprung", func() bool {
-		return rig.Value[bool](t.db, `SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = 99 AND NOT granted
+		return rig.Value[bool](t.db,
+			`SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = 99 AND NOT granted
 			AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`)
 	})
 }
@@ -71,7 +73,8 @@ func TestTheCoordinatorIsKilledAtEachStepOfAMove(t *testing.T) {
 		table, event, condition string
 		writers                 []string
 	}{
-		{"fencing the second shard", []string{"reshard", "start", "--key", strconv.Itoa(tenant), "--to", "s2", "--wait"},
+		{"fencing the second shard",
+			[]string{"reshard", "start", "--key", strconv.Itoa(tenant), "--to", "s2", "--wait"},
 			s2, w.own("units"), "INSERT", "true", nil},
 		{"asking for the copy", nil, s1, w.own("backfills"), "INSERT", "NEW.moving", []string{"s1"}},
 		{"beginning the copy", nil, control, moves, "UPDATE", entering(reshard.Copying), []string{"s1"}},
@@ -178,7 +181,8 @@ func TestAShardRestoredToBeforeItsCutoverStopsTheMoveUntilTheKeysAreTakenBack(t 
 	rig.Until(t, "the old shard has the write", func() bool { return w.orders("s1", tenant) == 21 })
 	running.Stop()
 	w.dropSlot("s2")
-	w.Shards["s2"].Exec(fmt.Sprintf(`SELECT %s(); DELETE FROM orders WHERE merchant_id = %d; DELETE FROM merchants WHERE merchant_id = %[2]d;
+	w.Shards["s2"].Exec(fmt.Sprintf(`SELECT %s(); DELETE FROM orders WHERE merchant_id = %d;
+		DELETE FROM merchants WHERE merchant_id = %[2]d;
 		DELETE FROM %s; UPDATE %s SET routing = NULL; DROP SCHEMA shardstream__replica_%s CASCADE`,
 		w.own("skip"), tenant, w.own("units"), w.own("ownership"), w.Name))
 	w.Start()

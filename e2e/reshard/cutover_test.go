@@ -15,7 +15,8 @@ import (
 func (w *world) awaitQueued(shard string, count int) {
 	w.t.Helper()
 	rig.Until(w.t, "a lock is waited for", func() bool {
-		return rig.Value[int](w.Shards[shard], `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'`) >= count
+		return rig.Value[int](w.Shards[shard], `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+			AND wait_event = 'advisory'`) >= count
 	})
 }
 
@@ -92,8 +93,10 @@ func TestNeitherAnOlderSnapshotNorTheReplicaRoleGetsPastTheFence(t *testing.T) {
 	for _, write := range []string{
 		insertOrder(tenant, 1) + " ON CONFLICT DO NOTHING",
 		fmt.Sprintf("DELETE FROM orders WHERE merchant_id = %d", tenant),
-		fmt.Sprintf("UPDATE orders SET merchant_id = %d, order_id = 500 WHERE merchant_id = %d AND order_id = 1", stayer, tenant),
-		fmt.Sprintf("UPDATE orders SET merchant_id = %d, order_id = 500 WHERE merchant_id = %d AND order_id = 1", tenant, stayer),
+		fmt.Sprintf("UPDATE orders SET merchant_id = %d, order_id = 500 WHERE merchant_id = %d AND order_id = 1",
+			stayer, tenant),
+		fmt.Sprintf("UPDATE orders SET merchant_id = %d, order_id = 500 WHERE merchant_id = %d AND order_id = 1",
+			tenant, stayer),
 		fmt.Sprintf("SELECT %s('%d')", w.own("require_owner"), tenant),
 	} {
 		_, err = asReplica.Exec(t.Context(), write)

@@ -23,7 +23,8 @@ func (w *world) lookUp() (stop func()) {
 	ctx, cancel := context.WithCancel(w.t.Context())
 	ended, answered := make(chan error, 1), 0
 	ask := func(merchant int) error {
-		response, err := http.Get(fmt.Sprintf("%s/v1/indexes/merchants_by_email/lookup?rows=true&key=owner%d@example.com", *w.api.Load(), merchant))
+		response, err := http.Get(fmt.Sprintf(
+			"%s/v1/indexes/merchants_by_email/lookup?rows=true&key=owner%d@example.com", *w.api.Load(), merchant))
 		if err != nil {
 			return err
 		}
@@ -73,10 +74,13 @@ func TestTwoShardsBecomeFourUnderWritesAndLookups(t *testing.T) {
 	stopLookingUp()
 	done := writes.requireEachWriteOnce()
 	for name := range w.Shards {
-		require.True(t, slices.ContainsFunc(done, func(write shop.RoutedWrite) bool { return write.Shard == name }), name)
+		require.True(t, slices.ContainsFunc(done, func(write shop.RoutedWrite) bool {
+			return write.Shard == name
+		}), name)
 	}
 	w.RequireRight()
-	t.Logf("%d writes at %.0f a second", len(done), float64(len(done))/done[len(done)-1].Started.Sub(done[0].Started).Seconds())
+	t.Logf("%d writes at %.0f a second",
+		len(done), float64(len(done))/done[len(done)-1].Started.Sub(done[0].Started).Seconds())
 
 	// The moved rows no longer stand under their old shards' names, so those can be swept.
 	w.Must("backfill", "--shard", "s1", "--shard", "s2")
@@ -107,7 +111,8 @@ func TestATenantMovesThereBackAndThereAgainWithEveryWrite(t *testing.T) {
 	require.Zero(t, w.orders("s1", tenant))
 	require.Equal(t, []string{"s3"}, w.writers(tenant), "the fence outlives the move")
 	w.RequireRight()
-	reasons := rig.Column[string](w.Stores["g1"], `SELECT split_part(reason, ':', 1) FROM shardstream__control_`+w.Name+`.placements ORDER BY epoch`)
+	reasons := rig.Column[string](w.Stores["g1"],
+		`SELECT split_part(reason, ':', 1) FROM shardstream__control_`+w.Name+`.placements ORDER BY epoch`)
 	require.Equal(t, []string{"setup", "start", "switch-writes", "rollback", "switch-writes", "finish"}, reasons)
 }
 
@@ -136,7 +141,8 @@ func TestAFifthShardTakesAboutAFifthOfTheKeys(t *testing.T) {
 	w.Must("setup")
 
 	var plan reshard.Plan
-	require.NoError(t, json.Unmarshal([]byte(w.Must("reshard", "plan", "--json", "--placement", w.placementFile("placement: {ring: {}}"))), &plan))
+	require.NoError(t, json.Unmarshal(
+		[]byte(w.Must("reshard", "plan", "--json", "--placement", w.placementFile("placement: {ring: {}}"))), &plan))
 	keys, rows := 0, int64(0)
 	for _, flow := range plan.Flows {
 		require.Equal(t, "s5", flow.To)
@@ -161,7 +167,8 @@ func TestALongPollAnswersAtTheCutoverWithReadAndWriteOwners(t *testing.T) {
 			started := time.Now()
 			routing, err := shop.FetchRouting(t.Context(), api.URL(), epoch)
 			require.NoError(t, err)
-			require.True(t, routing.Epoch > epoch || time.Since(started) >= 5*time.Second, "it answered early with nothing new")
+			require.True(t, routing.Epoch > epoch || time.Since(started) >= 5*time.Second,
+				"it answered early with nothing new")
 			routes, err := routing.Compile()
 			require.NoError(t, err)
 			read, _ := routes.ReadOwner(strconv.Itoa(tenant))
@@ -172,7 +179,8 @@ func TestALongPollAnswersAtTheCutoverWithReadAndWriteOwners(t *testing.T) {
 		require.Zero(t, command.ExitStatus())
 		email, owners := fmt.Sprintf("owner%d@example.com", tenant), strings.Fields(step[1])
 		require.Equal(t, owners[0], api.Lookup("merchants_by_email", email).Matches[0].Shard)
-		require.Equal(t, owners[1], api.Lookup("merchants_by_email", email, "rows=true").Matches[0].Shard, "rows come from the shard that cannot lag")
+		require.Equal(t, owners[1], api.Lookup("merchants_by_email", email, "rows=true").Matches[0].Shard,
+			"rows come from the shard that cannot lag")
 	}
 }
 
@@ -185,14 +193,16 @@ func TestAPausedCopyStandsStillUntilResumed(t *testing.T) {
 	w.awaitStatus("the copy is queued", func(s reshard.Status) bool { return s.Phase == reshard.Copying })
 	w.Must("reshard", "pause")
 	rig.Until(t, "the copy is held", func() bool {
-		return rig.Value[bool](w.Shards["s1"], `SELECT bool_and(held_until > now() + '1 day') FROM `+w.own("backfills")+` WHERE moving`)
+		return rig.Value[bool](w.Shards["s1"],
+			`SELECT bool_and(held_until > now() + '1 day') FROM `+w.own("backfills")+` WHERE moving`)
 	})
 
 	// Capture reaches a backfill that was queued later, and so has passed the copy by.
 	w.Start("--roles", "capture,gsi")
 	w.Must("backfill", "--shard", "s1", "--table", "merchants")
 	rig.Until(t, "the later backfill is done", func() bool {
-		return rig.Value[bool](w.Shards["s1"], `SELECT bool_and(finished_at IS NOT NULL) FROM `+w.own("backfills")+` WHERE NOT moving`)
+		return rig.Value[bool](w.Shards["s1"],
+			`SELECT bool_and(finished_at IS NOT NULL) FROM `+w.own("backfills")+` WHERE NOT moving`)
 	})
 	w.Wait()
 	require.Zero(t, w.orders("s2", tenant))
@@ -217,7 +227,8 @@ func TestTheCopyWaitsWhileItsReplicaIsBehind(t *testing.T) {
 	w.Must("reshard", "start", "--key", strconv.Itoa(tenant), "--to", "s2")
 	stuck.awaitSprung()
 	held := func() bool {
-		return rig.Value[bool](w.Shards["s1"], `SELECT bool_or(held_until > now()) FROM `+w.own("backfills")+` WHERE moving`)
+		return rig.Value[bool](w.Shards["s1"],
+			`SELECT bool_or(held_until > now()) FROM `+w.own("backfills")+` WHERE moving`)
 	}
 	rig.Until(t, "the copy is held", held)
 	stuck.release()

@@ -18,7 +18,9 @@ import (
 func TestAStaleRoutersUpdateThatMatchesNoRowOnTheOldShardReachesTheNewOne(t *testing.T) {
 	w := newShop(t)
 	before := w.up().Get("/v1/placement").Body
-	stale := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(out, before) }))
+	stale := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(out, before)
+	}))
 	defer stale.Close()
 	tenant := w.copyTenant()
 	w.do("switch-writes", "finish")
@@ -30,11 +32,13 @@ func TestAStaleRoutersUpdateThatMatchesNoRowOnTheOldShardReachesTheNewOne(t *tes
 		defer shard.Exec("REVOKE ALL ON orders FROM " + app.Role)
 		shards[name] = client.Shard{URL: shard.Server.URLFor(app.Role, app.Password, shard.Name)}
 	}
-	router, err := client.NewRouter(t.Context(), client.New(stale.URL, client.Options{}), client.RouterOptions{Shards: shards})
+	router, err := client.NewRouter(t.Context(), client.New(stale.URL, client.Options{}),
+		client.RouterOptions{Shards: shards})
 	require.NoError(t, err)
 	defer router.Close()
 	token, err := router.Write(t.Context(), strconv.Itoa(tenant), func(tx pgx.Tx) error {
-		_, err := tx.Exec(t.Context(), `UPDATE orders SET status = 'routed' WHERE merchant_id = $1 AND order_id = 1`, tenant)
+		_, err := tx.Exec(t.Context(), `UPDATE orders SET status = 'routed' WHERE merchant_id = $1 AND order_id = 1`,
+			tenant)
 		return err
 	})
 	require.NoError(t, err)
@@ -51,10 +55,13 @@ func TestAReadFollowsItsTokenToTheNewShardOnlyWhileThatOwnsTheKey(t *testing.T) 
 		copied = api.Get("/v1/placement").Body
 		return strings.Contains(copied, `"move"`)
 	})
-	stale := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(out, copied) }))
+	stale := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(out, copied)
+	}))
 	defer stale.Close()
 	shards := map[string]client.Shard{"s1": {URL: w.Shards["s1"].URL}, "s2": {URL: w.Shards["s2"].URL}}
-	router, err := client.NewRouter(t.Context(), client.New(stale.URL, client.Options{}), client.RouterOptions{Shards: shards})
+	router, err := client.NewRouter(t.Context(), client.New(stale.URL, client.Options{}),
+		client.RouterOptions{Shards: shards})
 	require.NoError(t, err)
 	defer router.Close()
 

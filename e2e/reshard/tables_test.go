@@ -13,7 +13,9 @@ import (
 // newTables has tenant 2 on s1 and tenant 1 on s2, and an index on things.name.
 func newTables(t *testing.T, schema, tables string) *world {
 	t.Helper()
-	w := newWorld(t, rig.Options{Schema: schema, Tables: tables, Indexes: "{by_name: {table: things, columns: [name]}}"})
+	w := newWorld(t, rig.Options{
+		Schema: schema, Tables: tables, Indexes: "{by_name: {table: things, columns: [name]}}",
+	})
 	w.Set("placement", "{modulo: {shards: [s1, s2]}}")
 	return w
 }
@@ -54,9 +56,11 @@ func TestForeignKeysTriggersIdentitiesGeneratedColumnsAndPartitionsMove(t *testi
 			FOREIGN KEY ("Tenant's", thing) REFERENCES things ON DELETE CASCADE) PARTITION BY RANGE (n);
 		CREATE TABLE early PARTITION OF "A log" FOR VALUES FROM (MINVALUE) TO (10);
 		CREATE TABLE late PARTITION OF "A log" DEFAULT;
-		CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.touched = NEW.touched + 1; RETURN NEW; END';
+		CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.touched = NEW.touched + 1; RETURN NEW;
+		END';
 		CREATE TRIGGER touch BEFORE INSERT OR UPDATE ON things FOR EACH ROW EXECUTE FUNCTION touch();
-		CREATE FUNCTION log() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO public."A log" VALUES (NEW.tenant, DEFAULT, NEW.id); RETURN NULL; END';
+		CREATE FUNCTION log() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO public."A log"
+		VALUES (NEW.tenant, DEFAULT, NEW.id); RETURN NULL; END';
 		CREATE TRIGGER log AFTER INSERT ON things FOR EACH ROW EXECUTE FUNCTION log()`,
 		`{things: {shard_key: tenant}, "A log": {shard_key: "Tenant's"}}`)
 	// The shards take turns at ids, and s1 is far ahead.
@@ -66,12 +70,14 @@ func TestForeignKeysTriggersIdentitiesGeneratedColumnsAndPartitionsMove(t *testi
 	w.up()
 	w.Must(moveTenant2...)
 	w.Shards["s1"].Exec(`DELETE FROM things WHERE name = 'n3';
-		UPDATE things SET name = 'swap' WHERE name = 'n1'; UPDATE things SET name = 'n1' WHERE name = 'n2'; UPDATE things SET name = 'n2' WHERE name = 'swap'`)
+		UPDATE things SET name = 'swap' WHERE name = 'n1'; UPDATE things SET name = 'n1' WHERE name = 'n2';
+		UPDATE things SET name = 'n2' WHERE name = 'swap'`)
 	w.do("switch-writes")
 	require.Equal(t, w.dump("s1", "things"), w.dump("s2", "things"))
 	require.Equal(t, w.dump("s1", `"A log"`), w.dump("s2", `"A log"`))
 
-	require.Equal(t, 100040, rig.Value[int](w.Shards["s2"], `INSERT INTO things (tenant, name) VALUES (2, 'new') RETURNING id`))
+	require.Equal(t, 100040,
+		rig.Value[int](w.Shards["s2"], `INSERT INTO things (tenant, name) VALUES (2, 'new') RETURNING id`))
 	_, err := w.connect("s1").Exec(t.Context(), `UPDATE late SET thing = NULL`)
 	w.requireNotOwner(err, "s2")
 	w.do("finish")
@@ -81,28 +87,38 @@ func TestForeignKeysTriggersIdentitiesGeneratedColumnsAndPartitionsMove(t *testi
 
 	w.Must("teardown", "--yes")
 	w.Shards["s1"].Exec(`INSERT INTO things (tenant, name) VALUES (2, 'unfenced')`)
-	require.Empty(t, rig.Column[string](w.Shards["s2"], `SELECT nspname::text FROM pg_namespace WHERE nspname LIKE 'shardstream%'`))
+	require.Empty(t,
+		rig.Column[string](w.Shards["s2"], `SELECT nspname::text FROM pg_namespace WHERE nspname LIKE 'shardstream%'`))
 }
 
 func TestValuesArriveExactlyByCopyAndByStream(t *testing.T) {
 	values := [][2]string{
-		{"float8", "NaN"}, {"float8", "-0"}, {"float8", "0.1234567890123456789"}, {"float4", "-Infinity"}, {"bigint", "9007199254740993"},
+		{"float8", "NaN"}, {"float8", "-0"}, {"float8", "0.1234567890123456789"}, {"float4", "-Infinity"},
+		{"bigint", "9007199254740993"},
 		{"numeric", "1e-100"}, {"numeric", "NaN"}, {"numeric(6,3)", "1.5"}, {"money", "-1234567.89"},
-		{"date", "0044-03-15 BC"}, {"date", "infinity"}, {"timestamp", "12345-06-07 08:09:10.123456"}, {"timestamptz", "9999-12-31 23:59:59.999999+00"},
-		{"timetz", "01:02:03+05:45"}, {"interval", "-1 year 2 days -00:00:00.000001"}, {"tstzrange", "[2020-01-01,infinity)"},
-		{"int[]", "[-1:0][3:4]={{1,NULL},{3,4}}"}, {"text[]", `{"a,b",NULL,"NULL","\\"}`}, {"timestamptz[]", "{2020-01-01}"}, {"bool[]", "{t,f}"},
-		{"mood", "so so"}, {"mood[]", "{sad}"}, {"positive", "7"}, {"pair", `(1,"a b")`}, {"bytea", `\x00ff5c`}, {"citext", "MiXed"},
-		{"char(5)", "ab"}, {"bit(3)", "101"}, {"varbit", "10"}, {"inet", "10.0.0.1"}, {"bool", "f"}, {"text", ""}, {"text", "null"},
+		{"date", "0044-03-15 BC"}, {"date", "infinity"}, {"timestamp", "12345-06-07 08:09:10.123456"},
+		{"timestamptz", "9999-12-31 23:59:59.999999+00"},
+		{"timetz", "01:02:03+05:45"}, {"interval", "-1 year 2 days -00:00:00.000001"},
+		{"tstzrange", "[2020-01-01,infinity)"},
+		{"int[]", "[-1:0][3:4]={{1,NULL},{3,4}}"}, {"text[]", `{"a,b",NULL,"NULL","\\"}`},
+		{"timestamptz[]", "{2020-01-01}"}, {"bool[]", "{t,f}"},
+		{"mood", "so so"}, {"mood[]", "{sad}"}, {"positive", "7"}, {"pair", `(1,"a b")`}, {"bytea", `\x00ff5c`},
+		{"citext", "MiXed"},
+		{"char(5)", "ab"}, {"bit(3)", "101"}, {"varbit", "10"}, {"inet", "10.0.0.1"}, {"bool", "f"}, {"text", ""},
+		{"text", "null"},
 		{"text", "ż\n\"\\\t😀"}, {"json", `{"b": 1,  "b": 2}`}, {"jsonb", "null"}, {"point", "(1.5,2)"},
 	}
 	var columns, literals string
 	for i, value := range values {
 		columns, literals = columns+fmt.Sprintf(", c%d %s", i, value[0]), literals+fmt.Sprintf(", '%s'", value[1])
 	}
-	w := newTables(t, `CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('sad', 'so so'); CREATE DOMAIN positive AS int CHECK (VALUE > 0);
-		CREATE TYPE pair AS (a int, b text); CREATE TABLE things (id int PRIMARY KEY, tenant int NOT NULL, name text`+columns+`, large text)`, captured)
+	w := newTables(t, `CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('sad', 'so so');
+		CREATE DOMAIN positive AS int CHECK (VALUE > 0);
+		CREATE TYPE pair AS (a int, b text);
+		CREATE TABLE things (id int PRIMARY KEY, tenant int NOT NULL, name text`+columns+`, large text)`, captured)
 	insert := func(id int) {
-		w.Shards["s1"].Exec(fmt.Sprintf(`INSERT INTO things VALUES (%d, 2, 'a' %s, (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 1000) n));
+		w.Shards["s1"].Exec(fmt.Sprintf(`INSERT INTO things VALUES (%d, 2, 'a' %s, (SELECT string_agg(md5(n::text), '')
+			FROM generate_series(1, 1000) n));
 			INSERT INTO things (id, tenant) VALUES (-%[1]d, 2)`, id, literals))
 	}
 	insert(1)
@@ -119,7 +135,8 @@ func TestValuesArriveExactlyByCopyAndByStream(t *testing.T) {
 func TestACopyThatDiffersIsNotVerifiedAndIsMadeAgainOnResume(t *testing.T) {
 	w := newTables(t, things, captured)
 	w.Shards["s1"].Exec(`INSERT INTO things VALUES (1, 2, 'kept'), (2, 2, 'spoilt')`)
-	w.Shards["s2"].Exec(`CREATE FUNCTION spoil() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.name = NULL; RETURN NEW; END';
+	w.Shards["s2"].Exec(
+		`CREATE FUNCTION spoil() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.name = NULL; RETURN NEW; END';
 		CREATE TRIGGER spoil BEFORE INSERT ON things FOR EACH ROW WHEN (NEW.id = 2) EXECUTE FUNCTION spoil();
 		ALTER TABLE things ENABLE ALWAYS TRIGGER spoil`)
 	w.up()
@@ -141,14 +158,22 @@ func TestPlanNamesWhatBlocksAMove(t *testing.T) {
 	}
 	w.refused("GRANT SET ON PARAMETER session_replication_role", plan("s3")...)
 	w.refused("already where", plan("s1")...)
-	for _, mistake := range [][]string{plan("s9"), plan("s2", "--key", "two"), plan("s2", "--placement", "x"), {"reshard", "plan"}} {
+	for _, mistake := range [][]string{
+		plan("s9"), plan("s2", "--key", "two"), plan("s2", "--placement", "x"), {"reshard", "plan"},
+	} {
 		require.Equal(t, 2, w.Try(mistake...).Status, mistake)
 	}
 	w.refused("no move is open", "reshard", "switch-writes")
 
 	for _, c := range []struct{ shard, do, undo, problem string }{
-		{"s1", "CREATE TABLE notes (thing int REFERENCES things)", "DROP TABLE notes", "table notes: it holds tenants' rows and is not captured"},
-		{"s2", "ALTER TABLE things ALTER name TYPE varchar(3)", "ALTER TABLE things ALTER name TYPE text", `differs between s1 and s2 in column "name"`},
+		{
+			"s1", "CREATE TABLE notes (thing int REFERENCES things)", "DROP TABLE notes",
+			"table notes: it holds tenants' rows and is not captured",
+		},
+		{
+			"s2", "ALTER TABLE things ALTER name TYPE varchar(3)", "ALTER TABLE things ALTER name TYPE text",
+			`differs between s1 and s2 in column "name"`,
+		},
 		{"s2", "INSERT INTO things VALUES (1, 4)", "DELETE FROM things", `the placement puts elsewhere, such as "4"`},
 	} {
 		w.Shards[c.shard].Exec(c.do)
@@ -208,7 +233,9 @@ func TestAPartitionThatLeavesEitherShardHasTheCopyMadeAgain(t *testing.T) {
 	epoch := w.status().Epoch
 	w.Shards["s1"].Exec(`DROP TABLE early`)
 	w.awaitStatus("the copy is made again", func(s reshard.Status) bool { return s.Epoch > epoch })
-	rig.Until(t, "the copy lacks the dropped row", func() bool { return fmt.Sprint(w.dump("s2", "things")) == "[(11,2,kept)]" })
+	rig.Until(t, "the copy lacks the dropped row", func() bool {
+		return fmt.Sprint(w.dump("s2", "things")) == "[(11,2,kept)]"
+	})
 	w.awaitReady()
 
 	w.Shards["s2"].Exec(`ALTER TABLE things DETACH PARTITION middle`)
@@ -217,14 +244,17 @@ func TestAPartitionThatLeavesEitherShardHasTheCopyMadeAgain(t *testing.T) {
 }
 
 func TestAReferenceTableIsKeptEqualOnEveryShard(t *testing.T) {
-	w := newTables(t, things+`CREATE TABLE countries (code text PRIMARY KEY, name text UNIQUE, tax int, id int GENERATED ALWAYS AS IDENTITY)`,
+	w := newTables(t, things+`CREATE TABLE countries (code text PRIMARY KEY, name text UNIQUE, tax int,
+		id int GENERATED ALWAYS AS IDENTITY)`,
 		"{things: {shard_key: tenant}, countries: {reference: s1, replicate: true}}")
 	w.Shards["s1"].Exec(`INSERT INTO countries VALUES ('de', 'Germany'), ('vn', 'Vietnam')`)
 	w.Shards["s2"].Exec(`INSERT INTO countries VALUES ('xx', 'only here'), ('de', 'outdated')`)
 	w.up()
 	replicate := func(change string) {
 		w.Shards["s1"].Exec(change)
-		rig.Until(t, "s2 has "+change, func() bool { return fmt.Sprint(w.dump("s1", "countries")) == fmt.Sprint(w.dump("s2", "countries")) })
+		rig.Until(t, "s2 has "+change, func() bool {
+			return fmt.Sprint(w.dump("s1", "countries")) == fmt.Sprint(w.dump("s2", "countries"))
+		})
 	}
 	replicate(`SELECT`)
 
@@ -235,9 +265,11 @@ func TestAReferenceTableIsKeptEqualOnEveryShard(t *testing.T) {
 	w.exec(referring, `COMMIT`)
 
 	for _, change := range []string{
-		`UPDATE countries SET name = NULL; UPDATE countries SET name = CASE code WHEN 'de' THEN 'Vietnam' ELSE 'Germany' END`,
+		`UPDATE countries SET name = NULL;
+			UPDATE countries SET name = CASE code WHEN 'de' THEN 'Vietnam' ELSE 'Germany' END`,
 		`UPDATE countries SET code = 'vnm' WHERE code = 'vn'; INSERT INTO countries VALUES ('us', 'United States')`,
-		`INSERT INTO countries VALUES ('fr', 'France'); TRUNCATE countries; INSERT INTO countries VALUES ('d', 'Germany')`,
+		`INSERT INTO countries VALUES ('fr', 'France'); TRUNCATE countries;
+			INSERT INTO countries VALUES ('d', 'Germany')`,
 	} {
 		replicate(change)
 	}

@@ -51,7 +51,8 @@ func TestAStoppedTargetFollowsATenantToAShardWithALowerLSN(t *testing.T) {
 func (w *world) entriesOf(index string, merchant int) int {
 	w.t.Helper()
 	w.Wait()
-	return rig.Value[int](w.Stores["g1"], `SELECT count(*) FROM `+w.EntriesTable("g1", index)+` WHERE shard_key = $1`, strconv.Itoa(merchant))
+	return rig.Value[int](w.Stores["g1"], `SELECT count(*) FROM `+w.EntriesTable("g1", index)+` WHERE shard_key = $1`,
+		strconv.Itoa(merchant))
 }
 
 func TestAnIndexIsAddedAndBothShardsAreSweptWhileAMoveIsOpen(t *testing.T) {
@@ -79,7 +80,8 @@ func (w *world) dropSlot(shard string) {
 	w.t.Helper()
 	rig.Until(w.t, "the slot is dropped", func() bool {
 		return len(rig.Column[string](w.Shards[shard],
-			`SELECT pg_drop_replication_slot(slot_name)::text FROM pg_replication_slots WHERE database = current_database() AND NOT active`)) == 1
+			`SELECT pg_drop_replication_slot(slot_name)::text FROM pg_replication_slots
+				WHERE database = current_database() AND NOT active`)) == 1
 	})
 }
 
@@ -123,16 +125,22 @@ func TestAnOutsideToolCopiesAndDeletesUnderTheSkipSignalAndIsAdopted(t *testing.
 			api := w.up()
 			tenant, skip := w.tenantOnS1(0), "SELECT "+w.own("skip")+"();"
 			for _, table := range []string{"merchants", "orders", "order_items"} {
-				rows := rig.Value[string](w.Shards["s1"], `SELECT json_agg(t)::text FROM `+table+` t WHERE merchant_id = $1`, tenant)
-				w.Shards["s2"].Exec(fmt.Sprintf(`%s INSERT INTO %s SELECT * FROM json_populate_recordset(NULL::%[2]s, '%s')`, skip, table, rows))
+				rows := rig.Value[string](w.Shards["s1"],
+					`SELECT json_agg(t)::text FROM `+table+` t WHERE merchant_id = $1`, tenant)
+				w.Shards["s2"].Exec(fmt.Sprintf(
+					`%s INSERT INTO %s SELECT * FROM json_populate_recordset(NULL::%[2]s, '%s')`, skip, table, rows))
 			}
-			w.Shards["s1"].Exec(fmt.Sprintf(`%s DELETE FROM orders WHERE merchant_id = %d; DELETE FROM merchants WHERE merchant_id = %[2]d`, skip, tenant))
+			w.Shards["s1"].Exec(
+				fmt.Sprintf(
+					`%s DELETE FROM orders WHERE merchant_id = %d; DELETE FROM merchants WHERE merchant_id = %[2]d`,
+					skip, tenant))
 			require.Equal(t, 20, w.entriesOf("orders_by_email", tenant))
 
 			w.Must("reshard", "adopt", "--key", strconv.Itoa(tenant), "--to", "s2")
 			w.Must("backfill", "--shard", "s1")
 			w.RequireRight()
-			require.Equal(t, "s2", api.Lookup("merchants_by_email", fmt.Sprintf("owner%d@example.com", tenant)).Matches[0].Shard)
+			require.Equal(t, "s2",
+				api.Lookup("merchants_by_email", fmt.Sprintf("owner%d@example.com", tenant)).Matches[0].Shard)
 			if placed {
 				require.Equal(t, []string{"s2"}, w.writers(tenant))
 			}

@@ -133,7 +133,9 @@ func (w *world) awaitWaiting(text string) {
 
 func (w *world) awaitProblem(text string) {
 	w.t.Helper()
-	w.awaitStatus("the move stops because "+text, func(s reshard.Status) bool { return strings.Contains(s.Problem, text) })
+	w.awaitStatus("the move stops because "+text, func(s reshard.Status) bool {
+		return strings.Contains(s.Problem, text)
+	})
 }
 
 func (w *world) awaitReady() {
@@ -185,7 +187,8 @@ func (w *world) writers(merchant int) (shards []string) {
 			continue
 		}
 		_, err := shard.Pool.Exec(w.t.Context(),
-			fmt.Sprintf(`BEGIN; INSERT INTO merchants VALUES (%d, '', '', '') ON CONFLICT DO NOTHING; ROLLBACK`, merchant))
+			fmt.Sprintf(`BEGIN; INSERT INTO merchants VALUES (%d, '', '', '') ON CONFLICT DO NOTHING; ROLLBACK`,
+				merchant))
 		if _, refused := placement.AsNotOwner(err); !refused {
 			require.NoError(w.t, err)
 			shards = append(shards, name)
@@ -209,7 +212,8 @@ func (w *world) write(perSecond float64) *load {
 		pools[name] = shard.Pool
 	}
 	l := &load{w: w, totals: map[int]float64{}, RoutedLoad: &shop.RoutedLoad{
-		API: func() string { return *w.api.Load() }, Shards: pools, Merchants: w.shop.Merchants, Clients: 8, PerSecond: perSecond,
+		API: func() string { return *w.api.Load() }, Shards: pools, Merchants: w.shop.Merchants, Clients: 8,
+		PerSecond: perSecond,
 	}}
 	for merchant := 1; merchant <= w.shop.Merchants; merchant++ {
 		l.totals[merchant] = w.firstTotal(w.shop.ShardOf(merchant), merchant)
@@ -232,7 +236,8 @@ func (w *world) write(perSecond float64) *load {
 }
 
 func (w *world) firstTotal(shard string, merchant int) float64 {
-	return rig.Value[float64](w.Shards[shard], `SELECT total::float8 FROM orders WHERE merchant_id = $1 AND order_id = 1`, merchant)
+	return rig.Value[float64](w.Shards[shard],
+		`SELECT total::float8 FROM orders WHERE merchant_id = $1 AND order_id = 1`, merchant)
 }
 
 // awaitMore returns when each merchant has very likely been written to again.
@@ -258,12 +263,14 @@ func (l *load) requireEachWriteOnce() []shop.RoutedWrite {
 	}
 	for name, shard := range w.Shards {
 		actual = append(actual, rig.Column[string](shard, `
-			SELECT concat_ws(' ', $1::text, merchant_id, order_id, count(item_id)) FROM orders LEFT JOIN order_items USING (merchant_id, order_id)
+			SELECT concat_ws(' ', $1::text, merchant_id, order_id, count(item_id)) FROM orders LEFT JOIN order_items
+			USING (merchant_id, order_id)
 			WHERE order_id > $2 GROUP BY merchant_id, order_id`, name, shop.FirstRoutedOrder)...)
 	}
 	w.RequireSameLines("the shards' new orders", expected, actual)
 	for merchant, total := range l.totals {
-		require.InDelta(w.t, total, w.firstTotal(owners[merchant-1], merchant), 0.001, "the updates of merchant %d", merchant)
+		require.InDelta(w.t, total, w.firstTotal(owners[merchant-1], merchant), 0.001, "the updates of merchant %d",
+			merchant)
 	}
 	return writes
 }

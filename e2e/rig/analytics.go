@@ -42,8 +42,9 @@ func (r *Rig) Analytics(sql string) (rows []Row) {
 func (r *Rig) eachAnalyticsRow(sql string, visit func(Row)) {
 	r.T.Helper()
 	require.NotNil(r.T, r.ClickHouse, "configure analytics with WithAnalytics")
-	status, answer := r.send(http.MethodPost, r.ClickHouse.HTTPURL()+"/?default_format=JSONEachRow&date_time_output_format=iso"+
-		"&output_format_json_quote_64bit_integers=0&output_format_json_quote_denormals=1", sql)
+	status, answer := r.send(http.MethodPost,
+		r.ClickHouse.HTTPURL()+"/?default_format=JSONEachRow&date_time_output_format=iso"+
+			"&output_format_json_quote_64bit_integers=0&output_format_json_quote_denormals=1", sql)
 	require.Equal(r.T, http.StatusOK, status, "%.1000s", answer)
 	for line := range bytes.Lines(answer) {
 		var row Row

@@ -70,7 +70,8 @@ func (p *Process) Get(path string) Answer {
 // Lookup asks an index for a key. Parameters are like "rows=true".
 func (p *Process) Lookup(index, key string, parameters ...string) Answer {
 	p.rig.T.Helper()
-	return p.Get("/v1/indexes/" + index + "/lookup?" + strings.Join(append([]string{"key=" + url.QueryEscape(key)}, parameters...), "&"))
+	return p.Get("/v1/indexes/" + index + "/lookup?" +
+		strings.Join(append([]string{"key=" + url.QueryEscape(key)}, parameters...), "&"))
 }
 
 // Metric sums the series whose lines start with the prefix, such as `shardstream_backfill_rows_total{shard="s1"`.

@@ -52,7 +52,8 @@ func (r *Rig) readPartition(ctx context.Context, partition kafka.Partition) (rec
 	next, end, err := leader.ReadOffsets()
 	require.NoError(r.T, err)
 	reader := kafka.NewReader(kafka.ReaderConfig{
-		Brokers: r.Kafka.Addrs(), Topic: partition.Topic, Partition: partition.ID, MaxBytes: 16 << 20, MaxWait: 250 * time.Millisecond, ReadLagInterval: -1,
+		Brokers: r.Kafka.Addrs(), Topic: partition.Topic, Partition: partition.ID, MaxBytes: 16 << 20,
+		MaxWait: 250 * time.Millisecond, ReadLagInterval: -1,
 	})
 	// Close waits for the fetch that is open.
 	defer func() { go reader.Close() }()

@@ -43,7 +43,8 @@ const relationsSQL = `
 	WITH RECURSIVE tables AS (
 		SELECT c.oid, nspname, relname,
 		       NOT relispartition AND relpersistence = 'p' AND relreplident <> 'n' AND pg_has_role(relowner, 'USAGE')
-		       AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+		       AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid
+		AND deptype = 'e')
 		       AS matchable
 		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 		WHERE relkind IN ('r', 'p') AND nspname !~ '^(pg_|information_schema$|shardstream_)'),
@@ -56,13 +57,15 @@ const relationsSQL = `
 		FROM attributes JOIN pg_type ON oid = type WHERE typtype = 'd' OR typcategory = 'A'),
 	columns AS (
 		SELECT attrelid AS oid,
-		       json_agg(json_build_object('number', attnum, 'name', attname, 'type', typname) ORDER BY attnum) AS columns
+		       json_agg(json_build_object('number', attnum, 'name', attname, 'type', typname)
+		ORDER BY attnum) AS columns
 		FROM attributes JOIN pg_type ON oid = type WHERE typtype <> 'd' AND typcategory <> 'A' GROUP BY attrelid)
 	SELECT json_build_object('oid', t.oid::bigint, 'schema', nspname, 'name', relname, 'matchable', matchable,
 		'columns', columns, 'key', (
 		SELECT names FROM pg_index, LATERAL (
 			SELECT array_agg(attname ORDER BY place) AS names, bool_and(attnotnull) AS required
-			FROM unnest(indkey) WITH ORDINALITY k(number, place) JOIN pg_attribute ON attrelid = indrelid AND attnum = number
+			FROM unnest(indkey) WITH ORDINALITY k(number, place) JOIN pg_attribute ON attrelid = indrelid
+			AND attnum = number
 			WHERE place <= indnkeyatts) parts
 		WHERE indrelid = t.oid AND indisunique AND indisvalid AND indimmediate AND required
 		  AND indpred IS NULL AND indexprs IS NULL

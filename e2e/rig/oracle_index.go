@@ -81,7 +81,8 @@ func (r *Rig) expectedEntries(index config.Index, t table) (lines []string) {
 			             jsonb_build_object(`+strings.Join(rowKey, ", ")+`) AS row_key,
 			             (SELECT jsonb_object_agg(c.named, to_jsonb(t.*) ->> c.present)
 			              FROM unnest($2::text[], $3::text[]) c(named, present)) AS included
-			      FROM `+t.from(p)+` WHERE `+strings.Join(present, " AND ")+`) entries, convert_to(stored, 'UTF8') bytes`,
+			      FROM `+t.from(p)+` WHERE `+strings.Join(present, " AND ")+
+			`) entries, convert_to(stored, 'UTF8') bytes`,
 			p.shard, index.Include, included)...)
 	}
 	return lines
@@ -90,7 +91,9 @@ func (r *Rig) expectedEntries(index config.Index, t table) (lines []string) {
 // keyPart is the SQL that normalises and escapes one value of an index's key.
 func keyPart(index config.Index, value string) string {
 	part := "format('%s', " + value + ")"
-	for _, step := range [][2]string{{"trim", `btrim(%s, E' \t\r\n')`}, {"lower", "lower(%s)"}, {"nfc", "normalize(%s)"}} {
+	for _, step := range [][2]string{
+		{"trim", `btrim(%s, E' \t\r\n')`}, {"lower", "lower(%s)"}, {"nfc", "normalize(%s)"},
+	} {
 		if slices.Contains(index.Normalize, step[0]) {
 			part = fmt.Sprintf(step[1], part)
 		}
@@ -104,7 +107,8 @@ func (r *Rig) IndexEntries(index string) (lines []string) {
 	for name := range r.Config().GSI.Stores {
 		if table := r.EntriesTable(name, index); table != "" {
 			lines = append(lines, Column[string](r.Stores[name], `
-				SELECT concat_ws(' ', source, key, e -> 'key', (SELECT jsonb_object_agg(key, value) FROM jsonb_each_text(e -> 'include')))
+				SELECT concat_ws(' ', source, key, e -> 'key', (SELECT jsonb_object_agg(key, value)
+				FROM jsonb_each_text(e -> 'include')))
 				FROM `+table+`, LATERAL (SELECT ('{' || entry || '}')::jsonb AS e) parsed`)...)
 		}
 	}

@@ -35,7 +35,8 @@ func (r *Rig) shardRows(t table, wanted []string, visit func(types, Row)) types 
 				selected, all[c.Name] = append(selected, quoted(c.Name)), c.Type
 			}
 		}
-		sql := `SELECT row_to_json(picked.*)::text FROM (SELECT ` + strings.Join(selected, ", ") + ` FROM ` + t.from(p) + `) picked`
+		sql := `SELECT row_to_json(picked.*)::text FROM (SELECT ` + strings.Join(selected, ", ") + ` FROM ` +
+			t.from(p) + `) picked`
 		require.NoError(r.T, r.Shards[p.shard].WithPlainOutput(func(tx pgx.Tx) error {
 			rows, _ := tx.Query(context.Background(), sql)
 			defer rows.Close()

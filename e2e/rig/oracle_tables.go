@@ -34,7 +34,8 @@ func (r *Rig) capturedTables(cfg *config.Config) map[string]table {
 	for _, shard := range cfg.ShardNames() {
 		for rel, name := range r.Shards[shard].capturedAs(cfg) {
 			entry, _ := cfg.Table(name)
-			if len(rel.Key) == 0 || entry.Matched && !rel.Matchable || entry.Reference != "" && entry.Reference != shard {
+			if len(rel.Key) == 0 || entry.Matched && !rel.Matchable ||
+				entry.Reference != "" && entry.Reference != shard {
 				continue
 			}
 			if entry.Schemas != "" {

@@ -47,7 +47,8 @@ func (r *Rig) Spawn(args ...string) *Process {
 		p.Kill()
 		text := p.Log()
 		r.requireNoSecret(text)
-		if args[0] == "run" && (strings.Contains(strings.ToLower(text), "@example.com") || strings.Contains(text, "panic:")) {
+		if args[0] == "run" &&
+			(strings.Contains(strings.ToLower(text), "@example.com") || strings.Contains(text, "panic:")) {
 			r.T.Error("the log has a row's value, or a panic")
 		}
 		if r.T.Failed() {

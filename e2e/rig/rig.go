@@ -240,7 +240,8 @@ func (r *Rig) EachShard(sql string, args ...any) {
 // Until polls a condition in the test's own goroutine.
 func Until(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for started := time.Now(); !holds(); time.Sleep(min(200*time.Millisecond, 5*time.Millisecond+time.Since(started)/10)) {
+	for started := time.Now(); !holds(); time.Sleep(min(200*time.Millisecond,
+		5*time.Millisecond+time.Since(started)/10)) {
 		require.Less(t, time.Since(started), Patience, "still waiting until %s", what)
 	}
 }

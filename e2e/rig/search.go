@@ -32,7 +32,8 @@ func (r *Rig) WithSearch(server *stack.Search, tables string) {
 func (r *Rig) Alias(table string) string {
 	if !regexp.MustCompile(`^[a-z0-9_]+([.-][a-z0-9_]+)*$`).MatchString(table) {
 		hash := sha256.Sum256([]byte(table))
-		table = fmt.Sprintf("%s--%x", regexp.MustCompile(`[^a-z0-9_]+`).ReplaceAllString(strings.ToLower(table), "_"), hash[:6])
+		table = fmt.Sprintf("%s--%x", regexp.MustCompile(`[^a-z0-9_]+`).ReplaceAllString(strings.ToLower(table), "_"),
+			hash[:6])
 	}
 	return r.Name + "-" + table
 }
@@ -57,7 +58,8 @@ func (r *Rig) send(method, address, body string) (status int, answer []byte) {
 	return response.StatusCode, answer
 }
 
-// Documents gives the source of every hit of a query such as {"term": {"status.keyword": "paid"}}. An empty one matches all.
+// Documents gives the source of every hit of a query such as {"term": {"status.keyword": "paid"}}.
+// An empty one matches all.
 func (r *Rig) Documents(table, query string) (found []Row) {
 	r.T.Helper()
 	r.eachDocument(r.Alias(table), query, func(document Row) { found = append(found, document) })

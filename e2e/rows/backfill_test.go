@@ -17,17 +17,24 @@ import (
 
 func TestChunkWaitsForACommitThatIsStreamedButNotYetVisible(t *testing.T) {
 	t.Parallel()
-	server := stacktest.NewPostgres(t, stack.PostgresOptions{Settings: map[string]string{"synchronous_standby_names": "absent", "synchronous_commit": "local"}})
-	p := newPipeline(t, rig.Options{Servers: []*stack.Postgres{server}, Schema: itemsSchema, Tables: itemsTable, Indexes: itemsIndex})
+	server := stacktest.NewPostgres(t, stack.PostgresOptions{
+		Settings: map[string]string{"synchronous_standby_names": "absent", "synchronous_commit": "local"},
+	})
+	p := newPipeline(t, rig.Options{
+		Servers: []*stack.Postgres{server}, Schema: itemsSchema, Tables: itemsTable, Indexes: itemsIndex,
+	})
 	p.fill("items", 10)
 	capture, _ := p.upApart()
 
 	committed := make(chan error, 1)
 	go func() {
-		_, err := p.s1.Pool.Exec(context.Background(), `BEGIN; SET LOCAL synchronous_commit = on; UPDATE items SET note = 'new' WHERE id = 1; COMMIT`)
+		_, err := p.s1.Pool.Exec(context.Background(),
+			`BEGIN; SET LOCAL synchronous_commit = on; UPDATE items SET note = 'new' WHERE id = 1; COMMIT`)
 		committed <- err
 	}()
-	rig.Until(t, "the update is in the index", func() bool { return strings.Contains(fmt.Sprint(p.IndexEntries("by_email")), "new") })
+	rig.Until(t, "the update is in the index", func() bool {
+		return strings.Contains(fmt.Sprint(p.IndexEntries("by_email")), "new")
+	})
 	p.awaitBeats(p.s1, 2) // a slot that could pass the commit now has
 	capture.Stop()
 	p.Must("backfill")
@@ -94,7 +101,8 @@ func TestChunksAreReadAgainWhenAnotherReaderPassesTheirMarkers(t *testing.T) {
 		return published() > before
 	})
 	overtaken.Freeze()
-	p.s1.Exec(`SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'shardstream%'`)
+	p.s1.Exec(`SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database()
+		AND application_name LIKE 'shardstream%'`)
 
 	p.Set("kafka.brokers", "%q", strings.Join(p.Kafka.Addrs(), ","))
 	p.Set("backfill", "")
@@ -110,7 +118,8 @@ func TestRowsHiddenByAPolicyFailTheBackfillAndAreNotSwept(t *testing.T) {
 	t.Parallel()
 	p := newItems(t, 100)
 	p.Up()
-	p.s1.Exec(`CREATE POLICY one_tenant ON items USING (tenant = 1); ALTER TABLE items ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY`)
+	p.s1.Exec(`CREATE POLICY one_tenant ON items USING (tenant = 1);
+		ALTER TABLE items ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY`)
 	check := p.Try("check")
 	require.Equal(t, 1, check.Status)
 	require.Contains(t, check.Output(), "BYPASSRLS")
@@ -118,7 +127,9 @@ func TestRowsHiddenByAPolicyFailTheBackfillAndAreNotSwept(t *testing.T) {
 	p.Must("backfill")
 	p.awaitProblem("row-level security")
 	p.s1.Exec(`INSERT INTO items VALUES (1, 1000, 'late')`)
-	rig.Until(t, "the stream goes on, and no entry has gone", func() bool { return len(p.IndexEntries("by_email")) == 101 })
+	rig.Until(t, "the stream goes on, and no entry has gone", func() bool {
+		return len(p.IndexEntries("by_email")) == 101
+	})
 	require.Len(t, p.controls("sweep"), 1)
 
 	p.step(p.s1, `ALTER TABLE items NO FORCE ROW LEVEL SECURITY`)
@@ -151,25 +162,32 @@ func TestBeginRecordStoredTwiceSweepsNoLiveRow(t *testing.T) {
 
 func TestEveryRowIsReadOnceInBoundedChunksWhateverItsKey(t *testing.T) {
 	t.Parallel()
-	rows := map[string]int{"composite": 1000, "uuids": 1000, "collated": 1000, "empty": 0, "sparse": 1003, "skewed": 1000}
+	rows := map[string]int{
+		"composite": 1000, "uuids": 1000, "collated": 1000, "empty": 0, "sparse": 1003, "skewed": 1000,
+	}
 	var tables, indexes []string
 	for name := range rows {
-		tables, indexes = append(tables, name+": {shard_key: tenant}"), append(indexes, name+": {table: "+name+", columns: [tenant]}")
+		tables, indexes = append(tables, name+": {shard_key: tenant}"),
+			append(indexes, name+": {table: "+name+", columns: [tenant]}")
 	}
 	p := newPipeline(t, rig.Options{
-		Servers: rig.Shards(1), Tables: "{" + strings.Join(tables, ", ") + "}", Indexes: "{" + strings.Join(indexes, ", ") + "}", Schema: `
+		Servers: rig.Shards(1), Tables: "{" + strings.Join(tables, ", ") + "}",
+		Indexes: "{" + strings.Join(indexes, ", ") + "}", Schema: `
 		CREATE TABLE composite (tenant int, day date, code text, PRIMARY KEY (code, day, tenant));
 		INSERT INTO composite SELECT n % 3, date '2020-01-01' + n % 7, n / 21 FROM generate_series(0, 999) n;
 		CREATE TABLE uuids (tenant uuid NOT NULL, id uuid PRIMARY KEY);
 		INSERT INTO uuids SELECT md5((n % 5)::text)::uuid, gen_random_uuid() FROM generate_series(1, 1000) n;
 		-- Not every build of Postgres has ICU.
-		DO $$ BEGIN CREATE COLLATION local FROM "sv-x-icu"; EXCEPTION WHEN undefined_object THEN CREATE COLLATION local FROM "POSIX"; END $$;
+		DO $$ BEGIN CREATE COLLATION local FROM "sv-x-icu";
+		EXCEPTION WHEN undefined_object THEN CREATE COLLATION local FROM "POSIX"; END $$;
 		CREATE TABLE collated (tenant int NOT NULL, id text COLLATE local PRIMARY KEY);
-		INSERT INTO collated SELECT 1, (ARRAY['a', 'A', 'ä', 'z', '_', ' a', 'Z', 'é'])[1 + n % 8] || n / 8 FROM generate_series(0, 999) n;
+		INSERT INTO collated SELECT 1, (ARRAY['a', 'A', 'ä', 'z', '_', ' a', 'Z', 'é'])[1 + n % 8] || n / 8
+		FROM generate_series(0, 999) n;
 		CREATE TABLE empty (tenant int PRIMARY KEY);
 		CREATE TABLE sparse (tenant int NOT NULL, id bigint PRIMARY KEY);
 		INSERT INTO sparse SELECT 1, n * 461168601842738 FROM generate_series(-19999, 19999) n;
-		DELETE FROM sparse WHERE id / 461168601842738 NOT BETWEEN 9001 AND 10000 AND id / 461168601842738 NOT IN (-19999, 0, 19999);
+		DELETE FROM sparse WHERE id / 461168601842738 NOT BETWEEN 9001 AND 10000
+		AND id / 461168601842738 NOT IN (-19999, 0, 19999);
 		CREATE TABLE skewed (tenant int, id int, PRIMARY KEY (tenant, id));
 		INSERT INTO skewed SELECT CASE WHEN n > 995 THEN n ELSE 1 END, n FROM generate_series(1, 1000) n`,
 	})

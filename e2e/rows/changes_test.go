@@ -16,7 +16,8 @@ func TestAwkwardChangesLeaveNoGhostAndLoseNothing(t *testing.T) {
 	p := newPipeline(t, rig.Options{
 		Schema: itemsSchema + `ALTER TABLE items ALTER note SET STORAGE EXTERNAL;
 			CREATE TABLE lines (tenant int NOT NULL, id int PRIMARY KEY, email text, note text);
-			CREATE TABLE countries (code text PRIMARY KEY, name text); INSERT INTO countries VALUES ('DE', 'Germany'), ('VN', 'Vietnam')`,
+			CREATE TABLE countries (code text PRIMARY KEY, name text);
+			INSERT INTO countries VALUES ('DE', 'Germany'), ('VN', 'Vietnam')`,
 		Tables: `{items: {shard_key: tenant}, lines: {shard_key: tenant}, countries: {reference: s2}}`,
 		Indexes: `{by_email: {table: items, columns: [email], include: [note]}, lines_by_email: {table: lines, columns: [email]},
 			by_name: {table: countries, columns: [name]}}`,
@@ -27,7 +28,8 @@ func TestAwkwardChangesLeaveNoGhostAndLoseNothing(t *testing.T) {
 	loads := len(p.controls("begin"))
 
 	t.Log("a large value outlasts updates that do not touch it")
-	p.step(p.s1, `UPDATE items SET note = (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 625) n) WHERE id <= 2`,
+	p.step(p.s1,
+		`UPDATE items SET note = (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 625) n) WHERE id <= 2`,
 		`UPDATE items SET email = 'small' WHERE id <= 2`, `UPDATE items SET id = 100 WHERE id = 2`)
 	large := p.Documents("items", `{"term": {"email.keyword": "small"}}`)
 	require.Len(t, large, 2)
@@ -45,14 +47,17 @@ func TestAwkwardChangesLeaveNoGhostAndLoseNothing(t *testing.T) {
 	t.Log("a reference table comes from its one shard")
 	p.s1.Exec(`UPDATE countries SET name = 'ignored'; TRUNCATE countries`)
 	p.step(p.s2, `INSERT INTO countries VALUES ('US', 'United States'); DELETE FROM countries WHERE code = 'DE'`)
-	require.False(t, slices.ContainsFunc(p.Changes("countries"), func(c rig.Change) bool { return c.Source.Shard != "s2" }))
+	require.False(t, slices.ContainsFunc(p.Changes("countries"), func(c rig.Change) bool {
+		return c.Source.Shard != "s2"
+	}))
 	answer := api.Lookup("by_name", "Vietnam", "rows=true")
 	require.True(t, answer.Complete, answer.Body)
 	require.Len(t, answer.Matches, 1)
 	require.Equal(t, "VN", answer.Matches[0].Row["code"])
 
 	t.Log("TRUNCATE takes only its own shard's older rows")
-	p.step(p.s1, `INSERT INTO items VALUES (1, 400, 'before'); TRUNCATE items, lines; INSERT INTO items VALUES (1, 1, 'after')`)
+	p.step(p.s1, `INSERT INTO items VALUES (1, 400, 'before'); TRUNCATE items, lines;
+		INSERT INTO items VALUES (1, 1, 'after')`)
 	require.Len(t, p.IndexEntries("by_email"), 11)
 	require.Len(t, p.controls("begin"), loads, "the stream alone has done all this")
 }
@@ -94,5 +99,7 @@ func (p *pipeline) requireUntouched() {
 	defer conn.Close()
 	partitions, err := conn.ReadPartitions()
 	require.NoError(p.t, err)
-	require.False(p.t, slices.ContainsFunc(partitions, func(of kafka.Partition) bool { return strings.HasPrefix(of.Topic, p.Name+".") }))
+	require.False(p.t, slices.ContainsFunc(partitions, func(of kafka.Partition) bool {
+		return strings.HasPrefix(of.Topic, p.Name+".")
+	}))
 }

@@ -18,7 +18,9 @@ const (
 
 func TestRunningProcessTakesUpTablesAndIndexesThatAreAddedAndRemoved(t *testing.T) {
 	t.Parallel()
-	p := newPipeline(t, rig.Options{Servers: rig.Shards(1), Schema: withLines, Tables: itemsTable, Indexes: itemsIndex}).onEveryTarget()
+	p := newPipeline(t, rig.Options{
+		Servers: rig.Shards(1), Schema: withLines, Tables: itemsTable, Indexes: itemsIndex,
+	}).onEveryTarget()
 	p.fill("items", 50)
 	p.fill("lines", 50)
 	api := p.Up()
@@ -32,12 +34,14 @@ func TestRunningProcessTakesUpTablesAndIndexesThatAreAddedAndRemoved(t *testing.
 	unlock := begin(t, p.s1, `LOCK lines`)
 	api.Thaw()
 	rig.Until(t, "the new table's load has begun", func() bool {
-		return rig.Value[bool](p.s1, `SELECT EXISTS (SELECT FROM `+p.own("backfills")+` WHERE table_name = 'lines' AND era > 0)`)
+		return rig.Value[bool](p.s1,
+			`SELECT EXISTS (SELECT FROM `+p.own("backfills")+` WHERE table_name = 'lines' AND era > 0)`)
 	})
 	p.s1.Exec(`INSERT INTO items VALUES (1, 100, 'meanwhile')`)
 	rig.Until(t, "every target has a write made during the load", func() bool {
 		answer := api.Lookup("by_email", "meanwhile")
-		return answer.Complete && len(answer.Matches) == 1 && p.searchHas("meanwhile") == 1 && p.analyticsHas("meanwhile") == 1
+		return answer.Complete && len(answer.Matches) == 1 && p.searchHas("meanwhile") == 1 &&
+			p.analyticsHas("meanwhile") == 1
 	})
 	require.Equal(t, http.StatusServiceUnavailable, api.Lookup("lines_by_email", "user1").Status)
 	unlock()
@@ -53,15 +57,19 @@ func TestRunningProcessTakesUpTablesAndIndexesThatAreAddedAndRemoved(t *testing.
 	p.Set("search.tables.lines", "")
 	p.Set("analytics.tables.lines", "")
 	p.Must("setup")
-	rig.Until(t, "the removed index is unknown", func() bool { return api.Lookup("by_note", "note 1").Status == http.StatusNotFound })
+	rig.Until(t, "the removed index is unknown", func() bool {
+		return api.Lookup("by_note", "note 1").Status == http.StatusNotFound
+	})
 	published := len(p.Changes("lines"))
 	p.step(p.s1, `UPDATE lines SET note = 'uncaptured'; UPDATE items SET note = 'captured'`)
 	require.Len(t, p.Changes("lines"), published)
 	require.NotContains(t, rig.Column[string](p.s1, `SELECT tablename::text FROM pg_publication_tables`), "lines")
-	require.Equal(t, 1, rig.Value[int](p.Stores["g1"], `SELECT count(*) FROM pg_tables WHERE tablename LIKE 'entries%'`))
+	require.Equal(t, 1,
+		rig.Value[int](p.Stores["g1"], `SELECT count(*) FROM pg_tables WHERE tablename LIKE 'entries%'`))
 	status, _ := p.AskSearch(http.MethodGet, "/"+p.Alias("lines"), "")
 	require.Equal(t, http.StatusNotFound, status)
-	require.Empty(t, p.Analytics(`SELECT name FROM system.tables WHERE database IN ('`+p.Name+`', '_`+p.Name+`') AND name LIKE 'lines%'`))
+	require.Empty(t, p.Analytics(`SELECT name FROM system.tables WHERE database IN ('`+p.Name+`', '_`+p.Name+
+		`') AND name LIKE 'lines%'`))
 	require.Empty(t, p.problems())
 }
 
@@ -102,7 +110,9 @@ func TestBackfillMendsExactlyWhatItsFlagsSelect(t *testing.T) {
 	p.Must("backfill")
 	p.RequireRight()
 
-	for _, flags := range [][]string{{"--table", "nothing"}, {"--shard", "s9"}, {"--key", "one"}, {"--target", "nowhere"}} {
+	for _, flags := range [][]string{
+		{"--table", "nothing"}, {"--shard", "s9"}, {"--key", "one"}, {"--target", "nowhere"},
+	} {
 		outcome := p.Try(append([]string{"backfill"}, flags...)...)
 		require.Equal(t, 2, outcome.Status, outcome.Output())
 		require.Contains(t, outcome.Stderr, flags[1])
@@ -138,12 +148,14 @@ func TestRejectedRowIsCountedListedAndRetried(t *testing.T) {
 		require.ElementsMatch(t, targets, listed)
 	}
 	requireLetters("search", "analytics")
-	require.Equal(t, []int{2, 2}, []int{p.searchHas("good"), p.analyticsHas("good")}, "the row's earlier version is gone, and the others are stored")
+	require.Equal(t, []int{2, 2}, []int{p.searchHas("good"), p.analyticsHas("good")},
+		"the row's earlier version is gone, and the others are stored")
 	list := p.Must("dead-letters", "list")
 	require.Contains(t, list, "2:7")
 	require.NotContains(t, list+process.Log(), "private words")
 
-	status, answer := p.AskSearch(http.MethodPut, "/"+p.Alias("items")+"/_mapping", `{"properties": {"note": {"type": "integer", "ignore_malformed": true}}}`)
+	status, answer := p.AskSearch(http.MethodPut, "/"+p.Alias("items")+"/_mapping",
+		`{"properties": {"note": {"type": "integer", "ignore_malformed": true}}}`)
 	require.Equal(t, http.StatusOK, status, string(answer))
 	p.Must("dead-letters", "retry", "--wait")
 	requireLetters("analytics")

@@ -13,7 +13,8 @@ func TestExcludedColumnNeverLeavesPostgresUnderAnyName(t *testing.T) {
 	const secret = "hunter2"
 	p := newPipeline(t, rig.Options{
 		Servers: rig.Shards(1), Schema: itemsSchema + `ALTER TABLE items ADD password text DEFAULT '` + secret + `'`,
-		Tables: `{items: {shard_key: tenant, exclude: [password]}}`, Indexes: `{by_email: {table: items, columns: [email]}}`,
+		Tables:  `{items: {shard_key: tenant, exclude: [password]}}`,
+		Indexes: `{by_email: {table: items, columns: [email]}}`,
 	})
 	p.fill("items", 4)
 	capture, api := p.upApart()
@@ -34,16 +35,19 @@ func TestExcludedColumnNeverLeavesPostgresUnderAnyName(t *testing.T) {
 		}
 	}
 	requireKept()
-	const swap = `ALTER TABLE items RENAME password TO spare; ALTER TABLE items RENAME note TO password; ALTER TABLE items RENAME spare TO note;`
+	const swap = `ALTER TABLE items RENAME password TO spare; ALTER TABLE items RENAME note TO password;
+		ALTER TABLE items RENAME spare TO note;`
 	requireKept(swap + `UPDATE items SET id = id;` + swap)
 	requireKept(`ALTER TABLE items RENAME password TO old_password; UPDATE items SET id = id`)
 	requireKept(`ALTER TABLE items ADD password text DEFAULT '` + secret + `'`)
 	requireKept(`ALTER TABLE items ADD unrelated int`)
 
 	capture.Stop()
-	p.s1.Exec(`ALTER TABLE items RENAME old_password TO passing; UPDATE items SET id = id; ALTER TABLE items RENAME passing TO older_password`)
+	p.s1.Exec(`ALTER TABLE items RENAME old_password TO passing; UPDATE items SET id = id;
+		ALTER TABLE items RENAME passing TO older_password`)
 	p.startCapture()
 	requireKept()
 
-	requireKept(`CREATE TABLE copy (LIKE items INCLUDING ALL); INSERT INTO copy TABLE items; DROP TABLE items; ALTER TABLE copy RENAME TO items`)
+	requireKept(`CREATE TABLE copy (LIKE items INCLUDING ALL); INSERT INTO copy TABLE items; DROP TABLE items;
+		ALTER TABLE copy RENAME TO items`)
 }

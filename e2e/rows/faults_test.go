@@ -25,15 +25,19 @@ func TestFirstLoadUnderWritesResumesAfterKillsAndEveryTargetIsRight(t *testing.T
 	t.Log("seed", seed)
 	random := rand.New(rand.NewPCG(seed, 0))
 	orders := rig.Scale(8000, 200_000)
-	p := newPipeline(t, rig.Options{Tables: `{merchants: {shard_key: merchant_id}, orders: {shard_key: merchant_id}}`}).onEveryTarget()
+	p := newPipeline(t, rig.Options{Tables: `{merchants: {shard_key: merchant_id}, orders: {shard_key: merchant_id}}`}).
+		onEveryTarget()
 	s := p.FillShop(20, orders)
 	p.Must("setup")
 	for _, shard := range p.Shards {
 		shard.Reconnect(shard.URL + "&statement_timeout=0&idle_in_transaction_session_timeout=0")
-		shard.Exec(`ALTER ROLE CURRENT_USER SET statement_timeout = '1ms'; ALTER ROLE CURRENT_USER SET idle_in_transaction_session_timeout = '1ms'`)
+		shard.Exec(`ALTER ROLE CURRENT_USER SET statement_timeout = '1ms';
+			ALTER ROLE CURRENT_USER SET idle_in_transaction_session_timeout = '1ms'`)
 	}
 	s.Shards["s1"], s.Shards["s2"] = p.s1.Pool, p.s2.Pool
-	stopWriting := p.Write(s, &shop.Load{Clients: 8, PerSecond: rig.Scale(100.0, 400.0), Orders: orders / 16, Seed: seed})
+	stopWriting := p.Write(s, &shop.Load{
+		Clients: 8, PerSecond: rig.Scale(100.0, 400.0), Orders: orders / 16, Seed: seed,
+	})
 
 	readFromS1 := func() []rig.Change {
 		reads := slices.DeleteFunc(p.reads("orders"), func(c rig.Change) bool { return c.Source.Shard != "s1" })
@@ -63,17 +67,23 @@ func TestFirstLoadUnderWritesResumesAfterKillsAndEveryTargetIsRight(t *testing.T
 	p.RequireRight()
 	t.Logf("the last wait and the comparison took %v", time.Since(started))
 
-	kept := slices.DeleteFunc(readFromS1(), func(c rig.Change) bool { return !reflect.DeepEqual(c.After, early[1].After) })
+	kept := slices.DeleteFunc(readFromS1(), func(c rig.Change) bool {
+		return !reflect.DeepEqual(c.After, early[1].After)
+	})
 	require.Len(t, kept, 1, "a row copied before the kill is not copied again")
 }
 
 func TestStoppedTargetHoldsUpNoOtherAndCatchesUpAlone(t *testing.T) {
 	t.Parallel()
-	p := newPipeline(t, rig.Options{Servers: rig.Shards(1), Schema: itemsSchema, Tables: itemsTable, Indexes: `{by_email: {table: items, columns: [email]}}`})
+	p := newPipeline(t, rig.Options{
+		Servers: rig.Shards(1), Schema: itemsSchema, Tables: itemsTable,
+		Indexes: `{by_email: {table: items, columns: [email]}}`,
+	})
 	outages := p.withTargetsThatCanStop(`{items: {columns: [email]}}`)
 	// Each round of updates is 8 MB of records, and little work for the targets, which do not store the note.
 	const rows, roundBytes = 100, 8 << 20
-	p.s1.Exec(`INSERT INTO items SELECT n, n, '', repeat('x', $2::int) FROM generate_series(1, $1::int) n`, rows, roundBytes/rows/2)
+	p.s1.Exec(`INSERT INTO items SELECT n, n, '', repeat('x', $2::int) FROM generate_series(1, $1::int) n`,
+		rows, roundBytes/rows/2)
 	process := p.Up()
 	// Search may ask for the keys of a request that the outage cut off.
 	backfills := func() int {
@@ -134,12 +144,19 @@ func (p *pipeline) withTargetsThatCanStop(tables string) []outage {
 		search, analytics := stacktest.NewProxy(t, p.Search.Addr()), stacktest.NewProxy(t, p.ClickHouse.Addr())
 		p.Set("search.url", "%q", search.URL(p.Search.URL()))
 		p.Set("analytics.url", "%q", analytics.URL(p.ClickHouse.URL()))
-		return []outage{{"search", search.Refuse, search.Restore, p.analyticsHas}, {"analytics", analytics.Refuse, analytics.Restore, p.searchHas}}
+		return []outage{
+			{"search", search.Refuse, search.Restore, p.analyticsHas},
+			{"analytics", analytics.Refuse, analytics.Restore, p.searchHas},
+		}
 	}
 	p.WithSearch(stacktest.NewSearch(t), tables)
 	p.WithAnalytics(stacktest.NewClickHouse(t), tables)
 	of := func(target string, server *stack.Server, otherHas func(string) int) outage {
-		return outage{target, func() { require.NoError(t, server.Kill()) }, func() { require.NoError(t, server.Start(t.Context())) }, otherHas}
+		return outage{
+			target, func() { require.NoError(t, server.Kill()) }, func() {
+				require.NoError(t, server.Start(t.Context()))
+			}, otherHas,
+		}
 	}
 	return []outage{of("search", p.Search.Server, p.analyticsHas), of("analytics", p.ClickHouse.Server, p.searchHas)}
 }

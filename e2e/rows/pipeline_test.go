@@ -38,7 +38,9 @@ func newPipeline(t *testing.T, o rig.Options) *pipeline {
 // newItems has one shard with some items, and only the index.
 func newItems(t *testing.T, rows int) *pipeline {
 	t.Helper()
-	p := newPipeline(t, rig.Options{Servers: rig.Shards(1), Schema: itemsSchema, Tables: itemsTable, Indexes: itemsIndex})
+	p := newPipeline(t, rig.Options{
+		Servers: rig.Shards(1), Schema: itemsSchema, Tables: itemsTable, Indexes: itemsIndex,
+	})
 	p.fill("items", rows)
 	return p
 }
@@ -100,7 +102,8 @@ func (p *pipeline) awaitBeats(shard *rig.Database, beats int64) {
 
 // copied is how many rows the shard's open backfills have recorded as safe in Kafka.
 func (p *pipeline) copied(shard *rig.Database) int {
-	return rig.Value[int](shard, `SELECT coalesce(sum((progress ->> 'rows')::int), 0) FROM `+p.own("backfills")+` WHERE finished_at IS NULL`)
+	return rig.Value[int](shard,
+		`SELECT coalesce(sum((progress ->> 'rows')::int), 0) FROM `+p.own("backfills")+` WHERE finished_at IS NULL`)
 }
 
 // awaitProblem waits until status reports some text, and gives all that it reports.

@@ -12,7 +12,8 @@ import (
 func TestOldRowsGetTheValuesThatAMigrationGivesThem(t *testing.T) {
 	t.Parallel()
 	p := newPipeline(t, rig.Options{
-		Schema: `CREATE TYPE mood AS ENUM ('sad', 'glad');` + itemsSchema + `ALTER TABLE items ADD mood mood DEFAULT 'sad', ADD cents int DEFAULT 5`,
+		Schema: `CREATE TYPE mood AS ENUM ('sad', 'glad');` + itemsSchema +
+			`ALTER TABLE items ADD mood mood DEFAULT 'sad', ADD cents int DEFAULT 5`,
 		Tables: itemsTable, Indexes: `{by_email: {table: items, columns: [email], include: [note, mood, cents]}}`,
 	}).onEveryTarget()
 	p.fill("items", 20)
@@ -30,15 +31,18 @@ func TestOldRowsGetTheValuesThatAMigrationGivesThem(t *testing.T) {
 func TestTargetsFollowAMigrationOneShardAtATime(t *testing.T) {
 	t.Parallel()
 	p := newPipeline(t, rig.Options{
-		Schema: itemsSchema + `ALTER TABLE items ADD size int DEFAULT 1, ADD price numeric(6,2) DEFAULT 1.5, ADD colour text DEFAULT 'red', ADD legacy text DEFAULT 'x'`,
-		Tables: itemsTable, Indexes: `{by_email: {table: items, columns: [email], include: [size]}, by_note: {table: items, columns: [note]}}`,
+		Schema: itemsSchema + `ALTER TABLE items ADD size int DEFAULT 1, ADD price numeric(6,2) DEFAULT 1.5,
+			ADD colour text DEFAULT 'red', ADD legacy text DEFAULT 'x'`,
+		Tables:  itemsTable,
+		Indexes: `{by_email: {table: items, columns: [email], include: [size]}, by_note: {table: items, columns: [note]}}`,
 	}).onEveryTarget()
 	p.fill("items", 20)
 	capture, api := p.upApart()
 	migration := []string{
 		`ALTER TABLE items ADD added text`, `UPDATE items SET added = 'set' WHERE id = 1`,
 		`ALTER TABLE items RENAME colour TO color`, `UPDATE items SET color = 'blue' WHERE id = 2`,
-		`ALTER TABLE items ALTER size TYPE bigint, ALTER price TYPE numeric(14,4)`, `UPDATE items SET size = 5e9, price = 1234567.8901 WHERE id = 3`,
+		`ALTER TABLE items ALTER size TYPE bigint, ALTER price TYPE numeric(14,4)`,
+		`UPDATE items SET size = 5e9, price = 1234567.8901 WHERE id = 3`,
 		`ALTER TABLE items DROP legacy`, `DELETE FROM items WHERE id = 4`,
 	}
 	for i := 0; i < len(migration); i += 2 {
@@ -86,32 +90,40 @@ func TestChangesUndoneBetweenTwoLooksAtTheCatalogueLeaveNoTrace(t *testing.T) {
 	}
 	p.Up()
 	// One transaction has no moment between its statements at which capture could look.
-	const swap = `ALTER TABLE swapped RENAME email TO spare; ALTER TABLE swapped RENAME note TO email; ALTER TABLE swapped RENAME spare TO note;`
+	const swap = `ALTER TABLE swapped RENAME email TO spare; ALTER TABLE swapped RENAME note TO email;
+		ALTER TABLE swapped RENAME spare TO note;`
 	p.s1.Exec(`
-		ALTER TABLE renamed RENAME email TO mail; UPDATE renamed SET mail = 'changed' WHERE id = 1; ALTER TABLE renamed RENAME mail TO email;
+		ALTER TABLE renamed RENAME email TO mail; UPDATE renamed SET mail = 'changed' WHERE id = 1;
+		ALTER TABLE renamed RENAME mail TO email;
 		` + swap + `INSERT INTO swapped VALUES (1, 100, 'an email', 'a note');` + swap + `
-		ALTER TABLE readded ADD extra text; UPDATE readded SET extra = 'gone'; ALTER TABLE readded DROP extra; ALTER TABLE readded ADD extra text;
-		ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'; UPDATE relabelled SET note = 'x'; ALTER TYPE mood RENAME VALUE 'blue' TO 'sad'`)
+		ALTER TABLE readded ADD extra text; UPDATE readded SET extra = 'gone'; ALTER TABLE readded DROP extra;
+		ALTER TABLE readded ADD extra text;
+		ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'; UPDATE relabelled SET note = 'x';
+		ALTER TYPE mood RENAME VALUE 'blue' TO 'sad'`)
 	rig.Until(t, "the index has resumed", func() bool { return p.Try("wait").Status == 0 })
 	p.RequireRight()
 }
 
 func TestTableIsFollowedThroughANewKeyAndThroughBeingReplaced(t *testing.T) {
 	t.Parallel()
-	const create = `CREATE SCHEMA app; CREATE TABLE app.items (tenant int NOT NULL, id int PRIMARY KEY, email text NOT NULL, note text);`
+	const create = `CREATE SCHEMA app; CREATE TABLE app.items (tenant int NOT NULL, id int PRIMARY KEY,
+		email text NOT NULL, note text);`
 	p := newPipeline(t, rig.Options{
 		Servers: rig.Shards(1), Schema: create,
-		Tables: `{app.items: {shard_key: tenant}}`, Indexes: `{by_email: {table: app.items, columns: [email], include: [note]}}`,
+		Tables:  `{app.items: {shard_key: tenant}}`,
+		Indexes: `{by_email: {table: app.items, columns: [email], include: [note]}}`,
 	}).onEveryTarget()
 	p.fill("app.items", 20)
 	p.Up()
 
 	p.step(p.s1, `DROP SCHEMA app CASCADE`)
 	p.step(p.s1, create+`INSERT INTO app.items VALUES (1, 1, 'second table')`)
-	p.step(p.s1, `ALTER SCHEMA app RENAME TO retired;`+create+`INSERT INTO app.items VALUES (1, 2, 'third table'), (1, 3, 'other')`,
+	p.step(p.s1, `ALTER SCHEMA app RENAME TO retired;`+create+`INSERT INTO app.items
+		VALUES (1, 2, 'third table'), (1, 3, 'other')`,
 		`UPDATE retired.items SET note = 'not captured'`)
 
-	p.step(p.s1, `ALTER TABLE app.items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (id, email); UPDATE app.items SET note = 'at once'`)
+	p.step(p.s1, `ALTER TABLE app.items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (id, email);
+		UPDATE app.items SET note = 'at once'`)
 	p.step(p.s1, `INSERT INTO app.items VALUES (1, 2, 'same id')`, `DELETE FROM app.items WHERE id = 3`)
 }
 
@@ -138,7 +150,8 @@ func TestGeneratedColumnIsRightOrPlainlyLeftOut(t *testing.T) {
 	p.step(p.s1, `ALTER TABLE items ALTER loud SET EXPRESSION AS (note || '!')`)
 
 	t.Log("A table with a virtual column can only be streamed by a key, which has to hold the shard key")
-	p.s1.Exec(`ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (id), ADD half int GENERATED ALWAYS AS (id / 2) VIRTUAL`)
+	p.s1.Exec(`ALTER TABLE items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (id),
+		ADD half int GENERATED ALWAYS AS (id / 2) VIRTUAL`)
 	require.Contains(t, p.awaitProblem("it has a virtual column"), "CREATE UNIQUE INDEX")
 	rig.Until(t, "the application can update", func() bool {
 		_, err := p.s1.Pool.Exec(t.Context(), `UPDATE items SET note = 'meanwhile'`)

@@ -33,34 +33,59 @@ var samples = []sample{
 	{typ: "float8", text: "0.30000000000000004", kafka: `0.30000000000000004`},
 	{typ: "float4", text: "Infinity", kafka: `"Infinity"`, search: `null`, searchRule: "nulled", analytics: `"inf"`},
 	{typ: "numeric", text: "NaN", kafka: `"NaN"`, search: `null`, searchRule: "nulled", adjustedFor: "nulled"},
-	{typ: "numeric", text: "Infinity", kafka: `"Infinity"`, search: `null`, searchRule: "nulled", adjustedFor: "nulled"},
-	{typ: "numeric", text: hundredDigits, kafka: `"` + hundredDigits + `"`, search: hundredDigits, searchRule: "rounded", analytics: `null`, adjustedFor: "nulled"},
 	{
-		typ: "numeric", text: "0." + hundredDigits, kafka: `"0.` + hundredDigits + `"`, search: "0." + hundredDigits, searchRule: "rounded",
-		analytics: "0." + hundredDigits[:29], adjustedFor: "rounded",
+		typ: "numeric", text: "Infinity", kafka: `"Infinity"`, search: `null`, searchRule: "nulled",
+		adjustedFor: "nulled",
+	},
+	{
+		typ: "numeric", text: hundredDigits, kafka: `"` + hundredDigits + `"`, search: hundredDigits,
+		searchRule: "rounded", analytics: `null`, adjustedFor: "nulled",
+	},
+	{
+		typ: "numeric", text: "0." + hundredDigits, kafka: `"0.` + hundredDigits + `"`, search: "0." + hundredDigits,
+		searchRule: "rounded",
+		analytics:  "0." + hundredDigits[:29], adjustedFor: "rounded",
 	},
 	{typ: "int8", text: "9007199254740993", kafka: `9007199254740993`},
 	{typ: "int8", text: "-9223372036854775808", kafka: `-9223372036854775808`},
-	{typ: "date", text: "0044-03-15 BC", kafka: `"0044-03-15 BC"`, search: `"0001-01-01T00:00:00Z"`, searchRule: "clamped", analytics: `"1900-01-01"`, adjustedFor: "clamped"},
-	{typ: "date", text: "infinity", kafka: `"infinity"`, search: `"9999-12-31T23:59:59.999999Z"`, searchRule: "clamped", analytics: `"2299-12-31"`, adjustedFor: "clamped"},
-	{typ: "date", text: "12345-06-07", kafka: `"12345-06-07"`, search: `"9999-12-31T23:59:59.999999Z"`, searchRule: "clamped", analytics: `"2299-12-31"`, adjustedFor: "clamped"},
+	{
+		typ: "date", text: "0044-03-15 BC", kafka: `"0044-03-15 BC"`, search: `"0001-01-01T00:00:00Z"`,
+		searchRule: "clamped", analytics: `"1900-01-01"`, adjustedFor: "clamped",
+	},
+	{
+		typ: "date", text: "infinity", kafka: `"infinity"`, search: `"9999-12-31T23:59:59.999999Z"`,
+		searchRule: "clamped", analytics: `"2299-12-31"`, adjustedFor: "clamped",
+	},
+	{
+		typ: "date", text: "12345-06-07", kafka: `"12345-06-07"`, search: `"9999-12-31T23:59:59.999999Z"`,
+		searchRule: "clamped", analytics: `"2299-12-31"`, adjustedFor: "clamped",
+	},
 	{typ: "date", text: "9999-12-31", kafka: `"9999-12-31"`, analytics: `"2299-12-31"`, adjustedFor: "clamped"},
 	{typ: "timestamptz", text: "2027-03-04 05:06:07.123456+00", kafka: `"2027-03-04T05:06:07.123456Z"`},
 	{
-		typ: "timestamptz", text: "-infinity", kafka: `"-infinity"`, search: `"0001-01-01T00:00:00Z"`, searchRule: "clamped",
+		typ: "timestamptz", text: "-infinity", kafka: `"-infinity"`, search: `"0001-01-01T00:00:00Z"`,
+		searchRule: "clamped",
+		analytics:  `"1900-01-01T00:00:00.000000Z"`, adjustedFor: "clamped",
+	},
+	{
+		typ: "timestamptz", text: "0044-03-15 12:00:00+00 BC", kafka: `"0044-03-15 12:00:00+00 BC"`,
+		search: `"0001-01-01T00:00:00Z"`, searchRule: "clamped",
 		analytics: `"1900-01-01T00:00:00.000000Z"`, adjustedFor: "clamped",
 	},
 	{
-		typ: "timestamptz", text: "0044-03-15 12:00:00+00 BC", kafka: `"0044-03-15 12:00:00+00 BC"`, search: `"0001-01-01T00:00:00Z"`, searchRule: "clamped",
-		analytics: `"1900-01-01T00:00:00.000000Z"`, adjustedFor: "clamped",
-	},
-	{
-		typ: "timestamp", text: "12345-06-07 08:09:10", kafka: `"12345-06-07 08:09:10"`, search: `"9999-12-31T23:59:59.999999Z"`, searchRule: "clamped",
+		typ: "timestamp", text: "12345-06-07 08:09:10", kafka: `"12345-06-07 08:09:10"`,
+		search: `"9999-12-31T23:59:59.999999Z"`, searchRule: "clamped",
 		analytics: `"2299-12-31T23:59:59.999999Z"`, adjustedFor: "clamped",
 	},
 	{typ: "int4[]", text: "{1,NULL,3}", kafka: `[1,null,3]`},
-	{typ: "int4[]", text: "{{1,2},{3,NULL}}", kafka: `[[1,2],[3,null]]`, searchRule: "flattened", analytics: `[1,2,3,null]`, adjustedFor: "flattened"},
-	{typ: "int4[]", text: "[0:1]={7,8}", kafka: `"[0:1]={7,8}"`, search: `[7,8]`, searchRule: "rebased", adjustedFor: "rebased"},
+	{
+		typ: "int4[]", text: "{{1,2},{3,NULL}}", kafka: `[[1,2],[3,null]]`, searchRule: "flattened",
+		analytics: `[1,2,3,null]`, adjustedFor: "flattened",
+	},
+	{
+		typ: "int4[]", text: "[0:1]={7,8}", kafka: `"[0:1]={7,8}"`, search: `[7,8]`, searchRule: "rebased",
+		adjustedFor: "rebased",
+	},
 	{typ: "text[]", text: `{"NULL",NULL,"","a,\"b\\",é}`, kafka: `["NULL",null,"","a,\"b\\","é"]`},
 	{typ: "text", text: "café\t\"\\\n\x01", kafka: `"café\t\"\\\n\u0001"`},
 	{typ: "text", text: "", kafka: `""`},
@@ -70,16 +95,23 @@ var samples = []sample{
 	{typ: "public.citext", text: "MiXed", kafka: `"MiXed"`},
 	{typ: "tstzrange", text: `["2027-03-04 05:06:07+00",infinity)`, kafka: `"[\"2027-03-04 05:06:07+00\",infinity)"`},
 	{typ: "int4range", text: "empty", kafka: `"empty"`},
-	{typ: "interval", text: "-1 years -2 mons +3 days -04:05:06.789", kafka: `"-1 years -2 mons +3 days -04:05:06.789"`},
+	{
+		typ: "interval", text: "-1 years -2 mons +3 days -04:05:06.789",
+		kafka: `"-1 years -2 mons +3 days -04:05:06.789"`,
+	},
 	{typ: "bytea", text: `\x00017f5c`, kafka: `"\\x00017f5c"`, analytics: `"\u0000\u0001\u007f\\"`},
-	{typ: "money", text: "-$92,233,720,368,547,758.08", kafka: `"-$92,233,720,368,547,758.08"`, analytics: `-92233720368547758.08`},
+	{
+		typ: "money", text: "-$92,233,720,368,547,758.08", kafka: `"-$92,233,720,368,547,758.08"`,
+		analytics: `-92233720368547758.08`,
+	},
 }
 
 func sampleColumn(i int) string { return fmt.Sprint("c", i) }
 
 // newSamples has a table with a column for each sample. The second shard prints values in other ways, and is in LATIN1.
 func newSamples(t *testing.T) *pipeline {
-	schema := `CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('so so'); CREATE DOMAIN positive AS bigint CHECK (VALUE > 0);
+	schema := `CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('so so');
+		CREATE DOMAIN positive AS bigint CHECK (VALUE > 0);
 		CREATE TABLE samples (tenant int PRIMARY KEY, kind text DEFAULT 'sample'`
 	var columns []string
 	for i, s := range samples {
@@ -92,7 +124,10 @@ func newSamples(t *testing.T) *pipeline {
 	}).onEveryTarget()
 	p.s2 = p.AddShard(nil, stacktest.Encoding("LATIN1"))
 	p.s2.Exec(schema)
-	for _, setting := range []string{`DateStyle = 'SQL, DMY'`, `TimeZone = 'Asia/Kathmandu'`, `bytea_output = escape`, `extra_float_digits = -3`, `IntervalStyle = sql_standard`} {
+	for _, setting := range []string{
+		`DateStyle = 'SQL, DMY'`, `TimeZone = 'Asia/Kathmandu'`, `bytea_output = escape`, `extra_float_digits = -3`,
+		`IntervalStyle = sql_standard`,
+	} {
 		p.s2.Exec(`ALTER DATABASE ` + quoted(p.s2.Name) + ` SET ` + setting)
 	}
 	return p
@@ -137,7 +172,8 @@ func TestExtremeValuesAreExactInKafkaAndFollowEachTargetsRules(t *testing.T) {
 		assert.Equal(t, parse(t, s.kafka), changes[0].After[column], "Kafka: "+what)
 		assert.True(t, p.castsBack(column, s.typ, changes[0].After[column]), "cast back: "+what)
 		for n := range 4 {
-			assert.True(t, p.castsBack(column, s.typ, matches[n].Include[column]), "index: %s is %v", what, matches[n].Include[column])
+			assert.True(t, p.castsBack(column, s.typ, matches[n].Include[column]), "index: %s is %v",
+				what, matches[n].Include[column])
 			assert.Equal(t, matches[n].Include[column], matches[n].Row[column], "rows=true: "+what)
 			assert.Equal(t, parse(t, cmp.Or(s.search, s.kafka)), documents[n][column], "search: "+what)
 			assert.Equal(t, parse(t, cmp.Or(s.analytics, s.search, s.kafka)), analysed[n][column], "analytics: "+what)
@@ -164,7 +200,8 @@ func TestExtremeValuesAreExactInKafkaAndFollowEachTargetsRules(t *testing.T) {
 // castsBack tells whether Postgres reads a decoded JSON value as the very one that the first shard holds.
 func (p *pipeline) castsBack(column, typ string, value any) (same bool) {
 	require.NoError(p.t, p.s1.WithPlainOutput(func(tx pgx.Tx) error {
-		return tx.QueryRow(p.t.Context(), fmt.Sprintf(`SELECT %s::text = $1::text::%s::text FROM samples LIMIT 1`, column, typ), literal(value)).Scan(&same)
+		return tx.QueryRow(p.t.Context(), fmt.Sprintf(`SELECT %s::text = $1::text::%s::text FROM samples LIMIT 1`,
+			column, typ), literal(value)).Scan(&same)
 	}))
 	return same
 }

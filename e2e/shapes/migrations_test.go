@@ -19,7 +19,8 @@ func migrating(t *testing.T) (*rig.Rig, *rig.Process) {
 		Indexes: `{by_email: {table: u, columns: [email]}, by_code: {table: other, columns: [code]}}`,
 	})
 	for k, shard := range []string{"s1", "s2"} {
-		r.Shards[shard].Exec(`INSERT INTO u SELECT $1::int, n, format('%s-%s@example.com', $1, n) FROM generate_series(1, 20) n`, k+1)
+		r.Shards[shard].Exec(`INSERT INTO u SELECT $1::int, n, format('%s-%s@example.com', $1, n)
+			FROM generate_series(1, 20) n`, k+1)
 		r.Shards[shard].Exec(`INSERT INTO other VALUES ($1::int, 1, 'code' || $1)`, k+1)
 	}
 	r.WithSearch(nil, `{u: {}, other: {}}`)
@@ -47,16 +48,19 @@ func TestMigrationsOfKeysNeedNoOperator(t *testing.T) {
 	s1, s2 := r.Shards["s1"], r.Shards["s2"]
 
 	t.Log("Rows share a key while it is dropped, and it is back before capture looks")
-	s1.Exec(`ALTER TABLE u DROP CONSTRAINT u_pkey; UPDATE u SET id = id + 1; UPDATE u SET id = id - 1; UPDATE u SET id = 21 - id;
+	s1.Exec(`ALTER TABLE u DROP CONSTRAINT u_pkey; UPDATE u SET id = id + 1; UPDATE u SET id = id - 1;
+		UPDATE u SET id = 21 - id;
 		ALTER TABLE u ADD PRIMARY KEY (k, id)`)
 	r.RequireRight()
 	read := process.Metric("shardstream_backfill_rows_total")
 	s1.Exec(`REINDEX TABLE CONCURRENTLY u`)
 	r.Wait()
-	require.InDelta(t, read, process.Metric("shardstream_backfill_rows_total"), 0, "a new index under the same constraint")
+	require.InDelta(t, read, process.Metric("shardstream_backfill_rows_total"), 0,
+		"a new index under the same constraint")
 
 	t.Log("The primary key is replaced, one shard at a time")
-	const replaceKey = `ALTER TABLE u ADD uid uuid NOT NULL DEFAULT gen_random_uuid(), DROP CONSTRAINT u_pkey, ADD PRIMARY KEY (uid);
+	const replaceKey = `ALTER TABLE u ADD uid uuid NOT NULL DEFAULT gen_random_uuid(), DROP CONSTRAINT u_pkey,
+		ADD PRIMARY KEY (uid);
 		INSERT INTO u (k, id, email) SELECT k, 1, 'same-id-' || email FROM u WHERE id = 1;
 		DELETE FROM u WHERE id = 2`
 	s1.Exec(replaceKey)

@@ -46,7 +46,8 @@ func TestTenantsSchemasComeAndGo(t *testing.T) {
 	require.Len(t, r.Documents("users", ""), 9)
 
 	t.Log("A tenant that cannot be captured is a problem, and the others go on")
-	s1.Exec(`CREATE SCHEMA tenant_h; CREATE TABLE tenant_h.users (id int, email text); INSERT INTO tenant_h.users VALUES (1, 'h')`)
+	s1.Exec(`CREATE SCHEMA tenant_h; CREATE TABLE tenant_h.users (id int, email text);
+		INSERT INTO tenant_h.users VALUES (1, 'h')`)
 	s1.Exec(`INSERT INTO tenant_b.users VALUES (4, 'goes on')`)
 	waited := r.Try("wait", "--timeout", rig.Patience.String())
 	require.Contains(t, waited.Stderr, "table tenant_h.users on shard s1: it has no primary key")
@@ -88,7 +89,8 @@ func TestNewTenantsAndShardsFollowEarlierRenames(t *testing.T) {
 	r.Wait()
 	requireFoundOn(t, process, "1@tenant_b", "s1")
 	s2.Exec(fmt.Sprintf(renamed, "tenant_c"))
-	require.Contains(t, r.Try("wait", "--timeout", rig.Patience.String()).Stderr, `it has no column "password" to exclude`)
+	require.Contains(t, r.Try("wait", "--timeout", rig.Patience.String()).Stderr,
+		`it has no column "password" to exclude`)
 	requireNotInKafka(r, "SECRET")
 
 	r.AddShard(nil).Exec(`CREATE TABLE staff (id int PRIMARY KEY, code text)`)

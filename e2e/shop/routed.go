@@ -56,7 +56,8 @@ type RoutedWrite struct {
 
 const routedWrite = `
 	WITH placed AS (
-		INSERT INTO orders SELECT m, n, ` + orderValues + ` FROM (VALUES ($1::bigint, $2::bigint, $3::bigint)) v(m, n, c) RETURNING *),
+		INSERT INTO orders SELECT m, n, ` + orderValues +
+	` FROM (VALUES ($1::bigint, $2::bigint, $3::bigint)) v(m, n, c) RETURNING *),
 	item AS (INSERT INTO order_items (merchant_id, order_id, sku, quantity, price) SELECT merchant_id, order_id, 'sku-1', 1, total FROM placed),
 	deleted AS (DELETE FROM orders WHERE merchant_id = $1 AND order_id = 2 + $3 % 99)
 	UPDATE orders SET total = total + 1 WHERE merchant_id = $1 AND order_id = 1`
@@ -122,7 +123,8 @@ func (l *RoutedLoad) follow(ctx context.Context) {
 
 // FetchRouting waits up to a few seconds for a placement above an epoch.
 func FetchRouting(ctx context.Context, api string, after int64) (routing placement.Routing, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, fmt.Sprintf("%s/v1/placement?after_epoch=%d&timeout=5s", api, after), nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet,
+		fmt.Sprintf("%s/v1/placement?after_epoch=%d&timeout=5s", api, after), nil)
 	if err != nil {
 		return routing, err
 	}

@@ -67,7 +67,8 @@ func (s *Shop) Fill(ctx context.Context, orders int) error {
 	for name, merchants := range owned {
 		g.Go(func() error {
 			var batch pgx.Batch
-			batch.Queue(`INSERT INTO merchants SELECT m, 'Merchant ' || m, 'owner' || m || '@example.com', (ARRAY['DE', 'US', 'VN'])[1 + m % 3]
+			batch.Queue(`INSERT INTO merchants
+				SELECT m, 'Merchant ' || m, 'owner' || m || '@example.com', (ARRAY['DE', 'US', 'VN'])[1 + m % 3]
 				FROM unnest($1::bigint[]) m`, merchants)
 			batch.Queue(`INSERT INTO orders SELECT m, n, `+orderValues+`, now() - n * interval '1 hour'
 				FROM unnest($1::bigint[]) m, generate_series(1, $2::bigint) n, LATERAL (SELECT (m * 7919 + n * 104729) % $3::bigint AS c) customer`,

@@ -41,8 +41,10 @@ func TestATransactionThatWroteFirstAndCommitsLastArrives(t *testing.T) {
 	p.Wait()
 	require.NoError(t, early.Exec(t.Context(), "COMMIT").Close())
 	// The rows of a COPY share their LSNs.
-	rows := rig.Value[string](p.shard, `SELECT string_agg(format(E'%s,%s,u%2$s\n', i % 16, i), '') FROM generate_series(21, 1020) i`)
-	_, err := early.CopyFrom(t.Context(), strings.NewReader(rows), `COPY users (tenant, id, email) FROM STDIN (FORMAT csv)`)
+	rows := rig.Value[string](p.shard,
+		`SELECT string_agg(format(E'%s,%s,u%2$s\n', i % 16, i), '') FROM generate_series(21, 1020) i`)
+	_, err := early.CopyFrom(t.Context(), strings.NewReader(rows),
+		`COPY users (tenant, id, email) FROM STDIN (FORMAT csv)`)
 	require.NoError(t, err)
 
 	p.RequireRight()
@@ -93,13 +95,16 @@ func TestACommitAtTheAcknowledgedLSNIsNoRepeat(t *testing.T) {
 	p := onOwnServer(t)
 	capture, api := p.upApart()
 	capture.Stop()
-	// The second commit follows the first in the WAL, and waits for an absent standby. Capture cannot see its new column, and waits too.
+	// The second commit follows the first in the WAL, and waits for an absent standby.
+	// Capture cannot see its new column, and waits too.
 	p.shard.AsSuperuser(`ALTER SYSTEM SET synchronous_standby_names = absent`)
 	p.shard.AsSuperuser(`SELECT pg_reload_conf()`)
 	first, second := stacktest.Connect(t, p.shard.URL).PgConn(), stacktest.Connect(t, p.shard.URL).PgConn()
 	p.shard.AsSuperuser(`CHECKPOINT`) // it is the checkpointer that makes commits wait
-	require.NoError(t, first.Exec(t.Context(), `BEGIN; SET LOCAL synchronous_commit = local;`+insert("users", 1, 1)).Close())
-	require.NoError(t, second.Exec(t.Context(), `BEGIN; ALTER TABLE notes ADD extra int;`+insert("notes", 1, 16)).Close())
+	require.NoError(t,
+		first.Exec(t.Context(), `BEGIN; SET LOCAL synchronous_commit = local;`+insert("users", 1, 1)).Close())
+	require.NoError(t,
+		second.Exec(t.Context(), `BEGIN; ALTER TABLE notes ADD extra int;`+insert("notes", 1, 16)).Close())
 	require.NoError(t, first.Exec(t.Context(), `COMMIT`).Close())
 	between := p.lsn()
 	var committing errgroup.Group

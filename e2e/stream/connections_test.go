@@ -45,7 +45,9 @@ func TestCaptureReconnectsWhenItsWalsenderIsTerminatedOrFallsSilent(t *testing.T
 	link.BlackHole()
 	p.shard.Exec(insert("users", 11, 20))
 	p.awaitHealth(capture, http.StatusServiceUnavailable)
-	rig.Until(t, "capture gives up on the silent socket", func() bool { return capture.Metric("shardstream_capture_reading") == 0 })
+	rig.Until(t, "capture gives up on the silent socket", func() bool {
+		return capture.Metric("shardstream_capture_reading") == 0
+	})
 	link.Restore()
 	p.RequireRight()
 	p.awaitHealth(capture, http.StatusOK)

@@ -17,10 +17,12 @@ func (p *pipeline) count() (finish func()) {
 	store.Exec(`
 		CREATE TABLE public.seen (turn bigserial, email text, n bigint);
 		CREATE FUNCTION public.see() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-			INSERT INTO public.seen (email, n) VALUES (NEW.key, (('{' || NEW.entry || '}')::jsonb #>> '{include,n}')::bigint);
+			INSERT INTO public.seen (email, n)
+			VALUES (NEW.key, (('{' || NEW.entry || '}')::jsonb #>> '{include,n}')::bigint);
 			RETURN NULL;
 		END $$;
-		CREATE TRIGGER see AFTER INSERT OR UPDATE ON ` + p.EntriesTable("g1", "users") + ` FOR EACH ROW EXECUTE FUNCTION public.see()`)
+		CREATE TRIGGER see AFTER INSERT OR UPDATE ON ` + p.EntriesTable("g1", "users") +
+		` FOR EACH ROW EXECUTE FUNCTION public.see()`)
 	ctx, stop := context.WithCancel(p.T.Context())
 	p.T.Cleanup(stop)
 	var writer errgroup.Group
@@ -43,6 +45,7 @@ func (p *pipeline) count() (finish func()) {
 		require.Positive(p.T, rig.Value[int](store, `SELECT max(n) FROM public.seen`))
 		require.Empty(p.T, rig.Column[string](store, `
 			SELECT format('%s went from %s to %s', email, before, n)
-			FROM (SELECT *, lag(n) OVER (PARTITION BY email ORDER BY turn) AS before FROM public.seen) steps WHERE n < before`))
+			FROM (SELECT *, lag(n) OVER (PARTITION BY email ORDER BY turn) AS before FROM public.seen) steps
+			WHERE n < before`))
 	}
 }

@@ -28,7 +28,8 @@ func newPair(t *testing.T, syncSlots bool) *pair {
 	p.shard.Exec(insert("users", 1, 100))
 	p.Must("setup")
 	p.standby = stacktest.NewStandby(t, p.primary, stack.StandbyOptions{Slot: "standby", SyncSlots: p.synced})
-	p.Set("shards.s1.url", "%q", strings.Replace(p.shard.URL, p.primary.Addr(), p.standby.Addr()+","+p.primary.Addr(), 1))
+	p.Set("shards.s1.url", "%q",
+		strings.Replace(p.shard.URL, p.primary.Addr(), p.standby.Addr()+","+p.primary.Addr(), 1))
 	p.api = p.Up()
 	watcher := stacktest.Connect(t, p.standby.URL())
 	rig.Until(t, "the standby has the slot", func() (has bool) {
@@ -36,7 +37,8 @@ func newPair(t *testing.T, syncSlots bool) *pair {
 			return true
 		}
 		p.shard.AsSuperuser(`SELECT pg_log_standby_snapshot()`)
-		require.NoError(t, watcher.QueryRow(t.Context(), `SELECT EXISTS (SELECT FROM pg_replication_slots WHERE synced AND NOT temporary)`).Scan(&has))
+		require.NoError(t, watcher.QueryRow(t.Context(), `SELECT EXISTS (SELECT FROM pg_replication_slots WHERE synced
+			AND NOT temporary)`).Scan(&has))
 		return has
 	})
 	return p

@@ -28,7 +28,8 @@ func TestLargeRowsArriveWholeBetweenSmallOnes(t *testing.T) {
 		p.Wait()
 		p.RequireSameLines("bodies",
 			rig.Column[string](p.shard, `
-				SELECT format('s1 \#%s {"id": "%s"} {"n": "%s"}', encode(sha256(convert_to(body, 'UTF8')), 'hex'), id, n) FROM users WHERE body IS NOT NULL`),
+				SELECT format('s1 \#%s {"id": "%s"} {"n": "%s"}', encode(sha256(convert_to(body, 'UTF8')), 'hex'), id,
+				n) FROM users WHERE body IS NOT NULL`),
 			p.IndexEntries("bodies"))
 	}
 	sizes := rig.Scale([]int{3, 6}, []int{3, 40, 255})
@@ -47,7 +48,8 @@ func TestLargeRowsArriveWholeBetweenSmallOnes(t *testing.T) {
 
 func TestARowPastTheLimitStopsItsShardAndNamesTableKeyAndColumn(t *testing.T) {
 	t.Parallel()
-	// The limit on a shard key is the cheap way to the same stop. It is mended by another shard key, and the other by exclude.
+	// The limit on a shard key is the cheap way to the same stop.
+	// It is mended by another shard key, and the other by exclude.
 	before, after := rig.Scale(`{shard_key: body}`, `{shard_key: tenant}`), `{shard_key: tenant, exclude: [body]}`
 	p := newLargePipeline(t)
 	p.shard.Exec(`ALTER TABLE users ALTER body SET NOT NULL, ALTER body SET DEFAULT ''`)
@@ -62,7 +64,8 @@ func TestARowPastTheLimitStopsItsShardAndNamesTableKeyAndColumn(t *testing.T) {
 		problems = p.Status().Shards[0].Problems
 		return len(problems) > 0
 	})
-	require.Regexp(t, rig.Scale(`table users, key \w+: column "body" .* 64 KiB .* shard_key`, `table users, key 7:4242: column "body" .* 256 MiB.* exclude`), problems[0])
+	require.Regexp(t, rig.Scale(`table users, key \w+: column "body" .* 64 KiB .* shard_key`,
+		`table users, key 7:4242: column "body" .* 256 MiB.* exclude`), problems[0])
 	rig.Until(t, "the row before it is indexed", func() bool { return len(api.Lookup("users", "u1").Matches) == 1 })
 	require.Empty(t, api.Lookup("users", "u2").Matches)
 

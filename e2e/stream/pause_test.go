@@ -34,7 +34,9 @@ func TestAPauseWithoutWritesCostsNoBackfill(t *testing.T) {
 	require.Len(t, p.IndexEntries("users"), 100)
 	p.pause()
 	p.Must("setup")
-	p.awaitStatus("a lookup", http.StatusServiceUnavailable, func() rig.Answer { return api.Lookup("users", "nobody", "max_staleness=1s") })
+	p.awaitStatus("a lookup", http.StatusServiceUnavailable, func() rig.Answer {
+		return api.Lookup("users", "nobody", "max_staleness=1s")
+	})
 	require.Equal(t, "paused", p.Status().Shards[0].State)
 	require.False(t, p.slotIs("true"))
 
@@ -52,17 +54,20 @@ func TestEveryKindOfChangeDuringAPauseIsBackfilled(t *testing.T) {
 		"replayed":  `SET session_replication_role = replica; DELETE FROM replayed WHERE id = 1`,
 		"foreigner": `GRANT ALL ON foreigner TO pg_monitor; SET ROLE pg_monitor; UPDATE foreigner SET n = 1`,
 		"truncated": `TRUNCATE truncated`,
-		"unguarded": `ALTER TABLE unguarded DISABLE TRIGGER USER; DELETE FROM unguarded; ALTER TABLE unguarded ENABLE TRIGGER USER`,
+		"unguarded": `ALTER TABLE unguarded DISABLE TRIGGER USER; DELETE FROM unguarded;
+			ALTER TABLE unguarded ENABLE TRIGGER USER`,
 		"rewritten": `ALTER TABLE rewritten ALTER email TYPE text USING upper(email)`,
 		"leaves":    `DELETE FROM leaves_low WHERE id = 1`,
-		"grown": `SET ROLE ` + p.shard.Role + `; CREATE TABLE grown_high PARTITION OF grown FOR VALUES FROM (100) TO (200);` +
+		"grown": `SET ROLE ` + p.shard.Role +
+			`; CREATE TABLE grown_high PARTITION OF grown FOR VALUES FROM (100) TO (200);` +
 			insert("grown", 100, 110),
 		"untouched": `UPDATE untouched SET n = 1 WHERE false; BEGIN; DELETE FROM untouched; ROLLBACK`,
 	}
 	for name := range changes {
 		create := `CREATE TABLE ` + name + ` (LIKE users INCLUDING ALL)`
 		if name == "leaves" || name == "grown" {
-			create += ` PARTITION BY RANGE (id); CREATE TABLE ` + name + `_low PARTITION OF ` + name + ` FOR VALUES FROM (0) TO (100)`
+			create += ` PARTITION BY RANGE (id); CREATE TABLE ` + name + `_low PARTITION OF ` + name +
+				` FOR VALUES FROM (0) TO (100)`
 		}
 		p.shard.Exec(create + ";" + insert(name, 1, 10))
 		p.Set("tables."+name, `{shard_key: tenant}`)
@@ -78,12 +83,15 @@ func TestEveryKindOfChangeDuringAPauseIsBackfilled(t *testing.T) {
 	// Neither of two serializable writers waits for the other, or fails.
 	first, second := stacktest.Connect(t, p.shard.URL).PgConn(), stacktest.Connect(t, p.shard.URL).PgConn()
 	require.NoError(t, first.Exec(patiently(t), `BEGIN ISOLATION LEVEL SERIALIZABLE;`+insert("users", 1, 1)).Close())
-	require.NoError(t, second.Exec(patiently(t), `BEGIN ISOLATION LEVEL SERIALIZABLE;`+insert("users", 2, 2)+`COMMIT`).Close())
+	require.NoError(t,
+		second.Exec(patiently(t), `BEGIN ISOLATION LEVEL SERIALIZABLE;`+insert("users", 2, 2)+`COMMIT`).Close())
 	require.NoError(t, first.Exec(patiently(t), `COMMIT`).Close())
 
 	require.Contains(t, p.resume(), "truncated, unguarded, users")
 	p.RequireRight()
-	require.Equal(t, []string{"foreigner", "grown", "leaves", "replayed", "rewritten", "truncated", "unguarded", "users"}, backfilled())
+	require.Equal(t, []string{
+		"foreigner", "grown", "leaves", "replayed", "rewritten", "truncated", "unguarded", "users",
+	}, backfilled())
 }
 
 func TestAPauseUnderWritesLosesNoneAndStepsNothingBack(t *testing.T) {

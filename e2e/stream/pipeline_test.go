@@ -18,7 +18,8 @@ import (
 
 const (
 	schemaSQL = `
-		CREATE TABLE users (tenant bigint NOT NULL, id bigint PRIMARY KEY, email text, n bigint NOT NULL DEFAULT 0, body text);
+		CREATE TABLE users (tenant bigint NOT NULL, id bigint PRIMARY KEY, email text, n bigint NOT NULL DEFAULT 0,
+		body text);
 		CREATE TABLE notes (LIKE users INCLUDING ALL)`
 	tables  = `{users: {shard_key: tenant}, notes: {shard_key: tenant}}`
 	indexes = `{users: {table: users, columns: [email], include: ["n"]}, notes: {table: notes, columns: [email], include: ["n"]}}`
@@ -51,7 +52,8 @@ func onOwnServer(t *testing.T) *pipeline {
 
 // insert makes rows whose email is "u" and their id.
 func insert(table string, from, to int) string {
-	return fmt.Sprintf(`INSERT INTO %s (tenant, id, email) SELECT i %% 16, i, 'u' || i FROM generate_series(%d, %d) i;`, table, from, to)
+	return fmt.Sprintf(`INSERT INTO %s (tenant, id, email) SELECT i %% 16, i, 'u' || i FROM generate_series(%d, %d) i;`,
+		table, from, to)
 }
 
 // upApart runs capture in a process of its own, which can be killed without a wait for the consumer group.
@@ -92,7 +94,8 @@ func (p *pipeline) lsn() string {
 
 // slotIs tells whether the slot exists and meets a condition on pg_replication_slots.
 func (p *pipeline) slotIs(condition string) bool {
-	return rig.Value[bool](p.shard, `SELECT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1 AND `+condition+`)`, p.slot())
+	return rig.Value[bool](p.shard,
+		`SELECT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1 AND `+condition+`)`, p.slot())
 }
 
 func (p *pipeline) awaitSlot(condition string) {
@@ -113,11 +116,13 @@ func (p *pipeline) era() int { return rig.Value[int](p.shard, `SELECT era FROM `
 func (p *pipeline) watchBackfills() func() []string {
 	last := rig.Value[int64](p.shard, `SELECT max(id) FROM `+p.own()+`.backfills`)
 	return func() []string {
-		return rig.Column[string](p.shard, `SELECT DISTINCT table_name FROM `+p.own()+`.backfills WHERE id > $1 ORDER BY 1`, last)
+		return rig.Column[string](p.shard,
+			`SELECT DISTINCT table_name FROM `+p.own()+`.backfills WHERE id > $1 ORDER BY 1`, last)
 	}
 }
 
-// awaitHonestly waits for a user that has been committed, and requires that no answer meanwhile vouches for its absence.
+// awaitHonestly waits for a user that has been committed, and requires that no answer meanwhile vouches for its
+// absence.
 func (p *pipeline) awaitHonestly(api *rig.Process, email string, committed time.Time) {
 	p.T.Helper()
 	rig.Until(p.T, email+" is found", func() bool {

@@ -32,7 +32,8 @@ func TestAShardIsAddedBySetupAloneAndCanBeRemovedAndAddedAgain(t *testing.T) {
 	require.Len(t, p.IndexEntries("users"), 10)
 	require.Empty(t, p.IndexEntries("notes"))
 	require.Zero(t, rig.Value[int](added, `
-		SELECT (SELECT count(*) FROM pg_replication_slots WHERE database = current_database()) + (SELECT count(*) FROM pg_publication)`))
+		SELECT (SELECT count(*) FROM pg_replication_slots WHERE database = current_database()) + (SELECT count(*)
+		FROM pg_publication)`))
 	p.Set("shards.s2", "")
 	p.Must("setup")
 	p.RequireRight()
@@ -68,13 +69,16 @@ func TestAShardThatIsStillNeededIsNotRemoved(t *testing.T) {
 	t.Parallel()
 	p := twoBusyShards(t)
 	require.Equal(t, 2, p.Try("shard", "remove", "s2").Status)
-	for _, placement := range []string{`{ring: {}}`, `{modulo: {shards: [s1, s2]}}`, `{ring: {shards: [s1]}, directory: {"7": s2}}`} {
+	for _, placement := range []string{
+		`{ring: {}}`, `{modulo: {shards: [s1, s2]}}`, `{ring: {shards: [s1]}, directory: {"7": s2}}`,
+	} {
 		p.Set("placement", "%s", placement)
 		p.Must("setup")
 		require.Contains(t, p.mustFail("shard", "remove", "s2", "--yes"), "the placement gives keys to s2", placement)
 	}
 	p.Set("placement", `{ring: {shards: [s1]}}`)
-	require.Contains(t, p.mustFail("shard", "remove", "s2", "--yes"), "the placement gives keys to s2", "it is the recorded placement that counts")
+	require.Contains(t, p.mustFail("shard", "remove", "s2", "--yes"), "the placement gives keys to s2",
+		"it is the recorded placement that counts")
 	p.Must("setup")
 	p.Set("tables.notes", `{reference: s2}`)
 	require.Contains(t, p.mustFail("shard", "remove", "s2", "--yes"), "table notes is captured from s2")

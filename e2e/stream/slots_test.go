@@ -13,7 +13,8 @@ import (
 
 // writeUnseen deletes, changes and adds users. The last is u101.
 func (p *pipeline) writeUnseen() (committed time.Time) {
-	p.shard.Exec(`DELETE FROM users WHERE id % 3 = 0; UPDATE users SET email = 'new' || id WHERE id % 3 = 1;` + insert("users", 101, 101))
+	p.shard.Exec(`DELETE FROM users WHERE id % 3 = 0; UPDATE users SET email = 'new' || id WHERE id % 3 = 1;` +
+		insert("users", 101, 101))
 	return time.Now()
 }
 
@@ -54,7 +55,8 @@ func TestASlotMadeAgainByHandIsNotTrusted(t *testing.T) {
 	t.Parallel()
 	p := onOwnServer(t)
 	p.requireGapHealed("another program made", func() {
-		p.shard.Exec(`SELECT pg_drop_replication_slot($1), pg_create_logical_replication_slot($1, 'pgoutput')`, p.slot())
+		p.shard.Exec(`SELECT pg_drop_replication_slot($1), pg_create_logical_replication_slot($1, 'pgoutput')`,
+			p.slot())
 	})
 }
 

@@ -18,7 +18,8 @@ func (p *pipeline) upTwice() (first, second *rig.Process) {
 	first, second = p.Up(), p.Start()
 	rig.Until(p.T, "the processes share the partitions", func() bool {
 		for _, process := range []*rig.Process{first, second} {
-			if all := assignment.FindAllStringSubmatch(process.Log(), -1); len(all) == 0 || len(all[len(all)-1][1]) != len("0,1") {
+			if all := assignment.FindAllStringSubmatch(process.Log(), -1); len(all) == 0 ||
+				len(all[len(all)-1][1]) != len("0,1") {
 				return false
 			}
 		}

@@ -34,7 +34,9 @@ func (p *pipeline) requireStoppedUntilRebuilt(api *rig.Process) {
 	api.AwaitLog("shardstream rebuild gsi")
 	require.Contains(p.T, p.mustFail("wait", "--timeout", rig.Patience.String()), "shardstream rebuild gsi")
 	require.Equal(p.T, "stopped", p.Status().Targets[0].State)
-	p.awaitStatus("a lookup", http.StatusServiceUnavailable, func() rig.Answer { return api.Lookup("users", "u101", "max_staleness=1s") })
+	p.awaitStatus("a lookup", http.StatusServiceUnavailable, func() rig.Answer {
+		return api.Lookup("users", "u101", "max_staleness=1s")
+	})
 
 	p.Must("rebuild", "gsi", "--timeout", rig.Patience.String())
 	p.RequireRight()
@@ -47,7 +49,9 @@ func TestARecreatedTopicStopsTheTargetUntilItIsRebuilt(t *testing.T) {
 	p.shard.Exec(insert("users", 1, 100))
 	api := p.Up()
 	topic := p.Config().Topic()
-	deleted, err := (&kmsg.DeleteTopicsRequest{TimeoutMillis: 60_000, TopicNames: []string{topic}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &topic}}}).
+	deleted, err := (&kmsg.DeleteTopicsRequest{
+		TimeoutMillis: 60_000, TopicNames: []string{topic}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &topic}},
+	}).
 		RequestWith(t.Context(), p.admin())
 	require.NoError(t, err)
 	require.Zero(t, deleted.Topics[0].ErrorCode)
@@ -69,9 +73,12 @@ func TestRetentionThatPassesATargetStopsItUntilItIsRebuilt(t *testing.T) {
 	// This moves the start of the log as retention does, without the wait.
 	expired := kmsg.DeleteRecordsRequestTopic{Topic: p.Config().Topic()}
 	for partition := range int32(4) {
-		expired.Partitions = append(expired.Partitions, kmsg.DeleteRecordsRequestTopicPartition{Partition: partition, Offset: -1})
+		expired.Partitions = append(expired.Partitions,
+			kmsg.DeleteRecordsRequestTopicPartition{Partition: partition, Offset: -1})
 	}
-	_, err := (&kmsg.DeleteRecordsRequest{TimeoutMillis: 60_000, Topics: []kmsg.DeleteRecordsRequestTopic{expired}}).RequestWith(t.Context(), p.admin())
+	_, err := (&kmsg.DeleteRecordsRequest{
+		TimeoutMillis: 60_000, Topics: []kmsg.DeleteRecordsRequestTopic{expired},
+	}).RequestWith(t.Context(), p.admin())
 	require.NoError(t, err)
 	p.requireStoppedUntilRebuilt(p.Start("--roles", "gsi,api"))
 }
@@ -82,7 +89,9 @@ func TestAddedPartitionsChangeNothing(t *testing.T) {
 	p.shard.Exec(insert("users", 1, 100))
 	process, kafka := p.Up(), p.broker()
 	backfilled := p.watchBackfills()
-	_, err := (&kmsg.CreatePartitionsRequest{TimeoutMillis: 60_000, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: kafka.Changes, Count: 7}}}).
+	_, err := (&kmsg.CreatePartitionsRequest{
+		TimeoutMillis: 60_000, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: kafka.Changes, Count: 7}},
+	}).
 		RequestWith(t.Context(), p.admin())
 	require.NoError(t, err)
 	p.writeUnseen()

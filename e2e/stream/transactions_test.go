@@ -14,7 +14,8 @@ const changesRead = "shardstream_capture_changes_total"
 
 // sparse makes rows of which one in fifty is indexed. The rest cost the store nothing, and are counted instead.
 func sparse(table string, from, to int) string {
-	return fmt.Sprintf(`INSERT INTO %s (tenant, id, email) SELECT i %% 16, i, CASE WHEN i %% 50 = 0 THEN 'u' || i END FROM generate_series(%d, %d) i;`, table, from, to)
+	return fmt.Sprintf(`INSERT INTO %s (tenant, id, email) SELECT i %% 16, i, CASE WHEN i %% 50 = 0 THEN 'u' || i END
+		FROM generate_series(%d, %d) i;`, table, from, to)
 }
 
 // awaitSteadily outlasts the rig's patience for as long as the value keeps rising.
@@ -38,7 +39,8 @@ func TestAHugeTransactionArrivesExactlyInFlatMemoryThroughAKill(t *testing.T) {
 	kafka, capture, api := p.upBehindKafkaProxy()
 	kafka.Delay(0, rig.Scale(300*time.Millisecond, 0))
 	p.shard.Exec(`BEGIN;` + sparse("users", 1, rows/2) +
-		`SAVEPOINT undone; DELETE FROM users WHERE id <= 1000;` + insert("users", rows+1, rows+1000) + `ROLLBACK TO undone;` +
+		`SAVEPOINT undone; DELETE FROM users WHERE id <= 1000;` + insert("users", rows+1, rows+1000) +
+		`ROLLBACK TO undone;` +
 		`SAVEPOINT kept;` + sparse("users", rows/2+1, rows) + `RELEASE kept; COMMIT`)
 
 	var capturePeak, targetPeak int
@@ -68,8 +70,11 @@ func TestAReplayWithoutOneOfItsTablesDropsNoRowOfTheOther(t *testing.T) {
 	kafka, capture, api := p.upBehindKafkaProxy()
 	kafka.Delay(0, 500*time.Millisecond)
 	// Were only published rows counted, the users would take positions that the notes have used up.
-	p.shard.Exec(insert("notes", 1, 2000) + `INSERT INTO users SELECT i % 16, i, 'u' || i, 0, repeat('x', 20000) FROM generate_series(1, 1000) i`)
-	rig.Until(t, "a part of the transaction is applied", func() bool { return api.Metric("shardstream_target_changes_total") > 0 })
+	p.shard.Exec(insert("notes", 1, 2000) + `INSERT INTO users SELECT i % 16, i, 'u' || i, 0, repeat('x', 20000)
+		FROM generate_series(1, 1000) i`)
+	rig.Until(t, "a part of the transaction is applied", func() bool {
+		return api.Metric("shardstream_target_changes_total") > 0
+	})
 	capture.Kill()
 	require.Less(t, len(p.IndexEntries("users")), 1000)
 

@@ -59,8 +59,10 @@ func TestAnUpgradeDuringAPauseBackfillsOnlyTheTablesThatChanged(t *testing.T) {
 
 func (p *pipeline) dumpAndRestore(from, to *stack.Postgres) {
 	ctx, dump := p.T.Context(), filepath.Join(p.Dir, "dump")
-	require.NoError(p.T, to.Exec(ctx, fmt.Sprintf(`CREATE ROLE %s LOGIN REPLICATION PASSWORD '%s'`, p.shard.Role, p.shard.Password)))
-	p.run(exec.CommandContext(ctx, filepath.Join(to.BinDir(), "pg_dump"), "--format=custom", "--file="+dump, from.DatabaseURL(p.shard.Name)))
+	require.NoError(p.T,
+		to.Exec(ctx, fmt.Sprintf(`CREATE ROLE %s LOGIN REPLICATION PASSWORD '%s'`, p.shard.Role, p.shard.Password)))
+	p.run(exec.CommandContext(ctx, filepath.Join(to.BinDir(), "pg_dump"), "--format=custom",
+		"--file="+dump, from.DatabaseURL(p.shard.Name)))
 	p.run(exec.CommandContext(ctx, filepath.Join(to.BinDir(), "pg_restore"), "--create", "--dbname="+to.URL(), dump))
 	require.NoError(p.T, from.Kill())
 }
@@ -84,7 +86,8 @@ func (p *pipeline) upgrade(from, to *stack.Postgres) {
 	if to.Major() >= 18 {
 		tool("pg_checksums", "--disable", "--no-sync", to.DataDir()) // they became the default, and have to match
 	}
-	tool("pg_upgrade", "--no-sync", "--username=postgres", "--old-bindir="+from.BinDir(), "--old-datadir="+from.DataDir(), "--new-datadir="+to.DataDir())
+	tool("pg_upgrade", "--no-sync", "--username=postgres",
+		"--old-bindir="+from.BinDir(), "--old-datadir="+from.DataDir(), "--new-datadir="+to.DataDir())
 	require.NoError(p.T, to.Start(ctx))
 }
 

@@ -31,7 +31,8 @@ var migratingShapes = []shape{{
 }, {
 	create: `CREATE TABLE labels (id int PRIMARY KEY, tenant bigint NOT NULL, email text)`,
 	index:  `labels: {table: labels, columns: [email]}`,
-	insert: `INSERT INTO labels VALUES ({id}, {tenant}, {email}) ON CONFLICT (id) DO UPDATE SET tenant = excluded.tenant`,
+	insert: `INSERT INTO labels VALUES ({id}, {tenant}, {email}) ON CONFLICT (id) DO UPDATE
+		SET tenant = excluded.tenant`,
 	writes: []write{{"row loses a key that was NOT NULL", `UPDATE labels SET tenant = NULL WHERE id = {id}`}},
 	migrations: []string{
 		`ALTER TABLE labels ALTER tenant DROP NOT NULL; UPDATE labels SET tenant = NULL WHERE id % 3 = 0`,
@@ -44,7 +45,10 @@ var migratingShapes = []shape{{
 	index:  `letters: {table: letters, columns: [email]}`,
 	insert: `INSERT INTO letters VALUES ({tenant}, {id}, {email}) ON CONFLICT DO NOTHING`,
 	writes: []write{
-		{"row of a renamed table inserted", `INSERT INTO messages VALUES ({tenant}, {id}, {email}) ON CONFLICT DO NOTHING`},
+		{
+			"row of a renamed table inserted",
+			`INSERT INTO messages VALUES ({tenant}, {id}, {email}) ON CONFLICT DO NOTHING`,
+		},
 		{"row of a renamed table deleted", `DELETE FROM messages` + tenantsRow},
 	},
 	migrations:  []string{`ALTER TABLE letters RENAME TO messages`},

@@ -97,7 +97,8 @@ var steadyShapes = []shape{{
 	// An update sends neither the old row nor, if it is unchanged, the script.
 	create: `
 		CREATE TABLE films (
-			tenant bigint, id int, director text, minutes int, hours numeric GENERATED ALWAYS AS (minutes / 60.0) VIRTUAL,
+			tenant bigint, id int, director text, minutes int,
+			hours numeric GENERATED ALWAYS AS (minutes / 60.0) VIRTUAL,
 			script text, PRIMARY KEY (tenant, id));
 		ALTER TABLE films ALTER script SET STORAGE EXTERNAL`,
 	index: `films: {table: films, columns: [director], include: [minutes]}`,

@@ -98,7 +98,8 @@ func (z *Zoo) Wander(random *rand.Rand, between func()) {
 	z.insist(from, strings.Join(deleting, "; "))
 	z.wandererOn = to
 	// A new row follows the copies, which are not written again.
-	z.insist(to, z.fill(`INSERT INTO tokens VALUES ({tenant}, {id}, {email}) ON CONFLICT DO NOTHING`, z.wanderer, random))
+	z.insist(to,
+		z.fill(`INSERT INTO tokens VALUES ({tenant}, {id}, {email}) ON CONFLICT DO NOTHING`, z.wanderer, random))
 	z.Count("tenant moved by the application")
 }
 

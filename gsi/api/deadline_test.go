@@ -19,7 +19,9 @@ func TestASharedDeadlineIsNeverLateNorMuchEarlyWhateverOtherRequestsDo(t *testin
 		random := rand.New(rand.NewPCG(1, 1))
 		for range 2000 {
 			time.Sleep(time.Duration(random.IntN(3000)) * time.Microsecond)
-			timeout := []time.Duration{time.Millisecond, 4990 * time.Millisecond, 5 * time.Second, time.Minute}[random.IntN(4)]
+			timeout := []time.Duration{
+				time.Millisecond, 4990 * time.Millisecond, 5 * time.Second, time.Minute,
+			}[random.IntN(4)]
 			started := time.Now()
 			ctx, done := d.within(timeout)
 			if random.IntN(2) == 0 {

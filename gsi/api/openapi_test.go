@@ -17,7 +17,9 @@ func TestTheOpenAPIDocumentHasTheHandlersRoutesAndParameters(t *testing.T) {
 	require.NoError(t, document.Validate(t.Context()))
 
 	var served, described []string
-	server := &Server{Config: &config.Config{}, Finder: &gsi.Finder{}, Pages: map[string]http.HandlerFunc{"/v1/status": alive}}
+	server := &Server{
+		Config: &config.Config{}, Finder: &gsi.Finder{}, Pages: map[string]http.HandlerFunc{"/v1/status": alive},
+	}
 	server.routes(func(path string, _ http.Handler, methods ...string) {
 		for _, method := range methods {
 			served = append(served, method+" "+path)
@@ -36,7 +38,8 @@ func TestTheOpenAPIDocumentHasTheHandlersRoutesAndParameters(t *testing.T) {
 	}
 	require.ElementsMatch(t, served, described)
 	for operation, taken := range map[string][]string{
-		"lookup": lookupParameters, "lookupBatch": batchParameters, "claim": claimParameters, "release": releaseParameters,
+		"lookup": lookupParameters, "lookupBatch": batchParameters, "claim": claimParameters,
+		"release": releaseParameters,
 	} {
 		require.ElementsMatch(t, taken, parameters[operation], operation)
 	}

@@ -27,13 +27,15 @@ func FuzzRequestsAreParsedWithinLimitsOrRefusedAsTheCallersFault(f *testing.F) {
 		}
 		accepted := func(o options, err error) bool {
 			if err != nil {
-				require.Contains(t, []int{http.StatusBadRequest, http.StatusRequestEntityTooLarge}, server.problemOf(request(http.MethodGet), err).Status)
+				require.Contains(t, []int{http.StatusBadRequest, http.StatusRequestEntityTooLarge},
+					server.problemOf(request(http.MethodGet), err).Status)
 				return false
 			}
 			require.True(t, o.timeout > 0 && o.timeout <= maxTimeout)
 			return true
 		}
-		if o, err := server.parseLookup(httptest.NewRecorder(), request(http.MethodGet)); accepted(o, err) && o.Keys != nil {
+		if o, err := server.parseLookup(httptest.NewRecorder(), request(http.MethodGet)); accepted(o, err) &&
+			o.Keys != nil {
 			given, _ := url.ParseQuery(query)
 			require.Equal(t, [][]string{given["key"]}, o.Keys)
 		}

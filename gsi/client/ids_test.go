@@ -58,7 +58,8 @@ func TestIDsNeverRepeatWhenAWorkerIsSharedOrTheClockGoesBack(t *testing.T) {
 
 	slices.Sort(all)
 	require.Equal(t, 9*each, len(slices.Compact(all)))
-	millis := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC).Sub(time.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC)).Milliseconds()
+	millis := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC).Sub(time.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC)).
+		Milliseconds()
 	require.Equal(t, millis<<22|worker<<12, all[0])
 	require.False(t, slices.ContainsFunc(all, func(id int64) bool { return id>>12&1023 != worker }))
 

@@ -47,18 +47,22 @@ func newCluster(t *testing.T, maxAge time.Duration) *cluster {
 	for _, name := range []string{"s1", "s2"} {
 		url := stacktest.Database(t, server).URL
 		shards[name], c.shards[name] = client.Shard{URL: c.proxy.URL(url)}, stacktest.Connect(t, url)
-		_, err := c.shards[name].Exec(t.Context(), `CREATE TABLE notes (id integer PRIMARY KEY DEFERRABLE INITIALLY DEFERRED)`)
+		_, err := c.shards[name].Exec(t.Context(),
+			`CREATE TABLE notes (id integer PRIMARY KEY DEFERRABLE INITIALLY DEFERRED)`)
 		require.NoError(t, err)
 	}
 	var err error
-	c.router, err = client.NewRouter(t.Context(), client.New(api.URL, client.Options{}), client.RouterOptions{Shards: shards, MaxAge: maxAge})
+	c.router, err = client.NewRouter(t.Context(), client.New(api.URL, client.Options{}),
+		client.RouterOptions{Shards: shards, MaxAge: maxAge})
 	require.NoError(t, err)
 	t.Cleanup(c.router.Close)
 	return c
 }
 
 func (c *cluster) place(epoch int64, owner string) {
-	c.routing.Store(&placement.Routing{Epoch: epoch, Shards: []string{"s1", "s2"}, Spec: &placement.Spec{Directory: map[string]string{"7": owner}}})
+	c.routing.Store(&placement.Routing{
+		Epoch: epoch, Shards: []string{"s1", "s2"}, Spec: &placement.Spec{Directory: map[string]string{"7": owner}},
+	})
 }
 
 func (c *cluster) notes(t *testing.T, shard string) (count int) {

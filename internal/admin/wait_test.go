@@ -15,7 +15,9 @@ func TestWaitHearsAServerThatIsAlwaysSlow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
-		require.NoError(t, new(waiter).poll(ctx, func(ctx context.Context) error { return retry.Sleep(ctx, time.Minute) }))
+		require.NoError(t, new(waiter).poll(ctx, func(ctx context.Context) error {
+			return retry.Sleep(ctx, time.Minute)
+		}))
 	})
 }
 

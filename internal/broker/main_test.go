@@ -21,7 +21,11 @@ func newClient(t *testing.T, compression string) *Client {
 }
 
 func clientOf(t *testing.T, name string, brokers []string, compression string) *Client {
-	c, err := New(&config.Config{Name: name, Kafka: config.Kafka{Brokers: brokers, Partitions: 2, Retention: time.Hour, Compression: compression}})
+	c, err := New(&config.Config{
+		Name: name, Kafka: config.Kafka{
+			Brokers: brokers, Partitions: 2, Retention: time.Hour, Compression: compression,
+		},
+	})
 	require.NoError(t, err)
 	t.Cleanup(c.Close)
 	return c

@@ -22,7 +22,8 @@ var compressions = []string{"none", "gzip", "snappy", "lz4", "zstd"}
 func assorted() (messages []message) {
 	for i := range 140 {
 		messages = append(messages, message{
-			int64(i), bytes.Repeat([]byte("k"), i+1), bytes.Repeat([]byte{byte(i)}, 8120+i), map[string]string{"position": "v1", "empty": ""},
+			int64(i), bytes.Repeat([]byte("k"), i+1), bytes.Repeat([]byte{byte(i)}, 8120+i),
+			map[string]string{"position": "v1", "empty": ""},
 		})
 	}
 	messages[1].Key, messages[1].Value = nil, nil
@@ -38,7 +39,9 @@ func TestAnotherClientReadsWhatIsWritten(t *testing.T) {
 			for _, part := range [][]message{written[:100], written[100:]} {
 				require.NoError(t, c.Produce(t.Context(), c.Changes, map[int]*Batch{1: batchOf(part...)}))
 			}
-			reader := kafka.NewReader(kafka.ReaderConfig{Brokers: c.settings.Brokers, Topic: c.Changes, Partition: 1, MaxWait: 100 * time.Millisecond})
+			reader := kafka.NewReader(kafka.ReaderConfig{
+				Brokers: c.settings.Brokers, Topic: c.Changes, Partition: 1, MaxWait: 100 * time.Millisecond,
+			})
 			defer reader.Close()
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
 			defer cancel()
@@ -63,8 +66,9 @@ func TestWhatAnotherClientWritesIsRead(t *testing.T) {
 			t.Parallel()
 			c, written := setUp(t, newClient(t, compression)), assorted()
 			writer := &kafka.Writer{
-				Addr: c.admin.Addr, Transport: c.transport, Topic: c.Changes, Compression: c.compression, RequiredAcks: kafka.RequireAll,
-				BatchSize: 70, Balancer: kafka.BalancerFunc(func(kafka.Message, ...int) int { return 0 }),
+				Addr: c.admin.Addr, Transport: c.transport, Topic: c.Changes, Compression: c.compression,
+				RequiredAcks: kafka.RequireAll,
+				BatchSize:    70, Balancer: kafka.BalancerFunc(func(kafka.Message, ...int) int { return 0 }),
 			}
 			defer writer.Close()
 			var messages []kafka.Message
@@ -77,7 +81,8 @@ func TestWhatAnotherClientWritesIsRead(t *testing.T) {
 			}
 			require.NoError(t, writer.WriteMessages(t.Context(), messages...))
 			require.Equal(t, written, readSpan(t, c, 0, Span{0, int64(len(written))}))
-			require.Equal(t, written[65:75], readSpan(t, c, 0, Span{65, 75}), "from within one batch to within the next")
+			require.Equal(t, written[65:75], readSpan(t, c, 0, Span{65, 75}),
+				"from within one batch to within the next")
 		})
 	}
 }
@@ -92,7 +97,8 @@ func TestAFullBatchThatDoesNotCompressFitsTheBrokersLimit(t *testing.T) {
 	for _, compression := range compressions {
 		t.Run(compression, func(t *testing.T) {
 			t.Parallel()
-			c, full := setUp(t, newClient(t, compression)), message{Value: noise(MaxBatchBytes), Headers: map[string]string{}}
+			c, full := setUp(t, newClient(t, compression)),
+				message{Value: noise(MaxBatchBytes), Headers: map[string]string{}}
 			require.NoError(t, c.Produce(t.Context(), c.Changes, map[int]*Batch{0: batchOf(full)}))
 			require.Equal(t, []message{full}, readSpan(t, c, 0, Span{0, 1}))
 		})
@@ -148,7 +154,8 @@ func TestProduceKeepsOnlyTheBatchesThatWereNotStored(t *testing.T) {
 func TestAProduceWhoseAnswerIsLostCanBeRepeated(t *testing.T) {
 	t.Parallel()
 	name, proxy := stacktest.Name("broker"), stacktest.NewKafkaProxy(t, stacktest.Kafka(t))
-	direct, c := setUp(t, clientOf(t, name, stacktest.Kafka(t).Addrs(), "none")), clientOf(t, name, proxy.Addrs(), "none")
+	direct, c := setUp(t, clientOf(t, name, stacktest.Kafka(t).Addrs(), "none")),
+		clientOf(t, name, proxy.Addrs(), "none")
 	require.NoError(t, c.Produce(t.Context(), c.Changes, map[int]*Batch{0: batchOf(message{Value: []byte("first")})}))
 
 	proxy.DropResponses()
@@ -214,7 +221,9 @@ func answerWith(batches []byte) []byte {
 }
 
 func FuzzReadingSurvivesAnyAnswer(f *testing.F) {
-	for _, compression := range []compress.Compression{compress.None, compress.Gzip, compress.Snappy, compress.Lz4, compress.Zstd} {
+	for _, compression := range []compress.Compression{
+		compress.None, compress.Gzip, compress.Snappy, compress.Lz4, compress.Zstd,
+	} {
 		f.Add(answerWith(sealed(f, compression, assorted()[:2]...)))
 	}
 	f.Add(answerWith(sealed(f, compress.None, message{Key: []byte("k"), Headers: map[string]string{"a": "b"}})))

@@ -32,28 +32,46 @@ func TestFaultsGiveLineCauseAndFix(t *testing.T) {
 		{"kafka: {brokers: [a:1], sasl: {mechanism: plain, username: u}}", "kafka.sasl.password: is missing"},
 		{"shards: {}", ":3: shards: is missing"},
 		{"shards: {S1: {url: 'postgres://a/b'}}", "shards.S1: is not a usable name"},
-		{"shards:\n  a: {url: 'postgres://h/d'}\n  b: {url: 'postgresql://h:5432/d'}", `:5: shards.b.url: is the same database as "a"`},
-		{"shards:\n  a-1: {url: 'postgres://h/a'}\n  a_1: {url: 'postgres://h/b'}", `:5: shards.a_1: differs from "a-1" only by`},
+		{
+			"shards:\n  a: {url: 'postgres://h/d'}\n  b: {url: 'postgresql://h:5432/d'}",
+			`:5: shards.b.url: is the same database as "a"`,
+		},
+		{
+			"shards:\n  a-1: {url: 'postgres://h/a'}\n  a_1: {url: 'postgres://h/b'}",
+			`:5: shards.a_1: differs from "a-1" only by`,
+		},
 		{"tables: {orders: {}}", ":4: tables.orders: needs exactly one of"},
 		{"tables: {orders: {shard_key: m, reference: s1}}", "needs exactly one of"},
 		{"tables: {orders: {reference: s3}}", `unknown shard "s3"`},
 		{"tables: {orders: {shard_key: m, exclude: [m]}}", `"m" is the shard key`},
 		{"tables: {orders: {shard_key: m, exclude: a}}", "must be a list"},
-		{"tables:\n  orders: {shard_key: m}\n  public.orders: {shard_key: m}", `:6: tables.public.orders: is the same table as "orders"`},
+		{
+			"tables:\n  orders: {shard_key: m}\n  public.orders: {shard_key: m}",
+			`:6: tables.public.orders: is the same table as "orders"`,
+		},
 		{"tables:\n  orders: {shard_key: m}\n  \"Sales\".\"Q1\": {shard_key: m}", ":6: not valid YAML"},
 		{"search: {url: 'es:9200', tables: {orders: {}}}", ":6: search.url: is missing or not a valid URL"},
 		{"search: {url: 'http://es', cloud_id: c, tables: {orders: {}}}", "cannot be combined with url"},
 		{"search: {url: 'http://es', tables: {orders: {columns: [card]}}}", `column "card" is excluded`},
-		{gsi + "i: {table: order, columns: [a]}", `:10: gsi.indexes.i.table: table "order" is not listed under tables; did you mean "orders"?`},
+		{
+			gsi + "i: {table: order, columns: [a]}",
+			`:10: gsi.indexes.i.table: table "order" is not listed under tables; did you mean "orders"?`,
+		},
 		{gsi + "i: {table: orders}", ":10: gsi.indexes.i.columns: is missing"},
 		{gsi + "i: {table: orders, columns: [a, a]}", `"a" is listed twice`},
 		{gsi + "i: {table: orders, columns: [a], include: [card]}", `include.0: column "card" is excluded`},
 		{gsi + "i: {table: orders, columns: [a], normalize: [upper]}", "must be one of trim, lower, nfc"},
 		{gsi + "i/j: {table: orders, columns: [a]}", "is not a usable name"},
 		{"gsi: {indexes: {i: {table: orders, columns: [a]}}}", ":7: gsi.stores: is missing"},
-		{analytics + "partition_by: cityHash64(card) % 4", `:11: analytics.tables.orders.partition_by: column "card" is excluded`},
+		{
+			analytics + "partition_by: cityHash64(card) % 4",
+			`:11: analytics.tables.orders.partition_by: column "card" is excluded`,
+		},
 		{analytics + "types: {card: String}", `column "card" is excluded`},
-		{"placement:\n  ring:\n    shards:\n    - s1\n    - s9", `:11: placement.ring.shards.1: unknown shard "s9"; use one of s1, s2`},
+		{
+			"placement:\n  ring:\n    shards:\n    - s1\n    - s9",
+			`:11: placement.ring.shards.1: unknown shard "s9"; use one of s1, s2`,
+		},
 		{"placement:\n  directory:\n    7: s1\n    8: s9", `:10: placement.directory.8: unknown shard "s9"`},
 		{"placement:\n  directory: nowhere.csv", ":8: placement.directory: open "},
 		{"api: {listen: ':8080'}", ":7: api.listen: :8080 is reachable from other machines; set api.tokens"},
@@ -71,13 +89,17 @@ func TestFaultsGiveLineCauseAndFix(t *testing.T) {
 
 func TestMissingSectionsAreReportedTogether(t *testing.T) {
 	_, err := Parse([]byte("name: shop"), "")
-	for _, want := range []string{"kafka.brokers: is missing", "shards: is missing", "tables: is missing", "control: is missing", "no target"} {
+	for _, want := range []string{
+		"kafka.brokers: is missing", "shards: is missing", "tables: is missing", "control: is missing", "no target",
+	} {
 		require.ErrorContains(t, err, want)
 	}
 }
 
 func TestAliasesCannotBlowUp(t *testing.T) {
-	for body, want := range map[string]string{"[*a%d, *a%[1]d]": "expand the file past 4 MiB", "[*a%d]": "nested more than 64 deep"} {
+	for body, want := range map[string]string{
+		"[*a%d, *a%[1]d]": "expand the file past 4 MiB", "[*a%d]": "nested more than 64 deep",
+	} {
 		text := "a0: &a0 x\n"
 		for i := range 100 {
 			text += fmt.Sprintf("a%d: &a%[1]d ", i+1) + fmt.Sprintf(body, i) + "\n"

@@ -47,14 +47,18 @@ func mustParse(t *testing.T, sections ...string) *Config {
 func TestLoadAppliesDefaults(t *testing.T) {
 	c, err := Load("testdata/shop.yaml")
 	require.NoError(t, err)
-	require.Equal(t, Kafka{Brokers: []string{"127.0.0.1:9092"}, Partitions: 12, Retention: 168 * time.Hour, Compression: "snappy"}, c.Kafka)
+	require.Equal(t, Kafka{
+		Brokers: []string{"127.0.0.1:9092"}, Partitions: 12, Retention: 168 * time.Hour, Compression: "snappy",
+	}, c.Kafka)
 	require.Equal(t, API{Listen: "127.0.0.1:8080", MaxStaleness: 10 * time.Second, MaxWaiting: 1000}, c.API)
 	require.Equal(t, Backfill{ChunkRows: 20000}, c.Backfill)
 	require.Equal(t, 24*time.Hour, c.Analytics.PurgeEvery)
 	require.Equal(t, "postgres://app@idx1/gsi", c.Control.URL)
 	require.Equal(t, []string{"merchants", "order_items", "orders"}, c.TableNames())
 	require.Equal(t, []string{"merchants_by_email", "orders_by_email"}, c.IndexNames())
-	require.Equal(t, Index{Table: "merchants", Columns: []string{"owner_email"}, Normalize: []string{"trim", "lower"}, Unique: true}, c.GSI.Indexes["merchants_by_email"])
+	require.Equal(t, Index{
+		Table: "merchants", Columns: []string{"owner_email"}, Normalize: []string{"trim", "lower"}, Unique: true,
+	}, c.GSI.Indexes["merchants_by_email"])
 	require.Equal(t, "shop.changes shop.schemas", c.Topic()+" "+c.SchemaTopic())
 	for key, want := range map[string]string{"4920": "s2", "-7": "s1"} {
 		got, _ := c.Placer().Owner(key)
@@ -83,7 +87,8 @@ func TestVariables(t *testing.T) {
 	t.Setenv("N", "3")
 	t.Setenv("SECRET", injection)
 	c := mustParse(t,
-		"kafka:\n  brokers: ${BROKERS}\n  partitions: ${N}\n  retention: ${N}d12h\n  sasl: {mechanism: PLAIN, username: $${N}, password: ${SECRET}}",
+		"kafka:\n  brokers: ${BROKERS}\n  partitions: ${N}\n  retention: ${N}d12h\n  sasl: {mechanism: "+
+			"PLAIN, username: $${N}, password: ${SECRET}}",
 		`api: {tokens: [${N}, "a${N}${N}", pa$$word$N, 007]} # ${UNSET}`)
 	require.Equal(t, []string{"a:1", "b:2"}, c.Kafka.Brokers)
 	require.Equal(t, 3, c.Kafka.Partitions)
@@ -94,7 +99,8 @@ func TestVariables(t *testing.T) {
 
 func TestTablesAreRekeyedByCanonicalName(t *testing.T) {
 	c := mustParse(t,
-		"tables:\n  public.orders: {shard_key: m}\n  '\"My.Table\"': {reference: s1}\n  '\"Sales\".\"Ünï\"': {shard_key: m}",
+		"tables:\n  public.orders: {shard_key: m}\n  '\"My.Table\"': {reference: s1}\n  '\"Sales\".\"Ünï\"': "+
+			"{shard_key: m}",
 		`gsi: {stores: {g1: {url: "postgres://g/g"}}, indexes: {i: {table: '"Sales".Ünï', columns: [a]}}}`,
 		`analytics: {url: "clickhouse://ch:9000", tables: {'public."My.Table"': {}}}`)
 	require.Equal(t, map[string]Table{
@@ -107,20 +113,25 @@ func TestTablesAreRekeyedByCanonicalName(t *testing.T) {
 }
 
 func TestAnchorsAndMerges(t *testing.T) {
-	c := mustParse(t, "tables:\n  orders: &t {shard_key: m, exclude: [a]}\n  items: *t\n  notes:\n    <<: *t\n    exclude: [b]")
+	c := mustParse(t,
+		"tables:\n  orders: &t {shard_key: m, exclude: [a]}\n  items: *t\n  notes:\n    <<: *t\n    exclude: [b]")
 	require.Equal(t, []string{"a"}, c.Tables["items"].Exclude)
-	require.Equal(t, Table{Schema: "public", Relation: "notes", ShardKey: "m", Exclude: []string{"b"}}, c.Tables["notes"])
+	require.Equal(t, Table{Schema: "public", Relation: "notes", ShardKey: "m", Exclude: []string{"b"}},
+		c.Tables["notes"])
 }
 
 func TestSearchSettingsKeepTheirJSONTypes(t *testing.T) {
-	c := mustParse(t, `search: {url: "http://es", tables: {orders: {settings: {a: 1, b: "1", c: [true, 0.5, null], d: {e: .inf, f: 010}}}}}`)
+	c := mustParse(t,
+		`search: {url: "http://es", tables: {orders: {settings: {a: 1, b: "1", c: [true, 0.5, null], d: {e: .inf, f: 010}}}}}`)
 	encoded, err := json.Marshal(c.Search.Tables["orders"].Settings)
 	require.NoError(t, err)
 	require.JSONEq(t, `{"a": 1, "b": "1", "c": [true, 0.5, null], "d": {"e": ".inf", "f": "010"}}`, string(encoded))
 }
 
 func TestTLSForms(t *testing.T) {
-	for written, want := range map[string]*TLS{"false": nil, "true": {}, "{ca_file: ca.pem}": {CAFile: filepath.Join("conf", "ca.pem")}} {
+	for written, want := range map[string]*TLS{
+		"false": nil, "true": {}, "{ca_file: ca.pem}": {CAFile: filepath.Join("conf", "ca.pem")},
+	} {
 		require.Equal(t, want, mustParse(t, "kafka: {brokers: [a:1], tls: "+written+"}").Kafka.TLS)
 	}
 }
@@ -149,7 +160,8 @@ func TestPlacementForms(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(minimal))
-	f.Add(with("tables:\n  a: &t {shard_key: m}\n  orders: {<<: *t}", "api:\n  tokens:\n  - |\n    $${A}\n", "placement: {ring: }"))
+	f.Add(with("tables:\n  a: &t {shard_key: m}\n  orders: {<<: *t}", "api:\n  tokens:\n  - |\n    $${A}\n",
+		"placement: {ring: }"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		c, err := Parse(data, "missing")
 		if err != nil {

@@ -37,8 +37,9 @@ search: {url: "http://search", tables: {"*": {}, "billing.log*": {skip: true}, o
 		{"public", "orders"}: "orders merchant_id", {"billing", "invoices"}: "billing.invoices account_id",
 		{"public", "tmp_1"}: "", {"public", "tmp_kept_1"}: "tmp_kept_1 ", {"public", "tmp_exact"}: "tmp_exact id",
 		{"public", "secrets"}: "", {"other", "orders"}: "", {"public", "a*"}: "a* ", {"public", "ab"}: "ab merchant_id",
-		{"tenant_7", "users"}: "users ", {"tenant_7", "orders"}: "", {"public", "users"}: "", {"tenant_template", "users"}: "",
-		{"old_1", "u"}: "old_1.u k",
+		{"tenant_7", "users"}: "users ", {"tenant_7", "orders"}: "", {"public", "users"}: "",
+		{"tenant_template", "users"}: "",
+		{"old_1", "u"}:               "old_1.u k",
 	} {
 		found := ""
 		if name, captured := cfg.TableAt(relation[0], relation[1]); captured {

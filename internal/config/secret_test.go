@@ -21,7 +21,9 @@ shards: {s1: {url: "postgres://db1/shop"}}
 tables: {orders: {shard_key: id}}
 gsi: {stores: {g1: {url: "postgres://db1/gsi"}}, indexes: {i: {table: orders, columns: [c]}}}`), dir)
 	}
-	for _, c := range [][2]string{{"plain", "plain"}, {"echoed\n", "echoed"}, {"windows\r\n", "windows"}, {" a: ${B} # \n", " a: ${B} # "}} {
+	for _, c := range [][2]string{
+		{"plain", "plain"}, {"echoed\n", "echoed"}, {"windows\r\n", "windows"}, {" a: ${B} # \n", " a: ${B} # "},
+	} {
 		content, password := c[0], c[1]
 		for _, path := range []string{"secret", filepath.Join(dir, "secret")} {
 			cfg, err := parse("${file:"+path+"}", content)

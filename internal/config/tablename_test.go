@@ -20,7 +20,9 @@ func TestParseTableName(t *testing.T) {
 		require.NoError(t, err)
 		require.Equal(t, want, [3]string{schema, relation, TableName(schema, relation)})
 	}
-	for _, written := range []string{``, `a.`, `.a`, `a.b.c`, `"a`, `a"b`, `"a"b`, `""`, "a\x00", strings.Repeat("x", 64)} {
+	for _, written := range []string{
+		``, `a.`, `.a`, `a.b.c`, `"a`, `a"b`, `"a"b`, `""`, "a\x00", strings.Repeat("x", 64),
+	} {
 		_, _, err := ParseTableName(written)
 		require.Error(t, err, written)
 	}

@@ -41,7 +41,10 @@ func TestTheShardPlacesKeysAsRoutersDo(t *testing.T) {
 	const hostile, middle = `\'); SELECT 1/0; -- $$ {shard} "é"`, "80000000-0000-0000-0000-000000000000"
 	shard, db := setUp(t)
 	shards := []string{"b", "a", "c"}
-	keys := []string{"", hostile, "007", "-0", "1\n", "é", "Z", middle, "7fffffff-0000-0000-0000-000000000000", "123456789012345678901234567890"}
+	keys := []string{
+		"", hostile, "007", "-0", "1\n", "é", "Z", middle, "7fffffff-0000-0000-0000-000000000000",
+		"123456789012345678901234567890",
+	}
 	for n := -1000; n < 1000; n++ {
 		keys = append(keys, strconv.Itoa(n))
 	}
@@ -64,19 +67,24 @@ func TestTheShardPlacesKeysAsRoutersDo(t *testing.T) {
 		{Directory: map[string]string{"7": "b"}},
 	}
 	for i, spec := range specs {
-		routing := placement.Routing{Shards: shards, Spec: &spec, Move: &placement.Move{Shards: shards, Spec: specs[(i+1)%len(specs)], Buckets: 3}}
+		routing := placement.Routing{
+			Shards: shards, Spec: &spec,
+			Move: &placement.Move{Shards: shards, Spec: specs[(i+1)%len(specs)], Buckets: 3},
+		}
 		install(t, shard, routing)
 		routes, err := routing.Compile()
 		require.NoError(t, err)
 		_, err = shard.Exec(t.Context(), shard.Schema.SQL(`DELETE FROM {schema}.units;
-			INSERT INTO {schema}.units SELECT s, d, b, b = 1, 1, true FROM unnest('{a,b,c}'::text[]) s, unnest('{a,b,c}'::text[]) d, generate_series(0, 2) b`))
+			INSERT INTO {schema}.units SELECT s, d, b, b = 1, 1, true
+			FROM unnest('{a,b,c}'::text[]) s, unnest('{a,b,c}'::text[]) d, generate_series(0, 2) b`))
 		require.NoError(t, err)
 		// The functions are compiled in the application's session, under its settings.
 		conn := stacktest.Connect(t, db.URL+"&standard_conforming_strings=off")
 		found, err := pg.All[struct {
 			Key          string
 			Moving, Owns bool
-		}](t.Context(), conn, shard.Schema.SQL(`SELECT k, {schema}.moving(k), {schema}.owns(k) FROM unnest($1::text[]) k`), keys)
+		}](t.Context(), conn,
+			shard.Schema.SQL(`SELECT k, {schema}.moving(k), {schema}.owns(k) FROM unnest($1::text[]) k`), keys)
 		require.NoError(t, err)
 		require.Len(t, found, len(keys))
 		for _, f := range found {
@@ -84,7 +92,8 @@ func TestTheShardPlacesKeysAsRoutersDo(t *testing.T) {
 			moving = moving && (unit.From == "a" || unit.To == "a")
 			owner, placed := routes.WriteOwner(f.Key)
 			require.Equal(t, moving, f.Moving, "spec %d, key %q", i, f.Key)
-			require.Equal(t, moving && unit.Bucket == 1 || !moving && (!placed || owner == "a"), f.Owns, "spec %d, key %q", i, f.Key)
+			require.Equal(t, moving && unit.Bucket == 1 || !moving && (!placed || owner == "a"), f.Owns,
+				"spec %d, key %q", i, f.Key)
 		}
 	}
 }
@@ -92,16 +101,20 @@ func TestTheShardPlacesKeysAsRoutersDo(t *testing.T) {
 func TestABackfillsSnapshotFromBeforeAMoveStillFindsTheKeysOwned(t *testing.T) {
 	shard, db := setUp(t)
 	on := func(name string) placement.Spec { return placement.Spec{Directory: map[string]string{"7": name}} }
-	_, err := shard.Exec(t.Context(), shard.Schema.SQL(`INSERT INTO {schema}.units VALUES ('a', 'b', 0, false, 3, true)`))
+	_, err := shard.Exec(t.Context(),
+		shard.Schema.SQL(`INSERT INTO {schema}.units VALUES ('a', 'b', 0, false, 3, true)`))
 	require.NoError(t, err)
 	scan := stacktest.Connect(t, db.URL)
 	_, err = scan.Exec(t.Context(), `BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1`)
 	require.NoError(t, err)
 
 	shards := []string{"a", "b"}
-	install(t, shard, placement.Routing{Shards: shards, Spec: new(on("a")), Move: &placement.Move{ID: 5, Shards: shards, Spec: on("b"), Buckets: 1}})
+	install(t, shard, placement.Routing{
+		Shards: shards, Spec: new(on("a")), Move: &placement.Move{ID: 5, Shards: shards, Spec: on("b"), Buckets: 1},
+	})
 	// Reading a table first makes the session notice the new functions.
-	found, err := pg.Column[bool](t.Context(), scan, shard.Schema.SQL(`SELECT {schema}.moving('7') AND {schema}.owns('7') FROM {schema}.ownership`))
+	found, err := pg.Column[bool](t.Context(), scan,
+		shard.Schema.SQL(`SELECT {schema}.moving('7') AND {schema}.owns('7') FROM {schema}.ownership`))
 	require.NoError(t, err)
 	require.Equal(t, []bool{true}, found)
 }
@@ -112,7 +125,10 @@ func TestAScanAsksTheFenceOnceForEachKey(t *testing.T) {
 	placed := func(seven, eight string) placement.Spec {
 		return placement.Spec{Directory: map[string]string{"7": seven, "8": eight, "9": "b"}}
 	}
-	install(t, shard, placement.Routing{Shards: shards, Spec: new(placed("a", "b")), Move: &placement.Move{Shards: shards, Spec: placed("b", "a"), Buckets: 1}})
+	install(t, shard, placement.Routing{
+		Shards: shards, Spec: new(placed("a", "b")),
+		Move: &placement.Move{Shards: shards, Spec: placed("b", "a"), Buckets: 1},
+	})
 	// The names are those that the statement uses for itself.
 	_, err := shard.Exec(t.Context(), `CREATE TABLE public.listed (key int, keys int, PRIMARY KEY (key, keys));
 		INSERT INTO public.listed SELECT 6 + n % 4, n FROM generate_series(1, 400) n`)
@@ -120,11 +136,14 @@ func TestAScanAsksTheFenceOnceForEachKey(t *testing.T) {
 	tables := map[string]config.Table{"listed": {Schema: "public", Relation: "listed", ShardKey: "key"}}
 	shapes, err := shard.Describe(t.Context(), &config.Config{Tables: tables}, source.Pick{})
 	require.NoError(t, err)
-	for holding, want := range map[source.Holding][]int{source.Owned: {6, 7}, source.OwnedMoving: {7}, source.Copied: {8}} {
+	for holding, want := range map[source.Holding][]int{
+		source.Owned: {6, 7}, source.OwnedMoving: {7}, source.Copied: {8},
+	} {
 		conn := stacktest.Connect(t, db.SuperuserURL)
 		_, err = conn.Exec(t.Context(), `SET track_functions = 'pl'; BEGIN`)
 		require.NoError(t, err)
-		keys, err := pg.Column[int](t.Context(), conn, shard.RangeSQL("SELECT key", shapes["listed"][0], &shapes["listed"][0].Leaves[0], holding, false), "(0,0)", "(100,0)")
+		keys, err := pg.Column[int](t.Context(), conn, shard.RangeSQL("SELECT key",
+			shapes["listed"][0], &shapes["listed"][0].Leaves[0], holding, false), "(0,0)", "(100,0)")
 		require.NoError(t, err)
 		require.Len(t, keys, 100*len(want))
 		require.Equal(t, want, slices.Compact(slices.Sorted(slices.Values(keys))))
@@ -136,11 +155,15 @@ func TestAScanAsksTheFenceOnceForEachKey(t *testing.T) {
 
 func TestAnotherRoleIsFencedWithoutAnyGrantAndCannotExemptItself(t *testing.T) {
 	shard, db := setUp(t)
-	server, tables := stacktest.Postgres(t), map[string]config.Table{"t": {Schema: "public", Relation: "t", ShardKey: "k"}}
+	server, tables := stacktest.Postgres(t),
+		map[string]config.Table{"t": {Schema: "public", Relation: "t", ShardKey: "k"}}
 	other := stacktest.Database(t, server)
 	_, err := shard.Exec(t.Context(), `CREATE TABLE public.t (k int PRIMARY KEY); GRANT ALL ON public.t TO PUBLIC`)
 	require.NoError(t, err)
-	install(t, shard, placement.Routing{Epoch: 9, Shards: []string{"a", "b"}, Spec: &placement.Spec{Modulo: &placement.Modulo{Shards: []string{"a", "b"}}}})
+	install(t, shard, placement.Routing{
+		Epoch: 9, Shards: []string{"a", "b"},
+		Spec: &placement.Spec{Modulo: &placement.Modulo{Shards: []string{"a", "b"}}},
+	})
 	shapes, err := shard.Describe(t.Context(), &config.Config{Tables: tables}, source.Pick{})
 	require.NoError(t, err)
 	triggers, err := fence.TriggersSQL(t.Context(), shard, shapes["t"][0])

@@ -22,11 +22,14 @@ func compile(text string) (*Placement, error) {
 func TestOwnerWithoutAllocating(t *testing.T) {
 	const low, half = "7fffffff-ffff-ffff-ffff-ffffffffffff", "80000000-0000-0000-0000-000000000000"
 	for spec, owners := range map[string]map[string]string{
-		`{"directory": {"7": "b"}}`:                                        {"7": "b", "8": ""},
-		`{"ring": {"shards": ["a"]}, "directory": {"7": "c"}}`:             {"7": "c", "": "a", half: "a"},
-		`{"modulo": {"shards": ["c", "a", "b"]}, "directory": {"3": "b"}}`: {"0": "c", "1": "a", "-1": "b", "3": "b", "": "", "-": "", "01": "", "-0": "", "1.5": ""},
+		`{"directory": {"7": "b"}}`:                            {"7": "b", "8": ""},
+		`{"ring": {"shards": ["a"]}, "directory": {"7": "c"}}`: {"7": "c", "": "a", half: "a"},
+		`{"modulo": {"shards": ["c", "a", "b"]}, "directory": {"3": "b"}}`: {
+			"0": "c", "1": "a", "-1": "b", "3": "b", "": "", "-": "", "01": "", "-0": "", "1.5": "",
+		},
 		`{"ranges": {"type": "text", "spans": [{"shard": "a"}, {"from": "a", "shard": "b"}, {"from": "z", "shard": "a"}]}}`: {"": "a", "Z": "a", "a": "b", "yy": "b", "é": "a"},
-		`{"ranges": {"type": "uuid", "spans": [{"shard": "a"}, {"from": "` + half + `", "shard": "b"}]}}`:                   {low: "a", half: "b", "9": ""},
+		`{"ranges": {"type": "uuid", "spans": [{"shard": "a"}, {"from": "` + half +
+			`", "shard": "b"}]}}`: {low: "a", half: "b", "9": ""},
 	} {
 		p, err := compile(spec)
 		require.NoError(t, err)

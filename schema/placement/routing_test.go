@@ -61,7 +61,9 @@ func TestUnitsAreExactlyThoseThatKeysFallIn(t *testing.T) {
 
 func TestARefusalNamesTheOwnerAndTheEpoch(t *testing.T) {
 	message := fmt.Sprintf(placement.NotOwnerFormat, "eu-2", "17")
-	refusal, ok := placement.AsNotOwner(fmt.Errorf("insert: %w", &pgconn.PgError{Code: placement.NotOwnerState, Message: message}))
+	refusal, ok := placement.AsNotOwner(fmt.Errorf("insert: %w", &pgconn.PgError{
+		Code: placement.NotOwnerState, Message: message,
+	}))
 	require.True(t, ok)
 	require.Equal(t, placement.NotOwner{Owner: "eu-2", Epoch: 17}, refusal)
 	for _, other := range []error{nil, errors.New(message), &pgconn.PgError{Code: "22P02", Message: message}} {

@@ -33,11 +33,13 @@ tables: {"*": {shard_key: merchant_id}}
 
 	orders := shopOrders(t)
 	merchants, err := schema.NewTable("merchants", []schema.Column{
-		col("merchant_id", id.Type), col("name", typeOf("text")), col("owner_email", typeOf("text")), col("country", typeOf("text")), col("created_at", typeOf("timestamptz")),
+		col("merchant_id", id.Type), col("name", typeOf("text")), col("owner_email", typeOf("text")),
+		col("country", typeOf("text")), col("created_at", typeOf("timestamptz")),
 	}, []string{"merchant_id"}, "merchant_id")
 	require.NoError(t, err)
 	items, err := schema.NewTable("order_items", []schema.Column{
-		col("item_id", id.Type), col("merchant_id", id.Type), col("order_id", id.Type), col("sku", typeOf("text")), col("quantity", typeOf("int4")), col("price", numeric(12, 2)),
+		col("item_id", id.Type), col("merchant_id", id.Type), col("order_id", id.Type), col("sku", typeOf("text")),
+		col("quantity", typeOf("int4")), col("price", numeric(12, 2)),
 	}, []string{"merchant_id", "item_id"}, "merchant_id")
 	require.NoError(t, err)
 	refunds, err := schema.Define(schema.Table{
@@ -47,8 +49,9 @@ tables: {"*": {shard_key: merchant_id}}
 	require.NoError(t, err)
 	now := time.Now().UTC().Format("2006-01-02 15:04:05+00")
 	rows := map[string]*sink.Change{
-		"merchants":   sinktest.Change(merchants, 1, nil, text("1", "Acme", "ann@example.com", "NZ", now)),
-		"orders":      sinktest.Change(orders, 2, nil, text("1", "7", "bo@example.com", "Bo", "paid", "19.90", null, `{"channel": "web"}`, now)),
+		"merchants": sinktest.Change(merchants, 1, nil, text("1", "Acme", "ann@example.com", "NZ", now)),
+		"orders": sinktest.Change(orders, 2, nil,
+			text("1", "7", "bo@example.com", "Bo", "paid", "19.90", null, `{"channel": "web"}`, now)),
 		"order_items": sinktest.Change(items, 3, nil, text("1", "1", "7", "mug", "2", "9.95")),
 		"refunds":     sinktest.Change(refunds, 4, nil, text("1", "7", "9.95")),
 	}

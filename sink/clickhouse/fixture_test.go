@@ -60,7 +60,8 @@ type fixture struct {
 }
 
 func newFixture(t testing.TB, settings config.AnalyticsTable, shapes ...*schema.Table) *fixture {
-	return install(t, configFor(t, stacktest.Name("p"), map[string]config.AnalyticsTable{shapes[0].Name: settings}), shapes...)
+	return install(t, configFor(t, stacktest.Name("p"), map[string]config.AnalyticsTable{shapes[0].Name: settings}),
+		shapes...)
 }
 
 func install(t testing.TB, cfg *config.Config, shapes ...*schema.Table) *fixture {
@@ -97,7 +98,8 @@ func (f *fixture) applySweeps(sweeps ...sink.Sweep) {
 func (f *fixture) checkpoint(next int64, account *sink.Account) {
 	ledger := sink.NewLedger(next)
 	ledger.Views, ledger.Sources["a"] = []string{f.view.ID()}, account
-	require.NoError(f.t, f.Apply(f.t.Context(), &sink.Batch{Checkpoints: []sink.Checkpoint{{Revision: next, Ledger: ledger.JSON()}}}))
+	require.NoError(f.t,
+		f.Apply(f.t.Context(), &sink.Batch{Checkpoints: []sink.Checkpoint{{Revision: next, Ledger: ledger.JSON()}}}))
 }
 
 // rows reads the analysts' view, in order.

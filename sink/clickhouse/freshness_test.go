@@ -18,12 +18,20 @@ func TestFreshnessIsThatOfEachShardsSlowestPartition(t *testing.T) {
 	later := earlier.Add(time.Minute)
 	batch := &sink.Batch{}
 	for partition, sources := range []map[string]*sink.Account{
-		{"fresh": {Time: later}, "loading": {Time: earlier}, "rebuilding": {Time: later, Missing: []string{"t/2/next"}}, "unheard": {Time: later}},
-		{"fresh": {Time: earlier}, "loading": {Time: later, Missing: []string{f.view.ID()}}, "rebuilding": {Time: later}},
+		{
+			"fresh": {Time: later}, "loading": {Time: earlier},
+			"rebuilding": {Time: later, Missing: []string{"t/2/next"}}, "unheard": {Time: later},
+		},
+		{
+			"fresh": {Time: earlier}, "loading": {Time: later, Missing: []string{f.view.ID()}},
+			"rebuilding": {Time: later},
+		},
 	} {
 		ledger := sink.NewLedger(1)
 		ledger.Partitions, ledger.Views, ledger.Sources = 2, []string{f.view.ID()}, sources
-		batch.Checkpoints = append(batch.Checkpoints, sink.Checkpoint{Partition: partition, Revision: 1, Ledger: ledger.JSON()})
+		batch.Checkpoints = append(batch.Checkpoints, sink.Checkpoint{
+			Partition: partition, Revision: 1, Ledger: ledger.JSON(),
+		})
 	}
 	require.NoError(t, f.Apply(t.Context(), batch))
 	require.Equal(t, []string{
@@ -31,5 +39,6 @@ func TestFreshnessIsThatOfEachShardsSlowestPartition(t *testing.T) {
 		"loading\t2020-01-02 03:04:05.678\t1\tfalse",
 		"rebuilding\t2020-01-02 03:05:05.678\t1\ttrue",
 		"unheard\t\\N\t\\N\tfalse",
-	}, ask(t, "SELECT shard, as_of, abs(lag_seconds - dateDiff('second', as_of, now())) < 30, whole FROM "+f.table(freshnessView)+" ORDER BY shard"))
+	}, ask(t, "SELECT shard, as_of, abs(lag_seconds - dateDiff('second', as_of, now())) < 30, whole FROM "+
+		f.table(freshnessView)+" ORDER BY shard"))
 }

@@ -14,7 +14,10 @@ import (
 )
 
 func FuzzDecimalsAgreeWithBigNumbers(f *testing.F) {
-	for _, seed := range []string{"0", "-1.005", "99.995", "NaN", "-", "1.", "1.25", ".25", "12.34", "1x.25", strings.Repeat("9", 76), "-" + strings.Repeat("9", 38)} {
+	for _, seed := range []string{
+		"0", "-1.005", "99.995", "NaN", "-", "1.", "1.25", ".25", "12.34", "1x.25",
+		strings.Repeat("9", 76), "-" + strings.Repeat("9", 38),
+	} {
 		f.Add(seed, uint8(3), uint8(2))
 		f.Add(seed, uint8(75), uint8(0))
 		f.Add(seed, uint8(37), uint8(0))
@@ -37,7 +40,8 @@ func FuzzDecimalsAgreeWithBigNumbers(f *testing.F) {
 		kept, _ := new(big.Rat).SetString(value.FloatString(typ.scale))
 		require.Equal(t, kept.Cmp(value) != 0, rule == rounded)
 		slices.Reverse(encoded)
-		require.Equal(t, want.Mod(want, new(big.Int).Lsh(big.NewInt(1), uint(8*typ.width))).FillBytes(make([]byte, typ.width)), encoded)
+		require.Equal(t, want.Mod(want, new(big.Int).Lsh(big.NewInt(1), uint(8*typ.width))).
+			FillBytes(make([]byte, typ.width)), encoded)
 	})
 }
 
@@ -82,7 +86,9 @@ func FuzzAnyValueMakesOneWellFormedRowOfAnyType(f *testing.F) {
 }
 
 func FuzzAnExpressionCannotLeaveItsClause(f *testing.F) {
-	for _, seed := range []string{"a", `toYYYYMM("b c")`, "if(a = ')', 1, 2)", "a), (a", "a -- x", "a /* x", "a; DROP", "`b c", "a + {x:y}"} {
+	for _, seed := range []string{
+		"a", `toYYYYMM("b c")`, "if(a = ')', 1, 2)", "a), (a", "a -- x", "a /* x", "a; DROP", "`b c", "a + {x:y}",
+	} {
 		f.Add(seed)
 	}
 	quoted := regexp.MustCompile(`(?s)'(?:[^'\\]|\\.)*'|` + "`\\w+`")
@@ -94,6 +100,7 @@ func FuzzAnExpressionCannotLeaveItsClause(f *testing.F) {
 		require.NotEmpty(t, reads)
 		code := quoted.ReplaceAllString(sql, "x")
 		require.NotRegexp(t, "[;'\"`#{$]|--|/\\*|//", code)
-		require.Equal(t, strings.Count(code, "(")+strings.Count(code, "["), strings.Count(code, ")")+strings.Count(code, "]"))
+		require.Equal(t, strings.Count(code, "(")+strings.Count(code, "["),
+			strings.Count(code, ")")+strings.Count(code, "]"))
 	})
 }

@@ -27,7 +27,9 @@ func TestARejectedRowIsADeadLetterUntilItIsStoredDeletedOrSwept(t *testing.T) {
 	letters, total, err := open(t, f.cfg).DeadLetters(t.Context(), 1)
 	require.NoError(t, err)
 	require.Equal(t, 4, total)
-	require.Equal(t, []sink.DeadLetter{{Table: "t", Source: "a", ShardKey: "1", Identity: "1", Reason: letters[0].Reason, At: letters[0].At}}, letters)
+	require.Equal(t, []sink.DeadLetter{
+		{Table: "t", Source: "a", ShardKey: "1", Identity: "1", Reason: letters[0].Reason, At: letters[0].At},
+	}, letters)
 	require.Contains(t, letters[0].Reason, `column "n"`)
 	require.NotContains(t, letters[0].Reason, "31337")
 
@@ -52,7 +54,8 @@ func TestAKeyThatDoesNotFitNeverTouchesAnotherRow(t *testing.T) {
 
 func TestARowLeavesItsPlaceForOneThatDoesNotFitThoughBothAreStoredAlike(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, config.AnalyticsTable{OrderBy: []string{"day"}, Types: map[string]string{"day": "Date"}}, shapeOf(t, id, col("day", typeOf("date"))))
+	f := newFixture(t, config.AnalyticsTable{OrderBy: []string{"day"}, Types: map[string]string{"day": "Date"}},
+		shapeOf(t, id, col("day", typeOf("date"))))
 	f.apply(f.created(1, "1", "2149-06-06"), f.created(2, "2", "2149-06-06"))
 	f.apply(sinktest.Change(f.shape, 3, text("1", "2149-06-06"), text("1", "infinity")))
 	require.Equal(t, []string{"2"}, f.rows("id"))
@@ -61,9 +64,11 @@ func TestARowLeavesItsPlaceForOneThatDoesNotFitThoughBothAreStoredAlike(t *testi
 
 func TestARowThatTheServerRejectsStopsNoOther(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, config.AnalyticsTable{PartitionBy: "toDate(assumeNotNull(day))"}, shapeOf(t, id, col("day", typeOf("text"))))
+	f := newFixture(t, config.AnalyticsTable{PartitionBy: "toDate(assumeNotNull(day))"},
+		shapeOf(t, id, col("day", typeOf("text"))))
 	f.apply(f.created(1, "1", "2027-01-01"))
-	f.apply(f.created(2, "2", "2027-01-01"), sinktest.Change(f.shape, 3, text("1", "2027-01-01"), text("1", "secret")), f.created(4, "3", "2027-01-02"))
+	f.apply(f.created(2, "2", "2027-01-01"), sinktest.Change(f.shape, 3, text("1", "2027-01-01"), text("1", "secret")),
+		f.created(4, "3", "2027-01-02"))
 	require.Equal(t, []string{"2", "3"}, f.rows("id"))
 	letters, _, err := f.DeadLetters(t.Context(), 10)
 	require.NoError(t, err)
@@ -76,7 +81,8 @@ func TestARowThatTheServerRejectsStopsNoOther(t *testing.T) {
 
 func TestARowThatIsMendedWithinItsBatchLeavesNoLetter(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, config.AnalyticsTable{Types: map[string]string{"n": "UInt8"}}, shapeOf(t, id, col("n", typeOf("int4"))))
+	f := newFixture(t, config.AnalyticsTable{Types: map[string]string{"n": "UInt8"}},
+		shapeOf(t, id, col("n", typeOf("int4"))))
 	mended := sinktest.Change(f.shape, 3, text("1", "256"), text("1", "1"))
 	f.apply(f.created(1, "1", "256"), f.created(2, "2", "256"), mended)
 	require.Equal(t, []string{"2"}, f.letters())
@@ -104,13 +110,15 @@ func TestHalvingALargeBlockKeepsEveryOtherRowsValues(t *testing.T) {
 func TestTheVersionsOfARejectedRowAreNotTriedOneByOne(t *testing.T) {
 	t.Parallel()
 	const updates = 100
-	f := newFixture(t, config.AnalyticsTable{PartitionBy: "toDate(assumeNotNull(day))"}, shapeOf(t, id, col("day", typeOf("text")), col("n", id.Type)))
+	f := newFixture(t, config.AnalyticsTable{PartitionBy: "toDate(assumeNotNull(day))"},
+		shapeOf(t, id, col("day", typeOf("text")), col("n", id.Type)))
 	var changes []*sink.Change
 	for n := range int64(2 * updates) {
 		changes = append(changes, f.created(n, fmt.Sprint(1+n), "2027-01-01", "0"))
 	}
 	for n := range int64(updates) {
-		changes = append(changes, sinktest.Change(f.shape, 1000+n, text("0", "never", fmt.Sprint(n)), text("0", "never", fmt.Sprint(n+1))))
+		changes = append(changes,
+			sinktest.Change(f.shape, 1000+n, text("0", "never", fmt.Sprint(n)), text("0", "never", fmt.Sprint(n+1))))
 	}
 	packed, err := (&sink.Work{View: f.view, Changes: changes}).Packed(t.Context(), f.newPack)
 	require.NoError(t, err)

@@ -21,7 +21,8 @@ var byTime = config.AnalyticsTable{OrderBy: []string{"created_at"}, PartitionBy:
 
 // newUnmerged has a table in which every version stays, so that the view alone must hide the old ones.
 func newUnmerged(t *testing.T, settings config.AnalyticsTable) *fixture {
-	f := newFixture(t, settings, shapeOf(t, id, col("created_at", typeOf("timestamptz")), col("status", typeOf("text"))))
+	f := newFixture(t, settings,
+		shapeOf(t, id, col("created_at", typeOf("timestamptz")), col("status", typeOf("text"))))
 	ask(t, "SYSTEM STOP MERGES "+f.storage())
 	return f
 }
@@ -92,8 +93,11 @@ func TestAStaleWriterCannotFillAPlaceThatARowOnlyPassedThrough(t *testing.T) {
 func TestABackfilledRowThatHasMovedIsNeverCountedTwice(t *testing.T) {
 	t.Parallel()
 	f := newUnmerged(t, byTime)
-	f.apply(f.created(1, "1", january, "a"), f.created(2, "2", null, "b"), f.created(3, "3", january, "c"), f.created(4, "4", january, "gone"))
-	reloaded := []*sink.Change{f.reread(11, "1", february, "a"), f.reread(12, "2", january, "b"), f.reread(13, "3", january, "c")}
+	f.apply(f.created(1, "1", january, "a"), f.created(2, "2", null, "b"), f.created(3, "3", january, "c"),
+		f.created(4, "4", january, "gone"))
+	reloaded := []*sink.Change{
+		f.reread(11, "1", february, "a"), f.reread(12, "2", january, "b"), f.reread(13, "3", january, "c"),
+	}
 	f.apply(reloaded...)
 	require.Equal(t, []string{"1", "2", "3", "4"}, f.rows("id"))
 	f.applySweeps(sink.Sweep{Below: 10, Source: "a"})
@@ -108,7 +112,8 @@ func TestARowThatMovesBackDuringABackfillStays(t *testing.T) {
 	back := sinktest.Change(f.shape, 3, text("1", february, "a"), text("1", january, "a"))
 	back.Reloading = true
 	f.apply(back)
-	require.Equal(t, []string{"0"}, ask(t, "SELECT _deleted FROM "+f.storage()+" WHERE _version = 3 AND toMonth(created_at) = 1"))
+	require.Equal(t, []string{"0"},
+		ask(t, "SELECT _deleted FROM "+f.storage()+" WHERE _version = 3 AND toMonth(created_at) = 1"))
 	f.requireAudited(back)
 }
 
@@ -119,9 +124,11 @@ func TestAHotRowDisplacesEachOlderVersionAtMostOnce(t *testing.T) {
 	f.apply(f.created(0, "0", january, "stale"))
 	var changes []*sink.Change
 	for n := range int64(updates) {
-		update := sinktest.Change(f.shape, 1+n, text("0", february, fmt.Sprint(n)), text("0", february, fmt.Sprint(n+1)))
+		update := sinktest.Change(f.shape, 1+n, text("0", february, fmt.Sprint(n)),
+			text("0", february, fmt.Sprint(n+1)))
 		update.Reloading = true
-		changes = append(changes, update, f.created(1000+n, fmt.Sprint(1+n), january, ""), f.created(2000+n, fmt.Sprint(-1-n), january, ""))
+		changes = append(changes, update, f.created(1000+n, fmt.Sprint(1+n), january, ""),
+			f.created(2000+n, fmt.Sprint(-1-n), january, ""))
 	}
 	f.apply(changes...)
 	require.Equal(t, []string{"1"}, ask(t, "SELECT count() FROM "+f.storage()+" WHERE _deleted"))
@@ -165,8 +172,10 @@ func TestVersionsInOnePartAreHiddenBeforeAndAfterAPurge(t *testing.T) {
 func TestTombstonesHoldKeysOnly(t *testing.T) {
 	t.Parallel()
 	f := newUnmerged(t, byTime)
-	f.apply(f.created(1, "1", january, "secret"), f.created(2, "2", january, "secret"), f.created(3, "3", january, "secret"), f.created(4, "4", january, "secret"))
-	f.apply(f.deleted(5, "1", january, "secret"), sinktest.Change(f.shape, 6, text("2", january, "secret"), text("2", february, "x")), f.reread(7, "3", null, "x"))
+	f.apply(f.created(1, "1", january, "secret"), f.created(2, "2", january, "secret"),
+		f.created(3, "3", january, "secret"), f.created(4, "4", january, "secret"))
+	f.apply(f.deleted(5, "1", january, "secret"), sinktest.Change(f.shape, 6, text("2", january, "secret"),
+		text("2", february, "x")), f.reread(7, "3", null, "x"))
 	f.applySweeps(sink.Sweep{Below: 5})
 	require.Equal(t, []string{"4\t0"}, ask(t, "SELECT count(), count(status) FROM "+f.storage()+" WHERE _deleted"))
 }

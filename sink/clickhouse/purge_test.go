@@ -13,7 +13,8 @@ import (
 )
 
 func newPurged(t *testing.T, settings config.AnalyticsTable) *fixture {
-	return newFixture(t, settings, shapeOf(t, id, col("created_at", typeOf("timestamptz")), col("status", typeOf("text"))))
+	return newFixture(t, settings,
+		shapeOf(t, id, col("created_at", typeOf("timestamptz")), col("status", typeOf("text"))))
 }
 
 func (f *fixture) versions() []string {
@@ -23,9 +24,12 @@ func (f *fixture) versions() []string {
 func TestAPurgeLeavesOnlyLiveRowsAndNoStaleWriteBringsOneBack(t *testing.T) {
 	t.Parallel()
 	f := newPurged(t, byTime)
-	first := []*sink.Change{f.created(1, "1", january, "secret"), f.created(2, "2", null, "old"), f.created(3, "3", january, "swept")}
+	first := []*sink.Change{
+		f.created(1, "1", january, "secret"), f.created(2, "2", null, "old"), f.created(3, "3", january, "swept"),
+	}
 	f.apply(first...)
-	f.apply(f.deleted(4, "1", january, "secret"), sinktest.Change(f.shape, 5, text("2", null, "old"), text("2", february, "new")))
+	f.apply(f.deleted(4, "1", january, "secret"),
+		sinktest.Change(f.shape, 5, text("2", null, "old"), text("2", february, "new")))
 	f.applySweeps(sink.Sweep{Below: 4})
 	f.checkpoint(6, &sink.Account{})
 	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
@@ -43,7 +47,9 @@ func TestAPurgeKeepsTombstonesThatAReplayOrASweepStillNeeds(t *testing.T) {
 	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
 	require.Equal(t, []string{"2", "5", "9"}, f.versions())
 
-	f.checkpoint(7, &sink.Account{Open: map[int64]*sink.OpenBackfill{1: {Offset: 4, Table: "t", Views: []string{f.view.ID()}}}})
+	f.checkpoint(7, &sink.Account{
+		Open: map[int64]*sink.OpenBackfill{1: {Offset: 4, Table: "t", Views: []string{f.view.ID()}}},
+	})
 	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
 	require.Equal(t, []string{"5", "9"}, f.versions())
 
@@ -65,7 +71,9 @@ func TestAPurgeThatCannotMergeDeletesNoTombstone(t *testing.T) {
 func TestTheCheckpointsOfAnotherLogSetNoFloor(t *testing.T) {
 	t.Parallel()
 	f := newPurged(t, config.AnalyticsTable{})
-	require.NoError(t, f.Apply(t.Context(), &sink.Batch{Checkpoints: []sink.Checkpoint{{Revision: 1, Ledger: sink.NewLedger(1000).JSON()}}}))
+	require.NoError(t, f.Apply(t.Context(), &sink.Batch{
+		Checkpoints: []sink.Checkpoint{{Revision: 1, Ledger: sink.NewLedger(1000).JSON()}},
+	}))
 	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
 	f.apply(f.created(0, "1", january, "x"))
 	require.Equal(t, []string{"1"}, f.rows("id"))

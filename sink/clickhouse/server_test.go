@@ -101,7 +101,8 @@ func TestWorksOverHTTPSWithACertificateFile(t *testing.T) {
 	front := httptest.NewTLSServer(httputil.NewSingleHostReverseProxy(plain))
 	t.Cleanup(front.Close)
 	authority := filepath.Join(t.TempDir(), "ca.pem")
-	require.NoError(t, os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: front.Certificate().Raw}), 0o600))
+	require.NoError(t, os.WriteFile(authority,
+		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: front.Certificate().Raw}), 0o600))
 
 	cfg := configFor(t, stacktest.Name("p"), map[string]config.AnalyticsTable{"t": byTime})
 	cfg.Analytics.URL = front.URL
@@ -125,13 +126,15 @@ func TestErrorsHoldNoPasswordAndNoValue(t *testing.T) {
 	refusing := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, password, _ := r.BasicAuth()
 		w.Header().Set("X-ClickHouse-Exception-Code", "516")
-		http.Error(w, "Code: 516. DB::Exception: wrong password "+password+". (AUTHENTICATION_FAILED)", http.StatusForbidden)
+		http.Error(w, "Code: 516. DB::Exception: wrong password "+password+". (AUTHENTICATION_FAILED)",
+			http.StatusForbidden)
 	}))
 	t.Cleanup(refusing.Close)
 	down := stacktest.NewProxy(t, server.Addr())
 	down.Refuse()
 	for _, address := range []string{
-		refusing.URL, down.URL(server.URL()), down.URL(server.HTTPURL()), refusing.URL + "?dial_timeout=secret", refusing.URL + "/%secret",
+		refusing.URL, down.URL(server.URL()), down.URL(server.HTTPURL()), refusing.URL + "?dial_timeout=secret",
+		refusing.URL + "/%secret",
 	} {
 		cfg := configFor(t, "refused", nil)
 		cfg.Analytics.URL = strings.Replace(address, "://", "://ann:secret@", 1)
@@ -147,7 +150,8 @@ func TestErrorsHoldNoPasswordAndNoValue(t *testing.T) {
 		cfg := configFor(t, stacktest.Name("p"), map[string]config.AnalyticsTable{"t": {OrderBy: []string{"note"}}})
 		cfg.Analytics.URL = address
 		f := install(t, cfg, shapeOf(t, id, col("note", typeOf("text"))))
-		ask(t, fmt.Sprintf("ALTER TABLE %s ADD COLUMN _parsed Nullable(Int8) DEFAULT toInt8(assumeNotNull(note))", f.storage()))
+		ask(t, fmt.Sprintf("ALTER TABLE %s ADD COLUMN _parsed Nullable(Int8) DEFAULT toInt8(assumeNotNull(note))",
+			f.storage()))
 		err := f.Apply(t.Context(), sinktest.Batch(f.view, f.created(1, "1", "secret")))
 		require.ErrorContains(t, err, "CANNOT_PARSE_TEXT")
 		require.NotContains(t, err.Error(), "secret")

@@ -46,7 +46,8 @@ func TestLeavesTheUsersOwnTablesAlone(t *testing.T) {
 	_, err := f.Plan(t.Context(), sinktest.Shapes(f.shape))
 	require.ErrorContains(t, err, "rename or drop it")
 	require.NoError(t, sink.Run(t.Context(), f.Destroy()))
-	require.Equal(t, []string{f.public}, ask(t, "SELECT name FROM system.databases WHERE name IN ('"+f.public+"', '"+f.private+"')"))
+	require.Equal(t, []string{f.public},
+		ask(t, "SELECT name FROM system.databases WHERE name IN ('"+f.public+"', '"+f.private+"')"))
 	require.Empty(t, f.rows("x"))
 }
 
@@ -74,8 +75,11 @@ func TestStatementsForAClusterAreReplicatedAndParse(t *testing.T) {
 	view := sink.View{Name: "t", Table: "t", Generation: 1, Serving: true}
 	steps, err := target.Create(view, []*schema.Table{shapeOf(t, id)})
 	require.NoError(t, err)
-	require.Contains(t, steps[1].Text, "ReplicatedReplacingMergeTree('/clickhouse/shardstream/clustered/t_v1', '{replica}', _version, _deleted)")
-	statements := []string{target.createDatabase(target.private).Text, target.alter(&layout{view: view}, []string{"ADD COLUMN x Int8"})}
+	require.Contains(t, steps[1].Text,
+		"ReplicatedReplacingMergeTree('/clickhouse/shardstream/clustered/t_v1', '{replica}', _version, _deleted)")
+	statements := []string{
+		target.createDatabase(target.private).Text, target.alter(&layout{view: view}, []string{"ADD COLUMN x Int8"}),
+	}
 	for _, object := range target.bookkeepingObjects() {
 		statements = append(statements, object.statement)
 	}

@@ -18,7 +18,8 @@ const batchRows = 150_000
 
 func shopOrders(t testing.TB) *schema.Table {
 	shape, err := schema.NewTable("orders", []schema.Column{
-		col("merchant_id", id.Type), col("order_id", id.Type), col("customer_email", typeOf("text")), col("customer_name", typeOf("text")),
+		col("merchant_id", id.Type), col("order_id", id.Type), col("customer_email", typeOf("text")),
+		col("customer_name", typeOf("text")),
 		col("status", typeOf("text")), col("total", numeric(12, 2)), col("note", typeOf("text")),
 		col("attributes", typeOf("jsonb")), col("created_at", typeOf("timestamptz")),
 	}, []string{"merchant_id", "order_id"}, "merchant_id")
@@ -28,8 +29,10 @@ func shopOrders(t testing.TB) *schema.Table {
 
 func newOrders(shape *schema.Table, from, count int) (changes []*sink.Change) {
 	for i := from; i < from+count; i++ {
-		changes = append(changes, sinktest.Change(shape, int64(i), nil, text(fmt.Sprint(i%1000), fmt.Sprint(i), fmt.Sprintf("c%d@example.com", i),
-			fmt.Sprint("Customer ", i), "paid", fmt.Sprintf("%d.%02d", i%500, i%100), null, `{"items": 1}`, "2027-01-02 10:00:00.123456+00")))
+		changes = append(changes, sinktest.Change(shape, int64(i), nil,
+			text(fmt.Sprint(i%1000), fmt.Sprint(i), fmt.Sprintf("c%d@example.com", i),
+				fmt.Sprint("Customer ", i), "paid", fmt.Sprintf("%d.%02d", i%500, i%100), null, `{"items": 1}`,
+				"2027-01-02 10:00:00.123456+00")))
 	}
 	return changes
 }
@@ -40,7 +43,8 @@ func TestPackingAllocatesByTheBatchAndNotByTheRow(t *testing.T) {
 	var updates []*sink.Change
 	for i, insert := range inserts {
 		update := *insert
-		update.Op, update.Before, update.After, update.Reloading = schema.Update, inserts[i/2].After, inserts[i/2].After, true
+		update.Op, update.Before, update.After, update.Reloading = schema.Update, inserts[i/2].After,
+			inserts[i/2].After, true
 		updates = append(updates, &update)
 	}
 	allocations := func(changes []*sink.Change, stored int) float64 {
@@ -73,7 +77,8 @@ func BenchmarkApply(b *testing.B) {
 // BenchmarkDriverAlone sends the same rows from ready Go slices into a plain table, with no fsync and no checkpoint.
 func BenchmarkDriverAlone(b *testing.B) {
 	f := newFixture(b, config.AnalyticsTable{}, shopOrders(b))
-	ask(b, "CREATE TABLE "+f.publicName("plain")+` (merchant_id Int64, order_id Int64, customer_email String, customer_name String,
+	ask(b, "CREATE TABLE "+f.publicName("plain")+
+		` (merchant_id Int64, order_id Int64, customer_email String, customer_name String,
 		status String, cents Int64, note String, attributes String, created_at DateTime64(6)) ENGINE = MergeTree ORDER BY (merchant_id, order_id)`)
 	var merchants, orders, cents []int64
 	var emails, names, statuses, notes, attributes []string
@@ -81,7 +86,8 @@ func BenchmarkDriverAlone(b *testing.B) {
 	for i := range int64(batchRows) {
 		merchants, orders, cents = append(merchants, i%1000), append(orders, i), append(cents, i%500*100+i%100)
 		emails, names = append(emails, fmt.Sprintf("c%d@example.com", i)), append(names, fmt.Sprint("Customer ", i))
-		statuses, notes, attributes, times = append(statuses, "paid"), append(notes, ""), append(attributes, `{"items": 1}`), append(times, time.Unix(1798884000, 0))
+		statuses, notes, attributes, times = append(statuses, "paid"), append(notes, ""),
+			append(attributes, `{"items": 1}`), append(times, time.Unix(1798884000, 0))
 	}
 	for b.Loop() {
 		batch, err := f.conn.PrepareBatch(b.Context(), "INSERT INTO "+f.publicName("plain"))

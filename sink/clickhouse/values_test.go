@@ -59,12 +59,18 @@ func TestStoresEachValueExactlyOrByACountedRule(t *testing.T) {
 		{typeOf("float8"), "", "1.5e+300", "Float64", "1.5e300", ""},
 		{numeric(12, 2), "", "-9999999999.99", "Decimal(12, 2)", "-9999999999.99", ""},
 		{numeric(12, 2), "", "NaN", "Decimal(12, 2)", `\N`, "nulled"},
-		{numeric(30, 4), "", "-12345678901234567890123456.7891", "Decimal(30, 4)", "-12345678901234567890123456.7891", ""},
+		{
+			numeric(30, 4), "", "-12345678901234567890123456.7891", "Decimal(30, 4)",
+			"-12345678901234567890123456.7891", "",
+		},
 		{numeric(5, -2), "", "9999900", "Decimal(7, 0)", "9999900", ""},
 		{numeric(3, 5), "", "0.00999", "Decimal(5, 5)", "0.00999", ""},
 		{numeric(100, 0), "", hundredDigits, "String", hundredDigits, ""},
 		{typeOf("numeric"), "", "-0.33333333333333333333", "Decimal(76, 30)", "-0.33333333333333333333", ""},
-		{typeOf("numeric"), "", "0." + strings.Repeat("6", 31), "Decimal(76, 30)", "0." + strings.Repeat("6", 29) + "7", "rounded"},
+		{
+			typeOf("numeric"), "", "0." + strings.Repeat("6", 31), "Decimal(76, 30)",
+			"0." + strings.Repeat("6", 29) + "7", "rounded",
+		},
 		{typeOf("numeric"), "", hundredDigits, "Decimal(76, 30)", `\N`, "nulled"},
 		{typeOf("numeric"), "", "Infinity", "Decimal(76, 30)", `\N`, "nulled"},
 		{typeOf("money"), "", "-$92,233,720,368,547,758.08", "Decimal(19, 2)", "-92233720368547758.08", ""},
@@ -77,7 +83,10 @@ func TestStoresEachValueExactlyOrByACountedRule(t *testing.T) {
 		{typeOf("timestamptz"), "", "infinity", timestamp, "2299-12-31 23:59:59.999999", "clamped"},
 		{typeOf("timestamptz"), "", "-infinity", timestamp, "1900-01-01 00:00:00.000000", "clamped"},
 		{typeOf("timestamptz"), "", "2000-01-01 00:00:00+00 BC", timestamp, "1900-01-01 00:00:00.000000", "clamped"},
-		{typeOf("uuid"), "", "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", "UUID", "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", ""},
+		{
+			typeOf("uuid"), "", "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", "UUID",
+			"a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", "",
+		},
 		{typeOf("text"), "", "", "String", "", ""},
 		{typeOf("jsonb"), "", `{"a": "é\n"}`, "String", `{"a": "é\\n"}`, ""},
 		{typeOf("bytea"), "", `\x410042`, "String", `A\0B`, ""},
@@ -96,8 +105,14 @@ func TestStoresEachValueExactlyOrByACountedRule(t *testing.T) {
 		{typeOf("float8"), "Decimal(9, 6)", "1.5e-05", "Decimal(9, 6)", "0.000015", ""},
 		{typeOf("numeric"), "Float64", "1.50", "Float64", "1.5", ""},
 		{typeOf("int8"), "Float64", "9007199254740993", "Float64", "9007199254740992", "rounded"},
-		{typeOf("timestamptz"), "DateTime", "2020-01-02 03:04:05.9+00", "DateTime('UTC')", "2020-01-02 03:04:05", "rounded"},
-		{typeOf("timestamptz"), "DateTime64(3, 'Asia/Tokyo')", "2020-01-02 03:04:05.9+00", "DateTime64(3, 'Asia/Tokyo')", "2020-01-02 12:04:05.900", ""},
+		{
+			typeOf("timestamptz"), "DateTime", "2020-01-02 03:04:05.9+00", "DateTime('UTC')", "2020-01-02 03:04:05",
+			"rounded",
+		},
+		{
+			typeOf("timestamptz"), "DateTime64(3, 'Asia/Tokyo')", "2020-01-02 03:04:05.9+00",
+			"DateTime64(3, 'Asia/Tokyo')", "2020-01-02 12:04:05.900", "",
+		},
 		{typeOf("timestamp"), "Date", "2149-06-06 00:00:00", "Date", "2149-06-06", ""},
 	}
 	columns, values, settings := []schema.Column{id}, []string{"1"}, config.AnalyticsTable{Types: map[string]string{}}
@@ -125,7 +140,8 @@ func TestStoresEachValueExactlyOrByACountedRule(t *testing.T) {
 		}
 		assert.Equal(t, typ, types[i], c)
 		assert.Equal(t, c.shown, shown[i], c)
-		assert.Equal(t, rules, counted(t, "analytics_values_adjusted_total", map[string]string{"table": "t", "column": columns[i+1].Name}), c)
+		assert.Equal(t, rules, counted(t, "analytics_values_adjusted_total",
+			map[string]string{"table": "t", "column": columns[i+1].Name}), c)
 	}
 	f.requireAudited(change)
 }
@@ -168,12 +184,15 @@ func TestKeysOfEveryTypeStayApartAndAreAudited(t *testing.T) {
 
 func TestAnyNameWorksAndNeverBecomesSQL(t *testing.T) {
 	t.Parallel()
-	names := []string{"key; --", "Mixed", "mixed", "a.b", "a.c", "`", `\`, "'", `"`, "?", "$1", "@p", "{x:y}", "größe", "a b\n", "*", "null", "select",
-		"_version", "_deleted", "_key", "_part", "_row_exists", "_x612e62", "stored", "stored.Mixed", "c0", "c5", "batch", "Mixed.null"}
+	names := []string{"key; --", "Mixed", "mixed", "a.b", "a.c", "`", `\`, "'", `"`, "?", "$1", "@p", "{x:y}", "größe",
+		"a b\n", "*", "null", "select",
+		"_version", "_deleted", "_key", "_part", "_row_exists", "_x612e62", "stored", "stored.Mixed", "c0", "c5",
+		"batch", "Mixed.null"}
 	var columns []schema.Column
 	var values, shown []string
 	for i, name := range names {
-		columns, values, shown = append(columns, col(name, typeOf("int4"))), append(values, fmt.Sprint(i)), append(shown, fmt.Sprint(i))
+		columns, values, shown = append(columns, col(name, typeOf("int4"))), append(values, fmt.Sprint(i)),
+			append(shown, fmt.Sprint(i))
 		if strings.HasPrefix(name, "a.") {
 			columns[i].Type.Array = true
 			values[i], shown[i] = "{"+strings.Repeat("1,", i)+"1}", "["+strings.Repeat("1,", i)+"1]"
@@ -181,10 +200,13 @@ func TestAnyNameWorksAndNeverBecomesSQL(t *testing.T) {
 	}
 	shape, err := schema.NewTable("sales.\"Ö.`r\\d'?{x:y}$1\"", columns, []string{"c0"}, names[0])
 	require.NoError(t, err)
-	f := newFixture(t, config.AnalyticsTable{OrderBy: []string{"{x:y}", `"_version" + größe`, "c5"}, PartitionBy: "`\\\\` % 2"}, shape)
+	f := newFixture(t, config.AnalyticsTable{
+		OrderBy: []string{"{x:y}", `"_version" + größe`, "c5"}, PartitionBy: "`\\\\` % 2",
+	}, shape)
 	change := f.reread(1, values...)
 	f.apply(change)
-	require.Equal(t, []string{strings.Join(shown, "\t")}, f.rows(list(names, identifier), "WHERE `_deleted` > 0 AND `{x:y}` > 0"))
+	require.Equal(t, []string{strings.Join(shown, "\t")},
+		f.rows(list(names, identifier), "WHERE `_deleted` > 0 AND `{x:y}` > 0"))
 	require.Equal(t, []string{strings.Join(shown, "\t")}, ask(t, "SELECT * FROM "+f.publicName(shape.Name)))
 	f.requireAudited(change)
 	f.applySweeps(sink.Sweep{Below: 2, Keys: []string{"0", "'"}})

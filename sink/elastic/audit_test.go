@@ -15,7 +15,8 @@ func TestDocumentsWrittenByHandAreFoundAndCanBeReplaced(t *testing.T) {
 	f := newFixture(t, notes, config.SearchTable{Settings: object{"number_of_shards": 2}})
 	intact := f.put("1", "1", "intact")
 	f.write(intact, f.put("1", "2", "right"))
-	must(t, "PUT", f.indexPath()+"/_doc/1:2?version=9000000&version_type=external", `{"tenant":1,"id":2,"note":"wrong"}`)
+	must(t, "PUT", f.indexPath()+"/_doc/1:2?version=9000000&version_type=external",
+		`{"tenant":1,"id":2,"note":"wrong"}`)
 	must(t, "PUT", f.indexPath()+"/_doc/stray?routing=elsewhere", `{"note":"stray"}`)
 
 	auditor, err := f.Audit(t.Context(), f.view, nil)

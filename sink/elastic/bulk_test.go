@@ -74,7 +74,9 @@ func TestBlockedOrClosedIndexIsAnErrorAndNoLetter(t *testing.T) {
 
 func TestRequestsAreBoundedAndHalvedWhenTooLarge(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, notes, config.SearchTable{Mappings: object{"properties": object{"note": object{"index": false}}}})
+	f := newFixture(t, notes, config.SearchTable{
+		Mappings: object{"properties": object{"note": object{"index": false}}},
+	})
 	f.intercept(func(w http.ResponseWriter, r *http.Request, body string) {
 		assert.LessOrEqual(t, len(body), requestBytes)
 		switch {
@@ -82,7 +84,8 @@ func TestRequestsAreBoundedAndHalvedWhenTooLarge(t *testing.T) {
 			w.WriteHeader(http.StatusRequestEntityTooLarge)
 		case len(body) > 500_000:
 			w.WriteHeader(http.StatusTooManyRequests)
-			fmt.Fprint(w, `{"error":{"type":"es_rejected_execution_exception","reason":"rejected execution [max_coordinating_bytes=500000]"}}`)
+			fmt.Fprint(w,
+				`{"error":{"type":"es_rejected_execution_exception","reason":"rejected execution [max_coordinating_bytes=500000]"}}`)
 		default:
 			f.forward(w, r, body)
 		}
@@ -98,13 +101,15 @@ func TestRequestsAreBoundedAndHalvedWhenTooLarge(t *testing.T) {
 
 func TestOnlyARowsLastRealChangeIsSent(t *testing.T) {
 	t.Parallel()
-	f := newFixture(t, sinktest.Table("t", "tenant int8", "id int8", "note text", "seen int8"), config.SearchTable{Columns: []string{"note"}})
+	f := newFixture(t, sinktest.Table("t", "tenant int8", "id int8", "note text", "seen int8"),
+		config.SearchTable{Columns: []string{"note"}})
 	var sent atomic.Int32
 	f.intercept(func(w http.ResponseWriter, r *http.Request, body string) {
 		sent.Add(int32(strings.Count(body, `"_index"`)))
 		f.forward(w, r, body)
 	})
-	first, second, touched := sinktest.Text("1", "1", "a", "0"), sinktest.Text("1", "1", "b", "0"), sinktest.Text("1", "1", "b", "1")
+	first, second, touched := sinktest.Text("1", "1", "a", "0"), sinktest.Text("1", "1", "b", "0"),
+		sinktest.Text("1", "1", "b", "1")
 	f.write(f.change(nil, first), f.change(first, second), f.change(second, touched))
 	f.write(f.change(touched, second))
 	require.EqualValues(t, 1, sent.Load())
@@ -127,7 +132,9 @@ func TestSweepOfManyPagesAndPartitionsOutlastsAReplay(t *testing.T) {
 	}
 	batch := sinktest.Batch(f.view, rows...)
 	for partition := range partitions {
-		batch.Work[0].Sweeps = append(batch.Work[0].Sweeps, sink.Sweep{Partition: partition, Below: 2 * pageSize, Source: "a"})
+		batch.Work[0].Sweeps = append(batch.Work[0].Sweeps, sink.Sweep{
+			Partition: partition, Below: 2 * pageSize, Source: "a",
+		})
 	}
 	require.NoError(t, f.Apply(t.Context(), batch))
 	f.write(rows[0], rows[2*pageSize-1])

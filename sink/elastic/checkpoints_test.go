@@ -19,14 +19,17 @@ func TestCheckpointsOfManyPartitionsAreReadWithNoRefresh(t *testing.T) {
 	must(t, http.MethodPut, state+"/_settings", `{"index.refresh_interval": -1}`)
 	var written []sink.Checkpoint
 	for partition := range 2*checkpointsPerRequest + 1 {
-		written = append(written, sink.Checkpoint{Partition: partition, Revision: 1, Ledger: sink.NewLedger(int64(partition)).JSON()})
+		written = append(written, sink.Checkpoint{
+			Partition: partition, Revision: 1, Ledger: sink.NewLedger(int64(partition)).JSON(),
+		})
 	}
 	require.NoError(t, f.Apply(t.Context(), &sink.Batch{Checkpoints: written}))
 
 	read, err := f.Checkpoints(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, written, read)
-	require.Empty(t, hitsOf(t, must(t, http.MethodGet, state+"/_search?q=partition:*", "")), "a refresh would have shown them")
+	require.Empty(t, hitsOf(t, must(t, http.MethodGet, state+"/_search?q=partition:*", "")),
+		"a refresh would have shown them")
 }
 
 func TestCheckpointsAreFoundPastAGapAndAShardThatIsBrieflyUnavailable(t *testing.T) {

@@ -20,19 +20,22 @@ import (
 func TestLogsInOverTLSAndNeverShowsTheSecret(t *testing.T) {
 	t.Parallel()
 	f := unprepared(t, "guarded", notes, config.SearchTable{})
-	guard := httptest.NewUnstartedServer(http.StripPrefix("/prefix", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		user, password, _ := r.BasicAuth()
-		if user+" "+password != "ann s3cret@" && !strings.EqualFold(r.Header.Get("Authorization"), "ApiKey s3cret") {
-			w.WriteHeader(http.StatusUnauthorized)
-			return
-		}
-		f.server.ServeHTTP(w, r)
-	})))
+	guard := httptest.NewUnstartedServer(http.StripPrefix("/prefix",
+		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			user, password, _ := r.BasicAuth()
+			if user+" "+password != "ann s3cret@" &&
+				!strings.EqualFold(r.Header.Get("Authorization"), "ApiKey s3cret") {
+				w.WriteHeader(http.StatusUnauthorized)
+				return
+			}
+			f.server.ServeHTTP(w, r)
+		})))
 	guard.Config.ErrorLog = log.New(io.Discard, "", 0)
 	guard.StartTLS()
 	defer guard.Close()
 	ca, address := filepath.Join(t.TempDir(), "ca.pem"), guard.URL+"/prefix/"
-	require.NoError(t, os.WriteFile(ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: guard.Certificate().Raw}), 0o600))
+	require.NoError(t,
+		os.WriteFile(ca, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: guard.Certificate().Raw}), 0o600))
 	as := func(user string) string { return strings.Replace(address, "//", "//"+user+"@", 1) }
 
 	for _, c := range []struct {

@@ -13,7 +13,8 @@ import (
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
-var shopOrders = sinktest.Table("orders", "merchant_id int8", "order_id int8", "customer_email text", "customer_name text",
+var shopOrders = sinktest.Table("orders", "merchant_id int8", "order_id int8", "customer_email text",
+	"customer_name text",
 	"status text", "total numeric", "note text", "attributes jsonb", "created_at timestamptz")
 
 func readPage(t *testing.T) string {
@@ -34,15 +35,18 @@ func TestQueriesOfThePageFindWhatItSays(t *testing.T) {
 	f := unprepared(t, "shop", shopOrders, config.SearchTable{})
 	f.install()
 	rows := sinktest.Batch(f.view,
-		f.put("1", "1", "bo@example.com", "Bo", "open", "9.00", "No gift wrap", `{"shipping": {"country": "DE"}}`, "2027-01-03 00:00:00+00"),
-		f.put("42", "7", "ann@example.com", "Ann Lee", "paid", "120.50", "Please gift wrap it", `{"channel": "web"}`, "2027-01-02 10:00:00.123456+00"),
+		f.put("1", "1", "bo@example.com", "Bo", "open", "9.00", "No gift wrap", `{"shipping": {"country": "DE"}}`,
+			"2027-01-03 00:00:00+00"),
+		f.put("42", "7", "ann@example.com", "Ann Lee", "paid", "120.50", "Please gift wrap it", `{"channel": "web"}`,
+			"2027-01-02 10:00:00.123456+00"),
 		f.put("2", "1", sinktest.Null, "Cy", "paid", "500.25", sinktest.Null, `{}`, "2026-12-31 00:00:00+00"),
 		f.put("3", "1", sinktest.Null, "Di", "void", "NaN", sinktest.Null, `{}`, "2027-01-04 00:00:00+00"))
 	rows.Work[0].Changes[1].Source = "s1"
 	require.NoError(t, f.Apply(t.Context(), rows))
 	require.Equal(t, decode[object](t, []byte(codeBlocks(t, "json")[0])), f.source("42:7"))
 
-	expected := []struct{ ids, text string }{{ids: "42:7"}, {ids: "42:7 1:1"}, {text: `"revenue":{"value":620.75}`}, {ids: "1:1"}, {ids: "3:1"},
+	expected := []struct{ ids, text string }{{ids: "42:7"}, {ids: "42:7 1:1"}, {text: `"revenue":{"value":620.75}`},
+		{ids: "1:1"}, {ids: "3:1"},
 		{ids: "42:7"}}
 	queries := codeBlocks(t, "http")
 	require.Len(t, queries, len(expected))

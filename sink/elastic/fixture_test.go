@@ -70,7 +70,11 @@ func unprepared(t testing.TB, name string, table *schema.Table, configured confi
 		f.server.ServeHTTP(w, r)
 	}))
 	t.Cleanup(proxy.Close)
-	f.cfg = &config.Config{Name: name, Search: &config.Search{URL: proxy.URL, Tables: map[string]config.SearchTable{table.Name: configured}}}
+	f.cfg = &config.Config{
+		Name: name, Search: &config.Search{
+			URL: proxy.URL, Tables: map[string]config.SearchTable{table.Name: configured},
+		},
+	}
 	f.Target = f.open(proxy.URL)
 	return f
 }
@@ -84,10 +88,11 @@ func (f *fixture) install() {
 func (f *fixture) open(address string) *Target {
 	search := *f.cfg.Search
 	search.URL = address
-	target, err := Open(&config.Config{Name: f.cfg.Name, Search: &search}, func(_ context.Context, source string, scope schema.Scope) error {
-		f.repaired = append(f.repaired, repairCall{source, scope})
-		return nil
-	})
+	target, err := Open(&config.Config{Name: f.cfg.Name, Search: &search},
+		func(_ context.Context, source string, scope schema.Scope) error {
+			f.repaired = append(f.repaired, repairCall{source, scope})
+			return nil
+		})
 	require.NoError(f.t, err)
 	f.t.Cleanup(target.Close)
 	return target
@@ -172,7 +177,8 @@ func hitsOf(t testing.TB, answer []byte) []hit {
 func (f *fixture) search(query string) []hit {
 	f.t.Helper()
 	require.NoError(f.t, f.Settle(f.t.Context()))
-	return hitsOf(f.t, must(f.t, "POST", "/"+Alias(f.cfg.Name, f.table.Name)+"/_search?size=10000", `{"query":`+query+`}`))
+	return hitsOf(f.t,
+		must(f.t, "POST", "/"+Alias(f.cfg.Name, f.table.Name)+"/_search?size=10000", `{"query":`+query+`}`))
 }
 
 const everything = `{"match_all":{}}`

@@ -35,17 +35,22 @@ func TestLetterClearsWhenItsRowIsStoredDeletedOrSwept(t *testing.T) {
 	f := newFixture(t, notes, numbersOnly)
 	apply := func(target *Target, revision int64, sweeps []sink.Sweep, changes ...*sink.Change) {
 		work := &sink.Work{View: f.view, Changes: changes, Sweeps: sweeps}
-		require.NoError(t, target.Apply(t.Context(), &sink.Batch{Work: []*sink.Work{work}, Checkpoints: []sink.Checkpoint{{Revision: revision}}}))
+		require.NoError(t, target.Apply(t.Context(), &sink.Batch{
+			Work: []*sink.Work{work}, Checkpoints: []sink.Checkpoint{{Revision: revision}},
+		}))
 	}
 	apply(f.Target, 1, nil, f.put("1", "1", "x"))
 	apply(f.Target, 2, nil, f.put("1", "1", "1"))
 	f.expectLetters()
 
 	// These come from a writer that had the partition for a while.
-	apply(f.open(serverURL(t)), 3, nil, f.put("1", "2", "x"), f.put("1", "3", "x"), f.put("2", "4", "x"), f.put("3", "5", "x"))
+	apply(f.open(serverURL(t)), 3, nil, f.put("1", "2", "x"), f.put("1", "3", "x"), f.put("2", "4", "x"),
+		f.put("3", "5", "x"))
 	f.expectLetters("1:2", "1:3", "2:4", "3:5")
 	stored, deleted := f.put("1", "2", "2"), f.del("1", "3", "x")
-	apply(f.Target, 4, []sink.Sweep{{Below: f.version, Source: "a", Keys: []string{"2"}}, {Below: f.version, Source: "b"}}, stored, deleted)
+	apply(f.Target, 4, []sink.Sweep{
+		{Below: f.version, Source: "a", Keys: []string{"2"}}, {Below: f.version, Source: "b"},
+	}, stored, deleted)
 	f.expectLetters("3:5")
 	f.expect(everything, "1:1", "1:2")
 }
@@ -87,7 +92,8 @@ func TestDocumentBeyondTheServersLimitIsALetter(t *testing.T) {
 	f := newFixture(t, notes, config.SearchTable{})
 	f.Target = f.open(serverURL(t))
 	f.write(f.put("1", "1", "small"))
-	f.write(f.put("1", "0", "before"), f.put("1", "1", strings.Repeat("x", 101<<20)), f.put("1", "2", strings.Repeat("three megabytes ", 200_000)))
+	f.write(f.put("1", "0", "before"), f.put("1", "1", strings.Repeat("x", 101<<20)),
+		f.put("1", "2", strings.Repeat("three megabytes ", 200_000)))
 	f.expect(everything, "1:0", "1:2")
 	require.Contains(t, f.expectLetters("1:1")[0].Reason, "larger than the server takes")
 	require.Empty(t, f.repaired)

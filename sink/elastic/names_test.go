@@ -15,11 +15,14 @@ import (
 func TestAnyTableGetsAnIndexOfItsOwn(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, notes, config.SearchTable{})
-	tables := []string{"Notes", "notes.v1", `"notes.v1"`, "state", `a b/*?"<>|,#:`, "Заказы", "Товары", strings.Repeat(`é"`, 130)}
+	tables := []string{
+		"Notes", "notes.v1", `"notes.v1"`, "state", `a b/*?"<>|,#:`, "Заказы", "Товары", strings.Repeat(`é"`, 130),
+	}
 	shapes := sinktest.Shapes()
 	f.config.Tables = map[string]config.SearchTable{}
 	for _, name := range tables {
-		f.config.Tables[name], shapes[name] = config.SearchTable{}, append(shapes[name], sinktest.Table(name, "tenant int8", "id int8"))
+		f.config.Tables[name], shapes[name] = config.SearchTable{},
+			append(shapes[name], sinktest.Table(name, "tenant int8", "id int8"))
 	}
 	batch := &sink.Batch{}
 	for _, view := range sinktest.Install(t, f.Target, shapes) {
@@ -38,8 +41,10 @@ func TestAnyTableGetsAnIndexOfItsOwn(t *testing.T) {
 func TestAnyColumnGetsAFieldOfItsOwn(t *testing.T) {
 	t.Parallel()
 	fields := map[string]string{
-		"a": "a", "a.b": "a%2Eb", "a%2Eb": "a%252Eb", "a.keyword": "a%2Ekeyword", ".": "%2E", " ": "%20", "off %": "off %",
-		"Größe": "Größe", `q"\`: `q"\`, "_private": "_private", "_id_": "_id__", "properties": "properties", "type": "type",
+		"a": "a", "a.b": "a%2Eb", "a%2Eb": "a%252Eb", "a.keyword": "a%2Ekeyword", ".": "%2E", " ": "%20",
+		"off %": "off %",
+		"Größe": "Größe", `q"\`: `q"\`, "_private": "_private", "_id_": "_id__", "properties": "properties",
+		"type": "type",
 	}
 	for _, reserved := range reservedFields {
 		fields[reserved] = reserved + "_"
@@ -65,7 +70,10 @@ func TestAnyKeyGetsADocumentOfItsOwn(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, sinktest.Table("keys", "tenant text", "id text"), config.SearchTable{})
 	huge, edge := strings.Repeat("é", 20_000), strings.Repeat("x", maxIDBytes-2)
-	kept := []*sink.Change{f.put("a:b", "c"), f.put("a", "b:c"), f.put("a", edge), f.put("a", edge+"x"), f.put("\"\n", "/?#"), f.put("a", huge)}
+	kept := []*sink.Change{
+		f.put("a:b", "c"), f.put("a", "b:c"), f.put("a", edge), f.put("a", edge+"x"), f.put("\"\n", "/?#"),
+		f.put("a", huge),
+	}
 	f.write(append(kept, f.put(huge, "1"), f.put(huge, "2"), f.put("", ""), f.put("b", huge))...)
 	require.Len(t, f.search(everything), 10)
 

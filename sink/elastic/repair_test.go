@@ -67,13 +67,15 @@ func TestFencedWriterRepairsWhatItStoredUntilTheShardTakesIt(t *testing.T) {
 	require.NoError(t, f.open(serverURL(t)).Apply(t.Context(), f.batchAt(1)))
 	queue := f.repairs.queue
 	f.repairs.queue = func(context.Context, string, schema.Scope) error { return errors.New("shard is down") }
-	err := f.Apply(t.Context(), f.batchAt(1, f.put("2", "1", "x"), f.put("1", "2", "x"), f.put("1", "3", "x"), f.del("3", "4", "x")))
+	err := f.Apply(t.Context(),
+		f.batchAt(1, f.put("2", "1", "x"), f.put("1", "2", "x"), f.put("1", "3", "x"), f.del("3", "4", "x")))
 	require.ErrorIs(t, err, sink.ErrFenced)
 	require.ErrorContains(t, err, "shard is down")
 	f.write()
 
 	f.repairs.queue = queue
-	require.Eventually(t, func() bool { return f.try() == nil && len(f.repaired) > 0 }, 10*time.Second, 10*time.Millisecond)
+	require.Eventually(t, func() bool { return f.try() == nil && len(f.repaired) > 0 }, 10*time.Second,
+		10*time.Millisecond)
 	f.write()
 	require.Equal(t, repairOf("1", "2"), f.repaired)
 }

@@ -20,7 +20,8 @@ func configured(t *testing.T, text string) (table config.SearchTable) {
 
 func TestUsersColumnsMappingsAndSettingsAreHonoured(t *testing.T) {
 	t.Parallel()
-	table := sinktest.Table("items", "tenant int8", "id int8", "title text", "state text", "price numeric", "spec jsonb", "secret text")
+	table := sinktest.Table("items", "tenant int8", "id int8", "title text", "state text", "price numeric",
+		"spec jsonb", "secret text")
 	f := newFixture(t, table, configured(t, `{
 		"columns": ["title", "state", "price", "spec"],
 		"settings": {"number_of_shards": 2, "index": {"analysis": {"analyzer": {"cased": {"tokenizer": "standard"}}}}},
@@ -34,7 +35,8 @@ func TestUsersColumnsMappingsAndSettingsAreHonoured(t *testing.T) {
 	f.expect(`{"match":{"title":"lamp"}}`)
 	for _, query := range []string{
 		`{"match":{"title":"Lamp"}}`, `{"term":{"title.keyword":"Red Lamp"}}`, `{"match":{"all":"lamp"}}`,
-		`{"term":{"state":"In Stock"}}`, `{"term":{"price":"NaN"}}`, `{"range":{"spec.watts":{"gt":99}}}`, `{"term":{"tenant":1}}`,
+		`{"term":{"state":"In Stock"}}`, `{"term":{"price":"NaN"}}`, `{"range":{"spec.watts":{"gt":99}}}`,
+		`{"term":{"tenant":1}}`,
 	} {
 		f.expect(query, "1:1")
 	}
@@ -64,7 +66,8 @@ func TestPlanRefusesWhatCouldNotWork(t *testing.T) {
 	}
 
 	f.config.Tables["notes"] = config.SearchTable{}
-	_, err := f.Plan(t.Context(), sinktest.Shapes(notes, sinktest.Table("notes", "tenant int8", "id int8", "note int4")))
+	_, err := f.Plan(t.Context(),
+		sinktest.Shapes(notes, sinktest.Table("notes", "tenant int8", "id int8", "note int4")))
 	require.ErrorContains(t, err, "finish the migration")
 
 	must(t, "PUT", "/"+f.cfg.Name+"-notes", "")
@@ -89,7 +92,8 @@ func TestIndexHoldsTheUnionOfShapesDuringARollout(t *testing.T) {
 	wide := sinktest.Table("t", "tenant int8", "id int8", "ratio float8", "name text", "added jsonb")
 	f := newFixture(t, narrow, config.SearchTable{})
 	require.NoError(t, f.open(serverURL(t)).Follow(t.Context(), f.view, wide))
-	old, widened := f.put("1", "1", "0.5", "Ann", "here"), sinktest.Change(wide, 1, nil, sinktest.Text("2", "5000000000", "1e+300", "Bo", `{"k": "v"}`))
+	old, widened := f.put("1", "1", "0.5", "Ann", "here"),
+		sinktest.Change(wide, 1, nil, sinktest.Text("2", "5000000000", "1e+300", "Bo", `{"k": "v"}`))
 	f.write(old, widened)
 	f.expect(`{"match":{"gone":"here"}}`, "1:1")
 	f.expect(`{"term":{"added.k":"v"}}`, "2:5000000000")

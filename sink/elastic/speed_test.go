@@ -24,15 +24,18 @@ func BenchmarkApplyBesideRawBulk(b *testing.B) {
 		batch := f.batchAt(f.version/rows + 1)
 		for range rows {
 			n := strconv.FormatInt(f.version, 10)
-			batch.Work[0].Changes = append(batch.Work[0].Changes, f.put(strconv.FormatInt(f.version%1000, 10), n, "user"+n+"@example.com",
-				"Customer "+n, "paid", "120.50", "Please leave it at the door", `{"channel": "web"}`, "2027-01-02 10:00:00.123456+00"))
+			batch.Work[0].Changes = append(batch.Work[0].Changes,
+				f.put(strconv.FormatInt(f.version%1000, 10), n, "user"+n+"@example.com",
+					"Customer "+n, "paid", "120.50", "Please leave it at the door", `{"channel": "web"}`,
+					"2027-01-02 10:00:00.123456+00"))
 		}
 		writes, err := raw.lastWrites(sinktest.Batch(raw.view, batch.Work[0].Changes...))
 		require.NoError(b, err)
 		bodies := make([][]byte, rows/perRequest)
 		for i := range writes {
 			body := &bodies[i/perRequest]
-			*body = append(new(document).append(fmt.Appendf(*body, `{"index":{"_id":%q}}`+"\n", writes[i].identity), &writes[i]), '\n')
+			*body = append(new(document).
+				append(fmt.Appendf(*body, `{"index":{"_id":%q}}`+"\n", writes[i].identity), &writes[i]), '\n')
 		}
 
 		started := time.Now()
@@ -44,7 +47,8 @@ func BenchmarkApplyBesideRawBulk(b *testing.B) {
 		posts.SetLimit(requestsInFlight)
 		for _, body := range bodies {
 			posts.Go(func() error {
-				if status, answer := ask(b, "POST", raw.indexPath()+"/_bulk?filter_path=errors", string(body)); string(answer) != `{"errors":false}` {
+				if status, answer := ask(b, "POST",
+					raw.indexPath()+"/_bulk?filter_path=errors", string(body)); string(answer) != `{"errors":false}` {
 					return fmt.Errorf("%d %s", status, answer)
 				}
 				return nil

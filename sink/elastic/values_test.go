@@ -54,39 +54,70 @@ func valueCases() []valueCase {
 		{typ: "numeric", text: "NaN", holds: "null", rule: "nulled"},
 		{typ: "numeric", text: "-Infinity", holds: "null", rule: "nulled"},
 		{typ: "date", text: "9999-12-31", holds: `"9999-12-31"`},
-		{typ: "date", text: "0044-03-15 BC", holds: first, rule: "clamped", finds: `{"range":{"@":{"lt":"1000-01-01"}}}`},
+		{
+			typ: "date", text: "0044-03-15 BC", holds: first, rule: "clamped",
+			finds: `{"range":{"@":{"lt":"1000-01-01"}}}`,
+		},
 		{typ: "date", text: "12000-01-01", holds: last, rule: "clamped"},
 		{typ: "timestamp", text: "0001-01-01 00:00:00", holds: `"0001-01-01T00:00:00"`},
 		{typ: "timestamp", text: "-infinity", holds: first, rule: "clamped"},
-		{typ: "timestamptz", text: "2027-01-02 10:00:00.123456+00", holds: `"2027-01-02T10:00:00.123456Z"`, finds: `{"term":{"@":"2027-01-02T10:00:00.123Z"}}`},
+		{
+			typ: "timestamptz", text: "2027-01-02 10:00:00.123456+00", holds: `"2027-01-02T10:00:00.123456Z"`,
+			finds: `{"term":{"@":"2027-01-02T10:00:00.123Z"}}`,
+		},
 		{typ: "timestamptz", text: "0044-03-15 12:00:00+00 BC", holds: first, rule: "clamped"},
-		{typ: "timestamptz", text: "infinity", holds: last, rule: "clamped", finds: `{"range":{"@":{"gt":"3000-01-01"}}}`},
+		{
+			typ: "timestamptz", text: "infinity", holds: last, rule: "clamped",
+			finds: `{"range":{"@":{"gt":"3000-01-01"}}}`,
+		},
 		{typ: "text", text: "Line \"one\"\nÉté", holds: `"Line \"one\"\nÉté"`, finds: `{"match":{"@":"été"}}`},
 		{typ: "text", text: long, holds: `"` + long + `"`, rule: "unfilterable", finds: `{"match":{"@":"needle"}}`},
-		{typ: "text", text: strings.Repeat("界", maxKeyword), holds: `"` + strings.Repeat("界", maxKeyword) + `"`, finds: `{"prefix":{"@.keyword":"界"}}`},
+		{
+			typ: "text", text: strings.Repeat("界", maxKeyword), holds: `"` + strings.Repeat("界", maxKeyword) + `"`,
+			finds: `{"prefix":{"@.keyword":"界"}}`,
+		},
 		{typ: "public.mood", text: "Very Happy", holds: `"Very Happy"`, finds: `{"term":{"@.keyword":"Very Happy"}}`},
 		{typ: "interval", text: "1 day", holds: `"1 day"`, finds: `{"term":{"@":"1 day"}}`},
-		{typ: "bytea", text: `\x` + strings.Repeat("ab", 40_000), holds: `"\\x` + strings.Repeat("ab", 40_000) + `"`, rule: "unfilterable"},
+		{
+			typ: "bytea", text: `\x` + strings.Repeat("ab", 40_000), holds: `"\\x` + strings.Repeat("ab", 40_000) + `"`,
+			rule: "unfilterable",
+		},
 		{typ: "int4[]", text: "{}", holds: "[]"},
 		{typ: "int4[]", text: "{1,NULL}", holds: "[1,null]"},
-		{typ: "int4[]", text: "{{2,3},{4,NULL}}", holds: "[[2,3],[4,null]]", rule: "flattened", finds: `{"term":{"@":4}}`},
+		{
+			typ: "int4[]", text: "{{2,3},{4,NULL}}", holds: "[[2,3],[4,null]]", rule: "flattened",
+			finds: `{"term":{"@":4}}`,
+		},
 		{typ: "int4[]", text: "[0:1]={7,8}", holds: "[7,8]", rule: "rebased", finds: `{"term":{"@":8}}`},
 		{typ: "text[]", text: `[-1:0]={"a=b, c",d}`, holds: `["a=b, c","d"]`, rule: "rebased"},
 		{typ: "numeric[]", text: "{1.10,NaN}", holds: "[1.10,null]", rule: "nulled"},
-		{typ: "jsonb[]", text: `{"{\"a\": 1}",NULL,"[{\"b\": 2}]",3}`, holds: `[{"a":1},null,[{"b":2}],{"value":3}]`, rule: "wrapped", finds: `{"term":{"@.b":"2"}}`},
+		{
+			typ: "jsonb[]", text: `{"{\"a\": 1}",NULL,"[{\"b\": 2}]",3}`, holds: `[{"a":1},null,[{"b":2}],{"value":3}]`,
+			rule: "wrapped", finds: `{"term":{"@.b":"2"}}`,
+		},
 		{typ: "jsonb", text: "{" + strings.Join(keys, ", ") + "}", finds: `{"term":{"@.k4999":"4999"}}`},
 		{typ: "jsonb", text: `{"x": 1}`, finds: `{"term":{"@.x":"1"}}`},
-		{typ: "jsonb", text: `{"x": {"y": [true, null, [], {"z": "deep"}]}, "after": "list"}`, finds: `{"term":{"@.x.y.z":"deep"}}`},
-		{typ: "jsonb", text: `{"": 1, ".": 2, "p": 3, "p.q": "dotted", "_id": {"": {}}}`, finds: `{"term":{"@.p.q":"dotted"}}`},
+		{
+			typ: "jsonb", text: `{"x": {"y": [true, null, [], {"z": "deep"}]}, "after": "list"}`,
+			finds: `{"term":{"@.x.y.z":"deep"}}`,
+		},
+		{
+			typ: "jsonb", text: `{"": 1, ".": 2, "p": 3, "p.q": "dotted", "_id": {"": {}}}`,
+			finds: `{"term":{"@.p.q":"dotted"}}`,
+		},
 		{typ: "jsonb", text: `[{"sku": "A"}, {"sku": "B"}]`, finds: `{"term":{"@.sku":"B"}}`},
 		{typ: "jsonb", text: `[]`},
-		{typ: "jsonb", text: `"bare"`, holds: `{"value":"bare"}`, rule: "wrapped", finds: `{"term":{"@.value":"bare"}}`},
+		{
+			typ: "jsonb", text: `"bare"`, holds: `{"value":"bare"}`, rule: "wrapped",
+			finds: `{"term":{"@.value":"bare"}}`,
+		},
 		{typ: "jsonb", text: `null`, holds: `{"value":null}`, rule: "wrapped"},
 		{typ: "jsonb", text: `[1, {"a": 2}]`, holds: `{"value":[1,{"a":2}]}`, rule: "wrapped"},
 		{typ: "jsonb", text: strings.ReplaceAll(nest(maxJSONDepth, `"`+longestLeaf+`"`), `"a"`, `"`+longKey+`"`)},
 		{typ: "jsonb", text: nest(500, "1"), holds: nest(maxJSONDepth, "null"), rule: "pruned"},
 		{typ: "jsonb", text: nest(10_001, "1"), holds: "null", rule: "nulled"},
-		{typ: "jsonb", text: `{"big": "` + long + `", "n": ` + strings.Repeat(digits, 20) + `, "k` + longKey + `": 1, "small": "kept"}`,
+		{typ: "jsonb", text: `{"big": "` + long + `", "n": ` + strings.Repeat(digits, 20) + `, "k` + longKey +
+			`": 1, "small": "kept"}`,
 			holds: `{"big":null,"n":null,"small":"kept"}`, rule: "pruned", finds: `{"term":{"@.small":"kept"}}`},
 		{typ: "json", text: "{\"a\": 1,\n \"a\": 2.50}", holds: `{"a":2.50}`},
 		{typ: "json", text: `{"a\u0000": 1}`, holds: `{}`, rule: "pruned"},
@@ -123,7 +154,8 @@ func TestEveryValueIsIndexedByItsRule(t *testing.T) {
 		if c.holds == "" {
 			c.holds = c.text
 		}
-		assert.True(t, assert.ObjectsAreEqual(decode[any](t, []byte(c.holds)), source[field]), "%s: holds %.80v", name, source[field])
+		assert.True(t, assert.ObjectsAreEqual(decode[any](t, []byte(c.holds)), source[field]), "%s: holds %.80v",
+			name, source[field])
 		own := source[ownField].(object)
 		switch c.rule {
 		case "":
@@ -146,7 +178,8 @@ func TestEveryValueIsIndexedByItsRule(t *testing.T) {
 }
 
 func TestEncodingARowAllocatesNothing(t *testing.T) {
-	table := sinktest.Table("orders", "tenant int8", "id int8", "note text", "total numeric", "at timestamptz", "tags jsonb")
+	table := sinktest.Table("orders", "tenant int8", "id int8", "note text", "total numeric", "at timestamptz",
+		"tags jsonb")
 	change := sinktest.Change(table, 1, nil, sinktest.Text("1", "2", "a note", "12.50", "2027-01-02 10:00:00+00", "{}"))
 	row, buffer := &write{change, newEncoder(&spec{}, table), "1:2"}, make([]byte, 0, 1024)
 	var doc document
@@ -154,7 +187,9 @@ func TestEncodingARowAllocatesNothing(t *testing.T) {
 }
 
 func FuzzJSONAlwaysFitsAFlatField(f *testing.F) {
-	for _, seed := range []string{`{"a": [1, "x\"]", {"b": null}]}`, `"s"`, `[{}, 1]`, nest(40, "1"), `{"` + strings.Repeat("k", 600) + `": 1}`} {
+	for _, seed := range []string{
+		`{"a": [1, "x\"]", {"b": null}]}`, `"s"`, `[{}, 1]`, nest(40, "1"), `{"` + strings.Repeat("k", 600) + `": 1}`,
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

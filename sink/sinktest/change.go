@@ -18,7 +18,9 @@ func Table(name string, definitions ...string) *schema.Table {
 	for _, definition := range definitions {
 		space := strings.LastIndexByte(definition, ' ')
 		typeName, array := strings.CutSuffix(definition[space+1:], "[]")
-		columns = append(columns, schema.Column{Name: definition[:space], Type: schema.Type{Name: typeName, Modifier: -1, Array: array}})
+		columns = append(columns, schema.Column{
+			Name: definition[:space], Type: schema.Type{Name: typeName, Modifier: -1, Array: array},
+		})
 	}
 	table, err := schema.NewTable(name, columns, []string{columns[1].Name}, columns[0].Name)
 	if err != nil {

@@ -49,7 +49,8 @@ func (p *pipeline) requireRefused(err error) {
 func survivesReplay(p *pipeline) {
 	swept, updated, deleted := order(1, 1), order(1, 2), order(1, 3)
 	renamed := updated.withEmail("renamed@example.com")
-	p.Write(p.a.Insert(swept), p.a.Truncate(Orders), p.a.Insert(updated), p.a.Insert(deleted), p.a.Update(updated, renamed), p.a.Delete(deleted))
+	p.Write(p.a.Insert(swept), p.a.Truncate(Orders), p.a.Insert(updated), p.a.Insert(deleted),
+		p.a.Update(updated, renamed), p.a.Delete(deleted))
 	require.ErrorIs(p.t, p.Consume(Tap{Target: p.target, Instead: func(ctx context.Context, batch *sink.Batch) error {
 		if len(batch.Work) == 0 {
 			return p.target.Apply(ctx, batch)
@@ -94,7 +95,8 @@ func resistsStaleWriter(p *pipeline) {
 		p.t.Fatalf("the first writer ended early: %v", err)
 	}
 
-	p.apply(p.a.Update(updated.withNote("older"), updated.withNote("newer")), p.a.Delete(deleted), p.a.Insert(back), p.b.Insert(refilled))
+	p.apply(p.a.Update(updated.withNote("older"), updated.withNote("newer")), p.a.Delete(deleted), p.a.Insert(back),
+		p.b.Insert(refilled))
 	current := p.checkpoints()
 	close(wake)
 	p.requireRefused(<-done)

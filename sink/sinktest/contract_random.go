@@ -23,7 +23,8 @@ const (
 	maxCrashes    = 4
 )
 
-// randomHistory gives the same history whatever the number of partitions. With more than one, batches are small and crash.
+// randomHistory gives the same history whatever the number of partitions.
+// With more than one, batches are small and crash.
 func randomHistory(partitions int) func(*pipeline) {
 	return func(p *pipeline) {
 		seed := uint64(1)
@@ -55,18 +56,19 @@ func randomHistory(partitions int) func(*pipeline) {
 func (p *pipeline) consumeWithCrashes(random *rand.Rand) {
 	for range maxCrashes {
 		batches, stored := 1+random.IntN(4), random.IntN(2) == 0
-		err := p.Consume(Tap{Target: p.target, MaxBytes: 1 << random.IntN(14), Instead: func(ctx context.Context, batch *sink.Batch) error {
-			if batches--; batches >= 0 {
-				return p.target.Apply(ctx, batch)
-			}
-			if !stored {
-				return p.crash(ctx, batch)
-			}
-			if err := p.target.Apply(ctx, batch); err != nil {
-				return err
-			}
-			return errCrash
-		}})
+		err := p.Consume(Tap{Target: p.target, MaxBytes: 1 << random.IntN(14),
+			Instead: func(ctx context.Context, batch *sink.Batch) error {
+				if batches--; batches >= 0 {
+					return p.target.Apply(ctx, batch)
+				}
+				if !stored {
+					return p.crash(ctx, batch)
+				}
+				if err := p.target.Apply(ctx, batch); err != nil {
+					return err
+				}
+				return errCrash
+			}})
 		if !errors.Is(err, errCrash) {
 			require.NoError(p.t, err)
 		}

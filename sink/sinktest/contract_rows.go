@@ -47,7 +47,8 @@ func keepsReinsertedRows(p *pipeline) {
 
 func keepsShardKeysApart(p *pipeline) {
 	const email = "same@example.com"
-	first, second, third, joined := order(1, 11).withEmail(email), order(2, 11).withEmail(email), order(3, 11).withEmail(email), order(11, 1).withEmail(email)
+	first, second, third, joined := order(1, 11).withEmail(email), order(2, 11).withEmail(email),
+		order(3, 11).withEmail(email), order(11, 1).withEmail(email)
 	p.apply(p.a.Insert(first), p.b.Insert(second), p.a.Insert(third), p.a.Insert(joined))
 	p.expect(first, second, third, joined)
 

@@ -8,7 +8,8 @@ import (
 )
 
 func sweepsOlderRows(p *pipeline) {
-	live, gone, altered, foreign, moved, late := order(1, 1), order(1, 2), order(2, 3), order(1, 4), order(3, 5), order(4, 6)
+	live, gone, altered, foreign, moved, late := order(1, 1), order(1, 2), order(2, 3), order(1, 4), order(3, 5),
+		order(4, 6)
 	p.apply(p.a.Insert(live), p.a.Insert(gone), p.a.Insert(altered), p.b.Insert(foreign), p.a.Insert(moved))
 
 	p.Write(p.b.Begin(7, Orders, schema.Scope{}), p.b.Read(7, moved))
@@ -39,7 +40,9 @@ func (p *pipeline) sweep(sweep sink.Sweep) {
 	p.t.Helper()
 	checkpoint := p.checkpoints()[sweep.Partition]
 	checkpoint.Revision++
-	p.mustApply(&sink.Batch{Work: []*sink.Work{{View: p.view, Sweeps: []sink.Sweep{sweep}}}, Checkpoints: []sink.Checkpoint{checkpoint}})
+	p.mustApply(&sink.Batch{
+		Work: []*sink.Work{{View: p.view, Sweeps: []sink.Sweep{sweep}}}, Checkpoints: []sink.Checkpoint{checkpoint},
+	})
 }
 
 func sweepsKeys(p *pipeline) {

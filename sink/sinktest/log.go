@@ -32,7 +32,9 @@ type Log struct {
 func NewLog(t testing.TB, partitions int) *Log {
 	t.Helper()
 	cfg := Config(stacktest.Name("sinktest"))
-	cfg.Kafka = config.Kafka{Brokers: stacktest.Kafka(t).Addrs(), Partitions: partitions, Retention: time.Hour, Compression: "lz4"}
+	cfg.Kafka = config.Kafka{
+		Brokers: stacktest.Kafka(t).Addrs(), Partitions: partitions, Retention: time.Hour, Compression: "lz4",
+	}
 	kafka, err := broker.New(cfg)
 	require.NoError(t, err)
 	t.Cleanup(kafka.Close)
@@ -85,7 +87,9 @@ func (l *Log) WriteTo(partitions []int, records ...Record) {
 		}
 	}
 	// A new partition has no leader for a moment.
-	require.NoError(l.t, retry.For(l.t.Context(), patience, func() error { return l.Kafka.Produce(l.t.Context(), l.Kafka.Changes, pending) }))
+	require.NoError(l.t, retry.For(l.t.Context(), patience, func() error {
+		return l.Kafka.Produce(l.t.Context(), l.Kafka.Changes, pending)
+	}))
 }
 
 func (l *Log) publish(table *schema.Table) {
@@ -93,7 +97,9 @@ func (l *Log) publish(table *schema.Table) {
 		return
 	}
 	ctx := l.t.Context()
-	require.NoError(l.t, retry.For(ctx, patience, func() error { return l.Kafka.Put(ctx, l.Kafka.Schemas, table.Version(), table.JSON()) }))
+	require.NoError(l.t, retry.For(ctx, patience, func() error {
+		return l.Kafka.Put(ctx, l.Kafka.Schemas, table.Version(), table.JSON())
+	}))
 	l.published[table.Version()] = true
 }
 

@@ -25,7 +25,9 @@ func (r Record) Pieces(count int) []Record {
 	for i := range pieces {
 		pieces[i] = r
 		pieces[i].Value = r.Value[len(r.Value)*i/count : len(r.Value)*(i+1)/count]
-		pieces[i].Piece = &schema.Piece{Index: uint64(i), Count: uint64(count), Checksum: uint64(crc32.ChecksumIEEE(r.Value))}
+		pieces[i].Piece = &schema.Piece{
+			Index: uint64(i), Count: uint64(count), Checksum: uint64(crc32.ChecksumIEEE(r.Value)),
+		}
 	}
 	return pieces
 }
@@ -62,7 +64,8 @@ func (s *Source) change(table *schema.Table, op schema.Op, before, after schema.
 			before[i] = whole[i]
 		}
 	}
-	record.Table, record.Key, record.Value = table, table.RecordKey(row), encode(s.Name, s.Commit, table, op, before, after)
+	record.Table, record.Key, record.Value = table, table.RecordKey(row),
+		encode(s.Name, s.Commit, table, op, before, after)
 	return record
 }
 
@@ -115,7 +118,9 @@ func (s *Source) Control(table *schema.Table, control schema.Control) Record {
 // Begin opens a backfill of a table. The scope need not name it.
 func (s *Source) Begin(backfill int64, table *schema.Table, scope schema.Scope) Record {
 	scope.Table = table.Name
-	return s.Control(table, schema.Control{Begin: &schema.Begin{Backfill: backfill, Scope: scope, Schema: table.Version()}})
+	return s.Control(table, schema.Control{
+		Begin: &schema.Begin{Backfill: backfill, Scope: scope, Schema: table.Version()},
+	})
 }
 
 // Sweep closes a backfill.

@@ -23,7 +23,8 @@ type Subject struct {
 	// Read gives the serving view's rows in any order, by the query that a user would make. The target is settled.
 	// It fills in Coupon if the view has that column, and for RunShapes also Home: see ParseRow.
 	Read func(t *testing.T, name string) []Row
-	// Fences says that work and checkpoints share a transaction, which a revision that is not the highest fails with ErrFenced.
+	// Fences says that work and checkpoints share a transaction, which a revision that is not the highest fails with
+	// ErrFenced.
 	Fences bool
 	// FixedKey says that a view stores its rows by the key's columns, so that any change to those takes a rebuild.
 	FixedKey bool
@@ -130,7 +131,8 @@ func (p *pipeline) apply(records ...Record) {
 func (p *pipeline) expect(rows ...Row) {
 	p.t.Helper()
 	require.NoError(p.t, p.target.Settle(p.t.Context()))
-	require.ElementsMatch(p.t, rows, p.subject.Read(p.t, p.Config.Name), "list A is expected, and list B is what the target holds")
+	require.ElementsMatch(p.t, rows, p.subject.Read(p.t, p.Config.Name),
+		"list A is expected, and list B is what the target holds")
 }
 
 func newNonce() string { return strings.ToLower(rand.Text()[:8]) }

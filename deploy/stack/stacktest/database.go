@@ -45,7 +45,8 @@ func Database(t testing.TB, server *stack.Postgres, options ...DatabaseOption) D
 	for _, option := range options {
 		create += " " + string(option)
 	}
-	require.NoError(t, server.Exec(t.Context(), fmt.Sprintf("CREATE ROLE %s LOGIN REPLICATION PASSWORD '%s'", db.Role, db.Password)))
+	require.NoError(t,
+		server.Exec(t.Context(), fmt.Sprintf("CREATE ROLE %s LOGIN REPLICATION PASSWORD '%s'", db.Role, db.Password)))
 	require.NoError(t, server.Exec(t.Context(), create))
 
 	// A private server is about to be removed, and its test may have left it in any state.

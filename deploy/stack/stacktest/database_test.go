@@ -25,11 +25,13 @@ func TestDatabaseIsDroppedWithItsRoleAndAStreamingSlot(t *testing.T) {
 		var err error
 		stream, err = pgconn.Connect(t.Context(), db.URL+"&replication=database")
 		require.NoError(t, err)
-		_, err = pglogrepl.CreateReplicationSlot(t.Context(), stream, db.Name, "pgoutput", pglogrepl.CreateReplicationSlotOptions{})
+		_, err = pglogrepl.CreateReplicationSlot(t.Context(), stream, db.Name, "pgoutput",
+			pglogrepl.CreateReplicationSlotOptions{})
 		require.NoError(t, err)
-		require.NoError(t, pglogrepl.StartReplication(t.Context(), stream, db.Name, 0, pglogrepl.StartReplicationOptions{
-			PluginArgs: []string{"proto_version '1'", "publication_names 'none'"},
-		}))
+		require.NoError(t,
+			pglogrepl.StartReplication(t.Context(), stream, db.Name, 0, pglogrepl.StartReplicationOptions{
+				PluginArgs: []string{"proto_version '1'", "publication_names 'none'"},
+			}))
 	}))
 	defer stream.Close(context.Background())
 

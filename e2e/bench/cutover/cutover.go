@@ -38,7 +38,8 @@ type Figures struct {
 	// Pauses has, in ascending order, each cutover's slowest write to the moving merchant. Attempts that gave up count.
 	Pauses                    []time.Duration
 	MedianPause, P99, Longest time.Duration
-	// LongestBystander is the slowest write to any other merchant over all cutovers, and LongestCalm the slowest write before the move.
+	// LongestBystander is the slowest write to any other merchant over all cutovers, and LongestCalm the slowest write
+	// before the move.
 	LongestBystander, LongestCalm time.Duration
 	// PerSecond is the rate that was reached.
 	PerSecond float64
@@ -59,7 +60,10 @@ func Measure(ctx context.Context, o Options) (f Figures, err error) {
 	for p.shop.ShardOf(mover) != "s1" {
 		mover++
 	}
-	load := &shop.RoutedLoad{API: func() string { return p.api }, Shards: p.shop.Shards, Merchants: merchants, Clients: clients, PerSecond: o.PerSecond}
+	load := &shop.RoutedLoad{
+		API: func() string { return p.api }, Shards: p.shop.Shards, Merchants: merchants, Clients: clients,
+		PerSecond: o.PerSecond,
+	}
 	writing, stop := context.WithCancel(ctx)
 	defer stop()
 	var writes []shop.RoutedWrite
@@ -75,14 +79,17 @@ func Measure(ctx context.Context, o Options) (f Figures, err error) {
 		return f, err
 	}
 
-	moving, other := func(merchant int) bool { return merchant == mover }, func(merchant int) bool { return merchant != mover }
+	moving, other := func(merchant int) bool { return merchant == mover }, func(merchant int) bool {
+		return merchant != mover
+	}
 	for _, cutover := range cutovers {
 		f.Pauses = append(f.Pauses, slowest(writes, cutover, moving))
 	}
 	slices.Sort(f.Pauses)
 	n := len(f.Pauses)
 	f.MedianPause, f.P99, f.Longest = f.Pauses[n/2], f.Pauses[(99*n+99)/100-1], f.Pauses[n-1]
-	f.LongestBystander, f.LongestCalm = slowest(writes, span{cutovers[0].from, cutovers[n-1].to}, other), slowest(writes, baseline, other)
+	f.LongestBystander, f.LongestCalm = slowest(writes, span{cutovers[0].from, cutovers[n-1].to}, other),
+		slowest(writes, baseline, other)
 	f.PerSecond = float64(len(writes)) / writes[len(writes)-1].Started.Sub(writes[0].Started).Seconds()
 	f.Unfenced, f.Fenced, err = p.triggerCost(ctx, mover)
 	return f, err
@@ -123,14 +130,16 @@ func (p *pipeline) triggerCost(ctx context.Context, mover int) (unfenced, fenced
 		if err != nil {
 			return 0, 0, err
 		}
-		_, err = tx.Exec(ctx, fmt.Sprintf(`INSERT INTO orders SELECT %d, -n, NULL, '', '', 0 FROM generate_series(1, %d) n`, stayer, updates))
+		_, err = tx.Exec(ctx, fmt.Sprintf(`INSERT INTO orders SELECT %d, -n, NULL, '', '', 0
+			FROM generate_series(1, %d) n`, stayer, updates))
 		if round%2 == 0 && err == nil {
 			_, err = tx.Exec(ctx, `ALTER TABLE orders DISABLE TRIGGER USER`)
 		}
 		started := time.Now()
 		if err == nil {
 			_, err = tx.Exec(ctx, fmt.Sprintf(`DO $$ BEGIN FOR n IN 1..%d LOOP
-				UPDATE orders SET total = total + 1 WHERE merchant_id = %d AND order_id = -n; END LOOP; END $$`, updates, stayer))
+				UPDATE orders SET total = total + 1 WHERE merchant_id = %d AND order_id = -n; END LOOP; END $$`,
+				updates, stayer))
 		}
 		best[round%2] = min(best[round%2], time.Since(started)/updates)
 		if err = errors.Join(err, tx.Rollback(ctx)); err != nil {

@@ -74,7 +74,8 @@ func (p *pipeline) fill(ctx context.Context, url func(database string) string) (
 		return err
 	}
 	for name := range pools {
-		if pools[name], err = pgxpool.New(ctx, fmt.Sprintf("%s&pool_min_conns=%d&pool_max_conns=%[2]d", url(name), clients)); err != nil {
+		if pools[name], err = pgxpool.New(ctx,
+			fmt.Sprintf("%s&pool_min_conns=%d&pool_max_conns=%[2]d", url(name), clients)); err != nil {
 			return err
 		}
 		if _, err := pools[name].Exec(ctx, shop.Schema); err != nil {
