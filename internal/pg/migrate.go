@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // Schema is a Postgres schema that the pipeline owns, under numbered migrations.
@@ -18,6 +21,27 @@ type Schema struct {
 
 // SQL puts the schema's quoted name in place of each {schema}.
 func (s Schema) SQL(text string) string { return strings.ReplaceAll(text, "{schema}", Ident(s.Name)) }
+
+// On returns a Querier that passes each statement through SQL and runs it on db.
+// The text of a statement must not hold names or values from users, since those could contain "{schema}".
+func (s Schema) On(db Querier) Querier { return inSchema{s, db} }
+
+type inSchema struct {
+	schema Schema
+	db     Querier
+}
+
+func (q inSchema) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	return q.db.Exec(ctx, q.schema.SQL(sql), args...)
+}
+
+func (q inSchema) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
+	return q.db.Query(ctx, q.schema.SQL(sql), args...)
+}
+
+func (q inSchema) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	return q.db.QueryRow(ctx, q.schema.SQL(sql), args...)
+}
 
 func (s Schema) version(ctx context.Context, db Querier) (int, error) {
 	var version int

@@ -35,6 +35,22 @@ func Is(err error, codes ...string) bool {
 // Missing tells whether a statement failed for lack of a schema or table.
 func Missing(err error) bool { return Is(err, UndefinedSchema, UndefinedTable) }
 
+// IgnoreMissing returns nil if a statement failed for lack of a schema or table, and otherwise its error.
+func IgnoreMissing(err error) error {
+	if Missing(err) {
+		return nil
+	}
+	return err
+}
+
+// IgnoreNoRows returns nil if Value or One found no row, and otherwise their error.
+func IgnoreNoRows(err error) error {
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil
+	}
+	return err
+}
+
 // Ident quotes a name, or joins and quotes the parts of a qualified one.
 func Ident(parts ...string) string { return pgx.Identifier(parts).Sanitize() }
 
@@ -49,6 +65,24 @@ func Idents(names []string) string {
 
 // Literal quotes text for statements that take no parameters. It relies on standard_conforming_strings.
 func Literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+
+// Exec runs a statement whose command tag is of no interest.
+func Exec(ctx context.Context, db Querier, sql string, args ...any) error {
+	_, err := db.Exec(ctx, sql, args...)
+	return err
+}
+
+// Value runs a query of one column and returns its first row. With no row, the error is pgx.ErrNoRows.
+func Value[T any](ctx context.Context, db Querier, sql string, args ...any) (value T, err error) {
+	err = db.QueryRow(ctx, sql, args...).Scan(&value)
+	return value, err
+}
+
+// One scans a query's first row into the fields of a T, in order. With no row, the error is pgx.ErrNoRows.
+func One[T any](ctx context.Context, db Querier, sql string, args ...any) (T, error) {
+	rows, _ := db.Query(ctx, sql, args...) // the rows return the same error
+	return pgx.CollectOneRow(rows, pgx.RowToStructByPos[T])
+}
 
 // All runs a query and scans each row into a T, field by field in order.
 func All[T any](ctx context.Context, db Querier, sql string, args ...any) ([]T, error) {

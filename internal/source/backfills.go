@@ -48,22 +48,22 @@ func (p BackfillProgress) Fraction() float64 {
 	return float64(next) / float64(max(1, end))
 }
 
-// QueueBackfills queues one backfill for each scope and wakes capture, as part of the transaction if db is one.
-// It returns the ID of the last. A scan picks rows by shard key, so a local row's key stands for its whole table.
-func (s *Shard) QueueBackfills(ctx context.Context, db pg.Querier, scopes ...schema.Scope) (id int64, err error) {
+// RequestBackfills queues one backfill for each scope, wakes capture, and returns the ID of the last.
+// A scan selects rows by shard key, so a scope with the key of a local row is widened to the whole table.
+func (m Metadata) RequestBackfills(ctx context.Context, scopes ...schema.Scope) (id int64, err error) {
 	for _, scope := range scopes {
 		if slices.ContainsFunc(scope.Keys, schema.IsLocalKey) {
 			scope.Keys = nil
 		}
-		err := db.QueryRow(ctx, s.Schema.SQL(`
+		err := m.own.QueryRow(ctx, `
 			INSERT INTO {schema}.backfills (table_name, keys, target, if_missing, moving)
-			VALUES ($1, $2, $3, $4, $5) RETURNING id`),
+			VALUES ($1, $2, $3, $4, $5) RETURNING id`,
 			scope.Table, scope.Keys, scope.Target, scope.IfMissing, scope.Moving).Scan(&id)
 		if err != nil {
 			return 0, pg.NotSetUp(err)
 		}
 	}
-	return id, s.Send(ctx, db, Signal{Wake: true})
+	return id, m.Wake(ctx)
 }
 
 // RequestMissing queues backfills for the targets that lack tables, on behalf of one that has read the

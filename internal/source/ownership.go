@@ -101,11 +101,11 @@ func (s *Shard) RangeSQL(verb string, shape *Shape, leaf *Leaf, holding Holding,
 type Ownership struct {
 	// Routing is nil until the shard takes part in a move. Where Units differs from it, Units is right.
 	Routing *placement.Routing
-	Units   map[placement.Unit]Tenure
+	Units   map[placement.Unit]UnitOwnership
 }
 
-// Tenure is what one of a unit's two shards knows of it. Of the two, the one with the higher epoch is right.
-type Tenure struct {
+// UnitOwnership is what one of a unit's two shards knows of it. Of the two, the one with the higher epoch is right.
+type UnitOwnership struct {
 	Owned bool
 	Epoch int64
 	// Settled is false from a cutover until the new owner has been asked to publish the unit's rows again, and
@@ -121,12 +121,12 @@ func (s *Shard) Ownership(ctx context.Context) (Ownership, error) {
 	var units []struct {
 		Source, Destination string
 		Bucket              int
-		Tenure
+		UnitOwnership
 	}
-	o := Ownership{Units: map[placement.Unit]Tenure{}}
+	o := Ownership{Units: map[placement.Unit]UnitOwnership{}}
 	err := s.pool.QueryRow(ctx, s.Schema.SQL(`SELECT routing, (SELECT json_agg(u) FROM {schema}.units u) FROM {schema}.ownership`)).Scan(&o.Routing, &units)
 	for _, u := range units {
-		o.Units[placement.Unit{From: u.Source, To: u.Destination, Bucket: u.Bucket}] = u.Tenure
+		o.Units[placement.Unit{From: u.Source, To: u.Destination, Bucket: u.Bucket}] = u.UnitOwnership
 	}
 	return o, err
 }

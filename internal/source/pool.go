@@ -12,6 +12,16 @@ import (
 // defaultPoolSize holds unless the URL has pool_max_conns.
 const defaultPoolSize = 8
 
+// Metadata is the pipeline's own tables on a shard. Its methods are those that a caller may want in a transaction.
+// Called on a Shard, they run on the pool. Called on the result of In, they are part of that transaction.
+type Metadata struct {
+	// own expands {schema} in each statement.
+	own pg.Querier
+}
+
+// In returns the shard's Metadata as a transaction on this shard sees it.
+func (s *Shard) In(tx pgx.Tx) Metadata { return Metadata{s.Schema.On(tx)} }
+
 // Exec runs a statement on one of the shard's connections.
 func (s *Shard) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
 	return s.pool.Exec(ctx, sql, args...)

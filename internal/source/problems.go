@@ -3,6 +3,7 @@ package source
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
@@ -18,6 +19,10 @@ func (p Problem) Error() string { return p.Cause + ": " + p.Fix }
 
 // AwaitingLock ends the one problem that passes by itself.
 const AwaitingLock = "it is not in the publication yet: capture adds it as soon as no long transaction is using it"
+
+// IsAwaitingLock tells whether a table's problem will pass without an operator: capture is only waiting for a lock to
+// add the table to the publication. Problems are stored and published as text, so the text is all there is to go by.
+func IsAwaitingLock(problem string) bool { return strings.HasSuffix(problem, AwaitingLock) }
 
 type problems []Problem
 

@@ -26,6 +26,7 @@ type Shard struct {
 	Name string
 	URL  string
 	pool *pgxpool.Pool
+	Metadata
 	// Schema holds the pipeline's own tables. The publication has the same name.
 	Schema pg.Schema
 	// Slot also carries the shard's name, because slots belong to the server, which may host several shards.
@@ -40,12 +41,16 @@ func Open(cfg *config.Config, name string) (*Shard, error) {
 	if err != nil {
 		return nil, fmt.Errorf("shard %s: %w", name, err)
 	}
-	owned := "shardstream_" + cfg.Name
+	own := pg.Schema{Name: "shardstream_" + cfg.Name, Open: placement.OwnerCheckSchema(cfg.Name), Migrations: migrations}
 	return &Shard{
-		Name: name, URL: url, pool: db,
-		Schema: pg.Schema{Name: owned, Open: placement.OwnerCheckSchema(cfg.Name), Migrations: migrations},
-		Slot:   owned + "__" + strings.ReplaceAll(name, "-", "_"),
+		Name: name, URL: url, pool: db, Metadata: Metadata{own.On(db)}, Schema: own,
+		Slot: own.Name + "__" + strings.ReplaceAll(name, "-", "_"),
 	}, nil
+}
+
+// RegisterSQL records the shard's name in a schema that has just been created. State checks that name.
+func (s *Shard) RegisterSQL() string {
+	return s.Schema.SQL(`INSERT INTO {schema}.state (shard) VALUES (`) + pg.Literal(s.Name) + ")"
 }
 
 // State is the shard's own account of its capture.

@@ -31,19 +31,22 @@ type Signal struct {
 	Skip bool `json:"skip,omitempty"`
 }
 
-// Send writes a signal, as part of the transaction if db is one.
-func (s *Shard) Send(ctx context.Context, db pg.Querier, signal Signal) error {
+// Signal writes a signal to the WAL. In a transaction, capture gets it only if that commits.
+func (m Metadata) Signal(ctx context.Context, signal Signal) error {
 	payload, err := json.Marshal(signal)
 	if err != nil {
 		return err
 	}
-	_, err = db.Exec(ctx, s.Schema.SQL(`SELECT {schema}.signal($1)`), string(payload))
-	return err
+	return pg.Exec(ctx, m.own, `SELECT {schema}.signal($1)`, string(payload))
 }
 
-// Nudge makes progress past everything committed so far reach the targets at once.
-func (s *Shard) Nudge(ctx context.Context) error {
-	return s.Send(ctx, s.pool, Signal{Progress: &schema.Progress{Awaited: true}})
+// Wake asks capture to check the catalogue and the backfill queue, and to send a heartbeat, without waiting for its
+// next tick.
+func (m Metadata) Wake(ctx context.Context) error { return m.Signal(ctx, Signal{Wake: true}) }
+
+// RequestProgress has capture publish a progress record at once. It comes after everything committed so far.
+func (m Metadata) RequestProgress(ctx context.Context) error {
+	return m.Signal(ctx, Signal{Progress: &schema.Progress{Awaited: true}})
 }
 
 // Beat is what a heartbeat learns.

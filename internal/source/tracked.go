@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
@@ -33,6 +34,25 @@ func (s *Shard) Track(ctx context.Context, db pg.Querier, relations []Tracked) e
 func (s *Shard) Untrack(ctx context.Context, db pg.Querier, names []string) error {
 	_, err := db.Exec(ctx, s.Schema.SQL(`DELETE FROM {schema}.tables WHERE name = ANY ($1)`), names)
 	return err
+}
+
+// TrackSQL is how setup hands relations over to capture. The list must not be empty.
+func (s *Shard) TrackSQL(names []string) string {
+	return s.Schema.SQL("INSERT INTO {schema}.tables (name) VALUES (") + literals(names, "), (") +
+		") ON CONFLICT DO NOTHING"
+}
+
+// UntrackSQL is how setup takes relations away from capture. The list must not be empty.
+func (s *Shard) UntrackSQL(names []string) string {
+	return s.Schema.SQL("DELETE FROM {schema}.tables WHERE name IN (") + literals(names, ", ") + ")"
+}
+
+func literals(texts []string, separator string) string {
+	quoted := make([]string, len(texts))
+	for i, text := range texts {
+		quoted[i] = pg.Literal(text)
+	}
+	return strings.Join(quoted, separator)
 }
 
 // tracked reads the relations that may belong to the tables picked. There are none before setup.

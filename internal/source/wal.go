@@ -6,8 +6,8 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// Tip is the end of a shard's history.
-type Tip struct {
+// WALEnd is the end of a shard's history.
+type WALEnd struct {
 	Era  uint64
 	Beat int64
 	// LSN is past every transaction that has committed, flushed or not.
@@ -16,17 +16,17 @@ type Tip struct {
 	HasSlot, Streaming bool
 }
 
-// Tip writes nothing.
-func (s *Shard) Tip(ctx context.Context) (tip Tip, err error) {
+// WALEnd writes nothing.
+func (s *Shard) WALEnd(ctx context.Context) (end WALEnd, err error) {
 	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
 		SELECT era, beat, (pg_current_wal_insert_lsn() - '0/0')::bigint, active IS NOT NULL, active IS TRUE
 		FROM {schema}.state LEFT JOIN pg_replication_slots ON slot_name = $1`), s.Slot).
-		Scan(&tip.Era, &tip.Beat, &tip.LSN, &tip.HasSlot, &tip.Streaming)
-	return tip, err
+		Scan(&end.Era, &end.Beat, &end.LSN, &end.HasSlot, &end.Streaming)
+	return end, err
 }
 
-// Follows tells whether the shard's history holds a point that was published before the tip was read.
+// Follows tells whether the shard's history holds a point that was published before the end was read.
 // After a failover or a restore that capture has yet to notice, it may not, and LSNs are then used twice.
-func (t Tip) Follows(era uint64, beat int64, lsn schema.LSN) bool {
+func (t WALEnd) Follows(era uint64, beat int64, lsn schema.LSN) bool {
 	return t.Era == era && (t.Streaming || t.HasSlot && t.Beat >= beat && t.LSN >= lsn)
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// Uptake says whether capture has taken up all of a table's relations. It finds a new one only at its next look
+// CaptureStart says whether capture has taken up all of a table's relations. It finds a new one only at its next look
 // at the catalogue, and until then the stream makes progress past that relation's writes without them.
-type Uptake struct {
+type CaptureStart struct {
 	// Pending is set while there is a relation that capture has yet to find.
 	Pending bool
 	// Announced is otherwise an LSN before which capture has told the targets of each.
@@ -19,8 +19,8 @@ type Uptake struct {
 	relations string
 }
 
-// Uptake gives the earlier answer again if the relations are the same, which takes one short query to tell.
-func (s *Shard) Uptake(ctx context.Context, cfg *config.Config, table string, earlier Uptake) (u Uptake, err error) {
+// CaptureStart gives the earlier answer again if the relations are the same, which takes one short query to tell.
+func (s *Shard) CaptureStart(ctx context.Context, cfg *config.Config, table string, earlier CaptureStart) (u CaptureStart, err error) {
 	entry, _ := cfg.Table(table)
 	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
 		SELECT concat_ws(' ', (SELECT era FROM {schema}.state), count(*), sum(hashtext(oid::text || ' ' || (
