@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"bytes"
 	"encoding/binary"
 	"testing"
 
@@ -75,4 +76,33 @@ func FuzzRowMessage(f *testing.F) {
 			}
 		}
 	})
+}
+
+// BenchmarkRowMessage compares rowMessage with pglogrepl on the same messages, for rows of 12 columns.
+func BenchmarkRowMessage(b *testing.B) {
+	row := bytes.Split([]byte("4711|100234567|buyer@example.com|paid|129.90|EUR|3|t|"+
+		`2027-01-02 10:00:00.12+00|2027-01-02 10:05:31.4+00|{"gift": true, "channel": "web"}|Leave it at the door`),
+		[]byte("|"))
+	for name, message := range map[string][]byte{
+		"insert": append([]byte{'I'}, wireRow(wireTuple('N', row...))...),
+		"update": append([]byte{'U'}, wireRow(wireTuple('O', row...), wireTuple('N', row...))...),
+	} {
+		b.Run(name+"/rowMessage", func(b *testing.B) {
+			b.ReportAllocs()
+			var m rowMessage
+			for b.Loop() {
+				if err := m.parse(message[1:]); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+		b.Run(name+"/pglogrepl", func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				if _, err := pglogrepl.Parse(message); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
 }
