@@ -3,11 +3,8 @@ package main
 import (
 	"cmp"
 	"context"
-
-	"github.com/rs/zerolog"
-
-	"github.com/shardstream/shardstream/internal/admin"
-	"github.com/shardstream/shardstream/sink"
+	"encoding/json"
+	"fmt"
 )
 
 const (
@@ -21,6 +18,9 @@ type store interface {
 	// target is the store's part of a configuration, and role the one that fills it.
 	target() (settings object, role string)
 	pid() int
+	// checkpoints reads a pipeline's stored checkpoints, as JSON by partition, from each of the target's stores.
+	// `status --json` has the backlog too, but to poll it would take CPU from the process that is being measured.
+	checkpoints(ctx context.Context, p *pipeline) ([]map[int]string, error)
 	// requireFilled counts the rows that a pipeline has written.
 	requireFilled(ctx context.Context, p *pipeline, rows int) error
 	// prepareRaw reads those rows back, and encodes them ready to send.
@@ -107,31 +107,13 @@ func (b *bench) queueTopics(ctx context.Context, f *fleet, s store, rows, topics
 
 // drain counts from the start of the process until the target's checkpoints cover every change.
 func (q queuedTopic) drain(ctx context.Context, s store, rows, round int) (sample, error) {
-	observer, err := admin.Open(q.config, zerolog.Nop())
-	if err != nil {
-		return nil, err
-	}
-	defer observer.Close()
 	_, role := s.target()
 	running, err := q.startMeasured(round, role)
 	if err != nil {
 		return nil, err
 	}
 	m := startMeter(running.account(), account{storeCPU, []int{s.pid()}}, q.kafkaAccount())
-	err = untilNoneLeft(ctx, func() (int64, error) {
-		var left int64
-		for _, target := range observer.Targets {
-			standing, err := sink.ReadStanding(ctx, target)
-			if err != nil {
-				return 0, err
-			}
-			left += q.ends.sum()
-			for partition, ledger := range standing {
-				left -= min(ledger.Next, q.ends[partition])
-			}
-		}
-		return left, nil
-	})
+	err = untilNoneLeft(ctx, func() (int64, error) { return q.unapplied(ctx, s) })
 	if err != nil {
 		return nil, running.explain(err)
 	}
@@ -143,4 +125,23 @@ func (q queuedTopic) drain(ctx context.Context, s store, rows, round int) (sampl
 		return nil, err
 	}
 	return measured, s.requireFilled(ctx, q.pipeline, cmp.Or(q.fleet.updatedRows, rows))
+}
+
+// unapplied counts the queued records that lie beyond the checkpoints, summed over the target's stores.
+func (q queuedTopic) unapplied(ctx context.Context, s store) (left int64, err error) {
+	stores, err := s.checkpoints(ctx, q.pipeline)
+	if err != nil {
+		return 0, err
+	}
+	for _, checkpoints := range stores {
+		left += q.ends.sum()
+		for partition, text := range checkpoints {
+			var checkpoint struct{ Next *int64 }
+			if err := json.Unmarshal([]byte(text), &checkpoint); err != nil || checkpoint.Next == nil {
+				return 0, fmt.Errorf("the checkpoint of partition %d has no next offset: %s", partition, text)
+			}
+			left -= min(*checkpoint.Next, q.ends[partition])
+		}
+	}
+	return left, nil
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -63,6 +64,17 @@ func (s clickHouseStore) pid() int { return s.server.PID() }
 
 func (s clickHouseStore) ask(ctx context.Context, sql string, data []byte) ([]byte, error) {
 	return ask(ctx, http.MethodPost, s.server.HTTPURL()+"/?async_insert=0&query="+url.QueryEscape(sql), data)
+}
+
+func (s clickHouseStore) checkpoints(ctx context.Context, p *pipeline) ([]map[int]string, error) {
+	answer, err := s.ask(ctx, `SELECT toJSONString(mapFromArrays(groupArray(partition), groupArray(ledger)))
+		FROM _`+p.config.Name+`.checkpoints FINAL FORMAT RawBLOB`, nil)
+	if err != nil {
+		return nil, err
+	}
+	checkpoints := map[int]string{}
+	err = json.Unmarshal(answer, &checkpoints)
+	return []map[int]string{checkpoints}, err
 }
 
 func (s clickHouseStore) requireFilled(ctx context.Context, p *pipeline, rows int) error {

@@ -59,6 +59,19 @@ func (s indexStore) target() (object, string) {
 
 func (s indexStore) pid() int { return s.fleet.store.server.PID() }
 
+func (s indexStore) checkpoints(ctx context.Context, p *pipeline) (stores []map[int]string, err error) {
+	query := `SELECT coalesce(json_object_agg(part, ledger::text), '{}')
+		FROM shardstream__gsi_` + p.config.Name + `.checkpoints`
+	for _, store := range append(s.others, s.fleet.store) {
+		checkpoints, err := valueOf[map[int]string](ctx, store, query)
+		if err != nil {
+			return nil, err
+		}
+		stores = append(stores, checkpoints)
+	}
+	return stores, nil
+}
+
 func (s indexStore) requireFilled(ctx context.Context, p *pipeline, rows int) error {
 	return p.requireEntries(ctx, rows, s.others...)
 }

@@ -5,11 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardstream/shardstream/deploy/stack"
-	"github.com/shardstream/shardstream/sink/elastic"
 )
 
 func sinkSearch(ctx context.Context, b *bench) (outcome, error) {
@@ -45,8 +45,31 @@ func (s searchStore) ask(ctx context.Context, method, path string, body []byte, 
 	return json.Unmarshal(answer, into)
 }
 
+// checkpoints gets the documents by ID, because a search would see them only after a refresh.
+func (s searchStore) checkpoints(ctx context.Context, p *pipeline) ([]map[int]string, error) {
+	var ids []string
+	for partition := range p.topic.partitions {
+		ids = append(ids, fmt.Sprintf(`"checkpoint-%d"`, partition))
+	}
+	var answer struct {
+		Docs []struct {
+			Found  bool
+			Source struct{ Ledger string } `json:"_source"`
+		}
+	}
+	request := `{"ids": [` + strings.Join(ids, ", ") + `]}`
+	err := s.ask(ctx, http.MethodPost, p.config.Name+".state/_mget", []byte(request), &answer)
+	checkpoints := map[int]string{}
+	for partition, document := range answer.Docs {
+		if document.Found {
+			checkpoints[partition] = document.Source.Ledger
+		}
+	}
+	return []map[int]string{checkpoints}, err
+}
+
 func (s searchStore) requireFilled(ctx context.Context, p *pipeline, rows int) error {
-	return s.requireDocuments(ctx, elastic.Alias(p.config.Name, "orders"), rows)
+	return s.requireDocuments(ctx, p.config.Name+"-orders", rows)
 }
 
 func (s searchStore) requireDocuments(ctx context.Context, index string, wanted int) error {
@@ -63,7 +86,7 @@ func (s searchStore) requireDocuments(ctx context.Context, index string, wanted 
 // prepareRaw posts bulk requests, a few at a time, to an index with the same mappings and settings.
 func (s searchStore) prepareRaw(ctx context.Context, p *pipeline, rows int) (rawLoad, error) {
 	const inFlight = 3
-	alias := elastic.Alias(p.config.Name, "orders")
+	alias := p.config.Name + "-orders"
 	definition, err := s.definition(ctx, alias)
 	if err != nil {
 		return rawLoad{}, err

@@ -1,7 +1,6 @@
 package commands_test
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
@@ -11,14 +10,13 @@ import (
 
 	"github.com/shardstream/shardstream/e2e/rig"
 	"github.com/shardstream/shardstream/e2e/shop"
-	"github.com/shardstream/shardstream/internal/admin"
 )
 
-func verify(t *testing.T, r *rig.Rig, status int, args ...string) (verdict admin.Verdict, found []string) {
+func verify(t *testing.T, r *rig.Rig, status int, args ...string) (verdict rig.Verdict, found []string) {
 	t.Helper()
 	outcome := r.Try(append([]string{"verify", "--json"}, args...)...)
 	require.Equal(t, status, outcome.Status, outcome.Output())
-	require.NoError(t, json.Unmarshal([]byte(outcome.Stdout), &verdict), outcome.Output())
+	verdict = rig.Decode[rig.Verdict](t, outcome.Stdout)
 	for _, d := range verdict.Differences {
 		found = append(found, fmt.Sprintf("%.3s %s %s repaired=%t", d.Target, d.Kind, d.Key, d.Repaired))
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/e2e/rig"
-	"github.com/shardstream/shardstream/gsi"
 	"github.com/shardstream/shardstream/gsi/client"
 )
 
@@ -177,21 +176,16 @@ func TestKeysWrittenTwiceWithoutAClaimAreListedUntilMended(t *testing.T) {
 		add(r, tenant, 1, email)
 	}
 	r.Up()
-	store, err := gsi.OpenStore(r.Config(), "g1")
-	require.NoError(t, err)
-	defer store.Close()
-	duplicates := func() []gsi.Duplicates {
+	duplicates := func() []rig.Duplicates {
 		r.Wait()
-		found, err := store.Duplicates(t.Context(), 1)
-		require.NoError(t, err)
-		return found
+		return r.Status().Targets[0].Duplicates
 	}
 	add(r, 5, 1, "bob")
 	found := duplicates()
 	require.Len(t, found, 1)
 	require.Equal(t, "by_email", found[0].Index)
 	require.Equal(t, 2, found[0].Keys)
-	require.Len(t, found[0].Examples, 1)
+	require.Len(t, found[0].Examples, 2)
 	verified := r.Try("verify", "--repair")
 	require.Equal(t, 1, verified.Status)
 	require.Contains(t, verified.Stdout, "Unique index by_email has 2 keys")
@@ -200,6 +194,12 @@ func TestKeysWrittenTwiceWithoutAClaimAreListedUntilMended(t *testing.T) {
 	rows := duplicates()[0].Examples[0]
 	require.Equal(t, []string{"s1", "s2"}, []string{rows[0].Shard, rows[1].Shard})
 	require.JSONEq(t, `{"tenant": "5", "id": "1"}`, string(rows[1].Key))
+
+	r.Shards["s1"].Exec(`INSERT INTO people (tenant, id, email)
+		SELECT 0, 10 + n, 'twice ' || n / 2 FROM generate_series(0, 7) n`)
+	found = duplicates()
+	require.Equal(t, 5, found[0].Keys)
+	require.Len(t, found[0].Examples, 3, "status counts every key, and shows only a few")
 	r.Shards["s1"].Exec(`TRUNCATE people`)
 	require.Empty(t, duplicates())
 }

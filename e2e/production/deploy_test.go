@@ -18,7 +18,6 @@ import (
 
 	"github.com/shardstream/shardstream/deploy/stack"
 	"github.com/shardstream/shardstream/e2e/rig"
-	"github.com/shardstream/shardstream/internal/admin"
 )
 
 const repository = "../.."
@@ -141,12 +140,15 @@ func render(t *testing.T, flags ...string) map[string]manifest {
 	}
 }
 
+// roles are those of `run --roles`. The test of completion checks this list against the binary's.
+var roles = []string{"capture", "gsi", "search", "analytics", "reshard", "api"}
+
 func TestTheChartGivesEachRoleADeploymentThatTheBinaryRuns(t *testing.T) {
 	t.Parallel()
 	objects := render(t)
 	r := rig.New(t, rig.Options{Servers: rig.Shards(1), Stores: 1})
 	r.Set("api.tokens", "[%s]", token)
-	for _, role := range admin.Roles {
+	for _, role := range roles {
 		require.Contains(t, objects, "Deployment/-"+role)
 		pod := objects["Deployment/-"+role].Spec.Template.Spec.Containers[0]
 		require.Equal(t, []string{"run", "--roles=" + role, "--listen=:8080"}, pod.Args)
@@ -201,7 +203,8 @@ func TestTheImagesBuildContextHoldsEveryPackageOfTheBinary(t *testing.T) {
 	kept := strings.Split(readFile(t, repository, "deploy/Dockerfile.dockerignore"), "\n")
 	const ours = `{{with .Module}}{{if .Main}}{{slice $.ImportPath (len .Path)}}{{end}}{{end}}`
 	packages := strings.Fields(mustOutput(t, repository, nil, "go", "list", "-deps", "-f", ours, "./cmd/shardstream"))
-	require.Contains(t, packages, "/internal/statuspage")
+	isStatusPage := func(path string) bool { return filepath.Base(path) == "statuspage" }
+	require.True(t, slices.ContainsFunc(packages, isStatusPage), packages)
 	for _, path := range packages {
 		require.Contains(t, kept, "!"+strings.Split(path, "/")[1])
 	}
@@ -230,7 +233,7 @@ func TestTheShellCompletesNamesFromTheConfiguration(t *testing.T) {
 		"backfill --shard ":       "s1\ns2\n",
 		"shard pause ":            "s1\ns2\n",
 		"rebuild ":                "gsi\n",
-		"run --roles ":            strings.Join(admin.Roles, "\n") + "\n",
+		"run --roles ":            strings.Join(roles, "\n") + "\n",
 	} {
 		require.Equal(t, offered+":4\n", r.Must(append([]string{"__complete"}, strings.Split(line, " ")...)...), line)
 	}

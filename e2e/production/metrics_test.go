@@ -1,7 +1,6 @@
 package production_test
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
 	"github.com/shardstream/shardstream/e2e/rig"
-	"github.com/shardstream/shardstream/internal/admin"
 )
 
 // awaitSeries waits for a scrape that has all of these lines, less the prefix shardstream_, and returns it.
@@ -108,11 +106,14 @@ func TestStatusWatchShowsSharesAndHotKeysButNoBackfill(t *testing.T) {
 	require.Regexp(t, `(?m)^`+hot+` +streaming .* 100\.0%$`, text.Log())
 	require.Regexp(t, `(?m)^7 +`+hot+` +[\d.]+ +100\.0%$`, text.Log())
 	require.NotContains(t, text.Log(), "\x1b")
-	for line := range strings.Lines(lines.Log()) {
-		var status admin.Status
-		require.NoError(t, json.Unmarshal([]byte(line), &status))
-		if status.Traffic != nil {
-			require.LessOrEqual(t, len(status.Traffic.HotKeys), 1, line)
-		}
+	type watched struct {
+		Traffic struct {
+			HotKeys []any `json:"hot_keys"`
+		} `json:"traffic,omitempty"`
 	}
+	mostHotKeys := 0
+	for line := range strings.Lines(lines.Log()) {
+		mostHotKeys = max(mostHotKeys, len(rig.Decode[watched](t, line).Traffic.HotKeys))
+	}
+	require.Equal(t, 1, mostHotKeys, lines.Log())
 }

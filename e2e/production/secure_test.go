@@ -17,7 +17,6 @@ import (
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
 	"github.com/shardstream/shardstream/e2e/rig"
 	"github.com/shardstream/shardstream/e2e/shop"
-	"github.com/shardstream/shardstream/internal/admin"
 )
 
 // writeFile puts a file beside the configuration, and gives its path.
@@ -37,9 +36,8 @@ func writePair(r *rig.Rig, name string, pair stack.KeyPair) (yaml string) {
 // grantsFor gives what `check --grants` prints for a server.
 func grantsFor(r *rig.Rig, server string) []string {
 	r.T.Helper()
-	var all []admin.Grants
-	require.NoError(r.T, json.Unmarshal([]byte(r.Must("check", "--grants", "--json")), &all))
-	i := slices.IndexFunc(all, func(g admin.Grants) bool { return slices.Contains(g.Servers, server) })
+	all := rig.Decode[[]rig.Grants](r.T, r.Must("check", "--grants", "--json"))
+	i := slices.IndexFunc(all, func(g rig.Grants) bool { return slices.Contains(g.Servers, server) })
 	require.GreaterOrEqual(r.T, i, 0, "no grants for %s", server)
 	return all[i].Statements
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/e2e/rig"
-	"github.com/shardstream/shardstream/internal/reshard"
 )
 
 // trap stops the next transaction that makes some change to one of the pipeline's tables, as it commits.
@@ -62,7 +61,7 @@ func TestTheCoordinatorIsKilledAtEachStepOfAMove(t *testing.T) {
 	tenant, writes := w.tenantOnS1(0), w.write(50)
 	s1, s2, control := w.Shards["s1"], w.Shards["s2"], w.Stores["g1"]
 	moves, placements := "shardstream__control_"+w.Name+".moves", "shardstream__control_"+w.Name+".placements"
-	entering := func(phase reshard.Phase) string { return fmt.Sprintf("NEW.progress ->> 'phase' = '%s'", phase) }
+	entering := func(phase string) string { return fmt.Sprintf("NEW.progress ->> 'phase' = '%s'", phase) }
 
 	// Each step is killed as it commits, which is then undone. The next coordinator goes on until the next trap.
 	var command *rig.Process
@@ -77,14 +76,14 @@ func TestTheCoordinatorIsKilledAtEachStepOfAMove(t *testing.T) {
 			[]string{"reshard", "start", "--key", strconv.Itoa(tenant), "--to", "s2", "--wait"},
 			s2, w.own("units"), "INSERT", "true", nil},
 		{"asking for the copy", nil, s1, w.own("backfills"), "INSERT", "NEW.moving", []string{"s1"}},
-		{"beginning the copy", nil, control, moves, "UPDATE", entering(reshard.Copying), []string{"s1"}},
-		{"ending the verification", nil, control, moves, "UPDATE", entering(reshard.Ready), []string{"s1"}},
+		{"beginning the copy", nil, control, moves, "UPDATE", entering("copying"), []string{"s1"}},
+		{"ending the verification", nil, control, moves, "UPDATE", entering("ready"), []string{"s1"}},
 		{"switching reads", order("switch-reads"), control, placements, "INSERT", "true", []string{"s1"}},
 		{"closing the source", order("switch-writes"), s1, w.own("units"), "UPDATE", "NOT NEW.owned", []string{"s1"}},
 		{"opening the destination", nil, s2, w.own("units"), "UPDATE", "NEW.owned", []string{}},
 		{"publishing the cutover", nil, control, placements, "INSERT", "true", []string{"s2"}},
 		{"republishing", order("finish"), s2, w.own("backfills"), "INSERT", "NEW.moving", []string{"s2"}},
-		{"having deleted the copies", nil, control, moves, "UPDATE", entering(reshard.Sealing), []string{"s2"}},
+		{"having deleted the copies", nil, control, moves, "UPDATE", entering("sealing"), []string{"s2"}},
 		{"sealing the second shard", nil, s2, w.own("ownership"), "UPDATE", "NOT NEW.routing ? 'move'", []string{"s2"}},
 	} {
 		t.Log(step.name)
@@ -132,12 +131,12 @@ func TestACoordinatorThatFrozeInACutoverWakesAfterARollback(t *testing.T) {
 	successor.AwaitLog("completing an interrupted cutover")
 	writes.awaitMore()
 	w.do("rollback")
-	epoch := w.status().Epoch
+	epoch := w.MoveStatus().Epoch
 
 	late.Thaw()
 	late.AwaitLog("resharding is interrupted")
 	require.Equal(t, []string{"s1"}, w.writers(tenant))
-	require.Equal(t, epoch, w.status().Epoch)
+	require.Equal(t, epoch, w.MoveStatus().Epoch)
 	w.do("cancel")
 	writes.requireEachWriteOnce()
 	w.RequireRight()
@@ -157,13 +156,13 @@ func TestTheControlDatabaseIsLostDuringAMoveAndAfterIt(t *testing.T) {
 	lose()
 	w.Shards["s2"].Exec(insertOrder(tenant, 500))
 	running = w.Start()
-	w.awaitStatus("the move is taken up", func(s reshard.Status) bool { return s.Open && s.Writes == 1 })
+	w.awaitStatus("the move is taken up", func(s rig.MoveStatus) bool { return s.Open && s.Writes == 1 })
 	w.do("finish")
 	require.Equal(t, []int{0, 21}, []int{w.orders("s1", tenant), w.orders("s2", tenant)})
 
-	epoch := w.status().Epoch
+	epoch := w.MoveStatus().Epoch
 	lose()
-	require.Greater(t, w.status().Epoch, epoch)
+	require.Greater(t, w.MoveStatus().Epoch, epoch)
 	require.Equal(t, "s2", w.route(tenant))
 
 	w.Set("placement", "{ring: {vnodes: 7}}")
@@ -188,7 +187,7 @@ func TestAShardRestoredToBeforeItsCutoverStopsTheMoveUntilTheKeysAreTakenBack(t 
 	w.Start()
 
 	w.awaitProblem("has lost the rows that it was handed")
-	_, statement, _ := strings.Cut(w.status().Problem, "run there: ")
+	_, statement, _ := strings.Cut(w.MoveStatus().Problem, "run there: ")
 	w.Shards["s1"].Exec(statement)
 	rig.Until(t, "the copy is made again", func() bool { return w.orders("s2", tenant) == 21 })
 	require.Equal(t, []string{"s1"}, w.writers(tenant))

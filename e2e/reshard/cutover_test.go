@@ -39,7 +39,7 @@ func TestATransactionThatWroteBeforeTheFenceIsWaitedForAndALaterOneIsSentOn(t *t
 
 	epoch := w.requireNotOwner(<-refusal, "s2").Epoch
 	require.Zero(t, switching.ExitStatus(), switching.Log())
-	require.Equal(t, w.status().Epoch, epoch)
+	require.Equal(t, w.MoveStatus().Epoch, epoch)
 	require.Equal(t, 21, w.orders("s2", tenant))
 }
 

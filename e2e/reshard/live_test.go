@@ -15,7 +15,6 @@ import (
 
 	"github.com/shardstream/shardstream/e2e/rig"
 	"github.com/shardstream/shardstream/e2e/shop"
-	"github.com/shardstream/shardstream/internal/reshard"
 )
 
 // lookUp keeps asking for merchants with their rows. Each has one all the time, so any other answer is wrong.
@@ -64,7 +63,7 @@ func TestTwoShardsBecomeFourUnderWritesAndLookups(t *testing.T) {
 
 	w.Must("reshard", "start", "--placement", w.placementFile("ring: {}"), "--buckets", "2", "--wait")
 	w.do("switch-reads")
-	status := w.status()
+	status := w.MoveStatus()
 	require.Equal(t, []int{8, 8, 0}, []int{status.Units, status.Reads, status.Writes})
 	writes.awaitMore()
 	w.do("switch-writes")
@@ -128,7 +127,7 @@ func TestARollbackAndCancelKeepWhatWasWrittenOnTheNewShard(t *testing.T) {
 	require.Equal(t, 17, w.orders("s1", tenant))
 	require.Zero(t, w.orders("s2", tenant))
 	require.Equal(t, []string{"s1"}, w.writers(tenant))
-	require.Equal(t, reshard.Cancelled, w.status().Phase)
+	require.Equal(t, "cancelled", w.MoveStatus().Phase)
 	w.Must("backfill", "--shard", "s2")
 	w.RequireRight()
 }
@@ -140,9 +139,8 @@ func TestAFifthShardTakesAboutAFifthOfTheKeys(t *testing.T) {
 	w.addShard()
 	w.Must("setup")
 
-	var plan reshard.Plan
-	require.NoError(t, json.Unmarshal(
-		[]byte(w.Must("reshard", "plan", "--json", "--placement", w.placementFile("placement: {ring: {}}"))), &plan))
+	ring := w.placementFile("placement: {ring: {}}")
+	plan := rig.Decode[rig.MovePlan](t, w.Must("reshard", "plan", "--json", "--placement", ring))
 	keys, rows := 0, int64(0)
 	for _, flow := range plan.Flows {
 		require.Equal(t, "s5", flow.To)
@@ -150,14 +148,14 @@ func TestAFifthShardTakesAboutAFifthOfTheKeys(t *testing.T) {
 	}
 	require.InDelta(t, 400, keys, 60)
 	require.EqualValues(t, 2*keys, rows, "a merchant and its order")
-	require.Zero(t, w.status().Move, "a plan changes nothing")
+	require.Zero(t, w.MoveStatus().Move, "a plan changes nothing")
 }
 
 func TestALongPollAnswersAtTheCutoverWithReadAndWriteOwners(t *testing.T) {
 	w := newShop(t)
 	api := w.up()
 	tenant := w.copyTenant()
-	epoch := w.status().Epoch
+	epoch := w.MoveStatus().Epoch
 	require.Contains(t, api.Get(fmt.Sprintf("/v1/placement?after_epoch=%d&timeout=10ms", epoch)).Body, `"move"`)
 	require.Equal(t, http.StatusBadRequest, api.Get("/v1/placement?after_epoch=soon").Status)
 
@@ -190,7 +188,7 @@ func TestAPausedCopyStandsStillUntilResumed(t *testing.T) {
 	w.Start("--roles", "reshard")
 	tenant := w.tenantOnS1(0)
 	w.Must("reshard", "start", "--key", strconv.Itoa(tenant), "--to", "s2")
-	w.awaitStatus("the copy is queued", func(s reshard.Status) bool { return s.Phase == reshard.Copying })
+	w.awaitStatus("the copy is queued", func(s rig.MoveStatus) bool { return s.Phase == "copying" })
 	w.Must("reshard", "pause")
 	rig.Until(t, "the copy is held", func() bool {
 		return rig.Value[bool](w.Shards["s1"],

@@ -7,7 +7,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/e2e/rig"
-	"github.com/shardstream/shardstream/internal/reshard"
 )
 
 // newTables has tenant 2 on s1 and tenant 1 on s2, and an index on things.name.
@@ -141,7 +140,7 @@ func TestACopyThatDiffersIsNotVerifiedAndIsMadeAgainOnResume(t *testing.T) {
 		ALTER TABLE things ENABLE ALWAYS TRIGGER spoil`)
 	w.up()
 	w.refused("1 rows of things on s2 differ", moveTenant2...)
-	w.awaitStatus("it is paused", func(s reshard.Status) bool { return s.Paused })
+	w.awaitStatus("it is paused", func(s rig.MoveStatus) bool { return s.Paused })
 
 	w.Shards["s2"].Exec(`DROP TRIGGER spoil ON things`)
 	w.Must("reshard", "resume")
@@ -230,9 +229,9 @@ func TestAPartitionThatLeavesEitherShardHasTheCopyMadeAgain(t *testing.T) {
 	w.up()
 	w.Must(moveTenant2...)
 
-	epoch := w.status().Epoch
+	epoch := w.MoveStatus().Epoch
 	w.Shards["s1"].Exec(`DROP TABLE early`)
-	w.awaitStatus("the copy is made again", func(s reshard.Status) bool { return s.Epoch > epoch })
+	w.awaitStatus("the copy is made again", func(s rig.MoveStatus) bool { return s.Epoch > epoch })
 	rig.Until(t, "the copy lacks the dropped row", func() bool {
 		return fmt.Sprint(w.dump("s2", "things")) == "[(11,2,kept)]"
 	})

@@ -2,7 +2,6 @@ package reshard_test
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -18,7 +17,6 @@ import (
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
 	"github.com/shardstream/shardstream/e2e/rig"
 	"github.com/shardstream/shardstream/e2e/shop"
-	"github.com/shardstream/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
@@ -114,33 +112,26 @@ func (w *world) refused(text string, args ...string) {
 	require.Contains(w.t, outcome.Output(), text)
 }
 
-func (w *world) status() (status reshard.Status) {
+func (w *world) awaitStatus(what string, holds func(rig.MoveStatus) bool) {
 	w.t.Helper()
-	outcome := w.Try("reshard", "status", "--json")
-	require.NoError(w.t, json.Unmarshal([]byte(outcome.Stdout), &status), outcome.Output())
-	return status
-}
-
-func (w *world) awaitStatus(what string, holds func(reshard.Status) bool) {
-	w.t.Helper()
-	rig.Until(w.t, what, func() bool { return holds(w.status()) })
+	rig.Until(w.t, what, func() bool { return holds(w.MoveStatus()) })
 }
 
 func (w *world) awaitWaiting(text string) {
 	w.t.Helper()
-	w.awaitStatus("the move waits for "+text, func(s reshard.Status) bool { return strings.Contains(s.Waiting, text) })
+	w.awaitStatus("the move waits for "+text, func(s rig.MoveStatus) bool { return strings.Contains(s.Waiting, text) })
 }
 
 func (w *world) awaitProblem(text string) {
 	w.t.Helper()
-	w.awaitStatus("the move stops because "+text, func(s reshard.Status) bool {
+	w.awaitStatus("the move stops because "+text, func(s rig.MoveStatus) bool {
 		return strings.Contains(s.Problem, text)
 	})
 }
 
 func (w *world) awaitReady() {
 	w.t.Helper()
-	w.awaitStatus("the copy is verified", func(s reshard.Status) bool { return s.Phase == reshard.Ready })
+	w.awaitStatus("the copy is verified", func(s rig.MoveStatus) bool { return s.Phase == "ready" })
 }
 
 func (w *world) route(merchant int) string {

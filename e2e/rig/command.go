@@ -3,13 +3,10 @@ package rig
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"os/exec"
 	"strings"
 
 	"github.com/stretchr/testify/require"
-
-	"github.com/shardstream/shardstream/internal/admin"
 )
 
 // Outcome is how a command ended.
@@ -62,14 +59,6 @@ func (r *Rig) Up() *Process {
 	process := r.Start()
 	r.Wait()
 	return process
-}
-
-// Status is `status --json`, whether or not it reports trouble.
-func (r *Rig) Status() (status admin.Status) {
-	r.T.Helper()
-	outcome := r.Try("status", "--json")
-	require.NoError(r.T, json.Unmarshal([]byte(outcome.Stdout), &status), outcome.Output())
-	return status
 }
 
 func (r *Rig) requireNoSecret(output string) {

@@ -181,6 +181,18 @@ func (r *Rig) writeConfig() {
 	require.NoError(r.T, os.Rename(r.ConfigPath()+".new", r.ConfigPath()))
 }
 
+// ConfigWith writes a copy of the configuration with another string at one dotted path, and returns the copy's path.
+// Running processes, which watch the original file, do not see it.
+func (r *Rig) ConfigWith(path, value string) string {
+	r.T.Helper()
+	other := &Rig{T: r.T, Dir: r.T.TempDir()}
+	original, err := os.ReadFile(r.ConfigPath())
+	require.NoError(r.T, err)
+	require.NoError(r.T, json.Unmarshal(original, &other.settings))
+	other.Set(path, "%q", value)
+	return other.ConfigPath()
+}
+
 // ConfigPath is the file that commands find by default.
 func (r *Rig) ConfigPath() string { return filepath.Join(r.Dir, "shardstream.yaml") }
 

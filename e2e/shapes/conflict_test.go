@@ -28,7 +28,12 @@ func conflictTenant(tenant int) string {
 
 // conflictFindings lists what status finds, as in "collision u s1 s2".
 func conflictFindings(r *rig.Rig) (found []string) {
-	for _, shard := range r.Status().Shards {
+	type status struct {
+		Shards []struct {
+			Conflicts []rig.Conflict `json:"conflicts"`
+		} `json:"shards"`
+	}
+	for _, shard := range rig.JSON[status](r, "status").Shards {
 		for _, f := range shard.Conflicts {
 			found = append(found, fmt.Sprint(f.Kind, " ", f.Table, " ", f.Shard, " ", f.Other))
 		}

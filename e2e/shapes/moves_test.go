@@ -1,7 +1,6 @@
 package shapes_test
 
 import (
-	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/shardstream/shardstream/e2e/rig"
 	"github.com/shardstream/shardstream/gsi/client"
-	"github.com/shardstream/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
@@ -56,13 +54,9 @@ func (m mover) refused(text string, args ...string) {
 	require.Contains(m.t, outcome.Output(), text)
 }
 
-func (m mover) await(what string, holds func(reshard.Status) bool) {
+func (m mover) await(what string, holds func(rig.MoveStatus) bool) {
 	m.t.Helper()
-	rig.Until(m.t, what, func() bool {
-		var status reshard.Status
-		require.NoError(m.t, json.Unmarshal([]byte(m.Try("reshard", "status", "--json").Stdout), &status))
-		return holds(status)
-	})
+	rig.Until(m.t, what, func() bool { return holds(m.MoveStatus()) })
 }
 
 // rows gives a table's rows on a shard, in order.
@@ -266,7 +260,7 @@ func TestMoveKeepsTheCopiesOfATableThatItsNewOwnerLacks(t *testing.T) {
 	s2.Exec(`DROP TABLE notes`)
 	const problem = "table notes was copied, and can be carried no longer: shard s2 lacks the table"
 	m.refused(problem, "reshard", "finish", "--grace", "0s")
-	m.await("the move has stopped", func(s reshard.Status) bool { return strings.Contains(s.Problem, problem) })
+	m.await("the move has stopped", func(s rig.MoveStatus) bool { return strings.Contains(s.Problem, problem) })
 	require.Equal(t, "(1,2)", m.rows("s1", "notes"))
 
 	s1.Exec(`DROP TABLE notes`)

@@ -2,27 +2,23 @@ package shapes_test
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
-	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
 	"github.com/shardstream/shardstream/e2e/rig"
-	"github.com/shardstream/shardstream/internal/admin"
 )
 
 // verdict is verify's output, with its lists as sorted lines.
 type verdict struct {
-	admin.Verdict
+	rig.Verdict
 	differences, conflicts []string
 }
 
@@ -40,43 +36,49 @@ func verifySteps(t *testing.T, r *rig.Rig) func(name string, test func(*testing.
 	}
 }
 
-// verifyInterrupted calls meanwhile when verify first reports that it is doing something, and is past its start.
-func verifyInterrupted(t *testing.T, r *rig.Rig, doing string, meanwhile func()) *admin.Verdict {
-	t.Helper()
-	p, err := admin.Open(r.Config(), zerolog.Nop())
-	require.NoError(t, err)
-	defer p.Close()
-	reached, resume, ended := make(chan struct{}), make(chan struct{}), make(chan error, 1)
-	stop := sync.OnceFunc(func() {
-		close(reached)
-		<-resume
-	})
-	var found *admin.Verdict
-	go func() {
-		var err error
-		found, err = p.Verify(t.Context(), admin.Verification{Progress: func(now string, done float64) {
-			if now == doing && done > 0 {
-				stop()
-			}
-		}})
-		ended <- err
-	}()
-	select {
-	case <-reached:
-	case err := <-ended:
-		require.Fail(t, "verify ended without "+doing, "%+v %v", found, err)
-	}
-	func() {
-		defer close(resume)
-		meanwhile()
-	}()
-	require.NoError(t, <-ended)
-	return found
+// breakpoint is a statement that verify sends to a shard: the first that matches pattern, after skip others that do.
+type breakpoint struct {
+	shard, pattern string
+	skip           int
 }
 
-func verifyIsClean(t *testing.T, v *admin.Verdict) {
+// atScan is reached in verify's first pass, when it has read the catalogue and no row of the shard.
+func atScan(shard string) breakpoint { return breakpoint{shard: shard, pattern: `LOCK TABLE ONLY`} }
+
+// atRecheck is reached when verify reads a table's suspect rows by key for the nth time, counting from 1.
+func atRecheck(shard, table string, n int) breakpoint {
+	return breakpoint{shard: shard, pattern: `(?s)FROM unnest\(.*LATERAL.*\b` + table + `\b`, skip: n - 1}
+}
+
+// verifyInterrupted runs verify, holds it at a breakpoint while meanwhile runs, and requires an exit status.
+func verifyInterrupted(t *testing.T, r *rig.Rig, status int, at breakpoint, meanwhile func()) rig.Verdict {
 	t.Helper()
-	require.True(t, v.Right(), "%+v", v)
+	shard := r.Shards[at.shard]
+	proxy := stacktest.NewProxy(t, shard.Server.Addr())
+	reached := proxy.HoldRequests(at.pattern, at.skip)
+	// Only verify goes through the proxy. Without the statement cache, it sends a statement's text each time.
+	config := r.ConfigWith("shards."+at.shard+".url", proxy.URL(shard.URL)+"&default_query_exec_mode=describe_exec")
+	ended := make(chan rig.Outcome, 1)
+	go func() { ended <- r.Try("verify", "--json", "--timeout", rig.Patience.String(), "-c", config) }()
+	select {
+	case <-reached:
+	case outcome := <-ended:
+		require.Fail(t, "verify ended before the breakpoint", "%+v\n%s", at, outcome.Output())
+	}
+	meanwhile()
+	proxy.Restore()
+	outcome := <-ended
+	require.Equal(t, status, outcome.Status, outcome.Output())
+	return rig.Decode[rig.Verdict](t, outcome.Stdout)
+}
+
+// verifyStaysClean requires that what happens at a breakpoint neither raises an alarm nor leaves a row uncompared.
+func verifyStaysClean(t *testing.T, r *rig.Rig, at breakpoint, meanwhile func()) {
+	t.Helper()
+	v := verifyInterrupted(t, r, 0, at, meanwhile)
+	require.Empty(t, v.Differences)
+	require.Empty(t, v.Conflicts)
+	require.Empty(t, v.Unverified)
 	require.Zero(t, v.Busy)
 }
 
@@ -84,7 +86,7 @@ func verifyGives(t *testing.T, r *rig.Rig, status int, args ...string) (v verdic
 	t.Helper()
 	outcome := r.Try(append([]string{"verify", "--json", "--timeout", rig.Patience.String()}, args...)...)
 	require.Equal(t, status, outcome.Status, outcome.Output())
-	require.NoError(t, json.Unmarshal([]byte(outcome.Stdout), &v.Verdict), outcome.Output())
+	v.Verdict = rig.Decode[rig.Verdict](t, outcome.Stdout)
 	for _, d := range v.Differences {
 		line := fmt.Sprintf("%.3s %s %s %s %t", d.Target, d.Table, d.Kind, d.Key, d.Repaired)
 		v.differences = append(v.differences, line)
@@ -98,7 +100,7 @@ func verifyGives(t *testing.T, r *rig.Rig, status int, args ...string) (v verdic
 	return v
 }
 
-func verifyRemarks(remarks []admin.Remark) (subjects []string) {
+func verifyRemarks(remarks []rig.Remark) (subjects []string) {
 	for _, remark := range remarks {
 		subjects = append(subjects, strings.TrimSpace(remark.Table+" "+remark.Target))
 	}
@@ -224,12 +226,12 @@ func TestVerifyTablesOfEveryShape(t *testing.T) {
 	})
 
 	step("tenants and columns that come and go meanwhile raise no alarm", func(t *testing.T) {
-		verifyIsClean(t, verifyInterrupted(t, r, "comparing events", func() {
+		verifyStaysClean(t, r, atScan("s1"), func() {
 			r.Shards["s1"].Exec(`CREATE SCHEMA tenant_3; CREATE TABLE tenant_3.users (LIKE files INCLUDING ALL);
 				INSERT INTO tenant_3.users TABLE files; DROP SCHEMA tenant_1 CASCADE`)
 			r.EachShard(`ALTER TABLE renamed ADD size int DEFAULT 7; ALTER TABLE renamed RENAME name TO label`)
 			r.Wait()
-		}))
+		})
 	})
 
 	step("dead letters of local rows and tenants are retried", func(t *testing.T) {
@@ -242,11 +244,9 @@ func TestVerifyTablesOfEveryShape(t *testing.T) {
 			UPDATE files SET name = 'refused' WHERE id = 1; UPDATE tenant_2.users SET name = 'refused' WHERE id = 1`)
 		r.Wait()
 		letters := func(args ...string) (keys []string) {
-			var found []admin.DeadLetter
 			listed := r.Must(append([]string{"dead-letters", "list", "--json"}, args...)...)
-			require.NoError(t, json.Unmarshal([]byte(listed), &found))
-			for _, letter := range found {
-				keys = append(keys, letter.Table+" "+letter.Identity)
+			for _, letter := range rig.Decode[[]rig.DeadLetter](t, listed) {
+				keys = append(keys, letter.Table+" "+letter.Key)
 			}
 			return keys
 		}
@@ -347,17 +347,18 @@ func TestVerifyNamesConflictsBetweenShards(t *testing.T) {
 
 	step("a tenant that the application is moving is no conflict", func(t *testing.T) {
 		s2.Exec(`INSERT INTO notes SELECT 1, n, 'note' FROM generate_series(1, 20) n`)
-		verifyIsClean(t, verifyInterrupted(t, r, "rechecking conflicts between shards", func() {
+		// Verify reads the shards in order, so by s3 its first recheck has seen the rows on both s1 and s2.
+		verifyStaysClean(t, r, atRecheck("s3", "notes", 1), func() {
 			s1.Exec(`DELETE FROM notes WHERE k = 1`)
 			s2.Exec(`UPDATE notes SET name = 'moved' WHERE k = 1`)
-		}))
+		})
 	})
 
 	step("a change that is on its way to each copy is no conflict", func(t *testing.T) {
 		s1.Exec(`UPDATE plans SET name = 'new' WHERE id = 1`)
-		verifyIsClean(t, verifyInterrupted(t, r, "rechecking", func() {
+		verifyStaysClean(t, r, atRecheck("s2", "plans", 2), func() {
 			s2.Exec(`UPDATE plans SET name = 'new' WHERE id = 1`)
-		}))
+		})
 	})
 
 	step("conflicts are counted, and repair goes around them", func(t *testing.T) {
@@ -431,12 +432,12 @@ func TestVerifyFollowsThePlacement(t *testing.T) {
 		r.Must("reshard", "switch-reads")
 		s1.Exec(`UPDATE notes SET name = 'before the cutover'`)
 		r.Stores["g1"].Exec("DELETE FROM " + r.EntriesTable("g1", "by_name") + " WHERE id = '3:1'")
-		v := verifyInterrupted(t, r, "comparing notes", func() {
+		v := verifyInterrupted(t, r, 1, atScan("s2"), func() {
 			r.Must("reshard", "switch-writes")
 			s2.Exec(`UPDATE notes SET name = 'after the cutover' WHERE k = 2`)
 			r.Must("reshard", "finish", "--grace", "0s")
 		})
-		require.Equal(t, []admin.Difference{
+		require.Equal(t, []rig.Difference{
 			{Kind: "missing", Target: "gsi.g1", View: "by_name", Table: "notes", Shard: "s2", Key: "3:1"},
 		}, v.Differences)
 		require.Empty(t, v.Conflicts)

@@ -3,6 +3,7 @@ package stacktest
 import (
 	"net"
 	"net/url"
+	"regexp"
 	"slices"
 	"sync"
 	"testing"
@@ -32,6 +33,15 @@ type faults struct {
 	blackHole     bool
 	dropResponses bool
 	delay         [2]time.Duration // by direction
+	breakpoint    *breakpoint
+}
+
+// breakpoint is the state of HoldRequests.
+type breakpoint struct {
+	pattern *regexp.Regexp
+	// remaining counts down with each request that matches. Those that find it at zero or below are held.
+	remaining int
+	reached   chan struct{}
 }
 
 // NewProxy starts a proxy to a host and port, which ends with the test.
@@ -97,6 +107,16 @@ func (p *Proxy) DropResponses() { p.change(func() { p.faults.dropResponses = tru
 // Delay adds latency in each direction to what is sent from now on.
 func (p *Proxy) Delay(requests, responses time.Duration) {
 	p.change(func() { p.faults.delay = [2]time.Duration{toServer: requests, toClient: responses} })
+}
+
+// HoldRequests lets the first skip requests that match a pattern through, and holds all later ones until Restore.
+// That stops a client at a chosen statement. The channel is closed when the first request is held.
+//
+// The pattern is matched against each read from the client, so it suits short requests without TLS.
+func (p *Proxy) HoldRequests(pattern string, skip int) (reached <-chan struct{}) {
+	b := &breakpoint{pattern: regexp.MustCompile(pattern), remaining: skip, reached: make(chan struct{})}
+	p.change(func() { p.faults.breakpoint = b })
+	return b.reached
 }
 
 // Retarget closes every open connection and sends new ones to another server, as a failover does.

@@ -69,7 +69,7 @@ func (l *link) forward(direction int, from, to net.Conn, read func(net.Conn) ([]
 		}
 	})
 	for next := range packets {
-		if l.mayDeliver(direction, next.due) {
+		if l.mayDeliver(direction, next) {
 			_, _ = to.Write(next.data) // the other direction sees a broken connection, and closes the link
 		}
 	}
@@ -80,14 +80,17 @@ func (l *link) forward(direction int, from, to net.Conn, read func(net.Conn) ([]
 }
 
 // mayDeliver waits until a packet is due and the way is clear.
-func (l *link) mayDeliver(direction int, due time.Time) bool {
+func (l *link) mayDeliver(direction int, next packet) bool {
 	p := l.proxy
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for p.links[l] && time.Now().Before(due) {
-		alarm := time.AfterFunc(time.Until(due), func() { p.change(func() {}) })
+	for p.links[l] && time.Now().Before(next.due) {
+		alarm := time.AfterFunc(time.Until(next.due), func() { p.change(func() {}) })
 		p.changed.Wait()
 		alarm.Stop()
+	}
+	if direction == toServer {
+		l.waitAtBreakpoint(next.data)
 	}
 	l.waitOutBlackHole()
 	if direction == toClient && p.faults.dropResponses {
@@ -95,6 +98,20 @@ func (l *link) mayDeliver(direction int, due time.Time) bool {
 		return false
 	}
 	return p.links[l]
+}
+
+func (l *link) waitAtBreakpoint(request []byte) {
+	b := l.proxy.faults.breakpoint
+	if b == nil || !b.pattern.Match(request) {
+		return
+	}
+	if b.remaining == 0 {
+		close(b.reached)
+	}
+	b.remaining--
+	for b.remaining < 0 && l.proxy.faults.breakpoint == b && l.proxy.links[l] {
+		l.proxy.changed.Wait()
+	}
 }
 
 func (l *link) waitOutBlackHole() {
