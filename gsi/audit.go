@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 const scanPage = 20000
@@ -21,23 +22,23 @@ type auditor struct {
 	table string
 }
 
-// Audit implements sink.Managed.
-func (s *Store) Audit(_ context.Context, view sink.View, _ []*schema.Table) (sink.Auditor, error) {
+// Audit implements managed.Target.
+func (s *Store) Audit(_ context.Context, view sink.View, _ []*schema.Table) (managed.Auditor, error) {
 	return auditor{s, view, s.entries(view)}, nil
 }
 
-func item(identity, key, shardKey, entry string) sink.Item {
-	return sink.Item{Identity: identity, Place: key, Digest: maphash.Comparable(digestSeed, [3]string{key, shardKey, entry})}
+func item(identity, key, shardKey, entry string) managed.Item {
+	return managed.Item{Identity: identity, Place: key, Digest: maphash.Comparable(digestSeed, [3]string{key, shardKey, entry})}
 }
 
-func (a auditor) Expect(table *schema.Table, row schema.Row) (sink.Item, bool) {
+func (a auditor) Expect(table *schema.Table, row schema.Row) (managed.Item, bool) {
 	p, err := a.store.project(a.view, table)
 	if err != nil {
-		return sink.Item{}, false
+		return managed.Item{}, false
 	}
 	key, has := p.appendRowKey(nil, row)
 	if !has || !p.holds(key) {
-		return sink.Item{}, false
+		return managed.Item{}, false
 	}
 	identity := string(table.AppendIdentity(nil, row))
 	var recordKey string
@@ -51,16 +52,16 @@ func (a auditor) Expect(table *schema.Table, row schema.Row) (sink.Item, bool) {
 
 const itemColumns = `coalesce(long_id, id), key, shard_key, entry`
 
-func (a auditor) query(ctx context.Context, sql string, args ...any) ([]sink.Item, error) {
+func (a auditor) query(ctx context.Context, sql string, args ...any) ([]managed.Item, error) {
 	rows, _ := a.store.db.Query(ctx, sql, args...)
-	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (sink.Item, error) {
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (managed.Item, error) {
 		v := row.RawValues()
 		return item(string(v[0]), string(v[1]), string(v[2]), string(v[3])), nil
 	})
 }
 
 // Scan goes by pages of the primary key, so that it holds no snapshot for long.
-func (a auditor) Scan(ctx context.Context, visit func(sink.Item) error) error {
+func (a auditor) Scan(ctx context.Context, visit func(managed.Item) error) error {
 	for comparison, keys, ids := ">=", []string{""}, []string{""}; ; comparison = ">" {
 		page, err := a.query(ctx, `SELECT `+itemColumns+` FROM `+a.table+` WHERE (key, id) `+comparison+` ($1, $2) ORDER BY key, id LIMIT $3`,
 			keys[0], ids[0], scanPage)
@@ -74,7 +75,7 @@ func (a auditor) Scan(ctx context.Context, visit func(sink.Item) error) error {
 	}
 }
 
-func addresses(items []sink.Item) (keys, ids []string) {
+func addresses(items []managed.Item) (keys, ids []string) {
 	for _, item := range items {
 		keys, ids = append(keys, item.Place), append(ids, string(shorten([]byte(item.Identity), 0)))
 	}
@@ -83,12 +84,12 @@ func addresses(items []sink.Item) (keys, ids []string) {
 
 const atAddresses = ` WHERE (key, id) IN (SELECT * FROM unnest($1::text[], $2::text[]))`
 
-func (a auditor) Fetch(ctx context.Context, items []sink.Item) ([]sink.Item, error) {
+func (a auditor) Fetch(ctx context.Context, items []managed.Item) ([]managed.Item, error) {
 	keys, ids := addresses(items)
 	return a.query(ctx, `SELECT `+itemColumns+` FROM `+a.table+atAddresses, keys, ids)
 }
 
-func (a auditor) Evict(ctx context.Context, items []sink.Item) error {
+func (a auditor) Evict(ctx context.Context, items []managed.Item) error {
 	keys, ids := addresses(items)
 	_, err := a.store.db.Exec(ctx, `DELETE FROM `+a.table+atAddresses, keys, ids)
 	return err

@@ -128,7 +128,7 @@ func (a *awaiter) look(ctx context.Context, since time.Time) (hindrance string, 
 		return "", a.store.named(err)
 	}
 	at := index.store.Freshness(a.shard.Name)
-	whole, _ := index.store.Whole(index.view, a.shard.Name)
+	whole, _ := index.store.Complete(index.view.ID(), a.shard.Name)
 	limited, cancel := context.WithTimeout(ctx, shardPatience)
 	defer cancel()
 	var tip *reply[source.Tip]

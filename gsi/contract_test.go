@@ -9,7 +9,7 @@ import (
 	"github.com/shardstream/shardstream/gsi"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -23,7 +23,7 @@ func subject(t *testing.T, unique bool) sinktest.Subject {
 	url := stacktest.Database(t, stacktest.Postgres(t)).URL
 	return sinktest.Subject{
 		Fences: true,
-		Open: func(t *testing.T, name string) sink.Managed {
+		Open: func(t *testing.T, name string) managed.Target {
 			cfg := sinktest.Config(name)
 			cfg.GSI.Stores = map[string]config.Store{"g1": {URL: url}}
 			cfg.GSI.Indexes = map[string]config.Index{

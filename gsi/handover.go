@@ -12,6 +12,7 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 const (
@@ -118,7 +119,7 @@ func (p part) seal(ctx context.Context, offsets map[int]int64) ([]movedClaim, er
 	if err != nil && !pg.Missing(err) { // it is dropped only once every heir has opened
 		return nil, err
 	}
-	standing, err := sink.ReadStanding(ctx, p.store)
+	standing, err := managed.ReadCheckpoints(ctx, p.store)
 	for partition, ledger := range standing {
 		offsets[partition] = max(offsets[partition], ledger.Next)
 	}
@@ -147,7 +148,7 @@ func (p part) inherit(ctx context.Context, claims []movedClaim, offsets map[int]
 
 func (s *Store) awaitOffsets(ctx context.Context, offsets map[int]int64) error {
 	for {
-		standing, err := sink.ReadStanding(ctx, s)
+		standing, err := managed.ReadCheckpoints(ctx, s)
 		behind := false
 		for partition, next := range offsets {
 			behind = behind || next > 0 && (standing[partition] == nil || standing[partition].Next < next)
@@ -176,8 +177,8 @@ func (f *Finder) handOver(ctx context.Context, index string) error {
 }
 
 // handOverStep comes before a generation is dropped for a later one.
-func (s *Store) handOverStep(index string) sink.Step {
-	return sink.Step{Text: fmt.Sprintf("-- hand the claims of index %s to its new generation", index), Run: func(ctx context.Context) error {
+func (s *Store) handOverStep(index string) managed.Step {
+	return managed.Step{Text: fmt.Sprintf("-- hand the claims of index %s to its new generation", index), Run: func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, handoverPatience)
 		defer cancel()
 		var stores []*Store

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // An update or delete of a KeyOnly table does not tell the row's old key, and so not even the store of its entry.
@@ -28,7 +29,7 @@ func (s *Store) ensureIDIndex(ctx context.Context, view sink.View) error {
 	if err != nil || exists {
 		return err
 	}
-	err = sink.SQLStep(s.db, s.createIDIndex(view)).Run(ctx)
+	err = managed.SQLStep(s.db, s.createIDIndex(view)).Run(ctx)
 	if err != nil {
 		return fmt.Errorf("index the entries of %[1]s by row: %[2]w: if this lasts, run `shardstream rebuild %[1]s`",
 			view.Name, err)

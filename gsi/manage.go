@@ -9,12 +9,13 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
-func (s *Store) steps(sql string) []sink.Step { return []sink.Step{sink.SQLStep(s.db, sql)} }
+func (s *Store) steps(sql string) []managed.Step { return []managed.Step{managed.SQLStep(s.db, sql)} }
 
-// Prepare implements sink.Managed.
-func (s *Store) Prepare(ctx context.Context) ([]sink.Step, error) {
+// Prepare implements managed.Target.
+func (s *Store) Prepare(ctx context.Context) ([]managed.Step, error) {
 	var encoding string
 	if err := s.db.QueryRow(ctx, `SELECT current_setting('server_encoding')`).Scan(&encoding); err != nil {
 		return nil, pg.Unreachable(err)
@@ -29,53 +30,37 @@ func (s *Store) Prepare(ctx context.Context) ([]sink.Step, error) {
 	return s.steps(pending), nil
 }
 
-// Keeps implements sink.Managed.
-func (s *Store) Keeps(table string) bool {
-	for _, index := range s.config.GSI.Indexes {
-		if index.Table == table {
-			return slices.Contains(s.config.ActiveStores(), s.name)
-		}
-	}
-	return false
-}
-
-// Plan implements sink.Managed.
-func (s *Store) Plan(_ context.Context, shapes map[string][]*schema.Table) ([]sink.View, error) {
-	stores := s.config.ActiveStores()
-	if !slices.Contains(stores, s.name) {
-		return nil, nil
-	}
-	var views []sink.View
+// Wanted implements managed.Target. A store that is being emptied has no index.
+func (s *Store) Wanted(table string) (indexes []string, exact bool) {
 	for _, name := range s.config.IndexNames() {
-		index := s.config.GSI.Indexes[name]
-		if _, asked := shapes[index.Table]; !asked {
-			continue
+		if s.config.GSI.Indexes[name].Table == table && slices.Contains(s.config.ActiveStores(), s.name) {
+			indexes = append(indexes, name)
 		}
-		columns := slices.Concat(index.Columns, index.Include)
-		for n, column := range columns {
-			lacks := func(table *schema.Table) bool { return table.Find(column) < 0 }
-			has := func(table *schema.Table) bool { return !lacks(table) }
-			// An included column may still be on its way to some shards.
-			if !slices.ContainsFunc(shapes[index.Table], has) || n < len(index.Columns) && slices.ContainsFunc(shapes[index.Table], lacks) {
-				return nil, fmt.Errorf("index %s: table %s has no captured column %q on every shard: correct the name, or add the column first "+
-					"(generated columns are captured from Postgres 18)", name, index.Table, column)
-			}
-		}
-		recorded := specOf(index)
-		recorded.Store, recorded.Stores = s.name, stores
-		data, err := json.Marshal(recorded)
-		if err != nil {
-			return nil, err
-		}
-		views = append(views, sink.View{
-			Name: name, Table: index.Table, Columns: columns, Spec: data, Keying: sink.KeyingOf(shapes[index.Table]),
-		})
 	}
-	return views, nil
+	return indexes, true
 }
 
-// Create implements sink.Managed. An entry's id is the row's identity, or for a long one its hash.
-func (s *Store) Create(view sink.View, shapes []*schema.Table) ([]sink.Step, error) {
+// Define implements managed.Target.
+func (s *Store) Define(_ context.Context, view *sink.View, shapes []*schema.Table) (err error) {
+	index := s.config.GSI.Indexes[view.Name]
+	view.Columns = slices.Concat(index.Columns, index.Include)
+	for n, column := range view.Columns {
+		lacks := func(table *schema.Table) bool { return table.Find(column) < 0 }
+		has := func(table *schema.Table) bool { return !lacks(table) }
+		// An included column may still be on its way to some shards.
+		if !slices.ContainsFunc(shapes, has) || n < len(index.Columns) && slices.ContainsFunc(shapes, lacks) {
+			return fmt.Errorf("index %s: table %s has no captured column %q on every shard: correct the name, or add the column first "+
+				"(generated columns are captured from Postgres 18)", view.Name, index.Table, column)
+		}
+	}
+	recorded := specOf(index)
+	recorded.Store, recorded.Stores = s.name, s.config.ActiveStores()
+	view.Spec, err = json.Marshal(recorded)
+	return err
+}
+
+// Create implements managed.Target. An entry's id is the row's identity, or for a long one its hash.
+func (s *Store) Create(view sink.View, shapes []*schema.Table) ([]managed.Step, error) {
 	d, err := define(view)
 	if err != nil {
 		return nil, err
@@ -105,13 +90,13 @@ func (s *Store) Create(view sink.View, shapes []*schema.Table) ([]sink.Step, err
 	return s.steps(sql + fmt.Sprintf("INSERT INTO %s.indexes VALUES (%s, %s, '%s')", pg.Ident(s.schema.Name), pg.Literal(view.Nonce), viewLiteral(view), claims)), nil
 }
 
-// Update implements sink.Managed.
-func (s *Store) Update(view sink.View) []sink.Step {
+// Update implements managed.Target.
+func (s *Store) Update(view sink.View) []managed.Step {
 	return s.steps(s.schema.SQL(`UPDATE {schema}.indexes SET view = `) + viewLiteral(view) + " WHERE nonce = " + pg.Literal(view.Nonce))
 }
 
-// Drop implements sink.Managed.
-func (s *Store) Drop(view sink.View) (steps []sink.Step) {
+// Drop implements managed.Target.
+func (s *Store) Drop(view sink.View) (steps []managed.Step) {
 	tables := s.entries(view)
 	if d, err := define(view); err == nil && d.Unique {
 		// The order is that in which a batch locks them.
@@ -122,11 +107,5 @@ func (s *Store) Drop(view sink.View) (steps []sink.Step) {
 	return append(steps, s.steps(s.schema.SQL(`DELETE FROM {schema}.indexes WHERE nonce = `)+pg.Literal(view.Nonce)+";\nDROP TABLE IF EXISTS "+tables)...)
 }
 
-// Destroy implements sink.Managed.
-func (s *Store) Destroy() []sink.Step { return s.steps(s.schema.Drop()) }
-
-// Settle implements sink.Managed. Entries are visible with their checkpoint.
-func (s *Store) Settle(context.Context) error { return nil }
-
-// DeadLetters implements sink.Managed. A store can hold any row's entry.
-func (s *Store) DeadLetters(context.Context, int) ([]sink.DeadLetter, int, error) { return nil, 0, nil }
+// Destroy implements managed.Target.
+func (s *Store) Destroy() []managed.Step { return s.steps(s.schema.Drop()) }

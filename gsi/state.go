@@ -4,8 +4,9 @@ import (
 	"context"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/source"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // stateLife is how long lookups reuse what a store said of itself. What it said stays true, only older.
@@ -20,7 +21,7 @@ type storeState struct {
 type indexState struct {
 	*definition
 	serving bool
-	store   sink.Standing
+	store   checkpoint.Set
 	sources []sourceState
 	// asOf is the oldest of the sources' times.
 	asOf time.Time
@@ -60,7 +61,7 @@ func (s *Store) readState(ctx context.Context) (*storeState, error) {
 	if err != nil {
 		return nil, err
 	}
-	standing, err := sink.ReadStanding(ctx, s)
+	standing, err := managed.ReadCheckpoints(ctx, s)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +72,7 @@ func (s *Store) readState(ctx context.Context) (*storeState, error) {
 		}
 		for i, name := range source.Of(s.config, view.Table) {
 			from := sourceState{name: name, time: standing.Freshness(name).Time}
-			from.whole, from.paused = standing.Whole(view, name)
+			from.whole, from.paused = standing.Complete(view.ID(), name)
 			if index.sources = append(index.sources, from); i == 0 || from.time.Before(index.asOf) {
 				index.asOf = from.time
 			}

@@ -13,6 +13,7 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/pgcheckpoint"
 )
 
@@ -25,8 +26,9 @@ const (
 var migrations = []string{`
 CREATE TABLE {schema}.indexes (nonce text PRIMARY KEY, view json NOT NULL, claims text NOT NULL);` + pgcheckpoint.Migration}
 
-// Store is one Postgres database that holds a share of every index. It is a sink.Managed.
+// Store is one Postgres database that holds a share of every index. It is a managed.Target.
 type Store struct {
+	managed.Defaults
 	name   string
 	config *config.Config
 	db     *pgxpool.Pool
@@ -51,7 +53,7 @@ func OpenStore(cfg *config.Config, name string) (*Store, error) {
 	return &Store{name: name, config: cfg, db: db, schema: owned, listener: newListener(db.Config().ConnConfig, owned.Name)}, nil
 }
 
-// Close implements sink.Managed.
+// Close implements managed.Target.
 func (s *Store) Close() {
 	s.listener.stop()
 	pg.Close(s.db)
@@ -62,10 +64,10 @@ func (s *Store) Name() string { return "gsi." + s.name }
 
 func (s *Store) named(err error) error { return blame.On("store "+s.name, err) }
 
-// Pace implements sink.Target.
+// Pace implements sink.Target. An entry has its included columns under their names in the file, so it survives a rename.
 func (s *Store) Pace() sink.Pace {
 	batchBytes := max(leastBatchBytes, allBatchBytes/len(s.config.GSI.Stores))
-	return sink.Pace{MaxBytes: batchBytes, MaxLag: s.config.API.MaxStaleness / 4, Pack: s.newPack}
+	return sink.Pace{MaxBytes: batchBytes, MaxLag: s.config.API.MaxStaleness / 4, Pack: s.newPack, FollowsRenames: true}
 }
 
 func (s *Store) entries(view sink.View) string { return pg.Ident(s.schema.Name, "entries_"+view.Nonce) }
@@ -130,17 +132,11 @@ func (s *Store) project(view sink.View, table *schema.Table) (*projection, error
 
 // Follow implements sink.Target.
 func (s *Store) Follow(ctx context.Context, view sink.View, table *schema.Table) error {
-	if err := view.Keying.Check(table); err != nil {
-		return err
-	}
 	if _, err := s.project(view, table); err != nil || !table.KeyOnly {
 		return err
 	}
 	return s.ensureIDIndex(ctx, view)
 }
-
-// FollowsRenames implements sink.RenameFollower. An entry has its included columns under their names in the file.
-func (*Store) FollowsRenames() {}
 
 func viewLiteral(view sink.View) string {
 	data, _ := json.Marshal(view) // Spec was marshalled by Plan

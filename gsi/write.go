@@ -10,6 +10,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/pgcheckpoint"
 )
 
@@ -101,7 +102,7 @@ func (c *columns) queue(statements *pgx.Batch, table string) {
 
 // queueSweeps scans the table once for each source. An index for sweeps would tax every write.
 func queueSweeps(statements *pgx.Batch, table string, sweeps []sink.Sweep) {
-	for _, m := range sink.MergeSweeps(sweeps) {
+	for _, m := range managed.MergeSweeps(sweeps) {
 		statements.Queue(`DELETE FROM `+table+` WHERE $1 IN (source, '') AND part < $2
 			AND version < ($3::bigint[])[coalesce(($4::jsonb ->> shard_key)::int, 0) + part + 1]`,
 			m.Source, m.Partitions, m.Below, m.Starts)

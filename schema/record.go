@@ -2,6 +2,7 @@ package schema
 
 import (
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -125,4 +126,10 @@ type Gap struct {
 	Schema string `json:"schema,omitempty"`
 	// Problem is set while the table cannot be captured, and names the fix.
 	Problem string `json:"problem,omitempty"`
+}
+
+// Addresses tells whether a Scope's Target covers the target of this name: it is that name, or the name of its kind,
+// such as gsi for gsi.a. An empty one covers all.
+func Addresses(given, target string) bool {
+	return given == "" || given == target || strings.HasPrefix(target, given+".")
 }

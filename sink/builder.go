@@ -55,7 +55,7 @@ func (b *builder) work(v *view) *Work {
 	if work == nil {
 		work = &Work{View: v.View}
 		if b.pack != nil {
-			work.pack = b.pack(v.View)
+			work.Pack = b.pack(v.View)
 		}
 		b.works[v], b.order, b.urgent = work, append(b.order, work), true
 	}
@@ -65,11 +65,11 @@ func (b *builder) work(v *view) *Work {
 // add gives a view a change that came from decode.
 func (b *builder) add(ctx context.Context, v *view, change *Change) error {
 	work := b.work(v)
-	if work.pack == nil {
+	if work.Pack == nil {
 		work.Changes = append(work.Changes, change)
 		return nil
 	}
-	grown, err := work.pack.Add(ctx, change)
+	grown, err := work.Pack.Add(ctx, change)
 	b.size += grown
 	return err
 }
@@ -125,8 +125,8 @@ func (b *builder) seal() *sealed {
 		s.Checkpoints, s.offsets[p.id] = append(s.Checkpoints, p.checkpoint()), p.Next
 	}
 	for _, work := range b.order {
-		if work.pack != nil {
-			work.pack.Seal()
+		if work.Pack != nil {
+			work.Pack.Seal()
 		}
 	}
 	*b = *newBuilder(b.pack)
@@ -135,8 +135,8 @@ func (b *builder) seal() *sealed {
 
 func (s *sealed) release() {
 	for _, work := range s.Work {
-		if work.pack != nil {
-			work.pack.Release()
+		if work.Pack != nil {
+			work.Pack.Release()
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
@@ -32,7 +33,11 @@ type Consumer struct {
 	// Takes, if set, gives a target that keeps no list of views one for each table that it accepts, from the first
 	// record of that table on. The consumer must read all partitions.
 	Takes func(table string) bool
-	Log   zerolog.Logger
+	// Until, if set, makes ReadAll return nil once the target has reached the end of each span, one for each partition.
+	Until []broker.Span
+	// Tracker, if set, is told of each checkpoint that the target has stored. The consumer must read all partitions.
+	Tracker *checkpoint.Tracker
+	Log     zerolog.Logger
 }
 
 // Run shares the partitions with other processes that run the same target, through any error, until the context ends.
@@ -58,7 +63,10 @@ func (c *Consumer) ReadAll(ctx context.Context) error {
 		all.Partitions = append(all.Partitions, p)
 	}
 	for {
-		if err := c.read(ctx, all, func() {}); !errors.Is(err, errViewsChanged) {
+		switch err := c.read(ctx, all, func() {}); {
+		case errors.Is(err, errCaughtUp):
+			return nil
+		case !errors.Is(err, errViewsChanged):
 			return err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -72,7 +73,7 @@ func TestAViewDroppedOrFrozenDuringABackfillIsGivenNothingMore(t *testing.T) {
 	dropped, frozen := r.addView("dropped"), r.addView("frozen")
 	r.apply(r.a.Insert(order(1, 1)), r.a.Begin(1, orders, schema.Scope{}))
 	frozen.Frozen = true
-	require.NoError(t, sink.Run(t.Context(), append(r.target.Drop(dropped), r.target.Update(frozen)...)))
+	require.NoError(t, managed.Run(t.Context(), append(r.target.Drop(dropped), r.target.Update(frozen)...)))
 
 	r.apply(r.a.Read(1, order(1, 2)), r.a.Sweep(1), r.a.Progress())
 	r.expect(order(1, 2))
@@ -153,7 +154,7 @@ func TestAShapeThatAViewCannotFollowPausesOnlyThatViewAndSource(t *testing.T) {
 	require.True(t, r.whole(r.view))
 	require.Equal(t, []sinktest.Row{foreign}, r.rows(picky))
 	require.Equal(t, "drop the coupon", r.paused(picky))
-	_, reason := r.standing().Whole(picky, "b")
+	_, reason := r.standing().Complete(picky.ID(), "b")
 	require.Empty(t, reason)
 
 	r.apply(r.a.Begin(2, sinktest.OrdersWithCoupon, schema.Scope{}), r.a.Read(2, refused), r.a.Sweep(2))
@@ -213,7 +214,7 @@ func TestOnlyATablesFirstLoadIsMarkedAsOne(t *testing.T) {
 	require.Equal(t, []bool{true}, backfill(1))
 	require.Equal(t, []bool{false}, backfill(2))
 	r.addView("later")
-	require.NoError(t, sink.Run(t.Context(), r.target.Drop(r.view)))
+	require.NoError(t, managed.Run(t.Context(), r.target.Drop(r.view)))
 	require.Equal(t, []bool{true}, backfill(3))
 	r.addView("beside")
 	require.Equal(t, []bool{false, false}, backfill(4))

@@ -3,15 +3,16 @@ package sink
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/shardstream/shardstream/schema"
 )
 
-// Keying is what leads the identities that a view holds.
+// Keying records which column comes first in the identities that a view holds.
 //
 // A target that stores rows by identity can take a new row key as it takes any other change: the backfill writes the
 // new identities, and its sweep removes the old. An identity that both keys give belongs to one tenant, so its changes
-// stay in one partition and in order. That fails once something else leads the identity. The same identity may then
+// stay in one partition and in order. That fails once another column comes first. The same identity may then
 // come from two partitions, whose versions cannot be compared, or from two shards, of which one sweeps the other's row.
 // Local rows are safe, since their identities have a form of their own.
 type Keying struct {
@@ -35,8 +36,8 @@ func KeyingOf(shapes []*schema.Table) *Keying {
 	return k
 }
 
-// Check gives Rekeyed if a shape's identities could be mistaken for those that the view holds. A nil Keying takes any.
-func (k *Keying) Check(shape *schema.Table) error {
+// check gives Rekeyed if a shape's identities could be mistaken for those that the view holds. A nil Keying takes any.
+func (k *Keying) check(shape *schema.Table) error {
 	switch {
 	case k == nil:
 	case k.Reference && shape.Kind != schema.Reference:
@@ -48,3 +49,12 @@ func (k *Keying) Check(shape *schema.Table) error {
 	}
 	return nil
 }
+
+// Rekeyed is the CannotFollow of a view whose rows are stored under another key than the table now has.
+// The running pipeline rebuilds such a view by itself.
+func Rekeyed(cause string) CannotFollow { return CannotFollow(cause + rekeyedFix) }
+
+// IsRekeyed tells whether the reason for a pause came from Rekeyed. A checkpoint stores only the reason's text.
+func IsRekeyed(reason string) bool { return strings.HasSuffix(reason, rekeyedFix) }
+
+const rekeyedFix = ": `shardstream run` rebuilds it once every shard has the new key"

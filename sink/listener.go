@@ -5,48 +5,50 @@ import (
 	"strings"
 
 	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/schema"
 )
 
-// Listener is the Target of a reader that stores nothing and only looks at the batches.
-type Listener struct {
-	Tables []string
-	// After makes it start at the end of these spans, one for each partition, and not at the oldest record.
-	After []broker.Span
-	// Hear is given each batch. Its error ends the reading.
-	Hear func(*Batch) error
+// Listen is ReadAll for a reader that stores nothing and only looks at each batch of some tables. It replaces Target.
+// It starts at the end of the spans in after, one for each partition, or with none at the oldest record.
+func (c *Consumer) Listen(ctx context.Context, tables []string, after []broker.Span, look func(*Batch) error) error {
+	c.Target = listener{tables, after, look}
+	return c.ReadAll(ctx)
 }
 
-// Name implements Target.
-func (Listener) Name() string { return "listener" }
+type listener struct {
+	plainViews
+	after []broker.Span
+	look  func(*Batch) error
+}
 
-// Pace implements Target.
-func (Listener) Pace() Pace { return Pace{MaxBytes: 4 << 20} }
+func (listener) Name() string { return "listener" }
 
-// Views implements Target.
-func (l Listener) Views(context.Context) (views []View, _ error) {
-	for _, table := range l.Tables {
+func (l listener) Checkpoints(context.Context) (start []Checkpoint, _ error) {
+	for partition, span := range l.after {
+		start = append(start, Checkpoint{Partition: partition, Ledger: checkpoint.New(span.Next).JSON()})
+	}
+	return start, nil
+}
+
+func (l listener) Apply(_ context.Context, batch *Batch) error { return l.look(batch) }
+
+// plainViews is the part of a Target that takes these tables as they are, and so records no views.
+type plainViews []string
+
+func (plainViews) Pace() Pace { return Pace{MaxBytes: 4 << 20} }
+
+func (plainViews) Follow(context.Context, View, *schema.Table) error { return nil }
+
+func (tables plainViews) Views(context.Context) (views []View, _ error) {
+	for _, table := range tables {
 		views = append(views, plainView(table))
 	}
 	return views, nil
 }
 
-// plainView is all of a table, for a target that has no layout of its own.
+// plainView has all columns of a table, and the table's name.
 func plainView(table string) View { return View{Name: table, Table: table} }
 
 // plainTable gives the table of a plainView's ID.
 func plainTable(id string) string { return strings.TrimSuffix(id, View{}.ID()) }
-
-// Checkpoints implements Target.
-func (l Listener) Checkpoints(context.Context) (start []Checkpoint, _ error) {
-	for partition, span := range l.After {
-		start = append(start, Checkpoint{Partition: partition, Ledger: NewLedger(span.Next).JSON()})
-	}
-	return start, nil
-}
-
-// Follow implements Target.
-func (Listener) Follow(context.Context, View, *schema.Table) error { return nil }
-
-// Apply implements Target.
-func (l Listener) Apply(_ context.Context, batch *Batch) error { return l.Hear(batch) }

@@ -12,11 +12,13 @@ import (
 
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
 // memory is the simplest target that keeps the contract: versioned rows, with tombstones.
 type memory struct {
+	managed.Defaults
 	fences bool
 	// refuse, if set, says why a view cannot hold a shape.
 	refuse func(sink.View, *schema.Table) error
@@ -50,12 +52,9 @@ func (m *memory) lock() (unlock func()) {
 	return m.mu.Unlock
 }
 
-func (*memory) Name() string                 { return "memory.main" }
-func (*memory) Pace() sink.Pace              { return sink.Pace{MaxBytes: 1 << 20} }
-func (*memory) Settle(context.Context) error { return nil }
-func (*memory) Close()                       {}
-
-func (*memory) DeadLetters(context.Context, int) ([]sink.DeadLetter, int, error) { return nil, 0, nil }
+func (*memory) Name() string    { return "memory.main" }
+func (*memory) Pace() sink.Pace { return sink.Pace{MaxBytes: 1 << 20} }
+func (*memory) Close()          {}
 
 func (m *memory) Views(context.Context) ([]sink.View, error) {
 	defer m.lock()()
@@ -141,47 +140,45 @@ func (m *memory) live(view sink.View) map[string]sinktest.Row {
 	return rows
 }
 
-func (m *memory) step(text string, run func()) []sink.Step {
-	return []sink.Step{{Text: text, Run: func(context.Context) error {
+func (m *memory) step(text string, run func()) []managed.Step {
+	return []managed.Step{{Text: text, Run: func(context.Context) error {
 		defer m.lock()()
 		run()
 		return nil
 	}}}
 }
 
-func (m *memory) Prepare(context.Context) ([]sink.Step, error) {
+func (m *memory) Prepare(context.Context) ([]managed.Step, error) {
 	if m.prepared {
 		return nil, nil
 	}
 	return m.step("prepare", func() { m.prepared = true }), nil
 }
 
-func (*memory) Keeps(table string) bool { return table == "orders" }
+func (*memory) Wanted(table string) ([]string, bool) { return []string{table}, true }
 
-func (*memory) Plan(context.Context, map[string][]*schema.Table) ([]sink.View, error) {
-	return []sink.View{{Name: "orders", Table: "orders"}}, nil
-}
+func (*memory) Define(context.Context, *sink.View, []*schema.Table) error { return nil }
 
-func (m *memory) Create(view sink.View, _ []*schema.Table) ([]sink.Step, error) {
+func (m *memory) Create(view sink.View, _ []*schema.Table) ([]managed.Step, error) {
 	return m.step("create", func() { m.views[view.ID()], m.rows[view.ID()] = view, map[string]stored{} }), nil
 }
 
-func (m *memory) Update(view sink.View) []sink.Step {
+func (m *memory) Update(view sink.View) []managed.Step {
 	return m.step("update", func() { m.views[view.ID()] = view })
 }
 
-func (m *memory) Drop(view sink.View) []sink.Step {
+func (m *memory) Drop(view sink.View) []managed.Step {
 	return m.step("drop", func() {
 		delete(m.views, view.ID())
 		delete(m.rows, view.ID())
 	})
 }
 
-func (m *memory) Destroy() []sink.Step {
+func (m *memory) Destroy() []managed.Step {
 	return m.step("destroy", func() { m.prepared, m.checkpoints = false, map[int]sink.Checkpoint{} })
 }
 
-func (m *memory) Audit(_ context.Context, view sink.View, _ []*schema.Table) (sink.Auditor, error) {
+func (m *memory) Audit(_ context.Context, view sink.View, _ []*schema.Table) (managed.Auditor, error) {
 	return memoryAuditor{m, view}, nil
 }
 
@@ -190,15 +187,15 @@ type memoryAuditor struct {
 	view sink.View
 }
 
-func item(identity string, row sinktest.Row) sink.Item {
-	return sink.Item{Identity: identity, Digest: uint64(crc32.ChecksumIEEE(fmt.Appendf(nil, "%#v", row)))}
+func item(identity string, row sinktest.Row) managed.Item {
+	return managed.Item{Identity: identity, Digest: uint64(crc32.ChecksumIEEE(fmt.Appendf(nil, "%#v", row)))}
 }
 
-func (memoryAuditor) Expect(table *schema.Table, row schema.Row) (sink.Item, bool) {
+func (memoryAuditor) Expect(table *schema.Table, row schema.Row) (managed.Item, bool) {
 	return item(string(table.AppendIdentity(nil, row)), toRow(table, row)), true
 }
 
-func (a memoryAuditor) Scan(_ context.Context, visit func(sink.Item) error) error {
+func (a memoryAuditor) Scan(_ context.Context, visit func(managed.Item) error) error {
 	for identity, row := range a.live(a.view) {
 		if err := visit(item(identity, row)); err != nil {
 			return err
@@ -207,7 +204,7 @@ func (a memoryAuditor) Scan(_ context.Context, visit func(sink.Item) error) erro
 	return nil
 }
 
-func (a memoryAuditor) Fetch(_ context.Context, places []sink.Item) (items []sink.Item, _ error) {
+func (a memoryAuditor) Fetch(_ context.Context, places []managed.Item) (items []managed.Item, _ error) {
 	rows := a.live(a.view)
 	for _, place := range places {
 		if row, held := rows[place.Identity]; held {
@@ -217,7 +214,7 @@ func (a memoryAuditor) Fetch(_ context.Context, places []sink.Item) (items []sin
 	return items, nil
 }
 
-func (a memoryAuditor) Evict(_ context.Context, items []sink.Item) error {
+func (a memoryAuditor) Evict(_ context.Context, items []managed.Item) error {
 	defer a.lock()()
 	for _, item := range items {
 		delete(a.rows[a.view.ID()], item.Identity)
@@ -235,7 +232,7 @@ func TestTargetInMemoryKeepsTheContract(t *testing.T) {
 			}
 			sinktest.Run(t, sinktest.Subject{
 				Fences: fences,
-				Open:   func(_ *testing.T, name string) sink.Managed { return open(name) },
+				Open:   func(_ *testing.T, name string) managed.Target { return open(name) },
 				Read: func(t *testing.T, name string) (rows []sinktest.Row) {
 					views, _ := open(name).Views(t.Context())
 					for _, view := range views {

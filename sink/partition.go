@@ -4,18 +4,18 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"hash/crc32"
 	"slices"
 	"strconv"
 	"time"
 
 	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/schema"
 )
 
 // partition turns one partition's records into work, and keeps its ledger in step.
 type partition struct {
-	*Ledger
+	*checkpoint.State
 	id       int
 	revision int64
 	pieces   pieces
@@ -59,11 +59,6 @@ func parseControl(header []byte) (*schema.Control, error) {
 	return control, nil
 }
 
-// checksum tells a record from the one that a recreated topic has at the same offset. It is never 0.
-func checksum(record *broker.Record, h headers) uint32 {
-	return (crc32.ChecksumIEEE(h.position) ^ uint32(record.Timestamp)) | 1
-}
-
 func (p *partition) checkpoint() Checkpoint {
 	p.revision++
 	if p.read >= p.Next {
@@ -78,7 +73,7 @@ func (p *partition) accept(ctx context.Context, record *broker.Record) error {
 	p.read = record.Offset + 1
 	// A checkpoint never falls within a Kafka batch.
 	if !covered && record.Last {
-		p.Next, p.Last = record.Offset+1, checksum(record, h)
+		p.Next, p.Last = record.Offset+1, checkpoint.Checksum(record)
 	}
 	// Another program's record, with no position at all, is not allowed to stop every target.
 	if h.position == nil || covered && h.piece == nil {
@@ -100,14 +95,14 @@ func (p *partition) acceptOurs(ctx context.Context, record *broker.Record, h hea
 		return err
 	}
 	source := p.views.source(name)
-	account := p.account(source, position.Era, control)
+	from := p.sourceIn(source, position.Era, control)
 	switch {
-	case position.Era < account.Highest.Era, control != nil && control.Era != nil:
+	case position.Era < from.Highest.Era, control != nil && control.Era != nil:
 		return nil
 	case control != nil && control.Progress != nil:
-		p.progress(source, account, position, control.Progress)
+		p.progress(source, from, position, control.Progress)
 		return nil
-	case position.Compare(account.Highest) <= 0:
+	case position.Compare(from.Highest) <= 0:
 		p.batch.repeats++
 		return nil
 	}
@@ -124,7 +119,7 @@ func (p *partition) acceptOurs(ctx context.Context, record *broker.Record, h hea
 			p.batch.size += len(value)
 		}
 	}
-	account.Highest = position
+	from.Highest = position
 	if len(p.pieces) > 0 {
 		next := position
 		next.Part++
@@ -133,37 +128,37 @@ func (p *partition) acceptOurs(ctx context.Context, record *broker.Record, h hea
 	if control != nil {
 		p.batch.urgent = true
 		p.batch.size += len(h.control)
-		return p.control(ctx, source, account, control, record.Offset)
+		return p.control(ctx, source, from, control, record.Offset)
 	}
-	return p.change(ctx, account, h, Change{
+	return p.change(ctx, from, h, Change{
 		Key: record.Key, Value: value, Source: source, Position: position, Partition: p.id, Version: record.Offset,
 	})
 }
 
-// account finds a source's account, and brings it into the record's era if that is later.
-func (p *partition) account(source string, era uint64, control *schema.Control) *Account {
-	account := p.Sources[source]
+// from finds a source's from, and brings it into the record's era if that is later.
+func (p *partition) sourceIn(source string, era uint64, control *schema.Control) *checkpoint.Source {
+	from := p.Sources[source]
 	switch {
-	case account == nil:
-		account = &Account{Highest: schema.Position{Era: era}, Missing: p.views.expected(source), Unfilled: p.views.expected(source)}
-		p.Sources[source] = account
-	case era > account.Highest.Era:
+	case from == nil:
+		from = &checkpoint.Source{Highest: schema.Position{Era: era}, Missing: p.views.expected(source), Unfilled: p.views.expected(source)}
+		p.Sources[source] = from
+	case era > from.Highest.Era:
 		var start schema.Era
 		if control != nil && control.Era != nil {
 			start = *control.Era
 		}
-		account.enter(era, start, p.views.expected(source))
+		from.EnterEra(era, start, p.views.expected(source))
 		p.pieces.abandon(source, schema.Position{Era: era})
 		p.batch.urgent = true
 	}
-	return account
+	return from
 }
 
-func (p *partition) progress(source string, account *Account, position schema.Position, progress *schema.Progress) {
+func (p *partition) progress(source string, from *checkpoint.Source, position schema.Position, progress *schema.Progress) {
 	p.Partitions = progress.Partitions
-	account.Through, account.Beat = max(account.Through, position.Commit), max(account.Beat, progress.Beat)
-	if progress.Time.After(account.Time) {
-		account.Time = progress.Time
+	from.Through, from.Beat = max(from.Through, position.Commit), max(from.Beat, progress.Beat)
+	if progress.Time.After(from.Time) {
+		from.Time = progress.Time
 	}
 	// The transaction that commits at this very LSN is still to come.
 	p.pieces.abandon(source, schema.Position{Era: position.Era, Commit: position.Commit})
@@ -171,20 +166,20 @@ func (p *partition) progress(source string, account *Account, position schema.Po
 		p.batch.urgent, p.batch.awaited = true, true
 	}
 	var tables []string
-	for _, id := range account.Missing {
-		if view := p.views.byID[id]; view != nil && account.needsBackfill(id) {
+	for _, id := range from.Missing {
+		if view := p.views.byID[id]; view != nil && from.NeedsBackfill(id) {
 			tables = append(tables, view.Table)
 		}
 	}
 	// Only a view that is whole has anything to lose by the lag.
-	hold := p.views.maxLag > 0 && len(account.Open) > 0 && len(account.Missing) < len(p.views.expected(source)) &&
-		time.Since(account.Time) > p.views.maxLag
+	hold := p.views.pace.MaxLag > 0 && len(from.Open) > 0 && len(from.Missing) < len(p.views.expected(source)) &&
+		time.Since(from.Time) > p.views.pace.MaxLag
 	if len(tables) > 0 || hold {
-		p.batch.needs[source] = need{tables, schema.Position{Era: position.Era, Commit: account.Through}, hold}
+		p.batch.needs[source] = need{tables, schema.Position{Era: position.Era, Commit: from.Through}, hold}
 	}
 }
 
-func (p *partition) change(ctx context.Context, account *Account, h headers, change Change) error {
+func (p *partition) change(ctx context.Context, from *checkpoint.Source, h headers, change Change) error {
 	views := p.views.byTable[string(h.table)]
 	if len(views) == 0 && p.views.takes != nil {
 		views = p.views.of(string(h.table))
@@ -192,10 +187,10 @@ func (p *partition) change(ctx context.Context, account *Account, h headers, cha
 	if len(views) == 0 {
 		return nil
 	}
-	var open *OpenBackfill
+	var open *checkpoint.Backfill
 	if h.backfill != nil {
 		id, _ := strconv.ParseInt(string(h.backfill), 10, 64)
-		if open = account.Open[id]; open == nil {
+		if open = from.Open[id]; open == nil {
 			return nil // it is for other targets
 		}
 	}
@@ -204,8 +199,9 @@ func (p *partition) change(ctx context.Context, account *Account, h headers, cha
 		return err
 	}
 	change.Table = shape.on(change.Source)
-	change.Reloading = open != nil || len(account.Open) > 0 && account.reloading(shape.table.Name)
-	change.FirstLoad = change.Reloading && account.unfilled(views)
+	change.Reloading = open != nil || len(from.Open) > 0 && from.Backfilling(shape.table.Name)
+	change.FirstLoad = change.Reloading && len(from.Unfilled) > 0 &&
+		!slices.ContainsFunc(views, func(v *view) bool { return !slices.Contains(from.Unfilled, v.id) })
 	decoded, err := p.batch.decode(&change)
 	if err != nil {
 		return err
@@ -213,8 +209,8 @@ func (p *partition) change(ctx context.Context, account *Account, h headers, cha
 	for _, view := range views {
 		switch reason := shape.refusals[view]; {
 		case reason != "":
-			p.batch.reshaped = p.batch.reshaped || account.Paused[view.id] == ""
-			account.pause(view.id, reason)
+			p.batch.reshaped = p.batch.reshaped || from.Paused[view.id] == ""
+			from.Pause(view.id, reason)
 		case open == nil || slices.Contains(open.Views, view.id):
 			if err := p.batch.add(ctx, view, decoded); err != nil {
 				return err

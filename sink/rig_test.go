@@ -11,8 +11,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -52,7 +54,7 @@ func (r *rig) addView(name string, columns ...string) sink.View {
 	view := sink.View{Name: name, Table: orders.Name, Generation: 1, Nonce: "n", Columns: columns}
 	steps, err := r.target.Create(view, nil)
 	require.NoError(r.t, err)
-	require.NoError(r.t, sink.Run(r.t.Context(), steps))
+	require.NoError(r.t, managed.Run(r.t.Context(), steps))
 	return view
 }
 
@@ -86,19 +88,19 @@ func (r *rig) await(view sink.View, rows ...sinktest.Row) {
 	}, patience, poll)
 }
 
-func (r *rig) standing() sink.Standing {
-	standing, err := sink.ReadStanding(r.t.Context(), r.target)
+func (r *rig) standing() checkpoint.Set {
+	standing, err := managed.ReadCheckpoints(r.t.Context(), r.target)
 	require.NoError(r.t, err)
 	return standing
 }
 
 func (r *rig) whole(view sink.View) bool {
-	whole, _ := r.standing().Whole(view, "a")
+	whole, _ := r.standing().Complete(view.ID(), "a")
 	return whole
 }
 
 func (r *rig) paused(view sink.View) string {
-	_, reason := r.standing().Whole(view, "a")
+	_, reason := r.standing().Complete(view.ID(), "a")
 	return reason
 }
 

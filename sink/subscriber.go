@@ -4,12 +4,13 @@ import (
 	"context"
 	"slices"
 
-	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/internal/checkpoint"
 )
 
 // subscriber is a Subscription's Target: it narrows batches for the handler, and has gaps healed.
 type subscriber struct {
 	Filter
+	plainViews
 	handler      Handler
 	subscription *Subscription
 	wanted       map[string]bool
@@ -18,7 +19,7 @@ type subscriber struct {
 }
 
 func newSubscriber(s *Subscription, filter Filter, handler Handler) *subscriber {
-	t := &subscriber{Filter: filter, handler: handler, subscription: s, wanted: map[string]bool{}}
+	t := &subscriber{Filter: filter, plainViews: filter.Tables, handler: handler, subscription: s, wanted: map[string]bool{}}
 	for _, key := range filter.Keys {
 		t.wanted[key] = true
 	}
@@ -26,14 +27,6 @@ func newSubscriber(s *Subscription, filter Filter, handler Handler) *subscriber 
 }
 
 func (t *subscriber) Name() string { return "subscriber." + t.Filter.Name }
-
-func (t *subscriber) Pace() Pace { return Pace{MaxBytes: 4 << 20} }
-
-func (t *subscriber) Views(ctx context.Context) ([]View, error) {
-	return Listener{Tables: t.Tables}.Views(ctx)
-}
-
-func (t *subscriber) Follow(context.Context, View, *schema.Table) error { return nil }
 
 func (t *subscriber) Checkpoints(ctx context.Context) ([]Checkpoint, error) {
 	t.healed = map[string]int{}
@@ -67,26 +60,26 @@ func (t *subscriber) Apply(ctx context.Context, batch *Batch) error {
 }
 
 func (t *subscriber) eachNewLoss(checkpoints []Checkpoint, heal func(source string, tables []string) error) error {
-	for _, checkpoint := range checkpoints {
-		ledger, err := ParseLedger(checkpoint.Ledger)
+	for _, c := range checkpoints {
+		ledger, err := checkpoint.Parse(c.Ledger)
 		if err != nil {
 			return err
 		}
-		for source, account := range ledger.Sources {
-			if account.Losses <= t.healed[source] {
+		for source, from := range ledger.Sources {
+			if from.Losses <= t.healed[source] {
 				continue
 			}
 			var tables []string
-			for _, id := range account.Missing {
+			for _, id := range from.Missing {
 				// A backfill of a paused view is declined with another gap, which would ask for another backfill.
-				if account.Paused[id] == "" {
+				if from.Paused[id] == "" {
 					tables = append(tables, plainTable(id))
 				}
 			}
 			if err := heal(source, tables); err != nil {
 				return err
 			}
-			t.healed[source] = account.Losses
+			t.healed[source] = from.Losses
 		}
 	}
 	return nil

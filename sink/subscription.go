@@ -8,27 +8,19 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/rs/zerolog"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
-
-// Handler is an outside program's store of changes. It is called one method at a time.
-type Handler interface {
-	// Checkpoints gives the latest checkpoint that Apply has stored for each partition.
-	Checkpoints(ctx context.Context) ([]Checkpoint, error)
-	// Apply stores a batch's work and its checkpoints. If it does so in one transaction it is given each
-	// change exactly once, and each shard key's changes in order. It must not keep the batch's memory.
-	Apply(ctx context.Context, batch *Batch) error
-}
 
 // Filter is what a Subscription receives.
 type Filter struct {
@@ -47,7 +39,7 @@ type Subscription struct {
 	consumer Consumer
 	shards   source.Shards
 	target   *subscriber
-	tracker  *Tracker
+	tracker  *checkpoint.Tracker
 }
 
 var subscriberName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*$`)
@@ -79,8 +71,8 @@ func Subscribe(configFile string, filter Filter, handler Handler) (*Subscription
 		return nil, err
 	}
 	s.target = newSubscriber(s, filter, handler)
-	s.tracker = Track(s.target)
-	s.consumer.Target = s.tracker
+	s.tracker = checkpoint.NewTracker(s.target.Name())
+	s.consumer.Target, s.consumer.Tracker = s.target, s.tracker
 	return s, nil
 }
 
@@ -115,7 +107,7 @@ func (s *Subscription) tables(ctx context.Context, shard *source.Shard) ([]strin
 		return s.target.Tables, nil
 	}
 	tables, err := source.Shards{shard.Name: shard}.Tables(ctx, s.consumer.Config)
-	for _, ledger := range s.tracker.Standing() {
+	for _, ledger := range s.tracker.Stored() {
 		for _, id := range ledger.Views {
 			tables = append(tables, plainTable(id))
 		}
@@ -131,10 +123,8 @@ func (s *Subscription) backfill(ctx context.Context, shard *source.Shard, tables
 			scopes = append(scopes, schema.Scope{Table: table, Keys: s.target.keysOf(table), Target: s.target.Name()})
 		}
 	}
-	if _, err := shard.QueueBackfills(ctx, shard, scopes...); err != nil {
-		return fmt.Errorf("shard %s: %w", shard.Name, pg.NotSetUp(err))
-	}
-	return nil
+	_, err := shard.RequestBackfills(ctx, scopes...)
+	return blame.On("shard "+shard.Name, err)
 }
 
 // Barrier returns once the handler has stored all that was committed before the call, and this subscription's backfills.
@@ -149,68 +139,47 @@ func (s *Subscription) Barrier(ctx context.Context) error {
 	return nil
 }
 
+// barrierPoll is the longest pause between two looks at a shard.
+const barrierPoll = 50 * time.Millisecond
+
 func (s *Subscription) barrier(ctx context.Context, shard *source.Shard) error {
-	if err := awaitCatalogue(ctx, shard); err != nil {
+	heartbeat := source.HeartbeatWait{Shard: shard}
+	if err := retry.Poll(ctx, barrierPoll, func() (bool, error) { return heartbeat.Check(ctx) }); err != nil {
 		return err
 	}
-	for {
-		// A gap that the barrier passes has queued another backfill.
-		losses := s.tracker.Standing().Losses(shard.Name)
+	return retry.Poll(ctx, barrierPoll, func() (done bool, err error) {
+		losses := s.tracker.Stored().Losses(shard.Name)
 		open, err := shard.OpenBackfills(ctx)
-		if err == nil && slices.ContainsFunc(open, func(b source.Backfill) bool { return b.Target == s.target.Name() }) {
-			err = retry.Sleep(ctx, 50*time.Millisecond)
-		} else if err == nil {
-			if _, err = s.tracker.Barrier(ctx, shard); err == nil {
-				err = s.awaitUnpaused(ctx, shard.Name)
-			}
-			standing := s.tracker.Standing()
-			if standing.Losses(shard.Name) == losses && !standing.loadingTenants(shard.Name) {
-				return err
-			}
+		ours := func(b source.Backfill) bool { return b.Target == s.target.Name() }
+		if err != nil || slices.ContainsFunc(open, ours) {
+			return false, err
 		}
-		if err != nil {
-			return err
+		if _, err := s.tracker.Barrier(ctx, shard); err != nil {
+			return false, err
 		}
-	}
-}
-
-// awaitCatalogue returns once capture has read the catalogue since the call: until then, the rows of a new table
-// are not in the stream. That takes two heartbeats, since the first may have read it earlier.
-func awaitCatalogue(ctx context.Context, shard *source.Shard) error {
-	state, err := shard.State(ctx)
-	for goal, woken := state.Beat+2, int64(-1); err == nil && state.Beat < goal && !state.Paused; {
-		if woken != state.Beat {
-			woken, err = state.Beat, shard.Send(ctx, shard, source.Signal{Wake: true})
-		}
-		if err = cmp.Or(err, retry.Sleep(ctx, 10*time.Millisecond)); err == nil {
-			state, err = shard.State(ctx)
-		}
-	}
-	return err
+		err = s.awaitUnpaused(ctx, shard.Name)
+		// If the way to the barrier led through a gap, another backfill has been queued since the look above.
+		stored := s.tracker.Stored()
+		return stored.Losses(shard.Name) == losses && !stored.LoadingTenants(shard.Name), err
+	})
 }
 
 // awaitUnpaused waits while the shard cannot capture a named table, or has yet to publish a new one.
 func (s *Subscription) awaitUnpaused(ctx context.Context, shard string) error {
-	for {
-		standing, changed := s.tracker.watch()
-		var awaited string
-		for _, account := range standing.accounts(shard) {
-			for _, id := range account.Missing {
-				problem := account.problem(id)
-				if slices.Contains(s.target.Tables, plainTable(id)) || strings.HasSuffix(problem, source.AwaitingLock) {
-					awaited = cmp.Or(awaited, problem)
+	var problem string
+	err := s.tracker.Await(ctx, func(stored checkpoint.Set) bool {
+		problem = ""
+		for _, from := range stored.Sources(shard) {
+			for _, id := range from.Missing {
+				reason := from.Problem(id)
+				if slices.Contains(s.target.Tables, plainTable(id)) || source.IsAwaitingLock(reason) {
+					problem = cmp.Or(problem, reason)
 				}
 			}
 		}
-		if awaited == "" {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return fmt.Errorf("%s: %w", awaited, ctx.Err())
-		}
-	}
+		return problem == ""
+	})
+	return blame.On(problem, err)
 }
 
 // sources are the shards that the tables are captured from.

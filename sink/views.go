@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/config"
@@ -42,7 +41,7 @@ type views struct {
 	config *config.Config
 	kafka  *broker.Client
 	target Target
-	maxLag time.Duration
+	pace   Pace
 	// turn keeps the target to one call at a time.
 	turn sync.Mutex
 
@@ -66,7 +65,7 @@ func loadViews(ctx context.Context, c *Consumer) (*views, error) {
 		return nil, err
 	}
 	v := &views{
-		config: c.Config, kafka: c.Kafka, target: c.Target, maxLag: c.Target.Pace().MaxLag,
+		config: c.Config, kafka: c.Kafka, target: c.Target, pace: c.Target.Pace(),
 		takes: c.Takes, added: func(string) {}, recorded: liveIDs(recorded),
 		byID: map[string]*view{}, byTable: map[string][]*view{}, shapes: map[string]*shape{}, sources: map[string]string{},
 	}
@@ -152,7 +151,10 @@ func (v *views) shape(ctx context.Context, version []byte) (*shape, error) {
 	defer cancel()
 	s := &shape{table: table, refusals: map[*view]string{}, bySource: map[string]*schema.Table{}}
 	for _, view := range v.byTable[table.Name] {
-		err := v.target.Follow(ctx, view.View, table)
+		err := view.Keying.check(table)
+		if err == nil {
+			err = v.target.Follow(ctx, view.View, table)
+		}
 		if reason, refused := errors.AsType[CannotFollow](err); refused {
 			s.refusals[view] = string(reason)
 		} else if err != nil {

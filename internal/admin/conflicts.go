@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/pg"
@@ -14,6 +15,7 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/telemetry"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/replica"
 )
 
@@ -42,11 +44,11 @@ func (p *Pipeline) awaitReplica(ctx context.Context, table string, captured, oth
 	}
 	state, err := captured.State(ctx)
 	for err == nil {
-		var standing sink.Standing
-		standing, err = sink.ReadStanding(ctx, replica)
+		var standing checkpoint.Set
+		standing, err = managed.ReadCheckpoints(ctx, replica)
 		if (mark{state.Era, state.Beat + 1}).reachedBy(replica, standing, captured.Name) == nil {
 			return slices.ContainsFunc(views, func(view sink.View) bool {
-				whole, _ := standing.Whole(view, captured.Name)
+				whole, _ := standing.Complete(view.ID(), captured.Name)
 				return whole && view.Table == table
 			})
 		}

@@ -8,16 +8,16 @@ import (
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // maxDeadLetters is how many of one target's letters a command handles at a time.
 const maxDeadLetters = 10000
 
-// DeadLetter is a sink.DeadLetter with its target.
+// DeadLetter is a managed.DeadLetter with its target.
 type DeadLetter struct {
 	Target string `json:"target"`
-	sink.DeadLetter
+	managed.DeadLetter
 }
 
 // DeadLetters lists the selected letters, and counts those of the selected targets that were not looked at.
@@ -34,7 +34,7 @@ func (p *Pipeline) DeadLetters(ctx context.Context, s Selection) (letters []Dead
 	}
 	letters = []DeadLetter{}
 	for _, target := range p.Targets {
-		if !sink.Addresses(s.Target, target.Name()) {
+		if !schema.Addresses(s.Target, target.Name()) {
 			continue
 		}
 		found, total, err := target.DeadLetters(ctx, maxDeadLetters)

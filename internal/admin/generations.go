@@ -8,6 +8,7 @@ import (
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // swapGrace lets the queries that began on the old generation finish.
@@ -25,7 +26,7 @@ type generationRequest struct {
 
 // createGeneration gives the nonces of the new views.
 func createGeneration(
-	ctx context.Context, targets []sink.Managed, shapes map[string][]*schema.Table, request generationRequest,
+	ctx context.Context, targets []managed.Target, shapes map[string][]*schema.Table, request generationRequest,
 ) (map[string]bool, error) {
 	plans := survey(ctx, targets, shapes)
 	serving, frozen, building := servingGenerations(plans), map[string]bool{}, map[string]bool{}
@@ -61,7 +62,7 @@ func createGeneration(
 }
 
 // swap moves users' queries to the new views, and drops the generations before them.
-func swap(ctx context.Context, targets []sink.Managed, isNew func(sink.View) bool) error {
+func swap(ctx context.Context, targets []managed.Target, isNew func(sink.View) bool) error {
 	generation, recorded := map[string]int{}, make([][]sink.View, len(targets))
 	for i, target := range targets {
 		var err error
@@ -73,7 +74,7 @@ func swap(ctx context.Context, targets []sink.Managed, isNew func(sink.View) boo
 				continue
 			}
 			view.Serving, generation[view.Name] = true, view.Generation
-			if err := sink.Run(ctx, target.Update(view)); err != nil {
+			if err := managed.Run(ctx, target.Update(view)); err != nil {
 				return blame.On(target.Name(), err)
 			}
 		}
@@ -87,7 +88,7 @@ func swap(ctx context.Context, targets []sink.Managed, isNew func(sink.View) boo
 				continue
 			}
 			view.Serving = false
-			if err := sink.Run(ctx, target.Drop(view)); err != nil {
+			if err := managed.Run(ctx, target.Drop(view)); err != nil {
 				return blame.On(target.Name(), err)
 			}
 		}

@@ -33,8 +33,8 @@ func (p *Pipeline) Grants() []Grants {
 		add(server, postgresGrants(urls[server], strings.HasPrefix(server, "shard ")))
 	}
 	for _, target := range p.Targets {
-		if guarded, ok := target.(interface{ Grants() []string }); ok {
-			add(target.Name(), guarded.Grants())
+		if statements := target.Grants(); len(statements) > 0 {
+			add(target.Name(), statements)
 		}
 	}
 	return all

@@ -90,7 +90,8 @@ func (m *Monitor) listen(ctx context.Context) error {
 	heard := newTally(time.Now())
 	m.heard.Store(heard)
 	defer m.heard.CompareAndSwap(heard, nil)
-	listener := sink.Listener{After: spans, Hear: func(batch *sink.Batch) error {
+	consumer := &sink.Consumer{Config: p.Config, Kafka: p.Kafka, Takes: p.Config.Captures, Log: p.Log}
+	return consumer.Listen(ctx, nil, spans, func(batch *sink.Batch) error {
 		now := time.Now()
 		for _, work := range batch.Work {
 			for _, change := range work.Changes {
@@ -104,6 +105,5 @@ func (m *Monitor) listen(ctx context.Context) error {
 			}
 		}
 		return nil
-	}}
-	return (&sink.Consumer{Config: p.Config, Kafka: p.Kafka, Target: listener, Takes: p.Config.Captures, Log: p.Log}).ReadAll(ctx)
+	})
 }

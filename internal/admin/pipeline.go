@@ -21,6 +21,7 @@ import (
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/clickhouse"
 	"github.com/shardstream/shardstream/sink/elastic"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // askTimeout bounds one question to one server, so that a silent one is reported rather than waited for.
@@ -33,7 +34,7 @@ type Pipeline struct {
 	Shards  source.Shards
 	Control *control.DB
 	// Targets has the Stores first, then search and analytics.
-	Targets []sink.Managed
+	Targets []managed.Target
 	Stores  []*gsi.Store
 	Log     zerolog.Logger
 }
@@ -125,11 +126,11 @@ func (p *Pipeline) Placement(ctx context.Context) *control.Watcher {
 type Usage = reshard.Usage
 
 // TargetsNamed picks one target, all index stores for "gsi", or all targets for "".
-func (p *Pipeline) TargetsNamed(given string) ([]sink.Managed, error) {
-	var picked []sink.Managed
+func (p *Pipeline) TargetsNamed(given string) ([]managed.Target, error) {
+	var picked []managed.Target
 	var names []string
 	for _, target := range p.Targets {
-		if names = append(names, target.Name()); sink.Addresses(given, target.Name()) {
+		if names = append(names, target.Name()); schema.Addresses(given, target.Name()) {
 			picked = append(picked, target)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/schema"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // Plan is what a read-only look at every server found, and what setup would do there, in order.
@@ -24,10 +24,10 @@ type Plan struct {
 
 // ServerPlan is a Plan's part for one server. Each problem and warning ends in its fix.
 type ServerPlan struct {
-	Name     string      `json:"name"`
-	Problems []string    `json:"problems"`
-	Warnings []string    `json:"warnings"`
-	Steps    []sink.Step `json:"-"`
+	Name     string         `json:"name"`
+	Problems []string       `json:"problems"`
+	Warnings []string       `json:"warnings"`
+	Steps    []managed.Step `json:"-"`
 	// blockers are the Problems under which setup changes nothing.
 	blockers []string
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema/placement"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 func (p *Pipeline) planControl(ctx context.Context) *ServerPlan {
@@ -22,7 +22,7 @@ func (p *Pipeline) planControl(ctx context.Context) *ServerPlan {
 	if plan.failed(errSchema) {
 		return plan
 	}
-	run := func(sql string) { plan.Steps = append(plan.Steps, sink.SQLStep(db.Pool, sql)) }
+	run := func(sql string) { plan.Steps = append(plan.Steps, managed.SQLStep(db.Pool, sql)) }
 	if pending != "" {
 		run(pending)
 	}

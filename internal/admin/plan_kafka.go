@@ -10,7 +10,7 @@ import (
 	"github.com/segmentio/kafka-go"
 
 	"github.com/shardstream/shardstream/internal/broker"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 func (p *Pipeline) planKafka(ctx context.Context) *ServerPlan {
@@ -33,7 +33,7 @@ func (p *Pipeline) planKafka(ctx context.Context) *ServerPlan {
 			if err := p.Kafka.CreateTopic(ctx, topic, true); err != nil {
 				plan.problem("%v: correct kafka.replication or the ACLs, or have it created with %s", err, describeTopic(topic))
 			}
-			plan.Steps = append(plan.Steps, sink.Step{Text: "-- " + describeTopic(topic), Run: func(ctx context.Context) error {
+			plan.Steps = append(plan.Steps, managed.Step{Text: "-- " + describeTopic(topic), Run: func(ctx context.Context) error {
 				return p.Kafka.CreateTopic(ctx, topic, false)
 			}})
 		case !plan.failed(err):
@@ -72,7 +72,7 @@ func (p *Pipeline) planPartitions(plan *ServerPlan, pinned, existing int) {
 		plan.problem("topic %s needs the %d partitions that keys are hashed over, and has %d: add partitions, or set kafka.partitions to %d",
 			p.Kafka.Changes, pinned, count, pinned)
 	case pinned == 0:
-		plan.Steps = append(plan.Steps, sink.Step{
+		plan.Steps = append(plan.Steps, managed.Step{
 			Text: fmt.Sprintf("-- record in topic %s that keys are hashed over %d partitions (only setup can)", p.Kafka.State, count),
 			Run:  func(ctx context.Context) error { return p.Kafka.PinPartitions(ctx, count) },
 		})

@@ -8,7 +8,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/replica"
 )
 
@@ -32,7 +32,7 @@ type serverFacts struct {
 	Instance string
 }
 
-func (s *shardPlan) run(sql string) { s.Steps = append(s.Steps, sink.SQLStep(s.shard, sql)) }
+func (s *shardPlan) run(sql string) { s.Steps = append(s.Steps, managed.SQLStep(s.shard, sql)) }
 
 func (p *Pipeline) shardPlanner(ctx context.Context) func(*source.Shard) *shardPlan {
 	return func(shard *source.Shard) *shardPlan {

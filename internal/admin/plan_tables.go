@@ -10,6 +10,7 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // reporter adds a finding to a server's plan, as a problem, a trouble or a warning.
@@ -69,7 +70,7 @@ func (p *Plan) addCaptured(stored *source.Shape) {
 
 // hasView tells whether any target has a view of a table, which shows that the table has existed.
 func (p *Pipeline) hasView(ctx context.Context, table string) bool {
-	return slices.Contains(each(p.Targets, func(target sink.Managed) bool {
+	return slices.Contains(each(p.Targets, func(target managed.Target) bool {
 		views, _ := target.Views(ctx) // the target's own plan reports an error
 		return slices.ContainsFunc(views, func(view sink.View) bool { return view.Table == table })
 	}), true)

@@ -12,12 +12,13 @@ import (
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // targetPlan is a target with the views that it has and those that the configuration asks for.
 type targetPlan struct {
 	*ServerPlan
-	target           sink.Managed
+	target           managed.Target
 	recorded, wanted []sink.View
 	// refused gives, for a table that the target cannot hold as it is, the reason.
 	refused map[string]error
@@ -27,8 +28,8 @@ type targetPlan struct {
 type viewKey struct{ kind, name string }
 
 // survey reads each target. With nil shapes it only checks the servers.
-func survey(ctx context.Context, targets []sink.Managed, shapes map[string][]*schema.Table) []*targetPlan {
-	return each(targets, func(target sink.Managed) *targetPlan {
+func survey(ctx context.Context, targets []managed.Target, shapes map[string][]*schema.Table) []*targetPlan {
+	return each(targets, func(target managed.Target) *targetPlan {
 		plan := &targetPlan{ServerPlan: newServerPlan(target.Name()), target: target, refused: map[string]error{}}
 		var err error
 		if plan.Steps, err = target.Prepare(ctx); plan.failed(err) || shapes == nil {
@@ -38,10 +39,10 @@ func survey(ctx context.Context, targets []sink.Managed, shapes map[string][]*sc
 			return plan
 		}
 		for _, table := range slices.Sorted(maps.Keys(shapes)) {
-			if !target.Keeps(table) {
+			if !managed.Keeps(target, table) {
 				continue
 			}
-			views, err := target.Plan(ctx, map[string][]*schema.Table{table: shapes[table]})
+			views, err := managed.Plan(ctx, target, map[string][]*schema.Table{table: shapes[table]})
 			if ctx.Err() != nil && plan.failed(ctx.Err()) {
 				break
 			}
@@ -55,15 +56,8 @@ func survey(ctx context.Context, targets []sink.Managed, shapes map[string][]*sc
 }
 
 // names tells whether the file has a table's exact name among those of a target.
-func (p *Pipeline) names(target sink.Target, table string) (named bool) {
-	switch kind(target) {
-	case "search":
-		_, named = p.Config.Search.Tables[table]
-	case "analytics":
-		_, named = p.Config.Analytics.Tables[table]
-	default:
-		named = true
-	}
+func (p *Pipeline) names(target managed.Target, table string) (named bool) {
+	_, named = target.Wanted(table)
 	return named
 }
 
@@ -136,9 +130,9 @@ func (p *Pipeline) planTargets(ctx context.Context, all *Plan, rebuilding bool) 
 }
 
 // asksFor tells whether the file still has a view, whatever the state of its table.
-func (p *Pipeline) asksFor(target sink.Managed, view sink.View) bool {
-	index, indexed := p.Config.GSI.Indexes[view.Name]
-	return target.Keeps(view.Table) && (kind(target) != "gsi" || indexed && index.Table == view.Table)
+func (p *Pipeline) asksFor(target managed.Target, view sink.View) bool {
+	wanted, _ := target.Wanted(view.Table)
+	return slices.Contains(wanted, view.Name)
 }
 
 // recordKeying completes the views that were recorded with no Keying, before capture takes up a file that changes it.

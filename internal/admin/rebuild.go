@@ -11,9 +11,11 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // resetJump puts a reset checkpoint above any that a stale writer could still store.
@@ -61,7 +63,7 @@ func (p *Pipeline) Rebuild(ctx context.Context, what string, tables []string, pr
 
 // startRebuild gives the nonces of the new views, and the tables whose views were picked and cannot be rebuilt now.
 func (p *Pipeline) startRebuild(
-	ctx context.Context, targets []sink.Managed, picked func(sink.View) bool,
+	ctx context.Context, targets []managed.Target, picked func(sink.View) bool,
 ) (building map[string]bool, skipped Paused, err error) {
 	defer p.Exclusively(ctx)()
 	plan := p.plan(ctx, true)
@@ -87,7 +89,7 @@ func (p *Pipeline) startRebuild(
 
 // freezeLost stops feeding the views that the consumer could not get past: all of them if the log is lost,
 // and any whose data is gone. They go on serving, marked incomplete, until the swap.
-func (p *Pipeline) freezeLost(ctx context.Context, target sink.Managed, shapes map[string][]*schema.Table) error {
+func (p *Pipeline) freezeLost(ctx context.Context, target managed.Target, shapes map[string][]*schema.Table) error {
 	views, standing, err := readTarget(ctx, target)
 	if err != nil {
 		return err
@@ -101,7 +103,7 @@ func (p *Pipeline) freezeLost(ctx context.Context, target sink.Managed, shapes m
 		known := shapes[view.Table]
 		if !view.Frozen && (logLost || len(known) > 0 && !readable(ctx, target, view, known)) {
 			view.Frozen = true
-			if err := sink.Run(ctx, target.Update(view)); err != nil {
+			if err := managed.Run(ctx, target.Update(view)); err != nil {
 				return err
 			}
 		}
@@ -112,12 +114,12 @@ func (p *Pipeline) freezeLost(ctx context.Context, target sink.Managed, shapes m
 	return p.restartAtEnd(ctx, target)
 }
 
-func readable(ctx context.Context, target sink.Managed, view sink.View, shapes []*schema.Table) bool {
+func readable(ctx context.Context, target managed.Target, view sink.View, shapes []*schema.Table) bool {
 	enough := errors.New("one item is enough")
 	return retry.For(ctx, time.Second, func() error {
 		auditor, err := target.Audit(ctx, view, shapes)
 		if err == nil {
-			err = auditor.Scan(ctx, func(sink.Item) error { return enough })
+			err = auditor.Scan(ctx, func(managed.Item) error { return enough })
 		}
 		if errors.Is(err, enough) {
 			return nil
@@ -142,7 +144,7 @@ func (p *Pipeline) restartAtEnd(ctx context.Context, target sink.Target) error {
 			next = spans[old.Partition].Next
 		}
 		batch.Checkpoints = append(batch.Checkpoints,
-			sink.Checkpoint{Partition: old.Partition, Revision: old.Revision + resetJump, Ledger: sink.NewLedger(next).JSON()})
+			sink.Checkpoint{Partition: old.Partition, Revision: old.Revision + resetJump, Ledger: checkpoint.New(next).JSON()})
 	}
 	return target.Apply(ctx, &batch)
 }

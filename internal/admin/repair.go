@@ -11,7 +11,7 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/verify"
 	"github.com/shardstream/shardstream/schema"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // maxRepairKeys keeps a backfill's begin record small. With more keys, the whole table is as quick.
@@ -77,7 +77,7 @@ func withhold(t *verify.Table) {
 func (v *verifier) repairView(
 	ctx context.Context, c *verify.Comparison, t *verify.Table, view *verify.View, evicting []verify.Kind,
 ) error {
-	var items []sink.Item
+	var items []managed.Item
 	for _, d := range view.Differences {
 		if slices.Contains(evicting, d.Kind) {
 			items = append(items, d.Stored...)

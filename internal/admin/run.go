@@ -20,6 +20,7 @@ import (
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // Roles are the parts that a process can run.
@@ -142,11 +143,7 @@ func (r *Process) start(ctx context.Context, p *Pipeline, placement *control.Wat
 		log := r.Log.With().Str("target", target.Name()).Logger()
 		consumer := &sink.Consumer{Config: p.Config, Kafka: p.Kafka, Target: target, Shards: p.Shards, Reshaped: views.wake, Log: log}
 		workers.Go(func() { consumer.Run(ctx) })
-		if tended, ok := target.(interface{ Maintain(context.Context) error }); ok {
-			workers.Go(func() {
-				retry.Supervise(ctx, func() error { return tended.Maintain(ctx) }, func(err error) { log.Error().Err(err).Msg("maintenance failed; retrying") })
-			})
-		}
+		workers.Go(func() { managed.Maintain(ctx, target, log) })
 	}
 }
 

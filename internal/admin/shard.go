@@ -13,7 +13,7 @@ import (
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema/placement"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // PauseShard drains a shard into every target and drops its slot. After an interruption, running it again goes on where it was.
@@ -41,7 +41,7 @@ func (p *Pipeline) PauseShard(ctx context.Context, name string, progress Progres
 		return err
 	}
 	// Kafka has everything, so a target that is down need not keep the shard's WAL.
-	if err := w.poll(ctx, sink.SQLStep(shard, shard.DropSlotSQL()).Run); err != nil {
+	if err := w.poll(ctx, managed.SQLStep(shard, shard.DropSlotSQL()).Run); err != nil {
 		return err
 	}
 	return w.awaitHistory(ctx, name, history)
@@ -60,16 +60,16 @@ func (w *waiter) awaitDrained(ctx context.Context, shard *source.Shard, drained 
 
 // awaitHistory returns once every target shows all that a source has published.
 func (w *waiter) awaitHistory(ctx context.Context, name string, history broker.History) error {
-	return errors.Join(each(w.Targets, func(target sink.Managed) error {
+	return errors.Join(each(w.Targets, func(target managed.Target) error {
 		return blame.On(target.Name(), w.poll(ctx, func(ctx context.Context) error {
-			standing, err := sink.ReadStanding(ctx, target)
+			standing, err := managed.ReadCheckpoints(ctx, target)
 			if err != nil {
 				return err
 			}
 			if err := (mark{history.Era, history.Beat}).reachedBy(target, standing, name); err != nil {
 				return err
 			}
-			return target.Settle(ctx)
+			return target.Refresh(ctx)
 		}))
 	})...)
 }

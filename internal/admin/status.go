@@ -11,7 +11,7 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/internal/source"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 const statusTimeout = 3 * time.Second
@@ -92,7 +92,7 @@ func (p *Pipeline) Status(ctx context.Context) *Status {
 		return tables
 	})
 	asking.Go(func() {
-		status.Targets = each(p.Targets, func(target sink.Managed) TargetStatus { return p.targetStatus(ctx, target, tables) })
+		status.Targets = each(p.Targets, func(target managed.Target) TargetStatus { return p.targetStatus(ctx, target, tables) })
 	})
 	asking.Go(func() { status.Kafka = p.kafkaStatus(ctx) })
 	asking.Go(func() { status.Control, status.Move = p.controlStatus(ctx) })

@@ -10,6 +10,7 @@ import (
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // LeftOut is a table that a pattern matches and that cannot be taken up. It holds up nothing else.
@@ -47,7 +48,7 @@ func (s *ShardStatus) readTables(ctx context.Context, cfg *config.Config, shard 
 
 // readViewChanges adds the tables that the target is yet to take up, and those that it cannot.
 func (p *Pipeline) readViewChanges(
-	ctx context.Context, target sink.Managed, views []sink.View, tables capturedTables, status *TargetStatus,
+	ctx context.Context, target managed.Target, views []sink.View, tables capturedTables, status *TargetStatus,
 ) {
 	changes := p.viewChanges(ctx, target, views, tables)
 	for _, table := range slices.Sorted(maps.Keys(changes.refused)) {

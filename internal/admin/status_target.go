@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/gsi"
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 const statusDuplicates = 3
@@ -42,7 +44,7 @@ type SourceStatus struct {
 }
 
 // targetStatus does not wait for a driver that connects on past its context's end, as ClickHouse's does.
-func (p *Pipeline) targetStatus(ctx context.Context, target sink.Managed, tables func() capturedTables) TargetStatus {
+func (p *Pipeline) targetStatus(ctx context.Context, target managed.Target, tables func() capturedTables) TargetStatus {
 	const grace = 250 * time.Millisecond
 	unheard := TargetStatus{Name: target.Name(), State: unreachable, Shards: []SourceStatus{}, Problems: []string{}, LeftOut: []LeftOut{}}
 	read := make(chan TargetStatus, 1)
@@ -64,17 +66,17 @@ func (p *Pipeline) targetStatus(ctx context.Context, target sink.Managed, tables
 	}
 }
 
-func readTarget(ctx context.Context, target sink.Target) ([]sink.View, sink.Standing, error) {
+func readTarget(ctx context.Context, target sink.Target) ([]sink.View, checkpoint.Set, error) {
 	views, err := target.Views(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	standing, err := sink.ReadStanding(ctx, target)
+	standing, err := managed.ReadCheckpoints(ctx, target)
 	return views, standing, err
 }
 
 func (p *Pipeline) readTargetStatus(
-	ctx context.Context, target sink.Managed, views []sink.View, standing sink.Standing, status *TargetStatus,
+	ctx context.Context, target managed.Target, views []sink.View, standing checkpoint.Set, status *TargetStatus,
 ) (err error) {
 	var behind, loading bool
 	for _, name := range p.Config.ShardNames() {
@@ -117,13 +119,13 @@ func (p *Pipeline) readTargetStatus(
 }
 
 // sourceStatus also gives the reasons for the views that are paused.
-func (p *Pipeline) sourceStatus(shard string, views []sink.View, standing sink.Standing) (from SourceStatus, pauses []string) {
+func (p *Pipeline) sourceStatus(shard string, views []sink.View, standing checkpoint.Set) (from SourceStatus, pauses []string) {
 	from = SourceStatus{Name: shard, Loading: []string{}, Paused: []string{}}
 	if at := standing.Freshness(shard).Time; !at.IsZero() {
 		from.LagSeconds = new(max(0, time.Since(at)).Round(time.Millisecond).Seconds())
 	}
 	for _, view := range views {
-		whole, paused := standing.Whole(view, shard)
+		whole, paused := standing.Complete(view.ID(), shard)
 		if !whole && slices.Contains(source.Of(p.Config, view.Table), shard) {
 			from.Loading = appendNew(from.Loading, view.Name)
 		}
@@ -144,7 +146,7 @@ func appendNew(list []string, items ...string) []string {
 }
 
 // backlog counts the records that a target has yet to apply, and fails if it never can.
-func (p *Pipeline) backlog(ctx context.Context, target sink.Target, standing sink.Standing) (records int64, err error) {
+func (p *Pipeline) backlog(ctx context.Context, target sink.Target, standing checkpoint.Set) (records int64, err error) {
 	spans, err := p.Kafka.Spans(ctx, p.Kafka.Changes)
 	if err != nil {
 		return 0, err

@@ -26,11 +26,10 @@ func (p *Pipeline) Tail(ctx context.Context, s Selection, fromStart bool, limit 
 		return err
 	}
 	t := &tail{selection: s, left: limit, out: bufio.NewWriter(out)}
-	listener := sink.Listener{Tables: s.Tables, After: spans, Hear: t.print}
 	if fromStart {
-		listener.After = nil
+		spans = nil
 	}
-	err = (&sink.Consumer{Config: p.Config, Kafka: p.Kafka, Target: listener, Takes: takes, Log: p.Log}).ReadAll(ctx)
+	err = (&sink.Consumer{Config: p.Config, Kafka: p.Kafka, Takes: takes, Log: p.Log}).Listen(ctx, s.Tables, spans, t.print)
 	if errors.Is(err, errEnough) || ctx.Err() != nil {
 		return nil
 	}

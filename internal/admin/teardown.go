@@ -7,7 +7,7 @@ import (
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/replica"
 )
 
@@ -20,8 +20,8 @@ func (p *Pipeline) Teardown(ctx context.Context, targets, abandonMove bool) erro
 	}
 	failures := each(p.shardList(), func(shard *source.Shard) error { return blame.On("shard "+shard.Name, p.releaseShard(ctx, shard)) })
 	if targets {
-		failures = append(failures, each(p.Targets, func(target sink.Managed) error { return blame.On(target.Name(), destroy(ctx, target)) })...)
-		failures = append(failures, p.Kafka.DeleteTopics(ctx), blame.On("control database", sink.SQLStep(p.Control.Pool, p.Control.Schema.Drop()).Run(ctx)))
+		failures = append(failures, each(p.Targets, func(target managed.Target) error { return blame.On(target.Name(), destroy(ctx, target)) })...)
+		failures = append(failures, p.Kafka.DeleteTopics(ctx), blame.On("control database", managed.SQLStep(p.Control.Pool, p.Control.Schema.Drop()).Run(ctx)))
 	}
 	return errors.Join(failures...)
 }
@@ -31,14 +31,14 @@ func (p *Pipeline) releaseShard(ctx context.Context, shard *source.Shard) error 
 	if _, err := shard.State(ctx); err != nil && !errors.Is(err, pg.ErrNotSetUp) {
 		return err
 	}
-	return sink.Run(ctx, []sink.Step{
-		sink.SQLStep(shard, replica.Schema(p.Config, replica.MoveKind).Drop()+"; "+replica.Schema(p.Config, replica.ReferenceKind).Drop()),
-		sink.SQLStep(shard, source.Briefly(shard.Schema.SQL(`DROP PUBLICATION IF EXISTS {schema}; `)+shard.Schema.Drop())),
-		sink.SQLStep(shard, shard.DropSlotSQL()),
+	return managed.Run(ctx, []managed.Step{
+		managed.SQLStep(shard, replica.Schema(p.Config, replica.MoveKind).Drop()+"; "+replica.Schema(p.Config, replica.ReferenceKind).Drop()),
+		managed.SQLStep(shard, source.Briefly(shard.Schema.SQL(`DROP PUBLICATION IF EXISTS {schema}; `)+shard.Schema.Drop())),
+		managed.SQLStep(shard, shard.DropSlotSQL()),
 	})
 }
 
-func destroy(ctx context.Context, target sink.Managed) error {
+func destroy(ctx context.Context, target managed.Target) error {
 	pending, err := target.Prepare(ctx)
 	if err != nil {
 		return err
@@ -47,9 +47,9 @@ func destroy(ctx context.Context, target sink.Managed) error {
 	if err != nil && len(pending) == 0 {
 		return err
 	}
-	var steps []sink.Step
+	var steps []managed.Step
 	for _, view := range views {
 		steps = append(steps, target.Drop(view)...)
 	}
-	return sink.Run(ctx, append(steps, target.Destroy()...))
+	return managed.Run(ctx, append(steps, target.Destroy()...))
 }

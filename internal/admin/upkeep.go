@@ -12,6 +12,7 @@ import (
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 const (
@@ -29,7 +30,7 @@ const (
 type upkeep struct {
 	*Pipeline
 	kind    string
-	targets []sink.Managed
+	targets []managed.Target
 	woken   chan struct{}
 	// building gives, for a table whose views are being rebuilt, the key that the new ones have.
 	building map[string]string
@@ -135,7 +136,7 @@ func (u *upkeep) look(ctx context.Context) (work []func() error, err error) {
 		for _, view := range changes.gone {
 			work = append(work, func() error {
 				u.Log.Info().Str("target", target.Name()).Str("table", view.Table).Msg("dropping the view of a table that is gone")
-				return sink.Run(ctx, target.Drop(view))
+				return managed.Run(ctx, target.Drop(view))
 			})
 		}
 		for _, view := range views {
@@ -146,8 +147,8 @@ func (u *upkeep) look(ctx context.Context) (work []func() error, err error) {
 	return append(work, u.rebuildWork(ctx, rebuildStates(all))...), nil
 }
 
-func (u *upkeep) create(ctx context.Context, target sink.Managed, shapes map[string][]*schema.Table) (failed error) {
-	plan := survey(ctx, []sink.Managed{target}, shapes)[0]
+func (u *upkeep) create(ctx context.Context, target managed.Target, shapes map[string][]*schema.Table) (failed error) {
+	plan := survey(ctx, []managed.Target{target}, shapes)[0]
 	if err := plan.apply(ctx); err != nil {
 		return err
 	}

@@ -91,7 +91,7 @@ func (u *upkeep) startRebuild(ctx context.Context, table string, shapes []*schem
 
 func (u *upkeep) finishRebuild(ctx context.Context, table string, nonces map[string]bool) error {
 	for _, target := range u.targets {
-		if err := target.Settle(ctx); err != nil {
+		if err := target.Refresh(ctx); err != nil {
 			return blame.On(target.Name(), err)
 		}
 	}

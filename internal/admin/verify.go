@@ -13,7 +13,7 @@ import (
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/verify"
 	"github.com/shardstream/shardstream/schema"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 const verifyDuplicates = 100
@@ -76,7 +76,7 @@ func (v *Verdict) Right() bool {
 type verifier struct {
 	*Pipeline
 	Verification
-	targets []sink.Managed
+	targets []managed.Target
 	verdict *Verdict
 }
 
@@ -205,7 +205,7 @@ func (v *verifier) addOutcome(t *verify.Table) {
 
 func (v *verifier) addDuplicates(ctx context.Context, tables []string) {
 	for _, store := range v.Stores {
-		if !sink.Addresses(v.Target, store.Name()) {
+		if !schema.Addresses(v.Target, store.Name()) {
 			continue
 		}
 		found, err := store.Duplicates(ctx, verifyDuplicates)

@@ -14,7 +14,7 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/verify"
 	"github.com/shardstream/shardstream/schema"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // stuckTimeout is how long verify waits for a table whose load keeps failing. Capture tries again every 3 s.
@@ -109,7 +109,7 @@ func (v *verifier) servingViews(ctx context.Context) (map[string][]*verify.View,
 			return nil, blame.On(target.Name(), err)
 		}
 		for _, view := range views {
-			open := func(ctx context.Context, shapes []*schema.Table) (sink.Auditor, error) {
+			open := func(ctx context.Context, shapes []*schema.Table) (managed.Auditor, error) {
 				return target.Audit(ctx, view, shapes)
 			}
 			if view.Serving {
@@ -142,7 +142,7 @@ func (v *verifier) include(t *verify.Table, catalogues verify.Catalogues, asked 
 		}
 	}
 	relations := catalogues.Relations(t)
-	wanted := slices.DeleteFunc(slices.Clone(v.targets), func(m sink.Managed) bool { return !m.Keeps(t.Name) })
+	wanted := slices.DeleteFunc(slices.Clone(v.targets), func(m managed.Target) bool { return !managed.Keeps(m, t.Name) })
 	taken := slices.ContainsFunc(relations, func(shape *source.Shape) bool { return !shape.LeftOut })
 	switch absent := len(relations) == 0; {
 	case v.Target != "" && len(wanted)+len(t.Views) == 0:
@@ -167,9 +167,9 @@ func (v *verifier) include(t *verify.Table, catalogues verify.Catalogues, asked 
 }
 
 // lackingView stands for a view that the file asks for and the target does not have. It fails with the reason.
-func lackingView(target sink.Managed, table string) *verify.View {
-	open := func(ctx context.Context, shapes []*schema.Table) (sink.Auditor, error) {
-		if _, err := target.Plan(ctx, map[string][]*schema.Table{table: shapes}); err != nil {
+func lackingView(target managed.Target, table string) *verify.View {
+	open := func(ctx context.Context, shapes []*schema.Table) (managed.Auditor, error) {
+		if _, err := managed.Plan(ctx, target, map[string][]*schema.Table{table: shapes}); err != nil {
 			return nil, err
 		}
 		return nil, errors.New("it does not have the table yet: run `shardstream setup`")

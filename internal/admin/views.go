@@ -9,6 +9,7 @@ import (
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // viewChanges is what a target's views need in order to match the tables that the shards have now.
@@ -48,7 +49,7 @@ func (p *Pipeline) isApplied(ctx context.Context) (bool, error) {
 	return applied == p.Config.Fingerprint(), blame.On("control database", err)
 }
 
-func (p *Pipeline) viewChanges(ctx context.Context, target sink.Managed, views []sink.View, tables capturedTables) viewChanges {
+func (p *Pipeline) viewChanges(ctx context.Context, target managed.Target, views []sink.View, tables capturedTables) viewChanges {
 	changes, served, named := viewChanges{}, map[string]bool{}, p.Config.NamedTables()
 	for _, view := range views {
 		served[view.Table] = served[view.Table] || view.Serving
@@ -58,7 +59,7 @@ func (p *Pipeline) viewChanges(ctx context.Context, target sink.Managed, views [
 		}
 	}
 	lacking := slices.DeleteFunc(slices.Clone(tables.names), func(table string) bool {
-		return served[table] || !target.Keeps(table) || p.names(target, table)
+		return served[table] || !managed.Keeps(target, table) || p.names(target, table)
 	})
 	if len(lacking) == 0 {
 		return changes
@@ -68,7 +69,7 @@ func (p *Pipeline) viewChanges(ctx context.Context, target sink.Managed, views [
 	for _, table := range lacking {
 		err := found.problems[table]
 		if len(found.shapes[table]) > 0 {
-			_, err = target.Plan(ctx, map[string][]*schema.Table{table: found.shapes[table]})
+			_, err = managed.Plan(ctx, target, map[string][]*schema.Table{table: found.shapes[table]})
 		}
 		if err != nil && ctx.Err() == nil {
 			changes.refused[table] = err

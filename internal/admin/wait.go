@@ -13,12 +13,14 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // Progress is told what a long command is waiting for, and how much of that is done, from 0 to 1.
@@ -26,7 +28,7 @@ type Progress func(waitingFor string, done float64)
 
 // Awaited is what a wait covers.
 type Awaited struct {
-	Targets []sink.Managed
+	Targets []managed.Target
 	// Tables narrows it, unless there are none.
 	Tables []string
 	// Views picks the views. If it is nil, they are those that users read, with those that new tables are yet to get.
@@ -101,7 +103,7 @@ type mark struct {
 	beat int64
 }
 
-func (m mark) reachedBy(target sink.Target, standing sink.Standing, shard string) error {
+func (m mark) reachedBy(target sink.Target, standing checkpoint.Set, shard string) error {
 	if at := standing.Freshness(shard); at.Era < m.era || at.Beat < m.beat {
 		return pending{what: fmt.Sprintf("%s is catching up with %s; is `shardstream run` running its role?", target.Name(), shard)}
 	}

@@ -10,12 +10,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
-func (w *waiter) awaitTarget(ctx context.Context, target sink.Managed) error {
+func (w *waiter) awaitTarget(ctx context.Context, target managed.Target) error {
 	logChecked := time.Now()
 	return w.poll(ctx, func(ctx context.Context) error {
 		views, standing, err := readTarget(ctx, target)
@@ -27,7 +29,7 @@ func (w *waiter) awaitTarget(ctx context.Context, target sink.Managed) error {
 			w.mu.Lock()
 			maps.Copy(w.paused, paused)
 			w.mu.Unlock()
-			return target.Settle(ctx)
+			return target.Refresh(ctx)
 		}
 		if time.Since(logChecked) > 2*time.Second {
 			logChecked = time.Now()
@@ -40,7 +42,7 @@ func (w *waiter) awaitTarget(ctx context.Context, target sink.Managed) error {
 }
 
 // reached gives no error once the target has all that it can get without an operator.
-func (w *waiter) reached(ctx context.Context, target sink.Managed, views []sink.View, standing sink.Standing) (Paused, error) {
+func (w *waiter) reached(ctx context.Context, target managed.Target, views []sink.View, standing checkpoint.Set) (Paused, error) {
 	for _, name := range w.Config.ShardNames() {
 		if err := w.marks[name].reachedBy(target, standing, name); err != nil {
 			return nil, err
@@ -75,7 +77,7 @@ func (w *waiter) counts(view sink.View) bool {
 }
 
 // upkeepDone gives no error if the running pipeline has nothing left to do to the views that users read.
-func (w *waiter) upkeepDone(ctx context.Context, target sink.Managed, views []sink.View, paused Paused) error {
+func (w *waiter) upkeepDone(ctx context.Context, target managed.Target, views []sink.View, paused Paused) error {
 	if w.awaited.Views != nil {
 		return nil
 	}
@@ -105,10 +107,10 @@ func (w *waiter) upkeepDone(ctx context.Context, target sink.Managed, views []si
 }
 
 // completeness tells whether a view has all rows of every shard, and gives the reasons for which it is paused.
-func (p *Pipeline) completeness(standing sink.Standing, view sink.View) (complete bool, paused []string) {
+func (p *Pipeline) completeness(standing checkpoint.Set, view sink.View) (complete bool, paused []string) {
 	complete = true
 	for _, shard := range source.Of(p.Config, view.Table) {
-		whole, reason := standing.Whole(view, shard)
+		whole, reason := standing.Complete(view.ID(), shard)
 		complete = complete && whole
 		if reason != "" {
 			paused = append(paused, reason)

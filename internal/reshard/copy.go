@@ -11,7 +11,7 @@ import (
 	"github.com/shardstream/shardstream/internal/verify"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/schema/placement"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/replica"
 )
 
@@ -121,7 +121,7 @@ func (c *coordinator) compare(ctx context.Context, holder *source.Shard, table s
 	}
 	c.note("comparing %s on %s", table, holder.Name)
 	view := &verify.View{Target: holder.Name, Name: table}
-	view.Open = func(ctx context.Context, _ []*schema.Table) (sink.Auditor, error) {
+	view.Open = func(ctx context.Context, _ []*schema.Table) (managed.Auditor, error) {
 		return c.replicas.byShard[holder.Name].Audit(ctx, table, c.keys)
 	}
 	compared.Views = []*verify.View{view}

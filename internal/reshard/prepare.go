@@ -9,9 +9,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
-	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/replica"
 )
 
@@ -116,9 +116,9 @@ func (c *coordinator) createReplica(ctx context.Context, shard *source.Shard) er
 	if err != nil {
 		return err
 	}
-	var ledgers []*sink.Ledger
+	var ledgers []*checkpoint.State
 	for _, span := range spans {
-		ledgers = append(ledgers, sink.NewLedger(span.Next))
+		ledgers = append(ledgers, checkpoint.New(span.Next))
 	}
 	for _, peer := range c.peers[shard.Name] {
 		start, err := c.shards[peer].Barrier(ctx)
@@ -129,7 +129,7 @@ func (c *coordinator) createReplica(ctx context.Context, shard *source.Shard) er
 			return waitingFor("waiting for capture of %s to begin", peer)
 		}
 		for _, ledger := range ledgers {
-			ledger.Sources[peer] = &sink.Account{Highest: start}
+			ledger.Sources[peer] = &checkpoint.Source{Highest: start}
 		}
 	}
 	replica, err := c.openReplica(shard)

@@ -12,7 +12,7 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/schema/placement"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // reconcile completes a cutover that only one of its shards has committed, and publishes the owners that the shards enforce.
@@ -80,7 +80,7 @@ func (c *coordinator) requireApplied(ctx context.Context, shard, peer *source.Sh
 		return err
 	}
 	defer replica.Close()
-	standing, err := sink.ReadStanding(ctx, replica)
+	standing, err := managed.ReadCheckpoints(ctx, replica)
 	if pg.Missing(err) {
 		return c.lostHandover(shard, peer)
 	}

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
@@ -33,7 +34,7 @@ type replicas struct {
 
 type runningReplica struct {
 	*replica.Replica
-	tracker *sink.Tracker
+	tracker *checkpoint.Tracker
 	fault   atomic.Pointer[fault]
 }
 
@@ -73,8 +74,8 @@ func (c *coordinator) startReplicas() error {
 			c.stopReplicas()
 			return err
 		}
-		r := &runningReplica{Replica: target, tracker: sink.Track(target)}
-		consumer := &sink.Consumer{Config: c.Config, Kafka: c.Kafka, Target: r.tracker, Log: c.log}
+		r := &runningReplica{Replica: target, tracker: checkpoint.NewTracker(target.Name())}
+		consumer := &sink.Consumer{Config: c.Config, Kafka: c.Kafka, Target: target, Tracker: r.tracker, Log: c.log}
 		c.replicas.byShard[name] = r
 		c.replicas.running.Go(func() {
 			defer target.Close()
@@ -95,7 +96,7 @@ func (c *coordinator) stopReplicas() {
 // disturbed gives a disturbance, or nil.
 func (rs *replicas) disturbed() error {
 	for name, r := range rs.byShard {
-		standing := r.tracker.Standing()
+		standing := r.tracker.Stored()
 		if i := slices.IndexFunc(rs.peers[name], func(peer string) bool { return standing.Losses(peer) > 0 }); i >= 0 {
 			return disturbance("the stream of " + rs.peers[name][i] + " has a gap")
 		}
@@ -149,7 +150,7 @@ func (c *coordinator) catchUpAll(ctx context.Context, taker *source.Shard) error
 // lag is how far the slowest of a shard's peers is behind it.
 func (rs *replicas) lag(shard string) (lag time.Duration) {
 	for _, peer := range rs.peers[shard] {
-		lag = max(lag, time.Since(cmp.Or(rs.byShard[peer].tracker.Standing().Freshness(shard).Time, rs.started)))
+		lag = max(lag, time.Since(cmp.Or(rs.byShard[peer].tracker.Stored().Freshness(shard).Time, rs.started)))
 	}
 	return lag
 }

@@ -64,3 +64,16 @@ func Wake(loop chan<- struct{}) {
 	default:
 	}
 }
+
+// Poll repeats a check until it is done or fails, or the context ends. The pause starts at two milliseconds and
+// grows to a tenth of the time waited, up to longest, so that a short wait ends soon and a long one costs little.
+func Poll(ctx context.Context, longest time.Duration, check func() (done bool, err error)) error {
+	for started := time.Now(); ; {
+		if done, err := check(); done || err != nil {
+			return err
+		}
+		if err := Sleep(ctx, min(longest, 2*time.Millisecond+time.Since(started)/10)); err != nil {
+			return err
+		}
+	}
+}

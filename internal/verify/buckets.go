@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 
 var seed = maphash.MakeSeed()
 
-func bucketOf(item sink.Item) uint32 { return uint32(maphash.String(seed, item.Identity) % buckets) }
+func bucketOf(item managed.Item) uint32 { return uint32(maphash.String(seed, item.Identity) % buckets) }
 
 // sum is the first pass. It finds the buckets in which each view differs from the shards, and the rows that may be
 // in conflict.
@@ -32,7 +32,7 @@ func (c *Comparison) sum(ctx context.Context, t *Table) error {
 	for i := range sums {
 		sums[i] = newWords(buckets)
 	}
-	s.visit = func(view int, item sink.Item, sign int64) {
+	s.visit = func(view int, item managed.Item, sign int64) {
 		identity := maphash.String(seed, item.Identity)
 		hash := maphash.Comparable(seed, [2]uint64{identity, item.Digest})
 		sums[view].at(uint32(identity % buckets)).Add(uint64(sign) * hash)
@@ -80,7 +80,7 @@ type collection struct {
 }
 
 type tally struct {
-	item sink.Item
+	item managed.Item
 	sum  uint64
 }
 
@@ -98,7 +98,7 @@ func (c *Comparison) collect(ctx context.Context, t *Table, taken pass) error {
 		}
 	}
 	s := &scan{Comparison: c, table: t, doing: "narrowing down", views: views}
-	s.visit = func(view int, item sink.Item, sign int64) {
+	s.visit = func(view int, item managed.Item, sign int64) {
 		if collections[view].buckets[bucketOf(item)] && !t.contested.identities[item.Identity] {
 			collections[view].add(item, sign)
 		}
@@ -110,7 +110,7 @@ func (c *Comparison) collect(ctx context.Context, t *Table, taken pass) error {
 	return err
 }
 
-func (c *collection) add(item sink.Item, sign int64) {
+func (c *collection) add(item managed.Item, sign int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	key := [2]string{item.Identity, item.Place}

@@ -14,7 +14,7 @@ import (
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // addCopies makes a view of each other shard's copy of a reference table, to be compared like any target's.
@@ -23,7 +23,7 @@ func (c *Comparison) addCopies(t *Table) {
 	for _, shard := range t.Copies {
 		t.copies = append(t.copies, &View{
 			Target: "the copy on " + shard.Name, Name: t.Name,
-			Open: func(context.Context, []*schema.Table) (sink.Auditor, error) { return c.openCopy(t, shard), nil },
+			Open: func(context.Context, []*schema.Table) (managed.Auditor, error) { return c.openCopy(t, shard), nil },
 			finding: &conflict.Finding{
 				Kind: conflict.DifferingCopy, Table: t.Name, Shard: shard.Name, Other: t.Shards[0].Name,
 				Replicated: entry.Replicate,
@@ -46,7 +46,7 @@ func (t *Table) reportCopies() {
 	t.copies = nil
 }
 
-// referenceCopy is the sink.Auditor of a shard's copy of a reference table.
+// referenceCopy is the managed.Auditor of a shard's copy of a reference table.
 type referenceCopy struct {
 	*Comparison
 	table *Table
@@ -76,7 +76,7 @@ func (c *Comparison) openCopy(t *Table, shard *source.Shard) *referenceCopy {
 	return opened
 }
 
-func (r *referenceCopy) Expect(table *schema.Table, row schema.Row) (sink.Item, bool) {
+func (r *referenceCopy) Expect(table *schema.Table, row schema.Row) (managed.Item, bool) {
 	var digest maphash.Hash
 	digest.SetSeed(seed)
 	for _, name := range r.columns {
@@ -88,10 +88,10 @@ func (r *referenceCopy) Expect(table *schema.Table, row schema.Row) (sink.Item, 
 		maphash.WriteComparable(&digest, len(text))
 		_, _ = digest.Write(text) // it cannot fail
 	}
-	return sink.Item{Identity: string(table.AppendIdentity(nil, row)), Digest: digest.Sum64()}, true
+	return managed.Item{Identity: string(table.AppendIdentity(nil, row)), Digest: digest.Sum64()}, true
 }
 
-func (r *referenceCopy) Scan(ctx context.Context, visit func(sink.Item) error) error {
+func (r *referenceCopy) Scan(ctx context.Context, visit func(managed.Item) error) error {
 	return r.readAll(ctx, r.shard, r.table, func(read *chunk) (err error) {
 		for i := 0; err == nil && i < len(read.rows); i++ {
 			item, _ := r.Expect(read.table, read.rows[i])
@@ -101,7 +101,7 @@ func (r *referenceCopy) Scan(ctx context.Context, visit func(sink.Item) error) e
 	})
 }
 
-func (r *referenceCopy) Fetch(ctx context.Context, items []sink.Item) (found []sink.Item, err error) {
+func (r *referenceCopy) Fetch(ctx context.Context, items []managed.Item) (found []managed.Item, err error) {
 	if err := r.awaitReplica(ctx); err != nil {
 		return nil, err
 	}
@@ -129,6 +129,6 @@ func (r *referenceCopy) awaitReplica(ctx context.Context) error {
 	return nil
 }
 
-func (r *referenceCopy) Evict(context.Context, []sink.Item) error {
+func (r *referenceCopy) Evict(context.Context, []managed.Item) error {
 	return errors.New("a copy of a reference table belongs to the application, and is never repaired")
 }

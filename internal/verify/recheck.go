@@ -8,7 +8,7 @@ import (
 	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 const (
@@ -61,7 +61,7 @@ type reading struct {
 // expectation is what one view should hold of one row.
 type expectation struct {
 	shard string
-	item  sink.Item
+	item  managed.Item
 }
 
 // round reads the shards, lets the views catch up, and reads the views. A row with no record
@@ -132,10 +132,10 @@ func (c *Comparison) readShards(ctx context.Context, t *Table, r *reading) error
 // judge sets each suspect's Kind, which is empty if the view has it right.
 func (v *View) judge(ctx context.Context, expected map[string]expectation) error {
 	for batch := range slices.Chunk(v.suspects, fetchBatch) {
-		var places []sink.Item
+		var places []managed.Item
 		for _, d := range batch {
 			e, exists := expected[d.Identity]
-			samePlace := func(item sink.Item) bool { return item.Place == e.item.Place }
+			samePlace := func(item managed.Item) bool { return item.Place == e.item.Place }
 			if exists && !slices.ContainsFunc(d.places, samePlace) {
 				d.places = append(d.places, e.item)
 			}
@@ -145,7 +145,7 @@ func (v *View) judge(ctx context.Context, expected map[string]expectation) error
 		if err != nil {
 			return err
 		}
-		stored := map[string][]sink.Item{}
+		stored := map[string][]managed.Item{}
 		for _, item := range found {
 			if !slices.Contains(stored[item.Identity], item) {
 				stored[item.Identity] = append(stored[item.Identity], item)
@@ -158,7 +158,7 @@ func (v *View) judge(ctx context.Context, expected map[string]expectation) error
 	return nil
 }
 
-func (v *View) judgeRow(d *Difference, e expectation, stored []sink.Item) {
+func (v *View) judgeRow(d *Difference, e expectation, stored []managed.Item) {
 	digests := [2]uint64{e.item.Digest}
 	if len(stored) > 0 {
 		digests[1] = stored[0].Digest

@@ -5,9 +5,8 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/shardstream/shardstream/sink/managed"
 	"golang.org/x/sync/errgroup"
-
-	"github.com/shardstream/shardstream/sink"
 )
 
 const shardsAtOnce = 8
@@ -19,7 +18,7 @@ type scan struct {
 	doing string
 	views []*View
 	// visit is given an item of a view, from the shards with sign +1 and from the view with -1, concurrently.
-	visit func(view int, item sink.Item, sign int64)
+	visit func(view int, item managed.Item, sign int64)
 	// census, if set, looks for conflicts in the same reading.
 	census *census
 
@@ -53,7 +52,7 @@ func (s *scan) run(ctx context.Context) error {
 func (s *scan) readView(ctx context.Context, i int, pace *pace) error {
 	view := s.views[i]
 	view.rows = 0
-	return view.Auditor.Scan(ctx, func(item sink.Item) error {
+	return view.Auditor.Scan(ctx, func(item managed.Item) error {
 		if s.table.selects(item.Identity) {
 			view.rows++
 			s.visit(i, item, -1)

@@ -19,7 +19,7 @@ import (
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 const (
@@ -78,8 +78,8 @@ type Table struct {
 type View struct {
 	Target, Name string
 	// Open is called again for each recheck, since a view follows its table's shapes. Auditor is its last result.
-	Open    func(context.Context, []*schema.Table) (sink.Auditor, error)
-	Auditor sink.Auditor
+	Open    func(context.Context, []*schema.Table) (managed.Auditor, error)
+	Auditor managed.Auditor
 
 	Differences []*Difference
 	// Truncated is set if there may be more than Differences.
@@ -114,10 +114,10 @@ type Difference struct {
 	// Shard has the row, unless it is Extra.
 	Shard string
 	// Stored is what the view has.
-	Stored []sink.Item
+	Stored []managed.Item
 
 	// places are where the view has been seen to hold the row, or should.
-	places []sink.Item
+	places []managed.Item
 	// digests are the shard's and the view's at the last recheck, or 0 on a side that lacked the row.
 	digests [2]uint64
 	// confirmed counts the rechecks in a row that found it wrong.

@@ -2,7 +2,6 @@ package verify
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 
@@ -20,43 +19,13 @@ func (c *Comparison) markWritten(ctx context.Context, before []broker.Span, read
 	if err != nil {
 		return err
 	}
-	w := &witness{readings: readings, unread: map[int]int64{}}
-	for partition, span := range now {
-		w.unread[partition] = span.Next
-	}
-	listener := sink.Listener{Tables: slices.Collect(maps.Keys(readings)), After: before, Hear: w.hear}
-	err = (&sink.Consumer{Config: c.Config, Kafka: c.Kafka, Target: listener, Log: zerolog.Nop()}).ReadAll(ctx)
-	if errors.Is(err, errAllRead) {
+	consumer := &sink.Consumer{Config: c.Config, Kafka: c.Kafka, Until: now, Log: zerolog.Nop()}
+	return consumer.Listen(ctx, slices.Collect(maps.Keys(readings)), before, func(batch *sink.Batch) error {
+		for _, work := range batch.Work {
+			readings[work.View.Table].hear(work)
+		}
 		return nil
-	}
-	return err
-}
-
-var errAllRead = errors.New("all read")
-
-type witness struct {
-	readings map[string]*reading
-	// unread has the offset to reach in each partition that is not yet there.
-	unread map[int]int64
-}
-
-func (w *witness) hear(batch *sink.Batch) error {
-	for _, work := range batch.Work {
-		w.readings[work.View.Table].hear(work)
-	}
-	for _, checkpoint := range batch.Checkpoints {
-		ledger, err := sink.ParseLedger(checkpoint.Ledger)
-		if err != nil {
-			return err
-		}
-		if ledger.Next >= w.unread[checkpoint.Partition] {
-			delete(w.unread, checkpoint.Partition)
-		}
-	}
-	if len(w.unread) == 0 {
-		return errAllRead
-	}
-	return nil
+	})
 }
 
 func (r *reading) hear(work *sink.Work) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // auditor digests a row as the hash of its RowBinary form. The server computes that from the stored values,
@@ -38,7 +39,7 @@ type auditBinding struct {
 }
 
 // Audit compares the columns that the view's table has now.
-func (t *Target) Audit(ctx context.Context, view sink.View, shapes []*schema.Table) (sink.Auditor, error) {
+func (t *Target) Audit(ctx context.Context, view sink.View, shapes []*schema.Table) (managed.Auditor, error) {
 	l, err := t.readLayout(ctx, view)
 	if err != nil {
 		return nil, err
@@ -56,7 +57,7 @@ func (t *Target) Audit(ctx context.Context, view sink.View, shapes []*schema.Tab
 }
 
 // Expect also gives an item for a row that would be a dead letter, so that verify reports it missing.
-func (a *auditor) Expect(shape *schema.Table, row schema.Row) (sink.Item, bool) {
+func (a *auditor) Expect(shape *schema.Table, row schema.Row) (managed.Item, bool) {
 	s := a.scratch.Get().(*auditScratch)
 	defer a.scratch.Put(s)
 	s.bytes = shape.AppendIdentity(s.bytes[:0], row)
@@ -79,7 +80,7 @@ func (a *auditor) Expect(shape *schema.Table, row schema.Row) (sink.Item, bool) 
 	for _, at := range b.unstored {
 		s.bytes = append(s.bytes, row[at]...)
 	}
-	return sink.Item{Identity: identity, Digest: xxhash.Sum64(s.bytes)}, true
+	return managed.Item{Identity: identity, Digest: xxhash.Sum64(s.bytes)}, true
 }
 
 func (a *auditor) bind(shape *schema.Table, shard string) *auditBinding {
@@ -92,11 +93,11 @@ func (a *auditor) bind(shape *schema.Table, shard string) *auditBinding {
 	return b
 }
 
-func (a *auditor) Scan(ctx context.Context, visit func(sink.Item) error) error {
+func (a *auditor) Scan(ctx context.Context, visit func(managed.Item) error) error {
 	return a.read(ctx, "true", visit)
 }
 
-func (a *auditor) read(ctx context.Context, condition string, visit func(sink.Item) error, data ...*ext.Table) error {
+func (a *auditor) read(ctx context.Context, condition string, visit func(managed.Item) error, data ...*ext.Table) error {
 	table := storageName(a.layout.view)
 	if err := a.catchUp(ctx, table); err != nil {
 		return err
@@ -105,12 +106,12 @@ func (a *auditor) read(ctx context.Context, condition string, visit func(sink.It
 	values := list(a.layout.columns, func(c column) string { return "CAST(" + c.sql() + ", " + literal(newVector(c.typ).typ.String()) + ")" })
 	query := fmt.Sprintf("SELECT CAST(%s, 'String'), xxHash64(formatRowNoNewline('RowBinary', %s)) FROM %s FINAL WHERE _deleted = 0 AND %s",
 		a.identity, values, a.table(table), condition)
-	var item sink.Item
+	var item managed.Item
 	return a.each(ctx, query, []any{&item.Identity, &item.Digest}, func() error { return visit(item) }, data...)
 }
 
 // Fetch looks rows up by their key columns, which the table's index serves.
-func (a *auditor) Fetch(ctx context.Context, items []sink.Item) (found []sink.Item, err error) {
+func (a *auditor) Fetch(ctx context.Context, items []managed.Item) (found []managed.Item, err error) {
 	columns := a.layout.identityColumns()
 	var vectors []*vector
 	for _, c := range columns {
@@ -130,7 +131,7 @@ func (a *auditor) Fetch(ctx context.Context, items []sink.Item) (found []sink.It
 		return nil, nil
 	}
 	sent := func(c column) string { return fmt.Sprint("_wanted.c", slices.Index(namesOf(columns), c.name)) }
-	err = a.read(ctx, a.layout.among(column.sql, sent, "_wanted"), func(item sink.Item) error {
+	err = a.read(ctx, a.layout.among(column.sql, sent, "_wanted"), func(item managed.Item) error {
 		// A key that does not fit was looked up as its stand-in, which may be another row's.
 		if wanted[item.Identity] {
 			found = append(found, item)
@@ -141,9 +142,9 @@ func (a *auditor) Fetch(ctx context.Context, items []sink.Item) (found []sink.It
 }
 
 // Evict deletes every version. A tombstone would have to outrank the row, and then would outrank its repair too.
-func (a *auditor) Evict(ctx context.Context, items []sink.Item) error {
+func (a *auditor) Evict(ctx context.Context, items []managed.Item) error {
 	for chunk := range slices.Chunk(items, 10_000) {
-		identities := list(chunk, func(item sink.Item) string { return literal(item.Identity) })
+		identities := list(chunk, func(item managed.Item) string { return literal(item.Identity) })
 		if err := a.deleteRows(ctx, storageName(a.layout.view), a.identity+" IN ("+identities+")"); err != nil {
 			return err
 		}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/schema"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 func TestARowWrittenByHandIsFoundEvictedAndCanBeRepaired(t *testing.T) {
@@ -22,8 +22,8 @@ func TestARowWrittenByHandIsFoundEvictedAndCanBeRepaired(t *testing.T) {
 	require.NoError(t, err)
 	one, _ := auditor.Expect(f.shape, changed.After)
 	two, _ := auditor.Expect(f.shape, untouched.After)
-	var wrong []sink.Item
-	require.NoError(t, auditor.Scan(t.Context(), func(item sink.Item) error {
+	var wrong []managed.Item
+	require.NoError(t, auditor.Scan(t.Context(), func(item managed.Item) error {
 		if item != one && item != two {
 			wrong = append(wrong, item)
 		}
@@ -35,5 +35,5 @@ func TestARowWrittenByHandIsFoundEvictedAndCanBeRepaired(t *testing.T) {
 	f.requireAudited(changed, untouched)
 
 	stop := errors.New("enough")
-	require.ErrorIs(t, auditor.Scan(t.Context(), func(sink.Item) error { return stop }), stop)
+	require.ErrorIs(t, auditor.Scan(t.Context(), func(managed.Item) error { return stop }), stop)
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // format is the version of all that is in the private database.
@@ -35,13 +35,13 @@ var bookkeeping = []struct{ name, columns, versions, key string }{
 }
 
 // Prepare checks the server and gives the steps for the databases and the bookkeeping that are missing.
-func (t *Target) Prepare(ctx context.Context) ([]sink.Step, error) {
+func (t *Target) Prepare(ctx context.Context) ([]managed.Step, error) {
 	for _, check := range []func(context.Context) error{t.checkVersion, t.checkGrants, t.checkCluster} {
 		if err := check(ctx); err != nil {
 			return nil, err
 		}
 	}
-	var steps []sink.Step
+	var steps []managed.Step
 	for _, database := range []string{t.public, t.private} {
 		var exists uint8
 		if err := t.one(ctx, "EXISTS DATABASE "+identifier(database), &exists); err != nil {
@@ -68,7 +68,7 @@ func (t *Target) Prepare(ctx context.Context) ([]sink.Step, error) {
 	return steps, nil
 }
 
-func (t *Target) createDatabase(name string) sink.Step {
+func (t *Target) createDatabase(name string) managed.Step {
 	return t.step("CREATE DATABASE IF NOT EXISTS " + identifier(name) + t.onCluster())
 }
 
@@ -158,12 +158,12 @@ func (t *Target) checkCluster(ctx context.Context) error {
 }
 
 // Destroy drops the private database, and the analysts' unless they keep something of their own in it.
-func (t *Target) Destroy() []sink.Step {
-	drop := func(database string) sink.Step {
+func (t *Target) Destroy() []managed.Step {
+	drop := func(database string) managed.Step {
 		return t.step("DROP DATABASE IF EXISTS " + identifier(database) + t.onCluster() + " SYNC")
 	}
 	public := drop(t.public)
-	return []sink.Step{drop(t.private), {Text: "-- only if it is empty:\n" + public.Text, Run: func(ctx context.Context) error {
+	return []managed.Step{drop(t.private), {Text: "-- only if it is empty:\n" + public.Text, Run: func(ctx context.Context) error {
 		var tables uint64
 		if err := t.one(ctx, "SELECT count() FROM system.tables WHERE database = "+literal(t.public), &tables); err != nil || tables > 0 {
 			return err

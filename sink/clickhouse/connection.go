@@ -15,7 +15,7 @@ import (
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/telemetry"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 const (
@@ -181,8 +181,8 @@ func (t *Target) one(ctx context.Context, query string, into ...any) error {
 }
 
 // step makes a Step of a statement that touches no row.
-func (t *Target) step(statement string) sink.Step {
-	return sink.Step{Text: statement, Run: func(ctx context.Context) error { return explain(t.conn.Exec(ctx, statement)) }}
+func (t *Target) step(statement string) managed.Step {
+	return managed.Step{Text: statement, Run: func(ctx context.Context) error { return explain(t.conn.Exec(ctx, statement)) }}
 }
 
 // catchUp makes the replica that answers hold all that was written through any other.

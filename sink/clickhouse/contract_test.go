@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/internal/config"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -29,7 +29,7 @@ func TestHoldsTablesOfEveryShape(t *testing.T) {
 func subject(settings config.AnalyticsTable) sinktest.Subject {
 	return sinktest.Subject{
 		FixedKey: true,
-		Open: func(t *testing.T, name string) sink.Managed {
+		Open: func(t *testing.T, name string) managed.Target {
 			return open(t, configFor(t, name, map[string]config.AnalyticsTable{"orders": settings}))
 		},
 		Read: func(t *testing.T, name string) (rows []sinktest.Row) {

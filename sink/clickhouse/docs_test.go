@@ -9,9 +9,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -56,8 +58,8 @@ tables: {"*": {shard_key: merchant_id}}
 		"refunds":     sinktest.Change(refunds, 4, nil, text("1", "7", "9.95")),
 	}
 	target := open(t, configFor(t, documented.Name, documented.Analytics.Tables))
-	ledger := sink.NewLedger(4)
-	ledger.Partitions, ledger.Sources["s1"] = 1, &sink.Account{Time: time.Now()}
+	ledger := checkpoint.New(4)
+	ledger.Partitions, ledger.Sources["s1"] = 1, &checkpoint.Source{Time: time.Now()}
 	batch := &sink.Batch{Checkpoints: []sink.Checkpoint{{Revision: 1, Ledger: ledger.JSON()}}}
 	for _, view := range sinktest.Install(t, target, sinktest.Shapes(merchants, orders, items, refunds)) {
 		batch.Work = append(batch.Work, &sink.Work{View: view, Changes: []*sink.Change{rows[view.Table]}})
@@ -70,5 +72,5 @@ tables: {"*": {shard_key: merchant_id}}
 			require.NotEmpty(t, ask(t, query), query)
 		}
 	}
-	require.NoError(t, sink.Run(t.Context(), append(target.Destroy(), target.step("DROP DATABASE shop"))))
+	require.NoError(t, managed.Run(t.Context(), append(target.Destroy(), target.step("DROP DATABASE shop"))))
 }

@@ -10,9 +10,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -95,8 +97,8 @@ func (f *fixture) applySweeps(sweeps ...sink.Sweep) {
 }
 
 // checkpoint stores a ledger of partition 0 that follows the view.
-func (f *fixture) checkpoint(next int64, account *sink.Account) {
-	ledger := sink.NewLedger(next)
+func (f *fixture) checkpoint(next int64, account *checkpoint.Source) {
+	ledger := checkpoint.New(next)
 	ledger.Views, ledger.Sources["a"] = []string{f.view.ID()}, account
 	require.NoError(f.t,
 		f.Apply(f.t.Context(), &sink.Batch{Checkpoints: []sink.Checkpoint{{Revision: next, Ledger: ledger.JSON()}}}))
@@ -125,12 +127,12 @@ func (f *fixture) requireAudited(changes ...*sink.Change) {
 	f.t.Helper()
 	auditor, err := f.Audit(f.t.Context(), f.view, []*schema.Table{f.shape})
 	require.NoError(f.t, err)
-	var expected, scanned []sink.Item
+	var expected, scanned []managed.Item
 	for _, change := range changes {
 		item, _ := auditor.Expect(change.Table, change.After)
 		expected = append(expected, item)
 	}
-	require.NoError(f.t, auditor.Scan(f.t.Context(), func(item sink.Item) error {
+	require.NoError(f.t, auditor.Scan(f.t.Context(), func(item managed.Item) error {
 		scanned = append(scanned, item)
 		return nil
 	}))

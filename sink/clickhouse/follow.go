@@ -61,9 +61,6 @@ func (t *Target) alter(l *layout, alterations []string) string {
 
 // alterations gives the clauses that make the table hold a shape, or CannotFollow.
 func (l *layout) alterations(shape *schema.Table) (clauses []string, err error) {
-	if err := l.view.Keying.Check(shape); err != nil {
-		return nil, err
-	}
 	if !l.key.holds(shape) {
 		return nil, l.refuse(true, "its key is now %s, and ClickHouse tells its rows apart by %s", keyOf(shape), l.key)
 	}

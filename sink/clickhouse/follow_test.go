@@ -10,6 +10,7 @@ import (
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -108,13 +109,13 @@ func TestEachGenerationKeepsToItsOwnSpec(t *testing.T) {
 	edited := open(t, configFor(t, f.cfg.Name, map[string]config.AnalyticsTable{
 		"t": {Columns: []string{"b"}, OrderBy: []string{"b"}},
 	}))
-	planned, err := edited.Plan(t.Context(), sinktest.Shapes(f.shape))
+	planned, err := managed.Plan(t.Context(), edited, sinktest.Shapes(f.shape))
 	require.NoError(t, err)
 	next := planned[0]
 	next.Generation, next.Nonce = f.view.Generation+1, "next"
 	steps, err := edited.Create(next, []*schema.Table{f.shape})
 	require.NoError(t, err)
-	require.NoError(t, sink.Run(t.Context(), steps))
+	require.NoError(t, managed.Run(t.Context(), steps))
 
 	changes := []*sink.Change{f.created(1, "1", "2", "3")}
 	require.NoError(t, edited.Apply(t.Context(), &sink.Batch{
@@ -122,6 +123,6 @@ func TestEachGenerationKeepsToItsOwnSpec(t *testing.T) {
 	}))
 	require.Equal(t, []string{"1\t2"}, f.rows("*"))
 	next.Serving = true
-	require.NoError(t, sink.Run(t.Context(), append(edited.Update(next), edited.Drop(f.view)...)))
+	require.NoError(t, managed.Run(t.Context(), append(edited.Update(next), edited.Drop(f.view)...)))
 	require.Equal(t, []string{"1\t3"}, f.rows("*"))
 }

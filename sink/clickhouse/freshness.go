@@ -2,7 +2,7 @@ package clickhouse
 
 import "fmt"
 
-// The view computes from the ledgers what sink.Standing does, for the views that analysts read.
+// The view computes from the ledgers what checkpoint.Set does, for the views that analysts read.
 const freshnessSQL = `CREATE VIEW IF NOT EXISTS %[1]s%[2]s AS (
 WITH
   (SELECT max(JSONExtractUInt(ledger, 'partitions')) FROM %[3]s FINAL) AS in_use,

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/sink"
 )
@@ -17,7 +18,7 @@ func TestFreshnessIsThatOfEachShardsSlowestPartition(t *testing.T) {
 	earlier := time.Date(2020, 1, 2, 4, 4, 5, 678901234, time.FixedZone("", 3600))
 	later := earlier.Add(time.Minute)
 	batch := &sink.Batch{}
-	for partition, sources := range []map[string]*sink.Account{
+	for partition, sources := range []map[string]*checkpoint.Source{
 		{
 			"fresh": {Time: later}, "loading": {Time: earlier},
 			"rebuilding": {Time: later, Missing: []string{"t/2/next"}}, "unheard": {Time: later},
@@ -27,7 +28,7 @@ func TestFreshnessIsThatOfEachShardsSlowestPartition(t *testing.T) {
 			"rebuilding": {Time: later},
 		},
 	} {
-		ledger := sink.NewLedger(1)
+		ledger := checkpoint.New(1)
 		ledger.Partitions, ledger.Views, ledger.Sources = 2, []string{f.view.ID()}, sources
 		batch.Checkpoints = append(batch.Checkpoints, sink.Checkpoint{
 			Partition: partition, Revision: 1, Ledger: ledger.JSON(),

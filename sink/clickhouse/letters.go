@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // viewsWithLetters spares the other views the work of clearing any.
@@ -70,7 +71,7 @@ func (t *Target) updateLetters(ctx context.Context, p *pack) error {
 }
 
 // DeadLetters lists the oldest first. A row that both generations of a rebuild reject counts once.
-func (t *Target) DeadLetters(ctx context.Context, limit int) (letters []sink.DeadLetter, total int, err error) {
+func (t *Target) DeadLetters(ctx context.Context, limit int) (letters []managed.DeadLetter, total int, err error) {
 	rows := fmt.Sprintf(`SELECT table, _source, _key, identity, reason, at FROM %s FINAL
 		WHERE _deleted = 0 AND view IN (SELECT id FROM %s FINAL WHERE NOT dropped)
 		ORDER BY at, table, identity LIMIT 1 BY table, identity`, t.table(lettersTable), t.table(viewsTable))
@@ -78,7 +79,7 @@ func (t *Target) DeadLetters(ctx context.Context, limit int) (letters []sink.Dea
 	if err := t.one(ctx, "SELECT count() FROM ("+rows+")", &count); err != nil || count == 0 || limit <= 0 {
 		return nil, int(count), err
 	}
-	var l sink.DeadLetter
+	var l managed.DeadLetter
 	err = t.each(ctx, fmt.Sprintf("%s LIMIT %d", rows, limit), []any{&l.Table, &l.Source, &l.ShardKey, &l.Identity, &l.Reason, &l.At}, func() error {
 		letters = append(letters, l)
 		return nil

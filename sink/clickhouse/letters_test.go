@@ -10,6 +10,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -27,7 +28,7 @@ func TestARejectedRowIsADeadLetterUntilItIsStoredDeletedOrSwept(t *testing.T) {
 	letters, total, err := open(t, f.cfg).DeadLetters(t.Context(), 1)
 	require.NoError(t, err)
 	require.Equal(t, 4, total)
-	require.Equal(t, []sink.DeadLetter{
+	require.Equal(t, []managed.DeadLetter{
 		{Table: "t", Source: "a", ShardKey: "1", Identity: "1", Reason: letters[0].Reason, At: letters[0].At},
 	}, letters)
 	require.Contains(t, letters[0].Reason, `column "n"`)
@@ -39,7 +40,7 @@ func TestARejectedRowIsADeadLetterUntilItIsStoredDeletedOrSwept(t *testing.T) {
 	require.Equal(t, []string{"3"}, f.letters())
 	require.Equal(t, []string{"1\t2"}, f.rows("id, n"))
 
-	require.NoError(t, sink.Run(t.Context(), f.Drop(f.view)))
+	require.NoError(t, managed.Run(t.Context(), f.Drop(f.view)))
 	require.Empty(t, f.letters())
 }
 

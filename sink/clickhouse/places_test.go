@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -163,7 +164,7 @@ func TestVersionsInOnePartAreHiddenBeforeAndAfterAPurge(t *testing.T) {
 	f.apply(f.created(1, "1", "new"), f.created(2, "2", "new"), untouched, paid, f.deleted(5, "2", "new"))
 	require.Equal(t, []string{"5"}, ask(t, "SELECT count() FROM "+f.storage()))
 	require.Equal(t, []string{"1\tpaid", "3\tnew"}, f.rows("*"))
-	f.checkpoint(6, &sink.Account{})
+	f.checkpoint(6, &checkpoint.Source{})
 	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
 	require.Equal(t, []string{"2"}, ask(t, "SELECT count() FROM "+f.storage()))
 	f.requireAudited(paid, untouched)

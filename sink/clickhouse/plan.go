@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 
@@ -15,33 +14,24 @@ import (
 	"github.com/shardstream/shardstream/sink"
 )
 
-// Keeps implements sink.Managed.
-func (t *Target) Keeps(table string) bool {
-	_, kept := t.config.Table(table)
-	return kept
+// Wanted implements managed.Target. A table's view has the table's name.
+func (t *Target) Wanted(table string) (views []string, exact bool) {
+	if _, kept := t.config.Table(table); !kept {
+		return nil, false
+	}
+	_, exact = t.config.Tables[table]
+	return []string{table}, exact
 }
 
-// Plan gives a view for each of the tables that the configuration asks for.
-func (t *Target) Plan(ctx context.Context, shapes map[string][]*schema.Table) ([]sink.View, error) {
-	var views []sink.View
-	var problems []error
-	for _, name := range slices.Sorted(maps.Keys(shapes)) {
-		entry, kept := t.config.Table(name)
-		if !kept {
-			continue
-		}
-		definition := spec{
-			Columns: slices.Sorted(slices.Values(entry.Columns)), OrderBy: entry.OrderBy,
-			PartitionBy: entry.PartitionBy, Types: entry.Types, ShardColumn: entry.ShardColumn,
-		}
-		view := sink.View{Name: name, Table: name, Columns: definition.Columns, Keying: sink.KeyingOf(shapes[name])}
-		view.Spec, _ = json.Marshal(definition) // strings cannot fail
-		views, problems = append(views, view), append(problems, t.try(ctx, view, shapes[name]), t.checkName(ctx, name))
-	}
-	if err := errors.Join(problems...); err != nil {
-		return nil, err
-	}
-	return views, nil
+// Define implements managed.Target.
+func (t *Target) Define(ctx context.Context, view *sink.View, shapes []*schema.Table) error {
+	entry, _ := t.config.Table(view.Table)
+	view.Columns = slices.Sorted(slices.Values(entry.Columns))
+	view.Spec, _ = json.Marshal(spec{ // strings cannot fail
+		Columns: view.Columns, OrderBy: entry.OrderBy,
+		PartitionBy: entry.PartitionBy, Types: entry.Types, ShardColumn: entry.ShardColumn,
+	})
+	return errors.Join(t.try(ctx, *view, shapes), t.checkName(ctx, view.Name))
 }
 
 // try has the server judge the user's expressions and types, in a table that ends with its connection.

@@ -5,13 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/telemetry"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // A tombstone is all that stops an older version of its row, so it may go only once no such version can arrive.
@@ -34,20 +35,10 @@ func (t *Target) aboveFloor(view sink.View) string {
 	return fmt.Sprintf("c0 >= tupleElement(%[1]s, 2)[indexOf(tupleElement(%[1]s, 1), c1)]", floors)
 }
 
-// Maintain purges each view every purge_every, until the context ends or a purge fails.
+// Maintain purges each view whose last purge was purge_every ago.
 // The time of the last purge is in ClickHouse, so a restart does not put off the next.
-func (t *Target) Maintain(ctx context.Context) error {
-	pause := min(t.config.PurgeEvery/4, purgeRecheck)
-	for {
-		err := t.purgeDue(ctx)
-		// The pause also follows a failure, since a purge is costly. Its spread keeps processes from purging at once.
-		if stopped := retry.Sleep(ctx, pause/2+rand.N(pause/2+1)); stopped != nil {
-			return stopped
-		}
-		if err != nil {
-			return err
-		}
-	}
+func (t *Target) Maintain(ctx context.Context) (again time.Duration, err error) {
+	return min(t.config.PurgeEvery/4, purgeRecheck), t.purgeDue(ctx)
 }
 
 func (t *Target) purgeDue(ctx context.Context) error {
@@ -125,7 +116,7 @@ func (t *Target) purgeView(ctx context.Context, started time.Time, view sink.Vie
 
 // raiseFloors gives the new floors by view ID.
 func (t *Target) raiseFloors(ctx context.Context, views []sink.View) (map[string]bounds, error) {
-	standing, err := sink.ReadStanding(ctx, t)
+	standing, err := managed.ReadCheckpoints(ctx, t)
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +140,7 @@ func (t *Target) raiseFloors(ctx context.Context, views []sink.View) (map[string
 	return floors, t.exec(ctx, "SYSTEM SYNC REPLICA"+t.onCluster()+" "+t.table(floorsTable)+" LIGHTWEIGHT")
 }
 
-func floorsOf(view sink.View, standing sink.Standing) bounds {
+func floorsOf(view sink.View, standing checkpoint.Set) bounds {
 	floors, id := bounds{}, view.ID()
 	for partition, ledger := range standing {
 		// The offsets of a ledger that does not follow the view may be those of another log.

@@ -1,12 +1,12 @@
 package clickhouse
 
 import (
-	"context"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/sinktest"
@@ -31,7 +31,7 @@ func TestAPurgeLeavesOnlyLiveRowsAndNoStaleWriteBringsOneBack(t *testing.T) {
 	f.apply(f.deleted(4, "1", january, "secret"),
 		sinktest.Change(f.shape, 5, text("2", null, "old"), text("2", february, "new")))
 	f.applySweeps(sink.Sweep{Below: 4})
-	f.checkpoint(6, &sink.Account{})
+	f.checkpoint(6, &checkpoint.Source{})
 	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
 	require.Equal(t, []string{"5"}, f.versions())
 
@@ -47,13 +47,13 @@ func TestAPurgeKeepsTombstonesThatAReplayOrASweepStillNeeds(t *testing.T) {
 	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
 	require.Equal(t, []string{"2", "5", "9"}, f.versions())
 
-	f.checkpoint(7, &sink.Account{
-		Open: map[int64]*sink.OpenBackfill{1: {Offset: 4, Table: "t", Views: []string{f.view.ID()}}},
+	f.checkpoint(7, &checkpoint.Source{
+		Open: map[int64]*checkpoint.Backfill{1: {Offset: 4, Table: "t", Views: []string{f.view.ID()}}},
 	})
 	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
 	require.Equal(t, []string{"5", "9"}, f.versions())
 
-	f.checkpoint(9, &sink.Account{})
+	f.checkpoint(9, &checkpoint.Source{})
 	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
 	require.Equal(t, []string{"9"}, f.versions())
 }
@@ -63,7 +63,7 @@ func TestAPurgeThatCannotMergeDeletesNoTombstone(t *testing.T) {
 	f := newUnmerged(t, config.AnalyticsTable{})
 	f.apply(f.created(1, "1", january, "x"))
 	f.apply(f.deleted(2, "1", january, "x"))
-	f.checkpoint(3, &sink.Account{})
+	f.checkpoint(3, &checkpoint.Source{})
 	require.Error(t, f.purgeDue(t.Context()))
 	require.Equal(t, []string{"1", "2"}, f.versions())
 }
@@ -72,7 +72,7 @@ func TestTheCheckpointsOfAnotherLogSetNoFloor(t *testing.T) {
 	t.Parallel()
 	f := newPurged(t, config.AnalyticsTable{})
 	require.NoError(t, f.Apply(t.Context(), &sink.Batch{
-		Checkpoints: []sink.Checkpoint{{Revision: 1, Ledger: sink.NewLedger(1000).JSON()}},
+		Checkpoints: []sink.Checkpoint{{Revision: 1, Ledger: checkpoint.New(1000).JSON()}},
 	}))
 	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
 	f.apply(f.created(0, "1", january, "x"))
@@ -84,16 +84,14 @@ func TestARestartNeitherPostponesNorRepeatsAPurge(t *testing.T) {
 	f := newPurged(t, config.AnalyticsTable{})
 	require.NoError(t, f.purgeDue(t.Context()))
 	f.apply(f.deleted(1, "1", january, "x"))
-	f.checkpoint(2, &sink.Account{})
+	f.checkpoint(2, &checkpoint.Source{})
 	require.NoError(t, open(t, f.cfg).purgeDue(t.Context()))
 	require.Equal(t, []string{"1"}, f.versions())
 
 	ask(t, "TRUNCATE "+f.table(purgesTable))
 	ask(t, "INSERT INTO "+f.table(purgesTable)+" SELECT "+literal(f.view.ID())+", now() - INTERVAL 61 MINUTE")
-	ctx, cancel := context.WithCancel(t.Context())
-	restarted, ended := open(t, f.cfg), make(chan error)
-	go func() { ended <- restarted.Maintain(ctx) }()
-	require.Eventually(t, func() bool { return len(f.versions()) == 0 }, 20*time.Second, 50*time.Millisecond)
-	cancel()
-	require.ErrorIs(t, <-ended, context.Canceled)
+	again, err := open(t, f.cfg).Maintain(t.Context())
+	require.NoError(t, err)
+	require.Positive(t, again)
+	require.Empty(t, f.versions())
 }

@@ -17,8 +17,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -31,7 +33,7 @@ func TestBacksOffWhileThereAreTooManyParts(t *testing.T) {
 	deferred := func() float64 { return counted(t, "analytics_inserts_deferred_total", nil)[""] }
 	before, applied := deferred(), make(chan error, 1)
 	batch := sinktest.Batch(f.view, f.created(3, "3", january, "x"))
-	batch.Checkpoints = []sink.Checkpoint{{Revision: 1, Ledger: sink.NewLedger(4).JSON()}}
+	batch.Checkpoints = []sink.Checkpoint{{Revision: 1, Ledger: checkpoint.New(4).JSON()}}
 	go func() { applied <- f.Apply(t.Context(), batch) }()
 	require.Eventually(t, func() bool { return deferred() >= before+2 }, 20*time.Second, 10*time.Millisecond)
 	require.Empty(t, ask(t, "SELECT * FROM "+f.table(checkpointsTable)))
@@ -46,7 +48,7 @@ func TestCheckpointsDoNotPileUpParts(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, config.AnalyticsTable{}, shapeOf(t, id))
 	for next := range int64(40) {
-		f.checkpoint(next+1, &sink.Account{})
+		f.checkpoint(next+1, &checkpoint.Source{})
 	}
 	require.Eventually(t, func() bool {
 		return ask(t, "SELECT uniqExact(_part) < 10 FROM "+f.table(checkpointsTable))[0] == "1"
@@ -56,9 +58,9 @@ func TestCheckpointsDoNotPileUpParts(t *testing.T) {
 func TestAnOvertakenWriterIsStoppedBeforeItWrites(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, config.AnalyticsTable{}, shapeOf(t, id))
-	f.checkpoint(5, &sink.Account{})
+	f.checkpoint(5, &checkpoint.Source{})
 	batch := sinktest.Batch(f.view, f.created(1, "1"))
-	batch.Checkpoints = []sink.Checkpoint{{Revision: 5, Ledger: sink.NewLedger(2).JSON()}}
+	batch.Checkpoints = []sink.Checkpoint{{Revision: 5, Ledger: checkpoint.New(2).JSON()}}
 	require.ErrorIs(t, f.Apply(t.Context(), batch), sink.ErrFenced)
 	require.Empty(t, f.rows("id"))
 }
@@ -71,13 +73,13 @@ func TestWhatIsAppliedSurvivesAKilledServer(t *testing.T) {
 	f := install(t, cfg, shapeOf(t, id))
 	change := f.created(1, "1")
 	f.apply(change)
-	f.checkpoint(2, &sink.Account{})
+	f.checkpoint(2, &checkpoint.Source{})
 	require.NoError(t, server.Kill())
 	require.Error(t, f.Apply(t.Context(), sinktest.Batch(f.view, f.created(2, "2"))))
 	require.NoError(t, server.Start(t.Context()))
 
 	f.requireAudited(change)
-	standing, err := sink.ReadStanding(t.Context(), f)
+	standing, err := managed.ReadCheckpoints(t.Context(), f)
 	require.NoError(t, err)
 	require.EqualValues(t, 2, standing[0].Next)
 }
@@ -114,7 +116,7 @@ func TestWorksOverHTTPSWithACertificateFile(t *testing.T) {
 	kept := f.reread(2, "2", january)
 	f.apply(f.created(1, "1", january), kept)
 	f.applySweeps(sink.Sweep{Below: 9, Keys: []string{"1"}})
-	f.checkpoint(10, &sink.Account{})
+	f.checkpoint(10, &checkpoint.Source{})
 	require.NoError(t, f.purgeDue(t.Context()))
 	f.requireAudited(kept)
 }

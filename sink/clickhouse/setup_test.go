@@ -11,6 +11,7 @@ import (
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -32,7 +33,7 @@ func TestPlanRefusesSettingsThatCannotWorkAndNamesTheFix(t *testing.T) {
 		`"_version", which is not a co`: {OrderBy: []string{"id + _version"}},
 	} {
 		target := open(t, configFor(t, stacktest.Name("p"), map[string]config.AnalyticsTable{"t": settings}))
-		_, err := target.Plan(t.Context(), sinktest.Shapes(shape))
+		_, err := managed.Plan(t.Context(), target, sinktest.Shapes(shape))
 		assert.ErrorContains(t, err, "analytics.tables.t: ")
 		assert.ErrorContains(t, err, fix)
 	}
@@ -41,11 +42,11 @@ func TestPlanRefusesSettingsThatCannotWorkAndNamesTheFix(t *testing.T) {
 func TestLeavesTheUsersOwnTablesAlone(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, config.AnalyticsTable{}, shapeOf(t, id))
-	require.NoError(t, sink.Run(t.Context(), f.Drop(f.view)))
+	require.NoError(t, managed.Run(t.Context(), f.Drop(f.view)))
 	ask(t, "CREATE TABLE "+f.publicName("t")+" (x Int8) ENGINE = Memory")
-	_, err := f.Plan(t.Context(), sinktest.Shapes(f.shape))
+	_, err := managed.Plan(t.Context(), f, sinktest.Shapes(f.shape))
 	require.ErrorContains(t, err, "rename or drop it")
-	require.NoError(t, sink.Run(t.Context(), f.Destroy()))
+	require.NoError(t, managed.Run(t.Context(), f.Destroy()))
 	require.Equal(t, []string{f.public},
 		ask(t, "SELECT name FROM system.databases WHERE name IN ('"+f.public+"', '"+f.private+"')"))
 	require.Empty(t, f.rows("x"))

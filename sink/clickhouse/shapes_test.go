@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -33,7 +34,7 @@ func TestRefusesOnlyTheNamesThatTheServerWould(t *testing.T) {
 	f := install(t, cfg, sinktest.Table(longest, "tenant int8", "id int8"))
 	require.Empty(t, f.rows("*"))
 
-	_, err := f.Plan(t.Context(), sinktest.Shapes(sinktest.Table(longest+"x", "tenant int8", "id int8")))
+	_, err := managed.Plan(t.Context(), f, sinktest.Shapes(sinktest.Table(longest+"x", "tenant int8", "id int8")))
 	require.ErrorContains(t, err, "rename the table")
 	require.Error(t, f.exec(t.Context(), "CREATE VIEW "+f.publicName(longest+"x")+" AS SELECT 1"))
 }

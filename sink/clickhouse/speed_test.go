@@ -7,9 +7,11 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -66,7 +68,7 @@ func reportRate(b *testing.B, rows int) {
 func BenchmarkApply(b *testing.B) {
 	f := newFixture(b, config.AnalyticsTable{}, shopOrders(b))
 	batch := sinktest.Batch(f.view, newOrders(f.shape, 0, batchRows)...)
-	batch.Checkpoints = []sink.Checkpoint{{Ledger: sink.NewLedger(0).JSON()}}
+	batch.Checkpoints = []sink.Checkpoint{{Ledger: checkpoint.New(0).JSON()}}
 	for b.Loop() {
 		batch.Checkpoints[0].Revision++
 		require.NoError(b, f.Apply(b.Context(), batch))
@@ -109,7 +111,7 @@ func BenchmarkScan(b *testing.B) {
 	auditor, err := f.Audit(b.Context(), f.view, []*schema.Table{f.shape})
 	require.NoError(b, err)
 	for b.Loop() {
-		require.NoError(b, auditor.Scan(b.Context(), func(sink.Item) error { return nil }))
+		require.NoError(b, auditor.Scan(b.Context(), func(managed.Item) error { return nil }))
 	}
 	reportRate(b, batches*batchRows)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2/ext"
 
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // bounds holds a version for some partitions.
@@ -33,7 +34,7 @@ type sweeps struct {
 func mergeSweeps(all []sink.Sweep) sweeps {
 	var merged sweeps
 	terms := []string{"toUInt64(0)"}
-	for _, m := range sink.MergeSweeps(all) {
+	for _, m := range managed.MergeSweeps(all) {
 		covered := fmt.Sprint("_partition < ", m.Partitions)
 		if m.Source != "" {
 			covered += " AND _source = " + literal(m.Source)

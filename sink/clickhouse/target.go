@@ -14,6 +14,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // Target is the pipeline's part of one ClickHouse server or cluster.
@@ -29,7 +30,7 @@ type Target struct {
 	layouts map[string]*layout
 }
 
-var _ sink.Managed = (*Target)(nil)
+var _ managed.Target = (*Target)(nil)
 
 // Open checks the URL. It connects on demand.
 func Open(cfg *config.Config) (*Target, error) {

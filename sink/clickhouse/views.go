@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // Views lists the recorded views by name and generation.
@@ -41,25 +42,25 @@ func (t *Target) readViews(ctx context.Context, clauses string) (views []sink.Vi
 }
 
 // record takes its revision from the table, so that no clock decides which flags are the latest.
-func (t *Target) record(view sink.View, dropped bool) sink.Step {
+func (t *Target) record(view sink.View, dropped bool) managed.Step {
 	definition, _ := json.Marshal(view) // the Spec is JSON of this package's making
 	return t.step(fmt.Sprintf("INSERT INTO %[1]s (name, generation, id, serving, definition, format, revision, dropped)\n"+
 		"SELECT %[2]s, %[3]d, %[4]s, %[5]t, %[6]s, %[7]d, max(revision) + 1, %[8]t FROM %[1]s",
 		t.table(viewsTable), literal(view.Name), view.Generation, literal(view.ID()), view.Serving, literal(string(definition)), format, dropped))
 }
 
-func (t *Target) dropStorage(view sink.View) sink.Step {
+func (t *Target) dropStorage(view sink.View) managed.Step {
 	return t.step("DROP TABLE IF EXISTS " + t.table(storageName(view)) + t.onCluster() + " SYNC SETTINGS max_table_size_to_drop = 0")
 }
 
 // Create makes a view's storage table, and if the view is Serving, points the analysts' name at it.
-func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]sink.Step, error) {
+func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]managed.Step, error) {
 	d, err := newDesign(view, shapes)
 	if err != nil {
 		return nil, err
 	}
 	name := storageName(view)
-	steps := []sink.Step{
+	steps := []managed.Step{
 		t.dropStorage(view),
 		t.step(fmt.Sprintf("CREATE TABLE %s%s %s\nCOMMENT %s", t.table(name), t.onCluster(),
 			d.definition(t.engine(name, "_version, _deleted"), t.durable()), literal(ownComment+"rows of "+view.Name))),
@@ -73,10 +74,10 @@ func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]sink.Step, er
 }
 
 // Update records a view's flags, and if it is Serving, points the analysts' name at it.
-func (t *Target) Update(view sink.View) []sink.Step {
-	steps := []sink.Step{t.record(view, false)}
+func (t *Target) Update(view sink.View) []managed.Step {
+	steps := []managed.Step{t.record(view, false)}
 	if view.Serving && !view.Frozen {
-		steps = append(steps, sink.Step{
+		steps = append(steps, managed.Step{
 			Text: fmt.Sprintf("-- CREATE OR REPLACE VIEW %s%s, with the columns that %s then has", t.publicName(view.Name), t.onCluster(), t.table(storageName(view))),
 			Run:  func(ctx context.Context) error { _, err := t.publish(ctx, view.Name); return err },
 		})
@@ -85,9 +86,9 @@ func (t *Target) Update(view sink.View) []sink.Step {
 }
 
 // Drop forgets a view and removes all that was kept for it.
-func (t *Target) Drop(view sink.View) []sink.Step {
+func (t *Target) Drop(view sink.View) []managed.Step {
 	dropName := t.step("DROP VIEW IF EXISTS " + t.publicName(view.Name) + t.onCluster() + " SYNC")
-	leave := sink.Step{Text: "-- see that " + t.publicName(view.Name) + " reads the generation that serves", Run: func(ctx context.Context) error {
+	leave := managed.Step{Text: "-- see that " + t.publicName(view.Name) + " reads the generation that serves", Run: func(ctx context.Context) error {
 		served, err := t.publish(ctx, view.Name)
 		if err != nil || served || !view.Serving {
 			return err
@@ -97,15 +98,15 @@ func (t *Target) Drop(view sink.View) []sink.Step {
 	if view.Serving {
 		leave.Text = "-- unless another generation serves:\n" + dropName.Text
 	}
-	steps := []sink.Step{t.record(view, true), leave, t.dropStorage(view)}
+	steps := []managed.Step{t.record(view, true), leave, t.dropStorage(view)}
 	for _, table := range []string{lettersTable, floorsTable, purgesTable} {
 		steps = append(steps, t.step("ALTER TABLE "+t.table(table)+" DELETE WHERE view = "+literal(view.ID())))
 	}
 	return steps
 }
 
-// Settle has nothing to wait for on a single server, where an acknowledged insert is visible.
-func (t *Target) Settle(ctx context.Context) error {
+// Refresh has nothing to wait for on a single server, where an acknowledged insert is visible.
+func (t *Target) Refresh(ctx context.Context) error {
 	if !t.config.Replicated {
 		return nil
 	}

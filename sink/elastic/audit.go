@@ -13,6 +13,7 @@ import (
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 type auditor struct {
@@ -23,7 +24,7 @@ type auditor struct {
 	encoders sync.Map
 }
 
-func (t *Target) Audit(_ context.Context, view sink.View, _ []*schema.Table) (sink.Auditor, error) {
+func (t *Target) Audit(_ context.Context, view sink.View, _ []*schema.Table) (managed.Auditor, error) {
 	s, err := parseSpec(view)
 	if err != nil {
 		return nil, err
@@ -33,7 +34,7 @@ func (t *Target) Audit(_ context.Context, view sink.View, _ []*schema.Table) (si
 
 var auditBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-func (a *auditor) Expect(table *schema.Table, row schema.Row) (sink.Item, bool) {
+func (a *auditor) Expect(table *schema.Table, row schema.Row) (managed.Item, bool) {
 	e, known := a.encoders.Load(table.Version())
 	if !known {
 		e, _ = a.encoders.LoadOrStore(table.Version(), newEncoder(a.spec, table))
@@ -43,17 +44,17 @@ func (a *auditor) Expect(table *schema.Table, row schema.Row) (sink.Item, bool) 
 	identity := string(table.AppendIdentity((*buffer)[:0], row))
 	*buffer = new(document).append((*buffer)[:0], &write{&sink.Change{After: row, Key: []byte(identity)}, e.(*encoder), identity})
 	sum, _ := digest(*buffer)
-	return sink.Item{Identity: identity, Digest: sum}, true
+	return managed.Item{Identity: identity, Digest: sum}, true
 }
 
-func (a *auditor) Scan(ctx context.Context, visit func(sink.Item) error) error {
+func (a *auditor) Scan(ctx context.Context, visit func(managed.Item) error) error {
 	return a.target.scan(ctx, a.target.names.index(a.view), nil, func(h *hit) error { return visit(h.item()) })
 }
 
 // item has a Place only for a document that is not where the pipeline would put it.
-func (h *hit) item() sink.Item {
+func (h *hit) item() managed.Item {
 	sum, quoted := digest(h.Source)
-	item := sink.Item{Identity: h.ID, Digest: sum}
+	item := managed.Item{Identity: h.ID, Digest: sum}
 	if identity := ""; quoted != nil && json.Unmarshal(quoted, &identity) == nil && documentID(identity) == h.ID {
 		item.Identity = identity
 	}
@@ -63,14 +64,14 @@ func (h *hit) item() sink.Item {
 	return item
 }
 
-func addressOf(item sink.Item) address {
+func addressOf(item managed.Item) address {
 	if parts := schema.SplitKey(item.Place); len(parts) == 2 {
 		return address{parts[0], parts[1]}
 	}
 	return address{ID: documentID(item.Identity)}
 }
 
-func (a *auditor) get(ctx context.Context, items []sink.Item, visit func(*fetched)) error {
+func (a *auditor) get(ctx context.Context, items []managed.Item, visit func(*fetched)) error {
 	for group := range slices.Chunk(items, pageSize) {
 		var addresses []address
 		for _, item := range group {
@@ -83,9 +84,9 @@ func (a *auditor) get(ctx context.Context, items []sink.Item, visit func(*fetche
 	return nil
 }
 
-func (a *auditor) Fetch(ctx context.Context, items []sink.Item) ([]sink.Item, error) {
-	var found []sink.Item
-	seen := map[sink.Item]bool{}
+func (a *auditor) Fetch(ctx context.Context, items []managed.Item) ([]managed.Item, error) {
+	var found []managed.Item
+	seen := map[managed.Item]bool{}
 	err := a.get(ctx, items, func(doc *fetched) {
 		if item := doc.item(); !seen[item] {
 			seen[item], found = true, append(found, item)
@@ -95,7 +96,7 @@ func (a *auditor) Fetch(ctx context.Context, items []sink.Item) ([]sink.Item, er
 }
 
 // Evict deletes each document at the version that it has.
-func (a *auditor) Evict(ctx context.Context, items []sink.Item) error {
+func (a *auditor) Evict(ctx context.Context, items []managed.Item) error {
 	w := a.target.newWriter(ctx)
 	getErr := a.get(ctx, items, func(doc *fetched) {
 		w.delete(action{index: a.target.names.writer(a.view), id: doc.ID, routing: doc.Routing, version: doc.Version})

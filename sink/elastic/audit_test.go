@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/internal/config"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -22,8 +22,8 @@ func TestDocumentsWrittenByHandAreFoundAndCanBeReplaced(t *testing.T) {
 	auditor, err := f.Audit(t.Context(), f.view, nil)
 	require.NoError(t, err)
 	right, _ := auditor.Expect(notes, intact.After)
-	var wrong []sink.Item
-	require.NoError(t, auditor.Scan(t.Context(), func(item sink.Item) error {
+	var wrong []managed.Item
+	require.NoError(t, auditor.Scan(t.Context(), func(item managed.Item) error {
 		if item != right {
 			wrong = append(wrong, item)
 		}

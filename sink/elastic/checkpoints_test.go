@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/sink"
 )
@@ -20,7 +21,7 @@ func TestCheckpointsOfManyPartitionsAreReadWithNoRefresh(t *testing.T) {
 	var written []sink.Checkpoint
 	for partition := range 2*checkpointsPerRequest + 1 {
 		written = append(written, sink.Checkpoint{
-			Partition: partition, Revision: 1, Ledger: sink.NewLedger(int64(partition)).JSON(),
+			Partition: partition, Revision: 1, Ledger: checkpoint.New(int64(partition)).JSON(),
 		})
 	}
 	require.NoError(t, f.Apply(t.Context(), &sink.Batch{Checkpoints: written}))
@@ -34,7 +35,7 @@ func TestCheckpointsOfManyPartitionsAreReadWithNoRefresh(t *testing.T) {
 
 func TestCheckpointsAreFoundPastAGapAndAShardThatIsBrieflyUnavailable(t *testing.T) {
 	f := newFixture(t, notes, config.SearchTable{})
-	last := sink.Checkpoint{Partition: 199, Revision: 1, Ledger: sink.NewLedger(1).JSON()}
+	last := sink.Checkpoint{Partition: 199, Revision: 1, Ledger: checkpoint.New(1).JSON()}
 	require.NoError(t, f.Apply(t.Context(), &sink.Batch{Checkpoints: []sink.Checkpoint{last}}))
 	var asked atomic.Int64
 	recovering := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -13,7 +13,7 @@ import (
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
 	"github.com/shardstream/shardstream/internal/retry"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // patience is how long a call backs off before it fails, and the consumer starts again from the checkpoints.
@@ -122,9 +122,9 @@ func (c *client) stream(ctx context.Context, req request, read func(*json.Decode
 }
 
 // step is a request that may also end in one of the given error types.
-func (c *client) step(req request, harmless ...string) sink.Step {
+func (c *client) step(req request, harmless ...string) managed.Step {
 	req.explain = true
-	return sink.Step{Text: req.String(), Run: func(ctx context.Context) error {
+	return managed.Step{Text: req.String(), Run: func(ctx context.Context) error {
 		if err := c.call(ctx, req, nil); err != nil && !failedAs(err, harmless...) {
 			return fmt.Errorf("%s %s: %w", req.method, req.path, err)
 		}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/schema"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -23,7 +23,7 @@ func TestHoldsTablesOfEveryShape(t *testing.T) {
 }
 
 var subject = sinktest.Subject{
-	Open: func(t *testing.T, name string) sink.Managed {
+	Open: func(t *testing.T, name string) managed.Target {
 		cfg := sinktest.Config(name)
 		cfg.Search = &config.Search{URL: serverURL(t), Tables: map[string]config.SearchTable{"orders": {}}}
 		target, err := Open(cfg, func(context.Context, string, schema.Scope) error { return nil })

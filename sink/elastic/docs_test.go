@@ -10,6 +10,7 @@ import (
 
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -75,7 +76,7 @@ tables: {orders: {shard_key: merchant_id}}
 	cfg, err := config.Parse([]byte(rest+strings.ReplaceAll(codeBlocks(t, "yaml")[0], "${SEARCH_API_KEY}", "key")), ".")
 	require.NoError(t, err)
 	f := unprepared(t, stacktest.Name("p"), shopOrders, cfg.Search.Tables["orders"])
-	_, err = f.Plan(t.Context(), sinktest.Shapes(shopOrders))
+	_, err = managed.Plan(t.Context(), f, sinktest.Shapes(shopOrders))
 	require.NoError(t, err)
 }
 

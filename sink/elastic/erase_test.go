@@ -18,9 +18,9 @@ func TestOldVersionsLeaveTheSegmentsOnSchedule(t *testing.T) {
 		rows = append(rows, f.put("1", strconv.Itoa(i), "old"))
 	}
 	f.write(rows...)
-	require.NoError(t, f.Settle(t.Context()))
+	require.NoError(t, f.Refresh(t.Context()))
 	f.write(f.del("1", "0", "old"), f.put("1", "1", "new"))
-	require.NoError(t, f.Settle(t.Context()))
+	require.NoError(t, f.Refresh(t.Context()))
 	oldVersions := func() int {
 		type stats struct {
 			All struct {

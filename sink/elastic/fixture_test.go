@@ -21,6 +21,7 @@ import (
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -81,7 +82,7 @@ func unprepared(t testing.TB, name string, table *schema.Table, configured confi
 
 func (f *fixture) install() {
 	f.view = sinktest.Install(f.t, f.Target, sinktest.Shapes(f.table))[0]
-	f.t.Cleanup(func() { _ = sink.Run(context.Background(), append(f.Drop(f.view), f.Destroy()...)) })
+	f.t.Cleanup(func() { _ = managed.Run(context.Background(), append(f.Drop(f.view), f.Destroy()...)) })
 }
 
 // open gives another writer.
@@ -123,9 +124,9 @@ func (f *fixture) write(changes ...*sink.Change) {
 	require.NoError(f.t, f.try(changes...))
 }
 
-func (f *fixture) run(steps []sink.Step) {
+func (f *fixture) run(steps []managed.Step) {
 	f.t.Helper()
-	require.NoError(f.t, sink.Run(f.t.Context(), steps))
+	require.NoError(f.t, managed.Run(f.t.Context(), steps))
 }
 
 // nextGeneration starts a rebuild.
@@ -176,7 +177,7 @@ func hitsOf(t testing.TB, answer []byte) []hit {
 
 func (f *fixture) search(query string) []hit {
 	f.t.Helper()
-	require.NoError(f.t, f.Settle(f.t.Context()))
+	require.NoError(f.t, f.Refresh(f.t.Context()))
 	return hitsOf(f.t,
 		must(f.t, "POST", "/"+Alias(f.cfg.Name, f.table.Name)+"/_search?size=10000", `{"query":`+query+`}`))
 }
@@ -199,7 +200,7 @@ func (f *fixture) source(id string) object {
 	return decode[object](f.t, hits[0].Source)
 }
 
-func (f *fixture) expectLetters(identities ...string) []sink.DeadLetter {
+func (f *fixture) expectLetters(identities ...string) []managed.DeadLetter {
 	f.t.Helper()
 	letters, total, err := f.DeadLetters(f.t.Context(), 100)
 	require.NoError(f.t, err)
@@ -217,12 +218,12 @@ func (f *fixture) expectAudited(changes ...*sink.Change) {
 	f.t.Helper()
 	auditor, err := f.Audit(f.t.Context(), f.view, nil)
 	require.NoError(f.t, err)
-	var expected, scanned []sink.Item
+	var expected, scanned []managed.Item
 	for _, change := range changes {
 		item, _ := auditor.Expect(change.Table, change.After)
 		expected = append(expected, item)
 	}
-	require.NoError(f.t, auditor.Scan(f.t.Context(), func(item sink.Item) error {
+	require.NoError(f.t, auditor.Scan(f.t.Context(), func(item managed.Item) error {
 		scanned = append(scanned, item)
 		return nil
 	}))

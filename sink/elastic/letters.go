@@ -14,13 +14,14 @@ import (
 	"github.com/shardstream/shardstream/internal/telemetry"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 var rowsRejected = telemetry.Counter("search_rejected_total", "Rows that the search server rejected, and that became dead letters.", "table")
 
 // letter is a dead letter of one view. It has the version of the rejected change, so that only a later one clears it.
 type letter struct {
-	sink.DeadLetter
+	managed.DeadLetter
 	View string `json:"view"`
 	// Row is the same in all generations of a view.
 	Row string          `json:"row"`
@@ -127,7 +128,7 @@ func (t *Target) removeRejected(ctx context.Context, writes []write, rejected ma
 
 func newLetter(row *write, refusal *failure) letter {
 	return letter{
-		DeadLetter: sink.DeadLetter{
+		DeadLetter: managed.DeadLetter{
 			Table: row.Table.Name, Source: row.Source, ShardKey: string(row.Key), Identity: row.identity,
 			Reason: reason(row.encoder, refusal), At: time.Now().UTC(),
 		},
@@ -158,7 +159,7 @@ func reason(e *encoder, refusal *failure) string {
 }
 
 // DeadLetters lists a row once, even if two generations have rejected it. A total in the thousands is an estimate.
-func (t *Target) DeadLetters(ctx context.Context, limit int) (letters []sink.DeadLetter, total int, err error) {
+func (t *Target) DeadLetters(ctx context.Context, limit int) (letters []managed.DeadLetter, total int, err error) {
 	views, err := t.Views(ctx)
 	if err != nil {
 		return nil, 0, err

@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // format is the version of the bookkeeping indexes.
@@ -24,9 +25,9 @@ func checkFormat(index string, found int) error {
 }
 
 // Prepare gives the steps that create the bookkeeping indexes.
-func (t *Target) Prepare(ctx context.Context) ([]sink.Step, error) {
+func (t *Target) Prepare(ctx context.Context) ([]managed.Step, error) {
 	keyword := object{"type": "keyword"}
-	var steps []sink.Step
+	var steps []managed.Step
 	for _, book := range []struct {
 		index      string
 		properties object
@@ -73,15 +74,15 @@ func (t *Target) checkBookkeeping(ctx context.Context, index string) (exists boo
 }
 
 // Create makes the index of a view, with the fields of all the shapes.
-func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]sink.Step, error) {
+func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]managed.Step, error) {
 	s, err := parseSpec(view)
 	if err != nil {
 		return nil, err
 	}
-	create := func() (sink.Step, error) {
+	create := func() (managed.Step, error) {
 		definition, err := s.definition(shapes, t.client.openSearch.Load())
 		if err != nil {
-			return sink.Step{}, fmt.Errorf("search.tables.%s: %w", view.Table, err)
+			return managed.Step{}, fmt.Errorf("search.tables.%s: %w", view.Table, err)
 		}
 		definition["aliases"] = hiddenAlias(t.names.writer(view))
 		return t.client.step(request{method: http.MethodPut, path: "/" + t.names.index(view), body: definition}), nil
@@ -98,7 +99,7 @@ func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]sink.Step, er
 		}
 		return step.Run(ctx)
 	}
-	steps := []sink.Step{t.deleteIndex(t.names.index(view)), planned}
+	steps := []managed.Step{t.deleteIndex(t.names.index(view)), planned}
 	if view.Serving {
 		steps = append(steps, t.serve(view))
 	}
@@ -108,8 +109,8 @@ func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]sink.Step, er
 }
 
 // Update moves the alias first, so that an interrupted swap is still to be done by the record.
-func (t *Target) Update(view sink.View) []sink.Step {
-	var steps []sink.Step
+func (t *Target) Update(view sink.View) []managed.Step {
+	var steps []managed.Step
 	if view.Serving && !view.Frozen {
 		steps = append(steps, t.serve(view))
 	}
@@ -121,7 +122,7 @@ func (t *Target) Update(view sink.View) []sink.Step {
 	}))
 }
 
-func (t *Target) serve(view sink.View) sink.Step {
+func (t *Target) serve(view sink.View) managed.Step {
 	alias := t.names.alias(view.Name)
 	return t.client.step(request{method: http.MethodPost, path: "/_aliases", body: object{"actions": []object{
 		{"remove": object{"index": t.names.all(), "alias": alias, "must_exist": false}},
@@ -130,10 +131,10 @@ func (t *Target) serve(view sink.View) sink.Step {
 }
 
 // Drop forgets the view last, so that an interrupted drop leaves no rows that nothing knows of. The alias goes with its index.
-func (t *Target) Drop(view sink.View) []sink.Step {
+func (t *Target) Drop(view sink.View) []managed.Step {
 	frozen := view
 	frozen.Frozen, frozen.Serving = true, false
-	return []sink.Step{
+	return []managed.Step{
 		t.viewsStep("freeze", view, func(_ context.Context, views []sink.View) ([]sink.View, error) { return setFlags(views, frozen), nil }),
 		t.deleteIndex(t.names.index(view)),
 		{
@@ -146,10 +147,10 @@ func (t *Target) Drop(view sink.View) []sink.Step {
 	}
 }
 
-func (t *Target) Destroy() []sink.Step {
-	return []sink.Step{t.deleteIndex(t.names.letters()), t.deleteIndex(t.names.state())}
+func (t *Target) Destroy() []managed.Step {
+	return []managed.Step{t.deleteIndex(t.names.letters()), t.deleteIndex(t.names.state())}
 }
 
-func (t *Target) deleteIndex(index string) sink.Step {
+func (t *Target) deleteIndex(index string) managed.Step {
 	return t.client.step(request{method: http.MethodDelete, path: "/" + index + "?ignore_unavailable=true"})
 }

@@ -136,9 +136,6 @@ func (s *spec) definition(shapes []*schema.Table, openSearch bool) (object, erro
 
 // Follow adds the fields that the index lacks. It never removes one, since other shards may still have the column.
 func (t *Target) Follow(ctx context.Context, view sink.View, table *schema.Table) error {
-	if err := view.Keying.Check(table); err != nil {
-		return err
-	}
 	s, err := parseSpec(view)
 	if err != nil {
 		return err

@@ -11,55 +11,43 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 )
 
-// Keeps implements sink.Managed.
-func (t *Target) Keeps(table string) bool {
-	_, kept := t.config.Table(table)
-	return kept
+// Wanted implements managed.Target. A table's view has the table's name.
+func (t *Target) Wanted(table string) (views []string, exact bool) {
+	if _, kept := t.config.Table(table); !kept {
+		return nil, false
+	}
+	_, exact = t.config.Tables[table]
+	return []string{table}, exact
 }
 
-// Plan gives a view for each of the tables that the configuration asks for.
-func (t *Target) Plan(ctx context.Context, shapes map[string][]*schema.Table) ([]sink.View, error) {
-	var views []sink.View
-	var problems []error
-	for _, table := range slices.Sorted(maps.Keys(shapes)) {
-		if !t.Keeps(table) {
-			continue
-		}
-		view, err := t.plan(ctx, table, shapes[table])
-		if err != nil {
-			problems = append(problems, fmt.Errorf("search.tables.%s: %w", table, err))
-		}
-		views = append(views, view)
-	}
-	if len(problems) > 0 {
-		return nil, errors.Join(problems...)
-	}
-	return views, nil
+// Define implements managed.Target.
+func (t *Target) Define(ctx context.Context, view *sink.View, shapes []*schema.Table) error {
+	return blame.On("search.tables."+view.Table, t.define(ctx, view, shapes))
 }
 
-func (t *Target) plan(ctx context.Context, table string, shapes []*schema.Table) (view sink.View, err error) {
-	configured, _ := t.config.Table(table)
-	view = sink.View{Name: table, Table: table, Columns: slices.Sorted(slices.Values(configured.Columns))}
-	view.Keying = sink.KeyingOf(shapes)
+func (t *Target) define(ctx context.Context, view *sink.View, shapes []*schema.Table) (err error) {
+	configured, _ := t.config.Table(view.Table)
+	view.Columns = slices.Sorted(slices.Values(configured.Columns))
 	s := &spec{Columns: view.Columns, Mappings: configured.Mappings, Settings: flatSettings(configured.Settings)}
 	if view.Spec, err = json.Marshal(s); err != nil {
-		return view, fmt.Errorf("mappings and settings must be expressible in JSON: %w", err)
+		return fmt.Errorf("mappings and settings must be expressible in JSON: %w", err)
 	}
-	if s, err = parseSpec(view); err != nil {
-		return view, err
+	if s, err = parseSpec(*view); err != nil {
+		return err
 	}
-	if err := errors.Join(s.checkColumns(shapes), s.checkOptions(), t.checkAlias(ctx, table)); err != nil {
-		return view, err
+	if err := errors.Join(s.checkColumns(shapes), s.checkOptions(), t.checkAlias(ctx, view.Table)); err != nil {
+		return err
 	}
 	definition, err := s.definition(shapes, t.client.openSearch.Load())
 	if err != nil || len(s.Mappings)+len(s.Settings) == 0 {
-		return view, err
+		return err
 	}
-	return view, t.simulate(ctx, view, definition)
+	return t.simulate(ctx, *view, definition)
 }
 
 func (s *spec) checkColumns(shapes []*schema.Table) error {

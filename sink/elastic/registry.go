@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // registry is one document of the state index. Reading it by id needs no refresh.
@@ -67,8 +68,8 @@ func (t *Target) Views(ctx context.Context) ([]sink.View, error) {
 	return r.Views, nil
 }
 
-func (t *Target) viewsStep(verb string, view sink.View, edit func(context.Context, []sink.View) ([]sink.View, error)) sink.Step {
-	return sink.Step{
+func (t *Target) viewsStep(verb string, view sink.View, edit func(context.Context, []sink.View) ([]sink.View, error)) managed.Step {
+	return managed.Step{
 		Text: fmt.Sprintf("# %s %s in %s", verb, t.names.index(view), t.names.state()),
 		Run: func(ctx context.Context) error {
 			return t.editRegistry(ctx, func(r *registry) (err error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -60,18 +61,18 @@ func TestPlanRefusesWhatCouldNotWork(t *testing.T) {
 		`{"settings": {"gc_deletes": "0s"}}`:                             "raise index.gc_deletes",
 	} {
 		f.config.Tables["notes"] = configured(t, text)
-		_, err := f.Plan(t.Context(), sinktest.Shapes(notes))
+		_, err := managed.Plan(t.Context(), f, sinktest.Shapes(notes))
 		assert.ErrorContains(t, err, "search.tables.notes: ", text)
 		assert.ErrorContains(t, err, message, text)
 	}
 
 	f.config.Tables["notes"] = config.SearchTable{}
-	_, err := f.Plan(t.Context(),
+	_, err := managed.Plan(t.Context(), f,
 		sinktest.Shapes(notes, sinktest.Table("notes", "tenant int8", "id int8", "note int4")))
 	require.ErrorContains(t, err, "finish the migration")
 
 	must(t, "PUT", "/"+f.cfg.Name+"-notes", "")
-	_, err = f.Plan(t.Context(), sinktest.Shapes(notes))
+	_, err = managed.Plan(t.Context(), f, sinktest.Shapes(notes))
 	require.ErrorContains(t, err, "which is not the pipeline's")
 }
 

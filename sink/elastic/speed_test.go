@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardstream/shardstream/internal/config"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -59,9 +59,9 @@ func BenchmarkApplyBesideRawBulk(b *testing.B) {
 	}
 	auditor, err := f.Audit(b.Context(), f.view, nil)
 	require.NoError(b, err)
-	require.NoError(b, f.Settle(b.Context()))
+	require.NoError(b, f.Refresh(b.Context()))
 	started, scanned := time.Now(), int64(0)
-	require.NoError(b, auditor.Scan(b.Context(), func(sink.Item) error {
+	require.NoError(b, auditor.Scan(b.Context(), func(managed.Item) error {
 		scanned++
 		return nil
 	}))

@@ -10,6 +10,7 @@ import (
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 const targetName = "search"
@@ -20,6 +21,7 @@ type Repair func(ctx context.Context, source string, scope schema.Scope) error
 // Target is the search cluster of one pipeline. Follow and Apply serve one consumer;
 // the other methods may be called beside them.
 type Target struct {
+	managed.Defaults
 	config *config.Search
 	names  names
 	client *client
@@ -33,7 +35,7 @@ type Target struct {
 	eraser   eraser
 }
 
-var _ sink.Managed = (*Target)(nil)
+var _ managed.Target = (*Target)(nil)
 
 // Open reads the CA file, if there is one. It connects on demand. Only Apply calls repair.
 func Open(cfg *config.Config, repair Repair) (*Target, error) {
@@ -54,8 +56,8 @@ func (t *Target) Pace() sink.Pace {
 	return sink.Pace{MaxBytes: 16 << 20, Interval: 50 * time.Millisecond}
 }
 
-// Settle refreshes every index of the pipeline.
-func (t *Target) Settle(ctx context.Context) error { return t.refresh(ctx, t.names.all()) }
+// Refresh refreshes every index of the pipeline.
+func (t *Target) Refresh(ctx context.Context) error { return t.refresh(ctx, t.names.all()) }
 
 func (t *Target) refresh(ctx context.Context, index string) error {
 	return t.onEveryShard(ctx, "/"+index+"/_refresh")

@@ -10,7 +10,7 @@ import (
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // auditor compares the copies of moving rows in one table.
@@ -24,7 +24,7 @@ type auditor struct {
 }
 
 // Audit opens the rows that the shard holds for other shards. Keys, if any, must include all of theirs.
-func (r *Replica) Audit(ctx context.Context, table string, keys []string) (sink.Auditor, error) {
+func (r *Replica) Audit(ctx context.Context, table string, keys []string) (managed.Auditor, error) {
 	shape, err := r.inspect(ctx, table)
 	if err != nil {
 		return nil, err
@@ -38,11 +38,11 @@ func (r *Replica) Audit(ctx context.Context, table string, keys []string) (sink.
 }
 
 // Expect sums the columns' hashes, since shards may have them in different orders.
-func (a *auditor) Expect(table *schema.Table, row schema.Row) (sink.Item, bool) {
+func (a *auditor) Expect(table *schema.Table, row schema.Row) (managed.Item, bool) {
 	if table.IsLocal(row) {
-		return sink.Item{}, false
+		return managed.Item{}, false
 	}
-	item := sink.Item{Identity: string(table.AppendIdentity(nil, row))}
+	item := managed.Item{Identity: string(table.AppendIdentity(nil, row))}
 	for i, column := range table.Columns {
 		if row[i] != nil && !a.computed[column.Name] {
 			var digest xxhash.Digest
@@ -54,16 +54,16 @@ func (a *auditor) Expect(table *schema.Table, row schema.Row) (sink.Item, bool) 
 	return item, true
 }
 
-func (a *auditor) collect(items *[]sink.Item, tuple schema.Tuple) {
+func (a *auditor) collect(items *[]managed.Item, tuple schema.Tuple) {
 	if item, copied := a.Expect(a.table, a.table.Row(tuple)); copied {
 		*items = append(*items, item)
 	}
 }
 
-func (a *auditor) Scan(ctx context.Context, visit func(sink.Item) error) error {
+func (a *auditor) Scan(ctx context.Context, visit func(managed.Item) error) error {
 	scanner := source.Scanner{Shard: a.shard, Keys: a.keys, Holding: source.Copied, MaxRows: 10_000, MaxBytes: 4 << 20, Progress: &source.BackfillProgress{}}
 	for !scanner.Done(a.shape) {
-		var items []sink.Item
+		var items []managed.Item
 		chunk, err := scanner.Read(ctx, a.shape, nil, func(tuple schema.Tuple) error {
 			a.collect(&items, tuple)
 			return nil
@@ -83,7 +83,7 @@ func (a *auditor) Scan(ctx context.Context, visit func(sink.Item) error) error {
 	return nil
 }
 
-func (a *auditor) Fetch(ctx context.Context, items []sink.Item) (found []sink.Item, err error) {
+func (a *auditor) Fetch(ctx context.Context, items []managed.Item) (found []managed.Item, err error) {
 	identities := make([]string, len(items))
 	for i, item := range items {
 		identities[i] = item.Identity
@@ -93,6 +93,6 @@ func (a *auditor) Fetch(ctx context.Context, items []sink.Item) (found []sink.It
 }
 
 // Evict refuses, since a cutover may have made these the only rows. A copy that differs is made again instead.
-func (a *auditor) Evict(context.Context, []sink.Item) error {
+func (a *auditor) Evict(context.Context, []managed.Item) error {
 	return errors.New("a replica is not repaired row by row: run `shardstream reshard resume` to copy it again")
 }

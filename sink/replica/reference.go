@@ -6,7 +6,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/source"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // References is what a shard's replica of reference tables holds. It may have no tables.
@@ -21,7 +21,7 @@ func References(cfg *config.Config, shard string) Contents {
 }
 
 // PlanReferences gives the steps that a shard still needs before its reference tables can be kept equal.
-func PlanReferences(ctx context.Context, cfg *config.Config, shard *source.Shard) ([]sink.Step, error) {
+func PlanReferences(ctx context.Context, cfg *config.Config, shard *source.Shard) ([]managed.Step, error) {
 	contents := References(cfg, shard.Name)
 	if len(contents.Tables) == 0 {
 		return nil, nil
@@ -38,7 +38,7 @@ func PlanReferences(ctx context.Context, cfg *config.Config, shard *source.Shard
 		}
 	}
 	if _, err = r.Views(ctx); problems == nil && errors.Is(err, ErrReplaced) {
-		return []sink.Step{sink.SQLStep(shard, r.CreateSQL())}, nil
+		return []managed.Step{managed.SQLStep(shard, r.CreateSQL())}, nil
 	}
 	if problems != nil {
 		return nil, problems

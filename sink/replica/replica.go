@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
@@ -107,7 +108,7 @@ func (r *Replica) CreateSQL() string {
 }
 
 // Create starts the replica anew at the ledgers given, by partition. The revision must be above any of an earlier replica.
-func (r *Replica) Create(ctx context.Context, tx pgx.Tx, ledgers []*sink.Ledger, revision int64) error {
+func (r *Replica) Create(ctx context.Context, tx pgx.Tx, ledgers []*checkpoint.State, revision int64) error {
 	if _, err := tx.Exec(ctx, r.CreateSQL()); err != nil {
 		return err
 	}

@@ -3,11 +3,12 @@ package sinktest
 import (
 	"cmp"
 	"context"
-	"errors"
+	"testing"
 
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/sink"
 )
 
@@ -23,7 +24,7 @@ type Tap struct {
 // Pace implements sink.Target.
 func (t Tap) Pace() sink.Pace {
 	own := t.Target.Pace()
-	return sink.Pace{MaxBytes: cmp.Or(t.MaxBytes, own.MaxBytes), Pack: own.Pack}
+	return sink.Pace{MaxBytes: cmp.Or(t.MaxBytes, own.MaxBytes), Pack: own.Pack, FollowsRenames: own.FollowsRenames}
 }
 
 // Apply implements sink.Target.
@@ -54,34 +55,28 @@ func (l *Log) Consume(target sink.Target) error {
 func (l *Log) consumeTo(ends []int64, target sink.Target) error {
 	ctx, cancel := context.WithTimeout(l.t.Context(), patience)
 	defer cancel()
-	caughtUp, finished := errors.New("caught up"), map[int]bool{}
-	var tapped sink.Target = Tap{Target: target, Instead: func(ctx context.Context, batch *sink.Batch) error {
-		if err := target.Apply(ctx, batch); err != nil {
-			return err
-		}
-		for _, checkpoint := range batch.Checkpoints {
-			ledger, err := sink.ParseLedger(checkpoint.Ledger)
-			if err != nil {
-				return err
-			}
-			if ledger.Next >= ends[checkpoint.Partition] {
-				finished[checkpoint.Partition] = true
-			}
-		}
-		if len(finished) == len(ends) {
-			return caughtUp
-		}
-		return nil
-	}}
-	if follower, follows := target.(sink.RenameFollower); follows {
-		tapped = struct {
-			sink.Target
-			sink.RenameFollower
-		}{tapped, follower}
+	consumer := l.Consumer(Tap{Target: target})
+	for _, end := range ends {
+		consumer.Until = append(consumer.Until, broker.Span{Next: end})
 	}
-	err := l.Consumer(tapped).ReadAll(ctx)
-	if errors.Is(err, caughtUp) {
-		return nil
+	return consumer.ReadAll(ctx)
+}
+
+// Pack moves a batch's changes into the target's packs, if it has any, as a Consumer would have built the batch.
+func Pack(t testing.TB, target sink.Target, batch *sink.Batch) *sink.Batch {
+	t.Helper()
+	start := target.Pace().Pack
+	if start == nil {
+		return batch
 	}
-	return err
+	for _, work := range batch.Work {
+		work.Pack = start(work.View)
+		for _, change := range work.Changes {
+			_, err := work.Pack.Add(t.Context(), change)
+			require.NoError(t, err)
+		}
+		work.Pack.Seal()
+		work.Changes = nil
+	}
+	return batch
 }

@@ -4,7 +4,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/schema"
-	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 func audits(p *pipeline) {
@@ -16,33 +16,33 @@ func audits(p *pipeline) {
 
 	auditor, err := p.target.Audit(ctx, p.view, []*schema.Table{Orders})
 	require.NoError(t, err)
-	expect := func(row Row) sink.Item {
+	expect := func(row Row) managed.Item {
 		change := Change(Orders, 0, nil, row.Tuple(Orders))
 		item, held := auditor.Expect(Orders, change.After)
 		require.True(t, held)
 		require.Equal(t, string(Orders.AppendIdentity(nil, change.After)), item.Identity)
 		return item
 	}
-	scan := func() (items []sink.Item) {
-		require.NoError(t, auditor.Scan(ctx, func(item sink.Item) error {
+	scan := func() (items []managed.Item) {
+		require.NoError(t, auditor.Scan(ctx, func(item managed.Item) error {
 			items = append(items, item)
 			return nil
 		}))
 		return items
 	}
-	fetch := func(places ...sink.Item) []sink.Item {
+	fetch := func(places ...managed.Item) []managed.Item {
 		items, err := auditor.Fetch(ctx, places)
 		require.NoError(t, err)
 		return items
 	}
 
-	expected := []sink.Item{expect(plain), expect(blank), expect(evicted)}
+	expected := []managed.Item{expect(plain), expect(blank), expect(evicted)}
 	require.Equal(t, digests(t, expected), digests(t, scan()))
 	require.Equal(t, digests(t, expected), digests(t, fetch(scan()...)))
 	require.Equal(t, digests(t, expected[:1]), digests(t, fetch(expect(plain.withNote("other")), expect(deleted))))
 	require.NotEqual(t, expected[0].Digest, expect(plain.withNote("other")).Digest)
 	require.NotEqual(t, expected[0].Digest, expect(plain.withEmail("other@example.com")).Digest)
-	require.ErrorIs(t, auditor.Scan(ctx, func(sink.Item) error { return errCrash }), errCrash)
+	require.ErrorIs(t, auditor.Scan(ctx, func(managed.Item) error { return errCrash }), errCrash)
 
 	require.NoError(t, auditor.Evict(ctx, fetch(expect(evicted))))
 	p.expect(plain, blank)
@@ -60,7 +60,7 @@ func (p *pipeline) expectAudited(rows ...Row) {
 	t, ctx, shapes := p.t, p.t.Context(), p.shapes()
 	auditor, err := p.target.Audit(ctx, p.view, shapes)
 	require.NoError(t, err)
-	var expected, scanned []sink.Item
+	var expected, scanned []managed.Item
 	for _, row := range rows {
 		shape := shapes[0]
 		if row.Home == p.b.Name || row.Merchant >= 4 {
@@ -70,7 +70,7 @@ func (p *pipeline) expectAudited(rows ...Row) {
 		require.True(t, held)
 		expected = append(expected, item)
 	}
-	require.NoError(t, auditor.Scan(ctx, func(item sink.Item) error {
+	require.NoError(t, auditor.Scan(ctx, func(item managed.Item) error {
 		scanned = append(scanned, item)
 		return nil
 	}))
@@ -85,7 +85,7 @@ func (p *pipeline) expectAudited(rows ...Row) {
 	p.expect(rows[1:]...)
 }
 
-func digests(t require.TestingT, items []sink.Item) map[string]uint64 {
+func digests(t require.TestingT, items []managed.Item) map[string]uint64 {
 	byIdentity := map[string]uint64{}
 	for _, item := range items {
 		require.NotContains(t, byIdentity, item.Identity, "one item for each row")

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/sink"
 )
 
@@ -23,7 +24,7 @@ func (p *pipeline) crash(ctx context.Context, batch *sink.Batch) error {
 
 func (p *pipeline) mustApply(batch *sink.Batch) {
 	p.t.Helper()
-	require.NoError(p.t, p.target.Apply(p.t.Context(), batch))
+	require.NoError(p.t, p.target.Apply(p.t.Context(), Pack(p.t, p.target, batch)))
 }
 
 func (p *pipeline) checkpoints() map[int]sink.Checkpoint {
@@ -106,7 +107,7 @@ func resistsStaleWriter(p *pipeline) {
 
 func keepsHighestRevision(p *pipeline) {
 	write := func(partition int, revision int64) error {
-		checkpoint := sink.Checkpoint{Partition: partition, Revision: revision, Ledger: sink.NewLedger(revision).JSON()}
+		checkpoint := sink.Checkpoint{Partition: partition, Revision: revision, Ledger: checkpoint.New(revision).JSON()}
 		return p.target.Apply(p.t.Context(), &sink.Batch{Checkpoints: []sink.Checkpoint{checkpoint}})
 	}
 	require.Empty(p.t, p.checkpoints())
@@ -120,6 +121,6 @@ func keepsHighestRevision(p *pipeline) {
 	require.Len(p.t, checkpoints, 2)
 	for partition, revision := range map[int]int64{0: high, 3: 1} {
 		require.Equal(p.t, revision, checkpoints[partition].Revision)
-		require.JSONEq(p.t, string(sink.NewLedger(revision).JSON()), string(checkpoints[partition].Ledger))
+		require.JSONEq(p.t, string(checkpoint.New(revision).JSON()), string(checkpoints[partition].Ledger))
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // RunShapes tests a kind of target against the part of the contract that is about tables of other shapes than Orders.
@@ -69,7 +70,7 @@ func followsRenames(p *pipeline) {
 	p.apply(p.a.Migrate(withRenames, schema.Gap{Columns: names, Renamed: names}), p.a.Update(changed, after),
 		p.a.Delete(deleted), p.b.Update(behind, behind.withNote("sent")), p.a.Progress())
 	p.expect(after, kept, behind.withNote("sent"))
-	_, follows := p.target.(sink.RenameFollower)
+	follows := p.target.Pace().FollowsRenames
 	complete, paused := p.standing("a")
 	require.Equal(p.t, follows, complete)
 	require.Empty(p.t, paused)
@@ -147,7 +148,7 @@ func (m migration) test(p *pipeline) {
 		}
 	}
 	if m.rebuilds {
-		planned, err := p.target.Plan(p.t.Context(), Shapes(m.to))
+		planned, err := managed.Plan(p.t.Context(), p.target, Shapes(m.to))
 		require.NoError(p.t, err)
 		next := planned[0]
 		next.Generation, next.Nonce = p.view.Generation+1, newNonce()
@@ -167,7 +168,7 @@ func (m migration) test(p *pipeline) {
 }
 
 func (p *pipeline) standing(source string) (complete bool, paused string) {
-	standing, err := sink.ReadStanding(p.t.Context(), p.target)
+	standing, err := managed.ReadCheckpoints(p.t.Context(), p.target)
 	require.NoError(p.t, err)
-	return standing.Whole(p.view, source)
+	return standing.Complete(p.view.ID(), source)
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 func (p *pipeline) expectViews(views ...sink.View) {
@@ -46,9 +47,9 @@ func swapsGenerations(p *pipeline) {
 	p.Write(p.a.Insert(during))
 	p.apply(p.a.Backfill(2, schema.Scope{IfMissing: true}, live, during)...)
 	p.expect(live, ghost, during)
-	standing, err := sink.ReadStanding(p.t.Context(), p.target)
+	standing, err := managed.ReadCheckpoints(p.t.Context(), p.target)
 	require.NoError(p.t, err)
-	whole, _ := standing.Whole(next, "a")
+	whole, _ := standing.Complete(next.ID(), "a")
 	require.True(p.t, whole)
 
 	old.Serving, old.Frozen, next.Serving = false, true, true

@@ -7,16 +7,17 @@ import (
 
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // Install does what setup does: it prepares the target, and creates and serves the views that it plans.
-func Install(t testing.TB, target sink.Managed, shapes map[string][]*schema.Table) []sink.View {
+func Install(t testing.TB, target managed.Target, shapes map[string][]*schema.Table) []sink.View {
 	t.Helper()
 	ctx := t.Context()
 	steps, err := target.Prepare(ctx)
 	require.NoError(t, err)
-	require.NoError(t, sink.Run(ctx, steps))
-	views, err := target.Plan(ctx, shapes)
+	require.NoError(t, managed.Run(ctx, steps))
+	views, err := managed.Plan(ctx, target, shapes)
 	require.NoError(t, err)
 	require.NotEmpty(t, views, "the target plans no view")
 	for i := range views {
@@ -24,9 +25,9 @@ func Install(t testing.TB, target sink.Managed, shapes map[string][]*schema.Tabl
 		view.Generation, view.Nonce = 1, newNonce()
 		steps, err := target.Create(*view, shapes[view.Table])
 		require.NoError(t, err)
-		require.NoError(t, sink.Run(ctx, steps))
+		require.NoError(t, managed.Run(ctx, steps))
 		view.Serving = true
-		require.NoError(t, sink.Run(ctx, target.Update(*view)))
+		require.NoError(t, managed.Run(ctx, target.Update(*view)))
 	}
 	return views
 }

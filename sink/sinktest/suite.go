@@ -12,6 +12,7 @@ import (
 
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // Subject is a kind of target. Its functions are called concurrently, for different pipelines.
@@ -19,7 +20,7 @@ type Subject struct {
 	// Open makes a target for the pipeline of this name, whose Plan gives one view of Orders that stores
 	// at least email and note. A second call with the same name gives another writer to the same store.
 	// The suite prepares the target, creates the view and closes the target. Config(name) is a place to start.
-	Open func(t *testing.T, name string) sink.Managed
+	Open func(t *testing.T, name string) managed.Target
 	// Read gives the serving view's rows in any order, by the query that a user would make. The target is settled.
 	// It fills in Coupon if the view has that column, and for RunShapes also Home: see ParseRow.
 	Read func(t *testing.T, name string) []Row
@@ -92,7 +93,7 @@ type pipeline struct {
 	*Log
 	t       *testing.T
 	subject Subject
-	target  sink.Managed
+	target  managed.Target
 	view    sink.View
 	a, b    *Source
 }
@@ -110,15 +111,15 @@ func (p *pipeline) shapes() []*schema.Table {
 	return []*schema.Table{p.a.orders(Row{}).On(p.a.Name), p.b.orders(Row{}).On(p.b.Name)}
 }
 
-func (p *pipeline) open() sink.Managed {
+func (p *pipeline) open() managed.Target {
 	target := p.subject.Open(p.t, p.Config.Name)
 	p.t.Cleanup(target.Close)
 	return target
 }
 
-func (p *pipeline) run(steps []sink.Step) {
+func (p *pipeline) run(steps []managed.Step) {
 	p.t.Helper()
-	require.NoError(p.t, sink.Run(p.t.Context(), steps))
+	require.NoError(p.t, managed.Run(p.t.Context(), steps))
 }
 
 // apply writes the records and has a new consumer catch up.
@@ -130,7 +131,7 @@ func (p *pipeline) apply(records ...Record) {
 
 func (p *pipeline) expect(rows ...Row) {
 	p.t.Helper()
-	require.NoError(p.t, p.target.Settle(p.t.Context()))
+	require.NoError(p.t, p.target.Refresh(p.t.Context()))
 	require.ElementsMatch(p.t, rows, p.subject.Read(p.t, p.Config.Name),
 		"list A is expected, and list B is what the target holds")
 }

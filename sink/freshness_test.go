@@ -5,8 +5,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/schema"
-	"github.com/shardstream/shardstream/sink"
 )
 
 func TestAViewIsWholeOnlyOnceEveryPartitionHasAppliedItsSweep(t *testing.T) {
@@ -25,7 +25,7 @@ func TestAViewIsWholeOnlyOnceEveryPartitionHasAppliedItsSweep(t *testing.T) {
 	r.CatchUp(r.target)
 	require.True(t, r.whole(r.view))
 
-	whole, _ := r.standing().Whole(r.view, "b")
+	whole, _ := r.standing().Complete(r.view.ID(), "b")
 	require.False(t, whole, "for a source that was never heard")
 	remade := r.view
 	remade.Nonce = "other"
@@ -40,7 +40,7 @@ func TestFreshnessIsThatOfThePartitionFurthestBehind(t *testing.T) {
 		r.CatchUp(r.target)
 		got := r.standing().Freshness("a")
 		require.True(t, got.Time.Equal(progress.Time))
-		require.Equal(t, sink.Freshness{
+		require.Equal(t, checkpoint.Freshness{
 			Era: position.Era, Through: position.Commit, Beat: progress.Beat, Time: got.Time,
 		}, got)
 	}
@@ -60,6 +60,6 @@ func TestProgressDoesNotMakeALaterChangeARepeat(t *testing.T) {
 }
 
 func TestACheckpointOfANewerFormatAsksForAnUpgrade(t *testing.T) {
-	_, err := sink.ParseLedger([]byte(`{"format":2}`))
+	_, err := checkpoint.Parse([]byte(`{"format":2}`))
 	require.ErrorContains(t, err, "upgrade shardstream")
 }

@@ -1,4 +1,4 @@
-package sink_test
+package managed_test
 
 import (
 	"slices"
@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 func TestMergedSweepsRemoveWhatTheSweepsWould(t *testing.T) {
@@ -28,7 +29,7 @@ func TestMergedSweepsRemoveWhatTheSweepsWould(t *testing.T) {
 				expected = max(expected, s.Below)
 			}
 		}
-		for _, m := range sink.MergeSweeps(sweeps) {
+		for _, m := range managed.MergeSweeps(sweeps) {
 			if m.Source == source && partition < m.Partitions {
 				merged = m.Below[m.Starts[key]+partition]
 			}
@@ -47,5 +48,5 @@ func TestMergedSweepsTakeRoomByTheBackfillAndNotByTheKey(t *testing.T) {
 	for partition := range partitions {
 		sweeps = append(sweeps, sink.Sweep{Partition: partition, Below: 5, Keys: keys})
 	}
-	require.Len(t, sink.MergeSweeps(sweeps)[0].Below, 2*partitions)
+	require.Len(t, managed.MergeSweeps(sweeps)[0].Below, 2*partitions)
 }

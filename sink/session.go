@@ -2,11 +2,14 @@ package sink
 
 import (
 	"context"
+	"errors"
+	"maps"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/retry"
 )
 
@@ -128,7 +131,7 @@ func (r *reading) fill(ctx context.Context, unread []*broker.Fetched, pacer *pac
 }
 
 func (r *reading) apply(ctx context.Context, batches <-chan *sealed, applied chan<- struct{}, errands *errands) error {
-	name := r.Target.Name()
+	name, offsets := r.Target.Name(), map[int]int64{}
 	changes, repeats, seconds := changesApplied.WithLabelValues(name), repeatsDropped.WithLabelValues(name), applySeconds.WithLabelValues(name)
 	for {
 		select {
@@ -147,6 +150,10 @@ func (r *reading) apply(ctx context.Context, batches <-chan *sealed, applied cha
 				r.Reshaped()
 			}
 			r.progressed()
+			maps.Copy(offsets, batch.offsets)
+			if r.caughtUp(offsets) {
+				return errCaughtUp
+			}
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -164,7 +171,36 @@ func (r *reading) applyOne(ctx context.Context, batch *Batch) error {
 	defer r.views.turn.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	return r.Target.Apply(ctx, batch)
+	if err := r.Target.Apply(ctx, batch); err != nil || r.Tracker == nil {
+		return err
+	}
+	return r.track(maps.Clone(r.Tracker.Stored()), batch.Checkpoints)
+}
+
+// track gives the Tracker a set with these checkpoints added.
+func (r *reading) track(stored checkpoint.Set, checkpoints []Checkpoint) error {
+	if r.Tracker == nil {
+		return nil
+	}
+	for _, c := range checkpoints {
+		if err := stored.Add(c.Partition, c.Ledger); err != nil {
+			return err
+		}
+	}
+	r.Tracker.Store(stored)
+	return nil
+}
+
+var errCaughtUp = errors.New("the target has caught up")
+
+// caughtUp compares the offsets that have been applied with Until.
+func (r *reading) caughtUp(offsets map[int]int64) bool {
+	for partition, span := range r.Until {
+		if next, applied := offsets[partition]; !applied || next < span.Next {
+			return false
+		}
+	}
+	return r.Until != nil
 }
 
 // watchViews ends the reading when setup or a rebuild has added or removed a view.

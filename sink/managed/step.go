@@ -1,4 +1,4 @@
-package sink
+package managed
 
 import (
 	"context"
@@ -10,13 +10,30 @@ import (
 	"github.com/shardstream/shardstream/internal/retry"
 )
 
-// lockPatience is how long a step keeps trying for a lock that each attempt waits for only briefly.
-const lockPatience = 30 * time.Second
+// Step is one change to a server.
+type Step struct {
+	// Text is the statement or request, as an operator could run it.
+	Text string
+	Run  func(context.Context) error
+}
+
+// Run runs steps in order, up to the first that fails.
+func Run(ctx context.Context, steps []Step) error {
+	for _, step := range steps {
+		if err := step.Run(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// lockRetryLimit is how long a step goes on trying for a lock. Each attempt waits only briefly.
+const lockRetryLimit = 30 * time.Second
 
 // SQLStep runs statements on a Postgres server, in one transaction.
 func SQLStep(db pg.Querier, sql string) Step {
 	return Step{Text: strings.TrimSuffix(sql, ";") + ";", Run: func(ctx context.Context) error {
-		err := retry.For(ctx, lockPatience, func() error {
+		err := retry.For(ctx, lockRetryLimit, func() error {
 			_, err := db.Exec(ctx, sql)
 			if err != nil && !pg.Is(err, pg.LockNotAvailable, pg.ObjectInUse) {
 				return retry.Stop(err)

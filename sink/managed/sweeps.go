@@ -1,8 +1,10 @@
-package sink
+package managed
 
 import (
 	"maps"
 	"slices"
+
+	"github.com/shardstream/shardstream/sink"
 )
 
 // MergedSweep is all of a batch's sweeps for one Source, in a form that costs one look-up for each stored row.
@@ -18,8 +20,8 @@ type MergedSweep struct {
 }
 
 // MergeSweeps gives one MergedSweep for each value of Source, in its order.
-func MergeSweeps(sweeps []Sweep) (merged []MergedSweep) {
-	bySource := map[string][]Sweep{}
+func MergeSweeps(sweeps []sink.Sweep) (merged []MergedSweep) {
+	bySource := map[string][]sink.Sweep{}
 	for _, s := range sweeps {
 		bySource[s.Source] = append(bySource[s.Source], s)
 	}
@@ -29,7 +31,7 @@ func MergeSweeps(sweeps []Sweep) (merged []MergedSweep) {
 	return merged
 }
 
-func mergeSource(source string, sweeps []Sweep) MergedSweep {
+func mergeSource(source string, sweeps []sink.Sweep) MergedSweep {
 	m := MergedSweep{Source: source, Starts: map[string]int{}}
 	for _, s := range sweeps {
 		m.Partitions = max(m.Partitions, s.Partition+1)

@@ -1,0 +1,146 @@
+package checkpoint
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// Source is what a target knows of one source shard in one partition.
+type Source struct {
+	// Highest is the last position accepted. A record at or below it is a duplicate.
+	Highest schema.Position `json:"highest"`
+	// Through, Beat and Time come from the last progress record. The target has applied every transaction that the
+	// shard committed before the LSN Through, before its heartbeat number Beat, and before Time.
+	Through schema.LSN `json:"through"`
+	Beat    int64      `json:"beat"`
+	Time    time.Time  `json:"time,omitzero"`
+	// Missing lists the incomplete views: they may lack rows of this source until a backfill ends.
+	Missing []string `json:"missing,omitempty"`
+	// Unfilled lists the incomplete views that have never been complete.
+	Unfilled []string `json:"unfilled,omitempty"`
+	// Losses counts the times that a view has come to need a backfill.
+	Losses int `json:"losses,omitempty"`
+	// Paused has the reason for each incomplete view that no backfill could complete.
+	Paused map[string]string `json:"paused,omitempty"`
+	// Tenants has the incomplete views for which it is known which tenants they may lack.
+	Tenants map[string]*TenantGaps `json:"tenants,omitempty"`
+	// Open has, by ID, the backfills whose begin record has been read and whose sweep record has not.
+	Open map[int64]*Backfill `json:"open,omitempty"`
+}
+
+// Backfill is an open backfill.
+type Backfill struct {
+	// Offset is that of its begin record. Its sweep removes the rows whose version is lower.
+	Offset int64    `json:"offset"`
+	Table  string   `json:"table"`
+	Keys   []string `json:"keys,omitempty"`
+	Moving bool     `json:"moving,omitempty"`
+	// Views are the IDs of the views that it fills.
+	Views []string `json:"views"`
+}
+
+// Lose marks a view incomplete. A backfill that began earlier may have passed the lost rows, so it no longer counts.
+func (s *Source) Lose(view string) {
+	s.Losses++
+	s.markMissing(view)
+	s.abandonBackfills(view)
+	if tenants := s.Tenants[view]; tenants != nil {
+		tenants.All = true
+	}
+}
+
+// Forget removes all that is recorded of a view, so that it counts as complete.
+func (s *Source) Forget(view string) {
+	s.abandonBackfills(view)
+	s.markComplete(view)
+	delete(s.Paused, view)
+}
+
+func (s *Source) abandonBackfills(view string) {
+	for id, open := range s.Open {
+		open.Views = without(open.Views, view)
+		if len(open.Views) == 0 {
+			delete(s.Open, id)
+		}
+	}
+}
+
+func (s *Source) markMissing(view string) {
+	if !slices.Contains(s.Missing, view) {
+		s.Missing = append(s.Missing, view)
+	}
+}
+
+func (s *Source) markComplete(view string) {
+	delete(s.Tenants, view)
+	s.Missing, s.Unfilled = without(s.Missing, view), without(s.Unfilled, view)
+}
+
+// Pause marks a view incomplete, and keeps the consumer from asking for a backfill of it.
+func (s *Source) Pause(view, reason string) {
+	s.Lose(view)
+	put(&s.Paused, view, reason)
+}
+
+// Resume ends a pause. That counts as a loss, since only now can a backfill be asked for.
+func (s *Source) Resume(view string) {
+	if s.Paused[view] != "" {
+		s.Losses++
+		delete(s.Paused, view)
+	}
+}
+
+// Begin records an open backfill.
+func (s *Source) Begin(id int64, backfill *Backfill) { put(&s.Open, id, backfill) }
+
+// Backfilling tells whether a backfill of the table is open.
+func (s *Source) Backfilling(table string) bool {
+	return s.anyOpen(func(open *Backfill) bool { return open.Table == table })
+}
+
+func (s *Source) anyOpen(matches func(*Backfill) bool) bool {
+	for _, open := range s.Open {
+		if matches(open) {
+			return true
+		}
+	}
+	return false
+}
+
+// EnterEra moves to a later era, as after a failover. The views stay complete only if every change that this partition
+// has accepted is still in the shard's history.
+func (s *Source) EnterEra(era uint64, start schema.Era, views []string) {
+	if era != s.Highest.Era+1 {
+		start = schema.Era{} // the eras in between are unknown
+	}
+	intact := start.Drained || s.Highest.Commit < start.Fork
+	switch {
+	case start.Fork == 0:
+		s.Highest, s.Through = schema.Position{}, 0
+	case !intact:
+		// The partition has all that came before the fork, so a replay of that must not bring back older rows.
+		s.Highest = schema.Position{Commit: start.Fork - 1, Ordinal: math.MaxUint64}
+	}
+	s.Highest.Era, s.Through, s.Beat = era, min(s.Through, start.Fork), 0
+	for _, view := range views {
+		// An open backfill may have been lost with the shard's history, so the view must be able to ask for another.
+		if !intact || s.anyOpen(func(open *Backfill) bool { return slices.Contains(open.Views, view) }) {
+			s.Lose(view)
+		}
+	}
+}
+
+func without(list []string, item string) []string {
+	return slices.DeleteFunc(list, func(s string) bool { return s == item })
+}
+
+// put sets a key of a map that may be nil, as one that JSON left out is.
+func put[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[key] = value
+}

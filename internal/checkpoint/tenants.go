@@ -1,0 +1,111 @@
+package checkpoint
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// TenantGaps lists the tenants that an incomplete view may lack, so that a new tenant's schema
+// costs a backfill of that schema and not of all.
+type TenantGaps struct {
+	// All is set if the view needs a backfill of the entire table as well.
+	All bool `json:"all,omitempty"`
+	// Gaps is by shard key.
+	Gaps map[string]TenantGap `json:"gaps"`
+}
+
+// TenantGap ends with the sweep of a backfill that covers the tenant and began after Offset.
+type TenantGap struct {
+	Offset int64 `json:"offset"`
+	// Problem is set while the tenant's table cannot be captured.
+	Problem string `json:"problem,omitempty"`
+}
+
+// LoseTenants marks a view incomplete until the backfill that the source has queued for these tenants ends.
+func (s *Source) LoseTenants(view string, keys []string, gap TenantGap) {
+	if s.Tenants[view] == nil {
+		put(&s.Tenants, view, &TenantGaps{All: slices.Contains(s.Missing, view), Gaps: map[string]TenantGap{}})
+	}
+	for _, key := range keys {
+		s.Tenants[view].Gaps[key] = gap
+	}
+	s.markMissing(view)
+	if len(s.Tenants[view].Gaps) > schema.MaxGapKeys {
+		delete(s.Tenants, view)
+		s.Lose(view)
+	}
+}
+
+// ClearProblems notes that these tenants' tables can be captured again, or are gone.
+func (s *Source) ClearProblems(view string, keys []string) {
+	for key, gap := range s.tenantGaps(view) {
+		if slices.Contains(keys, key) {
+			s.Tenants[view].Gaps[key] = TenantGap{Offset: gap.Offset}
+		}
+	}
+}
+
+func (s *Source) tenantGaps(view string) map[string]TenantGap {
+	if tenants := s.Tenants[view]; tenants != nil {
+		return tenants.Gaps
+	}
+	return nil
+}
+
+// Swept closes the gaps that a finished backfill covers.
+func (s *Source) Swept(view string, backfill *Backfill) {
+	allTenants, tenants := len(backfill.Keys) == 0, s.Tenants[view]
+	if tenants == nil {
+		if allTenants {
+			s.markComplete(view)
+		}
+		return
+	}
+	maps.DeleteFunc(tenants.Gaps, func(key string, gap TenantGap) bool {
+		return gap.Offset < backfill.Offset && (allTenants || slices.Contains(backfill.Keys, key))
+	})
+	tenants.All = tenants.All && !allTenants
+	switch {
+	case len(tenants.Gaps) > 0:
+	case tenants.All:
+		delete(s.Tenants, view)
+	default:
+		s.markComplete(view)
+	}
+}
+
+// NeedsBackfill tells whether an incomplete view waits for a backfill of the entire table that has yet to begin.
+func (s *Source) NeedsBackfill(view string) bool {
+	tenants := s.Tenants[view]
+	begun := s.anyOpen(func(open *Backfill) bool {
+		return len(open.Keys) == 0 && !open.Moving && slices.Contains(open.Views, view)
+	})
+	return s.Paused[view] == "" && !begun && (tenants == nil || tenants.All)
+}
+
+// Problem is why no backfill can make the view complete, or empty.
+func (s *Source) Problem(view string) string {
+	gaps := s.tenantGaps(view)
+	for _, key := range slices.Sorted(maps.Keys(gaps)) {
+		if gaps[key].Problem != "" && s.Paused[view] == "" {
+			return gaps[key].Problem
+		}
+	}
+	return s.Paused[view]
+}
+
+// LoadingTenants tells whether any partition waits for a backfill that a source has queued for some tenants.
+func (s Set) LoadingTenants(source string) bool {
+	for _, from := range s.Sources(source) {
+		for _, tenants := range from.Tenants {
+			for _, gap := range tenants.Gaps {
+				if gap.Problem == "" {
+					return true
+				}
+			}
+		}
+	}
+	return false
+}

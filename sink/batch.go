@@ -1,0 +1,121 @@
+package sink
+
+import (
+	"context"
+	"errors"
+
+	"github.com/shardstream/shardstream/internal/checkpoint"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// Handler stores changes together with the checkpoints that say how far it has got. It is called one method at a time.
+type Handler interface {
+	// Checkpoints gives the latest checkpoint that Apply has stored for each partition that has one.
+	Checkpoints(ctx context.Context) ([]Checkpoint, error)
+	// Apply stores a batch's work, and its checkpoints with it or after it. It must not keep the batch's memory.
+	//
+	// If it stores both in one transaction, it is given each change exactly once, and each shard key's in order.
+	// Otherwise a crash repeats changes, and it must keep whichever of a row's changes has the highest Version.
+	Apply(ctx context.Context, batch *Batch) error
+}
+
+// Batch is what the log adds between two sets of checkpoints. It may have no work.
+type Batch struct {
+	Work        []*Work
+	Checkpoints []Checkpoint
+	// Awaited is set if somebody is waiting for the progress that these checkpoints record.
+	Awaited bool
+}
+
+// Work is a batch's part for one view. Apply the changes first, and then the sweeps.
+type Work struct {
+	View View
+	// Changes are in log order within each partition, and so for each row.
+	Changes []*Change
+	Sweeps  []Sweep
+	// Pack holds the changes instead, for a Target whose Pace asks for that.
+	Pack Pack
+}
+
+// Packed is TEMPORARY.
+func (w *Work) Packed(ctx context.Context, start func(View) Pack) (Pack, error) {
+	if w.Pack != nil {
+		return w.Pack, nil
+	}
+	pack := start(w.View)
+	for _, change := range w.Changes {
+		if _, err := pack.Add(ctx, change); err != nil {
+			return nil, err
+		}
+	}
+	pack.Seal()
+	return pack, nil
+}
+
+// Change is one row's change. An update never changes the row's identity: that arrives as a delete and a create.
+type Change struct {
+	Table *schema.Table
+	Op    schema.Op
+	// Before is nil for Create and Read, and After for Delete. If Table is KeyOnly, Before has only the identity.
+	Before, After schema.Row
+	// Key is the Kafka record's key: the shard key's text, a reference table's name, or a local row's identity.
+	Key []byte
+	// Value is the record's JSON.
+	Value []byte
+
+	// Source is the shard that made the change, and Position its place in that shard's WAL.
+	Source    string
+	Position  schema.Position
+	Partition int
+	// Version is the record's offset. It orders all changes of a row, whichever shard made them.
+	Version int64
+	// Reloading is set while a backfill of the table is open. The row must then take the new Version even if nothing
+	// stored has changed, or the backfill's sweep would remove it.
+	Reloading bool
+	// FirstLoad is set with Reloading if no view of the table has ever held all of the source's rows.
+	FirstLoad bool
+}
+
+// Row is the row after the change, or before it for a delete.
+func (c *Change) Row() schema.Row {
+	if c.After != nil {
+		return c.After
+	}
+	return c.Before
+}
+
+// IsNoOp tells whether a view with this projection may skip the change.
+func (c *Change) IsNoOp(p *schema.Projection) bool {
+	return c.Op == schema.Update && !c.Reloading && p.Same(c.Before, c.After)
+}
+
+// Sweep removes the rows that were last written in one partition with a version below Below. It ends a backfill,
+// whose rows all have higher versions, so it removes what the shard no longer has. A TRUNCATE is a sweep too.
+type Sweep struct {
+	Partition int
+	Below     int64
+	// Source narrows it to rows last written by one shard, unless it is empty.
+	Source string
+	// Keys narrows it to rows with these values of Change.Key, unless there are none.
+	Keys []string
+}
+
+// Checkpoint is how far a Handler has got in one Kafka partition.
+type Checkpoint struct {
+	Partition int
+	// Revision rises with each write. A store keeps the highest, and if it can, answers any other with ErrFenced.
+	Revision int64
+	// Ledger is the content, as JSON. Store it and give it back unchanged.
+	Ledger []byte
+	// Follows is set when the batch is right only on top of the revision just before. A store that can should then
+	// refuse any other, which also reveals a store that has lost commits.
+	Follows bool
+}
+
+var (
+	// ErrFenced means that another writer has taken over a partition.
+	ErrFenced = errors.New("another writer has taken over a partition")
+	// ErrLogLost means that the topic no longer continues where the checkpoints end: it was recreated or truncated,
+	// or retention has deleted records that were not yet read.
+	ErrLogLost = checkpoint.ErrLogLost
+)
