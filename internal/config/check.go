@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"math"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,19 +16,17 @@ var (
 	indexName    = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
 )
 
-// checker checks a decoded Config and completes what depends on other keys.
+// checker checks a decoded Config, and fills in what depends on other keys.
 type checker struct {
 	*Config
-	*report
-	dir string
+	*document
 }
 
-func (c checker) check(directoryFile string) {
-	if c.require(path{"name"}, c.Name, "name the pipeline, like name: shop") && !pipelineName.MatchString(c.Name) {
-		c.add(path{"name"}, "becomes part of slot, topic and database names; use up to 24 lower-case letters, digits and _, starting with a letter")
-	}
+func (c checker) checkAll() {
+	c.checkName()
 	c.checkKafka()
-	c.checkDatabases()
+	c.checkShards()
+	c.checkStoresAndControl()
 	c.checkAPI()
 	c.checkRange(path{"backfill", "chunk_rows"}, c.Backfill.ChunkRows, 1, 1_000_000)
 	c.checkRange(path{"backfill", "rows_per_second"}, c.Backfill.RowsPerSecond, 0, math.MaxInt32)
@@ -37,41 +34,58 @@ func (c checker) check(directoryFile string) {
 		c.add(nil, "there is no target; add gsi.indexes, search or analytics")
 	}
 	if len(c.Shards) > 0 {
-		c.checkPlacement(directoryFile)
+		c.checkPlacement()
 	}
-	c.checkTables()
-	if len(c.Tables)+len(c.patterns) > 0 {
+	if c.checkTables() {
 		c.checkIndexes()
 		c.checkSearch()
 		c.checkAnalytics()
 	}
+	c.fingerprint = c.computeFingerprint()
 }
 
-func (c checker) checkPlacement(directoryFile string) {
-	spec := c.Placement
-	if spec == nil {
-		return
+func (c checker) checkForSubscriber() {
+	c.checkName()
+	c.checkKafka()
+	c.checkShards()
+	if c.checkTables() {
+		for _, name := range c.IndexNames() {
+			c.resolveIndexTable(name)
+		}
+		c.checkSearchTables()
+		c.checkAnalyticsTables()
 	}
-	if spec.Ring == nil && spec.Modulo == nil && spec.Ranges == nil && spec.Directory == nil {
+}
+
+func (c checker) checkName() {
+	if c.require(path{"name"}, c.Name, "name the pipeline, like name: shop") && !pipelineName.MatchString(c.Name) {
+		c.add(path{"name"}, "becomes part of slot, topic and database names; "+
+			"use up to 24 lower-case letters, digits and _, starting with a letter")
+	}
+}
+
+func (c checker) requirePlacement() {
+	c.checkPlacement()
+	if c.Placement == nil {
+		c.addLine(1, "there is no placement; write ring, modulo or ranges")
+	}
+}
+
+func (c checker) checkPlacement() {
+	spec := c.Placement
+	if spec == nil || spec.Ring == nil && spec.Modulo == nil && spec.Ranges == nil && spec.Directory == nil {
 		c.Placement = nil
 		return
 	}
 	placer, err := placement.New(*spec, c.ShardNames())
-	if err == nil && directoryFile != "" {
-		spec.Directory = c.loadDirectory(c.resolvePath(directoryFile), placer)
+	if err == nil && c.directoryFile != "" {
+		spec.Directory = c.loadDirectory(c.resolvePath(c.directoryFile), placer)
 		placer, err = placement.New(*spec, c.ShardNames())
 	}
 	if fault, ok := errors.AsType[*placement.SpecError](err); ok {
 		c.add(path{"placement"}.key(fault.Path...), "%s", fault.Problem)
 	}
 	c.placer = placer
-}
-
-func (c checker) resolvePath(file string) string {
-	if file == "" || filepath.IsAbs(file) {
-		return file
-	}
-	return filepath.Join(c.dir, file)
 }
 
 func (c checker) require(at path, value, fix string) bool {

@@ -41,7 +41,8 @@ func (c checker) checkKafka() {
 		if (tls.CertFile == "") != (tls.KeyFile == "") {
 			c.add(at.key("tls"), "cert_file and key_file go together; give both or neither")
 		}
-		tls.CAFile, tls.CertFile, tls.KeyFile = c.resolvePath(tls.CAFile), c.resolvePath(tls.CertFile), c.resolvePath(tls.KeyFile)
+		tls.CAFile = c.resolvePath(tls.CAFile)
+		tls.CertFile, tls.KeyFile = c.resolvePath(tls.CertFile), c.resolvePath(tls.KeyFile)
 	}
 	if sasl := k.SASL; sasl != nil {
 		sasl.Mechanism = strings.ToLower(sasl.Mechanism) // Kafka's own settings spell it in capitals
@@ -51,7 +52,7 @@ func (c checker) checkKafka() {
 	}
 }
 
-func (c checker) checkDatabases() {
+func (c checker) checkShards() {
 	if len(c.Shards) == 0 {
 		c.add(path{"shards"}, `is missing; list each shard, like shards: {s1: {url: "postgres://db1/shop"}}`)
 	}
@@ -67,16 +68,21 @@ func (c checker) checkDatabases() {
 		}
 		spellings[inSlotName] = name
 	}
+}
+
+// checkStoresAndControl makes the first index store the control database, unless the file names another.
+func (c checker) checkStoresAndControl() {
 	stores := map[endpoint]string{}
 	for _, name := range c.StoreNames() {
 		c.checkNamedDatabase(path{"gsi", "stores"}, name, c.GSI.Stores[name].URL, stores)
 	}
 	switch {
-	case c.root.get("control") != nil:
+	case c.has(path{"control"}):
 		c.checkPostgresURL(path{"control", "url"}, c.Control.URL)
 	case len(c.GSI.Stores) > 0:
 		first := c.StoreNames()[0]
-		if c.Control.URL = c.GSI.Stores[first].URL; c.GSI.Stores[first].Retiring {
+		c.Control.URL = c.GSI.Stores[first].URL
+		if c.GSI.Stores[first].Retiring {
 			c.add(path{"gsi", "stores", first}, "is also the control database, so it cannot go away; name the database to keep for that under control.url")
 		}
 	case len(c.GSI.Indexes) == 0: // otherwise the missing store is the fault to report

@@ -6,13 +6,14 @@ import (
 	"strings"
 )
 
-func (c checker) checkTables() {
+// checkTables tells whether any entry is usable. If none is, every reference to a table would only echo that fault.
+func (c checker) checkTables() bool {
 	if len(c.Tables) == 0 {
 		c.add(path{"tables"}, "is missing; list each table, like tables: {orders: {shard_key: merchant_id}}")
 	}
 	c.Tables, c.patterns = rekey(c, path{"tables"}, c.Tables, func(at path, name tableName, t *Table) (bool, error) {
 		t.Schema, t.Relation = name.schema, name.relation
-		if t.Only == nil && c.root.get("tables").get(name.written).get("only") != nil {
+		if t.Only == nil && c.has(at.key("only")) {
 			t.Only = []string{}
 		}
 		c.checkKind(at, name, *t)
@@ -26,6 +27,7 @@ func (c checker) checkTables() {
 		}
 		return t.Skip, nil
 	})
+	return len(c.Tables)+len(c.patterns) > 0
 }
 
 func (c checker) checkKind(at path, name tableName, t Table) {

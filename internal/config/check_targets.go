@@ -1,5 +1,7 @@
 package config
 
+import "cmp"
+
 func (c checker) checkIndexes() {
 	if len(c.GSI.Indexes) > 0 && len(c.ActiveStores()) == 0 {
 		c.add(path{"gsi", "stores"}, `is missing; indexes need one, like stores: {g1: {url: "postgres://idx1/gsi"}}`)
@@ -8,16 +10,11 @@ func (c checker) checkIndexes() {
 		if c.full() {
 			return
 		}
-		index, at := c.GSI.Indexes[name], path{"gsi", "indexes", name}
+		at := path{"gsi", "indexes", name}
 		if !indexName.MatchString(name) {
 			c.add(at, "is not a usable name; use up to 63 letters, digits, _ and -")
 		}
-		if c.require(at.key("table"), index.Table, "name the table to index") {
-			var err error
-			if index.Table, err = c.ResolveTable(index.Table); err != nil {
-				c.add(at.key("table"), "%v", err)
-			}
-		}
+		index := c.resolveIndexTable(name)
 		if len(index.Columns) == 0 {
 			c.add(at.key("columns"), "is missing; list the columns to look rows up by, like [customer_email]")
 		}
@@ -27,8 +24,20 @@ func (c checker) checkIndexes() {
 		for i, normalizer := range index.Normalize {
 			c.checkChoice(at.key("normalize").index(i), normalizer, "trim", "lower", "nfc")
 		}
-		c.GSI.Indexes[name] = index
 	}
+}
+
+// resolveIndexTable gives an index's table its canonical name, and returns the index.
+func (c checker) resolveIndexTable(name string) Index {
+	index, at := c.GSI.Indexes[name], path{"gsi", "indexes", name, "table"}
+	if c.require(at, index.Table, "name the table to index") {
+		var err error
+		if index.Table, err = c.ResolveTable(index.Table); err != nil {
+			c.add(at, "%v", err)
+		}
+	}
+	c.GSI.Indexes[name] = index
+	return index
 }
 
 func (c checker) checkSearch() {
@@ -48,6 +57,14 @@ func (c checker) checkSearch() {
 		c.add(at, "username and password go together; give both or neither")
 	}
 	s.CAFile = c.resolvePath(s.CAFile)
+	c.checkSearchTables()
+}
+
+func (c checker) checkSearchTables() {
+	s, at := c.Search, path{"search"}
+	if s == nil {
+		return
+	}
 	if len(s.Tables) == 0 {
 		c.add(at.key("tables"), "is missing; list the tables to search, like {orders: {}}")
 	}
@@ -69,11 +86,18 @@ func (c checker) sourceOf(name tableName) (Table, error) {
 }
 
 func (c checker) checkAnalytics() {
+	if a := c.Analytics; a != nil {
+		c.checkURL(path{"analytics", "url"}, a.URL, "clickhouse://127.0.0.1:9000", "clickhouse", "tcp", "http", "https")
+		a.PurgeEvery = cmp.Or(a.PurgeEvery, day) // a written duration is above zero
+		c.checkAnalyticsTables()
+	}
+}
+
+func (c checker) checkAnalyticsTables() {
 	a, at := c.Analytics, path{"analytics"}
 	if a == nil {
 		return
 	}
-	c.checkURL(at.key("url"), a.URL, "clickhouse://127.0.0.1:9000", "clickhouse", "tcp", "http", "https")
 	if len(a.Tables) == 0 {
 		c.add(at.key("tables"), "is missing; list the tables to copy, like {orders: {}}")
 	}

@@ -27,8 +27,9 @@ type Config struct {
 	API       API              `yaml:"api"`
 	Backfill  Backfill         `yaml:"backfill"`
 
-	placer   *placement.Placement
-	patterns patterns[Table]
+	fingerprint string
+	placer      *placement.Placement
+	patterns    patterns[Table]
 }
 
 // Kafka is the cluster and the settings of the pipeline's topics.

@@ -6,9 +6,13 @@ import (
 	"encoding/json"
 )
 
-// Fingerprint covers what setup acts on, and no address or secret. A running process takes up
-// a changed file once setup has recorded its fingerprint.
-func (c *Config) Fingerprint() string {
+// Fingerprint identifies the settings that setup acts on, which include no address or secret. Setup stores it, and a
+// running process reloads its file once the stored one differs from its own. Its value for a file must never change.
+//
+// Load and Parse compute it once, because it covers a directory of any size. Any other Config has none.
+func (c *Config) Fingerprint() string { return c.fingerprint }
+
+func (c *Config) computeFingerprint() string {
 	parts := []any{c.Name, c.ShardNames(), c.Placement, c.Tables, c.StoreNames(), c.ActiveStores(), c.GSI.Indexes}
 	parts = c.patterns.appendTo(parts)
 	if c.Search != nil {

@@ -1,27 +1,64 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
-	"reflect"
+	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-)
+	"go.yaml.in/yaml/v4"
 
-const maxConfigBytes = 1 << 20
+	"github.com/shardstream/shardstream/schema/placement"
+)
 
 // Load reads the file at path. Paths inside it are relative to its folder.
 // Each fault in the file is an *Error, and several are joined, one a line.
-func Load(path string) (*Config, error) {
+func Load(path string) (*Config, error) { return everything.load(path) }
+
+// Parse is Load for a file already in memory, whose paths are relative to dir.
+func Parse(data []byte, dir string) (*Config, error) { return everything.parse(data, dir, "config") }
+
+// LoadForSubscriber reads only the name, Kafka, the shards' primaries and the tables, so it needs no variable, secret
+// or certificate of any other server. Indexes and targets hold nothing but the names of their tables, which NamedTables
+// needs. The result has no placement and no Fingerprint.
+func LoadForSubscriber(path string) (*Config, error) {
+	return part{check: checker.checkForSubscriber, keys: []string{
+		"name", "kafka", "shards.*.url", "tables",
+		"gsi.indexes.*.table", "search.tables.*.skip", "analytics.tables.*.skip",
+	}}.load(path)
+}
+
+// LoadShards reads only the shards, with their replicas, so it needs no credentials but theirs.
+func LoadShards(path string) (map[string]Shard, error) {
+	c, err := part{check: checker.checkShards, keys: []string{"shards"}}.load(path)
+	if err != nil {
+		return nil, err
+	}
+	return c.Shards, nil
+}
+
+// part is the part of a file that a caller uses. The rest must be valid YAML, and is otherwise ignored.
+type part struct {
+	// keys are dotted paths, in which * is any one key. Each selects all that is below it.
+	keys  []string
+	check func(checker)
+}
+
+var everything = part{keys: []string{"*"}, check: checker.checkAll}
+
+// selects tells whether a path is below one of a part's keys, or on the way to one.
+func selects(keys []string, at path) bool {
+	return slices.ContainsFunc(keys, func(key string) bool {
+		steps := strings.Split(key, ".")
+		n := min(len(steps), len(at))
+		return slices.EqualFunc(steps[:n], at[:n], func(step, name string) bool { return step == "*" || step == name })
+	})
+}
+
+func (p part) load(path string) (*Config, error) {
 	data, err := readAtMost(path, maxConfigBytes+1)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w; name the configuration with -c, or write one with shardstream init", err)
@@ -29,93 +66,46 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parse(data, filepath.Dir(path), path)
+	return p.parse(data, filepath.Dir(path), path)
 }
 
-// Parse is Load for a file already in memory, whose paths are relative to dir.
-func Parse(data []byte, dir string) (*Config, error) {
-	return parse(data, dir, "config")
+func (p part) parse(data []byte, dir, file string) (*Config, error) {
+	// The file is decoded over the defaults, so that a written 0 is checked and not replaced.
+	return p.decode(parseDocument(data, dir, file, "placement.directory"), &Config{
+		Kafka:    Kafka{Partitions: 12, Retention: 7 * day, Compression: "snappy"},
+		API:      API{Listen: "127.0.0.1:8080", MaxStaleness: 10 * time.Second, MaxWaiting: 1000},
+		Backfill: Backfill{ChunkRows: 20000},
+	})
 }
 
-// parse stops after the first stage that finds faults, since the next would only echo them.
-func parse(data []byte, dir, file string) (*Config, error) {
-	r := &report{file: file}
-	if len(data) > maxConfigBytes {
-		r.addLine(1, "the file is larger than %d MiB; move placement.directory to a CSV file", maxConfigBytes>>20)
-		return nil, r.err()
+// decode fills c and checks it. The checks run only if decoding found no fault, which they would merely echo.
+func (p part) decode(d *document, c *Config) (*Config, error) {
+	d.keys = p.keys
+	if d.decode(c) {
+		p.check(checker{c, d})
 	}
-	text := decodeText(data, r)
-	if r.failed() {
-		return nil, r.err()
-	}
-	if r.root = parseTree(text, dir, r); r.failed() {
-		return nil, r.err()
-	}
-	directoryFile := expandShorthands(r)
-	c := defaults(r.root)
-	if decode(r.root, reflect.ValueOf(c).Elem(), nil, r); r.failed() {
-		return nil, r.err()
-	}
-	checker := checker{Config: c, report: r, dir: dir}
-	if checker.check(directoryFile); r.failed() {
-		return nil, r.err()
+	if d.failed() {
+		return nil, d.err()
 	}
 	return c, nil
 }
 
-// defaults is what the file is decoded over, so that a written 0 is checked, not replaced.
-func defaults(root *node) *Config {
-	c := &Config{
-		Kafka:    Kafka{Partitions: 12, Retention: 7 * day, Compression: "snappy"},
-		API:      API{Listen: "127.0.0.1:8080", MaxStaleness: 10 * time.Second, MaxWaiting: 1000},
-		Backfill: Backfill{ChunkRows: 20000},
-	}
-	if root.get("analytics") != nil {
-		c.Analytics = &Analytics{PurgeEvery: day}
-	}
-	return c
-}
-
-// expandShorthands rewrites the keys that have two forms into the one that Config has.
-// It returns placement.directory if that is a file's path.
-func expandShorthands(r *report) (directoryFile string) {
-	kafka := r.root.get("kafka")
-	if brokers := kafka.get("brokers"); brokers.is(scalarNode) {
-		kafka.set("brokers", &node{kind: listNode, line: brokers.line, items: []*node{brokers}})
-	}
-	if tls := kafka.get("tls"); tls != nil && !tls.is(mapNode) {
-		switch enabled, ok := parseBool(tls.text); {
-		case !ok:
-			r.add(path{"kafka", "tls"}, "must be true, false or a mapping like {ca_file: ca.pem}")
-			fallthrough
-		case !enabled:
-			kafka.set("tls", nil)
-		default:
-			kafka.set("tls", &node{kind: mapNode, line: tls.line})
-		}
-	}
-	placement := r.root.get("placement")
-	if directory := placement.get("directory"); directory.is(scalarNode) && directory.text != "" {
-		placement.set("directory", &node{kind: mapNode, line: directory.line})
-		return directory.text
-	}
-	return ""
-}
-
-func readAtMost(path string, limit int64) ([]byte, error) {
-	f, err := os.Open(path)
+// LoadPlacement reads a placement over the configuration's shards. The file holds what goes under the key placement,
+// or it has that key, as a complete configuration does.
+func (c *Config) LoadPlacement(file string) (*placement.Spec, error) {
+	data, err := readAtMost(file, maxConfigBytes+1)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
-	return io.ReadAll(io.LimitReader(f, limit))
-}
-
-func decodeText(data []byte, r *report) string {
-	text, _, err := transform.Bytes(unicode.BOMOverride(encoding.UTF8Validator), data)
-	if err != nil {
-		r.addLine(1+bytes.Count(text, []byte("\n")), "the text is not UTF-8; save the file as UTF-8")
-		return ""
+	d := parseDocument(data, filepath.Dir(file), file, "the directory")
+	isPlacement := func(e entry) bool { return e.key == "placement" }
+	if !d.failed() && (d.root.Kind != yaml.MappingNode || !slices.ContainsFunc(d.entries(d.root), isPlacement)) {
+		key := &yaml.Node{Kind: yaml.ScalarNode, Value: "placement", Line: 1}
+		d.root = &yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{key, d.root}}
 	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))
+	next, err := part{keys: []string{"placement"}, check: checker.requirePlacement}.decode(d, &Config{Shards: c.Shards})
+	if err != nil {
+		return nil, err
+	}
+	return next.Placement, nil
 }

@@ -196,3 +196,20 @@ func TestColonsInsideBraces(t *testing.T) {
 	require.Equal(t, ":80", c.API.Listen)
 	require.Equal(t, []string{"a:b"}, c.API.Tokens)
 }
+
+func TestYAMLVersionsReadTheSame(t *testing.T) {
+	for _, version := range []string{"1.1", "1.2"} {
+		c, err := Parse([]byte("%YAML "+version+"\n---\n"+minimal), "conf")
+		require.NoError(t, err)
+		require.Equal(t, mustParse(t), c)
+	}
+}
+
+// Setup stores the fingerprint, so another value for the same file would stop running pipelines from reloading.
+// It tells empty lists and mappings from absent ones.
+func TestFingerprintsKeepTheirStoredValues(t *testing.T) {
+	c := mustParse(t, "tables: {orders: {shard_key: m, exclude: []}}", "placement: {ring: {vnodes: 010}, directory: }",
+		`search: {url: "http://es", tables: {orders: {columns: [], mappings: , settings: {a: [], b: 1e3, 4: ~}}}}`,
+		`analytics: {url: "clickhouse://ch", tables: {orders: {order_by: , types: {}}}}`)
+	require.Equal(t, "b74b36db89717c5191915faad28a438e", c.Fingerprint())
+}

@@ -6,41 +6,72 @@ import (
 	"os"
 	"regexp"
 	"strings"
+
+	"go.yaml.in/yaml/v4"
 )
 
-var variableUse = regexp.MustCompile(`\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*|file:[^{}]+)\})?`)
+const maxSecretBytes = 64 << 10
 
-// expandVariables replaces ${NAME} from the environment, ${file:PATH} from a file and $${ with ${. What it
-// puts in is not read again. It stops once the result is longer than limit.
-func expandVariables(text, dir string, limit int) (string, error) {
-	var expanded strings.Builder
-	rest := text
-	for expanded.Len() <= limit {
-		match := variableUse.FindStringSubmatchIndex(rest)
-		if match == nil {
-			return expanded.String() + rest, nil
+var (
+	variableUse = regexp.MustCompile(`\$\$\{|\$\{(?:([A-Za-z_][A-Za-z0-9_]*|file:[^{}]+)\})?`)
+	// unquotedVariable matches a variable with no character that would need quotes, other than its braces.
+	unquotedVariable = regexp.MustCompile(`\$\{([^{}\s"',\[\]]*)\}`)
+
+	restoreVariableBraces = strings.NewReplacer("\uFDD0", "{", "\uFDD1", "}").Replace
+)
+
+// hideVariableBraces lets a file say {url: ${URL}}. That is not YAML, in which a brace ends an unquoted value inside
+// { } or [ ], so no parser accepts it. While the file is parsed, two Unicode noncharacters stand in for the braces.
+func hideVariableBraces(source string) string {
+	return unquotedVariable.ReplaceAllString(source, "$$\uFDD0${1}\uFDD1")
+}
+
+// expandVariables replaces each variable in a scalar, and tells whether all of them had values. What it puts in is
+// never read again, as YAML or for more variables.
+func (d *document) expandVariables(n *yaml.Node) (ok bool) {
+	ok = true
+	n.Value = variableUse.ReplaceAllStringFunc(restoreVariableBraces(n.Value), func(use string) string {
+		if !ok {
+			return ""
 		}
-		expanded.WriteString(rest[:match[0]])
-		switch {
-		case rest[match[0]:match[1]] == "$${":
-			expanded.WriteString("${")
-		case match[2] < 0:
-			return "", errors.New("${ is not followed by a variable's name and }; write ${NAME} or ${file:PATH}, or $${ for a literal ${")
-		case strings.HasPrefix(rest[match[2]:], "file:"):
-			secret, err := readSecret(dir, strings.TrimPrefix(rest[match[2]:match[3]], "file:"))
-			if err != nil {
-				return "", err
-			}
-			expanded.WriteString(secret)
-		default:
-			name := rest[match[2]:match[3]]
-			value, ok := os.LookupEnv(name)
-			if !ok {
-				return "", fmt.Errorf("environment variable %s is not set; export it, or write $${ for a literal ${", name)
-			}
-			expanded.WriteString(value)
+		value, err := d.valueOf(use)
+		if err != nil {
+			d.addLine(n.Line, "%v", err)
 		}
-		rest = rest[match[1]:]
+		ok = err == nil && d.grow(n.Line, len(value))
+		return value
+	})
+	return ok
+}
+
+// valueOf reads ${NAME} from the environment and ${file:PATH} from a file. $${ is a literal ${.
+func (d *document) valueOf(use string) (string, error) {
+	name := strings.TrimSuffix(strings.TrimPrefix(use, "${"), "}")
+	switch file, isFile := strings.CutPrefix(name, "file:"); {
+	case use == "$${":
+		return "${", nil
+	case name == "":
+		return "", errors.New("${ is not followed by a variable's name and }; " +
+			"write ${NAME} or ${file:PATH}, or $${ for a literal ${")
+	case isFile:
+		return readSecret(d.resolvePath(file))
 	}
-	return expanded.String(), nil
+	value, ok := os.LookupEnv(name)
+	if !ok {
+		return "", fmt.Errorf("environment variable %s is not set; export it, or write $${ for a literal ${", name)
+	}
+	return value, nil
+}
+
+// readSecret reads a file without the line ending that echo and editors add.
+func readSecret(file string) (string, error) {
+	data, err := readAtMost(file, maxSecretBytes+1)
+	if err != nil {
+		return "", fmt.Errorf("%w; correct the path in ${file:PATH}", err)
+	}
+	if len(data) > maxSecretBytes {
+		return "", fmt.Errorf("%s is larger than %d KiB; name a file that holds only the value",
+			file, maxSecretBytes>>10)
+	}
+	return strings.TrimSuffix(strings.TrimSuffix(string(data), "\n"), "\r"), nil
 }

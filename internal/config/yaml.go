@@ -2,205 +2,207 @@ package config
 
 import (
 	"errors"
+	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
-	"github.com/goccy/go-yaml"
-	"github.com/goccy/go-yaml/ast"
-	"github.com/goccy/go-yaml/lexer"
-	"github.com/goccy/go-yaml/parser"
-	"github.com/goccy/go-yaml/token"
+	"go.yaml.in/yaml/v4"
+	"go.yaml.in/yaml/v4/plugin/loaderlimits"
 )
 
 const (
-	maxDepth = 64
-	// maxExpandedBytes bounds the file as it would be with every alias written out.
+	maxConfigBytes = 1 << 20
+	maxDepth       = 64
+	// maxExpandedBytes bounds the file as it would be with every alias and variable written out.
 	maxExpandedBytes = 4 * maxConfigBytes
-	quoteFix         = "put the value in single quotes"
+
+	quoteFix = "put the value in single quotes"
 )
 
-// parseTree reads one YAML document. No fault quotes the source, which may hold secrets.
-func parseTree(text, dir string, r *report) *node {
-	tokens := lexer.Tokenize(mask(text))
-	if line := lineTooDeep(tokens); line > 0 {
-		r.addLine(line, "values are nested more than %d deep; flatten them", maxDepth)
-		return nil
-	}
-	file, err := parser.Parse(tokens, 0, parser.AllowDuplicateMapKey())
-	if err != nil {
-		line, cause := 1, "cannot be parsed"
-		if syntax, ok := errors.AsType[yaml.Error](err); ok && syntax.GetToken() != nil {
-			line, cause = syntax.GetToken().Position.Line, syntax.GetMessage()
-		}
-		r.addLine(line, "not valid YAML: %s; indent with spaces, close every bracket, and quote values that contain punctuation", cause)
-		return nil
-	}
-	documents := slices.DeleteFunc(file.Docs, func(d *ast.DocumentNode) bool {
-		return d.Body == nil || d.Body.Type() == ast.DirectiveType
-	})
-	if len(documents) == 0 {
-		r.addLine(1, "the file is empty; write a starter with shardstream init")
-		return nil
-	}
-	if len(documents) > 1 {
-		r.addLine(lineOfSource(documents[1].Body), "a second YAML document starts here; keep one pipeline in a file")
-		return nil
-	}
-	b := treeBuilder{report: r, dir: dir, anchors: map[string]anchor{}}
-	return b.build(documents[0].Body, 1)
-}
+var errTooDeep = fmt.Errorf("values are nested more than %d deep; flatten them", maxDepth)
 
-// lineTooDeep runs before the parser, whose memory grows with the square of the depth.
-// Indentation costs as much in bytes, so only brackets and runs of "- " need counting.
-func lineTooDeep(tokens token.Tokens) int {
-	brackets, markers, line := 0, 0, 0
-	for _, t := range tokens {
-		if t.Position.Line != line {
-			line, markers = t.Position.Line, 0
-		}
-		switch t.Type {
-		case token.SequenceStartType, token.MappingStartType:
-			brackets++
-		case token.SequenceEndType, token.MappingEndType:
-			brackets = max(brackets-1, 0)
-		case token.SequenceEntryType, token.MappingKeyType:
-			markers++
-		}
-		if brackets+markers > maxDepth {
-			return line
-		}
-	}
-	return 0
-}
+// versionDirective matches a version that the library can read, but refuses to be told of: it accepts only 1.1.
+var versionDirective = regexp.MustCompile(`(?m)^%YAML +1\.2`)
 
-func lineOfSource(source ast.Node) int {
-	if t := source.GetToken(); t != nil {
-		return t.Position.Line
-	}
-	return 1
-}
+// lineBreak matches what the YAML library counts as the end of a line, once decodeText has removed carriage returns.
+var lineBreak = regexp.MustCompile(`[\n\x{85}\x{2028}\x{2029}]`)
 
-type treeBuilder struct {
+// document is a parsed YAML file, with the report of its faults. No fault quotes the source, which may hold secrets.
+type document struct {
 	*report
-	dir           string
-	anchors       map[string]anchor
+	// dir is the folder that relative paths start from.
+	dir string
+	// root is nil if the file could not be parsed, or is over a limit.
+	root   *yaml.Node
+	source [][]rune
+	// expandedBytes counts towards maxExpandedBytes.
 	expandedBytes int
-	deepest       int
+	// keys selects what decode reads. See part.
+	keys []string
+	// directoryFile is placement.directory, if decode found a file's path there.
+	directoryFile string
 }
 
-// anchor records what each alias of it adds to the limits.
-type anchor struct {
-	value         *node
-	bytes, height int
-}
-
-func (b *treeBuilder) build(source ast.Node, depth int) *node {
-	n := &node{line: lineOfSource(source)}
-	if !b.grow(n.line, 1, depth) {
-		return n
+// parseDocument parses a file of one YAML document. directoryKey names the directory in the advice for a large file.
+func parseDocument(data []byte, dir, file, directoryKey string) *document {
+	d := &document{report: &report{file: file, lines: map[string]int{}}, dir: dir}
+	if len(data) > maxConfigBytes {
+		d.addLine(1, "the file is larger than %d MiB; move %s to a CSV file", maxConfigBytes>>20, directoryKey)
+		return d
 	}
-	switch source := source.(type) {
-	case *ast.NullNode:
-	case *ast.AnchorNode:
-		bytesBefore, deepestBefore := b.expandedBytes, b.deepest
-		b.deepest = depth
-		n = b.build(source.Value, depth)
-		b.anchors[source.Name.GetToken().Value] = anchor{n, b.expandedBytes - bytesBefore, b.deepest - depth}
-		b.deepest = max(b.deepest, deepestBefore)
-	case *ast.AliasNode:
-		if target, ok := b.anchors[source.Value.GetToken().Value]; !ok {
-			b.addLine(n.line, "a value that starts with * is an alias, and no anchor above has its name; %s", quoteFix)
-		} else if b.grow(n.line, target.bytes, depth+target.height) {
-			return target.value
-		}
-	case *ast.TagNode:
-		b.addLine(n.line, "a value that starts with ! is a YAML tag, which has no meaning here; remove the tag or %s", quoteFix)
-	case *ast.SequenceNode:
-		n.kind = listNode
-		for _, item := range source.Values {
-			n.items = append(n.items, b.build(item, depth+1))
-		}
-	case *ast.MappingNode:
-		b.buildMapping(n, source.Values, depth)
-	case *ast.MappingValueNode:
-		b.buildMapping(n, []*ast.MappingValueNode{source}, depth)
-	case *ast.LiteralNode:
-		b.buildScalar(n, source.Value.Value, true)
+	text := hideVariableBraces(versionDirective.ReplaceAllString(decodeText(data, d.report), "%YAML 1.1"))
+	for _, line := range lineBreak.Split(text, -1) {
+		d.source = append(d.source, []rune(line))
+	}
+	var all []yaml.Node
+	err := yaml.Load([]byte(text), &all, yaml.WithAllDocuments(), yaml.WithPlugin(loaderlimits.New(
+		loaderlimits.DepthFunc(func(depth int, _ *yaml.DepthContext) error { return checkDepth(depth) }))))
+	all = slices.DeleteFunc(all, func(n yaml.Node) bool { return isOmitted(n.Content[0]) })
+	switch {
+	case d.failed():
+	case err != nil:
+		d.addSyntaxError(err, text)
+	case len(all) == 0:
+		d.addLine(1, "the file is empty; write a starter with shardstream init")
+	case len(all) > 1:
+		d.addLine(all[1].Content[0].Line, "a second YAML document starts here; keep one pipeline in a file")
+	case d.withinLimits(all[0].Content[0], 1):
+		d.root = all[0].Content[0]
+	}
+	return d
+}
+
+func checkDepth(depth int) error {
+	if depth > maxDepth {
+		return errTooDeep
+	}
+	return nil
+}
+
+func (d *document) addSyntaxError(err error, text string) {
+	syntax := &yaml.LoadError{Message: "cannot be parsed"}
+	errors.As(err, &syntax)
+	line := syntax.Mark.Line
+	if syntax.Stage == yaml.ReaderStage { // its mark has only an offset
+		line = 1 + strings.Count(text[:min(syntax.Mark.Index, len(text))], "\n")
+	}
+	switch {
+	case syntax.Message == errTooDeep.Error():
+		d.addLine(line, "%v", errTooDeep)
+	case syntax.Stage == yaml.ComposerStage:
+		// The library's message quotes the alias, which may be a password that starts with *.
+		d.addLine(line, "a value that starts with * is an alias, and no anchor above has its name; %s", quoteFix)
 	default:
-		t := source.GetToken()
-		b.buildScalar(n, t.Value, t.Type == token.SingleQuoteType || t.Type == token.DoubleQuoteType)
+		// An unclosed bracket or quote is noticed some lines after it, so say where the construct began.
+		cause := syntax.Message
+		if start := syntax.ContextMark.Line; start > 0 && start != line {
+			cause += fmt.Sprintf(" %s from line %d", syntax.ContextMsg, start)
+		}
+		d.addLine(line, "not valid YAML: %s; indent with spaces, close every bracket, "+
+			"and quote values that contain punctuation", cause)
+	}
+}
+
+// withinLimits measures a value with its aliases written out. It allocates nothing and stops at the first fault, so
+// that later passes can follow aliases without meeting a cycle or an exponential expansion.
+func (d *document) withinLimits(n *yaml.Node, depth int) bool {
+	if err := checkDepth(depth); err != nil {
+		d.addLine(n.Line, "%v", err)
+		return false
+	}
+	target := followAlias(n)
+	return d.grow(n.Line, 1+len(target.Value)) &&
+		!slices.ContainsFunc(target.Content, func(child *yaml.Node) bool { return !d.withinLimits(child, depth+1) })
+}
+
+// grow adds to the file's expanded size, and tells whether that is still within the limit.
+func (d *document) grow(line, bytes int) bool {
+	wasWithin := d.expandedBytes <= maxExpandedBytes
+	d.expandedBytes += bytes
+	if wasWithin && d.expandedBytes > maxExpandedBytes {
+		d.addLine(line, "aliases and variables expand the file past %d MiB; use fewer", maxExpandedBytes>>20)
+	}
+	return d.expandedBytes <= maxExpandedBytes
+}
+
+// entry is one key of a mapping, with its line and its value.
+type entry struct {
+	key   string
+	line  int
+	value *yaml.Node
+}
+
+// entries lists a mapping's own entries, then those that << merges into it and that it does not override.
+//
+// The library can merge and find repeated keys too, but only while it fills a value, which is too late to learn a key's
+// line. It also compares every key with every other, which is slow for a large inline directory.
+func (d *document) entries(mapping *yaml.Node) (all []entry) {
+	lines := map[string]int{}
+	var merged []entry
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		key := pair[0]
+		e := entry{restoreVariableBraces(key.Value), key.Line, pair[1]}
+		switch {
+		case key.Tag == "!!merge":
+			merged = append(merged, d.mergedEntries(followAlias(e.value), e.line)...)
+		case key.Kind != yaml.ScalarNode || isTagged(key):
+			d.addLine(e.line, "a key must be plain text; put it in single quotes")
+		case d.lacksColon(key, e.value):
+			// This is often the tail of a password or URL that a comma has cut, so it is not shown.
+			d.addLine(e.line, `an entry in { } is not "key: value"; put a space after the colon, `+
+				"or if a value contains a comma, %s", quoteFix)
+		case lines[e.key] > 0:
+			d.addLine(e.line, "key %q is already set on line %d; remove one of them", e.key, lines[e.key])
+		default:
+			lines[e.key] = e.line
+			all = append(all, e)
+		}
+	}
+	for _, e := range merged {
+		if lines[e.key] == 0 {
+			lines[e.key] = e.line
+			all = append(all, e)
+		}
+	}
+	return all
+}
+
+// mergedEntries lists the entries of the value of <<, which is a mapping or a list of them.
+func (d *document) mergedEntries(value *yaml.Node, line int) (all []entry) {
+	switch value.Kind {
+	case yaml.MappingNode:
+		return d.entries(value)
+	case yaml.SequenceNode:
+		for _, item := range value.Content {
+			all = append(all, d.mergedEntries(followAlias(item), line)...)
+		}
+	default:
+		d.addLine(line, "<< merges only mappings; give it the alias of one")
+	}
+	return all
+}
+
+// lacksColon tells {a} and {a:1} from {a: }. YAML reads each as a key with no value, so only the source differs.
+func (d *document) lacksColon(key, value *yaml.Node) bool {
+	if !isOmitted(value) {
+		return false
+	}
+	line := d.source[key.Line-1]
+	if value.Line == key.Line {
+		line = line[:min(value.Column, len(line))]
+	}
+	written := string(line[min(key.Column-1, len(line)):])
+	return strings.Count(written, ":") <= strings.Count(key.Value, ":")
+}
+
+func followAlias(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
 	}
 	return n
 }
 
-// grow counts a value against the limits and says whether it fits.
-func (b *treeBuilder) grow(line, bytes, depth int) bool {
-	if b.expandedBytes > maxExpandedBytes || b.full() {
-		return false
-	}
-	b.expandedBytes += bytes
-	b.deepest = max(b.deepest, depth)
-	switch {
-	case b.expandedBytes > maxExpandedBytes:
-		b.addLine(line, "aliases and variables expand the file past %d MiB; use fewer", maxExpandedBytes>>20)
-	case depth > maxDepth:
-		b.addLine(line, "values are nested more than %d deep; flatten them", maxDepth)
-	default:
-		return true
-	}
-	return false
-}
-
-func (b *treeBuilder) buildScalar(n *node, masked string, quoted bool) {
-	text, err := expandVariables(unmask(masked), b.dir, maxExpandedBytes)
-	if err != nil {
-		b.addLine(n.line, "%v", err)
-	}
-	n.kind, n.text, n.quoted = scalarNode, text, quoted
-	b.grow(n.line, len(text), 0)
-}
-
-func (b *treeBuilder) buildMapping(n *node, pairs []*ast.MappingValueNode, depth int) {
-	n.kind = mapNode
-	lines := map[string]int{}
-	var merged []entry
-	for _, pair := range pairs {
-		line, key := lineOfSource(pair.Key), unmask(pair.Key.GetToken().Value)
-		switch pair.Key.(type) {
-		case *ast.MergeKeyNode:
-			merged = append(merged, b.mergedEntries(b.build(pair.Value, depth), line)...)
-			continue
-		case *ast.AliasNode, *ast.AnchorNode, *ast.TagNode, *ast.MappingKeyNode, *ast.LiteralNode:
-			b.addLine(line, "a key must be plain text; put it in single quotes")
-			continue
-		}
-		if pair.Start.Type != token.MappingValueType {
-			// This is often the tail of a password or URL that a comma has cut, so it is not shown.
-			b.addLine(line, `an entry in { } is not "key: value"; put a space after the colon, or if a value contains a comma, %s`, quoteFix)
-		} else if first, ok := lines[key]; ok {
-			b.addLine(line, "key %q is already set on line %d; remove one of them", key, first)
-		} else if b.grow(line, len(key), 0) {
-			lines[key] = line
-			n.entries = append(n.entries, entry{key, line, b.build(pair.Value, depth+1)})
-		}
-	}
-	for _, e := range merged {
-		if _, overridden := lines[e.key]; !overridden {
-			lines[e.key] = e.line
-			n.entries = append(n.entries, e)
-		}
-	}
-}
-
-func (b *treeBuilder) mergedEntries(value *node, line int) (entries []entry) {
-	sources := []*node{value}
-	if value.is(listNode) {
-		sources = value.items
-	}
-	for _, source := range sources {
-		if !source.is(mapNode) && !b.failed() {
-			b.addLine(line, "<< merges only mappings; give it the alias of one")
-		}
-		entries = append(entries, source.entries...)
-	}
-	return entries
-}
+func isTagged(n *yaml.Node) bool  { return n.Style&yaml.TaggedStyle != 0 || n.Tag == "!" }
+func isNull(n *yaml.Node) bool    { return n.Tag == "!!null" }
+func isOmitted(n *yaml.Node) bool { return isNull(n) && n.Value == "" }
