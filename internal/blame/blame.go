@@ -1,4 +1,4 @@
-// Package blame says which server an error came from.
+// Package blame says whose fault an error is: a server's, or that of the user who called a command.
 package blame
 
 import "fmt"
@@ -10,3 +10,11 @@ func On(server string, err error) error {
 	}
 	return fmt.Errorf("%s: %w", server, err)
 }
+
+// Usage is a mistake in how a command was called. It makes the program exit with status 2.
+type Usage string
+
+func (u Usage) Error() string { return string(u) }
+
+// Usagef formats a Usage.
+func Usagef(format string, args ...any) error { return Usage(fmt.Sprintf(format, args...)) }
