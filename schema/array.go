@@ -63,7 +63,8 @@ func (t Type) appendArrayText(dst, value []byte) []byte {
 		case ',':
 			dst = append(dst, ',')
 		default:
-			if n = valueLength(value); n == 0 {
+			n = valueLength(value)
+			if n == 0 {
 				return dst
 			}
 			dst = appendArrayElement(dst, element.Text(value[:n]))

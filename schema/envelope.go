@@ -56,7 +56,7 @@ func (t *Table) AppendRow(dst []byte, tuple Tuple) []byte {
 var ErrMalformed = errors.New("malformed record")
 
 // DecodeChange splits a record's value into rows that share its memory.
-// The rows that exist are carved from the start of space, which must have room for two.
+// The rows that exist are cut from the start of space, which must have room for two.
 func (t *Table) DecodeChange(value []byte, space Row) (op Op, before, after Row, err error) {
 	n := len(t.Columns)
 	before, value, okBefore := t.decodeRow(value, `{"before":`, space[:n:n])

@@ -50,35 +50,29 @@ func (t *Table) HasIdentity(row [][]byte) bool {
 
 // AppendIdentity appends the row's identity within its table: its parts as JoinKey joins them, such as 42:7,
 // or for a local row the shard and the row key, such as \@s1:7.
-func (t *Table) AppendIdentity(dst []byte, row Row) []byte {
-	dst, columns := t.startIdentity(dst, row)
-	for n, i := range columns {
-		if n > 0 {
-			dst = append(dst, keySeparator)
-		}
-		dst = appendKeyPart(dst, t.Columns[i].Type.Text(row[i]))
-	}
-	return dst
-}
+func (t *Table) AppendIdentity(dst []byte, row Row) []byte { return t.appendIdentity(dst, row, true) }
 
 // AppendTupleIdentity is AppendIdentity for a row that is still in Postgres text.
 func (t *Table) AppendTupleIdentity(dst []byte, tuple Tuple) []byte {
-	dst, columns := t.startIdentity(dst, tuple)
+	return t.appendIdentity(dst, tuple, false)
+}
+
+func (t *Table) appendIdentity(dst []byte, values [][]byte, inJSON bool) []byte {
+	columns := t.identity
+	if t.IsLocal(values) {
+		dst, columns = append(dst, LocalPrefix(t.shard)...), t.LocalIdentity()
+	}
 	for n, i := range columns {
 		if n > 0 {
 			dst = append(dst, keySeparator)
 		}
-		dst = appendKeyPart(dst, tuple[i])
+		text := values[i]
+		if inJSON {
+			text = t.Columns[i].Type.Text(text)
+		}
+		dst = appendKeyPart(dst, text)
 	}
 	return dst
-}
-
-// startIdentity appends what comes before the columns' values, and gives those columns.
-func (t *Table) startIdentity(dst []byte, row [][]byte) ([]byte, []int) {
-	if !t.IsLocal(row) {
-		return dst, t.identity
-	}
-	return append(dst, LocalPrefix(t.shard)...), t.LocalIdentity()
 }
 
 // LocalIdentity lists the columns that follow the shard in a local row's identity.

@@ -6,7 +6,8 @@ import (
 	"strconv"
 )
 
-// The codec reads only the JSON that it writes: no white space, and no escapes beyond those of AppendString.
+// This codec is written by hand because it runs for every value; BenchmarkCodec compares it with encoding/json.
+// It reads only the JSON that it writes: no white space, and no escapes beyond those of AppendString.
 // That is what lets it work on slices of the record, with no allocation per value.
 
 // plainLength counts the bytes before the first that a JSON string has to escape. It tests eight at a time.
@@ -35,7 +36,8 @@ func AppendString[T ~string | ~[]byte](dst []byte, text T) []byte {
 	dst = append(dst, '"')
 	for {
 		n := plainLength(text)
-		if dst = append(dst, text[:n]...); n == len(text) {
+		dst = append(dst, text[:n]...)
+		if n == len(text) {
 			return append(dst, '"')
 		}
 		switch c := text[n]; c {
@@ -63,8 +65,8 @@ func unquote(value []byte) []byte {
 	return appendUnquoted(make([]byte, 0, len(value)), value)
 }
 
-// nearEscape is how far past an escape the bytes are taken one by one. In JSON held as text,
-// the next escape comes too soon for bytes.IndexByte to repay its call.
+// nearEscape is how many bytes after an escape are scanned one by one, before bytes.IndexByte is used again.
+// In a JSON document held as text, escapes are so close together that the call costs more than it saves.
 const nearEscape = 16
 
 func appendUnquoted(dst, value []byte) []byte {
@@ -78,7 +80,8 @@ func appendUnquoted(dst, value []byte) []byte {
 			c := rest[n]
 			if c == '\\' && n+1 < len(rest) {
 				n++
-				switch c, near = rest[n], n+nearEscape; {
+				c, near = rest[n], n+nearEscape
+				switch {
 				case c == 'n':
 					c = '\n'
 				case c == 'u' && n+4 < len(rest):
@@ -112,7 +115,8 @@ func valueLength(data []byte) int {
 			if depth == 0 {
 				return i
 			}
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return i + 1
 			}
 		case ',', '}':
@@ -136,7 +140,8 @@ func StringLength(data []byte) int {
 		for data[end-1-escapes] == '\\' {
 			escapes++
 		}
-		if end++; escapes%2 == 0 {
+		end++
+		if escapes%2 == 0 {
 			return end
 		}
 		for near := end + nearEscape; end < near && end < len(data); end++ {

@@ -58,7 +58,8 @@ func AppendPosition(dst []byte, source string, p Position) []byte {
 func ParsePosition(header []byte) (source []byte, p Position, err error) {
 	rest, ok := bytes.CutPrefix(header, []byte(positionPrefix))
 	if !ok {
-		return nil, p, fmt.Errorf("%w: it has no position of format %d; a newer release or another program wrote it", ErrMalformed, Format)
+		return nil, p, fmt.Errorf("%w: it has no position of format %d; a newer release or another program wrote it",
+			ErrMalformed, Format)
 	}
 	source, rest, _ = bytes.Cut(rest, []byte(":"))
 	var numbers [4]uint64
@@ -81,7 +82,8 @@ func parseNumbers(text []byte, into []uint64) error {
 			n = n*10 + digit
 		}
 		into[i], text = n, text[digits:]
-		if last := i == len(into)-1; digits == 0 || last != (len(text) == 0) || !last && text[0] != ':' {
+		last := i == len(into)-1
+		if digits == 0 || last != (len(text) == 0) || !last && text[0] != ':' {
 			return ErrMalformed
 		}
 		text = text[min(1, len(text)):]

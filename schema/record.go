@@ -25,7 +25,7 @@ const MaxRowBytes = 256 << 20
 // Piece places a slice within its value. All pieces of a value have the same position.
 type Piece struct {
 	Index, Count uint64
-	// Checksum is the CRC-32 (IEEE) of the whole value. It keeps apart the pieces of two readers
+	// Checksum is the CRC-32 (IEEE) of the whole value. It keeps apart the pieces of two capture processes
 	// whose configurations encode the same change differently.
 	Checksum uint64
 }
@@ -66,7 +66,7 @@ type Era struct {
 type Progress struct {
 	// Beat counts the source's heartbeats.
 	Beat int64 `json:"beat,omitempty"`
-	// Time is before the position's commit, by the clock of the process that reads the source.
+	// Time is taken just before the position's commit, by the capture process's clock.
 	Time time.Time `json:"time,omitzero"`
 	// Partitions is how many partitions the pipeline uses.
 	Partitions int `json:"partitions"`
@@ -81,9 +81,10 @@ type Scope struct {
 	Keys []string `json:"keys,omitempty"`
 	// Target narrows the backfill to one target, or with "gsi" to all index stores.
 	Target string `json:"target,omitempty"`
-	// IfMissing leaves out the targets that already have the table whole.
+	// IfMissing leaves out the views that are complete already.
 	IfMissing bool `json:"if_missing,omitempty"`
-	// Moving narrows it to the keys of the open move. Only the shard can tell which those are, so its sweep removes nothing.
+	// Moving narrows it to the keys of the open move. A target cannot tell which those are,
+	// so the sweep of such a backfill removes nothing.
 	Moving bool `json:"moving,omitempty"`
 }
 
@@ -115,7 +116,8 @@ const MaxGapKeys = 100
 // Gap says that the table changed in a way that the WAL does not carry. A backfill heals it.
 type Gap struct {
 	Table string `json:"table"`
-	// Rows is set when any row may be missing or wrong, as when a key column is. Otherwise only the values of Columns are.
+	// Rows is set when any row may be missing or wrong, as after a change to a key column.
+	// Otherwise only the values of Columns may be.
 	Rows    bool     `json:"rows,omitempty"`
 	Columns []string `json:"columns,omitempty"`
 	// Renamed lists those of Columns that are only the old and new names of a column whose values are unchanged.

@@ -25,9 +25,9 @@ type Column struct {
 }
 
 // Among tells whether a list from the configuration names the column, by its present name or a former one.
-func (c Column) Among(names []string) bool {
-	return slices.ContainsFunc(names, func(name string) bool { return name == c.Name || slices.Contains(c.Former, name) })
-}
+func (c Column) Among(names []string) bool { return slices.ContainsFunc(names, c.isNamed) }
+
+func (c Column) isNamed(name string) bool { return name == c.Name || slices.Contains(c.Former, name) }
 
 // Kind says whose rows a table's are.
 type Kind string
@@ -120,7 +120,8 @@ func ParseTable(data []byte) (*Table, error) {
 		return nil, fmt.Errorf("table schema: %w", err)
 	}
 	if t.Format != Format {
-		return nil, fmt.Errorf("table schema has format %d and this build reads %d: upgrade shardstream", t.Format, Format)
+		return nil, fmt.Errorf("table schema has format %d and this build reads %d: upgrade shardstream",
+			t.Format, Format)
 	}
 	return Define(t)
 }
@@ -145,5 +146,8 @@ func (t *Table) Index(column string) int {
 
 // Find is Index for a name from the configuration, which goes on naming its column after a rename.
 func (t *Table) Find(column string) int {
-	return slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == column || slices.Contains(c.Former, column) })
+	return slices.IndexFunc(t.Columns, func(c Column) bool { return c.isNamed(column) })
 }
+
+// Names lists every name by which the configuration may know the column: the present one, then the former ones.
+func (c Column) Names() []string { return append([]string{c.Name}, c.Former...) }

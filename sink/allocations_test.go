@@ -11,7 +11,7 @@ import (
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
-// forgetful counts changes and stores nothing, so each consumer reads the whole log.
+// forgetful counts changes and stores nothing, so each consumer reads the complete log.
 type forgetful struct{ *memory }
 
 func (f forgetful) Apply(_ context.Context, batch *sink.Batch) error {

@@ -8,86 +8,90 @@ import (
 
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
 )
 
 const (
-	errandInterval = 500 * time.Millisecond
-	errandTimeout  = 2 * time.Second
-	backfillHold   = 2 * time.Second
+	backgroundInterval = 500 * time.Millisecond
+	requestTimeout     = 2 * time.Second
+	backfillHold       = 2 * time.Second
 )
 
-// errands is what follows from applied batches but must not hold up the next: asking shards for
-// backfills, and showing offsets to Kafka. One that fails comes round again with later batches.
-type errands struct {
-	consumer *Consumer
-	commit   func(map[int]int64) error
-
-	mu      sync.Mutex
-	needs   map[string]need
-	offsets map[int]int64
+// backfillRequest is what a target wants of one shard's backfills.
+type backfillRequest struct {
+	// tables need a backfill, as far as the target knew when it had read up to seen.
+	tables []string
+	seen   schema.Position
+	// hold asks the shard's backfills to pause, because they make the target lag.
+	hold bool
 }
 
-func newErrands(c *Consumer, commit func(map[int]int64) error) *errands {
-	return &errands{consumer: c, commit: commit, needs: map[string]need{}, offsets: map[int]int64{}}
-}
-
-func (e *errands) add(batch *sealed) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	maps.Copy(e.needs, batch.needs)
-	maps.Copy(e.offsets, batch.offsets)
-}
-
-func (e *errands) run(ctx context.Context) error {
-	committing := make(chan struct{}, 1)
-	for {
-		if err := retry.Sleep(ctx, errandInterval); err != nil {
-			return err
-		}
-		e.mu.Lock()
-		needs, offsets := e.needs, maps.Clone(e.offsets)
-		e.needs = map[string]need{}
-		e.mu.Unlock()
-		e.request(ctx, needs)
-		if e.commit == nil || len(offsets) == 0 {
-			continue
-		}
-		// A commit cannot be cancelled, so it is not waited for.
-		select {
-		case committing <- struct{}{}:
-			go func() {
-				_ = e.commit(offsets) // only lag tools read it, and the group reports its own faults
-				<-committing
-			}()
-		default:
-		}
-	}
-}
-
-func (e *errands) request(ctx context.Context, needs map[string]need) {
-	limited, cancel := context.WithTimeout(ctx, errandTimeout)
-	defer cancel()
-	var requests sync.WaitGroup
-	for name, need := range needs {
-		if shard := e.consumer.Shards[name]; shard != nil {
-			requests.Go(func() {
-				if err := need.ask(limited, shard); err != nil && ctx.Err() == nil {
-					e.consumer.Log.Warn().Err(err).Str("shard", name).Msg("cannot ask for a backfill; will ask again")
-				}
-			})
-		}
-	}
-	requests.Wait()
-}
-
-func (n need) ask(ctx context.Context, shard *source.Shard) error {
-	if n.hold {
+func (r backfillRequest) send(ctx context.Context, shard *source.Shard) error {
+	if r.hold {
 		if err := shard.HoldBackfills(ctx, backfillHold); err != nil {
 			return err
 		}
 	}
-	if len(n.tables) == 0 {
+	if len(r.tables) == 0 {
 		return nil
 	}
-	return shard.RequestMissing(ctx, n.tables, n.seen)
+	return shard.RequestMissing(ctx, r.tables, r.seen)
+}
+
+// background does what follows from applied batches but must not hold up the next: it sends requests to shards,
+// and commits offsets to the consumer group. Later batches repeat whatever fails.
+type background struct {
+	*Consumer
+	// commit is nil outside a group.
+	commit func(map[int]int64) error
+
+	mu       sync.Mutex
+	requests map[string]backfillRequest
+	offsets  map[int]int64
+}
+
+func newBackground(c *Consumer, commit func(map[int]int64) error) *background {
+	return &background{Consumer: c, commit: commit, requests: map[string]backfillRequest{}, offsets: map[int]int64{}}
+}
+
+func (b *background) add(applied *pendingBatch) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	maps.Copy(b.requests, applied.requests)
+	maps.Copy(b.offsets, applied.offsets)
+}
+
+func (b *background) run(ctx context.Context) error {
+	var committing sync.Mutex
+	for retry.Sleep(ctx, backgroundInterval) == nil {
+		b.mu.Lock()
+		requests, offsets := b.requests, maps.Clone(b.offsets)
+		b.requests = map[string]backfillRequest{}
+		b.mu.Unlock()
+		b.send(ctx, requests)
+		// A commit cannot be cancelled, so it is not waited for.
+		if b.commit != nil && len(offsets) > 0 && committing.TryLock() {
+			go func() {
+				defer committing.Unlock()
+				_ = b.commit(offsets) // only lag monitors read these, and the group reports its own faults
+			}()
+		}
+	}
+	return context.Cause(ctx)
+}
+
+func (b *background) send(ctx context.Context, requests map[string]backfillRequest) {
+	limited, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	var sending sync.WaitGroup
+	for name, request := range requests {
+		if shard := b.Shards[name]; shard != nil {
+			sending.Go(func() {
+				if err := request.send(limited, shard); err != nil && ctx.Err() == nil {
+					b.Log.Warn().Err(err).Str("shard", name).Msg("cannot ask for a backfill; will ask again")
+				}
+			})
+		}
+	}
+	sending.Wait()
 }

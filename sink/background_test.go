@@ -30,7 +30,7 @@ func (r *rig) shard() *source.Shard {
 	return shard
 }
 
-func TestAViewThatIsNotWholeAsksItsShardForOneBackfill(t *testing.T) {
+func TestAViewThatIsNotCompleteAsksItsShardForOneBackfill(t *testing.T) {
 	r := newRig(t, 2)
 	r.addView("second")
 	shard, consumer := r.shard(), r.Consumer(r.target)
@@ -42,11 +42,11 @@ func TestAViewThatIsNotWholeAsksItsShardForOneBackfill(t *testing.T) {
 	require.Eventually(t, func() bool {
 		queue, _ = shard.OpenBackfills(t.Context())
 		return len(queue) > 0
-	}, patience, poll)
+	}, timeout, poll)
 	require.Len(t, queue, 1)
 	require.Equal(t, schema.Scope{Table: orders.Name, IfMissing: true}, queue[0].Scope)
 
 	r.Write(r.a.Backfill(queue[0].ID, queue[0].Scope, order(1, 1))...)
-	require.Eventually(t, func() bool { return r.whole(r.view) }, patience, poll)
+	require.Eventually(t, func() bool { return r.complete(r.view) }, timeout, poll)
 	r.expect(order(1, 1))
 }

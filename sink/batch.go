@@ -3,6 +3,7 @@ package sink
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/schema"
@@ -98,6 +99,12 @@ type Sweep struct {
 	Source string
 	// Keys narrows it to rows with these values of Change.Key, unless there are none.
 	Keys []string
+}
+
+// Removes tells whether the sweep covers a row that was last written by a change with these fields.
+func (s Sweep) Removes(source, key string, partition int, version int64) bool {
+	return partition == s.Partition && version < s.Below && (s.Source == "" || s.Source == source) &&
+		(len(s.Keys) == 0 || slices.Contains(s.Keys, key))
 }
 
 // Checkpoint is how far a Handler has got in one Kafka partition.

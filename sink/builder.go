@@ -9,38 +9,41 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// need is tables that a source should backfill, for a partition that has been read up to seen.
-type need struct {
-	tables []string
-	seen   schema.Position
-	// hold asks the source's backfills to wait.
-	hold bool
-}
-
 // builder gathers the next batch while the target applies the one before.
 type builder struct {
+	pendingBatch
 	// pack is that of the target's Pace.
-	pack    func(View) Pack
-	works   map[*view]*Work
-	order   []*Work
+	pack  func(View) Pack
+	works map[*view]*Work
+	// touched are the partitions that need a checkpoint, and since is when the first of them came to.
 	touched map[*partition]bool
-	needs   map[string]need
-	// size is the memory that the batch pins.
-	size             int
-	changes, repeats int
-	// urgent is set once it holds more than routine progress.
-	urgent, awaited bool
-	// reshaped is set once it tells of a table that has come, gone or changed.
-	reshaped bool
-	since    time.Time
+	since   time.Time
+	// size is the memory that the batch keeps alive.
+	size int
+	// urgent is set once the batch holds more than the progress of routine heartbeats.
+	urgent bool
 
-	// Changes and rows are carved from slabs, to spare allocations for each.
+	// Changes and rows are cut from slabs, to spare allocations for each.
 	changeSlab []Change
 	rowSlab    schema.Row
 }
 
+// pendingBatch is a Batch with what to do once it is applied.
+type pendingBatch struct {
+	Batch
+	// requests is by source, and offsets by partition.
+	requests            map[string]backfillRequest
+	offsets             map[int]int64
+	changes, duplicates int
+	// reshaped is set if the batch tells of a table that has been created, dropped or altered.
+	reshaped bool
+}
+
 func newBuilder(pack func(View) Pack) *builder {
-	return &builder{pack: pack, works: map[*view]*Work{}, touched: map[*partition]bool{}, needs: map[string]need{}}
+	return &builder{
+		pendingBatch: pendingBatch{requests: map[string]backfillRequest{}, offsets: map[int]int64{}},
+		pack:         pack, works: map[*view]*Work{}, touched: map[*partition]bool{},
+	}
 }
 
 func (b *builder) touch(p *partition) {
@@ -50,6 +53,7 @@ func (b *builder) touch(p *partition) {
 	b.touched[p] = true
 }
 
+// work gives a view's part of the batch, which it starts if need be.
 func (b *builder) work(v *view) *Work {
 	work := b.works[v]
 	if work == nil {
@@ -57,7 +61,8 @@ func (b *builder) work(v *view) *Work {
 		if b.pack != nil {
 			work.Pack = b.pack(v.View)
 		}
-		b.works[v], b.order, b.urgent = work, append(b.order, work), true
+		b.works[v], b.Work = work, append(b.Work, work)
+		b.urgent = true
 	}
 	return work
 }
@@ -74,7 +79,8 @@ func (b *builder) add(ctx context.Context, v *view, change *Change) error {
 	return err
 }
 
-// decode fills in a copy of the change. If the target packs, the next call reuses its memory.
+// decode gives a copy of the change with its Op and rows filled in. If the target packs, the next call reuses
+// that memory.
 func (b *builder) decode(change *Change) (*Change, error) {
 	// Slabs grow with the batch, so that a batch of one change stays small.
 	slab, values := min(256, b.changes+1), 2*len(change.Table.Columns)
@@ -88,7 +94,8 @@ func (b *builder) decode(change *Change) (*Change, error) {
 	*decoded = *change
 	var err error
 	decoded.Op, decoded.Before, decoded.After, err = change.Table.DecodeChange(change.Value, b.rowSlab)
-	if b.changes++; b.pack == nil {
+	b.changes++
+	if b.pack == nil {
 		used := len(decoded.Before) + len(decoded.After)
 		b.changeSlab, b.rowSlab = b.changeSlab[1:], b.rowSlab[used:]
 		b.size += int(unsafe.Sizeof(*change)) + used*int(unsafe.Sizeof(change.Value))
@@ -96,7 +103,7 @@ func (b *builder) decode(change *Change) (*Change, error) {
 	return decoded, err
 }
 
-// read gives visit the records of one Kafka batch, and counts the memory that they pin.
+// read gives visit the records of one Kafka batch, and counts the memory that they keep alive.
 func (b *builder) read(fetched *broker.Fetched, visit func(*broker.Record) error) error {
 	if b.pack != nil {
 		return fetched.ScanBatch(visit)
@@ -106,37 +113,22 @@ func (b *builder) read(fetched *broker.Fetched, visit func(*broker.Record) error
 	return err
 }
 
-// sealed is a batch with what to do once it is applied.
-type sealed struct {
-	Batch
-	needs            map[string]need
-	offsets          map[int]int64
-	changes, repeats int
-	reshaped         bool
-}
-
-// seal hands over the batch and starts an empty one.
-func (b *builder) seal() *sealed {
-	s := &sealed{
-		Batch: Batch{Work: b.order, Awaited: b.awaited}, needs: b.needs, offsets: map[int]int64{},
-		changes: b.changes, repeats: b.repeats, reshaped: b.reshaped,
-	}
+// seal gives the finished batch and starts an empty one.
+func (b *builder) seal() *pendingBatch {
+	batch := b.pendingBatch
 	for p := range b.touched {
-		s.Checkpoints, s.offsets[p.id] = append(s.Checkpoints, p.checkpoint()), p.Next
+		batch.Checkpoints = append(batch.Checkpoints, p.nextCheckpoint())
+		batch.offsets[p.id] = p.Next
 	}
-	for _, work := range b.order {
-		if work.Pack != nil {
-			work.Pack.Seal()
-		}
-	}
+	batch.eachPack(Pack.Seal)
 	*b = *newBuilder(b.pack)
-	return s
+	return &batch
 }
 
-func (s *sealed) release() {
-	for _, work := range s.Work {
+func (b *pendingBatch) eachPack(do func(Pack)) {
+	for _, work := range b.Work {
 		if work.Pack != nil {
-			work.Pack.Release()
+			do(work.Pack)
 		}
 	}
 }

@@ -15,23 +15,25 @@ import (
 )
 
 var (
-	changesApplied = telemetry.Counter("target_changes_total", "Changes given to a target.", "target")
-	repeatsDropped = telemetry.Counter("target_repeats_total", "Repeated records dropped before a target.", "target")
-	targetErrors   = telemetry.Counter("target_errors_total", "Errors that made a target start again from its checkpoints.", "target")
-	applySeconds   = telemetry.Seconds("target_apply_seconds", "Time that a target takes for a batch.", "target")
+	changesApplied    = telemetry.Counter("target_changes_total", "Changes given to a target.", "target")
+	duplicatesDropped = telemetry.Counter("target_repeats_total", "Repeated records dropped before a target.", "target")
+	targetErrors      = telemetry.Counter("target_errors_total",
+		"Errors that made a target start again from its checkpoints.", "target")
+	applySeconds = telemetry.Seconds("target_apply_seconds", "Time that a target takes for a batch.", "target")
 )
 
-// Consumer keeps one target equal to the log.
+// Consumer is the loop that keeps one Target equal to the log. The pipeline's own commands construct it.
+// Any other program gets one through Subscribe.
 type Consumer struct {
 	Config *config.Config
 	Kafka  *broker.Client
 	Target Target
 	// Shards are asked for the backfills that the target's views need. Without them, none is asked for.
 	Shards source.Shards
-	// Reshaped, if set, is called after a batch that tells of a table that has come, gone or changed. It must not block.
+	// Reshaped, if set, is called after a batch that tells of a created, dropped or altered table. It must not block.
 	Reshaped func()
-	// Takes, if set, gives a target that keeps no list of views one for each table that it accepts, from the first
-	// record of that table on. The consumer must read all partitions.
+	// Takes is for a target that does not know its tables beforehand. Each table that it accepts gets a view when its
+	// first record is read. The consumer must read all partitions.
 	Takes func(table string) bool
 	// Until, if set, makes ReadAll return nil once the target has reached the end of each span, one for each partition.
 	Until []broker.Span
@@ -40,19 +42,20 @@ type Consumer struct {
 	Log     zerolog.Logger
 }
 
-// Run shares the partitions with other processes that run the same target, through any error, until the context ends.
+// Run consumes until the context ends, and retries after any error. Processes that run the same target share
+// the partitions, through a consumer group.
 func (c *Consumer) Run(ctx context.Context) {
-	retry.Supervise(ctx, func() error {
-		return c.Kafka.Share(ctx, c.Config.Name+"."+c.Target.Name(), func(ctx context.Context, assignment broker.Assignment) {
-			c.Log.Info().Ints("partitions", assignment.Partitions).Msg("consuming")
-			pulse := telemetry.NewPulse(c.Target.Name())
-			defer pulse.Stop()
-			retry.Supervise(ctx, func() error { return c.read(ctx, assignment, pulse.Beat) }, c.failed)
-		})
-	}, c.failed)
+	consume := func(ctx context.Context, assignment broker.Assignment) {
+		c.Log.Info().Ints("partitions", assignment.Partitions).Msg("consuming")
+		pulse := telemetry.NewPulse(c.Target.Name())
+		defer pulse.Stop()
+		retry.Supervise(ctx, func() error { return c.runSession(ctx, assignment, pulse.Beat) }, c.failed)
+	}
+	group := c.Config.Name + "." + c.Target.Name()
+	retry.Supervise(ctx, func() error { return c.Kafka.Share(ctx, group, consume) }, c.failed)
 }
 
-// ReadAll reads every partition, in no group, up to the first error.
+// ReadAll consumes every partition, outside any consumer group, until the first error.
 func (c *Consumer) ReadAll(ctx context.Context) error {
 	partitions, err := c.Kafka.Partitions(ctx, c.Kafka.Changes)
 	if err != nil {
@@ -63,7 +66,7 @@ func (c *Consumer) ReadAll(ctx context.Context) error {
 		all.Partitions = append(all.Partitions, p)
 	}
 	for {
-		switch err := c.read(ctx, all, func() {}); {
+		switch err := c.runSession(ctx, all, func() {}); {
 		case errors.Is(err, errCaughtUp):
 			return nil
 		case !errors.Is(err, errViewsChanged):

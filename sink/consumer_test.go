@@ -59,10 +59,10 @@ func TestConsumersSharePartitionsAndTakeOverThoseOfOneThatIsGone(t *testing.T) {
 				}
 				require.Eventually(t, func() bool {
 					return first.Load()+second.Load() >= int64(len(rows))
-				}, patience, 10*poll)
+				}, timeout, 10*poll)
 				return first.Load() - byFirst, second.Load() - bySecond
 			}
-			for deadline := time.Now().Add(patience); ; {
+			for deadline := time.Now().Add(timeout); ; {
 				if byFirst, bySecond := round(); byFirst == 1 && bySecond == 1 {
 					break
 				}
@@ -99,7 +99,7 @@ func TestOffsetsAreShownToKafkasLagTools(t *testing.T) {
 			committed[p.Partition] = p.CommittedOffset
 		}
 		require.Equal(c, ends, committed)
-	}, patience, 10*poll)
+	}, timeout, 10*poll)
 }
 
 func TestARunningConsumerOutlastsErrorsAndFindsNewViews(t *testing.T) {
@@ -115,13 +115,13 @@ func TestARunningConsumerOutlastsErrorsAndFindsNewViews(t *testing.T) {
 	r.await(r.view, order(1, 1))
 
 	added := r.addView("added")
-	require.Eventually(t, func() bool { return slices.Contains(r.standing()[0].Views, added.ID()) }, patience, poll)
+	require.Eventually(t, func() bool { return slices.Contains(r.stored()[0].Views, added.ID()) }, timeout, poll)
 	r.Write(r.a.Insert(order(1, 2)))
 	r.await(added, order(1, 2))
 	r.await(r.view, order(1, 1), order(1, 2))
 }
 
-// One fetch holds this whole backlog, since it compresses to almost nothing.
+// One fetch holds this complete backlog, since it compresses to almost nothing.
 func TestBatchesAreBoundedByTheirBytesInMemory(t *testing.T) {
 	const rowBytes, count, limit = 200 << 10, 60, 1 << 20
 	r := newRig(t, 2)
@@ -176,7 +176,7 @@ func TestAfterABatchThatIsNotFullOnlyAFullOneIsAppliedWithinTheInterval(t *testi
 	r := newRig(t, 1)
 	first, small, filling := order(1, 1), order(1, 2), noted(order(1, 3), strings.Repeat("x", 1<<16))
 	sizes := r.sizesByTheHour(1 << 16)
-	require.Eventually(t, func() bool { return len(r.standing()) > 0 }, patience, poll)
+	require.Eventually(t, func() bool { return len(r.stored()) > 0 }, timeout, poll)
 	r.Write(r.a.Insert(first))
 	r.await(r.view, first)
 	r.Write(r.a.Insert(small))

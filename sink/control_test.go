@@ -22,19 +22,19 @@ func (r *rig) gap(table *schema.Table, gap schema.Gap) sinktest.Record {
 	return r.a.Control(table, schema.Control{Gap: &gap})
 }
 
-func TestABackfillIfMissingLeavesWholeViewsAlone(t *testing.T) {
+func TestABackfillIfMissingLeavesCompleteViewsAlone(t *testing.T) {
 	r := newRig(t, 2)
 	old, found := order(1, 1), order(2, 2)
 	r.load(old)
 	added := r.addView("added")
-	require.False(t, r.whole(added), "before the consumer knows of it")
+	require.False(t, r.complete(added), "before the consumer knows of it")
 	r.apply(r.a.Progress())
-	require.False(t, r.whole(added))
+	require.False(t, r.complete(added))
 
 	r.apply(r.a.Backfill(2, schema.Scope{IfMissing: true}, found)...)
 	r.expect(old)
 	require.Equal(t, []sinktest.Row{found}, r.rows(added))
-	require.True(t, r.whole(added))
+	require.True(t, r.complete(added))
 }
 
 func TestABackfillReachesOnlyTheTargetsThatItNames(t *testing.T) {
@@ -46,26 +46,26 @@ func TestABackfillReachesOnlyTheTargetsThatItNames(t *testing.T) {
 			old, found := order(1, 1), order(1, 2)
 			r.Write(r.a.Insert(old), r.a.Progress())
 			r.apply(r.a.Backfill(1, schema.Scope{Target: target}, found)...)
-			require.Equal(t, reached, r.whole(r.view))
+			require.Equal(t, reached, r.complete(r.view))
 			r.expect(map[bool]sinktest.Row{true: found, false: old}[reached])
 		})
 	}
 }
 
-func TestABackfillOfSomeKeysDoesNotMakeAViewWhole(t *testing.T) {
+func TestABackfillOfSomeKeysDoesNotMakeAViewComplete(t *testing.T) {
 	r := newRig(t, 1)
 	r.apply(append(r.a.Backfill(1, schema.Scope{Keys: []string{"1"}}, order(1, 1)), r.a.Progress())...)
 	r.expect(order(1, 1))
-	require.False(t, r.whole(r.view))
+	require.False(t, r.complete(r.view))
 }
 
-func TestAViewMadeDuringABackfillIsNotWholeAtItsSweep(t *testing.T) {
+func TestAViewMadeDuringABackfillIsNotCompleteAtItsSweep(t *testing.T) {
 	r := newRig(t, 1)
 	r.apply(r.a.Begin(1, orders, schema.Scope{}), r.a.Read(1, order(1, 1)))
 	added := r.addView("added")
 	r.apply(r.a.Read(1, order(1, 2)), r.a.Sweep(1), r.a.Progress())
-	require.True(t, r.whole(r.view))
-	require.False(t, r.whole(added))
+	require.True(t, r.complete(r.view))
+	require.False(t, r.complete(added))
 }
 
 func TestAViewDroppedOrFrozenDuringABackfillIsGivenNothingMore(t *testing.T) {
@@ -78,8 +78,8 @@ func TestAViewDroppedOrFrozenDuringABackfillIsGivenNothingMore(t *testing.T) {
 	r.apply(r.a.Read(1, order(1, 2)), r.a.Sweep(1), r.a.Progress())
 	r.expect(order(1, 2))
 	require.Equal(t, []sinktest.Row{order(1, 1)}, r.rows(frozen))
-	require.False(t, r.whole(frozen))
-	require.Empty(t, r.standing()[0].Sources["a"].Missing)
+	require.False(t, r.complete(frozen))
+	require.Empty(t, r.stored()[0].Sources["a"].Missing)
 }
 
 func TestABackfillThatBeginsAgainSweepsWhatItsFirstAttemptRead(t *testing.T) {
@@ -91,8 +91,8 @@ func TestABackfillThatBeginsAgainSweepsWhatItsFirstAttemptRead(t *testing.T) {
 
 func TestAGapReachesOnlyTheViewsThatUseItsColumns(t *testing.T) {
 	for name, c := range map[string]struct {
-		gap                  schema.Gap
-		allWhole, emailWhole bool
+		gap                        schema.Gap
+		allComplete, emailComplete bool
 	}{
 		"a new shape alone":   {schema.Gap{}, true, true},
 		"a column not stored": {schema.Gap{Columns: []string{"note"}}, false, true},
@@ -104,8 +104,8 @@ func TestAGapReachesOnlyTheViewsThatUseItsColumns(t *testing.T) {
 			byEmail := r.addView("by_email", "email")
 			r.load()
 			r.apply(r.gap(orders, c.gap))
-			require.Equal(t, c.allWhole, r.whole(r.view))
-			require.Equal(t, c.emailWhole, r.whole(byEmail))
+			require.Equal(t, c.allComplete, r.complete(r.view))
+			require.Equal(t, c.emailComplete, r.complete(byEmail))
 		})
 	}
 }
@@ -115,11 +115,11 @@ func TestAGapVoidsTheBackfillThatItInterrupts(t *testing.T) {
 	r.load(order(1, 1))
 	r.apply(r.a.Begin(2, orders, schema.Scope{}), r.gap(nil, schema.Gap{Rows: true}), r.a.Sweep(2))
 	r.expect(order(1, 1))
-	require.False(t, r.whole(r.view))
+	require.False(t, r.complete(r.view))
 
 	r.apply(r.a.Backfill(3, schema.Scope{IfMissing: true})...)
 	r.expect()
-	require.True(t, r.whole(r.view))
+	require.True(t, r.complete(r.view))
 }
 
 func TestATableThatCannotBeCapturedPausesItsViews(t *testing.T) {
@@ -132,7 +132,7 @@ func TestATableThatCannotBeCapturedPausesItsViews(t *testing.T) {
 
 			r.apply(r.gap(orders, schema.Gap{}))
 			require.Empty(t, r.paused(r.view))
-			require.False(t, r.whole(r.view), "it needs a backfill first")
+			require.False(t, r.complete(r.view), "it needs a backfill first")
 		})
 	}
 }
@@ -151,19 +151,19 @@ func TestAShapeThatAViewCannotFollowPausesOnlyThatViewAndSource(t *testing.T) {
 	refused.Coupon = "spring"
 	r.apply(r.a.Insert(refused), r.b.Insert(foreign))
 	r.expect(refused, foreign)
-	require.True(t, r.whole(r.view))
+	require.True(t, r.complete(r.view))
 	require.Equal(t, []sinktest.Row{foreign}, r.rows(picky))
 	require.Equal(t, "drop the coupon", r.paused(picky))
-	_, reason := r.standing().Complete(picky.ID(), "b")
+	_, reason := r.stored().Complete(picky.ID(), "b")
 	require.Empty(t, reason)
 
 	r.apply(r.a.Begin(2, sinktest.OrdersWithCoupon, schema.Scope{}), r.a.Read(2, refused), r.a.Sweep(2))
-	require.False(t, r.whole(picky), "a backfill of the same shape mends nothing")
+	require.False(t, r.complete(picky), "a backfill of the same shape mends nothing")
 
 	r.apply(r.gap(orders, schema.Gap{}))
 	require.Empty(t, r.paused(picky))
 	r.apply(r.a.Backfill(3, schema.Scope{IfMissing: true}, order(1, 1))...)
-	require.True(t, r.whole(picky))
+	require.True(t, r.complete(picky))
 	require.ElementsMatch(t, []sinktest.Row{order(1, 1), foreign}, r.rows(picky))
 }
 
@@ -184,8 +184,8 @@ func TestAReferenceTableIsExpectedFromItsOwnSourceOnly(t *testing.T) {
 	r := newRig(t, 1)
 	r.Config.Tables[orders.Name] = config.Table{Reference: "a"}
 	r.apply(r.a.Progress(), r.b.Progress())
-	require.Equal(t, []string{r.view.ID()}, r.standing()[0].Sources["a"].Missing)
-	require.Empty(t, r.standing()[0].Sources["b"].Missing)
+	require.Equal(t, []string{r.view.ID()}, r.stored()[0].Sources["a"].Missing)
+	require.Empty(t, r.stored()[0].Sources["b"].Missing)
 }
 
 func TestRecordsOfATableWithNoViewArePassedOver(t *testing.T) {

@@ -9,27 +9,27 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-func TestAViewIsWholeOnlyOnceEveryPartitionHasAppliedItsSweep(t *testing.T) {
+func TestAViewIsCompleteOnlyOnceEveryPartitionHasAppliedItsSweep(t *testing.T) {
 	r := newRig(t, 2)
-	require.False(t, r.whole(r.view), "with no checkpoint")
+	require.False(t, r.complete(r.view), "with no checkpoint")
 	r.apply(r.a.Progress(), r.a.Begin(1, orders, schema.Scope{}), r.a.Read(1, order(1, 1)))
-	require.False(t, r.whole(r.view), "during the load")
+	require.False(t, r.complete(r.view), "during the load")
 
 	sweep := r.a.Sweep(1)
 	r.WriteTo([]int{0}, sweep)
 	r.CatchUp(r.target)
-	require.False(t, r.whole(r.view), "with one partition swept")
+	require.False(t, r.complete(r.view), "with one partition swept")
 
 	r.WriteTo([]int{1}, sweep)
-	require.False(t, r.whole(r.view), "while the end is only in Kafka")
+	require.False(t, r.complete(r.view), "while the end is only in Kafka")
 	r.CatchUp(r.target)
-	require.True(t, r.whole(r.view))
+	require.True(t, r.complete(r.view))
 
-	whole, _ := r.standing().Complete(r.view.ID(), "b")
-	require.False(t, whole, "for a source that was never heard")
+	complete, _ := r.stored().Complete(r.view.ID(), "b")
+	require.False(t, complete, "for a source that was never heard")
 	remade := r.view
 	remade.Nonce = "other"
-	require.False(t, r.whole(remade), "for another view of the same name")
+	require.False(t, r.complete(remade), "for another view of the same name")
 }
 
 func TestFreshnessIsThatOfThePartitionFurthestBehind(t *testing.T) {
@@ -38,7 +38,7 @@ func TestFreshnessIsThatOfThePartitionFurthestBehind(t *testing.T) {
 	freshness := func(progress schema.Progress, position schema.Position) {
 		t.Helper()
 		r.CatchUp(r.target)
-		got := r.standing().Freshness("a")
+		got := r.stored().Freshness("a")
 		require.True(t, got.Time.Equal(progress.Time))
 		require.Equal(t, checkpoint.Freshness{
 			Era: position.Era, Through: position.Commit, Beat: progress.Beat, Time: got.Time,

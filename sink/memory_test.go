@@ -98,9 +98,7 @@ func (m *memory) Apply(_ context.Context, batch *sink.Batch) error {
 		}
 		for _, s := range work.Sweeps {
 			for identity, row := range rows {
-				if row.partition == s.Partition && row.version < s.Below &&
-					(s.Source == "" || s.Source == row.source) &&
-					(len(s.Keys) == 0 || slices.Contains(s.Keys, row.key)) {
+				if s.Removes(row.source, row.key, row.partition, row.version) {
 					row.deleted = true
 					rows[identity] = row
 				}

@@ -8,14 +8,14 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// pieces puts large values together again. Pieces of one value arrive in order, but with repeats,
-// and between the records of other sources and of other readers of the same source.
+// pieces reassembles the values that were too large for one record. The pieces of a value arrive in order, but with
+// duplicates, and mixed with the records of other sources and of another capture process of the same source.
 type pieces map[pieceKey]*assembly
 
 type pieceKey struct {
 	source   string
 	position schema.Position
-	// Two readers may encode the same change differently, or cut the same value differently.
+	// Two capture processes may encode the same change differently, or cut the same value differently.
 	checksum, count uint64
 }
 
@@ -24,8 +24,12 @@ type assembly struct {
 	parts [][]byte
 }
 
-// add gives the whole value once it has the last piece, and nil until then.
-func (p pieces) add(source string, position schema.Position, piece schema.Piece, offset int64, data []byte) ([]byte, error) {
+// add takes a record's piece header and its data. It gives the value with the last piece, and nil until then.
+func (p pieces) add(source string, position schema.Position, header []byte, offset int64, data []byte) ([]byte, error) {
+	piece, err := schema.ParsePiece(header)
+	if err != nil {
+		return nil, err
+	}
 	key := pieceKey{source, position, piece.Checksum, piece.Count}
 	if p[key] == nil && piece.Index == 0 {
 		p[key] = &assembly{first: offset}
@@ -34,7 +38,8 @@ func (p pieces) add(source string, position schema.Position, piece schema.Piece,
 	if a == nil || piece.Index != uint64(len(a.parts)) {
 		return nil, nil
 	}
-	if a.parts = append(a.parts, bytes.Clone(data)); uint64(len(a.parts)) < piece.Count {
+	a.parts = append(a.parts, bytes.Clone(data))
+	if uint64(len(a.parts)) < piece.Count {
 		return nil, nil
 	}
 	delete(p, key)
@@ -45,9 +50,11 @@ func (p pieces) add(source string, position schema.Position, piece schema.Piece,
 	return value, nil
 }
 
-// abandon forgets a source's values below a position, which a reader that died left unfinished.
+// abandon forgets a source's unfinished values below a position. The process that was publishing them has died.
 func (p pieces) abandon(source string, below schema.Position) {
-	maps.DeleteFunc(p, func(key pieceKey, _ *assembly) bool { return key.source == source && key.position.Compare(below) < 0 })
+	maps.DeleteFunc(p, func(key pieceKey, _ *assembly) bool {
+		return key.source == source && key.position.Compare(below) < 0
+	})
 }
 
 // rewind is how far before next a restart has to read to find every unfinished value.

@@ -30,7 +30,7 @@ func forEveryRestart(t *testing.T, story func(r *rig) ([]sinktest.Record, []sink
 			r.apply(r.a.Progress(), r.b.Progress())
 			r.expect(rows...)
 			require.Equal(t, len(rows), r.target.given)
-			require.Zero(t, r.standing()[0].Rewind, "no unfinished value is kept")
+			require.Zero(t, r.stored()[0].Rewind, "no unfinished value is kept")
 		})
 	}
 }
@@ -62,8 +62,8 @@ func TestPiecesOfAReaderWithOtherColumnsAreKeptApart(t *testing.T) {
 func TestPiecesOfAReaderThatCutsDifferentlyAreKeptApart(t *testing.T) {
 	forEveryRestart(t, func(r *rig) ([]sinktest.Record, []sinktest.Row) {
 		row := large(1, "one ")
-		whole := r.a.Insert(row)
-		x, y := whole.Pieces(3), whole.Pieces(2)
+		complete := r.a.Insert(row)
+		x, y := complete.Pieces(3), complete.Pieces(2)
 		return []sinktest.Record{x[0], y[0], y[1]}, []sinktest.Row{row}
 	})
 }

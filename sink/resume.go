@@ -8,31 +8,34 @@ import (
 	"github.com/shardstream/shardstream/internal/checkpoint"
 )
 
-// resume loads the partitions' ledgers. A target with none starts at the oldest record.
-func (r *reading) resume(ctx context.Context, assigned []int) error {
-	// Checkpoints come first: a rebuild freezes views before it resets them.
-	checkpoints, err := r.Target.Checkpoints(ctx)
+// resume loads the target's checkpoints and views. A partition with no checkpoint starts at the oldest record.
+func (s *session) resume(ctx context.Context, assigned []int) error {
+	// A rebuild after a lost topic freezes the views and then resets the checkpoints. Reading the checkpoints first
+	// makes sure that reset checkpoints never come with views that are not yet frozen.
+	checkpoints, err := s.Target.Checkpoints(ctx)
+	if err == nil && s.Tracker != nil {
+		err = s.track(checkpoint.Set{}, checkpoints)
+	}
 	if err != nil {
 		return err
 	}
-	if err := r.track(checkpoint.Set{}, checkpoints); err != nil {
+	if s.views, err = loadViews(ctx, s.Consumer); err != nil {
 		return err
 	}
-	if r.views, err = loadViews(ctx, r.Consumer); err != nil {
-		return err
-	}
-	spans, err := r.Kafka.Spans(ctx, r.Kafka.Changes)
+	spans, err := s.Kafka.Spans(ctx, s.Kafka.Changes)
 	if err != nil {
 		return err
 	}
 	for _, id := range assigned {
 		if id >= len(spans) {
-			return fmt.Errorf("topic %s has lost partition %d", r.Kafka.Changes, id)
+			return fmt.Errorf("topic %s has lost partition %d", s.Kafka.Changes, id)
 		}
-		r.partitions[id] = &partition{State: checkpoint.New(spans[id].First), id: id, pieces: pieces{}, views: r.views, batch: r.batch}
+		s.partitions[id] = &partition{
+			State: checkpoint.New(spans[id].First), id: id, pieces: pieces{}, views: s.views, batch: s.batch,
+		}
 	}
 	for _, c := range checkpoints {
-		p := r.partitions[c.Partition]
+		p := s.partitions[c.Partition]
 		if p == nil {
 			continue
 		}
@@ -41,40 +44,42 @@ func (r *reading) resume(ctx context.Context, assigned []int) error {
 			return err
 		}
 		if len(state.Sources) == 0 {
-			state.Next = max(state.Next, p.Next) // it has heard from no shard, so retention cannot have cost it anything
+			// It has heard from no shard, so retention cannot have cost it anything.
+			state.Next = max(state.Next, p.Next)
 		}
 		p.State, p.revision = state, c.Revision
 		for _, id := range state.Views {
-			r.views.of(plainTable(id))
+			s.views.ofTable(plainTable(id)) // restores the views that Takes had added
 		}
 	}
-	r.views.added = func(id string) {
-		for _, p := range r.partitions {
-			p.AddView(id, r.views.expected)
-			r.batch.touch(p)
+	s.views.added = func(id string) {
+		for _, p := range s.partitions {
+			p.AddView(id, s.views.ofSource)
+			s.batch.touch(p)
 		}
 	}
-	for _, p := range r.partitions {
+	for _, p := range s.partitions {
 		p.read = p.Next - p.Rewind
-		p.SetViews(r.views.ids, r.views.expected)
-		// Writing each checkpoint at once fences the partition's last writer.
-		r.batch.touch(p)
+		p.SetViews(s.views.ids, s.views.ofSource)
+		// Storing a checkpoint at once fences the process that had the partition before.
+		s.batch.touch(p)
 	}
-	r.batch.urgent = true
-	return r.checkLog(ctx)
+	s.batch.urgent = true
+	return s.checkLog(ctx)
 }
 
-func (r *reading) checkLog(ctx context.Context) error {
-	spans, err := r.Kafka.Spans(ctx, r.Kafka.Changes)
+// checkLog gives ErrLogLost if any partition does not continue where this session has got to.
+func (s *session) checkLog(ctx context.Context) error {
+	spans, err := s.Kafka.Spans(ctx, s.Kafka.Changes)
 	if err != nil {
 		return err
 	}
-	for id, p := range r.partitions {
+	for id, p := range s.partitions {
 		var span broker.Span
 		if id < len(spans) {
 			span = spans[id]
 		}
-		if err := p.CheckLog(ctx, r.Kafka, r.Target.Name(), id, span); err != nil {
+		if err := p.CheckLog(ctx, s.Kafka, s.Target.Name(), id, span); err != nil {
 			return err
 		}
 	}

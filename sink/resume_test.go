@@ -65,7 +65,7 @@ func TestATopicRecreatedUnderARunningConsumerStopsIt(t *testing.T) {
 
 	r.recreateTopics()
 	r.Write(r.a.Insert(order(2, 1)), r.a.Insert(order(2, 2)))
-	require.Eventually(t, func() bool { return len(ended) > 0 }, patience, poll)
+	require.Eventually(t, func() bool { return len(ended) > 0 }, timeout, poll)
 	r.requireLogLost()
 	r.expect(order(1, 1))
 }
@@ -92,14 +92,14 @@ func TestRetentionThatTakesAPieceOfAnUnfinishedValueStopsTheTarget(t *testing.T)
 	r.requireLogLost()
 }
 
-func TestANewTargetStartsAtTheOldestRecordAndIsNotWhole(t *testing.T) {
+func TestANewTargetStartsAtTheOldestRecordAndIsNotComplete(t *testing.T) {
 	r := newRig(t, 1)
 	r.CatchUp(r.target)
 	r.Write(r.a.Backfill(1, schema.Scope{}, order(1, 1), order(1, 2))...)
 	r.expire(2)
 	r.apply(r.a.Insert(order(1, 3)), r.a.Progress())
 	r.expect(order(1, 3))
-	require.False(t, r.whole(r.view))
+	require.False(t, r.complete(r.view))
 }
 
 func TestAddedPartitionsChangeNothing(t *testing.T) {
@@ -114,12 +114,12 @@ func TestAddedPartitionsChangeNothing(t *testing.T) {
 		r.Kafka.Close() // forgets the metadata
 		spans, err := r.Kafka.Spans(t.Context(), r.Kafka.Changes)
 		return err == nil && len(spans) == 4
-	}, patience, poll)
+	}, timeout, poll)
 
 	r.apply(r.a.Insert(order(2, 2)), r.a.Progress())
 	r.expect(order(1, 1), order(2, 2))
-	require.True(t, r.whole(r.view))
-	require.Equal(t, r.a.Commit, r.standing().Freshness("a").Through)
+	require.True(t, r.complete(r.view))
+	require.Equal(t, r.a.Commit, r.stored().Freshness("a").Through)
 }
 
 func (r *rig) writeRaw(headers map[string]string) {
@@ -155,7 +155,7 @@ func TestARecordThatCannotBeReadIsNeverPassedOver(t *testing.T) {
 			r.apply(r.a.Insert(order(1, 1)))
 			r.writeRaw(headers)
 			require.ErrorContains(t, r.Consume(r.target), message)
-			require.EqualValues(t, 1, r.standing()[0].Next)
+			require.EqualValues(t, 1, r.stored()[0].Next)
 		})
 	}
 }

@@ -18,7 +18,7 @@ import (
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
-const patience, poll = time.Minute, 10 * time.Millisecond
+const timeout, poll = time.Minute, 10 * time.Millisecond
 
 var orders = sinktest.Orders
 
@@ -65,11 +65,11 @@ func (r *rig) apply(records ...sinktest.Record) {
 	r.CatchUp(r.target)
 }
 
-// load makes every view whole for source a.
+// load makes every view complete for source a.
 func (r *rig) load(rows ...sinktest.Row) {
 	r.t.Helper()
 	r.apply(append(r.a.Backfill(1, schema.Scope{}, rows...), r.a.Progress())...)
-	require.True(r.t, r.whole(r.view))
+	require.True(r.t, r.complete(r.view))
 }
 
 func (r *rig) rows(view sink.View) []sinktest.Row {
@@ -85,22 +85,22 @@ func (r *rig) await(view sink.View, rows ...sinktest.Row) {
 	r.t.Helper()
 	require.EventuallyWithT(r.t, func(t *assert.CollectT) {
 		assert.ElementsMatch(t, rows, r.rows(view))
-	}, patience, poll)
+	}, timeout, poll)
 }
 
-func (r *rig) standing() checkpoint.Set {
-	standing, err := managed.ReadCheckpoints(r.t.Context(), r.target)
+func (r *rig) stored() checkpoint.Set {
+	stored, err := managed.ReadCheckpoints(r.t.Context(), r.target)
 	require.NoError(r.t, err)
-	return standing
+	return stored
 }
 
-func (r *rig) whole(view sink.View) bool {
-	whole, _ := r.standing().Complete(view.ID(), "a")
-	return whole
+func (r *rig) complete(view sink.View) bool {
+	complete, _ := r.stored().Complete(view.ID(), "a")
+	return complete
 }
 
 func (r *rig) paused(view sink.View) string {
-	_, reason := r.standing().Complete(view.ID(), "a")
+	_, reason := r.stored().Complete(view.ID(), "a")
 	return reason
 }
 

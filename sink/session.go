@@ -4,72 +4,81 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/checkpoint"
-	"github.com/shardstream/shardstream/internal/retry"
 )
 
 const (
-	// After this long without a fetch, the topic could have been replaced without an error to show it.
-	blindLimit   = 3 * time.Second
+	// After logRecheck without a fetch, the topic could have been replaced with no error to show it.
+	logRecheck   = 3 * time.Second
 	viewsRecheck = time.Second
-	// applyTimeout ends a call to a store that has gone silent. A sweep of a large store can take minutes.
+	// applyTimeout ends a call to a store that has gone silent. A sweep of a large store can take far longer.
 	applyTimeout = 2 * time.Minute
 	sweepTimeout = 6 * time.Hour
 )
 
-// reading is one unbroken pass over some partitions: fetching, building and applying overlap,
-// and any error ends all three.
-type reading struct {
+// session reads some partitions from their stored checkpoints until the first error. Its three stages overlap:
+// Kafka is fetched, the next batch is built, and the target applies the batch before. An error ends all three,
+// and the next session trusts nothing that this one had in memory.
+type session struct {
 	*Consumer
 	views      *views
 	partitions map[int]*partition
 	batch      *builder
-	progressed func()
+	background *background
+
+	// The builder sends each batch to sealed, and hears on applied when the target is idle again.
+	sealed  chan *pendingBatch
+	applied chan struct{}
 }
 
-func (c *Consumer) read(ctx context.Context, assignment broker.Assignment, progressed func()) error {
-	r := &reading{Consumer: c, progressed: progressed, partitions: map[int]*partition{}, batch: newBuilder(c.Target.Pace().Pack)}
+// runSession calls progressed after each batch.
+func (c *Consumer) runSession(ctx context.Context, assignment broker.Assignment, progressed func()) error {
+	s := &session{
+		Consumer: c, partitions: map[int]*partition{},
+		batch: newBuilder(c.Target.Pace().Pack), background: newBackground(c, assignment.Commit),
+		sealed: make(chan *pendingBatch), applied: make(chan struct{}, 1),
+	}
 	loading, cancel := context.WithTimeout(ctx, applyTimeout)
 	defer cancel()
-	if err := r.resume(loading, assignment.Partitions); err != nil {
+	if err := s.resume(loading, assignment.Partitions); err != nil {
 		return err
 	}
 	from := map[int]int64{}
-	for id, p := range r.partitions {
+	for id, p := range s.partitions {
 		from[id] = p.read
 	}
-	fetches, batches, applied := make(chan []*broker.Fetched), make(chan *sealed), make(chan struct{}, 1)
-	errands := newErrands(c, assignment.Commit)
+	fetches := make(chan []*broker.Fetched)
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return c.Kafka.Follow(ctx, c.Kafka.Changes, from, fetches) })
-	g.Go(func() error { return r.build(ctx, fetches, batches, applied) })
-	g.Go(func() error { return r.apply(ctx, batches, applied, errands) })
-	g.Go(func() error { return errands.run(ctx) })
-	g.Go(func() error { return r.watchViews(ctx) })
+	g.Go(func() error { return s.build(ctx, fetches) })
+	g.Go(func() error { return s.apply(ctx, progressed) })
+	g.Go(func() error { return s.background.run(ctx) })
+	g.Go(func() error { return s.views.watch(ctx) })
 	return g.Wait()
 }
 
 // build lets the batch grow for as long as the target is busy, so batching adds no wait when it is idle.
-func (r *reading) build(ctx context.Context, fetches <-chan []*broker.Fetched, batches chan<- *sealed, applied <-chan struct{}) error {
-	pacer := pacer{Pace: r.Target.Pace()}
+func (s *session) build(ctx context.Context, fetches <-chan []*broker.Fetched) error {
+	pacer := pacer{Pace: s.views.pace}
 	var unread []*broker.Fetched
 	lastFetch, idle, timer := time.Now(), true, time.NewTimer(0)
 	for {
 		var err error
-		if unread, err = r.fill(ctx, unread, &pacer); err != nil {
+		if unread, err = s.fill(ctx, unread, &pacer); err != nil {
 			return err
 		}
 		var due <-chan time.Time
-		if len(r.batch.touched) > 0 && (idle || pacer.full(r.batch)) {
-			wait := pacer.wait(r.batch)
+		if len(s.batch.touched) > 0 && (idle || pacer.full(s.batch)) {
+			wait := pacer.wait(s.batch)
 			if wait <= 0 {
-				pacer.sealing(r.batch)
-				if err := handOver(ctx, r.batch.seal(), idle, batches, applied); err != nil {
+				pacer.sealing(s.batch)
+				if err := s.submit(ctx, s.batch.seal(), idle); err != nil {
 					return err
 				}
 				idle = false
@@ -84,13 +93,13 @@ func (r *reading) build(ctx context.Context, fetches <-chan []*broker.Fetched, b
 		}
 		select {
 		case unread = <-more:
-			if time.Since(lastFetch) > blindLimit {
-				if err := r.checkLog(ctx); err != nil {
+			if time.Since(lastFetch) > logRecheck {
+				if err := s.checkLog(ctx); err != nil {
 					return err
 				}
 			}
 			lastFetch = time.Now()
-		case <-applied:
+		case <-s.applied:
 			idle = true
 		case <-due:
 		case <-ctx.Done():
@@ -99,30 +108,31 @@ func (r *reading) build(ctx context.Context, fetches <-chan []*broker.Fetched, b
 	}
 }
 
-// handOver waits for the batch before, unless that is known to be applied.
-func handOver(ctx context.Context, batch *sealed, idle bool, batches chan<- *sealed, applied <-chan struct{}) error {
+// submit passes a batch to apply. Unless the target is known to be idle, it first waits for the batch before.
+func (s *session) submit(ctx context.Context, batch *pendingBatch, idle bool) error {
 	if !idle {
 		select {
-		case <-applied:
+		case <-s.applied:
 		case <-ctx.Done():
 		}
 	}
 	select {
-	case batches <- batch:
+	case s.sealed <- batch:
 	case <-ctx.Done():
 	}
 	return ctx.Err()
 }
 
 // fill reads fetched records into the batch until it is full, and returns those that are left.
-func (r *reading) fill(ctx context.Context, unread []*broker.Fetched, pacer *pacer) ([]*broker.Fetched, error) {
-	for len(unread) > 0 && !pacer.full(r.batch) {
-		p := r.partitions[unread[0].Partition]
-		if err := r.batch.read(unread[0], func(record *broker.Record) error { return p.accept(ctx, record) }); err != nil {
+func (s *session) fill(ctx context.Context, unread []*broker.Fetched, pacer *pacer) ([]*broker.Fetched, error) {
+	for len(unread) > 0 && !pacer.full(s.batch) {
+		p := s.partitions[unread[0].Partition]
+		accept := func(record *broker.Record) error { return p.accept(ctx, record) }
+		if err := s.batch.read(unread[0], accept); err != nil {
 			return nil, err
 		}
 		pacer.behind = unread[0].More
-		r.batch.touch(p)
+		s.batch.touch(p)
 		if unread[0].Empty() {
 			unread = unread[1:]
 		}
@@ -130,87 +140,67 @@ func (r *reading) fill(ctx context.Context, unread []*broker.Fetched, pacer *pac
 	return unread, nil
 }
 
-func (r *reading) apply(ctx context.Context, batches <-chan *sealed, applied chan<- struct{}, errands *errands) error {
-	name, offsets := r.Target.Name(), map[int]int64{}
-	changes, repeats, seconds := changesApplied.WithLabelValues(name), repeatsDropped.WithLabelValues(name), applySeconds.WithLabelValues(name)
-	for {
+// apply gives the target each batch in turn.
+func (s *session) apply(ctx context.Context, progressed func()) error {
+	name, offsets := s.Target.Name(), map[int]int64{}
+	changes, duplicates := changesApplied.WithLabelValues(name), duplicatesDropped.WithLabelValues(name)
+	seconds := applySeconds.WithLabelValues(name)
+	for !s.caughtUp(offsets) {
 		select {
-		case batch := <-batches:
+		case batch := <-s.sealed:
 			started := time.Now()
-			if err := r.applyOne(ctx, &batch.Batch); err != nil {
+			if err := s.applyBatch(ctx, &batch.Batch); err != nil {
 				return err
 			}
-			batch.release()
-			applied <- struct{}{}
+			batch.eachPack(Pack.Release)
+			s.applied <- struct{}{}
 			seconds.Observe(time.Since(started).Seconds())
 			changes.Add(float64(batch.changes))
-			repeats.Add(float64(batch.repeats))
-			errands.add(batch)
-			if batch.reshaped && r.Reshaped != nil {
-				r.Reshaped()
+			duplicates.Add(float64(batch.duplicates))
+			s.background.add(batch)
+			if batch.reshaped && s.Reshaped != nil {
+				s.Reshaped()
 			}
-			r.progressed()
+			progressed()
 			maps.Copy(offsets, batch.offsets)
-			if r.caughtUp(offsets) {
-				return errCaughtUp
-			}
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
+	return errCaughtUp
 }
 
-func (r *reading) applyOne(ctx context.Context, batch *Batch) error {
+func (s *session) applyBatch(ctx context.Context, batch *Batch) error {
 	timeout := applyTimeout
-	for _, work := range batch.Work {
-		if len(work.Sweeps) > 0 {
-			timeout = sweepTimeout
-		}
+	if slices.ContainsFunc(batch.Work, func(work *Work) bool { return len(work.Sweeps) > 0 }) {
+		timeout = sweepTimeout
 	}
-	r.views.turn.Lock()
-	defer r.views.turn.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	if err := r.Target.Apply(ctx, batch); err != nil || r.Tracker == nil {
+	err := s.views.call(ctx, timeout, func(ctx context.Context) error { return s.Target.Apply(ctx, batch) })
+	if err != nil || s.Tracker == nil {
 		return err
 	}
-	return r.track(maps.Clone(r.Tracker.Stored()), batch.Checkpoints)
+	return s.track(maps.Clone(s.Tracker.Stored()), batch.Checkpoints)
 }
 
-// track gives the Tracker a set with these checkpoints added.
-func (r *reading) track(stored checkpoint.Set, checkpoints []Checkpoint) error {
-	if r.Tracker == nil {
-		return nil
-	}
+// track adds checkpoints to a set, and gives that to the Tracker.
+func (s *session) track(stored checkpoint.Set, checkpoints []Checkpoint) error {
 	for _, c := range checkpoints {
 		if err := stored.Add(c.Partition, c.Ledger); err != nil {
 			return err
 		}
 	}
-	r.Tracker.Store(stored)
+	s.Tracker.Store(stored)
 	return nil
 }
 
 var errCaughtUp = errors.New("the target has caught up")
 
 // caughtUp compares the offsets that have been applied with Until.
-func (r *reading) caughtUp(offsets map[int]int64) bool {
-	for partition, span := range r.Until {
+func (s *session) caughtUp(offsets map[int]int64) bool {
+	for partition, span := range s.Until {
 		if next, applied := offsets[partition]; !applied || next < span.Next {
 			return false
 		}
 	}
-	return r.Until != nil
-}
-
-// watchViews ends the reading when setup or a rebuild has added or removed a view.
-func (r *reading) watchViews(ctx context.Context) error {
-	for {
-		if err := retry.Sleep(ctx, viewsRecheck); err != nil {
-			return err
-		}
-		if err := r.views.requireUnchanged(ctx); err != nil {
-			return err
-		}
-	}
+	return s.Until != nil
 }

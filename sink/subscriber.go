@@ -7,19 +7,21 @@ import (
 	"github.com/shardstream/shardstream/internal/checkpoint"
 )
 
-// subscriber is a Subscription's Target: it narrows batches for the handler, and has gaps healed.
+// subscriber is a Subscription's Target. It filters each batch for the handler, and asks for a backfill after a gap.
 type subscriber struct {
 	Filter
 	plainViews
 	handler      Handler
 	subscription *Subscription
 	wanted       map[string]bool
-	// healed counts, by source, the losses that a backfill has been asked for.
-	healed map[string]int
+	// handled is, by source, the count of Losses up to which backfills have been asked for.
+	handled map[string]int
 }
 
 func newSubscriber(s *Subscription, filter Filter, handler Handler) *subscriber {
-	t := &subscriber{Filter: filter, plainViews: filter.Tables, handler: handler, subscription: s, wanted: map[string]bool{}}
+	t := &subscriber{
+		Filter: filter, plainViews: filter.Tables, handler: handler, subscription: s, wanted: map[string]bool{},
+	}
 	for _, key := range filter.Keys {
 		t.wanted[key] = true
 	}
@@ -29,7 +31,7 @@ func newSubscriber(s *Subscription, filter Filter, handler Handler) *subscriber 
 func (t *subscriber) Name() string { return "subscriber." + t.Filter.Name }
 
 func (t *subscriber) Checkpoints(ctx context.Context) ([]Checkpoint, error) {
-	t.healed = map[string]int{}
+	t.handled = map[string]int{}
 	checkpoints, err := t.handler.Checkpoints(ctx)
 	if err != nil {
 		return nil, err
@@ -59,14 +61,15 @@ func (t *subscriber) Apply(ctx context.Context, batch *Batch) error {
 	return t.handler.Apply(ctx, batch)
 }
 
+// eachNewLoss calls heal with the incomplete tables of each source whose Losses have risen.
 func (t *subscriber) eachNewLoss(checkpoints []Checkpoint, heal func(source string, tables []string) error) error {
 	for _, c := range checkpoints {
-		ledger, err := checkpoint.Parse(c.Ledger)
+		state, err := checkpoint.Parse(c.Ledger)
 		if err != nil {
 			return err
 		}
-		for source, from := range ledger.Sources {
-			if from.Losses <= t.healed[source] {
+		for source, from := range state.Sources {
+			if from.Losses <= t.handled[source] {
 				continue
 			}
 			var tables []string
@@ -79,12 +82,13 @@ func (t *subscriber) eachNewLoss(checkpoints []Checkpoint, heal func(source stri
 			if err := heal(source, tables); err != nil {
 				return err
 			}
-			t.healed[source] = from.Losses
+			t.handled[source] = from.Losses
 		}
 	}
 	return nil
 }
 
+// keysOf gives the filter's keys, unless the table has no shard key to filter by.
 func (t *subscriber) keysOf(table string) []string {
 	if entry, _ := t.subscription.consumer.Config.Table(table); entry.Reference != "" {
 		return nil

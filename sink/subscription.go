@@ -44,9 +44,10 @@ type Subscription struct {
 
 var subscriberName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*$`)
 
-// Subscribe reads a pipeline's configuration file. It connects on demand.
+// Subscribe reads a pipeline's configuration file, and connects on demand.
+// Of the file's variables it needs only those for Kafka and the shards.
 func Subscribe(configFile string, filter Filter, handler Handler) (*Subscription, error) {
-	cfg, err := config.Load(configFile)
+	cfg, err := config.LoadForSubscriber(configFile)
 	if err != nil {
 		return nil, err
 	}
@@ -107,8 +108,8 @@ func (s *Subscription) tables(ctx context.Context, shard *source.Shard) ([]strin
 		return s.target.Tables, nil
 	}
 	tables, err := source.Shards{shard.Name: shard}.Tables(ctx, s.consumer.Config)
-	for _, ledger := range s.tracker.Stored() {
-		for _, id := range ledger.Views {
+	for _, state := range s.tracker.Stored() {
+		for _, id := range state.Views {
 			tables = append(tables, plainTable(id))
 		}
 	}
@@ -127,9 +128,11 @@ func (s *Subscription) backfill(ctx context.Context, shard *source.Shard, tables
 	return blame.On("shard "+shard.Name, err)
 }
 
-// Barrier returns once the handler has stored all that was committed before the call, and this subscription's backfills.
-// It waits for a table that is named in the file or the filter and cannot be captured, but not for a pattern's.
-// It needs Run to be running, and must not be called by the handler.
+// Barrier returns once the handler has stored all that was committed before the call, and all that this subscription's
+// backfills publish. Run must be running, and the handler itself must not call it.
+//
+// If a table cannot be captured for now, Barrier waits for it when the file or the filter names it,
+// and does not when only a pattern matches it.
 func (s *Subscription) Barrier(ctx context.Context) error {
 	for _, shard := range s.sources() {
 		if err := s.barrier(ctx, shard); err != nil {

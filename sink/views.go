@@ -1,23 +1,27 @@
 package sink
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema"
 )
 
+// view is a View with its ID worked out.
 type view struct {
 	View
 	id string
 }
 
-// shape is a table's schema, with the reason of each view that cannot hold it.
+// shape is one version of a table's schema. refusals has the reason for each view that cannot hold its rows.
 type shape struct {
 	table    *schema.Table
 	refusals map[*view]string
@@ -25,7 +29,7 @@ type shape struct {
 	bySource map[string]*schema.Table
 }
 
-// on gives the same pointer for the same source, since targets cache by it.
+// on is Table.On. It gives the same pointer each time, since targets cache by pointer.
 func (s *shape) on(source string) *schema.Table {
 	if !s.table.HasLocalRows() {
 		return s.table
@@ -36,20 +40,19 @@ func (s *shape) on(source string) *schema.Table {
 	return s.bySource[source]
 }
 
-// views is what a target derives, for as long as one reading of the log lasts.
+// views is one session's knowledge of the target's views, and of the shapes that they have followed.
 type views struct {
-	config *config.Config
-	kafka  *broker.Client
-	target Target
-	pace   Pace
-	// turn keeps the target to one call at a time.
-	turn sync.Mutex
+	config  *config.Config
+	kafka   *broker.Client
+	target  Target
+	pace    Pace
+	calling sync.Mutex
 
 	// takes is the consumer's Takes, and added is told of each view that it adds.
 	takes func(table string) bool
 	added func(id string)
 
-	// recorded are the IDs of the target's own list. ids has those that takes has added too.
+	// recorded are the IDs of the views that the target lists, and ids also has those that takes has added.
 	recorded []string
 	ids      []string
 	byID     map[string]*view
@@ -67,7 +70,8 @@ func loadViews(ctx context.Context, c *Consumer) (*views, error) {
 	v := &views{
 		config: c.Config, kafka: c.Kafka, target: c.Target, pace: c.Target.Pace(),
 		takes: c.Takes, added: func(string) {}, recorded: liveIDs(recorded),
-		byID: map[string]*view{}, byTable: map[string][]*view{}, shapes: map[string]*shape{}, sources: map[string]string{},
+		byID: map[string]*view{}, byTable: map[string][]*view{}, shapes: map[string]*shape{},
+		sources: map[string]string{},
 	}
 	for _, r := range recorded {
 		if !r.Frozen {
@@ -80,11 +84,12 @@ func loadViews(ctx context.Context, c *Consumer) (*views, error) {
 
 func (v *views) add(given View) {
 	live := &view{given, given.ID()}
-	v.ids, v.byID[live.id], v.byTable[live.Table] = append(v.ids, live.id), live, append(v.byTable[live.Table], live)
+	v.ids, v.byID[live.id] = append(v.ids, live.id), live
+	v.byTable[live.Table] = append(v.byTable[live.Table], live)
 }
 
-// of gives a table's views.
-func (v *views) of(table string) []*view {
+// ofTable gives a table's views.
+func (v *views) ofTable(table string) []*view {
 	if len(v.byTable[table]) == 0 && v.takes != nil && v.takes(table) {
 		v.add(plainView(table))
 		v.added(plainView(table).ID())
@@ -104,20 +109,31 @@ func liveIDs(recorded []View) (ids []string) {
 
 var errViewsChanged = errors.New("the target's views have changed")
 
-func (v *views) requireUnchanged(ctx context.Context) error {
-	v.turn.Lock()
-	defer v.turn.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, applyTimeout)
+// call keeps the target to one call at a time, and bounds that call.
+func (v *views) call(ctx context.Context, timeout time.Duration, do func(context.Context) error) error {
+	v.calling.Lock()
+	defer v.calling.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	recorded, err := v.target.Views(ctx)
-	if err == nil && !slices.Equal(liveIDs(recorded), v.recorded) {
-		return errViewsChanged
-	}
-	return err
+	return do(ctx)
 }
 
-// expected lists the views that hold rows of a source.
-func (v *views) expected(source string) (ids []string) {
+// watch gives errViewsChanged once setup or a rebuild has added, frozen or removed a view.
+func (v *views) watch(ctx context.Context) (err error) {
+	for err == nil && retry.Sleep(ctx, viewsRecheck) == nil {
+		err = v.call(ctx, applyTimeout, func(ctx context.Context) error {
+			recorded, err := v.target.Views(ctx)
+			if err == nil && !slices.Equal(liveIDs(recorded), v.recorded) {
+				return errViewsChanged
+			}
+			return err
+		})
+	}
+	return cmp.Or(err, context.Cause(ctx))
+}
+
+// ofSource lists the IDs of the views that hold rows of a source.
+func (v *views) ofSource(source string) (ids []string) {
 	for _, id := range v.ids {
 		if table, _ := v.config.Table(v.byID[id].Table); table.Reference == "" || table.Reference == source {
 			ids = append(ids, id)
@@ -126,8 +142,8 @@ func (v *views) expected(source string) (ids []string) {
 	return ids
 }
 
-// source spares an allocation for each record's source name.
-func (v *views) source(name []byte) string {
+// intern spares an allocation for each record's source name.
+func (v *views) intern(name []byte) string {
 	source, known := v.sources[string(name)]
 	if !known {
 		source = string(name)
@@ -136,7 +152,7 @@ func (v *views) source(name []byte) string {
 	return source
 }
 
-// shape finds a schema by its version, and the first time has the table's views follow it.
+// shape finds a schema by its version. The first time, it has the target make each of the table's views follow it.
 func (v *views) shape(ctx context.Context, version []byte) (*shape, error) {
 	if known := v.shapes[string(version)]; known != nil {
 		return known, nil
@@ -145,15 +161,13 @@ func (v *views) shape(ctx context.Context, version []byte) (*shape, error) {
 	if err != nil {
 		return nil, err
 	}
-	v.turn.Lock()
-	defer v.turn.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, applyTimeout)
-	defer cancel()
 	s := &shape{table: table, refusals: map[*view]string{}, bySource: map[string]*schema.Table{}}
 	for _, view := range v.byTable[table.Name] {
 		err := view.Keying.check(table)
 		if err == nil {
-			err = v.target.Follow(ctx, view.View, table)
+			err = v.call(ctx, applyTimeout, func(ctx context.Context) error {
+				return v.target.Follow(ctx, view.View, table)
+			})
 		}
 		if reason, refused := errors.AsType[CannotFollow](err); refused {
 			s.refusals[view] = string(reason)
@@ -172,7 +186,8 @@ func (v *views) readSchema(ctx context.Context, version string) (table *schema.T
 		}
 	}
 	if v.schemas[version] == nil {
-		return nil, fmt.Errorf("topic %s lacks schema %q: if the topic was made anew, restart capture, which publishes the present schemas again",
+		return nil, fmt.Errorf("topic %s lacks schema %q: "+
+			"if the topic was made anew, restart capture, which publishes the present schemas again",
 			v.kafka.Schemas, version)
 	}
 	return schema.ParseTable(v.schemas[version])

@@ -11,7 +11,9 @@ import (
 const maxInterval = 2 * time.Second
 
 func policy() *backoff.ExponentialBackOff {
-	return &backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: maxInterval}
+	return &backoff.ExponentialBackOff{
+		InitialInterval: 20 * time.Millisecond, RandomizationFactor: 0.3, Multiplier: 2, MaxInterval: maxInterval,
+	}
 }
 
 // Stop wraps an error that another attempt cannot mend.

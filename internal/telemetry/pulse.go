@@ -9,7 +9,8 @@ import (
 
 var pulses sync.Map // *Pulse → struct{}
 
-// Pulse shows whether a part of this process is making progress. Being connected is not enough.
+// Pulse is a watchdog for one part of this process, such as a capture or a consumer. The health check fails when
+// a part has stopped calling Beat, even though its connections are open.
 type Pulse struct {
 	name string
 	last atomic.Int64

@@ -13,7 +13,8 @@ var Registry = prometheus.NewRegistry()
 var factory = promauto.With(Registry)
 
 func init() {
-	Registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	Registry.MustRegister(collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 }
 
 // Counter registers shardstream_<name>.

@@ -19,7 +19,8 @@ import (
 
 const tables = `
 CREATE TABLE IF NOT EXISTS copied (
-    table_name text, identity text, shard_key text, data json, source text, part int, version bigint, PRIMARY KEY (table_name, identity));
+    table_name text, identity text, shard_key text, data json, source text, part int, version bigint,
+    PRIMARY KEY (table_name, identity));
 CREATE TABLE IF NOT EXISTS checkpoints (part int PRIMARY KEY, revision bigint, ledger bytea);
 CREATE TABLE IF NOT EXISTS loaded (at timestamptz DEFAULT now())`
 
@@ -68,7 +69,8 @@ func catchUp(ctx context.Context, config, key, url string) error {
 		err = errors.Join(err, context.Cause(running))
 	}
 	stop(nil)
-	if <-stopped; err != nil {
+	<-stopped
+	if err != nil {
 		return err
 	}
 	fmt.Println("caught up after", tenant.changes, "changes")
@@ -101,12 +103,15 @@ func (t *tenantCopy) Apply(ctx context.Context, batch *sink.Batch) error {
 			t.changes++
 		}
 		for _, s := range work.Sweeps {
-			statements.Queue(`DELETE FROM copied WHERE table_name = $1 AND part = $2 AND version < $3 AND $4 IN (source, '')
-				AND ($5::text[] IS NULL OR shard_key = ANY ($5))`, work.View.Table, s.Partition, s.Below, s.Source, s.Keys)
+			statements.Queue(`DELETE FROM copied WHERE table_name = $1 AND part = $2 AND version < $3
+				AND $4 IN (source, '') AND ($5::text[] IS NULL OR shard_key = ANY ($5))`,
+				work.View.Table, s.Partition, s.Below, s.Source, s.Keys)
 		}
 	}
 	for _, c := range batch.Checkpoints {
-		statements.Queue(`INSERT INTO checkpoints VALUES ($1, $2, $3) ON CONFLICT (part) DO UPDATE SET revision = $2, ledger = $3`, c.Partition, c.Revision, c.Ledger)
+		statements.Queue(
+			`INSERT INTO checkpoints VALUES ($1, $2, $3) ON CONFLICT (part) DO UPDATE SET revision = $2, ledger = $3`,
+			c.Partition, c.Revision, c.Ledger)
 	}
 	return t.db.SendBatch(ctx, &statements).Close()
 }

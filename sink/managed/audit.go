@@ -13,16 +13,16 @@ type Auditor interface {
 	Expect(table *schema.Table, row schema.Row) (Item, bool)
 	// Scan visits every item that users' queries can see, in any order and in bounded memory.
 	Scan(ctx context.Context, visit func(Item) error) error
-	// Fetch gives what the view now holds in the places of these items, which came from Expect or Scan.
+	// Fetch gives what the view now holds at the addresses of these items, which came from Expect or Scan.
 	Fetch(ctx context.Context, items []Item) ([]Item, error)
-	// Evict removes items that Scan or Fetch gave, whatever their version, source and partition.
-	// It is for what was written by hand, which a backfill may be unable to replace or sweep.
+	// Evict removes items that Scan or Fetch gave, whatever their version, source and partition. It is for rows that
+	// were written by hand, whose made-up versions could outrank a backfill and its sweep.
 	Evict(ctx context.Context, items []Item) error
 }
 
 // Item is one row in one view.
 type Item struct {
-	// Identity is schema.Table.AppendIdentity's. For a stored item it is as near to that as its content allows.
+	// Identity is the row's, as schema.Table.AppendIdentity gives it. A damaged item may have only an approximation.
 	Identity string
 	// Digest covers everything that users can read of the row. For a stored item it is computed from the
 	// stored values, never from a stored hash. A NULL and a column that the row's shard lacks digest alike.

@@ -26,7 +26,8 @@ func Superseded(count int, appendKey func(dst []byte, i int) []byte) []bool {
 // Fold gives the last write for each key, in log order. That is all that a store needs of a batch.
 func Fold[T any](writes []T, appendKey func(dst []byte, write T) []byte) []T {
 	last := make([]T, 0, len(writes))
-	for i, superseded := range Superseded(len(writes), func(dst []byte, i int) []byte { return appendKey(dst, writes[i]) }) {
+	keyOf := func(dst []byte, i int) []byte { return appendKey(dst, writes[i]) }
+	for i, superseded := range Superseded(len(writes), keyOf) {
 		if !superseded {
 			last = append(last, writes[i])
 		}

@@ -7,14 +7,15 @@ import (
 	"github.com/shardstream/shardstream/sink"
 )
 
-// MergedSweep is all of a batch's sweeps for one Source, in a form that costs one look-up for each stored row.
-// With a pass over the store for each sweep, loading many tenants would take time by the square of their number.
+// MergedSweep is all of a batch's sweeps for one Source, as a table of bounds that a store applies in one pass.
+// A pass for each sweep would make loading many tenants quadratic in their number.
 //
-// A row is swept if its partition is below Partitions, and its version below Below[Starts[its key] + its partition].
+// Below is made of runs of Partitions bounds each. A stored row is swept if its partition is below Partitions,
+// and its version below Below[Starts[its key] + its partition].
 type MergedSweep struct {
 	Source     string
 	Partitions int
-	// Starts leaves out the keys that no sweep names, whose bounds start at 0. Keys of the same sweeps share theirs.
+	// Starts gives each key's run. Keys that the same sweeps name share one, and all others have the run at 0.
 	Starts map[string]int
 	Below  []int64
 }
@@ -42,7 +43,7 @@ func mergeSource(source string, sweeps []sink.Sweep) MergedSweep {
 			m.Below[s.Partition] = max(m.Below[s.Partition], s.Below)
 		}
 	}
-	// sharers counts the keys that have each start.
+	// sharers counts the keys of each run. A sweep that names only some of them gives those a run of their own.
 	sharers := map[int]int{}
 	for _, s := range sweeps {
 		byStart := map[int][]string{}

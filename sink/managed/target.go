@@ -94,7 +94,8 @@ func Keeps(target Target, table string) bool {
 	return len(views) > 0
 }
 
-// Plan defines the views that the configuration asks a target for, of the tables in shapes. They have no generation yet.
+// Plan defines the views that the configuration asks a target for, of the tables in shapes.
+// They have no generation yet.
 func Plan(ctx context.Context, target Target, shapes map[string][]*schema.Table) (views []sink.View, err error) {
 	for _, table := range slices.Sorted(maps.Keys(shapes)) {
 		names, _ := target.Wanted(table)

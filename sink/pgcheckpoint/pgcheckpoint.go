@@ -15,9 +15,11 @@ const fenced = "SS001"
 
 // Migration creates the checkpoints in a target's schema.
 const Migration = `
-CREATE TABLE {schema}.checkpoints (part integer PRIMARY KEY, revision bigint NOT NULL, ledger text NOT NULL) WITH (fillfactor = 20);
+CREATE TABLE {schema}.checkpoints (part integer PRIMARY KEY, revision bigint NOT NULL, ledger text NOT NULL)
+    WITH (fillfactor = 20);
 -- A batch counts only on top of the one before it. That fences a stale writer, and notices a store that lost commits.
-CREATE FUNCTION {schema}.checkpoint(part_ integer, revision_ bigint, ledger_ text, follows boolean) RETURNS void LANGUAGE plpgsql AS $$
+CREATE FUNCTION {schema}.checkpoint(part_ integer, revision_ bigint, ledger_ text, follows boolean)
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE {schema}.checkpoints SET revision = revision_, ledger = ledger_
     WHERE part = part_ AND (revision = revision_ - 1 OR revision < revision_ AND NOT follows);
@@ -32,25 +34,25 @@ END $$;
 
 // Read gives the stored checkpoints.
 func Read(ctx context.Context, db pg.Querier, schema pg.Schema) ([]sink.Checkpoint, error) {
-	rows, _ := db.Query(ctx, schema.SQL(`SELECT part, revision, ledger FROM {schema}.checkpoints`))
-	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (c sink.Checkpoint, err error) {
-		err = row.Scan(&c.Partition, &c.Revision, &c.Ledger)
-		return c, err
-	})
+	return pg.All[sink.Checkpoint](ctx, db,
+		schema.SQL(`SELECT part, revision, ledger, false FROM {schema}.checkpoints`))
 }
 
-// Queue adds the compare-and-set of some checkpoints to a transaction. It goes first, so that a stale writer touches no row.
+// Queue adds the compare-and-set of some checkpoints to a transaction. Queue it before the rows,
+// so that a stale writer touches none. Partitions are locked in order, so that two writers cannot deadlock.
 func Queue(statements *pgx.Batch, schema pg.Schema, checkpoints []sink.Checkpoint) {
 	var parts []int32
 	var revisions []int64
 	var ledgers pg.TextArray
 	follows := true
-	for _, c := range slices.SortedFunc(slices.Values(checkpoints), func(a, b sink.Checkpoint) int { return a.Partition - b.Partition }) {
+	byPartition := func(a, b sink.Checkpoint) int { return a.Partition - b.Partition }
+	for _, c := range slices.SortedFunc(slices.Values(checkpoints), byPartition) {
 		parts, revisions = append(parts, int32(c.Partition)), append(revisions, c.Revision)
 		ledgers.Add(c.Ledger)
 		follows = follows && c.Follows
 	}
-	statements.Queue(schema.SQL(`SELECT count({schema}.checkpoint(p, r, l, $4)) FROM unnest($1::integer[], $2::bigint[], $3::text[]) u(p, r, l)`),
+	statements.Queue(schema.SQL(`SELECT count({schema}.checkpoint(p, r, l, $4))
+		FROM unnest($1::integer[], $2::bigint[], $3::text[]) u(p, r, l)`),
 		parts, revisions, &ledgers, follows)
 }
 

@@ -53,7 +53,7 @@ func (l *Log) Consume(target sink.Target) error {
 }
 
 func (l *Log) consumeTo(ends []int64, target sink.Target) error {
-	ctx, cancel := context.WithTimeout(l.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(l.t.Context(), timeout)
 	defer cancel()
 	consumer := l.Consumer(Tap{Target: target})
 	for _, end := range ends {

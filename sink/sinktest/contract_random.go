@@ -58,7 +58,8 @@ func (p *pipeline) consumeWithCrashes(random *rand.Rand) {
 		batches, stored := 1+random.IntN(4), random.IntN(2) == 0
 		err := p.Consume(Tap{Target: p.target, MaxBytes: 1 << random.IntN(14),
 			Instead: func(ctx context.Context, batch *sink.Batch) error {
-				if batches--; batches >= 0 {
+				batches--
+				if batches >= 0 {
 					return p.target.Apply(ctx, batch)
 				}
 				if !stored {

@@ -71,7 +71,7 @@ func followsRenames(p *pipeline) {
 		p.a.Delete(deleted), p.b.Update(behind, behind.withNote("sent")), p.a.Progress())
 	p.expect(after, kept, behind.withNote("sent"))
 	follows := p.target.Pace().FollowsRenames
-	complete, paused := p.standing("a")
+	complete, paused := p.completeness("a")
 	require.Equal(p.t, follows, complete)
 	require.Empty(p.t, paused)
 
@@ -140,7 +140,7 @@ func (m migration) test(p *pipeline) {
 	for _, s := range shards {
 		p.Write(s.Migrate(m.to, schema.Gap{Rows: true}))
 		p.apply(load(s, "new")...)
-		complete, paused := p.standing(s.Name)
+		complete, paused := p.completeness(s.Name)
 		require.Equal(p.t, m.rebuilds, sink.IsRekeyed(paused), "paused: %s", paused)
 		require.Equal(p.t, !m.rebuilds, complete)
 		if !m.rebuilds {
@@ -167,8 +167,8 @@ func (m migration) test(p *pipeline) {
 	p.expectAudited(rows()...)
 }
 
-func (p *pipeline) standing(source string) (complete bool, paused string) {
-	standing, err := managed.ReadCheckpoints(p.t.Context(), p.target)
+func (p *pipeline) completeness(source string) (complete bool, paused string) {
+	checkpoints, err := managed.ReadCheckpoints(p.t.Context(), p.target)
 	require.NoError(p.t, err)
-	return standing.Complete(p.view.ID(), source)
+	return checkpoints.Complete(p.view.ID(), source)
 }

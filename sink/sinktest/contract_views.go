@@ -47,10 +47,10 @@ func swapsGenerations(p *pipeline) {
 	p.Write(p.a.Insert(during))
 	p.apply(p.a.Backfill(2, schema.Scope{IfMissing: true}, live, during)...)
 	p.expect(live, ghost, during)
-	standing, err := managed.ReadCheckpoints(p.t.Context(), p.target)
+	checkpoints, err := managed.ReadCheckpoints(p.t.Context(), p.target)
 	require.NoError(p.t, err)
-	whole, _ := standing.Complete(next.ID(), "a")
-	require.True(p.t, whole)
+	complete, _ := checkpoints.Complete(next.ID(), "a")
+	require.True(p.t, complete)
 
 	old.Serving, old.Frozen, next.Serving = false, true, true
 	p.run(p.target.Update(next))

@@ -15,8 +15,8 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// patience bounds every wait. It is generous, since only a failing test uses it up.
-const patience = 90 * time.Second
+// timeout bounds every wait. It is generous, since only a failing test uses it up.
+const timeout = 90 * time.Second
 
 // Log is a uniquely named pipeline's topics on the shared broker.
 type Log struct {
@@ -87,7 +87,7 @@ func (l *Log) WriteTo(partitions []int, records ...Record) {
 		}
 	}
 	// A new partition has no leader for a moment.
-	require.NoError(l.t, retry.For(l.t.Context(), patience, func() error {
+	require.NoError(l.t, retry.For(l.t.Context(), timeout, func() error {
 		return l.Kafka.Produce(l.t.Context(), l.Kafka.Changes, pending)
 	}))
 }
@@ -97,7 +97,7 @@ func (l *Log) publish(table *schema.Table) {
 		return
 	}
 	ctx := l.t.Context()
-	require.NoError(l.t, retry.For(ctx, patience, func() error {
+	require.NoError(l.t, retry.For(ctx, timeout, func() error {
 		return l.Kafka.Put(ctx, l.Kafka.Schemas, table.Version(), table.JSON())
 	}))
 	l.published[table.Version()] = true

@@ -58,10 +58,10 @@ func (s *Source) change(table *schema.Table, op schema.Op, before, after schema.
 	}
 	table = table.On(s.Name)
 	if table.KeyOnly && before != nil {
-		whole := before
-		before = make(schema.Tuple, len(whole))
+		full := before
+		before = make(schema.Tuple, len(full))
 		for _, i := range table.Identity() {
-			before[i] = whole[i]
+			before[i] = full[i]
 		}
 	}
 	record.Table, record.Key, record.Value = table, table.RecordKey(row),
@@ -128,7 +128,7 @@ func (s *Source) Sweep(backfill int64) Record {
 	return s.Control(nil, schema.Control{Sweep: &schema.Sweep{Backfill: backfill}})
 }
 
-// Backfill is a whole backfill of Orders that finds these rows.
+// Backfill is an entire backfill of Orders that finds these rows.
 func (s *Source) Backfill(backfill int64, scope schema.Scope, rows ...Row) []Record {
 	records := []Record{s.Begin(backfill, s.orders(Row{}), scope)}
 	for _, row := range rows {

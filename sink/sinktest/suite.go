@@ -21,7 +21,7 @@ type Subject struct {
 	// at least email and note. A second call with the same name gives another writer to the same store.
 	// The suite prepares the target, creates the view and closes the target. Config(name) is a place to start.
 	Open func(t *testing.T, name string) managed.Target
-	// Read gives the serving view's rows in any order, by the query that a user would make. The target is settled.
+	// Read gives the serving view's rows in any order, by the query that a user would make. The target is refreshed.
 	// It fills in Coupon if the view has that column, and for RunShapes also Home: see ParseRow.
 	Read func(t *testing.T, name string) []Row
 	// Fences says that work and checkpoints share a transaction, which a revision that is not the highest fails with

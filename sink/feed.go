@@ -1,0 +1,89 @@
+package sink
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/shardstream/shardstream/internal/checkpoint"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// feed is one source shard's records in one partition.
+type feed struct {
+	*partition
+	*checkpoint.Source
+	name string
+}
+
+// change gives a change to each view of its table that should have it.
+func (f feed) change(ctx context.Context, h headers, change Change) error {
+	views := f.views.byTable[string(h.table)]
+	if len(views) == 0 && f.views.takes != nil {
+		views = f.views.ofTable(string(h.table))
+	}
+	if len(views) == 0 {
+		return nil
+	}
+	var backfill *checkpoint.Backfill
+	if h.backfill != nil {
+		id, _ := strconv.ParseInt(string(h.backfill), 10, 64)
+		backfill = f.Open[id]
+		if backfill == nil {
+			return nil // the backfill is for other targets
+		}
+	}
+	shape, err := f.views.shape(ctx, h.schema)
+	if err != nil {
+		return err
+	}
+	change.Table = shape.on(change.Source)
+	change.Reloading = backfill != nil || len(f.Open) > 0 && f.Backfilling(shape.table.Name)
+	change.FirstLoad = change.Reloading && len(f.Unfilled) > 0 &&
+		!slices.ContainsFunc(views, func(v *view) bool { return !slices.Contains(f.Unfilled, v.id) })
+	decoded, err := f.batch.decode(&change)
+	if err != nil {
+		return err
+	}
+	for _, view := range views {
+		switch reason := shape.refusals[view]; {
+		case reason != "":
+			f.batch.reshaped = f.batch.reshaped || f.Paused[view.id] == ""
+			f.Pause(view.id, reason)
+		case backfill == nil || slices.Contains(backfill.Views, view.id):
+			if err := f.batch.add(ctx, view, decoded); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// progress advances the source's freshness. It is also when incomplete views ask for their backfills: a request that
+// fails, or that a crash loses, is then made again at the next heartbeat.
+func (f feed) progress(position schema.Position, progress *schema.Progress) {
+	f.Partitions = progress.Partitions
+	f.Through, f.Beat = max(f.Through, position.Commit), max(f.Beat, progress.Beat)
+	if progress.Time.After(f.Time) {
+		f.Time = progress.Time
+	}
+	// The transaction that commits at this very LSN is still to come.
+	f.pieces.abandon(f.name, schema.Position{Era: position.Era, Commit: position.Commit})
+	if progress.Awaited {
+		f.batch.urgent, f.batch.Awaited = true, true
+	}
+	request := backfillRequest{seen: schema.Position{Era: position.Era, Commit: f.Through}}
+	for _, id := range f.Missing {
+		if view := f.views.byID[id]; view != nil && f.NeedsBackfill(id) {
+			request.tables = append(request.tables, view.Table)
+		}
+	}
+	// Lag harms only a complete view, since nobody relies on the others yet.
+	maxLag := f.views.pace.MaxLag
+	request.hold = maxLag > 0 && len(f.Open) > 0 && len(f.Missing) < len(f.views.ofSource(f.name)) &&
+		time.Since(f.Time) > maxLag
+	if len(request.tables) > 0 || request.hold {
+		f.batch.requests[f.name] = request
+	}
+}
