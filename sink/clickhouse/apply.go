@@ -43,11 +43,7 @@ func (t *Target) applyWork(ctx context.Context, works []*sink.Work) error {
 }
 
 func (t *Target) applyView(ctx context.Context, work *sink.Work, lettered bool) error {
-	packed, err := work.Packed(ctx, t.newPack)
-	if err != nil {
-		return err
-	}
-	p := packed.(*pack)
+	p := work.Pack.(*pack)
 	if err := t.writePack(ctx, p); err != nil {
 		return err
 	}

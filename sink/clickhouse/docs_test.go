@@ -64,7 +64,7 @@ tables: {"*": {shard_key: merchant_id}}
 	for _, view := range sinktest.Install(t, target, sinktest.Shapes(merchants, orders, items, refunds)) {
 		batch.Work = append(batch.Work, &sink.Work{View: view, Changes: []*sink.Change{rows[view.Table]}})
 	}
-	require.NoError(t, target.Apply(t.Context(), batch))
+	require.NoError(t, target.Apply(t.Context(), sinktest.Pack(t, target, batch)))
 
 	require.NotEmpty(t, blocks("sql"))
 	for _, block := range blocks("sql") {

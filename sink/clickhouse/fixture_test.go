@@ -31,10 +31,10 @@ func configFor(t testing.TB, name string, tables map[string]config.AnalyticsTabl
 }
 
 func open(t testing.TB, cfg *config.Config) *Target {
-	target, err := Open(cfg)
+	targets, err := Kind.Open(cfg, nil)
 	require.NoError(t, err)
-	t.Cleanup(target.Close)
-	return target
+	t.Cleanup(targets[0].Close)
+	return targets[0].(*Target)
 }
 
 // ask runs a statement as an analyst would, with none of the target's code or settings. It gives the rows as TSV.
@@ -86,14 +86,21 @@ func (f *fixture) reread(version int64, values ...string) *sink.Change {
 	return change
 }
 
+// batch packs the changes, as a consumer does.
+func (f *fixture) batch(changes ...*sink.Change) *sink.Batch {
+	return sinktest.Pack(f.t, f.Target, sinktest.Batch(f.view, changes...))
+}
+
 func (f *fixture) apply(changes ...*sink.Change) {
 	f.t.Helper()
-	require.NoError(f.t, f.Apply(f.t.Context(), sinktest.Batch(f.view, changes...)))
+	require.NoError(f.t, f.Apply(f.t.Context(), f.batch(changes...)))
 }
 
 func (f *fixture) applySweeps(sweeps ...sink.Sweep) {
 	f.t.Helper()
-	require.NoError(f.t, f.Apply(f.t.Context(), &sink.Batch{Work: []*sink.Work{{View: f.view, Sweeps: sweeps}}}))
+	batch := f.batch()
+	batch.Work[0].Sweeps = sweeps
+	require.NoError(f.t, f.Apply(f.t.Context(), batch))
 }
 
 // checkpoint stores a ledger of partition 0 that follows the view.

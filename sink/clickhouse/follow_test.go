@@ -36,7 +36,7 @@ func TestHoldsTheRowsOfEveryShardDuringARollout(t *testing.T) {
 	f.apply(changes[0])
 	require.NoError(t, f.Follow(t.Context(), f.view, migrated))
 	f.apply(changes[1])
-	require.NoError(t, stale.Apply(t.Context(), sinktest.Batch(f.view, changes[2])))
+	require.NoError(t, stale.Apply(t.Context(), sinktest.Pack(t, stale, sinktest.Batch(f.view, changes[2]))))
 	require.NoError(t, f.Follow(t.Context(), f.view, old))
 	f.apply(changes[3])
 
@@ -118,9 +118,9 @@ func TestEachGenerationKeepsToItsOwnSpec(t *testing.T) {
 	require.NoError(t, managed.Run(t.Context(), steps))
 
 	changes := []*sink.Change{f.created(1, "1", "2", "3")}
-	require.NoError(t, edited.Apply(t.Context(), &sink.Batch{
+	require.NoError(t, edited.Apply(t.Context(), sinktest.Pack(t, edited, &sink.Batch{
 		Work: []*sink.Work{{View: f.view, Changes: changes}, {View: next, Changes: changes}},
-	}))
+	})))
 	require.Equal(t, []string{"1\t2"}, f.rows("*"))
 	next.Serving = true
 	require.NoError(t, managed.Run(t.Context(), append(edited.Update(next), edited.Drop(f.view)...)))

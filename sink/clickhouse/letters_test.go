@@ -121,9 +121,7 @@ func TestTheVersionsOfARejectedRowAreNotTriedOneByOne(t *testing.T) {
 		changes = append(changes,
 			sinktest.Change(f.shape, 1000+n, text("0", "never", fmt.Sprint(n)), text("0", "never", fmt.Sprint(n+1))))
 	}
-	packed, err := (&sink.Work{View: f.view, Changes: changes}).Packed(t.Context(), f.newPack)
-	require.NoError(t, err)
-	p := packed.(*pack)
+	p := f.batch(changes...).Work[0].Pack.(*pack)
 	require.NoError(t, f.writePack(t.Context(), p))
 	require.Equal(t, 1, p.rejected.reasons.rows)
 	f.requireAudited(changes[:2*updates]...)

@@ -21,7 +21,6 @@ import (
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
-	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
 func TestBacksOffWhileThereAreTooManyParts(t *testing.T) {
@@ -32,7 +31,7 @@ func TestBacksOffWhileThereAreTooManyParts(t *testing.T) {
 	f.apply(f.created(2, "2", january, "x"))
 	deferred := func() float64 { return counted(t, "analytics_inserts_deferred_total", nil)[""] }
 	before, applied := deferred(), make(chan error, 1)
-	batch := sinktest.Batch(f.view, f.created(3, "3", january, "x"))
+	batch := f.batch(f.created(3, "3", january, "x"))
 	batch.Checkpoints = []sink.Checkpoint{{Revision: 1, Ledger: checkpoint.New(4).JSON()}}
 	go func() { applied <- f.Apply(t.Context(), batch) }()
 	require.Eventually(t, func() bool { return deferred() >= before+2 }, 20*time.Second, 10*time.Millisecond)
@@ -59,7 +58,7 @@ func TestAnOvertakenWriterIsStoppedBeforeItWrites(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, config.AnalyticsTable{}, shapeOf(t, id))
 	f.checkpoint(5, &checkpoint.Source{})
-	batch := sinktest.Batch(f.view, f.created(1, "1"))
+	batch := f.batch(f.created(1, "1"))
 	batch.Checkpoints = []sink.Checkpoint{{Revision: 5, Ledger: checkpoint.New(2).JSON()}}
 	require.ErrorIs(t, f.Apply(t.Context(), batch), sink.ErrFenced)
 	require.Empty(t, f.rows("id"))
@@ -75,7 +74,7 @@ func TestWhatIsAppliedSurvivesAKilledServer(t *testing.T) {
 	f.apply(change)
 	f.checkpoint(2, &checkpoint.Source{})
 	require.NoError(t, server.Kill())
-	require.Error(t, f.Apply(t.Context(), sinktest.Batch(f.view, f.created(2, "2"))))
+	require.Error(t, f.Apply(t.Context(), f.batch(f.created(2, "2"))))
 	require.NoError(t, server.Start(t.Context()))
 
 	f.requireAudited(change)
@@ -90,10 +89,11 @@ func TestASilentServerDoesNotOutlastTheContext(t *testing.T) {
 	proxy := stacktest.NewProxy(t, stacktest.ClickHouse(t).Addr())
 	cfg.Analytics.URL = proxy.URL(cfg.Analytics.URL)
 	f := install(t, cfg, shapeOf(t, id))
+	batch := f.batch(f.created(1, "1"))
 	proxy.BlackHole()
 	ctx, cancel := context.WithCancel(t.Context())
 	time.AfterFunc(100*time.Millisecond, cancel)
-	require.ErrorIs(t, f.Apply(ctx, sinktest.Batch(f.view, f.created(1, "1"))), context.Canceled)
+	require.ErrorIs(t, f.Apply(ctx, batch), context.Canceled)
 }
 
 func TestWorksOverHTTPSWithACertificateFile(t *testing.T) {
@@ -140,10 +140,10 @@ func TestErrorsHoldNoPasswordAndNoValue(t *testing.T) {
 	} {
 		cfg := configFor(t, "refused", nil)
 		cfg.Analytics.URL = strings.Replace(address, "://", "://ann:secret@", 1)
-		target, err := Open(cfg)
+		targets, err := Kind.Open(cfg, nil)
 		if err == nil {
-			_, err = target.Prepare(t.Context())
-			target.Close()
+			_, err = targets[0].Prepare(t.Context())
+			targets[0].Close()
 		}
 		require.ErrorContains(t, err, "analytics.url")
 		require.NotContains(t, err.Error(), "secret")
@@ -154,7 +154,7 @@ func TestErrorsHoldNoPasswordAndNoValue(t *testing.T) {
 		f := install(t, cfg, shapeOf(t, id, col("note", typeOf("text"))))
 		ask(t, fmt.Sprintf("ALTER TABLE %s ADD COLUMN _parsed Nullable(Int8) DEFAULT toInt8(assumeNotNull(note))",
 			f.storage()))
-		err := f.Apply(t.Context(), sinktest.Batch(f.view, f.created(1, "1", "secret")))
+		err := f.Apply(t.Context(), f.batch(f.created(1, "1", "secret")))
 		require.ErrorContains(t, err, "CANNOT_PARSE_TEXT")
 		require.NotContains(t, err.Error(), "secret")
 	}

@@ -51,8 +51,7 @@ func TestPackingAllocatesByTheBatchAndNotByTheRow(t *testing.T) {
 	}
 	allocations := func(changes []*sink.Change, stored int) float64 {
 		return testing.AllocsPerRun(3, func() {
-			packed, err := (&sink.Work{View: f.view, Changes: changes}).Packed(t.Context(), f.newPack)
-			require.NoError(t, err)
+			packed := f.batch(changes...).Work[0].Pack
 			require.Equal(t, stored, packed.(*pack).blocks[0].rows())
 			packed.Release()
 		})
@@ -67,10 +66,11 @@ func reportRate(b *testing.B, rows int) {
 
 func BenchmarkApply(b *testing.B) {
 	f := newFixture(b, config.AnalyticsTable{}, shopOrders(b))
-	batch := sinktest.Batch(f.view, newOrders(f.shape, 0, batchRows)...)
-	batch.Checkpoints = []sink.Checkpoint{{Ledger: checkpoint.New(0).JSON()}}
+	changes, revision := newOrders(f.shape, 0, batchRows), int64(0)
 	for b.Loop() {
-		batch.Checkpoints[0].Revision++
+		revision++
+		batch := f.batch(changes...)
+		batch.Checkpoints = []sink.Checkpoint{{Revision: revision, Ledger: checkpoint.New(0).JSON()}}
 		require.NoError(b, f.Apply(b.Context(), batch))
 	}
 	reportRate(b, batchRows)

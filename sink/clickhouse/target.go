@@ -6,13 +6,13 @@
 package clickhouse
 
 import (
-	"errors"
 	"sync"
 	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -32,10 +32,24 @@ type Target struct {
 
 var _ managed.Target = (*Target)(nil)
 
-// Open checks the URL. It connects on demand.
-func Open(cfg *config.Config) (*Target, error) {
+const targetName = "analytics"
+
+// Kind is the analytics target's entry in the registry.
+var Kind = managed.Kind{Name: targetName, Open: openConfigured}
+
+// Open is TEMPORARY.
+func Open(cfg *config.Config) (managed.Target, error) {
+	targets, err := openConfigured(cfg, nil)
+	if err != nil {
+		return nil, err
+	}
+	return targets[0], nil
+}
+
+// openConfigured checks the URL. The target connects on demand.
+func openConfigured(cfg *config.Config, _ source.Shards) ([]managed.Target, error) {
 	if cfg.Analytics == nil {
-		return nil, errors.New("the configuration has no analytics section")
+		return nil, nil
 	}
 	options, err := parseURL(cfg.Analytics)
 	if err != nil {
@@ -45,14 +59,14 @@ func Open(cfg *config.Config) (*Target, error) {
 	if err != nil {
 		return nil, scrub(err)
 	}
-	return &Target{
+	return []managed.Target{&Target{
 		config: cfg.Analytics, options: options, conn: conn,
 		public: cfg.Name, private: "_" + cfg.Name, layouts: map[string]*layout{},
-	}, nil
+	}}, nil
 }
 
 // Name is "analytics".
-func (*Target) Name() string { return "analytics" }
+func (*Target) Name() string { return targetName }
 
 // Pace asks for few and large batches, since each insert makes a part that the server must merge.
 func (t *Target) Pace() sink.Pace {

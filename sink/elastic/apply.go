@@ -30,7 +30,6 @@ func (t *Target) Apply(ctx context.Context, batch *sink.Batch) error {
 	err := t.apply(ctx, batch)
 	if err == nil {
 		t.tenure.renew(batch.Checkpoints)
-		t.eraser.tick(t.expungeIfDue)
 	} else {
 		t.letters = letterCache{}
 	}

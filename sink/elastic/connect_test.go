@@ -50,10 +50,10 @@ func TestLogsInOverTLSAndNeverShowsTheSecret(t *testing.T) {
 		{config.Search{URL: as("ann:s3cret%")}, "not a URL"},
 		{config.Search{URL: address, CAFile: ca + ".missing"}, "search.ca_file"},
 	} {
-		target, err := Open(&config.Config{Name: "guarded", Search: &c.search}, nil)
+		targets, err := Kind.Open(&config.Config{Name: "guarded", Search: &c.search}, nil)
 		if err == nil {
-			_, err = target.Prepare(t.Context())
-			target.Close()
+			_, err = targets[0].Prepare(t.Context())
+			targets[0].Close()
 		}
 		if c.fails == "" {
 			require.NoError(t, err)

@@ -1,13 +1,9 @@
 package elastic
 
 import (
-	"context"
 	"testing"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/shardstream/shardstream/internal/config"
-	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
@@ -26,9 +22,7 @@ var subject = sinktest.Subject{
 	Open: func(t *testing.T, name string) managed.Target {
 		cfg := sinktest.Config(name)
 		cfg.Search = &config.Search{URL: serverURL(t), Tables: map[string]config.SearchTable{"orders": {}}}
-		target, err := Open(cfg, func(context.Context, string, schema.Scope) error { return nil })
-		require.NoError(t, err)
-		return target
+		return openTarget(t, cfg)
 	},
 	Read: func(t *testing.T, name string) (rows []sinktest.Row) {
 		for _, h := range hitsOf(t, must(t, "GET", "/"+name+"-orders/_search?size=10000", "")) {

@@ -3,7 +3,6 @@ package elastic
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/shardstream/shardstream/internal/telemetry"
@@ -17,80 +16,49 @@ var (
 const (
 	// A pass misses what was deleted just before it, so two must fit in the day that is promised.
 	expungeEvery = 8 * time.Hour
-	// expungeClaim is how long other processes leave a pass to the one that began it.
-	expungeClaim = time.Hour
+	// expungeLease is how long other processes leave a pass to the one that began it.
+	expungeLease = time.Hour
 	expungeCheck = time.Minute
 )
 
-// eraser runs one pass at a time in the background, since a merge can take hours.
-type eraser struct {
-	mu      sync.Mutex
-	checked time.Time
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-}
-
-func (e *eraser) tick(pass func(context.Context) error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.cancel != nil || time.Since(e.checked) < expungeCheck {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), expungeEvery)
-	e.checked, e.cancel = time.Now(), cancel
-	e.running.Go(func() {
-		if err := pass(ctx); err != nil && !errors.Is(err, context.Canceled) {
-			expungeFailures.WithLabelValues().Inc()
-		}
-		cancel()
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		e.cancel = nil
-	})
-}
-
-func (e *eraser) stop() {
-	e.mu.Lock()
-	if e.cancel != nil {
-		e.cancel()
-	}
-	e.mu.Unlock()
-	e.running.Wait()
-}
-
-// expungeIfDue keeps its schedule in the cluster, so that restarts do not put it off and only one process acts.
-func (t *Target) expungeIfDue(ctx context.Context) error {
-	started := time.Now()
-	err := t.editRegistry(ctx, func(r *registry) error {
-		if started.Before(r.ExpungeAt) {
+// Maintain expunges old versions of documents, if that is due. The schedule is kept in the cluster,
+// so that a restart does not postpone a pass and only one process runs it.
+func (t *Target) Maintain(ctx context.Context) (again time.Duration, err error) {
+	ctx, cancel := context.WithTimeout(ctx, expungeEvery)
+	defer cancel()
+	started, due := time.Now(), false
+	err = t.editRegistry(ctx, func(r *registry) error {
+		due = !started.Before(r.ExpungeAt)
+		if !due {
 			return errEnough
 		}
-		r.ExpungeAt = started.Add(expungeClaim)
+		r.ExpungeAt = started.Add(expungeLease)
 		return nil
 	})
 	if errors.Is(err, errEnough) {
-		return nil
+		return expungeCheck, nil
 	}
-	if err != nil {
-		return err
+	if err == nil {
+		err = t.expunge(ctx, started)
 	}
-	if err := t.expunge(ctx); err != nil {
-		return err
+	// An outage that hides the schedule is not a failed pass.
+	if due && err != nil && !errors.Is(err, context.Canceled) {
+		expungeFailures.WithLabelValues().Inc()
+	}
+	return expungeCheck, err
+}
+
+// expunge rewrites each segment that holds an old version. A merge drops only those below the last commit,
+// and the old files stay for as long as a reader has them open, hence the flush before and the refresh after.
+func (t *Target) expunge(ctx context.Context, started time.Time) error {
+	for _, operation := range []string{"_refresh", "_flush?force=true", "_forcemerge?only_expunge_deletes=true", "_refresh"} {
+		if err := t.onEveryShard(ctx, "/"+t.names.all()+"/"+operation); err != nil {
+			return err
+		}
 	}
 	expungedAt.WithLabelValues().SetToCurrentTime()
 	return t.editRegistry(ctx, func(r *registry) error {
 		r.ExpungeAt = started.Add(expungeEvery)
 		return nil
 	})
-}
-
-// expunge rewrites each segment that holds an old version. A merge drops only those below the last commit,
-// and the old files stay for as long as a reader has them open, hence the flush before and the refresh after.
-func (t *Target) expunge(ctx context.Context) error {
-	for _, operation := range []string{"_refresh", "_flush?force=true", "_forcemerge?only_expunge_deletes=true", "_refresh"} {
-		if err := t.onEveryShard(ctx, "/"+t.names.all()+"/"+operation); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -38,10 +38,9 @@ func TestOldVersionsLeaveTheSegmentsOnSchedule(t *testing.T) {
 			r.ExpungeAt = time.Now()
 			return nil
 		}))
-		f.eraser.running.Wait()
-		f.eraser.checked = time.Time{}
-		f.write()
-		f.eraser.running.Wait()
+		again, err := f.Maintain(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, expungeCheck, again)
 		return oldVersions() == 0
 	}, 90*time.Second, time.Second)
 

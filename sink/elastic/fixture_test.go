@@ -85,16 +85,21 @@ func (f *fixture) install() {
 	f.t.Cleanup(func() { _ = managed.Run(context.Background(), append(f.Drop(f.view), f.Destroy()...)) })
 }
 
+func openTarget(t testing.TB, cfg *config.Config) *Target {
+	targets, err := Kind.Open(cfg, nil)
+	require.NoError(t, err)
+	return targets[0].(*Target)
+}
+
 // open gives another writer.
 func (f *fixture) open(address string) *Target {
 	search := *f.cfg.Search
 	search.URL = address
-	target, err := Open(&config.Config{Name: f.cfg.Name, Search: &search},
-		func(_ context.Context, source string, scope schema.Scope) error {
-			f.repaired = append(f.repaired, repairCall{source, scope})
-			return nil
-		})
-	require.NoError(f.t, err)
+	target := openTarget(f.t, &config.Config{Name: f.cfg.Name, Search: &search})
+	target.repairs.queue = func(_ context.Context, source string, scope schema.Scope) error {
+		f.repaired = append(f.repaired, repairCall{source, scope})
+		return nil
+	}
 	f.t.Cleanup(target.Close)
 	return target
 }

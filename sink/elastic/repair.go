@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/telemetry"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -29,22 +30,32 @@ const (
 // No condition on the write can prevent that, so a writer whose write may have been that late has the row's key
 // backfilled, and the backfill's sweep removes the row if it is gone.
 type repairs struct {
-	queue Repair
+	queue queueBackfill
 	// keys has a nil set for a whole table.
-	keys      map[repairPlace]map[string]bool
+	keys      map[repairScope]map[string]bool
 	notBefore time.Time
 }
 
-type repairPlace struct{ source, table string }
+type repairScope struct{ source, table string }
+
+// queueBackfill asks the named shard for a backfill.
+type queueBackfill func(ctx context.Context, shard string, scope schema.Scope) error
+
+func queueOn(shards source.Shards) queueBackfill {
+	return func(ctx context.Context, name string, scope schema.Scope) error {
+		if shards[name] == nil {
+			return nil // the shard has been removed, and its rows with it
+		}
+		_, err := shards[name].RequestBackfills(ctx, scope)
+		return err
+	}
+}
 
 func (r *repairs) add(w *write) {
 	if w.Op == schema.Delete {
 		return // a late delete loses to the live document's version, which is never forgotten
 	}
-	if r.keys == nil {
-		r.keys = map[repairPlace]map[string]bool{}
-	}
-	place := repairPlace{w.Source, w.Table.Name}
+	place := repairScope{w.Source, w.Table.Name}
 	switch keys, known := r.keys[place]; {
 	case w.Table.PlacementKey(w.After) == nil || len(keys) >= maxRepairKeys:
 		r.keys[place] = nil
@@ -58,7 +69,7 @@ func (r *repairs) add(w *write) {
 
 // flush keeps what a shard did not take. It goes on after a cancel, which is how a writer that lost its partition is ended.
 func (r *repairs) flush(ctx context.Context) error {
-	if len(r.keys) == 0 || r.queue == nil || time.Now().Before(r.notBefore) {
+	if len(r.keys) == 0 || time.Now().Before(r.notBefore) {
 		return nil
 	}
 	started, failures := time.Now(), map[string]error{}

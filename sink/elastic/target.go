@@ -3,11 +3,11 @@ package elastic
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"time"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -15,13 +15,12 @@ import (
 
 const targetName = "search"
 
-// Repair queues a backfill on a shard.
-type Repair func(ctx context.Context, source string, scope schema.Scope) error
+// Kind is the search target's entry in the registry.
+var Kind = managed.Kind{Name: targetName, Open: openConfigured}
 
 // Target is the search cluster of one pipeline. Follow and Apply serve one consumer;
 // the other methods may be called beside them.
 type Target struct {
-	managed.Defaults
 	config *config.Search
 	names  names
 	client *client
@@ -32,21 +31,33 @@ type Target struct {
 	tenure   tenure
 	letters  letterCache
 	repairs  repairs
-	eraser   eraser
 }
 
 var _ managed.Target = (*Target)(nil)
 
-// Open reads the CA file, if there is one. It connects on demand. Only Apply calls repair.
-func Open(cfg *config.Config, repair Repair) (*Target, error) {
+// openConfigured reads the CA file, if there is one. The target connects on demand.
+func openConfigured(cfg *config.Config, shards source.Shards) ([]managed.Target, error) {
 	if cfg.Search == nil {
-		return nil, errors.New("the configuration has no search section")
+		return nil, nil
 	}
 	c, err := newClient(cfg.Search)
 	if err != nil {
 		return nil, err
 	}
-	return &Target{config: cfg.Search, names: names(cfg.Name), client: c, partitions: cfg.Kafka.Partitions, repairs: repairs{queue: repair}}, nil
+	return []managed.Target{&Target{
+		config: cfg.Search, names: names(cfg.Name), client: c, partitions: cfg.Kafka.Partitions,
+		repairs: repairs{queue: queueOn(shards), keys: map[repairScope]map[string]bool{}},
+	}}, nil
+}
+
+// Open is TEMPORARY.
+func Open(cfg *config.Config, repair func(context.Context, string, schema.Scope) error) (managed.Target, error) {
+	targets, err := openConfigured(cfg, nil)
+	if err != nil {
+		return nil, err
+	}
+	targets[0].(*Target).repairs.queue = repair
+	return targets[0], nil
 }
 
 func (t *Target) Name() string { return targetName }
@@ -75,6 +86,5 @@ func (t *Target) onEveryShard(ctx context.Context, path string) error {
 }
 
 func (t *Target) Close() {
-	t.eraser.stop()
 	t.client.connections.CloseIdleConnections()
 }
