@@ -13,9 +13,9 @@ import (
 const (
 	saveInterval = 500 * time.Millisecond
 	rereadPause  = 10 * time.Millisecond
-	// A marker slower than calmDelay shows a shard or a stream under strain, and the backfill rests in proportion.
-	calmDelay = 100 * time.Millisecond
-	maxRest   = 2 * time.Second
+	// A marker slower than slowMarker shows a shard or a stream under strain, and the backfill rests in proportion.
+	slowMarker = 100 * time.Millisecond
+	maxRest    = 2 * time.Second
 )
 
 // job runs one backfill: a begin record, the rows in chunks, and a sweep.
@@ -27,7 +27,7 @@ type job struct {
 	chunk     chunk
 	notBefore time.Time
 	// joined is set once the stream is known to be past the begin record.
-	joined bool
+	begun bool
 	// left are the table's relations, as that catalogue has them, from the first that may have rows to read.
 	catalogue *shapes
 	left      []*source.Shape
@@ -37,7 +37,7 @@ func newJob(s *session, entry source.Backfill) *job {
 	j := &job{Backfill: entry, session: s}
 	j.scanner = source.Scanner{
 		Shard: s.Shard, Keys: j.Keys, Progress: &j.Progress,
-		MaxRows: s.Config.Backfill.ChunkRows, MaxBytes: s.share(16<<20, 512<<10, 2<<20),
+		MaxRows: s.Config.Backfill.ChunkRows, MaxBytes: s.shardBudget(16<<20, 512<<10, 2<<20),
 	}
 	if j.Moving {
 		j.scanner.Holding = source.OwnedMoving
@@ -51,7 +51,7 @@ func newJob(s *session, entry source.Backfill) *job {
 // run works until the backfill is finished or the time is up.
 func (j *job) run(ctx context.Context, until time.Time) error {
 	defer func() { j.chunk = chunk{} }()
-	if err := j.join(ctx); err != nil || !j.joined {
+	if err := j.ensureBegun(ctx); err != nil || !j.begun {
 		return err
 	}
 	for saved := time.Now(); ; {
@@ -60,7 +60,7 @@ func (j *job) run(ctx context.Context, until time.Time) error {
 			return j.finish(ctx)
 		}
 		if shape.Problem != "" {
-			return j.decline(ctx)
+			return j.finishWithoutRows(ctx)
 		}
 		table, err := j.declare(ctx, shape)
 		if err != nil {
@@ -104,7 +104,7 @@ func (j *job) declare(ctx context.Context, shape *source.Shape) (*schema.Table, 
 }
 
 // opening gives a shape for the begin record, or else the record that says why the table has no rows to publish.
-func (j *job) opening() (shape *source.Shape, instead *schema.Control) {
+func (j *job) shapeToBegin() (shape *source.Shape, instead *schema.Control) {
 	relations := j.session.catalogue.current.Load().byTable[j.Table]
 	if len(relations) == 0 {
 		return nil, &schema.Control{Truncate: &schema.Truncate{Table: j.Table, Absent: true}}
@@ -128,21 +128,21 @@ func (j *job) opening() (shape *source.Shape, instead *schema.Control) {
 
 // decline ends the backfill of a table that is absent or cannot be captured, and tells the targets which.
 // Whatever mends the table queues another.
-func (j *job) decline(ctx context.Context) error {
+func (j *job) finishWithoutRows(ctx context.Context) error {
 	s := j.session
-	var said *schema.Control
+	var record *schema.Control
 	at, err := s.atMarker(ctx, func(s *stream) error {
 		// It is decided here, since the table may have come and been streamed while the marker was on its way.
 		if err := s.catalogue.refresh(ctx); err != nil {
 			return fatal{err}
 		}
-		if _, said = j.opening(); said == nil {
+		if _, record = j.shapeToBegin(); record == nil {
 			return nil
 		}
 		delete(s.gaps, j.Table)
-		return s.control(*said)
+		return s.control(*record)
 	})
-	if err != nil || said == nil {
+	if err != nil || record == nil {
 		return err
 	}
 	j.Era, j.BeginLSN = s.history.Era, at
@@ -151,37 +151,37 @@ func (j *job) decline(ctx context.Context) error {
 
 // join publishes the begin record, or waits for the stream to pass an earlier one. A row that the stream
 // touches is left out of its chunk, which is right only if the stream's record comes after the begin.
-func (j *job) join(ctx context.Context) error {
+func (j *job) ensureBegun(ctx context.Context) error {
 	s := j.session
-	if j.joined {
-		return j.awaitTargets(ctx, time.Now().Add(turn))
+	if j.begun {
+		return j.awaitTargets(ctx, time.Now().Add(timeSlice))
 	}
 	if j.Era == s.history.Era {
-		_, err := s.atMarker(ctx, nil)
-		j.joined = err == nil
+		err := s.awaitStream(ctx)
+		j.begun = err == nil
 		return err
 	}
 	// The begin record's shape pauses or resumes views, so it must not be older than the gap that asked for it.
 	if err := s.catalogue.refresh(ctx); err != nil {
 		return fatal{err}
 	}
-	shape, _ := j.opening()
+	shape, _ := j.shapeToBegin()
 	if shape == nil {
-		return j.decline(ctx)
+		return j.finishWithoutRows(ctx)
 	}
 	table, err := j.declare(ctx, shape)
 	if err != nil {
 		return err
 	}
-	begun, err := s.atMarker(ctx, func(s *stream) error {
+	at, err := s.atMarker(ctx, func(s *stream) error {
 		delete(s.gaps, j.Table)
 		return s.control(schema.Control{Begin: &schema.Begin{Backfill: j.ID, Scope: j.Scope, Schema: table.Version()}})
 	})
 	if err != nil {
 		return err
 	}
-	j.Era, j.BeginLSN, j.Progress, j.joined = s.history.Era, begun, source.BackfillProgress{}, true
-	j.catalogue = nil
+	j.Era, j.BeginLSN, j.begun = s.history.Era, at, true
+	j.Progress, j.catalogue = source.BackfillProgress{}, nil
 	// The scan must know of every partition that had rows at the begin.
 	if err := s.catalogue.refresh(ctx); err != nil {
 		return fatal{err}
@@ -200,7 +200,7 @@ func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.
 	s.window.Store(w)
 	defer s.window.Store(nil)
 	// The window catches what is streamed from now on; the snapshot has to see all that was streamed before.
-	mustSee := s.unseen.xids()
+	mustSee := s.invisible.xids()
 	j.chunk.origin.Set(s.Shard.Name, 0, j.BeginLSN, started)
 	var read source.Chunk
 	err := source.ErrReadAgain
@@ -231,7 +231,7 @@ func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.
 	}
 	j.scanner.Advance(read)
 	rowsCopied.WithLabelValues(s.Shard.Name).Add(float64(read.Rows))
-	rest := min(maxRest, 2*(delay-calmDelay))
+	rest := min(maxRest, 2*(delay-slowMarker))
 	if rate := s.Config.Backfill.RowsPerSecond; rate > 0 {
 		rest = max(rest, time.Duration(read.Rows)*time.Second/time.Duration(rate)-time.Since(started))
 	}
@@ -240,15 +240,13 @@ func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.
 
 // awaitTargets waits while a target that serves queries is too far behind.
 func (j *job) awaitTargets(ctx context.Context, until time.Time) error {
-	for time.Now().Before(until) {
-		if held, err := j.session.Shard.BackfillHeld(ctx, j.ID); err != nil || !held {
-			return err
+	return retry.Poll(ctx, slowMarker, func() (bool, error) {
+		if !time.Now().Before(until) {
+			return true, nil
 		}
-		if err := retry.Sleep(ctx, calmDelay); err != nil {
-			return err
-		}
-	}
-	return nil
+		held, err := j.session.Shard.BackfillHeld(ctx, j.ID)
+		return !held, err
+	})
 }
 
 func (j *job) save(ctx context.Context, finished bool) error {

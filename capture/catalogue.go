@@ -66,7 +66,7 @@ func (c *catalogue) refresh(ctx context.Context) error {
 		return err
 	}
 	if digest != c.digest {
-		survey, settled, err := c.survey(ctx)
+		survey, upToDate, err := c.survey(ctx)
 		if err != nil {
 			return err
 		}
@@ -75,7 +75,7 @@ func (c *catalogue) refresh(ctx context.Context) error {
 			return err
 		}
 		c.current.Store(next)
-		if !settled {
+		if !upToDate {
 			digest = ""
 		}
 	}
@@ -83,24 +83,18 @@ func (c *catalogue) refresh(ctx context.Context) error {
 	return nil
 }
 
-// awaitLook returns once the look that is under way, if any, has ended.
-func (c *catalogue) awaitLook() {
+// lastCheck waits for a refresh that is under way to end, and returns the snapshot that the shapes are current to.
+func (c *catalogue) lastCheck() source.Snapshot {
 	c.refreshing.Lock()
 	defer c.refreshing.Unlock()
-}
-
-// covers tells whether the last look, once it has ended, came after a transaction.
-func (c *catalogue) covers(xid uint32) bool {
-	c.refreshing.Lock()
-	defer c.refreshing.Unlock()
-	return c.seen.Sees(xid)
+	return c.seen
 }
 
 // follow records what has changed since the shapes were stored.
 func (c *catalogue) follow(ctx context.Context, survey *source.Survey) (*shapes, error) {
 	s := c.session
 	next := &shapes{byName: survey.Shapes, byLeaf: map[uint32]*source.Shape{}, applied: survey.IsApplied(), watchNames: s.Config.HasPatterns()}
-	var changes []change
+	var changes []relationChange
 	for name, old := range survey.Tracked {
 		if survey.Shapes[name] == nil {
 			changes = append(changes, c.departure(old, next.applied)...)
@@ -109,13 +103,16 @@ func (c *catalogue) follow(ctx context.Context, survey *source.Survey) (*shapes,
 	for name, shape := range survey.Shapes {
 		old, tracked := survey.Tracked[name]
 		if !tracked && !shape.Discovered() {
+			if !slices.Contains(c.current.Load().notSetUp, name) {
+				s.Log.Error().Str("table", name).Msgf("the table is not set up: %v", pg.ErrNotSetUp)
+			}
 			next.notSetUp = append(next.notSetUp, name)
 			delete(survey.Shapes, name)
 			continue
 		}
-		c.judge(shape, survey.Admits(name))
+		survey.Diagnose(name)
 		if now := (source.Tracked{Name: name, Shape: shape, Problem: shape.Problem}); !sameJSON(old, now) {
-			changes = append(changes, change{
+			changes = append(changes, relationChange{
 				table: shape.Name, tenant: shape.Tenant(), now: now, drift: compare(old, now), emptied: losesLeaves(old.Shape, shape),
 			})
 		}
@@ -127,36 +124,17 @@ func (c *catalogue) follow(ctx context.Context, survey *source.Survey) (*shapes,
 	}
 	for name, entry := range s.Config.Tables {
 		shape := survey.Shapes[name]
-		next.watchNames = next.watchNames || shape == nil || shape.OID == 0 || shape.Relation != entry.Relation || shape.Schema != entry.Schema
-	}
-	for _, name := range next.notSetUp {
-		if !slices.Contains(c.current.Load().notSetUp, name) {
-			s.Log.Error().Str("table", name).Msgf("the table is not set up: %v", pg.ErrNotSetUp)
-		}
+		next.watchNames = next.watchNames ||
+			shape == nil || shape.OID == 0 || shape.Relation != entry.Relation || shape.Schema != entry.Schema
 	}
 	next.byTable = survey.Catalogue()
 	return next, c.record(ctx, changes, next.byTable)
 }
 
-var errOtherFile = fmt.Errorf("capture has another file than the one that was last set up: give it that file, or %w", pg.ErrNotSetUp)
-
-// judge completes a shape's Problem with what only capture knows, and with the names that an operator needs.
-func (c *catalogue) judge(shape *source.Shape, admitted bool) {
-	if shape.Problem == "" && shape.OID != 0 && shape.Published == 0 {
-		shape.Problem = source.AwaitingLock
-	}
-	if !admitted && shape.Discovered() {
-		shape.Problem, shape.LeftOut = errOtherFile.Error(), true
-	}
-	if shape.Problem != "" {
-		shape.Problem = fmt.Sprintf("table %s on shard %s: %s", shape.Label(), c.session.Shard.Name, shape.Problem)
-	}
-}
-
 // departure follows a tracked relation that is not among those which this process's file captures.
-func (c *catalogue) departure(old source.Tracked, applied bool) []change {
+func (c *catalogue) departure(old source.Tracked, applied bool) []relationChange {
 	s := c.session
-	gone := change{table: source.TableOf(s.Config, old.Name), now: source.Tracked{Name: old.Name}, untrack: applied}
+	gone := relationChange{table: source.TableOf(s.Config, old.Name), now: source.Tracked{Name: old.Name}, untrack: applied}
 	if old.Shape != nil {
 		gone.table, gone.tenant = old.Shape.Name, old.Shape.Tenant()
 	}
@@ -169,7 +147,7 @@ func (c *catalogue) departure(old source.Tracked, applied bool) []change {
 	case !applied:
 		return nil // setup has handed it over to a process with a later file
 	}
-	return []change{gone}
+	return []relationChange{gone}
 }
 
 func sameJSON(a, b source.Tracked) bool {

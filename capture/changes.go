@@ -133,9 +133,16 @@ func (s *stream) gap(ctx context.Context, shape *source.Shape, cause string) err
 	}
 	s.gaps[shape.Name] = append(s.gaps[shape.Name], shape.OID)
 	s.Log.Warn().Str("table", shape.Label()).Msg(cause + "; it will be backfilled")
-	gap := schema.Gap{Table: shape.Name, Rows: true, Keys: tenantKeys(shape)}
-	// Targets ask for the backfill of a whole table by themselves, but not for a tenant's.
-	if gap.Keys != nil {
+	return s.publishGap(ctx, shape, schema.Gap{Rows: true})
+}
+
+// publishGap publishes a gap in a relation at this point in the stream, which marks targets incomplete at once.
+//
+// Targets request a backfill by themselves only if they lack rows of a whole table. Any other gap is also stored on
+// the shard, together with its backfill. That copy survives a crash, but comes later in the WAL.
+func (s *stream) publishGap(ctx context.Context, shape *source.Shape, gap schema.Gap) error {
+	gap.Table, gap.Keys = shape.Name, tenantKeys(shape)
+	if !gap.Rows || gap.Keys != nil {
 		if err := s.catalogue.report(ctx, shape, gap); err != nil {
 			return err
 		}
@@ -160,7 +167,7 @@ func (s *stream) truncate(ctx context.Context, oids []uint32) error {
 		// The table may have gained partitions since this one was described.
 		shape := cmp.Or(s.catalogue.owner(oid), r.shape)
 		done[shape.OID], s.position.Part = true, uint64(part)
-		s.voidWindow(shape.Name)
+		s.invalidateWindow(shape.Name)
 		// Targets do not know which partition a row was in, and a truncate record is about a whole table.
 		// So only a backfill can remove the rows of one partition, or of one tenant's schema.
 		if shape.Kind == schema.PerSchema || slices.ContainsFunc(shape.Leaves, func(l source.Leaf) bool { return !slices.Contains(oids, l.OID) }) {

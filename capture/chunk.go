@@ -34,7 +34,7 @@ func (c *chunk) add(tuple schema.Tuple) error {
 
 // publish runs in the stream, at the chunk's marker.
 func (c *chunk) publish(s *stream, w *window, backfill int64) error {
-	if w.void {
+	if w.invalid {
 		return source.ErrReadAgain
 	}
 	headers := headersOf(c.table, backfill)

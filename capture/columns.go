@@ -17,7 +17,7 @@ import (
 // differing lists the message's columns that the shape lacks or has with another type or place, and if there
 // are any, also those that the message lacks.
 func differing(message *pglogrepl.RelationMessage, shape *source.Shape) []string {
-	names, absent := misplaced(message, shape), shape.CapturedNames()
+	names, absent := reordered(message, shape), shape.CapturedNames()
 	for _, sent := range message.Columns {
 		switch known := shape.Column(sent.Name); {
 		case known == nil:
@@ -35,8 +35,8 @@ func differing(message *pglogrepl.RelationMessage, shape *source.Shape) []string
 
 // misplaced lists the names that are out of the shape's order, so that other columns bore them at the time.
 // An attached partition has an order of its own.
-func misplaced(message *pglogrepl.RelationMessage, shape *source.Shape) (names []string) {
-	if !slices.ContainsFunc(shape.Leaves, func(leaf source.Leaf) bool { return leaf.OID == message.RelationID && leaf.Born }) {
+func reordered(message *pglogrepl.RelationMessage, shape *source.Shape) (names []string) {
+	if !slices.ContainsFunc(shape.Leaves, func(leaf source.Leaf) bool { return leaf.OID == message.RelationID && leaf.CreatedInPlace }) {
 		return nil
 	}
 	var sent []*source.Column
@@ -55,13 +55,13 @@ func misplaced(message *pglogrepl.RelationMessage, shape *source.Shape) (names [
 
 // columns lists what is captured of a message, in the table's order, which a partition need not share.
 func (s *stream) columns(ctx context.Context, r *relation, message *pglogrepl.RelationMessage, shape *source.Shape) ([]schema.Column, error) {
-	moved := misplaced(message, shape)
+	moved := reordered(message, shape)
 	var oids []uint32
 	for place, sent := range message.Columns {
 		known := shape.Column(sent.Name)
 		// A name that the catalogue no longer has in its place could be one that an excluded column bore for a while.
 		doubtful := known == nil || slices.Contains(moved, sent.Name)
-		if (known == nil || known.Captured()) && (!doubtful || !shape.Guarded()) {
+		if (known == nil || known.Captured()) && (!doubtful || !shape.Restricted()) {
 			r.places, oids = append(r.places, place), append(oids, sent.DataType)
 		}
 	}
@@ -74,7 +74,7 @@ func (s *stream) columns(ctx context.Context, r *relation, message *pglogrepl.Re
 	slices.SortStableFunc(r.places, func(a, b int) int { return cmp.Compare(number(a), number(b)) })
 	limited, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	types, err := source.ReadTypes(limited, s.Shard, oids)
+	types, err := s.Shard.ReadTypes(limited, oids)
 	columns := make([]schema.Column, len(r.places))
 	for i, place := range r.places {
 		sent := message.Columns[place]

@@ -5,8 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
@@ -27,9 +25,7 @@ func (s *stream) note(ctx context.Context, table *schema.Table, op schema.Op, ro
 	if !s.notes.Row(table, op, row) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	return s.notes.Store(ctx)
+	return withQueryTimeout(ctx, s.notes.Store)
 }
 
 // losesLeaves tells whether a relation, or a partition of it, has gone with its rows. Either shape may be nil.
@@ -42,7 +38,7 @@ func losesLeaves(old, now *source.Shape) bool {
 }
 
 // signalEmptied has the stream note the relations of a table that have lost rows, once it is past their last changes.
-func (c *catalogue) signalEmptied(ctx context.Context, tx pgx.Tx, table string, changes []change) error {
+func signalEmptied(ctx context.Context, tx source.Metadata, table string, changes []relationChange) error {
 	var tenants []string
 	for _, change := range changes {
 		if change.emptied {
@@ -55,7 +51,7 @@ func (c *catalogue) signalEmptied(ctx context.Context, tx pgx.Tx, table string, 
 	if slices.Contains(tenants, "") {
 		tenants = nil
 	}
-	return c.session.Shard.Send(ctx, tx, source.Signal{Emptied: &schema.Scope{Table: table, Keys: tenants}})
+	return tx.Signal(ctx, source.Signal{Emptied: &schema.Scope{Table: table, Keys: tenants}})
 }
 
 // workerStream is a session as a conflict.Stream.
@@ -66,8 +62,7 @@ func (w workerStream) CatchUp(ctx context.Context) error {
 		return err
 	}
 	defer retry.Wake(w.session.backfillsQueued)
-	_, err := w.session.atMarker(ctx, nil)
-	return err
+	return w.session.awaitStream(ctx)
 }
 
 func (w workerStream) AwaitStored(ctx context.Context) error {

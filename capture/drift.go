@@ -71,7 +71,7 @@ func compareLeaves(old, now []source.Leaf) (attached, gone, rewritten bool) {
 	for _, leaf := range now {
 		earlier, known := before[leaf.OID]
 		delete(before, leaf.OID)
-		attached = attached || known && earlier.Attached != leaf.Attached || !known && !leaf.Born
+		attached = attached || known && earlier.Attached != leaf.Attached || !known && !leaf.CreatedInPlace
 		rewritten = rewritten || known && earlier.File != leaf.File
 	}
 	return attached, len(before) > 0, rewritten
@@ -81,12 +81,12 @@ func compareLeaves(old, now []source.Leaf) (attached, gone, rewritten bool) {
 // and those of them whose values are right under another name. A change of shape can leave them all right.
 func compareColumns(old, now *source.Shape, rewritten bool) (wrong, renamed []string) {
 	for _, c := range old.Columns {
-		if c.Captured() && !now.Counterpart(c.Number).Captured() {
+		if c.Captured() && !now.ColumnByNumber(c.Number).Captured() {
 			wrong = append(append(wrong, c.Name), c.Former...)
 		}
 	}
 	for _, c := range now.Columns {
-		earlier, names := old.Counterpart(c.Number), append([]string{c.Name}, c.Former...)
+		earlier, names := old.ColumnByNumber(c.Number), append([]string{c.Name}, c.Former...)
 		// A view that looks for the name may have been reading another column.
 		taken := old.Find(c.Name) != nil && old.Find(c.Name) != earlier
 		switch {
@@ -96,7 +96,7 @@ func compareColumns(old, now *source.Shape, rewritten bool) (wrong, renamed []st
 			}
 		case earlier == nil:
 			// Only a column that is new, and NULL in every old row, needs nothing.
-			if taken || c.Filled || rewritten || cameAndWent(old, now) {
+			if taken || c.HasMissingValue || rewritten || addedAndDroppedColumn(old, now) {
 				wrong = append(wrong, c.Name)
 			}
 		case taken || !earlier.Captured() || changedValues(earlier, &c, rewritten):
@@ -114,13 +114,13 @@ func changedValues(old, now *source.Column, rewritten bool) bool {
 		slices.ContainsFunc(old.Labels, func(label string) bool { return !slices.Contains(now.Labels, label) })
 }
 
-// cameAndWent tells whether a column was added and dropped unseen. Its values may be out under a new column's name.
-func cameAndWent(old, now *source.Shape) bool {
+// addedAndDroppedColumn tells whether a column was added and dropped unseen. Its values may be out under a new column's name.
+func addedAndDroppedColumn(old, now *source.Shape) bool {
 	added := 0
 	for _, c := range now.Columns {
-		if int(c.Number) > old.Numbered {
+		if int(c.Number) > old.LastNumber {
 			added++
 		}
 	}
-	return added < now.Numbered-old.Numbered
+	return added < now.LastNumber-old.LastNumber
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/jackc/pglogrepl"
+
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
@@ -23,7 +25,7 @@ type evidence struct {
 }
 
 // judge gives the reason for a new era and how it starts, or no reason if the present one goes on.
-func (e evidence) judge() (reason string, start schema.Era) {
+func (e evidence) newEraReason() (reason string, start schema.Era) {
 	switch {
 	case e.published.Era == 0:
 		return "Kafka has no history of this shard", start
@@ -47,11 +49,11 @@ func (e evidence) judge() (reason string, start schema.Era) {
 	return "", e.published.Start
 }
 
-// settleEra leaves a slot to read and an era to read it in, and gives the number of partitions.
+// establishEra leaves a slot to read and an era to read it in, and gives the number of partitions.
 //
 // The shard learns of a new era first, then Kafka, and only then is a lost slot replaced.
 // A crash at any step leaves them in disagreement, which starts another era; no gap can pass unseen.
-func (s *session) settleEra(ctx context.Context) (partitions int, err error) {
+func (s *session) establishEra(ctx context.Context) (partitions int, err error) {
 	limited, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	published, err := s.Kafka.ReadState(limited)
@@ -61,7 +63,7 @@ func (s *session) settleEra(ctx context.Context) (partitions int, err error) {
 	if published.Partitions == 0 {
 		return 0, fmt.Errorf("topic %s is empty: %w", s.Kafka.State, pg.ErrNotSetUp)
 	}
-	e, err := s.gather(limited, published.Sources[s.Shard.Name])
+	e, err := s.gatherEvidence(limited, published.Sources[s.Shard.Name])
 	switch {
 	case err != nil:
 		return 0, err
@@ -71,7 +73,7 @@ func (s *session) settleEra(ctx context.Context) (partitions int, err error) {
 		return 0, fmt.Errorf("the shard has been removed: take it out of the configuration, or to add it anew, run %s on it and %w",
 			s.Shard.Schema.Drop(), pg.ErrNotSetUp)
 	}
-	reason, start := e.judge()
+	reason, start := e.newEraReason()
 	s.history = broker.History{Era: e.published.Era, System: e.system, Timeline: e.timeline, Start: start}
 	if reason != "" {
 		s.history.Era = max(e.published.Era, e.state.Era) + 1
@@ -96,7 +98,7 @@ func (s *session) settleEra(ctx context.Context) (partitions int, err error) {
 	return published.Partitions, s.Shard.AllowAcknowledging(ctx, s.history.Era, e.slot.Confirmed)
 }
 
-func (s *session) gather(ctx context.Context, published broker.History) (e evidence, err error) {
+func (s *session) gatherEvidence(ctx context.Context, published broker.History) (e evidence, err error) {
 	e.published = published
 	if e.state, err = s.Shard.State(ctx); err != nil {
 		return e, err
@@ -104,10 +106,9 @@ func (s *session) gather(ctx context.Context, published broker.History) (e evide
 	if e.slot, err = s.Shard.ReadSlot(ctx); err != nil {
 		return e, err
 	}
-	if e.system, e.timeline, err = s.wal.identify(ctx); err != nil {
-		return e, err
-	}
-	if e.timeline > max(1, published.Timeline) {
+	server, err := pglogrepl.IdentifySystem(ctx, s.wal.conn)
+	e.system, e.timeline = server.SystemID, server.Timeline
+	if err == nil && e.timeline > max(1, published.Timeline) {
 		e.fork, err = s.wal.forkFrom(ctx, published.Timeline, e.timeline)
 	}
 	return e, err
@@ -122,21 +123,13 @@ func (s *session) requireSameSlot(ctx context.Context) error {
 	return err
 }
 
-// abandonSlot drops a slot that can never be read past the time when its publication was missing. The next session heals the gap.
-func (s *session) abandonSlot(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	_, err := s.Shard.Exec(ctx, s.Shard.DropSlotSQL())
-	return err
-}
-
 // recordBeats keeps the published beat above that of any older copy of the shard. It does so on an idle shard too,
 // whose heartbeats and backfills leave targets with LSNs that the copy would use again.
 func (s *session) recordBeats(ctx context.Context) error {
 	for history := s.history; ; {
 		select {
 		case history.Beat = <-s.beats:
-			if err := persist(ctx, func() error { return s.Kafka.WriteHistory(ctx, s.Shard.Name, history) }); err != nil {
+			if err := retryKafka(ctx, func() error { return s.Kafka.WriteHistory(ctx, s.Shard.Name, history) }); err != nil {
 				return err
 			}
 		case <-ctx.Done():

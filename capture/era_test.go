@@ -53,7 +53,7 @@ func TestAnEraGoesOnOnlyWhileNothingSpeaksAgainstIt(t *testing.T) {
 				system:    "a", timeline: 2,
 			}
 			c.change(&e)
-			reason, start := e.judge()
+			reason, start := e.newEraReason()
 			require.Contains(t, reason, c.reason)
 			require.Equal(t, c.reason == "", reason == "", reason)
 			require.Equal(t, c.start, start)

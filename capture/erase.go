@@ -2,7 +2,6 @@ package capture
 
 import (
 	"context"
-	"encoding/json"
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/broker"
@@ -23,7 +22,7 @@ func Erase(ctx context.Context, kafka *broker.Client, source string, named []str
 	// A reader may be starting the very next era.
 	last := state.Sources[source]
 	history := broker.History{Era: last.Era + 2, Beat: last.Beat + 1, Removed: true}
-	if err := persist(ctx, func() error { return kafka.WriteHistory(ctx, source, history) }); err != nil {
+	if err := retryKafka(ctx, func() error { return kafka.WriteHistory(ctx, source, history) }); err != nil {
 		return history, err
 	}
 	controls := []schema.Control{{Era: &history.Start}}
@@ -35,19 +34,16 @@ func Erase(ctx context.Context, kafka *broker.Client, source string, named []str
 	for partition := range state.Partitions {
 		pending[partition] = broker.NewBatch()
 	}
-	for part, control := range controls {
-		data, err := json.Marshal(control)
-		if err != nil {
+	p := publisher{source: source, position: schema.Position{Era: history.Era}}
+	for _, control := range controls {
+		if err := p.controlHeaders(control); err != nil {
 			return history, err
 		}
-		var headers broker.Headers
-		headers.Add(schema.HeaderPosition, schema.AppendPosition(nil, source, schema.Position{Era: history.Era, Part: uint64(part)}))
-		headers.Add(schema.HeaderControl, data)
 		for _, batch := range pending {
-			batch.Append(nil, nil, &headers)
+			batch.Append(nil, nil, &p.headers)
 		}
 	}
-	return history, persist(ctx, func() error { return kafka.Produce(ctx, kafka.Changes, pending) })
+	return history, retryKafka(ctx, func() error { return kafka.Produce(ctx, kafka.Changes, pending) })
 }
 
 // publishedTables adds every table that has a schema in Kafka, since a dead shard cannot tell what its patterns matched.
@@ -64,6 +60,5 @@ func publishedTables(ctx context.Context, kafka *broker.Client, named []string) 
 		}
 		tables = append(tables, table.Name)
 	}
-	slices.Sort(tables)
-	return slices.Compact(tables), nil
+	return slices.Compact(slices.Sorted(slices.Values(tables))), nil
 }

@@ -6,14 +6,12 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
 
 // change is what one look found of one relation.
-type change struct {
+type relationChange struct {
 	// table is the captured table, and tenant the relation's schema if each tenant has one.
 	table, tenant string
 	// now is what to store, unless the relation is to be forgotten. It is zero if nothing is.
@@ -25,11 +23,11 @@ type change struct {
 }
 
 // record stores the changes of one look, with their gaps and backfills, in one transaction.
-func (c *catalogue) record(ctx context.Context, changes []change, catalogue source.Catalogue) error {
+func (c *catalogue) record(ctx context.Context, changes []relationChange, catalogue source.Catalogue) error {
 	if len(changes) == 0 {
 		return nil
 	}
-	shard, byTable := c.session.Shard, map[string][]change{}
+	byTable := map[string][]relationChange{}
 	var stored []source.Tracked
 	var forgotten []string
 	for _, change := range changes {
@@ -40,15 +38,12 @@ func (c *catalogue) record(ctx context.Context, changes []change, catalogue sour
 			stored = append(stored, change.now)
 		}
 	}
-	return pgx.BeginTxFunc(ctx, shard, pgx.TxOptions{}, func(tx pgx.Tx) error {
-		if err := shard.Untrack(ctx, tx, forgotten); err != nil {
-			return err
-		}
-		if err := shard.Track(ctx, tx, stored); err != nil {
+	return c.session.Shard.Transact(ctx, func(tx source.Metadata) error {
+		if err := tx.Track(ctx, stored, forgotten); err != nil {
 			return err
 		}
 		for _, table := range slices.Sorted(maps.Keys(byTable)) {
-			if err := c.signalEmptied(ctx, tx, table, byTable[table]); err != nil {
+			if err := signalEmptied(ctx, tx, table, byTable[table]); err != nil {
 				return err
 			}
 			if err := c.announce(ctx, tx, table, byTable[table], catalogue[table]); err != nil {
@@ -69,45 +64,44 @@ func (c *catalogue) report(ctx context.Context, shape *source.Shape, gap schema.
 			return nil // it is backfilled once that is mended
 		}
 	}
-	return c.record(ctx, []change{{table: shape.Name, tenant: shape.Tenant(), drift: drift{gap: &gap}}}, current.byTable)
+	return c.record(ctx, []relationChange{{table: shape.Name, tenant: shape.Tenant(), drift: drift{gap: &gap}}}, current.byTable)
 }
 
 // announce merges the changes of one table's relations, so that a migration of many tenants costs one backfill.
-func (c *catalogue) announce(ctx context.Context, tx pgx.Tx, table string, changes []change, relations []*source.Shape) error {
-	shard := c.session.Shard
-	var sound, troubled merged
+func (c *catalogue) announce(ctx context.Context, tx source.Metadata, table string, changes []relationChange, relations []*source.Shape) error {
+	var healthy, paused merged
 	for _, change := range changes {
 		if change.gap != nil && change.gap.Problem != "" {
-			troubled.add(change)
+			paused.add(change)
 		} else if change.gap != nil || change.refresh {
-			sound.add(change)
+			healthy.add(change)
 		}
 	}
-	for _, m := range []*merged{&sound, &troubled} {
+	for _, m := range []*merged{&healthy, &paused} {
 		if m.gap == nil {
 			continue
 		}
 		m.gap.Table, m.gap.Keys = table, m.keys(relations)
 		signal := source.Signal{Gap: m.gap}
-		if shape := m.shape(relations); shape != nil && m == &sound {
+		if shape := m.shape(relations); shape != nil && m == &healthy {
 			published, err := shape.Table()
 			if err != nil {
 				return err
 			}
 			m.gap.Schema, signal.Table = published.Version(), json.RawMessage(published.JSON())
 		}
-		if err := shard.Send(ctx, tx, signal); err != nil {
+		if err := tx.Signal(ctx, signal); err != nil {
 			return err
 		}
 	}
-	if troubled.gap != nil {
-		c.session.Log.Warn().Msg(troubled.gap.Problem)
+	if paused.gap != nil {
+		c.session.Log.Warn().Msg(paused.gap.Problem)
 	}
-	if !sound.needsBackfill() {
+	if !healthy.needsBackfill() {
 		return nil
 	}
-	keys := sound.keys(relations)
-	_, err := shard.QueueBackfills(ctx, tx, schema.Scope{Table: table, Keys: keys, IfMissing: !sound.refresh && keys == nil})
+	keys := healthy.keys(relations)
+	_, err := tx.RequestBackfills(ctx, schema.Scope{Table: table, Keys: keys, IfMissing: !healthy.refresh && keys == nil})
 	return err
 }
 
@@ -119,7 +113,7 @@ type merged struct {
 	changed []string
 }
 
-func (m *merged) add(c change) {
+func (m *merged) add(c relationChange) {
 	m.tenants, m.refresh = append(m.tenants, c.tenant), m.refresh || c.refresh
 	if c.gap == nil {
 		return

@@ -21,19 +21,17 @@ var errPaused = errors.New("the shard is paused")
 // A failed beat ends the session: a server that is shutting down waits for its walsenders, and refuses the
 // queries that acknowledging needs.
 func (s *session) heartbeat(ctx context.Context) error {
-	ticker := time.NewTicker(heartbeatInterval)
-	defer ticker.Stop()
+	ticks := time.Tick(heartbeatInterval)
 	for awaited := true; ; {
 		paused, err := s.beat(ctx, awaited)
 		if err != nil {
 			return fmt.Errorf("heartbeat: %w", err)
 		}
 		if paused {
-			_, err := s.atMarker(ctx, nil)
-			return cmp.Or(err, errPaused)
+			return cmp.Or(s.awaitStream(ctx), errPaused)
 		}
 		select {
-		case <-ticker.C:
+		case <-ticks:
 			awaited = false
 		case <-s.wake:
 			awaited = true
@@ -62,7 +60,7 @@ func (s *session) beat(ctx context.Context, awaited bool) (paused bool, err erro
 	if err != nil {
 		return false, err
 	}
-	s.unseen.forget(beat.Snapshot)
+	s.invisible.forget(beat.Snapshot)
 	if beat.Backfills {
 		retry.Wake(s.backfillsQueued)
 	}
@@ -71,6 +69,6 @@ func (s *session) beat(ctx context.Context, awaited bool) (paused bool, err erro
 
 // acknowledgeable is how far Kafka has stored the stream and queries have seen it. It stores the notes up to there.
 func (s *session) acknowledgeable(ctx context.Context) (schema.LSN, error) {
-	lsn := s.unseen.limit(s.producer.storedLSN())
+	lsn := s.invisible.limit(s.producer.storedLSN())
 	return lsn, s.notes.Store(ctx)
 }

@@ -3,15 +3,10 @@ package capture
 import (
 	"context"
 	"crypto/rand"
-	"sync"
 
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
-
-// markers lets other goroutines act at a place in the stream. A marker is a nonce, known to this session
-// alone, so a replay or another reader passes it by and publishes nothing there.
-type markers struct{ waiting sync.Map }
 
 type marker struct {
 	action func(*stream) error
@@ -22,9 +17,9 @@ type marker struct {
 // atMarker commits a marker, and has the stream run the action, if any, when it gets there.
 func (s *session) atMarker(ctx context.Context, action func(*stream) error) (schema.LSN, error) {
 	nonce, m := rand.Text(), &marker{action: action, done: make(chan error, 1)}
-	s.markers.waiting.Store(nonce, m)
-	defer s.markers.waiting.Delete(nonce)
-	if err := s.Shard.Send(ctx, s.Shard, source.Signal{Marker: nonce}); err != nil {
+	s.markers.Store(nonce, m)
+	defer s.markers.Delete(nonce)
+	if err := s.Shard.Signal(ctx, source.Signal{Marker: nonce}); err != nil {
 		return 0, fatal{err}
 	}
 	select {
@@ -35,8 +30,14 @@ func (s *session) atMarker(ctx context.Context, action func(*stream) error) (sch
 	}
 }
 
-func (m *markers) reached(nonce string, s *stream) {
-	waiting, ours := m.waiting.LoadAndDelete(nonce)
+// awaitStream returns once the stream has passed everything that was committed before the call.
+func (s *session) awaitStream(ctx context.Context) error {
+	_, err := s.atMarker(ctx, func(*stream) error { return nil })
+	return err
+}
+
+func (s *stream) reachMarker(nonce string) {
+	waiting, ours := s.markers.LoadAndDelete(nonce)
 	if !ours {
 		// Another session may have begun a backfill here, which cannot heal the gaps that follow.
 		clear(s.gaps)
@@ -44,11 +45,7 @@ func (m *markers) reached(nonce string, s *stream) {
 	}
 	found := waiting.(*marker)
 	found.commit = s.position.Commit
-	var err error
-	if found.action != nil {
-		err = found.action(s)
-	}
-	found.done <- err
+	found.done <- found.action(s)
 }
 
 // confirm returns once all that this session has published is sure to be accepted by consumers.
@@ -59,8 +56,7 @@ func (s *session) confirm(ctx context.Context) error {
 	if err := s.producer.awaitStored(ctx); err != nil {
 		return err
 	}
-	_, err := s.atMarker(ctx, nil)
-	return err
+	return s.awaitStream(ctx)
 }
 
 // fatal ends the session. A marker whose commit failed may yet arrive, and must not find its action's memory reused.

@@ -12,8 +12,8 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// kafkaPatience is how long a session waits for Kafka before it lets another process try.
-const kafkaPatience = 45 * time.Second
+// kafkaRetryLimit is how long a session waits for Kafka before it lets another process try.
+const kafkaRetryLimit = 45 * time.Second
 
 // producer stores records in rounds: one fills while the one before is in flight.
 //
@@ -42,7 +42,7 @@ type producer struct {
 
 func newProducer(r *Reader, partitions int, pulse *telemetry.Pulse) *producer {
 	p := &producer{
-		reader: r, partitions: partitions, maxBytes: r.share(8<<20, 256<<10, 4<<20), pulse: pulse,
+		reader: r, partitions: partitions, maxBytes: r.shardBudget(8<<20, 256<<10, 4<<20), pulse: pulse,
 		due: make(chan struct{}, 1), failed: make(chan error, 1), filling: make([]*broker.Batch, partitions),
 	}
 	p.changed = sync.NewCond(&p.mu)
@@ -157,7 +157,7 @@ func (p *producer) store(ctx context.Context, pending map[int]*broker.Batch) err
 	if kafka.Produce(ctx, kafka.Changes, pending) == nil {
 		return nil
 	}
-	return persist(ctx, func() error {
+	return retryKafka(ctx, func() error {
 		err := kafka.Produce(ctx, kafka.Changes, pending)
 		if err != nil && ctx.Err() == nil {
 			p.reader.Log.Warn().Err(err).Msg("retrying")
@@ -167,8 +167,8 @@ func (p *producer) store(ctx context.Context, pending map[int]*broker.Batch) err
 }
 
 // persist repeats a write to Kafka. A missing topic ends the session at once, since the next one publishes its schemas anew.
-func persist(ctx context.Context, write func() error) error {
-	return retry.For(ctx, kafkaPatience, func() error {
+func retryKafka(ctx context.Context, write func() error) error {
+	return retry.For(ctx, kafkaRetryLimit, func() error {
 		err := write()
 		if errors.Is(err, broker.ErrNoTopic) {
 			return retry.Stop(err)

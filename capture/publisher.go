@@ -26,10 +26,6 @@ type publisher struct {
 	text        []byte
 }
 
-func newPublisher(out *producer, source string, era uint64) publisher {
-	return publisher{out: out, source: source, position: schema.Position{Era: era}, partitionOf: broker.Partitioner(out.partitions)}
-}
-
 type tableHeaders struct{ table, schema, backfill []byte }
 
 func headersOf(table *schema.Table, backfill int64) tableHeaders {
@@ -75,15 +71,20 @@ func (p *publisher) record(h tableHeaders, key, value []byte) error {
 	return nil
 }
 
-// control publishes a control record to every partition, at the next part.
-func (p *publisher) control(control schema.Control) error {
+// controlHeaders sets p.headers to those of a control record at the next part.
+func (p *publisher) controlHeaders(control schema.Control) error {
 	data, err := json.Marshal(control)
-	if err != nil {
-		return err
-	}
 	p.startHeaders()
 	p.headers.Add(schema.HeaderControl, data)
 	p.position.Part++
+	return err
+}
+
+// control publishes a control record to every partition, at the next part.
+func (p *publisher) control(control schema.Control) error {
+	if err := p.controlHeaders(control); err != nil {
+		return err
+	}
 	for partition := range p.out.partitions {
 		if err := p.out.append(partition, nil, nil, &p.headers); err != nil {
 			return err

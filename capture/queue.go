@@ -11,7 +11,7 @@ import (
 
 const (
 	// turn is how long a backfill runs before others in the queue get theirs, so a repair need not wait for a first load.
-	turn                = 5 * time.Second
+	timeSlice           = 5 * time.Second
 	failedBackfillPause = 3 * time.Second
 )
 
@@ -27,7 +27,7 @@ func (s *session) backfill(ctx context.Context) error {
 			return err
 		}
 		// Whole tables go one at a time: the first is of use sooner, and targets hold fewer open.
-		var wholeTaken, worked bool
+		var ranWholeTable, worked bool
 		next := map[int64]*job{}
 		for _, entry := range queue {
 			j := jobs[entry.ID]
@@ -35,15 +35,16 @@ func (s *session) backfill(ctx context.Context) error {
 				j = newJob(s, entry)
 			}
 			next[entry.ID] = j
-			if whole := entry.Whole(); entry.Deferred || time.Now().Before(j.notBefore) || whole && wholeTaken {
+			if entry.Deferred || time.Now().Before(j.notBefore) || entry.Whole() && ranWholeTable {
 				continue
 			}
-			wholeTaken, worked = wholeTaken || entry.Whole(), true
-			if err := s.takeTurn(ctx, j); err != nil {
+			ranWholeTable, worked = ranWholeTable || entry.Whole(), true
+			if err := s.runTimeSlice(ctx, j); err != nil {
 				return err
 			}
 		}
-		if jobs = next; worked {
+		jobs = next
+		if worked {
 			continue
 		}
 		select {
@@ -71,8 +72,8 @@ func (s *session) dropCovered(ctx context.Context, queue []source.Backfill) (kep
 	return kept, nil
 }
 
-func (s *session) takeTurn(ctx context.Context, j *job) error {
-	current, err := s.catalogue.current.Load(), errOtherFile
+func (s *session) runTimeSlice(ctx context.Context, j *job) error {
+	current, err := s.catalogue.current.Load(), source.ErrOtherFile
 	entry, _ := s.Config.Table(j.Table)
 	switch captured := s.Shard.Captures(s.Config, j.Table) && !slices.Contains(current.notSetUp, j.Table); {
 	case !captured && (current.applied || j.Era != 0 || !j.IfMissing):
@@ -80,7 +81,7 @@ func (s *session) takeTurn(ctx context.Context, j *job) error {
 		return s.Shard.SaveBackfill(ctx, &j.Backfill, true)
 	case !captured:
 	case current.applied || len(current.byTable[j.Table]) > 0 || !entry.Matched && entry.Schemas == "":
-		err = j.run(ctx, time.Now().Add(turn))
+		err = j.run(ctx, time.Now().Add(timeSlice))
 	}
 	if _, ends := errors.AsType[fatal](err); err == nil || ends || ctx.Err() != nil {
 		return err

@@ -49,7 +49,8 @@ func (r *Reader) Run(ctx context.Context) {
 		if err == nil {
 			s.wal.socket.silences = silences
 			err = s.run(ctx)
-			if silences++; !errors.Is(err, os.ErrDeadlineExceeded) {
+			silences++
+			if !errors.Is(err, os.ErrDeadlineExceeded) {
 				silences = 0
 			}
 		}
@@ -71,6 +72,6 @@ func (r *Reader) Run(ctx context.Context) {
 }
 
 // share divides a budget of bytes among the shards, within bounds.
-func (r *Reader) share(budget, least, most int) int {
+func (r *Reader) shardBudget(budget, least, most int) int {
 	return min(most, max(least, budget/len(r.Config.Shards)))
 }

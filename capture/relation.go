@@ -54,25 +54,25 @@ func (s *stream) describe(ctx context.Context, message *pglogrepl.RelationMessag
 	}
 	// With restrictions the catalogue is never taken on trust, as two columns may have swapped names.
 	shape := s.catalogue.owner(message.RelationID)
-	if shape != nil && len(differing(message, shape)) == 0 && !shape.Guarded() {
-		return s.relate(ctx, message, shape)
+	if shape != nil && len(differing(message, shape)) == 0 && !shape.Restricted() {
+		return s.bindRelation(ctx, message, shape)
 	}
 	if err := s.catchUpCatalogue(ctx); err != nil {
 		return err
 	}
 	if shape = s.catalogue.owner(message.RelationID); shape != nil {
 		if columns := differing(message, shape); len(columns) > 0 {
-			if err := s.reportStaleColumns(ctx, shape, columns); err != nil {
+			if err := s.publishGap(ctx, shape, schema.Gap{Columns: columns}); err != nil {
 				return err
 			}
 		}
 	}
-	return s.relate(ctx, message, shape)
+	return s.bindRelation(ctx, message, shape)
 }
 
 // catchUpCatalogue makes the catalogue at least as new as the open transaction, which queries have to see first.
 func (s *stream) catchUpCatalogue(ctx context.Context) error {
-	if s.catalogue.covers(s.xid) {
+	if s.catalogue.lastCheck().Sees(s.xid) {
 		return nil
 	}
 	if err := s.awaitVisible(ctx); err != nil {
@@ -81,16 +81,7 @@ func (s *stream) catchUpCatalogue(ctx context.Context) error {
 	return s.catalogue.refresh(ctx)
 }
 
-// reportStaleColumns follows rows that are about to be published with columns which the table no longer has.
-// It emits two gaps. The stored one survives a crash, but comes later in the WAL. The inline one marks targets incomplete now.
-func (s *stream) reportStaleColumns(ctx context.Context, shape *source.Shape, columns []string) error {
-	if err := s.catalogue.report(ctx, shape, schema.Gap{Columns: columns}); err != nil {
-		return err
-	}
-	return s.control(schema.Control{Gap: &schema.Gap{Table: shape.Name, Columns: columns, Keys: tenantKeys(shape)}})
-}
-
-func (s *stream) relate(ctx context.Context, message *pglogrepl.RelationMessage, shape *source.Shape) error {
+func (s *stream) bindRelation(ctx context.Context, message *pglogrepl.RelationMessage, shape *source.Shape) error {
 	r := &relation{shape: shape, width: len(message.Columns), message: message}
 	s.relations[message.RelationID] = r
 	if shape == nil {
@@ -110,9 +101,9 @@ func (s *stream) relate(ctx context.Context, message *pglogrepl.RelationMessage,
 	return s.schemas.declare(ctx, r.table)
 }
 
-// doubtRelations follows a gap. Postgres describes a relation when it changes, which can be before the catalogue
+// markRelationsStale follows a gap. Postgres describes a relation when it changes, which can be before the catalogue
 // is looked at, and does not describe it again for a change of its schema's or a type's name.
-func (s *stream) doubtRelations(gap *schema.Gap) {
+func (s *stream) markRelationsStale(gap *schema.Gap) {
 	for _, r := range s.relations {
 		r.stale = r.stale || r.message != nil && (r.shape == nil || r.shape.Name == gap.Table && r.shape.MayHold(gap.Keys))
 	}
@@ -125,19 +116,14 @@ func (s *stream) relation(ctx context.Context, oid uint32) (*relation, error) {
 		return r, nil
 	}
 	// A gap can be streamed before the look that found it has ended.
-	s.catalogue.awaitLook()
-	err := s.relate(ctx, r.message, s.catalogue.owner(oid))
+	s.catalogue.lastCheck()
+	err := s.bindRelation(ctx, r.message, s.catalogue.owner(oid))
 	return s.relations[oid], err
 }
 
 func (s *stream) awaitVisible(ctx context.Context) error {
-	for {
-		snapshot, err := source.TakeSnapshot(ctx, s.Shard)
-		if err != nil || snapshot.Sees(s.xid) {
-			return err
-		}
-		if err := retry.Sleep(ctx, rereadPause); err != nil {
-			return err
-		}
-	}
+	return retry.Poll(ctx, rereadPause, func() (bool, error) {
+		snapshot, err := s.Shard.Snapshot(ctx)
+		return snapshot.Sees(s.xid), err
+	})
 }

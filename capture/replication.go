@@ -35,7 +35,7 @@ var errUnpublished = errors.New("the slot has WAL from a time without the public
 type replication struct {
 	shard  *source.Shard
 	conn   *pgconn.PgConn
-	socket *gulper
+	socket *batchedSocket
 	// position is the LSN that the server is told has been flushed.
 	position atomic.Uint64
 	sending  sync.Mutex
@@ -57,33 +57,26 @@ func connect(ctx context.Context, shard *source.Shard) (*replication, error) {
 		if err != nil {
 			return nil, err
 		}
-		r.socket = newGulper(conn, time.Since(started))
+		r.socket = newBatchedSocket(conn, time.Since(started))
 		return r.socket, nil
 	}
 	r.conn, err = pgconn.ConnectConfig(ctx, config)
 	return r, err
 }
 
-// awaitTurn takes a lock that lasts as long as the connection, and so as long as the hold on the slot.
-func (r *replication) awaitTurn(ctx context.Context, pulse *telemetry.Pulse) error {
+// awaitReaderLock takes a lock that lasts as long as the connection, and so as long as the hold on the slot.
+func (r *replication) awaitReaderLock(ctx context.Context, pulse *telemetry.Pulse) error {
 	sql := "SELECT pg_try_advisory_lock(" + pg.Literal(pg.Ident(r.shard.Schema.Name, "state")) + "::regclass::oid::int, 0)"
-	for {
-		limited, cancel := context.WithTimeout(ctx, queryTimeout)
-		results, err := r.conn.Exec(limited, sql).ReadAll()
-		cancel()
+	return retry.Poll(ctx, standbyPoll, func() (bool, error) {
+		ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+		defer cancel()
+		results, err := r.conn.Exec(ctx, sql).ReadAll()
 		if err != nil || string(results[0].Rows[0][0]) == "t" {
-			return err
+			return true, err
 		}
 		pulse.Beat()
-		if err := retry.Sleep(ctx, standbyPoll); err != nil {
-			return err
-		}
-	}
-}
-
-func (r *replication) identify(ctx context.Context) (system string, timeline int32, err error) {
-	identity, err := pglogrepl.IdentifySystem(ctx, r.conn)
-	return identity.SystemID, identity.Timeline, err
+		return false, nil
+	})
 }
 
 // forkFrom gives the LSN at which an ancestor of the present timeline ended, or 0 if it is none.

@@ -27,7 +27,7 @@ func (s *schemas) declare(ctx context.Context, table *schema.Table) error {
 	if _, stored := s.stored.Load(table.Version()); stored {
 		return nil
 	}
-	err := persist(ctx, func() error { return s.kafka.Put(ctx, s.kafka.Schemas, table.Version(), table.JSON()) })
+	err := retryKafka(ctx, func() error { return s.kafka.Put(ctx, s.kafka.Schemas, table.Version(), table.JSON()) })
 	if err == nil {
 		s.stored.Store(table.Version(), true)
 	}

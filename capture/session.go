@@ -3,6 +3,7 @@ package capture
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -11,7 +12,6 @@ import (
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/retry"
-	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/telemetry"
 )
 
@@ -31,8 +31,8 @@ type session struct {
 	producer  *producer
 	schemas   *schemas
 	catalogue *catalogue
-	unseen    unseen
-	markers   markers
+	invisible invisibleCommits
+	markers   sync.Map
 	notes     *conflict.Notes
 	// window is set while a chunk is being read.
 	window atomic.Pointer[window]
@@ -44,8 +44,10 @@ type session struct {
 
 // open waits for its turn at the shard, settles the era and starts the stream.
 func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, err error) {
-	s := &session{Reader: r, wake: make(chan struct{}, 1), backfillsQueued: make(chan struct{}, 1), beats: make(chan int64, 1)}
-	s.notes, s.compareRequested = conflict.NewNotes(r.Config, r.Shard, r.Fleet.Placement), make(chan struct{}, 1)
+	s := &session{
+		Reader: r, notes: conflict.NewNotes(r.Config, r.Shard, r.Fleet.Placement), beats: make(chan int64, 1),
+		wake: make(chan struct{}, 1), backfillsQueued: make(chan struct{}, 1), compareRequested: make(chan struct{}, 1),
+	}
 	if err := s.awaitUnpaused(ctx, pulse); err != nil {
 		return nil, err
 	}
@@ -57,13 +59,13 @@ func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, 
 			s.wal.close()
 		}
 	}()
-	if err := s.wal.awaitTurn(ctx, pulse); err != nil {
+	if err := s.wal.awaitReaderLock(ctx, pulse); err != nil {
 		return nil, err
 	}
-	if err := s.migrate(ctx); err != nil {
+	if err := withQueryTimeout(ctx, s.Shard.Migrate); err != nil {
 		return nil, err
 	}
-	partitions, err := s.settleEra(ctx)
+	partitions, err := s.establishEra(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -87,39 +89,28 @@ func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, 
 
 // awaitUnpaused also makes sure that the shard is set up. A paused shard is read until it has drained.
 func (s *session) awaitUnpaused(ctx context.Context, pulse *telemetry.Pulse) error {
-	// Kafka is asked again only if the shard has been read since.
-	for drainedAt := int64(-1); ; {
-		limited, cancel := context.WithTimeout(ctx, queryTimeout)
-		state, err := s.ready(limited)
-		if err == nil && state.Paused && state.Beat != drainedAt {
-			var published broker.State
-			if published, err = s.Kafka.ReadState(limited); published.Sources[s.Shard.Name].Drained {
-				drainedAt = state.Beat
-			}
+	// drainedAt is the shard's beat when Kafka last said that it had drained. Kafka is asked again once that changes.
+	drainedAt := int64(-1)
+	return retry.Poll(ctx, standbyPoll, func() (bool, error) {
+		ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+		defer cancel()
+		state, err := s.Shard.State(ctx)
+		if err != nil {
+			return false, err
 		}
-		cancel()
-		if err != nil || !state.Paused || state.Beat != drainedAt {
-			return err
+		if err := s.Shard.RequirePublication(ctx); err != nil || !state.Paused {
+			return true, err
+		}
+		if state.Beat != drainedAt {
+			published, err := s.Kafka.ReadState(ctx)
+			if err != nil || !published.Sources[s.Shard.Name].Drained {
+				return true, err
+			}
+			drainedAt = state.Beat
 		}
 		pulse.Beat()
-		if err := retry.Sleep(ctx, standbyPoll); err != nil {
-			return err
-		}
-	}
-}
-
-func (s *session) ready(ctx context.Context) (source.State, error) {
-	state, err := s.Shard.State(ctx)
-	if err != nil {
-		return state, err
-	}
-	return state, s.Shard.RequirePublication(ctx)
-}
-
-func (s *session) migrate(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	return s.Shard.Migrate(ctx)
+		return false, nil
+	})
 }
 
 func (s *session) run(ctx context.Context) error {
@@ -135,13 +126,11 @@ func (s *session) run(ctx context.Context) error {
 
 	stream := newStream(s)
 	g, working := errgroup.WithContext(ctx)
-	g.Go(func() error { return s.producer.watch(working) })
-	g.Go(func() error { return stream.run(working) })
-	g.Go(func() error { return s.wal.keepAlive(working) })
-	g.Go(func() error { return s.heartbeat(working) })
-	g.Go(func() error { return s.recordBeats(working) })
-	g.Go(func() error { return s.backfill(working) })
-	g.Go(func() error { return s.compareShards(working) })
+	for _, task := range []func(context.Context) error{
+		s.producer.watch, stream.run, s.wal.keepAlive, s.heartbeat, s.recordBeats, s.backfill, s.compareShards,
+	} {
+		g.Go(func() error { return task(working) })
+	}
 	err := g.Wait()
 
 	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
@@ -150,7 +139,7 @@ func (s *session) run(ctx context.Context) error {
 	switch {
 	case errors.Is(err, errUnpublished):
 		s.wal.close()
-		return errors.Join(err, s.abandonSlot(ctx))
+		return errors.Join(err, withQueryTimeout(ctx, s.Shard.DropSlot))
 	case !errors.Is(err, errPaused):
 		return err
 	case drainErr != nil:
@@ -166,11 +155,11 @@ func (s *session) drain(ctx context.Context) error {
 	if err := s.producer.awaitStored(ctx); err != nil {
 		return err
 	}
-	snapshot, err := source.TakeSnapshot(ctx, s.Shard)
+	snapshot, err := s.Shard.Snapshot(ctx)
 	if err != nil {
 		return err
 	}
-	s.unseen.forget(snapshot)
+	s.invisible.forget(snapshot)
 	lsn, err := s.acknowledgeable(ctx)
 	if err != nil {
 		return err
@@ -179,4 +168,10 @@ func (s *session) drain(ctx context.Context) error {
 		return err
 	}
 	return s.wal.acknowledge(lsn)
+}
+
+func withQueryTimeout(ctx context.Context, query func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	return query(ctx)
 }

@@ -19,14 +19,14 @@ func (s *stream) signal(ctx context.Context, payload []byte) error {
 	case signal.Progress != nil:
 		return s.progress(signal.Progress)
 	case signal.Marker != "":
-		s.markers.reached(signal.Marker, s)
+		s.reachMarker(signal.Marker)
 	case signal.Gap != nil:
 		return s.catalogueGap(ctx, signal)
 	case signal.Wake:
 		retry.Wake(s.wake)
 		retry.Wake(s.backfillsQueued)
 	case signal.Emptied != nil:
-		s.voidWindow(signal.Emptied.Table) // a chunk that was read earlier would publish the rows after the note
+		s.invalidateWindow(signal.Emptied.Table) // a chunk that was read earlier would publish the rows after the note
 		s.notes.Emptied(signal.Emptied.Table, signal.Emptied.Keys)
 	case signal.Compare:
 		retry.Wake(s.compareRequested)
@@ -58,7 +58,7 @@ func (s *stream) catalogueGap(ctx context.Context, signal source.Signal) error {
 			return err
 		}
 	}
-	s.voidWindow(signal.Gap.Table)
-	s.doubtRelations(signal.Gap)
+	s.invalidateWindow(signal.Gap.Table)
+	s.markRelationsStale(signal.Gap)
 	return s.control(schema.Control{Gap: signal.Gap})
 }

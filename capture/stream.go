@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pglogrepl"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -40,14 +41,18 @@ type stream struct {
 
 func newStream(s *session) *stream {
 	return &stream{
-		session: s, publisher: newPublisher(s.producer, s.Shard.Name, s.history.Era),
-		lastBeat:  s.history.Beat,
-		relations: map[uint32]*relation{}, gaps: map[string][]uint32{}, counter: changesRead.WithLabelValues(s.Shard.Name),
+		session: s,
+		publisher: publisher{
+			out: s.producer, source: s.Shard.Name, position: schema.Position{Era: s.history.Era},
+			partitionOf: broker.Partitioner(s.producer.partitions),
+		},
+		relations: map[uint32]*relation{}, gaps: map[string][]uint32{},
+		lastBeat: s.history.Beat, counter: changesRead.WithLabelValues(s.Shard.Name),
 	}
 }
 
 func (s *stream) run(ctx context.Context) error {
-	defer s.wal.socket.stream(ctx, s.idle)()
+	defer s.wal.socket.startBatching(ctx, s.idle)()
 	// Every session announces its era, since the one that started it may not have lived to.
 	if err := s.control(schema.Control{Era: &s.history.Start}); err != nil {
 		return err
@@ -125,7 +130,7 @@ func (s *stream) begin(commit schema.LSN, at time.Time, xid uint32) {
 	s.open, s.xid, s.committed, s.skipping = true, xid, at, false
 	s.position.Commit, s.position.Ordinal = commit, 0
 	s.origin.Set(s.Shard.Name, xid, commit, at)
-	s.unseen.add(xid, commit)
+	s.invisible.add(xid, commit)
 }
 
 // nextMessage counts before any filtering, so that positions do not depend on the configuration.

@@ -16,14 +16,14 @@ type window struct {
 
 	touched  map[string]struct{}
 	size     int
-	void     bool
+	invalid  bool
 	identity []byte
 }
 
 func (w *window) touch(table *schema.Table, tuples ...schema.Tuple) {
 	const entryBytes = 40
 	for _, tuple := range tuples {
-		if tuple == nil || w.void {
+		if tuple == nil || w.invalid {
 			continue
 		}
 		w.identity = table.AppendTupleIdentity(w.identity[:0], tuple)
@@ -31,7 +31,7 @@ func (w *window) touch(table *schema.Table, tuples ...schema.Tuple) {
 			w.touched[string(w.identity)] = struct{}{}
 			w.size += len(w.identity) + entryBytes
 		}
-		w.void = w.size > maxTouchedBytes || table.Version() != w.version
+		w.invalid = w.size > maxTouchedBytes || table.Version() != w.version
 	}
 }
 
@@ -39,8 +39,8 @@ func (w *window) covers(shape *source.Shape) bool {
 	return w != nil && w.table == shape.Name && w.tenant == shape.Tenant()
 }
 
-func (s *stream) voidWindow(table string) {
+func (s *stream) invalidateWindow(table string) {
 	if w := s.window.Load(); w != nil && w.table == table {
-		w.void = true
+		w.invalid = true
 	}
 }

@@ -14,54 +14,50 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 )
 
-// checkWidth is how many tables Check reads at once.
-const checkWidth = 4
+// parallelChecks is how many tables Check reads at once.
+const parallelChecks = 4
 
 // Check looks for conflicts between some shards by reading them: small tables whole, and a sample of large ones.
 // It needs no setup and changes nothing. With an error, it gives what it found in the other tables.
 func (f *Fleet) Check(ctx context.Context, shards []*source.Shard) ([]Finding, error) {
-	cfg := f.Config
-	c := &checker{
-		Fleet: f, placement: f.Placement.Placement(), sides: make([]*side, len(shards)), known: map[string][]string{},
-	}
-	g := new(errgroup.Group)
+	sides, stored := make([]*side, len(shards)), make([][]storedFinding, len(shards))
+	var describing errgroup.Group
 	for i, shard := range shards {
-		g.Go(func() (err error) {
-			if c.sides[i], err = describe(ctx, cfg, shard, source.Pick{}); err != nil {
+		describing.Go(func() (err error) {
+			if sides[i], err = describe(ctx, f.Config, shard, source.Pick{}); err != nil {
 				return err
 			}
-			c.sides[i].beforeSetup = true
-			records, err := readRecords(ctx, shard)
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			for _, r := range records {
-				c.known[r.Table] = append(c.known[r.Table], r.Identities.texts()...)
-			}
+			sides[i].beforeSetup = true
+			stored[i], err = readFindings(ctx, shard)
 			return err
 		})
 	}
-	if err := g.Wait(); err != nil {
+	if err := describing.Wait(); err != nil {
 		return nil, err
 	}
-	var tables []string
-	for _, s := range c.sides {
-		tables = union(tables, slices.Collect(maps.Keys(s.catalogue)))
+	c := &checker{Fleet: f, placement: f.Placement.Placement(), sides: sides, known: map[string][]string{}}
+	for _, r := range slices.Concat(stored...) {
+		c.known[r.Table] = append(c.known[r.Table], r.Identities.texts()...)
 	}
-	g = new(errgroup.Group)
-	g.SetLimit(checkWidth)
-	for _, table := range tables {
-		g.Go(func() error {
+	var tables []string
+	for _, s := range sides {
+		tables = slices.AppendSeq(tables, maps.Keys(s.catalogue))
+	}
+	var checking errgroup.Group
+	checking.SetLimit(parallelChecks)
+	for _, table := range union(tables) {
+		checking.Go(func() error {
 			if err := cmp.Or(c.checkKeyed(ctx, table), c.checkCopies(ctx, table)); err != nil {
 				return fmt.Errorf("table %s: %w", table, err)
 			}
 			return nil
 		})
 	}
-	err := g.Wait()
-	records, unconfirmed := confirmCopies(ctx, c.suspects)
-	for _, r := range records {
-		entry, _ := cfg.Table(r.Table)
-		c.findings = append(c.findings, r.finding(cfg, entry.Reference))
+	err := checking.Wait()
+	confirmed, unconfirmed := confirmCopies(ctx, c.suspects)
+	for _, r := range confirmed {
+		entry, _ := f.Config.Table(r.Table)
+		c.findings = append(c.findings, r.finding(f.Config, entry.Reference))
 	}
 	slices.SortFunc(c.findings, func(a, b Finding) int { return cmp.Compare(a.String(), b.String()) })
 	return c.findings, cmp.Or(err, unconfirmed)
@@ -71,8 +67,7 @@ type checker struct {
 	*Fleet
 	placement *control.Placement
 	sides     []*side
-	// known has, by table, the rows of the stored findings. A sample could miss them, and they may have been mended.
-	known map[string][]string
+	known     map[string][]string
 
 	mu       sync.Mutex
 	findings []Finding
@@ -80,16 +75,16 @@ type checker struct {
 }
 
 // reading is the identities in a share of one shard's table.
-type reading struct {
+type sample struct {
 	*side
 	share      float64
 	identities []string
 }
 
-func (c *checker) read(ctx context.Context, s *side, table string) (reading, error) {
-	shapes := s.suspects(table, c.placement, c.sides)
+func (c *checker) read(ctx context.Context, s *side, table string) (sample, error) {
+	shapes := s.candidateRelations(table, c.placement, c.sides)
 	size, err := s.size(ctx, shapes)
-	read := reading{side: s, share: sampled(size)}
+	read := sample{side: s, share: sampleShare(size)}
 	if err != nil || size == 0 {
 		return read, err
 	}
@@ -109,14 +104,14 @@ func (c *checker) read(ctx context.Context, s *side, table string) (reading, err
 }
 
 func (c *checker) checkKeyed(ctx context.Context, table string) error {
-	var earlier []reading
+	var earlier []sample
 	for _, s := range c.sides {
 		read, err := c.read(ctx, s, table)
 		if err != nil {
 			return err
 		}
 		for owner, rows := range misplaced(c.placement, s.shard.Name, read.identities) {
-			if err := c.confirm(ctx, subject{table, Misplaced, owner}, read, rows); err != nil {
+			if err := c.confirm(ctx, findingKey{table, Misplaced, owner}, read, rows); err != nil {
 				return err
 			}
 		}
@@ -131,13 +126,13 @@ func (c *checker) checkKeyed(ctx context.Context, table string) error {
 }
 
 // checkPair looks up the rows of the side that was read more fully on the other.
-func (c *checker) checkPair(ctx context.Context, table string, a, b reading) error {
+func (c *checker) checkPair(ctx context.Context, table string, a, b sample) error {
 	if a.share < b.share {
 		a, b = b, a
 	}
 	candidates := a.identities
 	if b.share == 1 {
-		candidates, _ = split(candidates, b.identities)
+		candidates = intersect(candidates, b.identities)
 	} else if a.share < 1 {
 		candidates = union(candidates, b.identities)
 	}
@@ -145,16 +140,16 @@ func (c *checker) checkPair(ctx context.Context, table string, a, b reading) err
 	if err != nil {
 		return err
 	}
-	return c.confirm(ctx, subject{table, Collision, b.shard.Name}, a, theirs)
+	return c.confirm(ctx, findingKey{table, Collision, b.shard.Name}, a, theirs)
 }
 
 // confirm makes a finding of those of the identities that the shard still holds.
-func (c *checker) confirm(ctx context.Context, about subject, read reading, identities []string) error {
-	held, err := read.held(ctx, about.Table, identities)
+func (c *checker) confirm(ctx context.Context, key findingKey, read sample, identities []string) error {
+	held, err := read.held(ctx, key.Table, identities)
 	if err != nil || len(held) == 0 {
 		return err
 	}
-	r := record{subject: about, Identities: listOf(held), More: read.share < 1}
+	r := storedFinding{findingKey: key, Identities: listOf(held), More: read.share < 1}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.findings = append(c.findings, r.finding(c.Config, read.shard.Name))
@@ -168,7 +163,7 @@ func (c *checker) checkCopies(ctx context.Context, table string) error {
 		if captured < 0 || i == captured {
 			continue
 		}
-		suspect, err := c.suspectCopies(ctx, table, c.sides[captured], other, c.known[table])
+		suspect, err := c.findDiffering(ctx, table, c.sides[captured], other, c.known[table])
 		if err != nil {
 			return err
 		}

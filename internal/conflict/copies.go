@@ -37,7 +37,7 @@ func pairCopies(ctx context.Context, cfg *config.Config, table string, captured,
 		return nil, err
 	}
 	c := &copies{sides: [2]*side{captured, other}}
-	c.columns, _ = split(shapes[0].CapturedNames(), shapes[1].CapturedNames())
+	c.columns = intersect(shapes[0].CapturedNames(), shapes[1].CapturedNames())
 	for i, shape := range shapes {
 		var err error
 		if c.relations[i], err = narrow(shape, c.columns...); err != nil {
@@ -90,8 +90,8 @@ func (c *copies) compareSamples(ctx context.Context, known []string) error {
 		if err != nil {
 			return err
 		}
-		c.sampled = c.sampled || sampled(size) < 1
-		return s.sample(ctx, r, sampled(size), visit)
+		c.sampled = c.sampled || sampleShare(size) < 1
+		return s.sample(ctx, r, sampleShare(size), visit)
 	})
 	if err != nil || !c.sampled {
 		return err
@@ -100,14 +100,3 @@ func (c *copies) compareSamples(ctx context.Context, known []string) error {
 }
 
 func (c *copies) identities() []string { return slices.Sorted(maps.Keys(c.differing)) }
-
-func stillDiffering(
-	ctx context.Context, cfg *config.Config, table string, captured, other *side, identities []string,
-) ([]string, error) {
-	c, err := pairCopies(ctx, cfg, table, captured, other)
-	if c == nil {
-		return nil, err
-	}
-	err = c.compareRows(ctx, identities)
-	return c.identities(), err
-}

@@ -15,14 +15,15 @@ type batch struct {
 }
 
 // merge joins the entries that ask the same peers the same kind of question about one table.
-func merge(entries []entry) (batches []*batch) {
+func groupEntries(entries []entry) (batches []*batch) {
 	byQuestion := map[string]*batch{}
 	for _, e := range entries {
 		question := fmt.Sprint(e.Table, e.Unasked, e.Kind, len(e.Items) == 0)
 		b := byQuestion[question]
 		if b == nil {
 			b = &batch{kind: e.Kind, table: e.Table, peers: e.Unasked}
-			byQuestion[question], batches = b, append(batches, b)
+			byQuestion[question] = b
+			batches = append(batches, b)
 		}
 		b.ids, b.items = append(b.ids, e.ID), append(b.items, e.Items.texts()...)
 	}
@@ -54,7 +55,7 @@ func (w *Worker) roundFor(batches []*batch) *round {
 // handleNext asks the peers about the next entries, and tells whether there were any.
 // Those that a peer has not answered stay in the queue for it.
 func (w *Worker) handleNext(ctx context.Context, c cutoff) (found bool, err error) {
-	entries, err := take(ctx, w.Notes.shard, c, w.peersUp())
+	entries, err := w.Notes.due(ctx, c, w.reachablePeers())
 	if err != nil || len(entries) == 0 {
 		return false, err
 	}
@@ -62,7 +63,7 @@ func (w *Worker) handleNext(ctx context.Context, c cutoff) (found bool, err erro
 	if err := w.Stream.AwaitStored(ctx); err != nil {
 		return false, err
 	}
-	batches := merge(entries)
+	batches := groupEntries(entries)
 	r := w.roundFor(batches)
 	// An emptied table can need less once the writes before it have been examined.
 	isEmptied := func(b *batch) bool { return b.kind == emptied }
@@ -78,7 +79,7 @@ func (r *round) handle(ctx context.Context, batches []*batch) error {
 		missed, cause := r.ask(ctx, b)
 		if cause == nil {
 			done = append(done, b.ids...)
-		} else if err := postpone(ctx, r.Notes.shard, b.ids, missed, cause); err != nil {
+		} else if err := r.Notes.postpone(ctx, b.ids, missed, cause); err != nil {
 			return err
 		}
 		r.retryLater(ctx, cause)
@@ -86,7 +87,7 @@ func (r *round) handle(ctx context.Context, batches []*batch) error {
 	if len(done) == 0 {
 		return nil
 	}
-	return dequeue(ctx, r.Notes.shard, done)
+	return r.Notes.dequeue(ctx, done)
 }
 
 func (r *round) ask(ctx context.Context, b *batch) (missed []string, cause error) {
@@ -102,13 +103,13 @@ func (r *round) ask(ctx context.Context, b *batch) (missed []string, cause error
 			// A delete, unlike a truncate, also removes a row that another shard published last.
 			// Only a placement can rule out that there was one.
 			canSpare := b.kind == emptied || r.Placement.Placement().Spec != nil
-			if canSpare && r.keptApart(ctx, b.table, slices.Max(b.ids), theirs.shard) {
+			if canSpare && r.cannotShareRows(ctx, b.table, slices.Max(b.ids), theirs.shard) {
 				return nil
 			}
 			return theirs.republishEmptied(ctx, b.table, items)
 		})
 	case len(items) == 0:
-		return r.askEach(ctx, b.table, b.peers, func(*side) error { return r.wantScan(ctx, b.table) })
+		return r.askEach(ctx, b.table, b.peers, func(*side) error { return r.requestScan(ctx, b.table) })
 	}
 	return r.examine(ctx, b.table, items, b.peers)
 }

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/shardstream/shardstream/schema"
 )
 
 // Kind is what is wrong with the rows of a Finding.
@@ -22,8 +20,8 @@ const (
 	DifferingCopy Kind = "differing_copy"
 )
 
-// MaxExamples is how many identities a Finding names.
-const MaxExamples = 3
+// maxExamples is how many identities a Finding names.
+const maxExamples = 3
 
 // Finding is one kind of conflict in one table, between two shards.
 type Finding struct {
@@ -44,18 +42,10 @@ type Finding struct {
 	Replicated bool `json:"replicated,omitempty"`
 }
 
-// NewFinding starts a finding with no rows. The two shards of a collision may be given in either order.
-func NewFinding(kind Kind, table *schema.Table, shard, other string) Finding {
-	if kind == Collision && other < shard {
-		shard, other = other, shard
-	}
-	return Finding{Kind: kind, Table: table.Name, Shard: shard, Other: other, PerSchema: table.Kind == schema.PerSchema}
-}
-
 // Add counts a row.
 func (f *Finding) Add(identity string) {
 	f.Count++
-	if len(f.Examples) < MaxExamples && !slices.Contains(f.Examples, identity) {
+	if len(f.Examples) < maxExamples && !slices.Contains(f.Examples, identity) {
 		f.Examples = append(f.Examples, identity)
 	}
 }

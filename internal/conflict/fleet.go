@@ -23,22 +23,22 @@ type Fleet struct {
 	AwaitReplica func(ctx context.Context, table string, captured, other *source.Shard) bool
 
 	// visits has a *semaphore.Weighted for each shard's name.
-	visits sync.Map
+	semaphores sync.Map
 }
 
-// maxVisits is how many workers may query one shard at once. They share its pool with its capture,
+// maxWorkersPerShard is how many workers may query one shard at once. They share its pool with its capture,
 // which must not run out of connections while they all wait for a locked table.
-const maxVisits = 3
+const maxWorkersPerShard = 3
 
 // visit runs some queries on a shard once it has room for them.
-func (f *Fleet) visit(ctx context.Context, shard string, queries func() error) error {
-	stored, _ := f.visits.LoadOrStore(shard, semaphore.NewWeighted(maxVisits))
-	visits := stored.(*semaphore.Weighted)
+func (f *Fleet) throttle(ctx context.Context, shard string, queries func() error) error {
+	stored, _ := f.semaphores.LoadOrStore(shard, semaphore.NewWeighted(maxWorkersPerShard))
+	room := stored.(*semaphore.Weighted)
 	ctx, cancel := context.WithTimeout(ctx, 2*queryTimeout)
 	defer cancel()
-	if err := visits.Acquire(ctx, 1); err != nil {
+	if err := room.Acquire(ctx, 1); err != nil {
 		return fmt.Errorf("it is still answering other shards: %w", err)
 	}
-	defer visits.Release(1)
+	defer room.Release(1)
 	return queries()
 }

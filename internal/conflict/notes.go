@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -24,16 +25,18 @@ const (
 // A delete must be noted after its record is with the producer, and the notes must be stored before the slot or a
 // backfill's progress moves past a row. A crash then either keeps the note or repeats the row.
 type Notes struct {
-	shard     *source.Shard
+	shard *source.Shard
+	// db runs statements on this package's tables in the shard's schema.
+	db        pg.Querier
 	peers     []string
 	placement *control.Watcher
 	// stored wakes the Worker.
 	stored chan struct{}
 
-	mu     sync.Mutex
-	tables map[string]*tableNotes
-	size   int
-	home   homeKeys
+	mu        sync.Mutex
+	tables    map[string]*tableNotes
+	size      int
+	belonging belongingKeys
 	// overflowed has the tables that have had too many writes. An update makes no new collision, and is noted only to
 	// spare other shards a backfill when the table is emptied, which they are no longer spared.
 	overflowed map[string]bool
@@ -47,7 +50,7 @@ type Notes struct {
 
 type tableNotes struct {
 	// deleted and written list identities, and emptied lists shard keys.
-	deleted, written, emptied list
+	deleted, written, emptied textList
 	// writes counts the written rows, and sampleEnd is where the first sampleWritten of them end.
 	writes, sampleEnd int
 	truncated         bool
@@ -56,7 +59,7 @@ type tableNotes struct {
 // NewNotes gives notes that stay empty if the shard is the only one.
 func NewNotes(cfg *config.Config, shard *source.Shard, placement *control.Watcher) *Notes {
 	return &Notes{
-		shard: shard, peers: without(cfg.ShardNames(), shard.Name), placement: placement,
+		shard: shard, db: shard.Schema.On(shard), peers: without(cfg.ShardNames(), shard.Name), placement: placement,
 		stored: make(chan struct{}, 1), tables: map[string]*tableNotes{}, overflowed: map[string]bool{},
 		untrimmed: trimEvery,
 	}
@@ -86,7 +89,7 @@ func (n *Notes) Row(table *schema.Table, op schema.Op, row schema.Tuple) (full b
 	switch {
 	case op == schema.Delete:
 		n.add(&notes.deleted, table, row)
-	case notes.writes > maxWritten || n.home.has(placement, n.shard.Name, table.RecordKey(row)):
+	case notes.writes > maxWritten || n.belonging.has(placement, n.shard.Name, table.RecordKey(row)):
 	default:
 		n.add(&notes.written, table, row)
 		notes.writes++
@@ -97,7 +100,7 @@ func (n *Notes) Row(table *schema.Table, op schema.Op, row schema.Tuple) (full b
 	return n.size >= maxNoteBytes
 }
 
-func (n *Notes) add(identities *list, table *schema.Table, row schema.Tuple) {
+func (n *Notes) add(identities *textList, table *schema.Table, row schema.Tuple) {
 	before := len(*identities)
 	*identities = append(table.AppendTupleIdentity(*identities, row), 0)
 	n.size += len(*identities) - before
@@ -147,7 +150,7 @@ func (n *Notes) put(ctx context.Context, e entry) error {
 }
 
 func (t *tableNotes) entries(table string, peers []string) (entries []entry) {
-	add := func(kind string, items list) {
+	add := func(kind string, items textList) {
 		entries = append(entries, entry{Kind: kind, Table: table, Items: items, Unasked: peers})
 	}
 	if len(t.deleted) > 0 {
@@ -159,7 +162,7 @@ func (t *tableNotes) entries(table string, peers []string) (entries []entry) {
 	} else if t.writes > 0 {
 		add(written, t.written)
 	}
-	// This comes last, since keptApart looks at the entries before it.
+	// This comes last, since cannotShareRows looks at the entries before it.
 	if t.truncated {
 		add(emptied, wholeTable)
 	} else if len(t.emptied) > 0 {

@@ -9,9 +9,9 @@ import (
 
 var hashSeed = maphash.MakeSeed()
 
-// atHome tells whether the placement gives a key to the shard, or the open move is taking it to or from there.
+// belongsOn tells whether the placement gives a key to the shard, or the open move is taking it to or from there.
 // Rows at home need no probe: if another shard has one too, it is misplaced there, and that shard finds it.
-func atHome(placement *control.Placement, shard, key string) bool {
+func belongsOn(placement *control.Placement, shard, key string) bool {
 	if owner, placed := placement.WriteOwner(key); !placed || owner == shard {
 		return placed
 	}
@@ -21,7 +21,7 @@ func atHome(placement *control.Placement, shard, key string) bool {
 
 // OtherOwner names the shard that the placement gives a key to, unless the key is at home or is not placed.
 func OtherOwner(placement *control.Placement, shard, key string) string {
-	if atHome(placement, shard, key) {
+	if belongsOn(placement, shard, key) {
 		return ""
 	}
 	owner, _ := placement.WriteOwner(key)
@@ -42,24 +42,24 @@ func misplaced(placement *control.Placement, shard string, identities []string) 
 	return byOwner
 }
 
-// homeKeys remembers hashes of shard keys that are at home, since placing a key costs a SHA-256.
-type homeKeys struct {
+// belongingKeys remembers hashes of shard keys that are at home, since placing a key costs a SHA-256.
+type belongingKeys struct {
 	placement *control.Placement
 	hashes    [4096]uint64
 }
 
-// has is atHome.
-func (h *homeKeys) has(placement *control.Placement, shard string, key []byte) bool {
+// has is belongsOn.
+func (h *belongingKeys) has(placement *control.Placement, shard string, key []byte) bool {
 	if placement.Spec == nil {
 		return false
 	}
 	if placement != h.placement {
-		*h = homeKeys{placement: placement}
+		*h = belongingKeys{placement: placement}
 	}
 	hash := maphash.Bytes(hashSeed, key)
 	slot := &h.hashes[hash%uint64(len(h.hashes))]
 	// Placing only reads the key, and string(key) would allocate.
-	if *slot != hash && atHome(placement, shard, unsafe.String(unsafe.SliceData(key), len(key))) {
+	if *slot != hash && belongsOn(placement, shard, unsafe.String(unsafe.SliceData(key), len(key))) {
 		*slot = hash
 	}
 	return *slot == hash

@@ -40,8 +40,7 @@ func (s *side) held(ctx context.Context, table string, identities []string) (hel
 		}
 	}
 	// Values that are equal in Postgres and printed differently, such as 1.0 and 1.00, are different identities.
-	held, _ = split(union(held), identities)
-	return s.owned(ctx, held)
+	return s.owned(ctx, intersect(union(held), identities))
 }
 
 // candidates leaves out the identities of the tenants that the relation lacks, if that is cheap to learn.
@@ -61,16 +60,27 @@ func (s *side) candidates(
 		shape.Qualified(), pg.Ident(key.Name), key.Equals, key.Cast)
 	// With few tenants, the planner expects a sequential scan to meet the key at once.
 	byIndex := pgx.TxOptions{BeginQuery: "BEGIN READ ONLY; SET LOCAL enable_seqscan = off"}
-	err = inBatches(ctx, slices.Collect(maps.Keys(groups)), func(ctx context.Context, keys []string) error {
-		return pgx.BeginTxFunc(ctx, s.shard, byIndex, func(tx pgx.Tx) error {
-			present, err := column[string](ctx, tx, query, keys)
-			for _, key := range present {
-				candidates = append(candidates, groups[key]...)
-			}
+	return selectByKey(ctx, groups, func(ctx context.Context, keys []string) (present []string, err error) {
+		err = pgx.BeginTxFunc(ctx, s.shard, byIndex, func(tx pgx.Tx) error {
+			present, err = column[string](ctx, tx, query, keys)
 			return err
 		})
+		return present, err
 	})
-	return candidates, err
+}
+
+// selectByKey returns the identities of the shard keys that a query selects. It gives the query a batch at a time.
+func selectByKey(
+	ctx context.Context, groups map[string][]string, query func(ctx context.Context, keys []string) ([]string, error),
+) (identities []string, err error) {
+	err = inBatches(ctx, slices.Collect(maps.Keys(groups)), func(ctx context.Context, keys []string) error {
+		selected, err := query(ctx, keys)
+		for _, key := range selected {
+			identities = append(identities, groups[key]...)
+		}
+		return err
+	})
+	return identities, err
 }
 
 // fetch visits the rows that have the identities, some of them perhaps twice.
@@ -92,18 +102,12 @@ func inBatches(ctx context.Context, values []string, ask func(context.Context, [
 
 // owned keeps the identities whose keys the fence gives to this shard, outside any move.
 func (s *side) owned(ctx context.Context, identities []string) (owned []string, err error) {
-	groups := byKey(identities)
-	query := s.shard.Schema.SQL(`
-		SELECT key FROM unnest($1::text[]) key WHERE {schema}.owns(key) AND NOT {schema}.moving(key)`)
-	err = inBatches(ctx, slices.Collect(maps.Keys(groups)), func(ctx context.Context, keys []string) error {
-		keys, err := column[string](ctx, s.shard, query, keys)
-		for _, key := range keys {
-			owned = append(owned, groups[key]...)
-		}
-		return err
+	owned, err = selectByKey(ctx, byKey(identities), func(ctx context.Context, keys []string) ([]string, error) {
+		return column[string](ctx, s.shard.Schema.On(s.shard), `
+			SELECT key FROM unnest($1::text[]) key WHERE {schema}.owns(key) AND NOT {schema}.moving(key)`, keys)
 	})
 	if pg.Missing(err) && s.beforeSetup {
 		return identities, nil
 	}
-	return union(owned), unlessMissing(err)
+	return union(owned), pg.IgnoreMissing(err)
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
-	"github.com/shardstream/shardstream/internal/source"
 )
 
 // The kinds of entries in a shard's queue.
@@ -19,11 +18,11 @@ const (
 	emptied = "emptied"
 	written = "written"
 	// An awaited entry is a Request, and has no table.
-	awaited = "awaited"
+	requested = "awaited"
 )
 
 // wholeTable is the items of an entry that could concern any row.
-var wholeTable = list{}
+var wholeTable = textList{}
 
 const (
 	// An entry weighs its items' bytes and entryWeight. Those of one kind are trimmed to maxWeight.
@@ -37,7 +36,7 @@ const (
 type entry struct {
 	ID          int64
 	Kind, Table string
-	Items       list
+	Items       textList
 	Unasked     []string
 }
 
@@ -63,59 +62,55 @@ func (n *Notes) enqueue(ctx context.Context, entries []entry) error {
 const trimSQL = `
 	WITH weighed AS (
 		SELECT id, sum(length(items) + $1) OVER (PARTITION BY kind ORDER BY id DESC) AS weight FROM {schema}.notes
-		WHERE kind <> '` + awaited + `'),
+		WHERE kind <> '` + requested + `'),
 	trimmed AS (DELETE FROM {schema}.notes WHERE id IN (SELECT id FROM weighed WHERE weight > $2) RETURNING *)
 	INSERT INTO {schema}.notes (kind, table_name, unasked)
 	SELECT DISTINCT kind, table_name, unasked FROM trimmed`
 
 // cutoff leaves out the entries that come, or come due again, after some moment. The zero value leaves out none.
 type cutoff struct {
-	lastID *int64
-	at     *time.Time
+	LastID *int64
+	At     *time.Time
 }
 
-// cutOffNow also makes all entries due.
-func cutOffNow(ctx context.Context, shard *source.Shard) (c cutoff, err error) {
-	err = shard.QueryRow(ctx, shard.Schema.SQL(`
+// cutOffNow makes every entry due, and returns a cutoff that admits exactly the entries that are in the queue now.
+func (n *Notes) cutOffNow(ctx context.Context) (cutoff, error) {
+	return pg.One[cutoff](ctx, n.db, `
 		WITH due AS (UPDATE {schema}.notes SET retry_at = now() WHERE retry_at > now())
-		SELECT coalesce(max(id), 0), now() FROM {schema}.notes`)).Scan(&c.lastID, &c.at)
-	return c, err
+		SELECT coalesce(max(id), 0), now() FROM {schema}.notes`)
 }
 
-// take reads about maxNoteBytes of the entries that are due and concern any of the peers, written ones last.
-func take(ctx context.Context, shard *source.Shard, c cutoff, peers []string) ([]entry, error) {
-	return pg.All[entry](ctx, shard, shard.Schema.SQL(`
+// due reads about maxNoteBytes of the entries that are due for any of the peers. Written entries come last, since no
+// target is wrong while they wait.
+func (n *Notes) due(ctx context.Context, c cutoff, peers []string) ([]entry, error) {
+	return pg.All[entry](ctx, n.db, `
 		SELECT id, kind, table_name, items, unasked FROM (
 			SELECT *, sum(length(items)) OVER (ORDER BY kind = $1, id) - length(items) AS before FROM {schema}.notes
 			WHERE id <= coalesce($2, id) AND retry_at <= coalesce($3, now()) AND unasked && $4
 			ORDER BY kind = $1, id LIMIT 1000) n
-		WHERE before < $5`), written, c.lastID, c.at, peers, maxNoteBytes)
+		WHERE before < $5`, written, c.LastID, c.At, peers, maxNoteBytes)
 }
 
-// crowded tells whether the deletes that the peers could be asked about are on their way to being trimmed.
-func crowded(ctx context.Context, shard *source.Shard, peers []string) (yes bool, err error) {
-	err = shard.QueryRow(ctx, shard.Schema.SQL(`
+// fillingUp tells whether the deletes that the peers could be asked about have reached a quarter of the weight at
+// which they would be trimmed.
+func (n *Notes) fillingUp(ctx context.Context, peers []string) (bool, error) {
+	return pg.Value[bool](ctx, n.db, `
 		SELECT coalesce(sum(length(items) + $1), 0) > $2 FROM {schema}.notes
-		WHERE kind = $3 AND unasked && $4 AND error = ''`), entryWeight, maxWeight/4, deleted, peers).Scan(&yes)
-	return yes, err
+		WHERE kind = $3 AND unasked && $4 AND error = ''`, entryWeight, maxWeight/4, deleted, peers)
 }
 
-func dequeue(ctx context.Context, shard *source.Shard, ids []int64) error {
-	_, err := shard.Exec(ctx, shard.Schema.SQL(`DELETE FROM {schema}.notes WHERE id = ANY ($1)`), ids)
-	return err
+func (n *Notes) dequeue(ctx context.Context, ids []int64) error {
+	return pg.Exec(ctx, n.db, `DELETE FROM {schema}.notes WHERE id = ANY ($1)`, ids)
 }
 
-// postpone leaves entries in the queue only for the peers that were missed.
-func postpone(ctx context.Context, shard *source.Shard, ids []int64, missed []string, cause error) error {
-	_, err := shard.Exec(ctx, shard.Schema.SQL(`
-		UPDATE {schema}.notes SET unasked = $2, error = $3, retry_at = now() + $4::interval WHERE id = ANY ($1)`),
+// postpone keeps entries in the queue for only the peers that could not be asked, and makes them due after retryPause.
+func (n *Notes) postpone(ctx context.Context, ids []int64, missed []string, cause error) error {
+	return pg.Exec(ctx, n.db, `
+		UPDATE {schema}.notes SET unasked = $2, error = $3, retry_at = now() + $4::interval WHERE id = ANY ($1)`,
 		ids, missed, cause.Error(), retryPause)
-	return err
 }
 
-// forgetOthers drops the entries that only shards which have left the configuration were waiting for.
-func forgetOthers(ctx context.Context, shard *source.Shard, peers []string) error {
-	_, err := shard.Exec(ctx, shard.Schema.SQL(`DELETE FROM {schema}.notes WHERE kind <> $1 AND NOT unasked && $2`),
-		awaited, peers)
-	return err
+// forgetRemovedPeers drops the entries that wait only for shards which have left the configuration.
+func (n *Notes) forgetRemovedPeers(ctx context.Context) error {
+	return pg.Exec(ctx, n.db, `DELETE FROM {schema}.notes WHERE kind <> $1 AND NOT unasked && $2`, requested, n.peers)
 }

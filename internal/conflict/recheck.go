@@ -10,15 +10,15 @@ import (
 // recheck looks at the rows of each finding again, and drops those that are no longer in conflict.
 // A finding whose shards do not answer stays as it is.
 func (w *Worker) recheck(ctx context.Context) error {
-	records := slices.Collect(maps.Values(w.records))
+	stored := slices.Collect(maps.Values(w.findings))
 	var tables []string
-	for _, known := range records {
+	for _, known := range stored {
 		tables = append(tables, known.Table)
 	}
 	r := w.newRound(tables, nil)
-	for _, known := range records {
+	for _, known := range stored {
 		var left []string
-		cause := w.visit(ctx, known.Other, func() (err error) {
+		cause := w.throttle(ctx, known.Other, func() (err error) {
 			left, err = r.stillInConflict(ctx, known)
 			return err
 		})
@@ -28,7 +28,7 @@ func (w *Worker) recheck(ctx context.Context) error {
 		}
 		// A scan finds whether the rows that were not remembered are gone too.
 		if len(left) == 0 && known.More {
-			if err := w.wantScan(ctx, known.Table); err != nil {
+			if err := w.requestScan(ctx, known.Table); err != nil {
 				return err
 			}
 		}
@@ -43,7 +43,7 @@ func (w *Worker) recheck(ctx context.Context) error {
 	return nil
 }
 
-func (r *round) stillInConflict(ctx context.Context, known record) ([]string, error) {
+func (r *round) stillInConflict(ctx context.Context, known storedFinding) ([]string, error) {
 	identities := known.Identities.texts()
 	mine, err := r.self(ctx)
 	if err != nil {
@@ -57,23 +57,28 @@ func (r *round) stillInConflict(ctx context.Context, known record) ([]string, er
 		return nil, err
 	}
 	if known.Kind == DifferingCopy {
-		return stillDiffering(ctx, r.Config, known.Table, mine, theirs, identities)
+		c, err := pairCopies(ctx, r.Config, known.Table, mine, theirs)
+		if c == nil {
+			return nil, err
+		}
+		err = c.compareRows(ctx, identities)
+		return c.identities(), err
 	}
-	return stillColliding(ctx, known.Table, [2]*side{mine, theirs}, identities)
+	return recheckCollision(ctx, known.Table, [2]*side{mine, theirs}, identities)
 }
 
-// stillColliding also has the shard that is left with a row publish it again. The other may have lost its own in a way
+// recheckCollision also has the shard that is left with a row publish it again. The other may have lost its own in a way
 // that leaves no note, as while it was paused, and its sweep then takes the row from the targets.
-func stillColliding(ctx context.Context, table string, sides [2]*side, identities []string) (left []string, err error) {
+func recheckCollision(ctx context.Context, table string, sides [2]*side, identities []string) (left []string, err error) {
 	var held [2][]string
 	for i, s := range sides {
 		if held[i], err = s.held(ctx, table, identities); err != nil {
 			return nil, err
 		}
 	}
-	left, _ = split(held[0], held[1])
+	left = intersect(held[0], held[1])
 	for i, s := range sides {
-		if err := s.republishRows(ctx, table, without(held[i], left...)); err != nil {
+		if err := s.republishKeys(ctx, table, keysOf(without(held[i], left...))); err != nil {
 			return nil, err
 		}
 	}

@@ -12,8 +12,8 @@ import (
 // WriteGrace is how long an application may take to write a row to every copy of a reference table.
 const WriteGrace = 2 * time.Second
 
-// suspectCopies gives the pair if any of its rows differ, or else nil. Known rows are compared even if it is sampled.
-func (f *Fleet) suspectCopies(
+// findDiffering gives the pair if any of its rows differ, or else nil. Known rows are compared even if it is sampled.
+func (f *Fleet) findDiffering(
 	ctx context.Context, table string, captured, other *side, known []string,
 ) (*copies, error) {
 	c, err := pairCopies(ctx, f.Config, table, captured, other)
@@ -33,7 +33,7 @@ func (f *Fleet) suspectCopies(
 }
 
 // confirmCopies waits for WriteGrace, and gives records of the rows that then differ just as they did before.
-func confirmCopies(ctx context.Context, suspects []*copies) (records []record, err error) {
+func confirmCopies(ctx context.Context, suspects []*copies) (stored []storedFinding, err error) {
 	if len(suspects) == 0 {
 		return nil, nil
 	}
@@ -43,15 +43,15 @@ func confirmCopies(ctx context.Context, suspects []*copies) (records []record, e
 	for _, c := range suspects {
 		earlier := c.differing
 		if err := c.compareRows(ctx, c.identities()); err != nil {
-			return records, err
+			return stored, err
 		}
 		maps.DeleteFunc(c.differing, func(identity string, sums rowSums) bool { return sums != earlier[identity] })
 		if len(c.differing) > 0 {
-			about := subject{c.relations[0].Name, DifferingCopy, c.sides[1].shard.Name}
-			records = append(records, record{subject: about, More: c.sampled}.add(c.identities()))
+			key := findingKey{c.relations[0].Name, DifferingCopy, c.sides[1].shard.Name}
+			stored = append(stored, storedFinding{findingKey: key, More: c.sampled}.add(c.identities()))
 		}
 	}
-	return records, nil
+	return stored, nil
 }
 
 // compareCopies covers the reference tables that are captured from this shard.
@@ -65,16 +65,16 @@ func (w *Worker) compareCopies(ctx context.Context) error {
 	r := w.newRound(tables, nil)
 	var suspects []*copies
 	for _, table := range tables {
-		_, cause := r.askEach(ctx, table, w.peersUp(), func(theirs *side) error {
+		_, cause := r.askEach(ctx, table, w.reachablePeers(), func(theirs *side) error {
 			mine, err := r.self(ctx)
 			if err != nil {
 				return err
 			}
 			// A finding that stands needs no confirming. Other rows are found once its own are mended.
-			if _, known := w.records[subject{table, DifferingCopy, theirs.shard.Name}]; known {
+			if _, known := w.findings[findingKey{table, DifferingCopy, theirs.shard.Name}]; known {
 				return nil
 			}
-			c, err := w.suspectCopies(ctx, table, mine, theirs, nil)
+			c, err := w.findDiffering(ctx, table, mine, theirs, nil)
 			if c != nil {
 				suspects = append(suspects, c)
 			}
@@ -82,9 +82,9 @@ func (w *Worker) compareCopies(ctx context.Context) error {
 		})
 		w.retryLater(ctx, cause)
 	}
-	records, cause := confirmCopies(ctx, suspects)
+	stored, cause := confirmCopies(ctx, suspects)
 	w.retryLater(ctx, cause)
-	for _, confirmed := range records {
+	for _, confirmed := range stored {
 		if err := w.save(ctx, confirmed); err != nil {
 			return err
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -21,18 +22,18 @@ type Report struct {
 // ReadReport needs no running process.
 func ReadReport(ctx context.Context, cfg *config.Config, shard *source.Shard) (Report, error) {
 	report := Report{Findings: []Finding{}, Scanning: []string{}}
-	records, err := readRecords(ctx, shard)
+	stored, err := readFindings(ctx, shard)
 	if err != nil {
 		return report, err
 	}
-	for _, r := range records {
+	for _, r := range stored {
 		report.Findings = append(report.Findings, r.finding(cfg, shard.Name))
 	}
 	err = shard.QueryRow(ctx, shard.Schema.SQL(`
 		SELECT ARRAY(SELECT table_name FROM {schema}.scans WHERE wanted OR progress IS NOT NULL ORDER BY 1),
 		       coalesce(max(error), '') FROM {schema}.notes WHERE noted_at < now() - interval '1 minute'`),
 	).Scan(&report.Scanning, &report.Failing)
-	return report, unlessMissing(err)
+	return report, pg.IgnoreMissing(err)
 }
 
 // Merge keeps, of the findings about the same table and shards, the first.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 
+	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -24,41 +25,30 @@ func (s *side) republish(ctx context.Context, table string, keys []string) error
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	// A backfill reads no row until its era is saved, so one that has none will do.
-	var open int
-	var covered bool
-	err := s.shard.QueryRow(ctx, s.shard.Schema.SQL(`
-		SELECT count(*), count(*) FILTER (WHERE era = 0 AND (keys IS NULL OR $3 AND keys @> $2::text[])) > 0
-		FROM {schema}.backfills
-		WHERE finished_at IS NULL AND table_name = $1 AND target = '' AND NOT if_missing AND NOT moving`),
-		table, keys, len(keys) > 0).Scan(&open, &covered)
+	open, covered, err := s.shard.CountBackfills(ctx, table, keys)
 	if err != nil || covered {
-		return unlessMissing(err)
+		return pg.IgnoreMissing(err)
 	}
 	if open >= maxOpen || len(keys) == 0 || len(keys) > maxKeys || len(listOf(keys)) > maxKeyBytes {
 		keys = nil
 	}
-	_, err = s.shard.QueueBackfills(ctx, s.shard, schema.Scope{Table: table, Keys: keys})
+	_, err = s.shard.RequestBackfills(ctx, schema.Scope{Table: table, Keys: keys})
 	return err
 }
 
-// republishRows is republish for the shard keys of some identities, if there are any.
-func (s *side) republishRows(ctx context.Context, table string, identities []string) error {
-	if len(identities) == 0 {
+// republishKeys is republish, except that no keys means nothing to do.
+func (s *side) republishKeys(ctx context.Context, table string, keys []string) error {
+	if len(keys) == 0 {
 		return nil
 	}
-	return s.republish(ctx, table, keysOf(identities))
+	return s.republish(ctx, table, keys)
 }
 
 // republishEmptied follows another shard's loss of a table's rows, or of some tenants' schemas.
 // Nothing tells which rows those were, so the shard publishes all that could have been among them.
 func (s *side) republishEmptied(ctx context.Context, table string, tenants []string) error {
 	if len(tenants) > 0 {
-		shared, _ := split(tenants, s.tenants(table))
-		if len(shared) == 0 {
-			return nil
-		}
-		return s.republish(ctx, table, shared)
+		return s.republishKeys(ctx, table, intersect(tenants, s.tenants(table)))
 	}
 	has, err := s.hasRows(ctx, s.keyed(table))
 	if err != nil || !has {
@@ -67,12 +57,12 @@ func (s *side) republishEmptied(ctx context.Context, table string, tenants []str
 	return s.republish(ctx, table, nil)
 }
 
-// keptApart tells whether this shard, up to an entry of its queue, cannot have been the last to publish a row that the
+// cannotShareRows tells whether this shard, up to an entry of its queue, cannot have been the last to publish a row that the
 // peer holds and that nothing else will mend. The peer then needs no backfill when the table is emptied here.
 //
 // With no placement that is so if each write has been examined. With one, writes at home are not examined,
 // so neither shard may have had any others.
-func (w *Worker) keptApart(ctx context.Context, table string, entry int64, peer *source.Shard) bool {
+func (w *Worker) cannotShareRows(ctx context.Context, table string, entry int64, peer *source.Shard) bool {
 	sure := func(shard *source.Shard, before int64) bool {
 		found, err := column[int](ctx, shard, shard.Schema.SQL(`
 			SELECT 1 FROM {schema}.scans WHERE table_name = $1 AND NOT unsure AND NOT wanted AND progress IS NULL

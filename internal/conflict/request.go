@@ -32,9 +32,9 @@ func (r *Request) Poll(ctx context.Context) (Failure, error) {
 		return Failure{}, r.send(ctx)
 	}
 	// A written entry changes no target, so it holds up no command. A later one for a whole table may come from a trim.
-	left, err := pg.All[Failure](ctx, r.Shard, r.Shard.Schema.SQL(`
+	left, err := pg.All[Failure](ctx, r.Shard.Schema.On(r.Shard), `
 		SELECT table_name, max(error) FROM {schema}.notes
-		WHERE id = $1 OR kind = ANY ($2) AND (id < $1 OR error <> '' OR items = '') GROUP BY 1 ORDER BY 2 DESC`),
+		WHERE id = $1 OR kind = ANY ($2) AND (id < $1 OR error <> '' OR items = '') GROUP BY 1 ORDER BY 2 DESC`,
 		r.id, []string{deleted, emptied})
 	for _, failure := range left {
 		if failure.Table == "" || r.Covers(failure.Table) {
@@ -49,10 +49,10 @@ func (r *Request) Poll(ctx context.Context) (Failure, error) {
 func (r *Request) send(ctx context.Context) error {
 	var id int64
 	insert := r.Shard.Schema.SQL(`INSERT INTO {schema}.notes (kind) VALUES ($1) RETURNING id, noted_at`)
-	if err := r.Shard.QueryRow(ctx, insert, awaited).Scan(&id, &r.madeAt); err != nil {
+	if err := r.Shard.QueryRow(ctx, insert, requested).Scan(&id, &r.madeAt); err != nil {
 		return err
 	}
-	if err := r.Shard.Send(ctx, r.Shard, source.Signal{Compare: true}); err != nil {
+	if err := r.Shard.Signal(ctx, source.Signal{Compare: true}); err != nil {
 		return err
 	}
 	r.id = id
@@ -61,9 +61,8 @@ func (r *Request) send(ctx context.Context) error {
 
 // RenewIfBackfilled has the next Poll make the request again, if a backfill has been running since it was made.
 func (r *Request) RenewIfBackfilled(ctx context.Context) error {
-	backfills, err := pg.Column[int64](ctx, r.Shard, r.Shard.Schema.SQL(`
-		SELECT id FROM {schema}.backfills WHERE coalesce(finished_at >= $1, era > 0) AND NOT moving LIMIT 1`), r.madeAt)
-	if len(backfills) > 0 {
+	backfilled, err := r.Shard.BackfilledSince(ctx, r.madeAt)
+	if backfilled {
 		r.id, r.answered = 0, false
 	}
 	return err
@@ -71,9 +70,7 @@ func (r *Request) RenewIfBackfilled(ctx context.Context) error {
 
 // serve answers the open Requests, if there are any.
 func (w *Worker) serve(ctx context.Context) error {
-	shard := w.Notes.shard
-	requests, err := pg.Column[int64](ctx, shard, shard.Schema.SQL(`
-		SELECT id FROM {schema}.notes WHERE kind = $1`), awaited)
+	requests, err := pg.Column[int64](ctx, w.Notes.db, `SELECT id FROM {schema}.notes WHERE kind = $1`, requested)
 	if err != nil || len(requests) == 0 {
 		return err
 	}
@@ -87,12 +84,12 @@ func (w *Worker) serve(ctx context.Context) error {
 			return err
 		}
 	}
-	return dequeue(ctx, shard, requests)
+	return w.Notes.dequeue(ctx, requests)
 }
 
 // handleAll tries each entry that is in the queue now, once.
 func (w *Worker) handleAll(ctx context.Context) error {
-	now, err := cutOffNow(ctx, w.Notes.shard)
+	now, err := w.Notes.cutOffNow(ctx)
 	for more := true; more && err == nil; {
 		more, err = w.handleNext(ctx, now)
 	}

@@ -26,7 +26,9 @@ func (w *Worker) newRound(tables, tenants []string) *round {
 
 func (w *Worker) isDown(shard string) bool { return time.Since(w.down[shard]) < downPause }
 
-func (w *Worker) peersUp() []string { return slices.DeleteFunc(slices.Clone(w.Notes.peers), w.isDown) }
+func (w *Worker) reachablePeers() []string {
+	return slices.DeleteFunc(slices.Clone(w.Notes.peers), w.isDown)
+}
 
 // side gives an empty one for a shard that has left the configuration.
 func (r *round) side(ctx context.Context, name string) (*side, error) {
@@ -56,7 +58,7 @@ func (r *round) askEach(
 	for _, peer := range peers {
 		theirs, err := r.side(ctx, peer)
 		if err == nil {
-			err = r.visit(ctx, peer, func() error { return do(theirs) })
+			err = r.throttle(ctx, peer, func() error { return do(theirs) })
 		}
 		if err != nil {
 			missed, cause = append(missed, peer), fmt.Errorf("table %s on shard %s: %w", table, peer, err)
@@ -86,10 +88,10 @@ func (r *round) examine(ctx context.Context, table string, identities, peers []s
 		if err != nil {
 			return err
 		}
-		if err := r.found(ctx, subject{table, Collision, theirs.shard.Name}, shared); err != nil {
+		if err := r.addToFinding(ctx, findingKey{table, Collision, theirs.shard.Name}, shared); err != nil {
 			return err
 		}
-		return theirs.republishRows(ctx, table, without(held, shared...))
+		return theirs.republishKeys(ctx, table, keysOf(without(held, shared...)))
 	})
 }
 
@@ -109,14 +111,14 @@ func (r *round) findMisplaced(ctx context.Context, table string, identities []st
 		if err != nil {
 			return err
 		}
-		about := subject{table, Misplaced, owner}
-		// The owner may have been emptied while it still took the two shards to be keptApart.
-		if _, known := r.records[about]; !known {
-			if err := mine.republishRows(ctx, table, held); err != nil {
+		key := findingKey{table, Misplaced, owner}
+		// The owner may have been emptied while it still took the two shards to be cannotShareRows.
+		if _, known := r.findings[key]; !known {
+			if err := mine.republishKeys(ctx, table, keysOf(held)); err != nil {
 				return err
 			}
 		}
-		if err := r.found(ctx, about, held); err != nil {
+		if err := r.addToFinding(ctx, key, held); err != nil {
 			return err
 		}
 	}

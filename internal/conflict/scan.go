@@ -47,15 +47,15 @@ func (w *Worker) versions() map[string]string {
 
 // planScans wants a scan of each table that is new, or whose version has changed.
 func (w *Worker) planScans(ctx context.Context) error {
-	shard, versions := w.Notes.shard, w.versions()
+	versions := w.versions()
 	if w.planned != nil && maps.Equal(versions, w.planned) {
 		return nil
 	}
-	_, err := shard.Exec(ctx, shard.Schema.SQL(`
+	err := pg.Exec(ctx, w.Notes.db, `
 		WITH gone AS (DELETE FROM {schema}.scans WHERE NOT $1::jsonb ? table_name)
 		INSERT INTO {schema}.scans AS s (table_name, version) SELECT * FROM jsonb_each_text($1)
 		ON CONFLICT (table_name) DO UPDATE SET version = excluded.version, wanted = true, progress = NULL
-		WHERE s.version <> excluded.version`), versions)
+		WHERE s.version <> excluded.version`, versions)
 	if err == nil {
 		w.planned, w.queued = versions, true
 	}
@@ -63,24 +63,21 @@ func (w *Worker) planScans(ctx context.Context) error {
 }
 
 func (w *Worker) updateScan(ctx context.Context, table, assignments string, args ...any) error {
-	shard := w.Notes.shard
-	_, err := shard.Exec(ctx, shard.Schema.SQL(`UPDATE {schema}.scans SET `+assignments+` WHERE table_name = $1`),
+	return pg.Exec(ctx, w.Notes.db, `UPDATE {schema}.scans SET `+assignments+` WHERE table_name = $1`,
 		append([]any{table}, args...)...)
-	return err
 }
 
-func (w *Worker) wantScan(ctx context.Context, table string) error {
+func (w *Worker) requestScan(ctx context.Context, table string) error {
 	w.queued = true
 	return w.updateScan(ctx, table, "wanted = true")
 }
 
 // openScans starts the passes that are wanted, and lists those that are under way, longest waiting first.
 func (w *Worker) openScans(ctx context.Context) ([]scan, error) {
-	shard := w.Notes.shard
-	return pg.All[scan](ctx, shard, shard.Schema.SQL(`
+	return pg.All[scan](ctx, w.Notes.db, `
 		WITH started AS (UPDATE {schema}.scans SET wanted = false, progress = '{}' WHERE wanted AND progress IS NULL)
 		SELECT table_name, coalesce(progress, '{}') FROM {schema}.scans WHERE wanted OR progress IS NOT NULL
-		ORDER BY turn_at, table_name`))
+		ORDER BY turn_at, table_name`)
 }
 
 // step examines the next rows of a scan, and stores its progress. It tells whether to go on with this pass.
@@ -106,7 +103,7 @@ func (r *round) step(ctx context.Context, s *scan) (more bool, err error) {
 
 // readStep reads the next identities that are not at home, and moves the scan's progress past them.
 func (r *round) readStep(ctx context.Context, s *scan) (identities []string, more bool, err error) {
-	mine, shapes, err := r.suspects(ctx, s.Table)
+	mine, shapes, err := r.relationsToScan(ctx, s.Table)
 	if err != nil {
 		return nil, false, err
 	}
@@ -125,14 +122,15 @@ func (r *round) readStep(ctx context.Context, s *scan) (identities []string, mor
 			return nil, false, err
 		}
 		chunk, err := scanner.Read(ctx, keys.Shape, nil, func(row schema.Tuple) error {
-			if !keys.table.IsLocal(row) && !r.home.has(placement, mine.shard.Name, keys.table.RecordKey(row)) {
+			if !keys.table.IsLocal(row) && !r.belonging.has(placement, mine.shard.Name, keys.table.RecordKey(row)) {
 				identities = append(identities, keys.identity(row))
 			}
 			return nil
 		})
 		if errors.Is(err, source.ErrReadAgain) {
 			continue // in a smaller chunk, or once the table is unlocked
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, false, err
 		}
 		scanner.Advance(chunk)
@@ -141,7 +139,7 @@ func (r *round) readStep(ctx context.Context, s *scan) (identities []string, mor
 }
 
 // suspects is side.suspects for this shard. If a peer does not answer, any relation could have a conflict with it.
-func (r *round) suspects(ctx context.Context, table string) (mine *side, shapes []*source.Shape, err error) {
+func (r *round) relationsToScan(ctx context.Context, table string) (mine *side, shapes []*source.Shape, err error) {
 	if mine, err = r.self(ctx); err != nil {
 		return nil, nil, err
 	}
@@ -156,7 +154,7 @@ func (r *round) suspects(ctx context.Context, table string) (mine *side, shapes 
 	if len(missed) > 0 {
 		return mine, mine.keyed(table), nil
 	}
-	return mine, mine.suspects(table, r.Placement.Placement(), others), nil
+	return mine, mine.candidateRelations(table, r.Placement.Placement(), others), nil
 }
 
 // scanSmall finishes the scans of small tables.
@@ -188,7 +186,7 @@ func (w *Worker) scanSmall(ctx context.Context) error {
 
 // isSmall is false if the size cannot be read. The scan's next step reports why.
 func (r *round) isSmall(ctx context.Context, table string) bool {
-	mine, shapes, err := r.suspects(ctx, table)
+	mine, shapes, err := r.relationsToScan(ctx, table)
 	if err != nil {
 		return false
 	}

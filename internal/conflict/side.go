@@ -61,7 +61,7 @@ func (s *side) tenants(table string) (tenants []string) {
 
 // suspects gives the table's relations that could have a conflict.
 // A tenant's schema can only if it is misplaced, or if one of the others has it too.
-func (s *side) suspects(table string, placement *control.Placement, others []*side) []*source.Shape {
+func (s *side) candidateRelations(table string, placement *control.Placement, others []*side) []*source.Shape {
 	shared := map[string]bool{"": true}
 	for _, other := range others {
 		for _, tenant := range other.tenants(table) {
@@ -113,17 +113,13 @@ func column[T any](ctx context.Context, db pg.Querier, sql string, args ...any) 
 
 // size counts the bytes that a read of the shapes' captured columns could touch.
 func (s *side) size(ctx context.Context, shapes []*source.Shape) (int64, error) {
-	function, leaves := "pg_relation_size", []uint32{}
-	for _, shape := range shapes {
-		if shape.Kind == schema.Reference {
-			function = "pg_table_size"
-		}
-		for _, leaf := range shape.Leaves {
-			leaves = append(leaves, leaf.OID)
-		}
-	}
+	leaves := source.LeafOIDs(shapes...)
 	if len(leaves) == 0 {
 		return 0, nil
+	}
+	function := "pg_relation_size"
+	if shapes[0].Kind == schema.Reference {
+		function = "pg_table_size" // all columns are read, so TOAST counts too
 	}
 	sums, err := column[int64](ctx, s.shard,
 		"SELECT coalesce(sum("+function+"(leaf)), 0)::bigint FROM unnest($1::oid[]) leaf", leaves)
@@ -134,7 +130,7 @@ func (s *side) size(ctx context.Context, shapes []*source.Shape) (int64, error) 
 }
 
 // sampled is the share of a table of this size that is read.
-func sampled(size int64) float64 {
+func sampleShare(size int64) float64 {
 	if size <= smallBytes {
 		return 1
 	}

@@ -16,8 +16,8 @@ const (
 	// All shards' workers together rest restFactor times as long as they work, but each at most maxRest at a time.
 	restFactor = 20
 	maxRest    = 15 * time.Second
-	// lookInterval is how often a worker looks at its findings, and in memory for new tables or a new placement.
-	lookInterval = 3 * time.Second
+	// checkInterval is how often a worker looks at its findings, and in memory for new tables or a new placement.
+	checkInterval = 3 * time.Second
 	// copiesInterval is the least time between two comparisons of reference tables.
 	copiesInterval = 30 * time.Second
 )
@@ -45,10 +45,10 @@ type Worker struct {
 	Requested <-chan struct{}
 	Log       zerolog.Logger
 
-	records map[subject]record
+	findings map[findingKey]storedFinding
 	// down has the time at which each shard last failed to answer.
-	down map[string]time.Time
-	home homeKeys
+	down      map[string]time.Time
+	belonging belongingKeys
 	// planned is what planScans last stored. placedSum is a digest of the placement placed.
 	planned   map[string]string
 	placed    *control.Placement
@@ -72,7 +72,7 @@ func (w *Worker) run(ctx context.Context) error {
 		return err
 	}
 	// The first rest lets the stream start undisturbed.
-	rested := time.After(lookInterval)
+	rested := time.After(checkInterval)
 	for err := w.serve(ctx); ; {
 		if err != nil {
 			return err
@@ -99,22 +99,22 @@ func (w *Worker) run(ctx context.Context) error {
 }
 
 func (w *Worker) load(ctx context.Context) error {
-	records, err := readRecords(ctx, w.Notes.shard)
+	stored, err := readFindings(ctx, w.Notes.shard)
 	if err != nil {
 		return err
 	}
 	// Entries that an earlier session put off may not be due yet.
-	w.records, w.down, w.queued = map[subject]record{}, map[string]time.Time{}, true
+	w.findings, w.down, w.queued = map[findingKey]storedFinding{}, map[string]time.Time{}, true
 	w.retryUntil = time.Now().Add(2 * retryPause)
-	for _, r := range records {
-		w.records[r.subject] = r
+	for _, r := range stored {
+		w.findings[r.findingKey] = r
 	}
 	w.refreshPlacement(ctx)
-	return forgetOthers(ctx, w.Notes.shard, w.Notes.peers)
+	return w.Notes.forgetRemovedPeers(ctx)
 }
 
 // earned is the rest for the work since a time.
-func (w *Worker) earned(started time.Time) time.Duration {
+func (w *Worker) restAfter(started time.Time) time.Duration {
 	return restFactor * time.Duration(len(w.Shards)) * time.Since(started)
 }
 
@@ -128,16 +128,16 @@ func (w *Worker) work(ctx context.Context) (rest time.Duration, err error) {
 		if err := w.recheck(ctx); err != nil {
 			return 0, err
 		}
-		w.recheckAt = time.Now().Add(min(maxRest, w.earned(now)))
+		w.recheckAt = time.Now().Add(min(maxRest, w.restAfter(now)))
 	}
 	if now := time.Now(); now.After(w.copiesAt) {
 		if err := w.compareCopies(ctx); err != nil {
 			return 0, err
 		}
-		w.copiesAt = time.Now().Add(min(max(copiesInterval, w.earned(now)), 10*copiesInterval))
+		w.copiesAt = time.Now().Add(min(max(copiesInterval, w.restAfter(now)), 10*copiesInterval))
 	}
 	if !w.queued && time.Now().After(w.retryUntil) {
-		return lookInterval, nil
+		return checkInterval, nil
 	}
 	return w.workQueued(ctx)
 }
@@ -150,7 +150,7 @@ func (w *Worker) workQueued(ctx context.Context) (rest time.Duration, err error)
 	}
 	// Deletes that are trimmed cost the peers a backfill, so a long queue of them gets half of the time.
 	if w.queued {
-		if hurry, err := crowded(ctx, w.Notes.shard, w.peersUp()); hurry || err != nil {
+		if hurry, err := w.Notes.fillingUp(ctx, w.reachablePeers()); hurry || err != nil {
 			return time.Since(started), err
 		}
 	}
@@ -160,9 +160,9 @@ func (w *Worker) workQueued(ctx context.Context) (rest time.Duration, err error)
 		_, err = w.newRound([]string{scans[0].Table}, nil).step(ctx, &scans[0])
 	}
 	if !w.queued {
-		return lookInterval, err
+		return checkInterval, err
 	}
-	return min(maxRest, w.earned(started)), err
+	return min(maxRest, w.restAfter(started)), err
 }
 
 // retryLater has work that failed tried again, and logs the cause now and then. It does nothing for nil.

@@ -196,18 +196,18 @@ func TestTheScanOfALargeTableFindsOneCollisionThroughARestartAndAnOutage(t *test
 func TestAFindingWithMoreRowsThanAreRememberedStaysUntilTheLastIsMended(t *testing.T) {
 	f := newFleet(t)
 	for _, shard := range []string{"s1", "s2"} {
-		f.exec(shard, fmt.Sprintf("INSERT INTO public.u SELECT 7, i FROM generate_series(1, %d) i", maxRecorded+500))
+		f.exec(shard, fmt.Sprintf("INSERT INTO public.u SELECT 7, i FROM generate_series(1, %d) i", maxStoredRows+500))
 	}
 	f.requireAnswered()
-	about := subject{"u", Collision, "s2"}
-	require.True(t, f.records[about].More)
+	key := findingKey{"u", Collision, "s2"}
+	require.True(t, f.findings[key].More)
 	f.exec("s2", "DELETE FROM public.u WHERE id <> '999'")
-	require.NotContains(t, f.records[about].Identities.texts(), "7:999")
+	require.NotContains(t, f.findings[key].Identities.texts(), "7:999")
 	f.requireAnswered()
-	require.Equal(t, record{about, listOf([]string{"7:999"}), false}, f.records[about])
+	require.Equal(t, storedFinding{key, listOf([]string{"7:999"}), false}, f.findings[key])
 	f.exec("s2", "DELETE FROM public.u")
 	f.requireAnswered()
-	require.Empty(t, f.records)
+	require.Empty(t, f.findings)
 }
 
 func TestATruncateCostsOtherShardsABackfillOnlyAfterWritesThatWereNotExamined(t *testing.T) {
@@ -256,7 +256,7 @@ func TestWorkersThatWaitForALockedTableLeaveConnectionsForItsCapture(t *testing.
 		return len(f.column("s2", "SELECT 'x' FROM pg_locks WHERE NOT granted AND relation = 'public.u'::regclass"))
 	}
 	require.Eventually(t, func() bool { return blocked() > 0 }, time.Minute, 10*time.Millisecond)
-	crowded := func() bool { return blocked() > maxVisits }
+	crowded := func() bool { return blocked() > maxWorkersPerShard }
 	require.Never(t, crowded, 300*time.Millisecond, 10*time.Millisecond)
 	require.NoError(t, lock.Rollback(ctx))
 	workers.Wait()

@@ -45,14 +45,10 @@ func Config(url string, settings map[string]string) (*pgxpool.Config, error) {
 		return nil, errors.New("the Postgres URL does not parse") // the library's error may quote it
 	}
 	conn := cfg.ConnConfig
-	maps.DeleteFunc(conn.RuntimeParams, func(name, _ string) bool {
-		for pin := range pinned {
-			if strings.EqualFold(pin, name) {
-				return true
-			}
-		}
-		return false
-	})
+	// Postgres ignores case in the names of settings, so the URL may have a pinned one under another spelling.
+	for pin := range pinned {
+		maps.DeleteFunc(conn.RuntimeParams, func(name, _ string) bool { return strings.EqualFold(pin, name) })
+	}
 	maps.Copy(conn.RuntimeParams, pinned)
 	maps.Copy(conn.RuntimeParams, settings)
 	if conn.RuntimeParams["application_name"] == "" {

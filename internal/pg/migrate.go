@@ -44,15 +44,11 @@ func (q inSchema) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 }
 
 func (s Schema) version(ctx context.Context, db Querier) (int, error) {
-	var version int
-	err := db.QueryRow(ctx, s.SQL(`SELECT version FROM {schema}.format`)).Scan(&version)
-	switch {
-	case Missing(err):
-		return 0, nil
-	case err == nil && version > len(s.Migrations):
+	version, err := Value[int](ctx, s.On(db), `SELECT version FROM {schema}.format`)
+	if version > len(s.Migrations) {
 		err = fmt.Errorf("schema %s has format %d and this build knows %d: upgrade shardstream", s.Name, version, len(s.Migrations))
 	}
-	return version, err
+	return version, IgnoreMissing(err)
 }
 
 // Pending gives the SQL that brings the schema up to date, or "" if it is.
@@ -87,15 +83,13 @@ func (s Schema) Plan(ctx context.Context, db Querier) (string, error) {
 	if pending == "" {
 		return "", err
 	}
-	var allowed bool
-	var grant string
-	err = db.QueryRow(ctx, `
-		SELECT has_database_privilege(current_database(), 'CREATE'), format('GRANT CREATE ON DATABASE %I TO %I', current_database(), current_user)`).
-		Scan(&allowed, &grant)
-	if err == nil && !allowed {
-		err = fmt.Errorf("this role cannot create schema %s: %s", s.Name, grant)
+	grant, err := Value[string](ctx, db, `
+		SELECT format('GRANT CREATE ON DATABASE %I TO %I', current_database(), current_user)
+		WHERE NOT has_database_privilege(current_database(), 'CREATE')`)
+	if err == nil {
+		return "", fmt.Errorf("this role cannot create schema %s: %s", s.Name, grant)
 	}
-	if err != nil {
+	if err := IgnoreNoRows(err); err != nil {
 		return "", err
 	}
 	return pending, nil

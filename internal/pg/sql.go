@@ -56,15 +56,22 @@ func Ident(parts ...string) string { return pgx.Identifier(parts).Sanitize() }
 
 // Idents quotes names into a comma-separated list.
 func Idents(names []string) string {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = Ident(name)
-	}
-	return strings.Join(quoted, ", ")
+	return joinQuoted(names, ", ", func(name string) string { return Ident(name) })
 }
 
 // Literal quotes text for statements that take no parameters. It relies on standard_conforming_strings.
 func Literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+
+// Literals quotes each text as Literal does, and joins them with a separator.
+func Literals(texts []string, separator string) string { return joinQuoted(texts, separator, Literal) }
+
+func joinQuoted(texts []string, separator string, quote func(string) string) string {
+	quoted := make([]string, len(texts))
+	for i, text := range texts {
+		quoted[i] = quote(text)
+	}
+	return strings.Join(quoted, separator)
+}
 
 // Exec runs a statement whose command tag is of no interest.
 func Exec(ctx context.Context, db Querier, sql string, args ...any) error {

@@ -11,11 +11,11 @@ import (
 // keeps back wait for the next setup, which warns of them.
 
 // secret is a set of column names that marks a table, if it has all of them, and the columns to hold back then.
-type secret struct{ marks, held []string }
+type signature struct{ marks, held []string }
 
 // secrets has each name that an excluded column has borne. Of a table that is skipped by name or has an only,
 // it has each column that is kept back and whose name no other table publishes, and the table's columns as a whole.
-func (v *Survey) secrets() (all []secret) {
+func (v *Survey) signatures() (all []signature) {
 	names, published, restricted := v.config.ExcludedColumns(), map[string]bool{}, v.hidden
 	for _, s := range v.hidden {
 		s.entry.Only = []string{}
@@ -27,7 +27,7 @@ func (v *Survey) secrets() (all []secret) {
 		if s.entry.Only != nil {
 			restricted = append(restricted, s)
 		}
-		if v.isTakenUp(name) {
+		if v.captureStarted(name) {
 			for _, column := range cmp.Or(v.Tracked[name].Shape, s).CapturedNames() {
 				published[column] = true
 			}
@@ -38,7 +38,7 @@ func (v *Survey) secrets() (all []secret) {
 		restricted = nil
 	}
 	for _, s := range restricted {
-		var whole secret
+		var whole signature
 		for _, c := range s.Columns {
 			whole.marks = append(whole.marks, c.Name)
 			if c.Excluded {
@@ -48,37 +48,33 @@ func (v *Survey) secrets() (all []secret) {
 				names = append(names, c.Name)
 			}
 		}
-		if len(whole.held) > 0 && !slices.ContainsFunc(all, func(o secret) bool { return slices.Equal(o.marks, whole.marks) }) {
+		if len(whole.held) > 0 && !slices.ContainsFunc(all, func(o signature) bool { return slices.Equal(o.marks, whole.marks) }) {
 			all = append(all, whole)
 		}
 	}
-	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		all = append(all, secret{[]string{name}, []string{name}})
+	for _, name := range sortedSet(names) {
+		all = append(all, signature{[]string{name}, []string{name}})
 	}
 	return all
 }
 
 // awaitApproval holds back, until the next setup, the columns of a pattern's table that look like restricted ones.
 // One that is being published already goes on.
-func (s *Shape) awaitApproval(secrets []secret, approved []string, same *Shape) {
-	s.guarded = s.guarded || len(secrets) > 0
+func (s *Shape) awaitApproval(signatures []signature, approved []string, stored *Shape) {
+	s.restricted = s.restricted || len(signatures) > 0
 	var doubtful []string
-	for _, secret := range secrets {
-		if !slices.ContainsFunc(secret.marks, func(name string) bool { return s.Column(name) == nil }) {
-			doubtful = append(doubtful, secret.held...)
+	for _, signature := range signatures {
+		if !slices.ContainsFunc(signature.marks, func(name string) bool { return s.Column(name) == nil }) {
+			doubtful = append(doubtful, signature.held...)
 		}
 	}
 	for i := range s.Columns {
 		c := &s.Columns[i]
-		var old *Column
-		if same != nil && same.OID == s.OID {
-			old = same.Counterpart(c.Number)
-		}
-		published := old.Captured() && !same.LeftOut
+		old := s.storedColumn(c, stored)
+		published := old.Captured() && !stored.LeftOut
 		held := old != nil && old.Unapproved || slices.Contains(doubtful, c.Name) && !published
 		if held && c.Captured() && !slices.Contains(approved, c.Name) {
-			c.Excluded, c.Unapproved, s.guarded = true, true, true
+			c.Excluded, c.Unapproved, s.restricted = true, true, true
 		}
 	}
 }
@@ -104,13 +100,12 @@ func ApprovalProblem(columns []string) Problem {
 // Approve reads the shapes again as they will be once setup has applied these approvals.
 func (v *Survey) Approve(approved map[string][]string) {
 	for _, s := range v.Shapes {
-		isNew := s.LeftOut
 		for i := range s.Columns {
 			if c := &s.Columns[i]; c.Unapproved && slices.Contains(approved[s.Name], c.Name) {
 				c.Excluded, c.Unapproved = false, false
 			}
 		}
-		s.Problem = v.problem(s, isNew)
-		s.LeftOut = isNew && s.Problem != ""
+		s.Problem = v.problem(s, s.LeftOut)
+		s.LeftOut = s.LeftOut && s.Problem != ""
 	}
 }

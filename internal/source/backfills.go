@@ -70,57 +70,72 @@ func (m Metadata) RequestBackfills(ctx context.Context, scopes ...schema.Scope) 
 // shard's records up to seen. It skips a table for which one that the target will meet is on its way.
 func (s *Shard) RequestMissing(ctx context.Context, tables []string, seen schema.Position) error {
 	// Both statements run in one transaction, and the lock keeps two targets from both asking.
-	batch := newBatch(s.Schema.SQL(`SELECT pg_advisory_xact_lock($1::regclass::oid::int, 0)`), s.Schema.SQL(`{schema}.backfills`))
+	var batch pgx.Batch
+	batch.Queue(`SELECT pg_advisory_xact_lock($1::regclass::oid::int, 0)`, pg.Ident(s.Schema.Name)+".backfills")
 	batch.Queue(s.Schema.SQL(`
 		INSERT INTO {schema}.backfills (table_name, target, if_missing)
 		SELECT DISTINCT name, '', true FROM unnest($1::text[]) name, {schema}.state
 		WHERE era = $2 AND name NOT IN (SELECT t.name FROM {schema}.tables t WHERE shape IS NULL) AND name NOT IN (
 			SELECT table_name FROM {schema}.backfills b
-			WHERE keys IS NULL AND NOT moving AND target = '' AND CASE WHEN b.era = $2 THEN begin_lsn > $3 ELSE finished_at IS NULL END)`),
+			WHERE keys IS NULL AND NOT moving AND target = ''
+			  AND CASE WHEN b.era = $2 THEN begin_lsn > $3 ELSE finished_at IS NULL END)`),
 		tables, seen.Era, uint64(seen.Commit))
-	return s.pool.SendBatch(ctx, batch).Close()
+	return s.pool.SendBatch(ctx, &batch).Close()
 }
 
 // OpenBackfills lists the unfinished backfills, oldest first.
 func (s *Shard) OpenBackfills(ctx context.Context) ([]Backfill, error) {
-	return pg.All[Backfill](ctx, s.pool, s.Schema.SQL(`
+	return pg.All[Backfill](ctx, s.own, `
 		SELECT id, table_name, keys, target, if_missing, moving, era, begin_lsn, progress, error,
 		       CASE WHEN moving THEN held_until > now() ELSE `+Unsettled+` END
-		FROM {schema}.backfills WHERE finished_at IS NULL ORDER BY id`))
+		FROM {schema}.backfills WHERE finished_at IS NULL ORDER BY id`)
 }
 
 // SaveBackfill records how far a backfill has got. A finished one is kept for a while,
 // so that a target that is behind does not ask for it again.
 func (s *Shard) SaveBackfill(ctx context.Context, b *Backfill, finished bool) error {
-	batch := newBatch(s.Schema.SQL(`
-		UPDATE {schema}.backfills SET era = $2, begin_lsn = $3, progress = $4, error = '', finished_at = CASE WHEN $5 THEN now() END
-		WHERE id = $1 AND finished_at IS NULL`), b.ID, b.Era, uint64(b.BeginLSN), b.Progress, finished)
-	if finished {
-		batch.Queue(s.Schema.SQL(`DELETE FROM {schema}.backfills WHERE finished_at < now() - interval '7 days'`))
-	}
-	return s.pool.SendBatch(ctx, batch).Close()
+	return pg.Exec(ctx, s.own, `
+		WITH expired AS (DELETE FROM {schema}.backfills WHERE $5 AND finished_at < now() - interval '7 days')
+		UPDATE {schema}.backfills
+		SET era = $2, begin_lsn = $3, progress = $4, error = '', finished_at = CASE WHEN $5 THEN now() END
+		WHERE id = $1 AND finished_at IS NULL`, b.ID, b.Era, uint64(b.BeginLSN), b.Progress, finished)
 }
 
 // HoldBackfills keeps the open backfills from reading for a while, so that a target can catch up.
 func (s *Shard) HoldBackfills(ctx context.Context, d time.Duration) error {
-	_, err := s.pool.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.backfills SET held_until = greatest(held_until, now() + $1::interval) WHERE finished_at IS NULL AND era > 0`), d)
-	return err
+	return pg.Exec(ctx, s.own, `
+		UPDATE {schema}.backfills SET held_until = greatest(held_until, now() + $1::interval)
+		WHERE finished_at IS NULL AND era > 0`, d)
 }
 
 // BackfillHeld tells whether HoldBackfills still holds this one.
 func (s *Shard) BackfillHeld(ctx context.Context, id int64) (held bool, err error) {
-	err = s.pool.QueryRow(ctx, s.Schema.SQL(`SELECT EXISTS (SELECT FROM {schema}.backfills WHERE id = $1 AND held_until > now())`), id).Scan(&held)
-	return held, err
+	return pg.Value[bool](ctx, s.own, `
+		SELECT EXISTS (SELECT FROM {schema}.backfills WHERE id = $1 AND held_until > now())`, id)
 }
 
 // FailBackfill records why a backfill is not moving. It stays in the queue.
 func (s *Shard) FailBackfill(ctx context.Context, id int64, cause error) error {
-	_, err := s.pool.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.backfills SET error = $2 WHERE id = $1 AND error <> $2`), id, cause.Error())
-	return err
+	return pg.Exec(ctx, s.own, `
+		UPDATE {schema}.backfills SET error = $2 WHERE id = $1 AND error <> $2`, id, cause.Error())
 }
 
-func newBatch(sql string, args ...any) *pgx.Batch {
-	batch := &pgx.Batch{}
-	batch.Queue(sql, args...)
-	return batch
+// BackfilledSince tells whether a backfill, other than a move's, is running now or has finished since a time on the
+// shard's clock.
+func (s *Shard) BackfilledSince(ctx context.Context, since time.Time) (bool, error) {
+	return pg.Value[bool](ctx, s.own, `
+		SELECT EXISTS (SELECT FROM {schema}.backfills WHERE coalesce(finished_at >= $1, era > 0) AND NOT moving)`,
+		since)
+}
+
+// CountBackfills counts a table's unfinished backfills that are for every target. It also tells whether one of them
+// has yet to begin and covers the shard keys, where no keys means the whole table. A backfill reads no row before its
+// era is saved, so such a one will publish the rows as they are now or later.
+func (s *Shard) CountBackfills(ctx context.Context, table string, keys []string) (open int, covered bool, err error) {
+	err = s.own.QueryRow(ctx, `
+		SELECT count(*), count(*) FILTER (WHERE era = 0 AND (keys IS NULL OR $3 AND keys @> $2::text[])) > 0
+		FROM {schema}.backfills
+		WHERE finished_at IS NULL AND table_name = $1 AND target = '' AND NOT if_missing AND NOT moving`,
+		table, keys, len(keys) > 0).Scan(&open, &covered)
+	return open, covered, err
 }

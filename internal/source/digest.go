@@ -9,13 +9,10 @@ import (
 // Digest changes whenever a Survey that gave these shapes could give others. It is cheap enough to ask every second.
 // With watchNames it also covers the names of all other tables. The snapshot is that of the look.
 func (s *Shard) Digest(ctx context.Context, shapes map[string]*Shape, watchNames bool) (digest string, seen Snapshot, err error) {
-	var roots, all []uint32
+	var roots, leaves []uint32
 	types := map[uint32]bool{}
 	for _, shape := range shapes {
-		roots, all = append(roots, shape.OID), append(all, shape.OID)
-		for _, leaf := range shape.Leaves {
-			all = append(all, leaf.OID)
-		}
+		roots, leaves = append(roots, shape.OID), append(leaves, LeafOIDs(shape)...)
 		for _, c := range shape.Columns {
 			types[c.TypeOID] = true
 		}
@@ -27,8 +24,7 @@ func (s *Shard) Digest(ctx context.Context, shapes map[string]*Shape, watchNames
 			FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 			WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't')`
 	}
-	var snapshot string
-	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
+	err = s.own.QueryRow(ctx, `
 		SELECT pg_current_snapshot()::text, concat_ws(' ', count(*), sum(hashint8(xmin::text::bigint)),
 			(SELECT count(*) FROM {schema}.tables), `+names+`)
 		FROM (
@@ -44,11 +40,7 @@ func (s *Shard) Digest(ctx context.Context, shapes map[string]*Shape, watchNames
 			UNION ALL SELECT xmin FROM pg_auth_members
 			UNION ALL SELECT xmin FROM pg_enum
 			UNION ALL SELECT xmin FROM {schema}.tables WHERE shape IS NULL
-			UNION ALL SELECT xmin FROM {schema}.applied) entries`),
-		roots, all, slices.Collect(maps.Keys(types))).Scan(&snapshot, &digest)
-	if err != nil {
-		return "", seen, err
-	}
-	seen, err = parseSnapshot(snapshot)
+			UNION ALL SELECT xmin FROM {schema}.applied) entries`,
+		roots, slices.Concat(roots, leaves), slices.Collect(maps.Keys(types))).Scan(&seen, &digest)
 	return digest, seen, err
 }

@@ -127,7 +127,7 @@ func (s *Shard) inspect(ctx context.Context, oids []uint32) (map[uint32]*Shape, 
 	found, err := pg.All[struct {
 		Shape *Shape
 		Facts facts
-	}](ctx, s.pool, inspectSQL, oids, s.Schema.Name, GeneratedColumnsSince)
+	}](ctx, s.pool, inspectSQL, oids, s.Schema.Name, generatedColumnsSince)
 	if err != nil {
 		return nil, fmt.Errorf("read the catalogue: %w", err)
 	}
@@ -137,7 +137,7 @@ func (s *Shard) inspect(ctx context.Context, oids []uint32) (map[uint32]*Shape, 
 			typeOIDs = append(typeOIDs, c.TypeOID)
 		}
 	}
-	types, err := ReadTypes(ctx, s.pool, typeOIDs)
+	types, err := s.ReadTypes(ctx, typeOIDs)
 	if err != nil {
 		return nil, err
 	}
@@ -148,7 +148,8 @@ func (s *Shard) inspect(ctx context.Context, oids []uint32) (map[uint32]*Shape, 
 			c.Type, c.Labels = types.Resolve(c.TypeOID, c.Modifier)
 			c.Equals = types.equals(c.TypeOID)
 		}
-		row.Shape.shard, row.Shape.facts, shapes[row.Shape.OID] = s.Name, row.Facts, row.Shape
+		row.Shape.shard, row.Shape.facts = s.Name, row.Facts
+		shapes[row.Shape.OID] = row.Shape
 	}
 	return shapes, nil
 }

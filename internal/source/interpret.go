@@ -17,65 +17,65 @@ func (v *Survey) interpret() {
 			byOID[t.Shape.OID] = t.Shape
 		}
 	}
-	same := func(name string) *Shape { return cmp.Or(byOID[v.Shapes[name].OID], v.Tracked[name].Shape) }
+	stored := func(name string) *Shape { return cmp.Or(byOID[v.Shapes[name].OID], v.Tracked[name].Shape) }
 	v.siblings = map[string]*siblings{}
 	// Those that are published come first, since a new tenant learns from them.
 	for _, fresh := range []bool{false, true} {
 		for _, name := range slices.Sorted(maps.Keys(v.Shapes)) {
-			if v.isFresh(name) == fresh {
-				v.applyEntry(name, same(name))
+			if v.neverPublished(name) == fresh {
+				v.applyEntry(name, stored(name))
 			}
 		}
 	}
-	secrets := v.secrets()
+	signatures := v.signatures()
 	for name, s := range v.Shapes {
 		if s.entry.Matched && s.entry.Only == nil {
-			s.awaitApproval(secrets, v.Applied.Approved[s.Name], same(name))
+			s.awaitApproval(signatures, v.Applied.Approved[s.Name], stored(name))
 		}
-		isNew := !v.isTakenUp(name)
+		isNew := !v.captureStarted(name)
 		s.Problem = v.problem(s, isNew)
 		s.LeftOut = isNew && s.Problem != "" && s.entry.Matched
 	}
 }
 
 // applyEntry finds a relation's table, keys and restrictions. same is the relation as capture last saw it, or nil.
-func (v *Survey) applyEntry(name string, same *Shape) {
+func (v *Survey) applyEntry(name string, stored *Shape) {
 	s, earlier := v.Shapes[name], v.Tracked[name].Shape
 	s.Name = TableOf(v.config, name)
 	s.entry, _ = v.config.Table(s.Name)
-	if others := v.siblings[s.Name]; others != nil && v.isFresh(name) {
+	if others := v.siblings[s.Name]; others != nil && v.neverPublished(name) {
 		earlier = &others.renames
 	}
-	s.followRenames(same, earlier)
-	s.inherit(v.config, same)
-	s.exclude(earlier, same)
-	s.chooseKeys(same)
-	s.keepOnly(same)
+	s.followRenames(stored, earlier)
+	s.inherit(v.config, stored)
+	s.exclude(earlier, stored)
+	s.chooseKeys(stored)
+	s.keepOnly(stored)
 	for _, ancestor := range s.facts.Ancestors {
 		if table, captured := v.config.TableAt(ancestor[0], ancestor[1]); captured && table != s.Name {
 			s.facts.capturedAncestor = table
 		}
 	}
-	if s.Kind == schema.PerSchema && !v.isFresh(name) {
+	if s.Kind == schema.PerSchema && !v.neverPublished(name) {
 		v.addSibling(s)
 	}
 }
 
-// isTakenUp tells whether setup has handed a relation over to capture, or capture has found it fit.
-func (v *Survey) isTakenUp(name string) bool {
+// captureStarted tells whether setup has handed a relation over to capture, or capture has found it fit.
+func (v *Survey) captureStarted(name string) bool {
 	t, tracked := v.Tracked[name]
 	return tracked && (t.Shape == nil || !t.Shape.LeftOut)
 }
 
-// isFresh tells whether capture has yet to record a relation as published.
-func (v *Survey) isFresh(name string) bool {
+// neverPublished tells whether capture has yet to record a relation as published.
+func (v *Survey) neverPublished(name string) bool {
 	stored := v.Tracked[name].Shape
 	return stored == nil || stored.Published == 0
 }
 
 // problem holds a table that no setup has looked at to the checks that setup would have made.
 func (v *Survey) problem(s *Shape, isNew bool) string {
-	found := s.Obstacles()
+	found := s.obstacles()
 	if s.Published == 0 && s.Discovered() {
 		found = s.Problems()
 	}
@@ -97,15 +97,11 @@ func (v *Survey) problem(s *Shape, isNew bool) string {
 }
 
 // followRenames gives columns their former names. same is the relation as it was, and earlier what had its name.
-func (s *Shape) followRenames(same, earlier *Shape) {
+func (s *Shape) followRenames(stored, earlier *Shape) {
 	for i := range s.Columns {
 		c := &s.Columns[i]
-		var old *Column
-		if same != nil && same.OID == s.OID {
-			old = same.Counterpart(c.Number)
-		}
 		var names []string
-		if old != nil {
+		if old := s.storedColumn(c, stored); old != nil {
 			names = append(slices.Clone(old.Former), old.Name)
 		}
 		if earlier != nil && earlier.OID != s.OID && earlier.Column(c.Name) != nil {
@@ -123,7 +119,7 @@ func (s *Shape) followRenames(same, earlier *Shape) {
 //
 // The row key depends on the catalogue alone, so that shards which are alike agree whatever their history,
 // except that it avoids columns which are kept back. same is the relation as capture last saw it, or nil.
-func (s *Shape) chooseKeys(same *Shape) {
+func (s *Shape) chooseKeys(stored *Shape) {
 	key := s.Find(s.entry.ShardKey)
 	switch {
 	case s.entry.Reference != "":
@@ -139,9 +135,9 @@ func (s *Shape) chooseKeys(same *Shape) {
 	}
 	s.KeyIndexed = slices.Contains(s.facts.Leading, s.ShardKey)
 
-	keptBack := func(name string) bool {
+	heldBack := func(name string) bool {
 		c := s.Column(name)
-		return !s.allows(c) && (!c.Captured() || !s.wasPublished(c, same))
+		return !s.allows(c) && (!c.Captured() || !s.storedColumn(c, stored).Captured())
 	}
 	rank := func(index uniqueIndex) int {
 		switch {
@@ -149,7 +145,7 @@ func (s *Shape) chooseKeys(same *Shape) {
 			return 3
 		case index.Primary:
 			return 0
-		case slices.ContainsFunc(index.Columns, keptBack):
+		case slices.ContainsFunc(index.Columns, heldBack):
 			return 2
 		}
 		return 1

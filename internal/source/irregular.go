@@ -23,10 +23,10 @@ type Irregular struct {
 
 // Irregulars reads what capture last recorded. It may also give relations that are only named in a way that needs quotes.
 func (s *Shard) Irregulars(ctx context.Context) ([]Irregular, error) {
-	return pg.All[Irregular](ctx, s.pool, s.Schema.SQL(`
+	return pg.All[Irregular](ctx, s.own, `
 		SELECT name, problem, coalesce(left_out, false), oid = 0, coalesce(schema, ''), coalesce(relation, ''), unapproved
 		FROM {schema}.tables, jsonb_to_record(shape) s(left_out boolean, oid bigint, schema text, relation text),
 		     jsonb_path_query_array(shape, '$.columns[*] ? (@.unapproved == true).name') unapproved
 		WHERE problem <> '' OR oid = 0 OR unapproved <> '[]' OR name NOT IN (relation, schema || '.' || relation)
-		ORDER BY name`))
+		ORDER BY name`)
 }

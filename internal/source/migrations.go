@@ -1,6 +1,10 @@
 package source
 
-import "context"
+import (
+	"context"
+
+	"github.com/shardstream/shardstream/internal/pg"
+)
 
 var migrations = []string{`
 CREATE TABLE {schema}.state (
@@ -66,8 +70,8 @@ ALTER TABLE {schema}.applied REPLICA IDENTITY FULL;
 // Only the reader whose turn it is may call it.
 func (s *Shard) Migrate(ctx context.Context) error {
 	pending, err := s.Schema.Pending(ctx, s.pool)
-	if pending != "" {
-		_, err = s.pool.Exec(ctx, pending)
+	if pending == "" {
+		return err
 	}
-	return err
+	return pg.Exec(ctx, s.pool, pending)
 }

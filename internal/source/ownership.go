@@ -124,7 +124,7 @@ func (s *Shard) Ownership(ctx context.Context) (Ownership, error) {
 		UnitOwnership
 	}
 	o := Ownership{Units: map[placement.Unit]UnitOwnership{}}
-	err := s.pool.QueryRow(ctx, s.Schema.SQL(`SELECT routing, (SELECT json_agg(u) FROM {schema}.units u) FROM {schema}.ownership`)).Scan(&o.Routing, &units)
+	err := s.own.QueryRow(ctx, `SELECT routing, (SELECT json_agg(u) FROM {schema}.units u) FROM {schema}.ownership`).Scan(&o.Routing, &units)
 	for _, u := range units {
 		o.Units[placement.Unit{From: u.Source, To: u.Destination, Bucket: u.Bucket}] = u.UnitOwnership
 	}
@@ -134,7 +134,7 @@ func (s *Shard) Ownership(ctx context.Context) (Ownership, error) {
 // Barrier is Nudge that also gives the position which the progress will pass. All that has committed lies before it.
 func (s *Shard) Barrier(ctx context.Context) (barrier schema.Position, err error) {
 	payload, _ := json.Marshal(Signal{Progress: &schema.Progress{Awaited: true}}) // it has no time that could fail
-	err = s.pool.QueryRow(ctx, s.Schema.SQL(`SELECT era, (pg_current_wal_insert_lsn() - '0/0')::bigint, {schema}.signal($1)::text FROM {schema}.state`),
+	err = s.own.QueryRow(ctx, `SELECT era, (pg_current_wal_insert_lsn() - '0/0')::bigint, {schema}.signal($1)::text FROM {schema}.state`,
 		string(payload)).Scan(&barrier.Era, &barrier.Commit, nil)
 	return barrier, err
 }

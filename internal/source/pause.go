@@ -5,9 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -21,26 +20,25 @@ func (s *Shard) Pause(ctx context.Context, cfg *config.Config) error {
 		if shape.LeftOut {
 			continue
 		}
-		if err := s.Guard(ctx, name, shape); err != nil {
+		if err := s.addGuards(ctx, name, shape); err != nil {
 			return err
 		}
 	}
-	if _, err := s.pool.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.state SET paused = true`)); err != nil {
+	if err := pg.Exec(ctx, s.own, `UPDATE {schema}.state SET paused = true`); err != nil {
 		return err
 	}
-	return s.Send(ctx, s.pool, Signal{Wake: true})
+	return s.Wake(ctx)
 }
 
 // CancelPause undoes a pause that capture has not completed. The slot still has every write.
 func (s *Shard) CancelPause(ctx context.Context) error {
-	if _, err := s.pool.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.state SET paused = false`)); err != nil {
+	if err := pg.Exec(ctx, s.own, `UPDATE {schema}.state SET paused = false`); err != nil {
 		return err
 	}
-	if _, err := s.Unguard(ctx); err != nil {
+	if _, err := s.removeGuards(ctx); err != nil {
 		return err
 	}
-	_, err := s.pool.Exec(ctx, s.Schema.SQL(`DELETE FROM {schema}.written`))
-	return err
+	return pg.Exec(ctx, s.own, `DELETE FROM {schema}.written`)
 }
 
 // Resume ends a pause that capture has drained, and gives the tables that have to be backfilled.
@@ -67,44 +65,44 @@ func (s *Shard) Resume(ctx context.Context, cfg *config.Config) (changed []strin
 	maps.DeleteFunc(tracked, func(name string, table Tracked) bool {
 		return table.Shape == nil || table.Shape.LeftOut || survey.Shapes[name] == nil || survey.Shapes[name].OID == 0
 	})
-	if changed, err = s.rebase(ctx, tracked, survey.Shapes); err != nil {
-		return nil, err
-	}
-	written, err := s.Unguard(ctx)
+	doubtful, err := s.rebaseCopies(ctx, tracked, survey.Shapes)
 	if err != nil {
 		return nil, err
 	}
-	changed = append(changed, written...)
-	for i, name := range changed {
-		changed[i] = TableOf(cfg, name)
+	written, err := s.removeGuards(ctx)
+	if err != nil {
+		return nil, err
 	}
-	changed = slices.Compact(slices.Sorted(slices.Values(changed)))
-	return changed, pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
-		if err := s.Track(ctx, tx, slices.Collect(maps.Values(tracked))); err != nil {
+	for _, name := range slices.Concat(doubtful, written) {
+		changed = append(changed, TableOf(cfg, name))
+	}
+	changed = sortedSet(changed)
+	return changed, s.Transact(ctx, func(tx Metadata) error {
+		if err := tx.Track(ctx, slices.Collect(maps.Values(tracked)), nil); err != nil {
 			return err
 		}
 		// Targets ask for the backfill that a gap calls for.
 		for _, name := range changed {
-			if err := s.Send(ctx, tx, Signal{Gap: &schema.Gap{Table: name, Rows: true}}); err != nil {
+			if err := tx.Signal(ctx, Signal{Gap: &schema.Gap{Table: name, Rows: true}}); err != nil {
 				return err
 			}
 		}
-		_, err := tx.Exec(ctx, s.Schema.SQL(`
-			WITH forgotten AS (DELETE FROM {schema}.written) UPDATE {schema}.state SET paused = false, acknowledged = $1`), uint64(slot.Confirmed))
-		return err
+		return pg.Exec(ctx, tx.own, `
+			WITH forgotten AS (DELETE FROM {schema}.written)
+			UPDATE {schema}.state SET paused = false, acknowledged = $1`, uint64(slot.Confirmed))
 	})
 }
 
 // rebase updates the shapes of the tables that were copied, and lists those that cannot be vouched for.
 // DDL on a table that was not copied is left for capture to find, as ever.
-func (s *Shard) rebase(ctx context.Context, tracked map[string]Tracked, shapes map[string]*Shape) (doubtful []string, err error) {
+func (s *Shard) rebaseCopies(ctx context.Context, tracked map[string]Tracked, shapes map[string]*Shape) (doubtful []string, err error) {
 	for name := range tracked {
-		guarded, err := s.InspectGuards(ctx, name, shapes[name])
+		guards, err := s.inspectGuards(ctx, name, shapes[name])
 		if err != nil {
 			return nil, err
 		}
-		alike := !guarded.Copied || tracked[name].Shape.Rebase(shapes[name]) && !guarded.Altered
-		if !alike || !guarded.Intact {
+		alike := !guards.Copied || tracked[name].Shape.rebase(shapes[name]) && !guards.Altered
+		if !alike || !guards.Intact {
 			doubtful = append(doubtful, name)
 		}
 	}
@@ -114,8 +112,8 @@ func (s *Shard) rebase(ctx context.Context, tracked map[string]Tracked, shapes m
 // upgradePublication gives a publication from an older server the setting without which updates could fail.
 func (s *Shard) upgradePublication(ctx context.Context) error {
 	version, err := s.ServerVersion(ctx)
-	if err == nil && version >= GeneratedColumnsSince {
-		_, err = s.pool.Exec(ctx, s.Schema.SQL(`ALTER PUBLICATION {schema} SET (publish_generated_columns = stored)`))
+	if err == nil && version >= generatedColumnsSince {
+		_, err = s.own.Exec(ctx, `ALTER PUBLICATION {schema} SET (publish_generated_columns = stored)`)
 	}
 	return err
 }

@@ -22,6 +22,11 @@ type Metadata struct {
 // In returns the shard's Metadata as a transaction on this shard sees it.
 func (s *Shard) In(tx pgx.Tx) Metadata { return Metadata{s.Schema.On(tx)} }
 
+// Transact runs work in a transaction, and commits it unless work fails.
+func (s *Shard) Transact(ctx context.Context, work func(tx Metadata) error) error {
+	return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error { return work(s.In(tx)) })
+}
+
 // Exec runs a statement on one of the shard's connections.
 func (s *Shard) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
 	return s.pool.Exec(ctx, sql, args...)

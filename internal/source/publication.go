@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/shardstream/shardstream/internal/pg"
 )
@@ -19,7 +20,7 @@ func Briefly(statement string) string {
 // pass off a partition's key-only old row as a full one.
 func (s *Shard) CreatePublicationSQL(serverVersion int) string {
 	generated := ""
-	if serverVersion >= GeneratedColumnsSince {
+	if serverVersion >= generatedColumnsSince {
 		// Without this, a stored generated column under REPLICA IDENTITY FULL fails the application's updates.
 		generated = ", publish_generated_columns = stored"
 	}
@@ -43,8 +44,8 @@ func (s *Shard) PublishSQL(shape *Shape) []string {
 	return statements
 }
 
-// UnpublishSQL takes a table, given in SQL, out of the publication.
-func (s *Shard) UnpublishSQL(qualified string) string {
+// unpublishSQL takes a table, given in SQL, out of the publication.
+func (s *Shard) unpublishSQL(qualified string) string {
 	return Briefly(unless("undefined_object", s.Schema.SQL("ALTER PUBLICATION {schema} DROP TABLE ONLY ")+qualified))
 }
 
@@ -67,15 +68,47 @@ func (s *Shard) UnpublishOthersSQL(ctx context.Context, kept map[string]*Shape) 
 		return nil, fmt.Errorf("read the publication: %w", err)
 	}
 	for i, qualified := range statements {
-		statements[i] = s.UnpublishSQL(qualified)
+		statements[i] = s.unpublishSQL(qualified)
 	}
 	return statements, nil
 }
 
+// PublicationRepairs lists the statements that would bring the publication in line with the survey. Each inner list
+// is for one relation, and must run in order. A relation whose updates would fail while it is published is taken out.
+func (s *Shard) PublicationRepairs(ctx context.Context, survey *Survey) (repairs [][]string, err error) {
+	for name, shape := range survey.Shapes {
+		switch {
+		case !survey.mayPublish(name):
+		case shape.Problem == "" && shape.OID != 0:
+			if statements := s.PublishSQL(shape); len(statements) > 0 {
+				repairs = append(repairs, statements)
+			}
+		case shape.Published != 0 && shape.blocksWrites():
+			repairs = append(repairs, []string{s.unpublishSQL(shape.Qualified())})
+		}
+	}
+	// A process with another configuration file cannot tell which tables should not be published.
+	if !survey.IsApplied() {
+		return repairs, nil
+	}
+	others, err := s.UnpublishOthersSQL(ctx, survey.Shapes)
+	return slices.AppendSeq(repairs, slices.Chunk(others, 1)), err
+}
+
 // HasPublication tells whether the publication exists and still carries signals.
 func (s *Shard) HasPublication(ctx context.Context) (exists bool, err error) {
-	err = s.pool.QueryRow(ctx, `
-		SELECT EXISTS (SELECT FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid WHERE pubname = $1 AND prrelid = to_regclass($2))`,
-		s.Schema.Name, pg.Ident(s.Schema.Name, SignalsTable)).Scan(&exists)
-	return exists, err
+	return pg.Value[bool](ctx, s.pool, `
+		SELECT EXISTS (
+			SELECT FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
+			WHERE pubname = $1 AND prrelid = to_regclass($2))`,
+		s.Schema.Name, pg.Ident(s.Schema.Name, SignalsTable))
+}
+
+// RequirePublication fails unless the publication exists, since the slot sends nothing without it.
+func (s *Shard) RequirePublication(ctx context.Context) error {
+	published, err := s.HasPublication(ctx)
+	if err == nil && !published {
+		return fmt.Errorf("publication %s is missing: %w", s.Schema.Name, pg.ErrNotSetUp)
+	}
+	return err
 }

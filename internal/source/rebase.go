@@ -8,9 +8,9 @@ import (
 // Rebase gives a stored shape the physical identity of the table's copy, as pg_upgrade or a restore made it, so that
 // capture does not take the copy for another table. It tells whether the two are otherwise alike. If they are not,
 // what the DDL did to the rows cannot be told any more.
-func (s *Shape) Rebase(copied *Shape) (alike bool) {
+func (s *Shape) rebase(copied *Shape) (alike bool) {
 	alike = slices.EqualFunc(s.Columns, copied.Columns, sameDefinition) && slices.Equal(leafNames(s), leafNames(copied))
-	s.OID, s.Published, s.Numbered, s.Leaves = copied.OID, copied.Published, copied.Numbered, copied.Leaves
+	s.OID, s.Published, s.LastNumber, s.Leaves = copied.OID, copied.Published, copied.LastNumber, copied.Leaves
 	s.KeyEnforcers = copied.KeyEnforcers
 	for i := range s.Columns {
 		c := &s.Columns[i]
@@ -18,7 +18,8 @@ func (s *Shape) Rebase(copied *Shape) (alike bool) {
 		if now == nil && i < len(copied.Columns) && s.Column(copied.Columns[i].Name) == nil {
 			now = &copied.Columns[i] // renamed, and its exclusion has to follow
 		}
-		if c.Number = 0; now != nil {
+		c.Number = 0
+		if now != nil {
 			c.Number, c.TypeOID, c.Altered, c.Labels = now.Number, now.TypeOID, now.Altered, now.Labels
 		}
 	}

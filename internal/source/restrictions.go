@@ -7,30 +7,30 @@ import (
 )
 
 // Restrictions are an entry's exclude and only.
-type Restrictions struct {
+type restrictions struct {
 	Exclude []string `json:"exclude,omitzero"`
 	Only    []string `json:"only,omitzero"`
 }
 
 // inherit keeps a renamed table under the restrictions of its old name, until the file has an entry for the new one.
-func (s *Shape) inherit(cfg *config.Config, same *Shape) {
-	if same == nil || !s.entry.Matched {
+func (s *Shape) inherit(cfg *config.Config, stored *Shape) {
+	if stored == nil || !s.entry.Matched {
 		return
 	}
-	s.Inherited = same.Inherited
-	if old, _ := cfg.Table(same.Name); same.Name != s.Name && old.Restricted() {
-		s.Inherited = s.Inherited.and(Restrictions{old.Exclude, old.Only})
+	s.Inherited = stored.Inherited
+	if old, _ := cfg.Table(stored.Name); stored.Name != s.Name && old.Restricted() {
+		s.Inherited = s.Inherited.and(restrictions{old.Exclude, old.Only})
 	}
-	both := s.Inherited.and(Restrictions{s.entry.Exclude, s.entry.Only})
+	both := s.Inherited.and(restrictions{s.entry.Exclude, s.entry.Only})
 	s.entry.Exclude, s.entry.Only = both.Exclude, both.Only
 }
 
 // and gives the restrictions that keep back whatever either does. The receiver may be nil.
-func (r *Restrictions) and(other Restrictions) *Restrictions {
+func (r *restrictions) and(other restrictions) *restrictions {
 	if r == nil {
 		return &other
 	}
-	other.Exclude = slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.Exclude, other.Exclude))))
+	other.Exclude = sortedSet(slices.Concat(r.Exclude, other.Exclude))
 	if other.Only == nil {
 		other.Only = r.Only
 	} else if r.Only != nil {
@@ -49,7 +49,7 @@ func (s *Shape) exclude(earlier ...*Shape) {
 			s.alias(name, entry)
 		}
 		for _, c := range old.Columns {
-			if now := s.Counterpart(c.Number); old.OID == s.OID && now != nil && now.Name != c.Name {
+			if now := s.ColumnByNumber(c.Number); old.OID == s.OID && now != nil && now.Name != c.Name {
 				s.alias(now.Name, old.Aliases[c.Name])
 				s.alias(now.Name, c.Name)
 			}
@@ -59,7 +59,7 @@ func (s *Shape) exclude(earlier ...*Shape) {
 		c := &s.Columns[i]
 		c.Excluded = slices.Contains(s.entry.Exclude, c.Name) || s.Aliases[c.Name] != ""
 	}
-	s.guarded = s.entry.Restricted()
+	s.restricted = s.entry.Restricted()
 }
 
 func (s *Shape) alias(name, entry string) {
@@ -78,22 +78,18 @@ func (s *Shape) allows(c *Column) bool {
 	return c.Captured() && (s.entry.Only == nil || listed || c.Name == s.ShardKey)
 }
 
-func (s *Shape) wasPublished(c *Column, same *Shape) bool {
-	return same != nil && same.OID == s.OID && same.Counterpart(c.Number).Captured()
-}
-
 // keepOnly excludes all but the keys and the columns that the entry lists, if it has such a list.
 //
 // When a published table loses its primary key, the unique index that is left may be on a secret.
 // So only a primary key can bring out a column that was kept back.
-func (s *Shape) keepOnly(same *Shape) {
+func (s *Shape) keepOnly(stored *Shape) {
 	if s.entry.Only == nil {
 		return
 	}
-	byIndex := !s.hasPrimaryKey() && same != nil && same.OID == s.OID && same.Published != 0
+	byIndex := !s.hasPrimaryKey() && stored != nil && stored.OID == s.OID && stored.Published != 0
 	for i := range s.Columns {
 		c := &s.Columns[i]
-		key := s.IsKey(c.Name) && (!byIndex || s.wasPublished(c, same))
+		key := s.IsKey(c.Name) && (!byIndex || s.storedColumn(c, stored).Captured())
 		c.Excluded = c.Excluded || !s.allows(c) && !key
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
@@ -22,10 +21,6 @@ func (s *Shape) unalteredSQL() string {
 		SELECT coalesce(sum(xmin::text::bigint), 0) = %d AND to_regclass(%s) = %d::oid AND %s = %d
 		FROM pg_attribute WHERE attrelid = %[3]d AND attnum > 0 AND NOT attisdropped)`,
 		sum, pg.Literal(s.Qualified()), s.OID, uniqueSumSQL(fmt.Sprint(s.OID)), s.UniqueSum)
-}
-
-func textArray(conn *pgx.Conn, values []string) ([]byte, error) {
-	return conn.TypeMap().Encode(pgtype.TextArrayOID, pgtype.TextFormatCode, values, nil)
 }
 
 // FetchRows visits the rows that have the given identities. The table is the shape's.
@@ -71,11 +66,10 @@ func (s *Shard) fetchBy(
 			values[i].AddString(key[i])
 		}
 	}
-	var arrays, names []string
-	var args []any
+	arrays, names, args := make([]string, len(places)), make([]string, len(places)), make([]any, len(places))
 	for i, place := range places {
 		c := shape.Column(table.Columns[place].Name)
-		arrays, names, args = append(arrays, fmt.Sprintf("$%d::text[]", i+1)), append(names, fmt.Sprint("k", i)), append(args, &values[i])
+		arrays[i], names[i], args[i] = fmt.Sprintf("$%d::text[]", i+1), fmt.Sprint("k", i), &values[i]
 		condition += fmt.Sprintf(" AND t.%s %s k.k%d::%s", pg.Ident(c.Name), c.Equals, i, c.Cast)
 	}
 	// OFFSET 0 keeps the plan to index look-ups.

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
@@ -116,29 +117,26 @@ func (s *Scanner) Read(ctx context.Context, shape *Shape, mustSee []uint32, visi
 
 // locate takes the snapshot and finds where the leaf's scan stands.
 func (s *Scanner) locate(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Leaf, mustSee []uint32) (Chunk, error) {
-	var text string
-	var oid, file uint32
-	var pages int64
-	var unaltered bool
-	err := tx.QueryRow(ctx, `
+	now, err := pg.One[struct {
+		Snapshot  Snapshot
+		OID, File uint32
+		Pages     int64
+		Unaltered bool
+	}](ctx, tx, `
 		SELECT pg_current_snapshot()::text, $1::regclass::oid, pg_relation_filenode($1::regclass),
 		       pg_relation_size($1::regclass) / current_setting('block_size')::int,
-		       `+shape.unalteredSQL(), leaf.Name).Scan(&text, &oid, &file, &pages, &unaltered)
-	if err != nil {
-		return Chunk{}, err
-	}
-	snapshot, err := parseSnapshot(text)
+		       `+shape.unalteredSQL(), leaf.Name)
 	switch {
 	case err != nil:
 		return Chunk{}, err
-	case oid != leaf.OID || !unaltered:
+	case now.OID != leaf.OID || !now.Unaltered:
 		return Chunk{}, ErrShapeChanged
-	case slices.ContainsFunc(mustSee, func(xid uint32) bool { return !snapshot.Sees(xid) }):
+	case slices.ContainsFunc(mustSee, func(xid uint32) bool { return !now.Snapshot.Sees(xid) }):
 		return Chunk{}, ErrReadAgain
 	}
 	progress := s.Progress.Leaves[leaf.OID]
-	if progress.File != file {
-		progress = LeafProgress{File: file, End: pages * addressesPerPage}
+	if progress.File != now.File {
+		progress = LeafProgress{File: now.File, End: now.Pages * addressesPerPage}
 	}
 	return Chunk{leaf: leaf.OID, progress: progress}, nil
 }
@@ -149,7 +147,7 @@ func (s *Scanner) readRange(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *
 	sql := s.Shard.RangeSQL("SELECT "+shape.selectList(), shape, leaf, s.Holding, keyed)
 	params := [][]byte{address(from), address(to)}
 	if keyed {
-		keys, err := textArray(tx.Conn(), s.Keys)
+		keys, err := tx.Conn().TypeMap().Encode(pgtype.TextArrayOID, pgtype.TextFormatCode, s.Keys, nil)
 		if err != nil {
 			return 0, 0, err
 		}

@@ -24,8 +24,8 @@ type Shape struct {
 	Owned    bool `json:"owned"`
 	Filtered bool `json:"filtered"`
 	// Published is the OID of the table's entry in the publication, which changes if it leaves and comes back.
-	Published uint32 `json:"published"`
-	HasHeirs  bool   `json:"has_heirs"`
+	Published   uint32 `json:"published"`
+	HasChildren bool   `json:"has_heirs"`
 	// PrimaryKey is the row key, which may be a unique index's. ShardKey is a column's present name, or empty.
 	PrimaryKey []string `json:"primary_key"`
 	ShardKey   string   `json:"shard_key"`
@@ -37,11 +37,11 @@ type Shape struct {
 	UniqueSum int64    `json:"unique_sum"`
 	Columns   []Column `json:"columns"`
 	// Numbered counts the columns that the table has ever had.
-	Numbered int `json:"numbered"`
+	LastNumber int `json:"numbered"`
 	// Aliases maps the later names of excluded columns to their entries in the configuration.
 	Aliases map[string]string `json:"aliases,omitempty"`
 	// Inherited holds the restrictions that a pattern's table had under an earlier name.
-	Inherited *Restrictions `json:"inherited,omitempty"`
+	Inherited *restrictions `json:"inherited,omitempty"`
 	// Leaves hold the rows: the table itself, or its partitions.
 	Leaves []Leaf `json:"leaves"`
 	// LeftOut is set for a table that the file does not name, and that has never been captured.
@@ -53,7 +53,7 @@ type Shape struct {
 	entry config.Table
 	facts facts
 	// guarded is set if a column that the catalogue does not show could be one that must not be published.
-	guarded bool
+	restricted bool
 }
 
 // Column is a row of pg_attribute.
@@ -74,7 +74,7 @@ type Column struct {
 	Generated string   `json:"generated,omitempty"`
 	Identity  string   `json:"identity,omitempty"`
 	// Filled is set while old rows take the column's value from the catalogue.
-	Filled bool `json:"filled,omitempty"`
+	HasMissingValue bool `json:"filled,omitempty"`
 	// Altered is the transaction that last changed the column's definition.
 	Altered uint32 `json:"altered"`
 	// Excluded is by the configuration; Withheld is because Postgres does not stream it.
@@ -97,7 +97,17 @@ type Leaf struct {
 	// Attached changes when it, or a level above it, is attached anew.
 	Attached uint64 `json:"attached"`
 	// Born is set if it was created as a partition, so that every row it ever had went through the publication.
-	Born bool `json:"born"`
+	CreatedInPlace bool `json:"born"`
+}
+
+// LeafOIDs lists the tables and partitions that hold the relations' rows.
+func LeafOIDs(shapes ...*Shape) (oids []uint32) {
+	for _, shape := range shapes {
+		for _, leaf := range shape.Leaves {
+			oids = append(oids, leaf.OID)
+		}
+	}
+	return oids
 }
 
 // Qualified is the relation's name in SQL.
@@ -135,8 +145,17 @@ func (s *Shape) Find(name string) *Column {
 }
 
 // Counterpart finds the column that had a number in an earlier shape of the same relation, or gives nil.
-func (s *Shape) Counterpart(number int16) *Column {
+func (s *Shape) ColumnByNumber(number int16) *Column {
 	return s.findColumn(func(c Column) bool { return c.Number == number })
+}
+
+// storedColumn finds one of the relation's columns in a stored shape. It returns nil if the column is new, or if the
+// stored shape is nil or that of another relation.
+func (s *Shape) storedColumn(c *Column, stored *Shape) *Column {
+	if stored == nil || stored.OID != s.OID {
+		return nil
+	}
+	return stored.ColumnByNumber(c.Number)
 }
 
 func (s *Shape) findColumn(is func(Column) bool) *Column {
@@ -161,7 +180,7 @@ func (s *Shape) NullableKey() bool {
 func (s *Shape) Discovered() bool { return s.entry.Matched || s.Kind == schema.PerSchema }
 
 // Guarded tells whether any column is kept from being published, or could be if it were added.
-func (s *Shape) Guarded() bool { return s.guarded }
+func (s *Shape) Restricted() bool { return s.restricted }
 
 // Captured tells whether the column's values go to Kafka.
 func (c *Column) Captured() bool { return c != nil && !c.Excluded && !c.Withheld }

@@ -69,7 +69,7 @@ type State struct {
 func (s *Shard) State(ctx context.Context) (State, error) {
 	var state State
 	var name string
-	err := s.pool.QueryRow(ctx, s.Schema.SQL(`SELECT shard, era, beat, acknowledged, paused, error FROM {schema}.state`)).
+	err := s.own.QueryRow(ctx, `SELECT shard, era, beat, acknowledged, paused, error FROM {schema}.state`).
 		Scan(&name, &state.Era, &state.Beat, &state.Acknowledged, &state.Paused, &state.Error)
 	switch {
 	case pg.Missing(err):
@@ -81,12 +81,12 @@ func (s *Shard) State(ctx context.Context) (State, error) {
 	return state, err
 }
 
-// ErrSuperseded keeps a reader that has slept through a change of era from writing to the shard's state.
-var ErrSuperseded = errors.New("the shard has moved to another era")
+// errSuperseded keeps a reader that has slept through a change of era from writing to the shard's state.
+var errSuperseded = errors.New("the shard has moved to another era")
 
 func superseded(err error) error {
 	if errors.Is(err, pgx.ErrNoRows) {
-		return ErrSuperseded
+		return errSuperseded
 	}
 	return err
 }
@@ -94,22 +94,21 @@ func superseded(err error) error {
 // OpenSession moves the shard from the era seen to the one given, which may be the same, and counts a beat
 // that is also above floor. A new era has acknowledged nothing yet.
 func (s *Shard) OpenSession(ctx context.Context, seen, era uint64, floor int64) (beat int64, err error) {
-	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
+	err = s.own.QueryRow(ctx, `
 		UPDATE {schema}.state SET era = $1, beat = greatest(beat, $2) + 1, acknowledged = CASE era WHEN $1 THEN acknowledged ELSE 0 END
-		WHERE era = $3 RETURNING beat`), era, floor, seen).Scan(&beat)
+		WHERE era = $3 RETURNING beat`, era, floor, seen).Scan(&beat)
 	return beat, superseded(err)
 }
 
 // AllowAcknowledging records an LSN before the slot is moved to it.
 func (s *Shard) AllowAcknowledging(ctx context.Context, era uint64, lsn schema.LSN) error {
-	return superseded(s.pool.QueryRow(ctx, s.Schema.SQL(`
-		UPDATE {schema}.state SET acknowledged = greatest(acknowledged, $1) WHERE era = $2 RETURNING era`), uint64(lsn), era).Scan(nil))
+	return superseded(s.own.QueryRow(ctx, `
+		UPDATE {schema}.state SET acknowledged = greatest(acknowledged, $1) WHERE era = $2 RETURNING era`, uint64(lsn), era).Scan(nil))
 }
 
 // ReportError leaves capture's last error where status finds it. An empty one clears it.
 func (s *Shard) ReportError(ctx context.Context, message string) error {
-	_, err := s.pool.Exec(ctx, s.Schema.SQL(`UPDATE {schema}.state SET error = $1 WHERE error <> $1`), message)
-	return err
+	return pg.Exec(ctx, s.own, `UPDATE {schema}.state SET error = $1 WHERE error <> $1`, message)
 }
 
 // Shards is every shard of a pipeline, by name.
@@ -147,7 +146,7 @@ func (s Shards) Tables(ctx context.Context, cfg *config.Config) ([]string, error
 	var asking errgroup.Group
 	for _, shard := range s {
 		asking.Go(func() error {
-			matched, err := shard.MatchedTables(ctx, cfg)
+			matched, err := shard.matchedTables(ctx, cfg)
 			mu.Lock()
 			defer mu.Unlock()
 			names = append(names, matched...)
@@ -155,8 +154,7 @@ func (s Shards) Tables(ctx context.Context, cfg *config.Config) ([]string, error
 		})
 	}
 	err := asking.Wait()
-	slices.Sort(names)
-	return slices.Compact(names), err
+	return sortedSet(names), err
 }
 
 // Of lists the shards that a table is captured from. On one that lacks the table, it is empty.
@@ -172,3 +170,6 @@ func (s *Shard) Captures(cfg *config.Config, table string) bool {
 	entry, captured := cfg.Table(table)
 	return captured && (entry.Reference == "" || entry.Reference == s.Name)
 }
+
+// sortedSet returns the distinct names in order.
+func sortedSet(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }

@@ -59,15 +59,11 @@ type Beat struct {
 
 // Heartbeat counts a beat and signals it with the time given. It also does what AllowAcknowledging does.
 func (s *Shard) Heartbeat(ctx context.Context, era uint64, at time.Time, awaited bool, acknowledge schema.LSN) (beat Beat, err error) {
-	var snapshot string
-	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
+	err = s.own.QueryRow(ctx, `
 		WITH counted AS (UPDATE {schema}.state SET beat = beat + 1, acknowledged = greatest(acknowledged, $3) WHERE era = $4 RETURNING beat, paused)
 		SELECT pg_current_snapshot()::text, paused, EXISTS (SELECT FROM {schema}.backfills WHERE finished_at IS NULL),
 		       {schema}.signal(json_build_object('progress', json_build_object('beat', beat, 'time', $1::text, 'awaited', $2::boolean))::text)::text
-		FROM counted`), at.UTC().Format(time.RFC3339Nano), awaited, uint64(acknowledge), era).Scan(&snapshot, &beat.Paused, &beat.Backfills, nil)
-	if err != nil {
-		return beat, superseded(err)
-	}
-	beat.Snapshot, err = parseSnapshot(snapshot)
-	return beat, err
+		FROM counted`, at.UTC().Format(time.RFC3339Nano), awaited, uint64(acknowledge), era).
+		Scan(&beat.Snapshot, &beat.Paused, &beat.Backfills, nil)
+	return beat, superseded(err)
 }

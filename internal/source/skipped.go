@@ -4,6 +4,8 @@ import (
 	"context"
 	"maps"
 	"slices"
+
+	"github.com/shardstream/shardstream/internal/pg"
 )
 
 // skipped gives, by OID, the names under which tables have been skipped, for as long as the file skips those names.
@@ -44,8 +46,7 @@ func (s *Shard) RecordSkipped(ctx context.Context, v *Survey) error {
 	if !v.IsApplied() || maps.Equal(v.Skipped, v.Applied.Skipped) {
 		return nil
 	}
-	_, err := s.pool.Exec(ctx, s.Schema.SQL(`
-		UPDATE {schema}.applied SET applied = jsonb_set(applied, '{skipped}', $1) WHERE applied ->> 'fingerprint' = $2`),
+	return pg.Exec(ctx, s.own, `
+		UPDATE {schema}.applied SET applied = jsonb_set(applied, '{skipped}', $1) WHERE applied ->> 'fingerprint' = $2`,
 		v.Skipped, v.fingerprint)
-	return err
 }

@@ -22,36 +22,32 @@ type Slot struct {
 
 // ReadSlot does not fail for a slot that is missing.
 func (s *Shard) ReadSlot(ctx context.Context) (Slot, error) {
-	slots, err := pg.All[Slot](ctx, s.pool, `
+	slot, err := pg.One[Slot](ctx, s.pool, `
 		SELECT true,
 		       coalesce(wal_status = 'lost', false) OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL
 		           OR coalesce((to_jsonb(s) ->> 'conflicting')::boolean, false),
 		       coalesce(active_pid, 0), coalesce(confirmed_flush_lsn - '0/0', 0)::bigint,
 		       coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint, coalesce(pg_current_wal_lsn() - confirmed_flush_lsn, 0)::bigint
 		FROM pg_replication_slots s WHERE slot_name = $1 AND database = current_database()`, s.Slot)
-	if err != nil || len(slots) == 0 {
-		return Slot{}, err
-	}
-	return slots[0], nil
+	return slot, pg.IgnoreNoRows(err)
 }
 
 // ServerVersion is server_version_num.
 func (s *Shard) ServerVersion(ctx context.Context) (version int, err error) {
-	err = s.pool.QueryRow(ctx, `SELECT current_setting('server_version_num')::int`).Scan(&version)
-	return version, err
+	return pg.Value[int](ctx, s.pool, `SELECT current_setting('server_version_num')::int`)
 }
 
 // The server versions that change what the pipeline does.
 const (
 	OldestSupported       = 140000
-	FailoverSlotsSince    = 170000
-	GeneratedColumnsSince = 180000
+	failoverSlotsSince    = 170000
+	generatedColumnsSince = 180000
 )
 
 // CreateSlotSQL waits, when run, for the transactions that are open.
 func (s *Shard) CreateSlotSQL(serverVersion int) string {
 	failover := ""
-	if serverVersion >= FailoverSlotsSince {
+	if serverVersion >= failoverSlotsSince {
 		failover = ", failover => true"
 	}
 	return fmt.Sprintf("SELECT pg_create_logical_replication_slot(%s, 'pgoutput'%s)", pg.Literal(s.Slot), failover)
@@ -62,6 +58,9 @@ func (s *Shard) DropSlotSQL() string {
 	ours := " FROM pg_replication_slots WHERE slot_name = " + pg.Literal(s.Slot) + " AND database = current_database()"
 	return "SELECT pg_terminate_backend(active_pid, 1000)" + ours + " AND active;\nSELECT pg_drop_replication_slot(slot_name)" + ours
 }
+
+// DropSlot runs DropSlotSQL.
+func (s *Shard) DropSlot(ctx context.Context) error { return pg.Exec(ctx, s.pool, s.DropSlotSQL()) }
 
 // ReplaceSlot has no time limit, since Postgres makes it wait for the transactions that are open.
 func (s *Shard) ReplaceSlot(ctx context.Context) (Slot, error) {
@@ -75,13 +74,4 @@ func (s *Shard) ReplaceSlot(ctx context.Context) (Slot, error) {
 		}
 	}
 	return s.ReadSlot(ctx)
-}
-
-// RequirePublication fails unless the slot has something to send.
-func (s *Shard) RequirePublication(ctx context.Context) error {
-	published, err := s.HasPublication(ctx)
-	if err == nil && !published {
-		return fmt.Errorf("publication %s is missing: %w", s.Schema.Name, pg.ErrNotSetUp)
-	}
-	return err
 }

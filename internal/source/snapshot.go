@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
@@ -17,29 +19,26 @@ type Snapshot struct {
 	Running []uint64
 }
 
-// TakeSnapshot gives the snapshot of a repeatable-read transaction, or else a new one.
-func TakeSnapshot(ctx context.Context, db pg.Querier) (Snapshot, error) {
-	var text string
-	if err := db.QueryRow(ctx, `SELECT pg_current_snapshot()::text`).Scan(&text); err != nil {
-		return Snapshot{}, err
-	}
-	return parseSnapshot(text)
+// Snapshot takes a new snapshot.
+func (s *Shard) Snapshot(ctx context.Context) (Snapshot, error) {
+	return pg.Value[Snapshot](ctx, s.pool, `SELECT pg_current_snapshot()::text`)
 }
 
-// parseSnapshot reads xmin:xmax:xip,xip.
-func parseSnapshot(text string) (Snapshot, error) {
+// ScanText lets pgx scan a pg_snapshot's text form, which is xmin:xmax:xip,xip.
+func (s *Snapshot) ScanText(text pgtype.Text) error {
 	var ids []uint64
-	for field := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ':' || r == ',' }) {
+	for field := range strings.FieldsFuncSeq(text.String, func(r rune) bool { return r == ':' || r == ',' }) {
 		id, err := strconv.ParseUint(field, 10, 64)
 		if err != nil {
-			return Snapshot{}, fmt.Errorf("snapshot %q: %w", text, err)
+			return fmt.Errorf("snapshot %q: %w", text.String, err)
 		}
 		ids = append(ids, id)
 	}
 	if len(ids) < 2 {
-		return Snapshot{}, fmt.Errorf("snapshot %q is cut short", text)
+		return fmt.Errorf("snapshot %q is cut short", text.String)
 	}
-	return Snapshot{Next: ids[1], Running: ids[2:]}, nil
+	s.Next, s.Running = ids[1], ids[2:]
+	return nil
 }
 
 // Sees tells whether a committed transaction, named by the 32-bit id that the WAL carries, is visible.

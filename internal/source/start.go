@@ -22,10 +22,10 @@ type CaptureStart struct {
 // CaptureStart gives the earlier answer again if the relations are the same, which takes one short query to tell.
 func (s *Shard) CaptureStart(ctx context.Context, cfg *config.Config, table string, earlier CaptureStart) (u CaptureStart, err error) {
 	entry, _ := cfg.Table(table)
-	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
+	err = s.own.QueryRow(ctx, `
 		SELECT concat_ws(' ', (SELECT era FROM {schema}.state), count(*), sum(hashtext(oid::text || ' ' || (
 			SELECT nspname FROM pg_namespace n WHERE n.oid = relnamespace))))
-		FROM pg_class WHERE relname = $1`), entry.Relation).Scan(&u.relations)
+		FROM pg_class WHERE relname = $1`, entry.Relation).Scan(&u.relations)
 	if err != nil || u.relations == earlier.relations && !earlier.Pending {
 		return earlier, err
 	}
@@ -39,12 +39,12 @@ func (s *Shard) CaptureStart(ctx context.Context, cfg *config.Config, table stri
 			names = append(names, r.name())
 		}
 	}
-	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
+	err = s.own.QueryRow(ctx, `
 		SELECT count(*) < $2, (pg_current_wal_insert_lsn() - '0/0')::bigint
-		FROM {schema}.tables WHERE name = ANY ($1) AND shape IS NOT NULL`),
+		FROM {schema}.tables WHERE name = ANY ($1) AND shape IS NOT NULL`,
 		names, len(names)).Scan(&u.Pending, &u.Announced)
 	if err == nil && u.Pending {
-		err = s.Send(ctx, s.pool, Signal{Wake: true})
+		err = s.Wake(ctx)
 	}
 	return u, err
 }

@@ -62,8 +62,8 @@ func (s *Shard) Survey(ctx context.Context, cfg *config.Config) (*Survey, error)
 func (v *Survey) IsApplied() bool { return v.Applied.Fingerprint == v.fingerprint }
 
 // Admits tells whether capture may publish a relation: setup has handed it over, or has applied the entry that matches it.
-func (v *Survey) Admits(name string) bool {
-	return v.isTakenUp(name) || v.Shapes[name].Discovered() && v.IsApplied()
+func (v *Survey) mayPublish(name string) bool {
+	return v.captureStarted(name) || v.Shapes[name].Discovered() && v.IsApplied()
 }
 
 // Catalogue groups the relations that exist by table.

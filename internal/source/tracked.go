@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
-	"strings"
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
@@ -19,40 +18,25 @@ type Tracked struct {
 	Problem string `json:"problem"`
 }
 
-// Track records shapes and problems. A nil shape makes capture treat the relation as new.
-func (s *Shard) Track(ctx context.Context, db pg.Querier, relations []Tracked) error {
-	if len(relations) == 0 {
-		return nil
-	}
-	_, err := db.Exec(ctx, s.Schema.SQL(`
+// Track stores the shapes and problems of some relations, and forgets others. A relation that is stored with a nil
+// shape is new to capture.
+func (m Metadata) Track(ctx context.Context, relations []Tracked, forget []string) error {
+	return pg.Exec(ctx, m.own, `
+		WITH forgotten AS (DELETE FROM {schema}.tables WHERE name = ANY ($2))
 		INSERT INTO {schema}.tables SELECT * FROM jsonb_to_recordset($1) given(name text, shape jsonb, problem text)
-		ON CONFLICT (name) DO UPDATE SET shape = excluded.shape, problem = excluded.problem`), relations)
-	return err
-}
-
-// Untrack forgets relations that are gone.
-func (s *Shard) Untrack(ctx context.Context, db pg.Querier, names []string) error {
-	_, err := db.Exec(ctx, s.Schema.SQL(`DELETE FROM {schema}.tables WHERE name = ANY ($1)`), names)
-	return err
+		ON CONFLICT (name) DO UPDATE SET shape = excluded.shape, problem = excluded.problem`,
+		append([]Tracked{}, relations...), forget)
 }
 
 // TrackSQL is how setup hands relations over to capture. The list must not be empty.
 func (s *Shard) TrackSQL(names []string) string {
-	return s.Schema.SQL("INSERT INTO {schema}.tables (name) VALUES (") + literals(names, "), (") +
+	return s.Schema.SQL("INSERT INTO {schema}.tables (name) VALUES (") + pg.Literals(names, "), (") +
 		") ON CONFLICT DO NOTHING"
 }
 
 // UntrackSQL is how setup takes relations away from capture. The list must not be empty.
 func (s *Shard) UntrackSQL(names []string) string {
-	return s.Schema.SQL("DELETE FROM {schema}.tables WHERE name IN (") + literals(names, ", ") + ")"
-}
-
-func literals(texts []string, separator string) string {
-	quoted := make([]string, len(texts))
-	for i, text := range texts {
-		quoted[i] = pg.Literal(text)
-	}
-	return strings.Join(quoted, separator)
+	return s.Schema.SQL("DELETE FROM {schema}.tables WHERE name IN (") + pg.Literals(names, ", ") + ")"
 }
 
 // tracked reads the relations that may belong to the tables picked. There are none before setup.
@@ -67,9 +51,9 @@ func (s *Shard) tracked(ctx context.Context, pick Pick) (map[string]Tracked, err
 			suffixes = append(suffixes, "."+table)
 		}
 	}
-	rows, err := pg.All[Tracked](ctx, s.pool, s.Schema.SQL(`
+	rows, err := pg.All[Tracked](ctx, s.own, `
 		SELECT name, shape, problem FROM {schema}.tables
-		WHERE $1 OR name = ANY ($2) OR EXISTS (SELECT FROM unnest($3::text[]) suffix WHERE right(name, length(suffix)) = suffix)`),
+		WHERE $1 OR name = ANY ($2) OR EXISTS (SELECT FROM unnest($3::text[]) suffix WHERE right(name, length(suffix)) = suffix)`,
 		len(pick.Tables) == 0, names, suffixes)
 	tracked := make(map[string]Tracked, len(rows))
 	for _, row := range rows {
@@ -82,10 +66,7 @@ func (s *Shard) tracked(ctx context.Context, pick Pick) (map[string]Tracked, err
 		}
 		tracked[row.Name] = row
 	}
-	if pg.Missing(err) {
-		err = nil
-	}
-	return tracked, err
+	return tracked, pg.IgnoreMissing(err)
 }
 
 // TableOf names the captured table that a tracked name belongs to.
@@ -95,16 +76,15 @@ func TableOf(cfg *config.Config, tracked string) string {
 	return table
 }
 
-// MatchedTables lists the captured tables that the shard tracks, without those that were left out.
-func (s *Shard) MatchedTables(ctx context.Context, cfg *config.Config) (tables []string, err error) {
-	names, err := pg.Column[string](ctx, s.pool, s.Schema.SQL(`SELECT name FROM {schema}.tables WHERE shape -> 'left_out' IS NULL`))
+// matchedTables lists the captured tables that the shard tracks, without those that were left out.
+func (s *Shard) matchedTables(ctx context.Context, cfg *config.Config) (tables []string, err error) {
+	names, err := pg.Column[string](ctx, s.own, `SELECT name FROM {schema}.tables WHERE shape -> 'left_out' IS NULL`)
 	for _, name := range names {
 		if table := TableOf(cfg, name); s.Captures(cfg, table) {
 			tables = append(tables, table)
 		}
 	}
-	slices.Sort(tables)
-	return slices.Compact(tables), err
+	return tables, err
 }
 
 // Applied is what setup last told a shard of the file.
@@ -118,14 +98,8 @@ type Applied struct {
 }
 
 func (s *Shard) applied(ctx context.Context) (applied Applied, err error) {
-	rows, err := pg.Column[Applied](ctx, s.pool, s.Schema.SQL(`SELECT applied FROM {schema}.applied`))
-	switch {
-	case len(rows) > 0:
-		return rows[0], nil
-	case pg.Missing(err):
-		return applied, nil
-	}
-	return applied, err
+	applied, err = pg.Value[Applied](ctx, s.own, `SELECT applied FROM {schema}.applied`)
+	return applied, pg.IgnoreNoRows(pg.IgnoreMissing(err))
 }
 
 // ApplySQL stores what setup applies, or is empty if the shard has that already.

@@ -23,8 +23,8 @@ type typeEntry struct {
 type Types map[uint32]typeEntry
 
 // ReadTypes reads the given types and all that they are built from.
-func ReadTypes(ctx context.Context, db pg.Querier, oids []uint32) (Types, error) {
-	entries, err := pg.All[typeEntry](ctx, db, `
+func (s *Shard) ReadTypes(ctx context.Context, oids []uint32) (Types, error) {
+	entries, err := pg.All[typeEntry](ctx, s.pool, `
 		WITH RECURSIVE needed(oid) AS (
 			SELECT unnest($1::oid[]) UNION SELECT unnest(ARRAY[typbasetype, typelem]) FROM pg_type JOIN needed USING (oid))
 		SELECT oid, CASE nspname WHEN 'pg_catalog' THEN typname::text ELSE nspname || '.' || typname END,

@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 
+	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -17,12 +18,10 @@ type WALEnd struct {
 }
 
 // WALEnd writes nothing.
-func (s *Shard) WALEnd(ctx context.Context) (end WALEnd, err error) {
-	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
+func (s *Shard) WALEnd(ctx context.Context) (WALEnd, error) {
+	return pg.One[WALEnd](ctx, s.own, `
 		SELECT era, beat, (pg_current_wal_insert_lsn() - '0/0')::bigint, active IS NOT NULL, active IS TRUE
-		FROM {schema}.state LEFT JOIN pg_replication_slots ON slot_name = $1`), s.Slot).
-		Scan(&end.Era, &end.Beat, &end.LSN, &end.HasSlot, &end.Streaming)
-	return end, err
+		FROM {schema}.state LEFT JOIN pg_replication_slots ON slot_name = $1`, s.Slot)
 }
 
 // Follows tells whether the shard's history holds a point that was published before the end was read.

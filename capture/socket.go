@@ -7,10 +7,10 @@ import (
 )
 
 const (
-	gulpBytes = 256 << 10
+	readBytes = 256 << 10
 	// A pause aims to find pauseBytes waiting. Linux lets a sender queue 4 MiB at most, and then the walsender stands still.
-	pauseBytes            = 2 << 20
-	leastPause, mostPause = time.Millisecond, 20 * time.Millisecond
+	pauseBytes         = 2 << 20
+	minPause, maxPause = time.Millisecond, 20 * time.Millisecond
 	// A message this fresh shows that the server's socket has nothing older queued.
 	freshWithin = 3 * time.Millisecond
 	// nearWindow is the receive buffer for a server within nearRoundTrip, at which it still carries over 100 MB a second.
@@ -27,7 +27,7 @@ const (
 // The walsender sends each message on its own, and a packet for each costs it more than decoding does.
 // While the receive window is closed, its kernel only appends them to large segments. So when the stream
 // is behind, and latency is lost anyway, the reader empties the sender's queue and then lets the window close.
-type gulper struct {
+type batchedSocket struct {
 	net.Conn
 	// behind and sent, the server's time of the last message, are set by the stream.
 	behind bool
@@ -46,63 +46,64 @@ type gulper struct {
 	sincePause int
 }
 
-// newGulper keeps the window of a near server small, so that it closes soon. A far one needs all that the kernel gives.
-func newGulper(conn net.Conn, roundTrip time.Duration) *gulper {
+// newBatchedSocket keeps the window of a near server small, so that it closes soon. A far one needs all that the kernel gives.
+func newBatchedSocket(conn net.Conn, roundTrip time.Duration) *batchedSocket {
 	if tcp, ok := conn.(*net.TCPConn); ok && roundTrip < nearRoundTrip {
 		_ = tcp.SetReadBuffer(nearWindow) // without it, reading is only slower
 	}
-	return &gulper{Conn: conn}
+	return &batchedSocket{Conn: conn}
 }
 
 // drained tells whether the last message came straight from the walsender. The size of a read cannot: over a network, all are small.
-func (g *gulper) drained(now time.Time) bool {
+func (c *batchedSocket) senderIsEmpty(now time.Time) bool {
 	const clockDrift = 5000 // one part in
-	age, first := now.Sub(g.sent), g.measured.IsZero()
-	if g.transit += now.Sub(g.measured) / clockDrift; first || age < g.transit {
-		g.transit = age
+	age, first := now.Sub(c.sent), c.measured.IsZero()
+	c.transit += now.Sub(c.measured) / clockDrift
+	if first || age < c.transit {
+		c.transit = age
 	}
-	g.measured = now
-	return age-g.transit < freshWithin
+	c.measured = now
+	return age-c.transit < freshWithin
 }
 
 // stream starts gulping. Reads end with the context, and idle is called whenever all that was read has been used.
-func (g *gulper) stream(ctx context.Context, idle func()) (stop func() bool) {
-	g.ctx, g.idle, g.buffer = ctx, idle, make([]byte, gulpBytes)
-	return context.AfterFunc(ctx, func() { _ = g.SetReadDeadline(time.Now()) })
+func (c *batchedSocket) startBatching(ctx context.Context, idle func()) (stop func() bool) {
+	c.ctx, c.idle, c.buffer = ctx, idle, make([]byte, readBytes)
+	return context.AfterFunc(ctx, func() { _ = c.SetReadDeadline(time.Now()) })
 }
 
-func (g *gulper) Read(p []byte) (int, error) {
-	if g.buffer == nil {
-		return g.Conn.Read(p)
+func (c *batchedSocket) Read(p []byte) (int, error) {
+	if c.buffer == nil {
+		return c.Conn.Read(p)
 	}
-	if len(g.unread) == 0 {
-		if err := g.gulp(); err != nil {
+	if len(c.unread) == 0 {
+		if err := c.fill(); err != nil {
 			return 0, err
 		}
 	}
-	n := copy(p, g.unread)
-	g.unread = g.unread[n:]
+	n := copy(p, c.unread)
+	c.unread = c.unread[n:]
 	return n, nil
 }
 
 func nextPause(last time.Duration, bytes int) time.Duration {
-	return min(mostPause, max(leastPause, last*pauseBytes/time.Duration(max(1, bytes))))
+	return min(maxPause, max(minPause, last*pauseBytes/time.Duration(max(1, bytes))))
 }
 
-func (g *gulper) gulp() error {
-	g.idle()
-	if g.behind && g.drained(time.Now()) {
-		g.pause, g.sincePause = nextPause(g.pause, g.sincePause), 0
-		time.Sleep(g.pause)
+func (c *batchedSocket) fill() error {
+	c.idle()
+	if c.behind && c.senderIsEmpty(time.Now()) {
+		c.pause, c.sincePause = nextPause(c.pause, c.sincePause), 0
+		time.Sleep(c.pause)
 	}
 	// The deadline comes before the check, so that it cannot undo a cancellation.
-	if err := g.SetReadDeadline(time.Now().Add(silenceLimit << min(g.silences, maxDoublings))); err != nil {
+	if err := c.SetReadDeadline(time.Now().Add(silenceLimit << min(c.silences, maxDoublings))); err != nil {
 		return err
 	}
-	if err := g.ctx.Err(); err != nil {
+	if err := c.ctx.Err(); err != nil {
 		return err
 	}
-	n, err := g.Conn.Read(g.buffer)
-	g.unread, g.sincePause = g.buffer[:n], g.sincePause+n
+	n, err := c.Conn.Read(c.buffer)
+	c.unread, c.sincePause = c.buffer[:n], c.sincePause+n
 	return err
 }

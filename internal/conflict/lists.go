@@ -1,0 +1,53 @@
+package conflict
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/shardstream/shardstream/schema"
+)
+
+// list is texts as a shard stores them: each ends in a zero byte, which no Postgres text has.
+type textList []byte
+
+func listOf(texts []string) textList {
+	return textList(strings.Join(append(slices.Clip(texts), ""), "\x00"))
+}
+
+func (l textList) texts() []string {
+	texts := strings.Split(string(l), "\x00")
+	return texts[:len(texts)-1]
+}
+
+// union is sorted.
+func union(lists ...[]string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
+}
+
+// intersect returns the texts that are among the others.
+func intersect(texts, others []string) []string { return filter(texts, others, true) }
+
+// without returns the texts that are not among the others. It is never nil, which Postgres would take for NULL.
+func without(texts []string, others ...string) []string { return filter(texts, others, false) }
+
+func filter(texts, others []string, keepShared bool) []string {
+	shared := make(map[string]bool, len(others))
+	for _, text := range others {
+		shared[text] = true
+	}
+	return slices.DeleteFunc(append([]string{}, texts...), func(text string) bool { return shared[text] != keepShared })
+}
+
+// byKey groups identities by their shard keys.
+func byKey(identities []string) map[string][]string {
+	groups := map[string][]string{}
+	for _, identity := range identities {
+		key := schema.SplitKey(identity)[0]
+		groups[key] = append(groups[key], identity)
+	}
+	return groups
+}
+
+// keysOf returns the distinct shard keys of the identities, in order.
+func keysOf(identities []string) []string { return slices.Sorted(maps.Keys(byKey(identities))) }
