@@ -40,6 +40,7 @@ func (c checker) checkAll() {
 		c.checkIndexes()
 		c.checkSearch()
 		c.checkAnalytics()
+		c.checkTargetTables()
 	}
 	c.fingerprint = c.computeFingerprint()
 }
@@ -52,8 +53,7 @@ func (c checker) checkForSubscriber() {
 		for _, name := range c.IndexNames() {
 			c.resolveIndexTable(name)
 		}
-		c.checkSearchTables()
-		c.checkAnalyticsTables()
+		c.checkTargetTables()
 	}
 }
 

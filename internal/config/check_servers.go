@@ -27,7 +27,8 @@ func (c checker) checkKafka() {
 		for broker := range strings.SplitSeq(written, ",") {
 			broker = strings.TrimSpace(broker)
 			if host, port, ok := splitAddress(broker); !ok || host == "" || port == 0 {
-				c.add(at.key("brokers").index(i), "is not an address; write host:port with no scheme, like 127.0.0.1:9092")
+				c.add(at.key("brokers").index(i),
+					"is not an address; write host:port with no scheme, like 127.0.0.1:9092")
 				break
 			}
 			brokers = append(brokers, broker)
@@ -64,7 +65,8 @@ func (c checker) checkShards() {
 		}
 		inSlotName := strings.ReplaceAll(name, "-", "_")
 		if other, ok := spellings[inSlotName]; ok {
-			c.add(path{"shards", name}, "differs from %q only by - and _, which are the same in a slot's name; rename one", other)
+			c.add(path{"shards", name},
+				"differs from %q only by - and _, which are the same in a slot's name; rename one", other)
 		}
 		spellings[inSlotName] = name
 	}
@@ -83,7 +85,8 @@ func (c checker) checkStoresAndControl() {
 		first := c.StoreNames()[0]
 		c.Control.URL = c.GSI.Stores[first].URL
 		if c.GSI.Stores[first].Retiring {
-			c.add(path{"gsi", "stores", first}, "is also the control database, so it cannot go away; name the database to keep for that under control.url")
+			c.add(path{"gsi", "stores", first}, "is also the control database, so it cannot go away; "+
+				"name the database to keep for that under control.url")
 		}
 	case len(c.GSI.Indexes) == 0: // otherwise the missing store is the fault to report
 		c.add(path{"control"}, `is missing; add control: {url: "postgres://..."}, or an index store under gsi.stores`)
@@ -99,7 +102,8 @@ type endpoint struct {
 
 func (c checker) checkNamedDatabase(group path, name, connString string, seen map[endpoint]string) {
 	if !serverName.MatchString(name) {
-		c.add(group.key(name), "is not a usable name; use up to 24 lower-case letters, digits, _ and -, starting with a letter or digit")
+		c.add(group.key(name),
+			"is not a usable name; use up to 24 lower-case letters, digits, _ and -, starting with a letter or digit")
 	}
 	where, ok := c.checkPostgresURL(group.key(name, "url"), connString)
 	if !ok {
@@ -131,7 +135,8 @@ func (c checker) checkPostgresURL(at path, connString string) (endpoint, bool) {
 
 func (c checker) checkURL(at path, text, example string, schemes ...string) {
 	if u, err := url.Parse(text); err != nil || u.Host == "" || !slices.Contains(schemes, u.Scheme) {
-		c.add(at, "is missing or not a valid URL; write it like %s, with any punctuation in the password percent-encoded", example)
+		c.add(at, "is missing or not a valid URL; "+
+			"write it like %s, with any punctuation in the password percent-encoded", example)
 	}
 }
 

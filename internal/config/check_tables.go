@@ -11,23 +11,26 @@ func (c checker) checkTables() bool {
 	if len(c.Tables) == 0 {
 		c.add(path{"tables"}, "is missing; list each table, like tables: {orders: {shard_key: merchant_id}}")
 	}
-	c.Tables, c.patterns = rekey(c, path{"tables"}, c.Tables, func(at path, name tableName, t *Table) (bool, error) {
-		t.Schema, t.Relation = name.schema, name.relation
-		if t.Only == nil && c.has(at.key("only")) {
-			t.Only = []string{}
-		}
-		c.checkKind(at, name, *t)
-		c.checkColumns(at.key("exclude"), t.Exclude, Table{})
-		c.checkColumns(at.key("only"), t.Only, Table{})
-		if i := slices.Index(t.Exclude, t.ShardKey); i >= 0 && t.ShardKey != "" {
-			c.add(at.key("exclude").index(i), "%q is the shard key, which every change carries; remove it from exclude", t.ShardKey)
-		}
-		if t.Only != nil && len(t.Exclude) > 0 {
-			c.add(at.key("only"), "cannot be combined with exclude; a column that only does not list is excluded already")
-		}
-		return t.Skip, nil
-	})
+	c.Tables, c.patterns = splitEntries(c, path{"tables"}, c.Tables, c.checkTable)
 	return len(c.Tables)+len(c.patterns) > 0
+}
+
+func (c checker) checkTable(at path, name tableName, t *Table) (skip bool, err error) {
+	t.Schema, t.Relation = name.schema, name.relation
+	if t.Only == nil && c.has(at.key("only")) {
+		t.Only = []string{} // an empty list publishes only the keys, whereas nil publishes everything
+	}
+	c.checkKind(at, name, *t)
+	c.checkColumns(at.key("exclude"), t.Exclude, Table{})
+	c.checkColumns(at.key("only"), t.Only, Table{})
+	if i := slices.Index(t.Exclude, t.ShardKey); i >= 0 && t.ShardKey != "" {
+		c.add(at.key("exclude").index(i), "%q is the shard key, which every change carries; remove it from exclude",
+			t.ShardKey)
+	}
+	if t.Only != nil && len(t.Exclude) > 0 {
+		c.add(at.key("only"), "cannot be combined with exclude; a column that only does not list is excluded already")
+	}
+	return t.Skip, nil
 }
 
 func (c checker) checkKind(at path, name tableName, t Table) {
@@ -52,9 +55,10 @@ func (c checker) checkKind(at path, name tableName, t Table) {
 	}
 }
 
-// rekey returns the tables that are named exactly under their canonical names, and the patterns and skipped tables.
-// check completes each entry. Faults are reported under the names as written, which have lines.
-func rekey[T any](
+// splitEntries checks a mapping of tables and splits it in two: the exact entries, by canonical name, and the patterns
+// and skips, in order of precedence. check checks one entry, and may fill in more of it. Faults are reported under the
+// names as written, since those are the ones that have lines.
+func splitEntries[T any](
 	c checker, group path, tables map[string]T, check func(at path, name tableName, entry *T) (skip bool, err error),
 ) (exact map[string]T, rest patterns[T]) {
 	exact, spellings := map[string]T{}, map[string]string{}
@@ -75,7 +79,9 @@ func rekey[T any](
 		case repeated:
 			c.add(at, "is the same table as %q; remove one of them", other)
 		case skip || name.isPattern():
-			rest = append(rest, pattern[T]{Name: name.canonical(), Schema: name.schemaGlob, Relation: name.relationGlob, Skip: skip, Entry: entry})
+			rest = append(rest, pattern[T]{
+				Name: name.canonical(), Schema: name.schemaGlob, Relation: name.relationGlob, Skip: skip, Entry: entry,
+			})
 		default:
 			exact[name.canonical()] = entry
 		}
@@ -101,12 +107,13 @@ func (c checker) checkColumns(at path, columns []string, table Table) {
 
 func (c checker) checkNotExcluded(at path, column string, table Table) {
 	if slices.Contains(table.Exclude, column) {
-		c.add(at, "column %q is excluded from table %s; remove it here or from exclude", column, TableName(table.Schema, table.Relation))
+		c.add(at, "column %q is excluded from table %s; remove it here or from exclude",
+			column, TableName(table.Schema, table.Relation))
 	}
 }
 
-// expressionWord matches a string, a quoted name, or a word with the bracket that makes it a
-// function. Only names come out of it looking like a column.
+// expressionWord splits a ClickHouse expression into strings, quoted names and words. A string keeps its quotes and a
+// function keeps its opening bracket, so that neither can be mistaken for a column.
 var expressionWord = regexp.MustCompile(`'[^']*'|"[^"]*"|` + "`[^`]*`" + `|[\pL\pN_]+(\s*\()?`)
 
 func (c checker) checkExpression(at path, expression string, table Table) {

@@ -57,62 +57,58 @@ func (c checker) checkSearch() {
 		c.add(at, "username and password go together; give both or neither")
 	}
 	s.CAFile = c.resolvePath(s.CAFile)
-	c.checkSearchTables()
-}
-
-func (c checker) checkSearchTables() {
-	s, at := c.Search, path{"search"}
-	if s == nil {
-		return
-	}
-	if len(s.Tables) == 0 {
-		c.add(at.key("tables"), "is missing; list the tables to search, like {orders: {}}")
-	}
-	s.Tables, s.patterns = rekey(c, at.key("tables"), s.Tables, func(at path, name tableName, t *SearchTable) (bool, error) {
-		source, err := c.sourceOf(name)
-		c.checkColumns(at.key("columns"), t.Columns, source)
-		return t.Skip, err
-	})
-}
-
-// sourceOf gives the entry of a table that a target names. A pattern has none.
-func (c checker) sourceOf(name tableName) (Table, error) {
-	if name.isPattern() {
-		return Table{}, nil
-	}
-	canonical, err := c.ResolveTable(name.written)
-	table, _ := c.Table(canonical)
-	return table, err
 }
 
 func (c checker) checkAnalytics() {
 	if a := c.Analytics; a != nil {
 		c.checkURL(path{"analytics", "url"}, a.URL, "clickhouse://127.0.0.1:9000", "clickhouse", "tcp", "http", "https")
 		a.PurgeEvery = cmp.Or(a.PurgeEvery, day) // a written duration is above zero
-		c.checkAnalyticsTables()
 	}
 }
 
-func (c checker) checkAnalyticsTables() {
-	a, at := c.Analytics, path{"analytics"}
-	if a == nil {
-		return
+func (c checker) checkTargetTables() {
+	if s := c.Search; s != nil {
+		s.Tables, s.patterns = splitTargetEntries(c, "search", "search", s.Tables, c.checkSearchTable)
 	}
-	if len(a.Tables) == 0 {
-		c.add(at.key("tables"), "is missing; list the tables to copy, like {orders: {}}")
+	if a := c.Analytics; a != nil {
+		a.Tables, a.patterns = splitTargetEntries(c, "analytics", "copy", a.Tables, c.checkAnalyticsTable)
 	}
-	a.Tables, a.patterns = rekey(c, at.key("tables"), a.Tables, func(at path, name tableName, t *AnalyticsTable) (bool, error) {
-		source, err := c.sourceOf(name)
-		c.checkColumns(at.key("columns"), t.Columns, source)
-		for i, expression := range t.OrderBy {
-			c.require(at.key("order_by").index(i), expression, "name a column")
-			c.checkExpression(at.key("order_by").index(i), expression, source)
+}
+
+// splitTargetEntries is splitEntries for a target, whose exact entries must name captured tables. check is given the
+// captured table's entry, which is empty for a pattern. verb says what the target does with its tables.
+func splitTargetEntries[T any](
+	c checker, target, verb string, tables map[string]T, check func(at path, entry *T, source Table) (skip bool),
+) (map[string]T, patterns[T]) {
+	group := path{target, "tables"}
+	if len(tables) == 0 {
+		c.add(group, "is missing; list the tables to %s, like {orders: {}}", verb)
+	}
+	return splitEntries(c, group, tables, func(at path, name tableName, entry *T) (bool, error) {
+		if name.isPattern() {
+			return check(at, entry, Table{}), nil
 		}
-		c.checkExpression(at.key("partition_by"), t.PartitionBy, source)
-		for _, column := range sortedKeys(t.Types) {
-			c.require(at.key("types", column), t.Types[column], "name a ClickHouse type")
-			c.checkNotExcluded(at.key("types", column), column, source)
-		}
-		return t.Skip, err
+		canonical, err := c.ResolveTable(name.written)
+		source, _ := c.Table(canonical)
+		return check(at, entry, source), err
 	})
+}
+
+func (c checker) checkSearchTable(at path, t *SearchTable, source Table) (skip bool) {
+	c.checkColumns(at.key("columns"), t.Columns, source)
+	return t.Skip
+}
+
+func (c checker) checkAnalyticsTable(at path, t *AnalyticsTable, source Table) (skip bool) {
+	c.checkColumns(at.key("columns"), t.Columns, source)
+	for i, expression := range t.OrderBy {
+		c.require(at.key("order_by").index(i), expression, "name a column")
+		c.checkExpression(at.key("order_by").index(i), expression, source)
+	}
+	c.checkExpression(at.key("partition_by"), t.PartitionBy, source)
+	for _, column := range sortedKeys(t.Types) {
+		c.require(at.key("types", column), t.Types[column], "name a ClickHouse type")
+		c.checkNotExcluded(at.key("types", column), column, source)
+	}
+	return t.Skip
 }

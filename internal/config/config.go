@@ -1,5 +1,9 @@
 // Package config reads and checks a pipeline's YAML file. A Config that Load returns is
 // complete: defaults are applied, table names are canonical and every reference resolves.
+//
+// Start with config.go, whose types mirror the file, and then load.go. Loading has three stages: yaml.go parses the
+// text, decode.go fills the types, and the check*.go files check the values. tables.go then answers which entry
+// applies to a table.
 package config
 
 import (
@@ -16,10 +20,10 @@ type Config struct {
 	Kafka   Kafka            `yaml:"kafka"`
 	Control Database         `yaml:"control"`
 	Shards  map[string]Shard `yaml:"shards"`
-	// Placement is nil if the file has none. A directory file has been read into it.
+	// Placement is nil if the file has none. If the file names a CSV directory, Directory holds its entries.
 	Placement *placement.Spec `yaml:"placement"`
-	// Tables has those that the file names exactly. Table also applies its patterns.
-	// Every reference to a table uses the name that TableName gives.
+	// Tables has only the tables that the file names exactly, by canonical name (see TableName).
+	// Use the method Table to apply the file's patterns too.
 	Tables    map[string]Table `yaml:"tables"`
 	GSI       GSI              `yaml:"gsi"`
 	Search    *Search          `yaml:"search"`
@@ -81,14 +85,14 @@ type Table struct {
 	Replicate bool `yaml:"replicate"`
 	// Exclude lists columns that are never published.
 	Exclude []string `yaml:"exclude"`
-	// Only, unless it is nil, lists the columns that are published beside the keys.
+	// Only, unless it is nil, lists the only columns that are published, apart from the keys.
 	Only []string `yaml:"only" json:",omitzero"`
 	// Local says that rows belong to the shard that they are on.
 	Local bool `yaml:"local" json:",omitzero"`
-	// Schemas is a pattern for the schemas, one a tenant, that each hold a part of the table.
+	// Schemas is set if each tenant has a schema with its own copy of the table. It is a pattern for those schemas.
 	Schemas string `yaml:"schemas" json:",omitzero"`
 	Skip    bool   `yaml:"skip" json:",omitzero"`
-	// Matched is set if the entry is a pattern's. A table that lacks its ShardKey is then local.
+	// Matched is set if the entry comes from a pattern. The table is then local if it lacks the column ShardKey.
 	Matched bool `yaml:"-" json:"-"`
 }
 
@@ -115,7 +119,7 @@ type Search struct {
 	APIKey   string `yaml:"api_key"`
 	CloudID  string `yaml:"cloud_id"`
 	CAFile   string `yaml:"ca_file"`
-	// Tables has those that the file names exactly. Table also applies its patterns.
+	// Tables has only the tables that the file names exactly. Use the method Table to apply its patterns too.
 	Tables map[string]SearchTable `yaml:"tables"`
 
 	patterns patterns[SearchTable]
@@ -135,7 +139,7 @@ type Analytics struct {
 	Cluster    string        `yaml:"cluster"`
 	Replicated bool          `yaml:"replicated"`
 	PurgeEvery time.Duration `yaml:"purge_every"`
-	// Tables has those that the file names exactly. Table also applies its patterns.
+	// Tables has only the tables that the file names exactly. Use the method Table to apply its patterns too.
 	Tables map[string]AnalyticsTable `yaml:"tables"`
 
 	patterns patterns[AnalyticsTable]
@@ -193,7 +197,7 @@ func (c *Config) Topic() string { return c.Name + ".changes" }
 // SchemaTopic is the compacted Kafka topic of table schemas.
 func (c *Config) SchemaTopic() string { return c.Name + ".schemas" }
 
-// Placer returns the compiled placement. It is nil, which places no key, if the file has none.
+// Placer returns the compiled placement. If the file has none it returns nil, which is usable and places no key.
 func (c *Config) Placer() *placement.Placement { return c.placer }
 
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

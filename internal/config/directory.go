@@ -13,14 +13,15 @@ import (
 
 const (
 	maxDirectoryBytes = 64 << 20
-	// maxLayoutLines is how far down a header or a first entry is looked for.
-	maxLayoutLines = 100
+	// maxPreambleLines is how far into the file a header or a first entry is looked for.
+	maxPreambleLines = 100
 )
 
 var (
 	shardHeading = regexp.MustCompile(`(?i)^shard([ _-]?(name|id))?$`)
 	keyHeading   = regexp.MustCompile(`(?i)^(shard[ _-]?)?key$`)
-	// A ring takes any text, so a key like these would match no row and go unnoticed.
+	// damagedKey matches what spreadsheets make of keys. A ring accepts any text, so without this check such a key
+	// would match no row and go unnoticed.
 	damagedKey = regexp.MustCompile(strings.Join([]string{
 		`^-?\d([.,]\d+)?[eE]\+\d+$`,   // 9.0072E+15
 		`^-?\d{1,3}([.,'\pZ]\d{3})+$`, // 4,920
@@ -31,8 +32,8 @@ var (
 	}, "|"))
 )
 
-// loadDirectory reads a directory file whose keys must suit the rule beneath it.
-func (c checker) loadDirectory(file string, beneath *placement.Placement) map[string]string {
+// loadDirectory reads a CSV directory. Its keys must be of the type that the ring, modulo or ranges in rule take.
+func (c checker) loadDirectory(file string, rule *placement.Placement) map[string]string {
 	at := path{"placement", "directory"}
 	data, err := readAtMost(file, maxDirectoryBytes+1)
 	if err != nil {
@@ -40,26 +41,28 @@ func (c checker) loadDirectory(file string, beneath *placement.Placement) map[st
 		return nil
 	}
 	if len(data) > maxDirectoryBytes {
-		c.add(at, "%s is larger than %d MiB; list only the keys that a ring, modulo or ranges would misplace", file, maxDirectoryBytes>>20)
+		c.add(at, "%s is larger than %d MiB; list only the keys that a ring, modulo or ranges would misplace",
+			file, maxDirectoryBytes>>20)
 		return nil
 	}
 	r := &report{file: file}
-	directory := parseDirectory(decodeText(data, r), c.ShardNames(), beneath, r)
+	directory := parseDirectory(decodeText(data, r), c.ShardNames(), rule, r)
 	c.faults = append(c.faults, r.faults...)
 	return directory
 }
 
-func parseDirectory(text string, shards []string, beneath *placement.Placement, r *report) map[string]string {
+func parseDirectory(text string, shards []string, rule *placement.Placement, r *report) map[string]string {
 	if strings.TrimSpace(text) == "" && !r.failed() {
-		r.addLine(1, "the file is empty; export it again, or if there are no exceptions, write just the header key,shard")
+		r.addLine(1,
+			"the file is empty; export it again, or if there are no exceptions, write just the header key,shard")
 	}
-	layout := findLayout(text, shards)
-	if layout.key < 0 {
-		r.addLine(layout.skippedLines, "the header does not say which column holds the keys; call that column key")
+	format := detectFormat(text, shards)
+	if format.key < 0 {
+		r.addLine(format.skippedLines, "the header does not say which column holds the keys; call that column key")
 		return nil
 	}
-	rows := newRowReader(text[layout.offset:], layout.separator)
-	separator := string(layout.separator)
+	rows := newRowReader(text[format.offset:], format.separator)
+	separator := string(format.separator)
 	directory, lines := map[string]string{}, map[string]int{}
 	for !r.full() {
 		cells, err := readRow(rows)
@@ -67,59 +70,66 @@ func parseDirectory(text string, shards []string, beneath *placement.Placement, 
 			break
 		}
 		if fault, ok := errors.AsType[*csv.ParseError](err); ok {
-			r.addLine(layout.skippedLines+fault.StartLine, "not valid CSV: %v; quote the whole cell and double any quote inside it", fault.Err)
+			r.addLine(format.skippedLines+fault.StartLine,
+				"not valid CSV: %v; quote the whole cell and double any quote inside it", fault.Err)
 			break
 		}
 		if len(cells) == 0 {
 			continue
 		}
 		line, _ := rows.FieldPos(0)
-		line += layout.skippedLines
-		key, shard, ok := layout.pick(cells)
-		switch keyErr := beneath.CheckKey(key); {
+		line += format.skippedLines
+		key, shard, ok := format.pick(cells)
+		switch keyErr := rule.CheckKey(key); {
 		case !ok:
-			r.addLine(line, "the row has an empty, missing or extra cell; write it like %q, and if it is a title, add the header %q below it", "4920"+separator+shards[0], "key"+separator+"shard")
+			r.addLine(line, "the row has an empty, missing or extra cell; write it like %q, and if it is a title, "+
+				"add the header %q below it", "4920"+separator+shards[0], "key"+separator+"shard")
 		case !slices.Contains(shards, shard):
-			r.addLine(line, "unknown shard %q; %s (a header must call this column shard)", shard, suggest(shard, shards))
+			r.addLine(line, "unknown shard %q; %s (a header must call this column shard)",
+				shard, suggest(shard, shards))
 		case damagedKey.MatchString(key):
-			r.addLine(line, "key %q looks formatted or damaged by an export; export it as Postgres prints it, or if this is the key, write the directory inline", key)
+			r.addLine(line, "key %q looks formatted or damaged by an export; "+
+				"export it as Postgres prints it, or if this is the key, write the directory inline", key)
 		case keyErr != nil:
 			r.addLine(line, "%v", keyErr)
 		case lines[key] == 0:
 			directory[key], lines[key] = shard, line
 		case directory[key] != shard:
-			r.addLine(line, "key %q is on %s here and on %s in line %d; remove one of them", key, shard, directory[key], lines[key])
+			r.addLine(line, "key %q is on %s here and on %s in line %d; remove one of them",
+				key, shard, directory[key], lines[key])
 		}
 	}
 	return directory
 }
 
-// layout is where a directory file's entries start and how a row is cut.
-type layout struct {
+// csvFormat says where a directory file's entries start, and which cells of a row are the key and the shard.
+type csvFormat struct {
 	separator            rune
 	offset, skippedLines int
 	key, shard, width    int
 }
 
-// findLayout looks for a header, or else for a first entry. Lines are skipped only above a
-// header that it recognises: a first row with a misspelt shard must not pass for a title.
-func findLayout(text string, shards []string) layout {
+// detectFormat looks for a header, or else for a first entry. It skips lines only above a header that it recognises,
+// because a first row with a misspelt shard must be an error and not be taken for a title.
+func detectFormat(text string, shards []string) csvFormat {
 	offset, count := 0, 0
 	for line := range strings.Lines(text) {
-		if offset, count = offset+len(line), count+1; count > maxLayoutLines {
+		offset += len(line)
+		count++
+		if count > maxPreambleLines {
 			break
 		}
 		for _, separator := range ",;\t" {
 			cells, _ := readRow(newRowReader(line, separator))
 			if len(cells) == 2 && slices.Contains(shards, cells[1]) {
-				return layout{separator: separator, shard: 1, width: 2}
+				return csvFormat{separator: separator, shard: 1, width: 2}
 			}
 			if key, shard, ok := headerColumns(cells); ok {
-				return layout{separator, offset, count, key, shard, len(cells)}
+				return csvFormat{separator, offset, count, key, shard, len(cells)}
 			}
 		}
 	}
-	return layout{separator: ',', shard: 1, width: 2}
+	return csvFormat{separator: ',', shard: 1, width: 2}
 }
 
 func headerColumns(cells []string) (key, shard int, ok bool) {
@@ -130,11 +140,11 @@ func headerColumns(cells []string) (key, shard int, ok bool) {
 	return key, shard, len(cells) > 1 && shard >= 0
 }
 
-func (l layout) pick(cells []string) (key, shard string, ok bool) {
-	if len(cells) > l.width || len(cells) <= max(l.key, l.shard) {
+func (f csvFormat) pick(cells []string) (key, shard string, ok bool) {
+	if len(cells) > f.width || len(cells) <= max(f.key, f.shard) {
 		return "", "", false
 	}
-	return cells[l.key], cells[l.shard], cells[l.key] != ""
+	return cells[f.key], cells[f.shard], cells[f.key] != ""
 }
 
 func newRowReader(text string, separator rune) *csv.Reader {

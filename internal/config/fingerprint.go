@@ -24,7 +24,7 @@ func (c *Config) computeFingerprint() string {
 	return fingerprint(parts)
 }
 
-// TablesFingerprint covers what decides which tables and columns are captured.
+// TablesFingerprint identifies the settings that decide which tables and columns are captured.
 func (c *Config) TablesFingerprint() string { return fingerprint(c.patterns.appendTo([]any{c.Tables})) }
 
 func fingerprint(parts []any) string {

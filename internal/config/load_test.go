@@ -97,7 +97,7 @@ func TestVariables(t *testing.T) {
 	require.Equal(t, []string{"3", "a33", "pa$$word$N", "007"}, c.API.Tokens)
 }
 
-func TestTablesAreRekeyedByCanonicalName(t *testing.T) {
+func TestTablesAreKeyedByCanonicalName(t *testing.T) {
 	c := mustParse(t,
 		"tables:\n  public.orders: {shard_key: m}\n  '\"My.Table\"': {reference: s1}\n  '\"Sales\".\"Ünï\"': "+
 			"{shard_key: m}",
@@ -122,7 +122,8 @@ func TestAnchorsAndMerges(t *testing.T) {
 
 func TestSearchSettingsKeepTheirJSONTypes(t *testing.T) {
 	c := mustParse(t,
-		`search: {url: "http://es", tables: {orders: {settings: {a: 1, b: "1", c: [true, 0.5, null], d: {e: .inf, f: 010}}}}}`)
+		`search: {url: "http://es", tables: {orders: {settings: `+
+			`{a: 1, b: "1", c: [true, 0.5, null], d: {e: .inf, f: 010}}}}}`)
 	encoded, err := json.Marshal(c.Search.Tables["orders"].Settings)
 	require.NoError(t, err)
 	require.JSONEq(t, `{"a": 1, "b": "1", "c": [true, 0.5, null], "d": {"e": ".inf", "f": "010"}}`, string(encoded))

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// glob is a name cut at each *, which stands for any text. A name with none has one piece.
+// glob is a name split at each *, which stands for any text. A name with no * has one piece.
 type glob []string
 
 func newGlob(text string) glob { return strings.Split(text, "*") }
@@ -55,7 +55,7 @@ func (n tableName) canonical() string { return TableName(n.schema, n.relation) }
 // key is equal for two spellings of one name or pattern.
 func (n tableName) key() string { return fmt.Sprintf("%q %q", n.schemaGlob, n.relationGlob) }
 
-// pattern is an entry that has a wildcard, or that skips what it names.
+// pattern is an entry that has a wildcard, or that skips what it names. The fingerprint includes its fields' names.
 type pattern[T any] struct {
 	Name             string
 	Schema, Relation glob
@@ -65,8 +65,8 @@ type pattern[T any] struct {
 
 func (p pattern[T]) exact() bool { return p.Schema.literal() && p.Relation.literal() }
 
-// compare puts exact names first, then longer patterns. Of two that are equally long, one that skips is the safer,
-// and one with fewer wildcards the more exact.
+// compare orders patterns by precedence: exact names first, then longer patterns. Between two of equal length, a skip
+// wins because it publishes nothing, and after that the one with fewer wildcards.
 func (p pattern[T]) compare(other pattern[T]) int {
 	return cmp.Or(trueFirst(p.exact(), other.exact()), len(other.Name)-len(p.Name), trueFirst(p.Skip, other.Skip),
 		strings.Count(p.Name, "*")-strings.Count(other.Name, "*"), strings.Compare(p.Name, other.Name))
@@ -85,7 +85,7 @@ func trueFirst(a, b bool) int {
 // patterns are in order of precedence.
 type patterns[T any] []pattern[T]
 
-// match is nil if none does.
+// match gives the first pattern that matches a table, or nil.
 func (all patterns[T]) match(schema, relation string) *pattern[T] {
 	for i := range all {
 		if all[i].Schema.matches(schema) && all[i].Relation.matches(relation) {
@@ -95,7 +95,8 @@ func (all patterns[T]) match(schema, relation string) *pattern[T] {
 	return nil
 }
 
-// appendTo adds nothing for a file without patterns, whose fingerprint is already recorded in running pipelines.
+// appendTo adds the patterns to what a fingerprint covers. If there are none it must add nothing, not even an empty
+// list, or the fingerprints that pipelines have stored would no longer match their files.
 func (all patterns[T]) appendTo(parts []any) []any {
 	if len(all) == 0 {
 		return parts
@@ -103,7 +104,8 @@ func (all patterns[T]) appendTo(parts []any) []any {
 	return append(parts, all)
 }
 
-// targetEntry finds a target's entry for a captured table. There, * alone stands for the tables of every schema.
+// targetEntry finds a target's entry for a captured table. In a target, the pattern * matches the tables of every
+// schema, whereas under tables it matches only those of public.
 func targetEntry[T any](exact map[string]T, rest patterns[T], table string) (entry T, ok bool) {
 	if entry, ok = exact[table]; ok {
 		return entry, true

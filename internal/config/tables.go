@@ -23,8 +23,10 @@ func (c *Config) Captures(name string) bool {
 	return captured
 }
 
-// TableAt names the captured table that a relation on a shard is, or for one schema a tenant is a part of.
-// An entry that names the relation's schema comes before one that matches it under schemas, as does one that skips some schemas.
+// TableAt gives the canonical name under which a relation on a shard is captured. That is usually its own name. If each
+// tenant has a schema, tenant_a.orders is captured as a part of the table orders, whose entry has Schemas.
+//
+// A more specific entry wins over Schemas: one that spells out the relation's schema, or that skips some schemas.
 func (c *Config) TableAt(schema, relation string) (name string, captured bool) {
 	name = TableName(schema, relation)
 	own, captured := c.Table(name)
@@ -39,8 +41,8 @@ func (c *Config) TableAt(schema, relation string) (name string, captured bool) {
 	return name, captured && own.Schemas == ""
 }
 
-// InSchema tells whether a schema is one of the tenants' that the table is spread over.
-// No wildcard matches public, which every shard has.
+// InSchema tells whether a schema is a tenant's, and so holds a part of the table. A wildcard never matches public,
+// because every shard has that schema.
 func (t Table) InSchema(schema string) bool {
 	return t.Schemas == schema || t.Schemas != "" && schema != defaultSchema && newGlob(t.Schemas).matches(schema)
 }
@@ -74,7 +76,7 @@ func (c *Config) HasPatterns() bool {
 	return slices.ContainsFunc(c.patterns, func(p pattern[Table]) bool { return !p.Skip })
 }
 
-// NamedTables lists, sorted, the captured tables whose exact names stand in the file: under tables, in an index or in a target.
+// NamedTables lists, sorted, the captured tables that the file names exactly: under tables, in an index or in a target.
 func (c *Config) NamedTables() []string {
 	names := c.TableNames()
 	for _, index := range c.GSI.Indexes {

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// certificateRecheck is how often, at most, a handshake has the files read again.
+// certificateRecheck is how often, at most, a handshake reads the certificate files again.
 const certificateRecheck = time.Second
 
 // ServerTLS is the certificate that the API presents.
@@ -16,7 +16,8 @@ type ServerTLS struct {
 	KeyFile  string `yaml:"key_file"`
 }
 
-// Server reads the files, and follows them when they are renewed. A nil ServerTLS gives a nil result, which means plain TCP.
+// Server reads the files, and reads them again later so that a renewal needs no restart.
+// A nil ServerTLS gives a nil result, which means plain TCP.
 func (t *ServerTLS) Server() (*tls.Config, error) {
 	if t == nil {
 		return nil, nil
@@ -34,10 +35,11 @@ func (t *ServerTLS) Server() (*tls.Config, error) {
 	if err := read(); err != nil {
 		return nil, fmt.Errorf("read api.tls.cert_file and api.tls.key_file: %w", err)
 	}
-	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	latest := func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		if time.Since(*readAt.Load()) > certificateRecheck {
-			_ = read() // halfway through a renewal, the last good pair serves on
+			_ = read() // this fails halfway through a renewal, and the last good pair stays in use
 		}
 		return current.Load(), nil
-	}}, nil
+	}
+	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: latest}, nil
 }

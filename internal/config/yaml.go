@@ -56,8 +56,8 @@ func parseDocument(data []byte, dir, file, directoryKey string) *document {
 		d.source = append(d.source, []rune(line))
 	}
 	var all []yaml.Node
-	err := yaml.Load([]byte(text), &all, yaml.WithAllDocuments(), yaml.WithPlugin(loaderlimits.New(
-		loaderlimits.DepthFunc(func(depth int, _ *yaml.DepthContext) error { return checkDepth(depth) }))))
+	err := yaml.Load([]byte(text), &all, yaml.WithAllDocuments(),
+		yaml.WithPlugin(loaderlimits.New(loaderlimits.DepthFunc(checkDepth))))
 	all = slices.DeleteFunc(all, func(n yaml.Node) bool { return isOmitted(n.Content[0]) })
 	switch {
 	case d.failed():
@@ -73,7 +73,7 @@ func parseDocument(data []byte, dir, file, directoryKey string) *document {
 	return d
 }
 
-func checkDepth(depth int) error {
+func checkDepth(depth int, _ *yaml.DepthContext) error {
 	if depth > maxDepth {
 		return errTooDeep
 	}
@@ -107,7 +107,7 @@ func (d *document) addSyntaxError(err error, text string) {
 // withinLimits measures a value with its aliases written out. It allocates nothing and stops at the first fault, so
 // that later passes can follow aliases without meeting a cycle or an exponential expansion.
 func (d *document) withinLimits(n *yaml.Node, depth int) bool {
-	if err := checkDepth(depth); err != nil {
+	if err := checkDepth(depth, nil); err != nil {
 		d.addLine(n.Line, "%v", err)
 		return false
 	}
