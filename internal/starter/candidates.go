@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// ownKeys are names by which unrelated tables call their own keys.
+// ownKeys are names that many tables give their own keys, so sharing one does not relate two tables.
 var ownKeys = oneOf(`id|uuid|name|key|code|version`)
 
 // candidate is a column that the tables may be sharded by.
@@ -15,7 +15,7 @@ type candidate struct {
 	name string
 	// root is the key of the tenant table. Its table is nil if the shards have none.
 	root column
-	// keys gives the column of each table that has one with the tenant in it, by whatever name.
+	// keys maps each table to its column that holds the tenant, whatever that is called.
 	keys map[*table]string
 	// named counts the tables that call the column by this name, and below those that refer to a table in keys.
 	named, below int
@@ -23,7 +23,7 @@ type candidate struct {
 	score        float64
 }
 
-// candidates gives one for each name of a column that looks like a reference to something.
+// candidates gives a candidate for each column name that looks like a reference to something.
 func candidates(tables []*table) (all []*candidate) {
 	names := map[string]bool{}
 	for _, t := range tables {
@@ -55,7 +55,8 @@ func newCandidate(tables []*table, name string) *candidate {
 	return c
 }
 
-// plausible rules out a table's own id, and the halves of references such as Rails's record_type and record_id.
+// plausible rules out a table's own id, and the id of a polymorphic reference, such as Rails's record_id beside
+// record_type.
 func (c *candidate) plausible() bool {
 	thing, isID := stem(c.name)
 	if !isID && ownKeys.MatchString(thing) {
@@ -86,8 +87,8 @@ func rootByForeignKeys(tables []*table, name string) (root column) {
 	return root
 }
 
-// rootByName finds the table that a column is named after, as accounts is for account_id, or else one whose whole
-// row key has the column's name.
+// rootByName finds the table that a column is named after, as accounts is for account_id, or else one whose
+// row key is a single column of that name.
 func rootByName(tables []*table, name string) (root column) {
 	thing, _ := stem(name)
 	const exact, prefixed, sameKey = 3, 2, 1

@@ -9,6 +9,9 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
+// A row's identity is its shard key followed by its row key. Targets store rows by identity, so two shards' rows with
+// the same one would replace each other.
+
 // identityRows is how many identities are read from each end of a table on each shard.
 const identityRows = 2500
 
@@ -27,8 +30,8 @@ const (
 
 // overlapOf samples the identities that a table would have with a shard key, or with none if that is "".
 //
-// It reads both ends of each copy. Sequences that overlap do so at an end of at least one copy, but maybe in the
-// middle of the other, so a copy that was not read in full is also searched for the others' samples.
+// It reads both ends of each shard's copy, in key order. If two ranges of ids overlap, an end of one lies within the
+// other, though perhaps in its middle. So a copy that was too large to read is also searched for the others' samples.
 func (f *fleet) overlapOf(ctx context.Context, t *table, shardKey string) overlap {
 	if len(t.copies) < 2 {
 		return alone
@@ -70,18 +73,14 @@ func (f *fleet) overlapOf(ctx context.Context, t *table, shardKey string) overla
 	return distinct
 }
 
-// endsSQL gives an empty identity for a row whose shard key is NULL, which is local and cannot collide.
+// endsSQL selects the first and the last identities of a table. A row whose shard key is NULL is local and cannot
+// collide, so it gets an empty identity.
 func endsSQL(t *table, columns []string) string {
-	var texts, descending []string
-	for _, name := range columns {
-		texts = append(texts, pg.Ident(name)+"::text")
-	}
-	for _, name := range t.rowKey() {
-		descending = append(descending, pg.Ident(name)+" DESC")
-	}
+	texts := mapped(columns, func(name string) string { return pg.Ident(name) + "::text" })
+	descending := mapped(t.rowKey(), func(name string) string { return pg.Ident(name) + " DESC" })
 	end := func(order string) string {
 		return fmt.Sprintf("(SELECT ARRAY[%s] FROM %s ORDER BY %s LIMIT %d)",
-			strings.Join(texts, ", "), pg.Ident(t.schema, t.relation), order, identityRows)
+			strings.Join(texts, ", "), t.qualified(), order, identityRows)
 	}
 	return fmt.Sprintf("SELECT CASE WHEN id[1] IS NULL THEN '{}' ELSE id END FROM (%s UNION %s) r(id)",
 		end(pg.Idents(t.rowKey())), end(strings.Join(descending, ", ")))
@@ -102,7 +101,8 @@ func onTwoShards(samples [][][]string, from, to int) bool {
 	return false
 }
 
-// holdsAny looks for identities in one copy of a table. Of many shards' samples it takes an even share.
+// holdsAny tells whether one shard's copy of a table has any of the identities. Given many, it tries an evenly spaced
+// sample.
 func (f *fleet) holdsAny(
 	ctx context.Context, t *table, shard int, columns []string, identities [][]string,
 ) (bool, error) {
@@ -115,14 +115,15 @@ func (f *fleet) holdsAny(
 			values = append(values, identities[row][i])
 		}
 		c := t.on(shard).Column(name)
-		args, arrays = append(args, values), append(arrays, fmt.Sprintf("$%d::text[]", i+1))
+		args = append(args, values)
+		arrays = append(arrays, fmt.Sprintf("$%d::text[]", i+1))
 		names = append(names, fmt.Sprint("c", i))
 		conditions = append(conditions, fmt.Sprintf("t.%s %s u.c%d::%s", pg.Ident(name), c.Equals, i, c.Cast))
 	}
 	// The limit keeps the planner to the index, where a join might read the whole table.
 	found, err := pg.Column[bool](ctx, f.samples[shard], fmt.Sprintf(
 		`SELECT true FROM unnest(%s) u(%s), LATERAL (SELECT FROM %s t WHERE %s LIMIT 1) hit LIMIT 1`,
-		strings.Join(arrays, ", "), strings.Join(names, ", "), pg.Ident(t.schema, t.relation),
+		strings.Join(arrays, ", "), strings.Join(names, ", "), t.qualified(),
 		strings.Join(conditions, " AND ")), args...)
 	return len(found) > 0, err
 }

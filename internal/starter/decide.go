@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// kind is the key of an entry that says whose a table's rows are, as it is written.
+// kind is the part of an entry that says which shard owns a table's rows, as YAML text.
 type kind string
 
 const (
@@ -23,15 +23,16 @@ type entry struct {
 	table *table
 	// name is the key under tables. It is a pattern if each tenant's copy is a table of its own.
 	name string
-	// kind is what the table needs, and implied what the patterns give it. An entry that adds nothing is not written.
+	// kind is what the table needs, and implied is what the file's patterns would give it. See isNeeded.
 	kind, implied kind
 	shardKey      string
 	secrets       secrets
-	why           string
-	// perTenant is set if the entry is for only some of a table's rows, so that an index on it would mislead.
+	// why is the reason for the kind, printed as a comment.
+	why string
+	// perTenant is set if each tenant's copy is a table of its own. An index on it would cover only one tenant.
 	perTenant bool
-	// whole is the entry for all tenants, if this one is for a tenant's copy that cannot be captured.
-	whole *entry
+	// allTenants is set if this entry is for one tenant's copy that cannot be captured. It is the entry of the others.
+	allTenants *entry
 }
 
 // isNeeded tells whether the patterns alone would get the table wrong.
@@ -49,6 +50,7 @@ func (d *decision) note(format string, args ...any) {
 	d.notes = append(d.notes, fmt.Sprintf(format, args...))
 }
 
+// decide chooses the shard key, each table's entry and the indexes. A shardKey of "" is guessed.
 func decide(ctx context.Context, f *fleet, found *survey, shardKey string) (*decision, error) {
 	d, tables := &decision{}, found.tables
 	if found.tenants != nil {
@@ -85,30 +87,27 @@ func decide(ctx context.Context, f *fleet, found *survey, shardKey string) (*dec
 
 // addTables decides on the tables outside the tenants' schemas, and adds a pattern for each of their schemas.
 func (d *decision) addTables(ctx context.Context, f *fleet, tables []*table, key *candidate, n *tenants) error {
-	var entries []*entry
-	for _, t := range tables {
-		entries = append(entries, &entry{table: t, name: exactName(t.schema, t.relation), kind: local})
-	}
+	entries := mapped(tables, func(t *table) *entry {
+		return &entry{table: t, name: exactName(t.schema, t.relation), kind: local, implied: local}
+	})
 	keyed := filter(entries, func(e *entry) bool { return key.keys[e.table] != "" && e.table.capturable() })
-	asARule, err := d.shard(ctx, f, keyed, key)
+	suitsMost, err := d.assignShardKeys(ctx, f, keyed, key)
 	if err != nil {
 		return err
 	}
 	general := local
-	if len(keyed) > 0 && asARule {
+	if len(keyed) > 0 && suitsMost {
 		general = shardedBy(key.name)
 	}
 	d.findReferences(entries, key, n != nil && len(n.doubled) < len(n.schemas))
 	var schemas []string
 	for _, e := range entries {
-		switch {
-		case n != nil && !n.ambiguous && e.table.schema == publicSchema:
+		if n != nil && !n.ambiguous && e.table.schema == publicSchema {
 			e.implied = inSchemas(n.glob)
 			continue
-		case e.table.has(key.name):
+		}
+		if e.table.has(key.name) {
 			e.implied = general
-		default:
-			e.implied = local
 		}
 		schemas = append(schemas, e.table.schema)
 	}
@@ -119,13 +118,12 @@ func (d *decision) addTables(ctx context.Context, f *fleet, tables []*table, key
 	return nil
 }
 
-// schemaPatterns names each schema, so that one that comes later is not captured unasked, unless there are many.
-// Beside tenants' schemas it always does, since only a pattern that names a schema keeps it from being a tenant's.
-func schemaPatterns(schemas []string, besideTenants bool) (patterns []string) {
+// schemaPatterns gives each schema its own pattern, so that a schema that is created later is not captured by surprise.
+// Many schemas get the one pattern *.* instead. That is not possible beside tenants' schemas, where only a pattern that
+// names a schema keeps it from being taken for a tenant's.
+func schemaPatterns(schemas []string, besideTenants bool) []string {
 	const many = 8
-	for _, schema := range schemas {
-		patterns = append(patterns, inSchema(schema, "*"))
-	}
+	patterns := mapped(schemas, func(schema string) string { return inSchema(schema, "*") })
 	slices.Sort(patterns)
 	patterns = slices.Compact(patterns)
 	if len(patterns) > many && !besideTenants {

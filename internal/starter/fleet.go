@@ -20,33 +20,32 @@ const (
 	shardTimeout = 2 * time.Minute
 )
 
-// sampling keeps a sample from weighing on a shard, or from waiting behind a migration.
+// sampling is the session settings that keep a sample from loading a shard, or from queueing behind a migration.
 var sampling = map[string]string{"statement_timeout": "5s", "lock_timeout": "1s", "default_transaction_read_only": "on"}
 
 // fleet is the shards, in the order of the command line.
 type fleet struct {
-	cfg     *config.Config
-	shards  []*source.Shard
+	cfg    *config.Config
+	shards []*source.Shard
+	// samples has a pool for each shard, with the sampling settings.
 	samples []*pgxpool.Pool
 }
 
-func openFleet(cfg *config.Config, count int) (*fleet, error) {
-	f := &fleet{cfg: cfg}
-	for i := range count {
-		shard, err := source.Open(cfg, shardName(i))
+// open makes two pools for each shard, which connect on demand. The caller closes the fleet even after an error.
+func (f *fleet) open() error {
+	for i := range len(f.cfg.Shards) {
+		shard, err := source.Open(f.cfg, shardName(i))
 		if err != nil {
-			f.close()
-			return nil, err
+			return err
 		}
 		f.shards = append(f.shards, shard)
 		pool, err := pg.Open(shard.URL, samplesAtOnce, sampling)
 		if err != nil {
-			f.close()
-			return nil, err
+			return err
 		}
 		f.samples = append(f.samples, pool)
 	}
-	return f, nil
+	return nil
 }
 
 func (f *fleet) close() {
@@ -58,7 +57,7 @@ func (f *fleet) close() {
 	}
 }
 
-// askAll puts a question to every shard at once, and gives the answers in the shards' order.
+// askAll calls ask for every shard at once, and returns the results in the shards' order.
 func askAll[T any](ctx context.Context, f *fleet, ask func(ctx context.Context, shard int) (T, error)) ([]T, error) {
 	ctx, cancel := context.WithTimeout(ctx, shardTimeout)
 	defer cancel()
@@ -73,7 +72,7 @@ func askAll[T any](ctx context.Context, f *fleet, ask func(ctx context.Context, 
 	return answers, group.Wait()
 }
 
-// sampleEach visits a few items at a time.
+// sampleEach visits the items concurrently, samplesAtOnce at a time.
 func sampleEach[T any](items []T, visit func(T)) {
 	var group errgroup.Group
 	group.SetLimit(samplesAtOnce)

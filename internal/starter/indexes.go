@@ -9,7 +9,7 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 )
 
-// mostIndexes bounds the offer, because each index costs writes in the store.
+// mostIndexes bounds the suggestions, because each index costs writes in the store.
 const mostIndexes = 5
 
 var (
@@ -20,11 +20,12 @@ var (
 type index struct {
 	name, table, column string
 	email               bool
-	// rank is lower for a better offer.
+	// rank is lower for a more useful index.
 	rank int
 }
 
-// The ranks of an index, from the most useful. All on a reference table come last, as any shard can answer for it.
+// The ranks of an index, from the most useful. An index on a reference table comes after all of these, because any
+// shard can answer a query on that table.
 const (
 	onEmail = iota
 	onRowKey
@@ -32,7 +33,7 @@ const (
 	rankCount
 )
 
-// suggestIndexes offers one for each email column, or else the best other one.
+// suggestIndexes suggests an index on each email column or, if there is none, the most useful other index.
 func suggestIndexes(entries []*entry, key *candidate) []index {
 	var offers []index
 	for _, e := range entries {
@@ -60,7 +61,8 @@ func suggestIndexes(entries []*entry, key *candidate) []index {
 	return best
 }
 
-// offer ranks an index. Between two of one rank, that on a table with tenants' rows is the better.
+// offer names and ranks an index on a column. The rank is doubled, to leave room for a tie-break that prefers a table
+// with a shard key.
 func offer(e *entry, c source.Column, key *candidate) index {
 	t := e.table
 	i := index{table: t.name(), column: c.Name, email: isText(c) && emailColumn.MatchString(snake(c.Name))}

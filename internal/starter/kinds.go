@@ -13,11 +13,12 @@ const (
 	whyDoubtful  = "the shards may hold rows with the same key, or come to hold them"
 )
 
-// shard gives the shard key to each table that it is right for, and tells whether it is right as a rule.
+// assignShardKeys gives the shard key to each table in which it cannot make two shards' rows collide, and tells whether
+// the key suits most tables.
 //
-// It is not if most tables have rows that collide. Then the shards number their tenants independently, and the
-// tables that have no collision yet will have one.
-func (d *decision) shard(ctx context.Context, f *fleet, keyed []*entry, key *candidate) (bool, error) {
+// If most tables have colliding rows, the shards number their tenants independently. The tables with no collision yet
+// will then get one, so all become local.
+func (d *decision) assignShardKeys(ctx context.Context, f *fleet, keyed []*entry, key *candidate) (bool, error) {
 	entries := map[*table]config.Table{}
 	for _, e := range keyed {
 		entries[e.table] = config.Table{ShardKey: key.keys[e.table]}
@@ -34,7 +35,7 @@ func (d *decision) shard(ctx context.Context, f *fleet, keyed []*entry, key *can
 			return
 		}
 		found := f.overlapOf(ctx, e.table, column)
-		// Some fleets copy the tenant table to every shard, so it has no vote.
+		// Some fleets copy the tenant table to every shard, so its collisions do not count.
 		if found != alone && (e.table != key.root.table || len(keyed) == 1) {
 			compared.Add(1)
 			if found == colliding {
@@ -60,7 +61,7 @@ func (d *decision) shard(ctx context.Context, f *fleet, keyed []*entry, key *can
 		}
 		e.kind, e.shardKey, e.why = local, "", ""
 	}
-	d.note("Tables are local, because in %s %s, %s included.", some(names), whyColliding, key.name)
+	d.note("Tables are local, because in %s %s, %s included.", abridged(names), whyColliding, key.name)
 	d.note(`With "*": {%s}, such rows would replace each other in every target.`, shardedBy(key.name))
 	return false, nil
 }
@@ -81,9 +82,10 @@ func whyNotSharded(t *table) string {
 	return ""
 }
 
-// findReferences makes reference tables of those that are equal on all shards, unless that may be by chance:
-// the table holds tenants' rows, or refers to a table that differs, or records migrations, which reach one shard
-// after another. Beside tenants' schemas that differ, it is no sign of a copy that all other tables are equal.
+// findReferences makes a reference table of each table that is equal on all shards, unless it may be equal by chance.
+// That is so if it holds tenants' rows, refers to a table that differs, or records migrations, which reach one shard
+// after another. It is so for every table if the shards are copies of one database. besideTenants rules that out: it
+// says that the shards have different tenants' schemas.
 func (d *decision) findReferences(entries []*entry, key *candidate, besideTenants bool) {
 	var tables []*table
 	perShard := map[*table]bool{}

@@ -20,18 +20,14 @@ func mappingKey(text string) string {
 	return strconv.Quote(text)
 }
 
-// value writes a YAML value.
+// value writes a YAML value, in which ${ must be escaped.
 func value(text string) string { return mappingKey(strings.ReplaceAll(text, "${", "$${")) }
 
 func list(texts []string) string {
-	values := make([]string, len(texts))
-	for i, text := range texts {
-		values[i] = value(text)
-	}
-	return "[" + strings.Join(values, ", ") + "]"
+	return "[" + strings.Join(mapped(texts, value), ", ") + "]"
 }
 
-// oneLine keeps a name from ending a comment, or from acting on a terminal.
+// oneLine replaces control characters, with which a name could end a YAML comment or send commands to a terminal.
 func oneLine(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {
@@ -41,7 +37,7 @@ func oneLine(text string) string {
 	}, text)
 }
 
-// namePart writes a schema's or a table's name so that it is no pattern.
+// namePart quotes a schema's or a table's name where needed, so that a * in it is not read as a wildcard.
 func namePart(name string) string {
 	if strings.ContainsAny(name, `."*`) {
 		return `"` + strings.ReplaceAll(name, `"`, `""`) + `"`

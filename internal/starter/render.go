@@ -13,7 +13,7 @@ var hasPassword = regexp.MustCompile(`://[^/]*:.*@|(?i:password)\s*=`)
 type writer struct {
 	text          strings.Builder
 	showPasswords bool
-	// variables are those that the file reads its URLs from.
+	// variables are the environment variables that the file reads URLs from.
 	variables map[string]bool
 }
 
@@ -28,7 +28,7 @@ func (o Options) render(d *decision) File {
 	}
 	w.line("tables:")
 	for _, p := range d.patterns {
-		w.pattern(p)
+		w.line("  %s: {%s}%s", mappingKey(p.name), p.kind, p.kind.patternComment())
 	}
 	for _, e := range d.entries {
 		w.entry(e)
@@ -39,13 +39,10 @@ func (o Options) render(d *decision) File {
 		notes = append(notes, "URLs with a password are not in the file. Export them as "+
 			strings.Join(slices.Sorted(maps.Keys(w.variables)), ", ")+".")
 	}
-	for i, note := range notes {
-		notes[i] = oneLine(note)
-	}
-	return File{Text: w.text.String(), Notes: notes}
+	return File{Text: w.text.String(), Notes: mapped(notes, oneLine)}
 }
 
-// url keeps a password out of the file.
+// url writes a URL or, if it has a password, a variable that stands for it.
 func (w *writer) url(server, url string) string {
 	if w.showPasswords || !hasPassword.MatchString(url) {
 		return value(url)
@@ -76,21 +73,25 @@ func (w *writer) targets(o Options, indexes []index) {
 	for _, index := range indexes {
 		w.line("    %s", index)
 	}
-	for _, target := range [][2]string{{"search", o.Search}, {"analytics", o.Analytics}} {
-		if name, url := target[0], target[1]; url != "" {
-			w.line("%s:\n  url: %s\n  tables: {\"*\": {}}", name, w.url(name, url))
-		}
+	w.target("search", o.Search)
+	w.target("analytics", o.Analytics)
+}
+
+func (w *writer) target(name, url string) {
+	if url != "" {
+		w.line("%s:\n  url: %s\n  tables: {\"*\": {}}", name, w.url(name, url))
 	}
 }
 
-func (w *writer) pattern(p *entry) {
-	comment := ""
-	if strings.HasPrefix(string(p.kind), "shard_key") {
-		comment = " # a table without this column is local: its rows belong to the shard that they are on"
-	} else if strings.HasPrefix(string(p.kind), "schemas") {
-		comment = " # public is no tenant, so each of its tables needs a line"
+// patternComment explains what a pattern of this kind does not cover.
+func (k kind) patternComment() string {
+	switch {
+	case strings.HasPrefix(string(k), "shard_key"):
+		return " # a table without this column is local: its rows belong to the shard that they are on"
+	case strings.HasPrefix(string(k), "schemas"):
+		return " # public is no tenant, so each of its tables needs a line"
 	}
-	w.line("  %s: {%s}%s", mappingKey(p.name), p.kind, comment)
+	return ""
 }
 
 // entry writes what a table needs beyond the patterns, which is often nothing.
@@ -112,11 +113,12 @@ func (w *writer) entry(e *entry) {
 	}
 }
 
-// skipUntilMended is for a table that cannot be captured. Under an exact entry it would fail check,
-// and a pattern would publish its secrets once it is mended. Any other is left to the pattern.
+// skipUntilMended writes a skip for a table that cannot be captured, in the two cases that need one. A tenant's copy
+// would fail `check` under the exact entry of all tenants. A table with secrets would have them published by a pattern
+// as soon as it is mended. Any other table needs no line, because a pattern leaves out what it cannot capture.
 func (w *writer) skipUntilMended(e *entry, options string) {
 	switch {
-	case e.whole != nil && e.whole.isNeeded():
+	case e.allTenants != nil && e.allTenants.isNeeded():
 		w.line("  %s: {%s} # once it is mended, remove this line", mappingKey(e.name), skip)
 	case e.secrets.option() != "":
 		w.line("  %s: {%s} # it seems to hold secrets; once it is mended, write {%s}",
@@ -142,7 +144,8 @@ func (e *entry) remarks() string {
 	return strings.Join(remarks, "; ")
 }
 
-// summary repeats, for someone who does not open the file, what it does not capture and what it risks.
+// summary tells a user who does not open the file which tables and columns it leaves out, and which secrets it may
+// publish.
 func summary(entries []*entry) (notes []string) {
 	var refused, leftOut, inKey []string
 	for _, e := range filter(entries, func(e *entry) bool { return e.kind != skip }) {
@@ -159,7 +162,7 @@ func summary(entries []*entry) (notes []string) {
 	}
 	add := func(format string, names []string) {
 		if len(names) > 0 {
-			notes = append(notes, fmt.Sprintf(format, some(names)))
+			notes = append(notes, fmt.Sprintf(format, abridged(names)))
 		}
 	}
 	add("Not captured until mended, as the file describes: %s.", refused)

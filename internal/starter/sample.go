@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
 )
 
 const (
@@ -19,11 +20,11 @@ const (
 type content int
 
 const (
-	// differs is also for a table that could not be compared.
+	// differs also stands for a table that could not be compared.
 	differs content = iota
 	empty
 	equal
-	// startsEqual is for a table that is too large to compare in full.
+	// startsEqual means that the first fullRows rows are equal, and that there are more.
 	startsEqual
 )
 
@@ -32,23 +33,20 @@ type digest struct {
 	Sum  string
 }
 
-// compare needs the table to have a row key. With one shard there is nothing to compare with.
+// compare tells whether a table has the same rows on every shard, by their digests. The table must have a row key.
+// A table that some shard lacks differs, as does every table when there is only one shard.
 func (f *fleet) compare(ctx context.Context, t *table) content {
 	if len(f.shards) == 1 || len(t.copies) < len(f.shards) {
 		return differs
 	}
-	var names []string
-	for _, c := range t.columns() {
-		names = append(names, c.Name)
-	}
+	names := mapped(t.columns(), func(c source.Column) string { return c.Name })
 	for _, limit := range []int{firstRows, fullRows} {
 		// A shard that lacks one of the columns fails the query, and so differs.
 		query := fmt.Sprintf(`SELECT count(*), coalesce(sum(hashtextextended(ROW(r.*)::text, 0)), 0)::text
 			FROM (SELECT %s FROM %s ORDER BY %s LIMIT %d) r`,
-			pg.Idents(names), pg.Ident(t.schema, t.relation), pg.Idents(t.rowKey()), limit+1)
-		digests, err := askAll(ctx, f, func(ctx context.Context, shard int) (d digest, err error) {
-			err = f.samples[shard].QueryRow(ctx, query).Scan(&d.Rows, &d.Sum)
-			return d, err
+			pg.Idents(names), t.qualified(), pg.Idents(t.rowKey()), limit+1)
+		digests, err := askAll(ctx, f, func(ctx context.Context, shard int) (digest, error) {
+			return pg.One[digest](ctx, f.samples[shard], query)
 		})
 		switch {
 		case err != nil || len(slices.Compact(digests)) > 1:
@@ -71,17 +69,14 @@ const (
 	shared
 )
 
-// spreadOf looks at columns that hold the same kind of value. It allows for a few values, such as a system tenant,
-// that are on every shard.
+// spreadOf samples columns that all hold one kind of value, such as a tenant's id, and tells whether the shards have
+// values in common. Up to a tenth may repeat, which allows for a system tenant that is on every shard.
 func (f *fleet) spreadOf(ctx context.Context, columns []column) spread {
 	samples, err := askAll(ctx, f, func(ctx context.Context, shard int) (values []string, err error) {
-		for _, c := range columns {
-			if c.table.on(shard) == nil {
-				continue
-			}
+		for _, c := range filter(columns, func(c column) bool { return c.table.on(shard) != nil }) {
 			found, err := pg.Column[string](ctx, f.samples[shard], fmt.Sprintf(
 				`SELECT DISTINCT v::text FROM (SELECT %s FROM %s LIMIT %d) r(v) WHERE v IS NOT NULL`,
-				pg.Ident(c.name), pg.Ident(c.table.schema, c.table.relation), valueRows))
+				pg.Ident(c.name), c.table.qualified(), valueRows))
 			if err != nil {
 				return nil, err
 			}
@@ -111,7 +106,7 @@ func (f *fleet) anyRows(ctx context.Context, tables ...*table) bool {
 		for part := range slices.Chunk(here, batch) {
 			query := "SELECT false"
 			for _, t := range part {
-				query += " OR EXISTS (SELECT FROM " + pg.Ident(t.schema, t.relation) + ")"
+				query += " OR EXISTS (SELECT FROM " + t.qualified() + ")"
 			}
 			if err := f.samples[shard].QueryRow(ctx, query).Scan(&found); err != nil || found {
 				return found, err

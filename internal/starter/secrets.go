@@ -13,21 +13,21 @@ func anyWord(alternatives string) *regexp.Regexp {
 }
 
 var (
-	// secretNumbers are secret in a numeric column too, where a word such as token is a count.
+	// secretNumbers marks a secret even in a numeric column. secretTexts does not: a number of tokens is a count.
 	secretNumbers = anyWord(`ssn|social_security|cvv|cvc|(card|cc)_(number|num|no)|credit_card|otp|totp|pin(_code)?$`)
 	secretTexts   = anyWord(`[a-z]*(password|passwd|secret|token)(s|hash|key)?|pwd|pass_?(phrase|code|hash)|pw_?hash|` +
 		`jwt|credentials?|salt|encrypted|crypted|ciphertext|iban|` +
 		`(backup|recovery|verification|authorization)_codes?|` +
 		`(api|access|private|signing|encryption|hmac|license|auth|session|master|hashed|app)_?keys?|` +
 		`key_(hash|digest)|(request|extra|auth)_headers|auth_(config|data)|connection_string|dsn`)
-	// aboutASecret ends the names of columns that describe a secret and do not hold it.
+	// aboutASecret matches the last word of columns that describe a secret and do not hold it, such as token_type.
 	aboutASecret = oneOf(`ids?|at|on|by|type|kind|count|length|limit|usage|used|name|status|method|algorithm|version|` +
 		`enabled|required|policy|expires|expiry|endpoint|url|uri|scopes?|prefix|brand|last4`)
 
 	credentialTables = regexp.MustCompile(`(^|_)(token|secret|credential|password|password_reset|session_key|` +
 		`(api|access|private|signing|encryption|secret|auth|ssh)_?key|authtoken|totp_?device|` +
 		`(backup|recovery|access|authorization)_code|access_grant)$`)
-	// describesACredential ends the names of the text columns that may leave a table of credentials.
+	// describesACredential matches the last word of the columns that are safe to publish from a table of credentials.
 	describesACredential = oneOf(`id|identifier|name|label|title|note|description|type|kind|status|scopes?|` +
 		`provider|email|by`)
 
@@ -46,7 +46,7 @@ func looksSecret(c source.Column, amongCredentials bool) bool {
 	case len(c.Labels) > 0 || slices.Contains(harmlessTypes, c.Type.Name):
 		return false
 	case isNumber(c):
-		return secretNumbers.MatchString(name) && (isExactly(secretNumbers, name) || lastWord(name) == "number")
+		return secretNumbers.MatchString(name) && (endsInMatch(secretNumbers, name) || lastWord(name) == "number")
 	case strings.HasPrefix(name, "encrypted_") || strings.HasSuffix(name, "secret_url"):
 		return true
 	case amongCredentials && !describesACredential.MatchString(lastWord(name)):
@@ -56,14 +56,14 @@ func looksSecret(c source.Column, amongCredentials bool) bool {
 	return named && !aboutASecret.MatchString(lastWord(name))
 }
 
-// isExactly tells whether a name ends in what matches, as user_ssn does and otp_attempts does not.
-func isExactly(words *regexp.Regexp, name string) bool {
+// endsInMatch tells whether the words that match are the name's last, as in user_ssn and unlike otp_attempts.
+func endsInMatch(words *regexp.Regexp, name string) bool {
 	return strings.HasSuffix(name, words.FindString(name))
 }
 
 // secrets are the columns of a table that look like secrets.
 type secrets struct {
-	// leftOut do not leave the shard. inKey have to, because every change carries its row's key.
+	// leftOut are not published. inKey must be, because every change carries its row's key.
 	leftOut, inKey []string
 	// only lists the columns to publish, for a table of credentials. A column that it gains later stays on the shard.
 	only []string

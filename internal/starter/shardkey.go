@@ -5,15 +5,17 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 )
 
-// The weights by which candidates are ranked. A table that has the column under the candidate's name counts 1.
+// A candidate's score is a weighted count of the tables that it covers, multiplied by the factors that apply.
+// A table that has the column under the candidate's name counts 1.
 const (
+	// weightOtherName is for a table that has the column under another name.
 	weightOtherName = 0.4
-	weightBelow     = 0.25
-	// The factors multiply the sum. The data can outweigh a few tables but not a tenant's name,
-	// because shards that were loaded from one dump share the values of their real key too.
+	// weightBelow is for a table that lacks the column, and refers to one that has it.
+	weightBelow = 0.25
+	// The factors from sampled values can outweigh a few tables, but not a name such as tenant_id, because shards
+	// that were loaded from one dump share the values of their real key too.
 	factorTenantWord = 2.5
 	factorNoRoot     = 0.5
 	factorUnknown    = 0.8
@@ -26,7 +28,7 @@ const (
 	sampledCandidates, shownCandidates = 8, 4
 )
 
-// rank gives the likeliest shard keys, best first, and one for each tenant table.
+// rank gives the likeliest shard keys, best first. Of those that refer to the same tenant table it keeps the best.
 func (f *fleet) rank(ctx context.Context, tables []*table) []*candidate {
 	all := candidates(tables)
 	for _, c := range all {
@@ -110,19 +112,14 @@ func explain(ranked []*candidate, tables int) []string {
 }
 
 func (c *candidate) coverage(tables int) string {
-	var text strings.Builder
-	fmt.Fprintf(&text, "%s: in %d of %d tables", c.name, len(c.keys), tables)
+	text := fmt.Sprintf("%s: in %d of %d tables", c.name, len(c.keys), tables)
 	if c.below > 0 {
-		fmt.Fprintf(&text, ", with %d more below them", c.below)
+		text += fmt.Sprintf(", with %d more below them", c.below)
 	}
 	if c.root.table != nil {
-		fmt.Fprintf(&text, "; the key of %s", c.root.table.name())
+		text += "; the key of " + c.root.table.name()
 	}
-	switch c.values {
-	case disjoint:
-		text.WriteString("; each shard has its own values")
-	case shared:
-		text.WriteString("; the shards share values")
-	}
-	return text.String()
+	return text + spreadRemarks[c.values]
 }
+
+var spreadRemarks = map[spread]string{disjoint: "; each shard has its own values", shared: "; the shards share values"}

@@ -1,7 +1,10 @@
 // Package starter writes the configuration that `init` prints.
 //
-// It reads the shards' catalogues and a bounded sample of their rows, and changes nothing. Every decision falls back
-// to a local table, because that is right whatever the shards hold: a shard key or a reference table needs evidence.
+// It reads the shards' catalogues and a bounded sample of their rows, and changes nothing. When in doubt it makes a
+// table local, because that is correct whatever the shards hold. A shard key or a reference table needs evidence.
+//
+// Start with Write, in starter.go. It surveys the catalogues (survey.go), decides on an entry for each table
+// (decide.go) and prints the entries (render.go).
 package starter
 
 import (
@@ -13,7 +16,7 @@ import (
 	"github.com/shardstream/shardstream/internal/config"
 )
 
-// Options are what `init` is told. ShardKey is guessed if it is empty, and Store is the first shard.
+// Options are the arguments of `init`. An empty ShardKey is guessed, and an empty Store means the first shard.
 // Search and Analytics are the URLs of those targets, if they are wanted.
 type Options struct {
 	Name, ShardKey, Store string
@@ -38,11 +41,11 @@ func Write(ctx context.Context, o Options) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
-	shards, err := openFleet(cfg, len(o.Shards))
-	if err != nil {
+	shards := &fleet{cfg: cfg}
+	defer shards.close()
+	if err := shards.open(); err != nil {
 		return File{}, err
 	}
-	defer shards.close()
 	found, err := shards.survey(ctx)
 	if err != nil {
 		return File{}, err
@@ -51,7 +54,7 @@ func Write(ctx context.Context, o Options) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
-	// A sample that fails makes its table local, which must not pass for a result after an interrupt.
+	// A failed sample makes its table local. After an interrupt every sample fails, so the decision is worthless.
 	if ctx.Err() != nil {
 		return File{}, ctx.Err()
 	}
@@ -79,8 +82,8 @@ func (o Options) surveyConfig() (*config.Config, error) {
 
 func shardName(i int) string { return fmt.Sprint("s", i+1) }
 
-// some joins the first few of a list.
-func some(names []string) string {
+// abridged joins the first few names, and counts the rest.
+func abridged(names []string) string {
 	const few = 4
 	if len(names) > few+1 {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:few], ", "), len(names)-few)
@@ -95,4 +98,11 @@ func filter[T any](all []T, keep func(T) bool) (kept []T) {
 		}
 	}
 	return kept
+}
+
+func mapped[T, U any](all []T, convert func(T) U) (converted []U) {
+	for _, item := range all {
+		converted = append(converted, convert(item))
+	}
+	return converted
 }

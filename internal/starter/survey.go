@@ -61,10 +61,10 @@ func (f *fleet) survey(ctx context.Context) (*survey, error) {
 	}
 	found := &survey{tenants: findTenants(all, len(f.shards))}
 	found.tables = filter(all, func(t *table) bool { return !found.tenants.has(t.schema) })
-	return found, f.link(ctx, found.tables)
+	return found, f.linkForeignKeys(ctx, found.tables)
 }
 
-// describe reads the tables that a configuration captures as check does, by their canonical names.
+// describe reads the tables that a configuration captures, in the same way as `check`. The keys are canonical names.
 func (f *fleet) describe(ctx context.Context, cfg *config.Config) (map[string]*table, error) {
 	catalogues, err := askAll(ctx, f, func(ctx context.Context, shard int) (source.Catalogue, error) {
 		return f.shards[shard].Describe(ctx, cfg, source.Pick{Tables: cfg.TableNames()})
@@ -82,7 +82,7 @@ func (f *fleet) describe(ctx context.Context, cfg *config.Config) (map[string]*t
 	return tables, err
 }
 
-// describeWith gives tables as they would be under these entries.
+// describeWith describes tables as capture would see them under these entries, which can change their row keys.
 func (f *fleet) describeWith(ctx context.Context, entries map[*table]config.Table) (map[string]*table, error) {
 	if len(entries) == 0 {
 		return nil, nil
@@ -96,7 +96,8 @@ func (f *fleet) describeWith(ctx context.Context, entries map[*table]config.Tabl
 	return f.describe(ctx, &cfg)
 }
 
-// avoidSecretKeys gives a table whose row key looks like a secret the key that capture takes if that is excluded.
+// avoidSecretKeys handles tables whose row key looks like a secret. If capture finds another row key once the secret
+// columns are excluded, the table is described with that key instead.
 func (f *fleet) avoidSecretKeys(ctx context.Context, tables []*table) error {
 	entries := map[*table]config.Table{}
 	for _, t := range tables {
@@ -113,8 +114,8 @@ func (f *fleet) avoidSecretKeys(ctx context.Context, tables []*table) error {
 	return err
 }
 
-// link notes the foreign keys between the tables.
-func (f *fleet) link(ctx context.Context, tables []*table) error {
+// linkForeignKeys fills in each table's parents.
+func (f *fleet) linkForeignKeys(ctx context.Context, tables []*table) error {
 	byName, oids := map[string]*table{}, make([][]uint32, len(f.shards))
 	for _, t := range tables {
 		byName[t.name()] = t

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -13,7 +14,7 @@ type table struct {
 	schema, relation string
 	// copies has one for each shard that has the table.
 	copies []tableCopy
-	// parents are the columns that its foreign keys refer to, by its own columns' names.
+	// parents maps each of its foreign key columns to the column that it refers to.
 	parents map[string]column
 	content content
 }
@@ -29,9 +30,10 @@ type column struct {
 	name  string
 }
 
-func (t *table) name() string { return config.TableName(t.schema, t.relation) }
+func (t *table) qualified() string { return pg.Ident(t.schema, t.relation) }
+func (t *table) name() string      { return config.TableName(t.schema, t.relation) }
 
-// on gives the table as a shard has it, or nil.
+// on gives the table's shape on a shard, or nil if the shard lacks the table.
 func (t *table) on(shard int) *source.Shape {
 	for _, c := range t.copies {
 		if c.shard == shard {
@@ -64,7 +66,8 @@ func (t *table) columns() (all []source.Column) {
 	for _, c := range t.copies {
 		for _, col := range c.Columns {
 			if !seen[col.Name] {
-				seen[col.Name], all = true, append(all, col)
+				seen[col.Name] = true
+				all = append(all, col)
 			}
 		}
 	}
@@ -88,10 +91,10 @@ func (t *table) inRowKey(name string) bool {
 	return slices.ContainsFunc(t.copies, func(c tableCopy) bool { return slices.Contains(c.PrimaryKey, name) })
 }
 
-// keyedBy tells whether a column is the whole row key.
+// keyedBy tells whether the row key is this column alone.
 func (t *table) keyedBy(name string) bool { return slices.Equal(t.rowKey(), []string{name}) }
 
-// origin follows foreign keys to the column whose values this one repeats. A cycle ends where it closes.
+// origin follows foreign keys to the column that this one's values come from. It stops at the first repeat in a cycle.
 func (c column) origin() column {
 	seen := map[column]bool{}
 	for !seen[c] && c.table.parents[c.name].table != nil {

@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// addTenants decides on the tables in the tenants' schemas, and on their namesakes in public.
-// It gives the tables that are left to decide on.
+// addTenants adds entries for the tables in the tenants' schemas. Such an entry takes over the name of a table in
+// public that is called the same. It returns the tables that still need an entry.
 func (d *decision) addTenants(ctx context.Context, f *fleet, n *tenants, tables []*table) (rest []*table) {
 	var all []*tenantTable
 	for _, relation := range slices.Sorted(maps.Keys(n.parts)) {
@@ -21,13 +21,12 @@ func (d *decision) addTenants(ctx context.Context, f *fleet, n *tenants, tables 
 	n.ambiguous = slices.ContainsFunc(all, func(t *tenantTable) bool {
 		return t.oftenCollides() && !isMigrations(t.relation)
 	})
-	d.note("Each tenant has a schema: %s.", some(slices.Sorted(maps.Keys(n.schemas))))
+	d.note("Each tenant has a schema: %s.", abridged(slices.Sorted(maps.Keys(n.schemas))))
 	if n.ambiguous {
-		d.note("Each schema's tables are local tables of their own, because in %s %s.", some(n.doubled), whyColliding)
+		d.note("Each schema's tables are local tables of their own, because in %s %s.",
+			abridged(n.doubled), whyColliding)
 		d.patterns = append(d.patterns, &entry{name: n.glob + ".*", kind: local})
-		for _, t := range all {
-			d.entries = append(d.entries, t.separately())
-		}
+		d.entries = append(d.entries, mapped(all, (*tenantTable).separately)...)
 		return tables
 	}
 	d.patterns = append(d.patterns, &entry{name: "*", kind: inSchemas(n.glob)})
@@ -65,15 +64,16 @@ func (t *tenantTable) sample(ctx context.Context, f *fleet) {
 	t.rowsInTenants = t.rowsInPublic && f.anyRows(ctx, parts...)
 }
 
-// oftenCollides is false if the copies that collide are known, and few enough to get entries of their own.
+// oftenCollides tells whether collisions are the rule for this table. They are not if every schema was probed and at
+// most half collide, since each of those can then have an entry of its own.
 func (t *tenantTable) oftenCollides() bool {
 	return len(t.collided) > 0 && (len(t.doubled) > probedSchemas || 2*len(t.collided) > len(t.parts[t.relation]))
 }
 
-// addTenantTable tells whether the table's name is left for the table in public, which then needs its own entry.
+// addTenantTable adds the entries for one table of the tenants. It returns true if it leaves the table's name to the
+// table in public, which then needs its own entry.
 func (d *decision) addTenantTable(t *tenantTable) (keepsPublic bool) {
 	parts, name := t.parts[t.relation], exactName(publicSchema, t.relation)
-	whole := &entry{name: name, kind: inSchemas(t.glob), implied: inSchemas(t.glob)}
 	switch {
 	case t.rowsInPublic && !t.rowsInTenants:
 		d.note("The tenants' copies of %s are not captured, since they are empty.", t.relation)
@@ -87,19 +87,16 @@ func (d *decision) addTenantTable(t *tenantTable) (keepsPublic bool) {
 		d.note("The rows of public.%s are not captured: the name stands for the tenants' tables. "+
 			"Rename it to capture both.", t.relation)
 	}
-	fit := filter(parts, (*table).capturable)
-	if len(fit) == 0 {
-		whole.table = merged(t.relation, parts)
-		d.entries = append(d.entries, whole)
+	all := &entry{table: t.merged(), name: name, kind: inSchemas(t.glob), implied: inSchemas(t.glob)}
+	d.entries = append(d.entries, all)
+	if !all.table.capturable() {
 		return false
 	}
-	whole.table = merged(t.relation, fit)
-	d.entries = append(d.entries, whole)
 	for _, part := range parts {
 		e := &entry{table: part, name: exactName(part.schema, part.relation), kind: local, perTenant: true}
 		switch {
 		case !part.capturable():
-			e.whole = whole
+			e.allTenants = all
 		case slices.Contains(t.collided, part):
 			e.why = whyColliding
 		default:
@@ -112,12 +109,18 @@ func (d *decision) addTenantTable(t *tenantTable) (keepsPublic bool) {
 
 // separately is the entry that makes each tenant's copy a local table.
 func (t *tenantTable) separately() *entry {
-	parts := t.parts[t.relation]
-	if fit := filter(parts, (*table).capturable); len(fit) > 0 {
-		parts = fit // the entry is a pattern, so check lists the others and goes on
-	}
 	return &entry{
-		table: merged(t.relation, parts), name: t.glob + "." + namePart(t.relation),
-		kind: local, implied: local, perTenant: true,
+		table: t.merged(), name: t.glob + "." + namePart(t.relation), kind: local, implied: local, perTenant: true,
 	}
+}
+
+// merged joins the tenants' copies into one table, under the name that they share in the file. It leaves out the copies
+// that cannot be captured, unless that is all of them, so that one broken tenant does not hold back the others.
+func (t *tenantTable) merged() *table {
+	parts := t.parts[t.relation]
+	if capturable := filter(parts, (*table).capturable); len(capturable) > 0 {
+		parts = capturable
+	}
+	copies := mapped(parts, func(part *table) []tableCopy { return part.copies })
+	return &table{schema: publicSchema, relation: t.relation, copies: slices.Concat(copies...)}
 }

@@ -13,13 +13,13 @@ const probedSchemas = 10
 
 // tenants are schemas that hold the same tables, one schema a tenant.
 type tenants struct {
-	// schemas gives each tenant's tables, and parts each tenant's copy of a table by the table's name.
+	// schemas maps a schema's name to its tables. parts maps a table's name to each tenant's copy of it.
 	schemas, parts map[string][]*table
 	// glob matches the schemas' names.
 	glob string
 	// doubled lists the schemas that are on more than one shard.
 	doubled []string
-	// ambiguous is set if a schema's name and a row key do not tell the shards' rows apart.
+	// ambiguous is set if two shards have rows with the same schema and row key, so the schema cannot be the shard key.
 	ambiguous bool
 }
 
@@ -60,16 +60,13 @@ func findTenants(tables []*table, shards int) *tenants {
 // firstTenant matches a name that is a tenant's even with no other like it.
 var firstTenant = regexp.MustCompile(`(?i)^tenant[_-]|\d$`)
 
-// largestFamily tries the commonest sets of tables as the model. Size counts the tables in the family.
+// largestFamily finds the largest group of schemas with similar tables, and counts the tables in them. It tries each of
+// the commonest sets of tables as the model that the other schemas must resemble.
 func largestFamily(schemas map[string][]*table) (family []string, size int) {
 	const models = 20
 	alike := map[string][]string{}
 	for _, name := range slices.Sorted(maps.Keys(schemas)) {
-		var relations []string
-		for _, t := range schemas[name] {
-			relations = append(relations, t.relation)
-		}
-		key := strings.Join(relations, "\x00")
+		key := strings.Join(mapped(schemas[name], func(t *table) string { return t.relation }), "\x00")
 		alike[key] = append(alike[key], name)
 	}
 	groups := slices.SortedFunc(maps.Values(alike), func(a, b []string) int {
@@ -80,9 +77,11 @@ func largestFamily(schemas map[string][]*table) (family []string, size int) {
 		tables := 0
 		for _, group := range groups {
 			if similar(schemas[model[0]], schemas[group[0]]) {
-				members, tables = append(members, group...), tables+len(group)*len(schemas[group[0]])
+				members = append(members, group...)
+				tables += len(group) * len(schemas[group[0]])
 			}
 		}
+		// Several schemas beat a single one. Beyond that, the family with more tables wins.
 		if cmp.Or(min(len(members), 2)-min(len(family), 2), tables-size) > 0 {
 			family, size = members, tables
 		}
@@ -91,7 +90,8 @@ func largestFamily(schemas map[string][]*table) (family []string, size int) {
 	return family, size
 }
 
-// similar allows for tenants that a migration has not reached: half of all the tables must be in both schemas.
+// similar tells whether at least half of two schemas' tables are in both. It does not ask for all, because a migration
+// may not have reached every tenant.
 func similar(a, b []*table) bool {
 	inA := map[string]bool{}
 	for _, t := range a {
@@ -101,19 +101,15 @@ func similar(a, b []*table) bool {
 	return 2*both >= len(a)+len(b)-both
 }
 
-// leadingWord matches the tenant_ of tenant_acme and the t of t42.
-var leadingWord = regexp.MustCompile(`^(\pL+[_-])|^(\pL+)\d`)
+// leadingWord matches the tenant_ of tenant_acme and the t4 of t42.
+var leadingWord = regexp.MustCompile(`^\pL+[_\d-]`)
 
-// commonPrefix takes only a whole word, since what acme and acorn have in common says nothing of the next tenant.
+// commonPrefix gives the word that all the names start with, or "". Part of a word does not count: what acme and acorn
+// have in common says nothing of the next tenant's name.
 func commonPrefix(names []string) string {
-	var prefixes []string
-	for _, name := range names {
-		match := leadingWord.FindStringSubmatch(name)
-		if match == nil {
-			return ""
-		}
-		prefixes = append(prefixes, match[1]+match[2])
-	}
+	prefixes := mapped(names, func(name string) string {
+		return strings.TrimRight(leadingWord.FindString(name), "0123456789")
+	})
 	if len(slices.Compact(prefixes)) != 1 {
 		return ""
 	}
@@ -122,20 +118,11 @@ func commonPrefix(names []string) string {
 
 func (n *tenants) has(schema string) bool { return n != nil && n.schemas[schema] != nil }
 
-// probed picks schemas that are on several shards, evenly from all that are.
+// probed picks an evenly spaced sample of the schemas that are on several shards.
 func (n *tenants) probed() (schemas []string) {
 	count := min(len(n.doubled), probedSchemas)
 	for i := range count {
 		schemas = append(schemas, n.doubled[i*len(n.doubled)/count])
 	}
 	return schemas
-}
-
-// merged stands for some copies of a table together, under the name that they have in the file.
-func merged(relation string, parts []*table) *table {
-	all := &table{schema: publicSchema, relation: relation}
-	for _, t := range parts {
-		all.copies = append(all.copies, t.copies...)
-	}
-	return all
 }

@@ -10,6 +10,7 @@ import (
 
 var (
 	wordStart = regexp.MustCompile(`([a-z0-9])([A-Z])|([A-Z])([A-Z][a-z]{2})`)
+	idSuffix  = regexp.MustCompile(`_(id|uuid)$`)
 	notInWord = regexp.MustCompile(`[^\pL\pN]+`)
 
 	// tenantWords are what applications call their tenants.
@@ -33,12 +34,7 @@ func lastWord(snaked string) string { return snaked[strings.LastIndex(snaked, "_
 // stem gives what a column such as team_id or teamUuid refers to.
 func stem(name string) (thing string, isID bool) {
 	snaked := snake(name)
-	for _, suffix := range []string{"_id", "_uuid"} {
-		if thing, ok := strings.CutSuffix(snaked, suffix); ok {
-			return thing, true
-		}
-	}
-	return snaked, false
+	return idSuffix.ReplaceAllString(snaked, ""), idSuffix.MatchString(snaked)
 }
 
 // singular undoes the regular English plurals of a table's name.
