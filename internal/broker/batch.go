@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"hash/crc32"
+	"math/bits"
 	"sync"
 	"time"
 
@@ -11,8 +12,8 @@ import (
 	"github.com/segmentio/kafka-go/compress/snappy"
 )
 
-// kafka-go encodes and decodes records through interfaces and pages, at several allocations a record.
-// Batches are therefore written here and read in records.go, in Kafka's record format 2, and kafka-go carries them.
+// This file encodes record batches in Kafka's format 2, and records.go decodes them. kafka-go only carries the bytes.
+// Its own codec allocates for every record and takes at least three times as long, as speed_test.go measures.
 
 // MaxBatchBytes keeps a batch below the smallest limit that brokers have by default, with room for
 // compression that fails to shrink it.
@@ -23,7 +24,7 @@ const LeastMessageLimit = 1_000_000
 
 const (
 	batchHeaderBytes = 61
-	// compressFromBytes spares small batches, which gain nothing for the work.
+	// compressFromBytes is the smallest batch that is worth compressing.
 	compressFromBytes = 4 << 10
 )
 
@@ -80,13 +81,8 @@ func (b *Batch) Append(key, value []byte, headers *Headers) {
 	b.count++
 }
 
-func varintSize(n int) int {
-	size := 1
-	for n <<= 1; n >= 0x80; n >>= 7 {
-		size++
-	}
-	return size
-}
+// varintSize is the length of n, which is not negative, as a varint: its bits and a sign bit, at seven to a byte.
+func varintSize(n int) int { return 1 + int(uint(bits.Len(uint(n)))/7) }
 
 func appendBytes(dst, data []byte) []byte {
 	if data == nil {
@@ -95,8 +91,23 @@ func appendBytes(dst, data []byte) []byte {
 	return append(binary.AppendVarint(dst, int64(len(data))), data...)
 }
 
-// seal writes the batch as a produce request carries it, behind its size.
-// The timestamp is the present, since retention would delete a backlog stamped with its commit times.
+// batchHeader is the start of a record batch as it is on the wire, behind the size that a produce request puts first.
+type batchHeader struct {
+	Size                         int32
+	BaseOffset                   int64
+	Length, LeaderEpoch          int32
+	Format                       int8
+	Checksum                     uint32
+	Attributes                   int16
+	LastOffsetDelta              int32
+	FirstTimestamp, MaxTimestamp int64
+	ProducerID                   int64
+	ProducerEpoch                int16
+	BaseSequence, Count          int32
+}
+
+// seal writes the batch to out, which must be empty, as a produce request carries it.
+// Records are stamped with the present time. With their commit times, Kafka's retention could delete a backlog at once.
 func (b *Batch) seal(out *bytes.Buffer, compression compress.Compression) error {
 	out.Write(make([]byte, 4+batchHeaderBytes))
 	if len(b.records) < compressFromBytes {
@@ -104,40 +115,34 @@ func (b *Batch) seal(out *bytes.Buffer, compression compress.Compression) error 
 	} else if err := compressTo(out, b.records, compression); err != nil {
 		return err
 	}
-	// What hardly shrinks is not worth the time that the broker and each consumer take to decompress it.
+	// A batch that hardly shrinks is stored as it is, which spares the broker and each consumer decompressing it.
 	if compression == compress.None || out.Len() > len(b.records)*9/10 {
 		compression = compress.None
 		out.Truncate(4 + batchHeaderBytes)
 		out.Write(b.records)
 	}
-	const none = ^uint64(0)
-	be, now, batch := binary.BigEndian, uint64(time.Now().UnixMilli()), out.Bytes()[4:]
-	be.PutUint32(out.Bytes(), uint32(len(batch)))
-	be.PutUint32(batch[8:], uint32(len(batch)-12))
-	be.PutUint32(batch[12:], ^uint32(0)) // leader epoch
-	batch[16] = 2                        // format
-	be.PutUint16(batch[21:], uint16(compression))
-	be.PutUint32(batch[23:], uint32(b.count-1))
-	be.PutUint64(batch[27:], now)
-	be.PutUint64(batch[35:], now)
-	be.PutUint64(batch[43:], none) // producer id
-	be.PutUint64(batch[49:], none) // producer epoch and sequence
-	be.PutUint32(batch[57:], uint32(b.count))
-	be.PutUint32(batch[17:], crc32.Checksum(batch[21:], castagnoli))
-	return nil
+	now, size := time.Now().UnixMilli(), int32(out.Len()-4)
+	_, err := binary.Encode(out.Bytes(), binary.BigEndian, batchHeader{
+		Size: size, Length: size - 12, Format: 2, Attributes: int16(compression),
+		LastOffsetDelta: int32(b.count - 1), Count: int32(b.count), FirstTimestamp: now, MaxTimestamp: now,
+		LeaderEpoch: -1, ProducerID: -1, ProducerEpoch: -1, BaseSequence: -1,
+	})
+	batch := out.Bytes()[4:]
+	binary.BigEndian.PutUint32(batch[17:], crc32.Checksum(batch[21:], castagnoli)) // of all that follows the checksum
+	return err
 }
 
-// kafka-go's default for snappy searches harder for matches, which takes a quarter of capture's time.
+// fastSnappy replaces kafka-go's default level, which searches harder for matches and takes a quarter of capture's
+// time.
 var fastSnappy = &snappy.Codec{Compression: snappy.FasterCompression}
 
 func compressTo(out *bytes.Buffer, data []byte, compression compress.Compression) error {
-	codec := compression.Codec()
-	switch compression {
-	case compress.None:
+	if compression == compress.None {
 		return nil
-	case compress.Snappy:
+	}
+	codec := compression.Codec()
+	if compression == compress.Snappy {
 		codec = fastSnappy
-	default:
 	}
 	w := codec.NewWriter(out)
 	if _, err := w.Write(data); err != nil {

@@ -1,4 +1,7 @@
 // Package broker is the pipeline's access to Kafka: its topics, ordered writes, and reads that do not copy.
+//
+// Start with client.go. produce.go and fetch.go carry record batches, which batch.go encodes and records.go decodes.
+// compacted.go reads and writes the two compacted topics, of table schemas and of the pipeline's state.
 package broker
 
 import (
@@ -74,7 +77,8 @@ func saslMechanism(login *config.SASL) (sasl.Mechanism, error) {
 // Close drops idle connections. The client stays usable.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
-// failed forgets cached metadata, which kafka-go would otherwise trust for seconds after a leader has moved.
+// failed wraps an error with the brokers and the action. It also closes idle connections, which drops kafka-go's cached
+// metadata: the library would otherwise go on using a leader for seconds after it has moved.
 func (c *Client) failed(action string, err error) error {
 	if !errors.Is(err, context.Canceled) {
 		c.transport.CloseIdleConnections()
@@ -106,7 +110,8 @@ func (c *Client) byLeader(ctx context.Context, topic string, partitions []int) (
 	groups := map[int][]int{}
 	for _, p := range partitions {
 		if p >= len(known) {
-			return nil, c.failed("topic "+topic, fmt.Errorf("it has no partition %d, so it was made anew: delete it and %w", p, ErrNoTopic))
+			return nil, c.failed("topic "+topic,
+				fmt.Errorf("it has no partition %d, so it was made anew: delete it and %w", p, ErrNoTopic))
 		}
 		groups[known[p].Leader.ID] = append(groups[known[p].Leader.ID], p)
 	}
@@ -126,7 +131,9 @@ func (c *Client) Spans(ctx context.Context, topic string) ([]Span, error) {
 	for p := range partitions {
 		asked = append(asked, kafka.FirstOffsetOf(p), kafka.LastOffsetOf(p))
 	}
-	res, err := c.admin.ListOffsets(ctx, &kafka.ListOffsetsRequest{Topics: map[string][]kafka.OffsetRequest{topic: asked}})
+	res, err := c.admin.ListOffsets(ctx, &kafka.ListOffsetsRequest{
+		Topics: map[string][]kafka.OffsetRequest{topic: asked},
+	})
 	if err != nil {
 		return nil, c.failed("offsets of "+topic, err)
 	}

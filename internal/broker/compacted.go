@@ -35,8 +35,8 @@ func (c *Client) readAll(ctx context.Context, topic string, visit func(*Record) 
 	return c.ReadSpan(ctx, topic, 0, spans[0], visit)
 }
 
-// History is what has been published of one source. It lives in Kafka, so that it outlives
-// a restore of the shard and can be compared with what the shard remembers.
+// History records how far one shard's changes have been published. It is stored in Kafka, so that it survives a restore
+// of the shard. Capture detects the restore by comparing it with the shard's own state.
 type History struct {
 	Era      uint64 `json:"era"`
 	System   string `json:"system"`
@@ -46,7 +46,7 @@ type History struct {
 	Start schema.Era `json:"start"`
 	// Drained is set while the shard is paused with everything published.
 	Drained bool `json:"drained,omitempty"`
-	// Removed is set once the source's rows are to leave the targets.
+	// Removed is set once the source has been removed, so that targets delete its rows.
 	Removed bool `json:"removed,omitempty"`
 }
 
@@ -63,25 +63,28 @@ type State struct {
 }
 
 const (
-	stateFormat  = 1
-	layoutKey    = "layout"
-	sourcePrefix = "source:"
+	stateFormat     = 1
+	partitioningKey = "layout"
+	sourcePrefix    = "source:"
 )
 
-type layout struct {
+// partitioning is the state topic's record of how many partitions keys are hashed over.
+type partitioning struct {
 	Format     int `json:"format"`
 	Partitions int `json:"partitions"`
 }
 
-// ReadState reads the state topic. A source's history is the furthest written, which need not be the last.
+// ReadState reads the state topic. For each source it keeps the most advanced history, which is not always the last
+// one: a process that has been replaced can still write an older one.
 func (c *Client) ReadState(ctx context.Context) (State, error) {
 	state := State{Sources: map[string]History{}}
 	err := c.readAll(ctx, c.State, func(r *Record) error {
 		key := string(r.Key)
-		if key == layoutKey {
-			var pinned layout
+		if key == partitioningKey {
+			var pinned partitioning
 			if err := json.Unmarshal(r.Value, &pinned); err != nil || pinned.Format != stateFormat {
-				return fmt.Errorf("topic %s is not in format %d: a newer release or another program wrote it", c.State, stateFormat)
+				return fmt.Errorf("topic %s is not in format %d: a newer release or another program wrote it",
+					c.State, stateFormat)
 			}
 			state.Partitions = pinned.Partitions
 		}
@@ -101,11 +104,11 @@ func (c *Client) ReadState(ctx context.Context) (State, error) {
 
 // PinPartitions fixes the number of partitions that keys are hashed over.
 func (c *Client) PinPartitions(ctx context.Context, count int) error {
-	return c.putState(ctx, layoutKey, layout{stateFormat, count})
+	return c.putState(ctx, partitioningKey, partitioning{stateFormat, count})
 }
 
 // WriteHistory advances a source's history. Each era has its own key, so that compaction
-// cannot let the late write of a stale reader replace a newer era.
+// cannot let a late write by a replaced capture process overwrite a newer era.
 func (c *Client) WriteHistory(ctx context.Context, source string, history History) error {
 	return c.putState(ctx, fmt.Sprint(sourcePrefix, source, ":", history.Era), history)
 }

@@ -26,6 +26,7 @@ func (c *cursor) take(n int) []byte {
 	return taken
 }
 
+// fixed reads a signed big-endian integer of size bytes.
 func (c *cursor) fixed(size int) int64 {
 	var n int64
 	for i, b := range c.take(size) {
@@ -38,7 +39,7 @@ func (c *cursor) fixed(size int) int64 {
 	return n
 }
 
-// varint is binary.Varint in a form that the compiler inlines. A record has a dozen.
+// varint is binary.Varint in a form that the compiler inlines. Every record has about a dozen varints.
 func (c *cursor) varint() int {
 	var zigzag uint64
 	for i, b := range c.data[:min(len(c.data), binary.MaxVarintLen64)] {

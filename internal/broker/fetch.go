@@ -24,7 +24,7 @@ const (
 )
 
 // Follow fetches the partitions from the given offsets and sends what arrives, in order within each
-// partition, until an error. It holds one fetch per broker while the receiver is busy.
+// partition, until an error. While the receiver is busy it holds one answer from each broker, and fetches no more.
 func (c *Client) Follow(ctx context.Context, topic string, from map[int]int64, out chan<- []*Fetched) error {
 	groups, err := c.byLeader(ctx, topic, slices.Collect(maps.Keys(from)))
 	if err != nil {
@@ -44,7 +44,8 @@ func (c *Client) Follow(ctx context.Context, topic string, from map[int]int64, o
 				case <-ctx.Done():
 					return ctx.Err()
 				}
-				// A broker fills its answer in the order asked, so rotating keeps a backlog from starving the last.
+				// A broker fills its answer in the order asked. Without rotation, a backlog in the first partitions
+				// would starve the last.
 				partitions = append(partitions[1:], partitions[0])
 			}
 		})
@@ -53,7 +54,9 @@ func (c *Client) Follow(ctx context.Context, topic string, from map[int]int64, o
 }
 
 // ReadSpan passes the records of a span to visit.
-func (c *Client) ReadSpan(ctx context.Context, topic string, partition int, span Span, visit func(*Record) error) error {
+func (c *Client) ReadSpan(
+	ctx context.Context, topic string, partition int, span Span, visit func(*Record) error,
+) error {
 	done := errors.New("end of span")
 	for offsets := map[int]int64{partition: span.First}; offsets[partition] < span.Next; {
 		fetched, err := c.fetch(ctx, topic, []int{partition}, offsets, fetchWait)
@@ -78,13 +81,16 @@ func (c *Client) ReadSpan(ctx context.Context, topic string, partition int, span
 }
 
 // fetch asks one broker once, and advances the offsets past what it returns.
-func (c *Client) fetch(ctx context.Context, topic string, partitions []int, offsets map[int]int64, wait time.Duration) ([]*Fetched, error) {
+func (c *Client) fetch(
+	ctx context.Context, topic string, partitions []int, offsets map[int]int64, wait time.Duration,
+) ([]*Fetched, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout+wait)
 	defer cancel()
 	asked := fetch.RequestTopic{Topic: topic}
 	for _, p := range partitions {
 		asked.Partitions = append(asked.Partitions, fetch.RequestPartition{
-			Partition: int32(p), CurrentLeaderEpoch: -1, FetchOffset: offsets[p], LogStartOffset: -1, PartitionMaxBytes: fetchPartitionBytes,
+			Partition: int32(p), CurrentLeaderEpoch: -1, FetchOffset: offsets[p], LogStartOffset: -1,
+			PartitionMaxBytes: fetchPartitionBytes,
 		})
 	}
 	res, err := c.transport.RoundTrip(ctx, c.admin.Addr, &rawFetch{fetch.Request{
@@ -110,7 +116,7 @@ func (c *Client) fetch(ctx context.Context, topic string, partitions []int, offs
 	return slices.DeleteFunc(fetched, (*Fetched).Empty), nil
 }
 
-// rawFetch has kafka-go route, connect and log in as for any fetch, but keeps the answer's bytes.
+// rawFetch is a fetch request whose answer is not decoded. kafka-go still routes it, connects and logs in.
 type rawFetch struct{ fetch.Request }
 
 func (*rawFetch) Required(map[protocol.ApiKey]int16) bool { return true }
@@ -135,6 +141,7 @@ type rawAnswer []byte
 
 func (rawAnswer) ApiKey() protocol.ApiKey { return protocol.Fetch } //nolint:revive,staticcheck // kafka-go's name
 
+// parse reads a response of fetchVersion. The batches in the result share its memory.
 func (a rawAnswer) parse() ([]*Fetched, error) {
 	c := cursor{data: a}
 	c.take(8) // correlation id, throttle time

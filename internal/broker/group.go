@@ -13,11 +13,11 @@ const sessionTimeout = 6 * time.Second
 // Assignment is the partitions of the changes topic that this process holds in a group.
 type Assignment struct {
 	Partitions []int
-	// Commit shows offsets to Kafka's lag tools. Nothing reads them back.
+	// Commit records offsets in the group, for Kafka's lag tools only. Targets resume from their own checkpoints.
 	Commit func(offsets map[int]int64) error
 }
 
-// Share joins a consumer group, and calls work for each assignment with a context that ends with it.
+// Share joins a consumer group and calls work for each assignment, with a context that ends at the next rebalance.
 // It returns at the first error of the group.
 func (c *Client) Share(ctx context.Context, group string, work func(context.Context, Assignment)) error {
 	// Joining would create a missing topic, with the broker's defaults.
@@ -26,7 +26,9 @@ func (c *Client) Share(ctx context.Context, group string, work func(context.Cont
 	}
 	member, err := kafka.NewConsumerGroup(kafka.ConsumerGroupConfig{
 		ID: group, Brokers: c.settings.Brokers, Topics: []string{c.Changes},
-		Dialer:         &kafka.Dialer{ClientID: c.transport.ClientID, Timeout: dialTimeout, TLS: c.transport.TLS, SASLMechanism: c.transport.SASL},
+		Dialer: &kafka.Dialer{
+			ClientID: c.transport.ClientID, Timeout: dialTimeout, TLS: c.transport.TLS, SASLMechanism: c.transport.SASL,
+		},
 		GroupBalancers: []kafka.GroupBalancer{kafka.RoundRobinGroupBalancer{}},
 		SessionTimeout: sessionTimeout, RebalanceTimeout: sessionTimeout, HeartbeatInterval: time.Second,
 		JoinGroupBackoff: 200 * time.Millisecond,
@@ -66,7 +68,7 @@ func (c *Client) Share(ctx context.Context, group string, work func(context.Cont
 	}
 }
 
-// leave does not let an unreachable coordinator hold up a shutdown.
+// leave waits only a second for the group's coordinator, so that an unreachable one cannot hold up a shutdown.
 func leave(member *kafka.ConsumerGroup) {
 	left := make(chan struct{})
 	go func() {
@@ -77,4 +79,16 @@ func leave(member *kafka.ConsumerGroup) {
 	case <-left:
 	case <-time.After(time.Second):
 	}
+}
+
+// FindGroup fails if the ACLs keep this client out of a consumer group. It does not join.
+func (c *Client) FindGroup(ctx context.Context, group string) error {
+	res, err := c.admin.FindCoordinator(ctx, &kafka.FindCoordinatorRequest{Key: group})
+	if err == nil {
+		err = res.Error
+	}
+	if err != nil {
+		return c.failed("group "+group, err)
+	}
+	return nil
 }

@@ -13,7 +13,7 @@ import (
 
 func TestMain(m *testing.M) { stacktest.Main(m) }
 
-const patience, poll = time.Minute, 20 * time.Millisecond
+const timeout, poll = time.Minute, 20 * time.Millisecond
 
 // newClient names a new pipeline with two partitions on the shared broker. It creates nothing.
 func newClient(t *testing.T, compression string) *Client {

@@ -15,7 +15,7 @@ import (
 	"github.com/segmentio/kafka-go/protocol/rawproduce"
 )
 
-// buffers each hold one batch, sealed or decompressed.
+// buffers is a pool of buffers that each hold one batch, either encoded for a request or decompressed from an answer.
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 // Produce makes one attempt to store a batch in each partition, with acks=all and one request per broker.
@@ -46,7 +46,8 @@ func (c *Client) Produce(ctx context.Context, topic string, pending map[int]*Bat
 	var stored []int
 	for range groups {
 		o := <-outcomes
-		stored, err = append(stored, o.stored...), errors.Join(err, o.err)
+		stored = append(stored, o.stored...)
+		err = errors.Join(err, o.err)
 	}
 	for _, p := range stored {
 		pending[p].Release()
@@ -61,7 +62,9 @@ func (c *Client) Produce(ctx context.Context, topic string, pending map[int]*Bat
 	return nil
 }
 
-func (c *Client) produceToLeader(ctx context.Context, topic string, partitions []int, pending map[int]*Batch) (stored []int, err error) {
+func (c *Client) produceToLeader(
+	ctx context.Context, topic string, partitions []int, pending map[int]*Batch,
+) (stored []int, err error) {
 	request := rawproduce.RequestTopic{Topic: topic}
 	sealed := make([]*bytes.Buffer, len(partitions))
 	for i, p := range partitions {
@@ -74,7 +77,8 @@ func (c *Client) produceToLeader(ctx context.Context, topic string, partitions [
 			rawproduce.RequestPartition{Partition: int32(p), RecordSet: protocol.RawRecordSet{Reader: sealed[i]}})
 	}
 	res, err := c.transport.RoundTrip(ctx, c.admin.Addr, &rawproduce.Request{
-		Acks: int16(kafka.RequireAll), Timeout: int32(requestTimeout.Milliseconds()), Topics: []rawproduce.RequestTopic{request},
+		Acks: int16(kafka.RequireAll), Timeout: int32(requestTimeout.Milliseconds()),
+		Topics: []rawproduce.RequestTopic{request},
 	})
 	if err != nil {
 		return nil, err // an abandoned request may still read the buffers, so they are not recycled

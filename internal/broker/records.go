@@ -11,7 +11,7 @@ import (
 	"github.com/segmentio/kafka-go/compress"
 )
 
-// Record shares the memory of its batch.
+// Record is one Kafka record. Its slices point into the memory of its batch.
 type Record struct {
 	Offset     int64
 	Key, Value []byte
@@ -34,13 +34,13 @@ func (r *Record) Headers() iter.Seq2[[]byte, []byte] {
 	}
 }
 
-// Fetched is whole batches of one partition, still compressed.
+// Fetched is complete batches of one partition, still compressed.
 type Fetched struct {
 	Partition int
 	// More is set if the broker had more than the fetch could carry, in any of its partitions.
 	More bool
 
-	// end is the partition's high watermark.
+	// from is the offset that was asked for, and end is the partition's high watermark.
 	from, end int64
 	data      []byte
 }
@@ -48,23 +48,24 @@ type Fetched struct {
 // Empty tells whether every batch has been read.
 func (f *Fetched) Empty() bool { return len(f.data) == 0 }
 
-// trim drops the partial batch that a fetch may end with, and gives the offset after the whole ones.
+// trim drops the partial batch that a fetch may end with, and gives the offset after the complete ones.
 func (f *Fetched) trim() (next int64) {
-	next, whole := f.from, 0
-	for rest := f.data; len(rest) >= batchHeaderBytes; rest = f.data[whole:] {
+	next, complete := f.from, 0
+	for rest := f.data; len(rest) >= batchHeaderBytes; rest = f.data[complete:] {
 		size := 12 + int(binary.BigEndian.Uint32(rest[8:]))
 		if size < batchHeaderBytes || size > len(rest) {
 			break
 		}
 		next = max(next, int64(binary.BigEndian.Uint64(rest))+int64(binary.BigEndian.Uint32(rest[23:]))+1)
-		whole += size
+		complete += size
 	}
-	f.data = f.data[:whole]
+	f.data = f.data[:complete]
 	return next
 }
 
-// ReadBatch passes each record of the next batch to visit, which may keep its slices, and tells how much memory they pin.
-// Reading one batch at a time lets the caller bound memory however well the data compresses.
+// ReadBatch passes each record of the next batch to visit, which may keep its slices. It returns how many bytes those
+// slices keep from being collected. Reading one batch at a time lets the caller bound its memory, however well the data
+// compresses.
 func (f *Fetched) ReadBatch(visit func(*Record) error) (size int, err error) {
 	return f.readBatch(bytes.Clone, visit)
 }
@@ -75,6 +76,8 @@ func (f *Fetched) ScanBatch(visit func(*Record) error) error {
 	return err
 }
 
+// readBatch reads the header by offsets, which batchHeader names, because decoding a struct would be slow for a backlog
+// of small batches. hold is given the decompressed records in a pooled buffer, and returns the bytes to read.
 func (f *Fetched) readBatch(hold func(decompressed []byte) []byte, visit func(*Record) error) (size int, err error) {
 	be := binary.BigEndian
 	batch := f.data[:12+be.Uint32(f.data[8:])]

@@ -43,7 +43,7 @@ func TestAnotherClientReadsWhatIsWritten(t *testing.T) {
 				Brokers: c.settings.Brokers, Topic: c.Changes, Partition: 1, MaxWait: 100 * time.Millisecond,
 			})
 			defer reader.Close()
-			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			ctx, cancel := context.WithTimeout(t.Context(), timeout)
 			defer cancel()
 			for _, want := range written {
 				m, err := reader.ReadMessage(ctx)
@@ -53,7 +53,7 @@ func TestAnotherClientReadsWhatIsWritten(t *testing.T) {
 					got.Headers[h.Key] = string(h.Value)
 				}
 				require.Equal(t, want, got)
-				require.WithinDuration(t, time.Now(), m.Time, patience)
+				require.WithinDuration(t, time.Now(), m.Time, timeout)
 			}
 			require.Equal(t, written, readSpan(t, c, 1, Span{0, int64(len(written))}))
 		})
@@ -112,7 +112,7 @@ func TestABacklogOfManyFetchesArrivesInOrderAndOnce(t *testing.T) {
 	for range count {
 		require.NoError(t, c.Produce(t.Context(), c.Changes, map[int]*Batch{0: batchOf(large), 1: batchOf(large)}))
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	defer cancel()
 	fetches, ended := make(chan []*Fetched), make(chan error, 1)
 	go func() {
@@ -164,7 +164,7 @@ func TestAProduceWhoseAnswerIsLostCanBeRepeated(t *testing.T) {
 	require.Eventually(t, func() bool {
 		spans, err := direct.Spans(t.Context(), c.Changes)
 		return err == nil && spans[0].Next == 2
-	}, patience, poll)
+	}, timeout, poll)
 	proxy.Cut()
 	require.Error(t, <-failed)
 

@@ -18,8 +18,13 @@ import (
 
 const benchmarkRecords = 1000
 
+type change struct {
+	key, value []byte
+	headers    []protocol.Header
+}
+
 // orderChanges returns records of the size and form that capture publishes for a narrow table.
-func orderChanges() (records []protocol.Record, values [][2][]byte) {
+func orderChanges() (changes []change) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for i := range benchmarkRecords {
 		merchant := random.IntN(10_000)
@@ -27,24 +32,20 @@ func orderChanges() (records []protocol.Record, values [][2][]byte) {
 			`"customer_email":"customer%d@example.com","status":"paid","total":"%d.99","note":"%x",`+
 			`"created_at":"2026-05-01T10:%02d:00Z"},"source":{"shard":"s1","lsn":%d}}`,
 			i, merchant, random.Int32(), random.IntN(500), random.Uint64(), i%60, 1<<32+200*i)
-		values = append(values, [2][]byte{fmt.Append(nil, merchant), value})
-		records = append(records, protocol.Record{
-			Headers: []protocol.Header{{Key: "position", Value: fmt.Appendf(nil, "%032x", 1<<32+200*i)}},
-		})
+		position := protocol.Header{Key: "position", Value: fmt.Appendf(nil, "%032x", 1<<32+200*i)}
+		changes = append(changes, change{fmt.Append(nil, merchant), value, []protocol.Header{position}})
 	}
-	return records, values
+	return changes
 }
 
-func sealOrderChanges(
-	out *bytes.Buffer, compression compress.Compression, records []protocol.Record, values [][2][]byte,
-) error {
+func encodeOwn(out *bytes.Buffer, compression compress.Compression, changes []change) error {
 	batch := NewBatch()
 	defer batch.Release()
 	var headers Headers
-	for i, record := range records {
+	for _, c := range changes {
 		headers.Reset()
-		headers.Add(record.Headers[0].Key, record.Headers[0].Value)
-		batch.Append(values[i][0], values[i][1], &headers)
+		headers.Add(c.headers[0].Key, c.headers[0].Value)
+		batch.Append(c.key, c.value, &headers)
 	}
 	return batch.seal(out, compression)
 }
@@ -61,17 +62,18 @@ func measure(b *testing.B, name string, pass func() error) {
 }
 
 func BenchmarkEncodeBesideKafkaGo(b *testing.B) {
-	records, values := orderChanges()
+	changes, records := orderChanges(), make([]protocol.Record, benchmarkRecords)
 	var out bytes.Buffer
 	for _, compression := range []compress.Compression{compress.None, compress.Snappy} {
 		measure(b, compression.String()+"/own", func() error {
 			out.Reset()
-			return sealOrderChanges(&out, compression, records, values)
+			return encodeOwn(&out, compression, changes)
 		})
 		measure(b, compression.String()+"/kafka-go", func() error {
 			out.Reset()
-			for i := range records {
-				records[i].Key, records[i].Value = protocol.NewBytes(values[i][0]), protocol.NewBytes(values[i][1])
+			for i, c := range changes {
+				records[i].Key, records[i].Value = protocol.NewBytes(c.key), protocol.NewBytes(c.value)
+				records[i].Headers = c.headers
 			}
 			set := protocol.RecordSet{
 				Version: 2, Attributes: protocol.Attributes(compression), Records: protocol.NewRecordReader(records...),
@@ -83,14 +85,13 @@ func BenchmarkEncodeBesideKafkaGo(b *testing.B) {
 }
 
 func BenchmarkDecodeBesideKafkaGo(b *testing.B) {
-	records, values := orderChanges()
-	var want int
-	for i, record := range records {
-		want += len(values[i][0]) + len(values[i][1]) + len(record.Headers[0].Value)
+	changes, want := orderChanges(), 0
+	for _, c := range changes {
+		want += len(c.key) + len(c.value) + len(c.headers[0].Value)
 	}
 	for _, compression := range []compress.Compression{compress.None, compress.Snappy} {
 		var batch bytes.Buffer
-		require.NoError(b, sealOrderChanges(&batch, compression, records, values))
+		require.NoError(b, encodeOwn(&batch, compression, changes))
 		for _, decoder := range []struct {
 			name   string
 			decode func(sizedBatch []byte) (int, error)

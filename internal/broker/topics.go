@@ -1,9 +1,10 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"strconv"
+	"fmt"
 	"time"
 
 	"github.com/segmentio/kafka-go"
@@ -17,32 +18,35 @@ func (c *Client) Topics(ctx context.Context) ([]kafka.TopicConfig, error) {
 	if err != nil {
 		return nil, c.failed("connect", err)
 	}
-	replication := c.settings.Replication
-	if replication == 0 {
-		replication = min(3, len(cluster.Brokers))
-	}
-	milliseconds := func(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }
-	topic := func(name string, partitions int, settings ...string) kafka.TopicConfig {
-		settings = append(settings, "min.insync.replicas", strconv.Itoa(min(2, max(1, replication-1))), "unclean.leader.election.enable", "false")
-		t := kafka.TopicConfig{Topic: name, NumPartitions: partitions, ReplicationFactor: replication}
-		for i := 0; i < len(settings); i += 2 {
-			t.ConfigEntries = append(t.ConfigEntries, kafka.ConfigEntry{ConfigName: settings[i], ConfigValue: settings[i+1]})
+	replication := cmp.Or(c.settings.Replication, min(3, len(cluster.Brokers)))
+	topic := func(name string, partitions int, settings ...kafka.ConfigEntry) kafka.TopicConfig {
+		return kafka.TopicConfig{
+			Topic: name, NumPartitions: partitions, ReplicationFactor: replication,
+			ConfigEntries: append(settings, setting("min.insync.replicas", min(2, max(1, replication-1))),
+				setting("unclean.leader.election.enable", false)),
 		}
-		return t
 	}
+	retention, compact := c.settings.Retention, setting("cleanup.policy", "compact")
 	return []kafka.TopicConfig{
-		// Kafka deletes whole segments, so their age adds to the time that a deleted row's values are kept.
-		topic(c.Changes, c.settings.Partitions, "cleanup.policy", "delete", "retention.ms", milliseconds(c.settings.Retention),
-			"segment.ms", milliseconds(min(24*time.Hour, c.settings.Retention))),
-		topic(c.Schemas, 1, "cleanup.policy", "compact"),
-		// Only closed segments are compacted, and capture reads this topic whenever it connects.
-		topic(c.State, 1, "cleanup.policy", "compact", "segment.ms", milliseconds(10*time.Minute)),
+		topic(c.Changes, c.settings.Partitions, setting("cleanup.policy", "delete"),
+			setting("retention.ms", retention.Milliseconds()),
+			// Kafka deletes only entire segments, so their age adds to the time that a deleted row's values are kept.
+			setting("segment.ms", min(24*time.Hour, retention).Milliseconds())),
+		topic(c.Schemas, 1, compact),
+		// Capture reads all of this topic whenever it connects. Only closed segments are compacted, so close them soon.
+		topic(c.State, 1, compact, setting("segment.ms", (10*time.Minute).Milliseconds())),
 	}, nil
+}
+
+func setting(name string, value any) kafka.ConfigEntry {
+	return kafka.ConfigEntry{ConfigName: name, ConfigValue: fmt.Sprint(value)}
 }
 
 // CreateTopic returns once the topic can be used. With dryRun it only asks whether the broker would agree.
 func (c *Client) CreateTopic(ctx context.Context, topic kafka.TopicConfig, dryRun bool) error {
-	res, err := c.admin.CreateTopics(ctx, &kafka.CreateTopicsRequest{Topics: []kafka.TopicConfig{topic}, ValidateOnly: dryRun})
+	res, err := c.admin.CreateTopics(ctx, &kafka.CreateTopicsRequest{
+		Topics: []kafka.TopicConfig{topic}, ValidateOnly: dryRun,
+	})
 	if err == nil && !errors.Is(res.Errors[topic.Topic], kafka.TopicAlreadyExists) {
 		err = res.Errors[topic.Topic]
 	}

@@ -115,7 +115,7 @@ func TestStateHoldsThePinnedPartitionsAndEachSourcesHistory(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, State{Partitions: 2, Sources: map[string]History{"layout": history}}, state)
 
-	require.NoError(t, c.Put(ctx, c.State, layoutKey, []byte(`{"format":2}`)))
+	require.NoError(t, c.Put(ctx, c.State, partitioningKey, []byte(`{"format":2}`)))
 	_, err = c.ReadState(ctx)
 	require.ErrorContains(t, err, "a newer release")
 }
