@@ -36,9 +36,11 @@ func (t KeyType) check(key string) error {
 	case t.accepts(key):
 		return nil
 	case t == Integer:
-		return fmt.Errorf("%q is not an integer as Postgres prints it; write digits with an optional minus and no leading zeros", key)
+		return fmt.Errorf(
+			"%q is not an integer as Postgres prints it; write digits with an optional minus and no leading zeros", key)
 	default:
-		return fmt.Errorf("%q is not a uuid as Postgres prints it; write it in lower case with hyphens, like 80000000-0000-0000-0000-000000000000", key)
+		return fmt.Errorf("%q is not a uuid as Postgres prints it; "+
+			"write it in lower case with hyphens, like 80000000-0000-0000-0000-000000000000", key)
 	}
 }
 

@@ -18,7 +18,8 @@ type moduloRule struct {
 
 func newModuloRule(spec Modulo, shards []string) (*moduloRule, error) {
 	if len(spec.Shards) == 0 {
-		return nil, path{"modulo", "shards"}.errorf("is missing; list the shard for remainder 0, then 1 and so on, like [s1, s2]")
+		return nil, path{"modulo", "shards"}.errorf(
+			"is missing; list the shard for remainder 0, then 1 and so on, like [s1, s2]")
 	}
 	for i, shard := range spec.Shards {
 		if err := (path{"modulo", "shards", strconv.Itoa(i)}).checkShard(shard, shards); err != nil {
@@ -40,3 +41,5 @@ func (m *moduloRule) place(key string) string {
 	}
 	return m.shards[remainder]
 }
+
+func (m *moduloRule) shardNames() []string { return m.shards }

@@ -1,6 +1,3 @@
-// Package placement decides which shard owns a shard key. A key is always the text that
-// Postgres prints for it. The package does no I/O and imports only the standard library, so
-// an application can route with the same code as the pipeline.
 package placement
 
 import (
@@ -19,6 +16,8 @@ type Placement struct {
 // rule places every key of the Placement's key type.
 type rule interface {
 	place(key string) string
+	// shardNames lists every shard that place can return, perhaps more than once.
+	shardNames() []string
 }
 
 // New compiles spec, which may name only the given shards. Their order does not matter.
@@ -55,9 +54,10 @@ func New(spec Spec, shards []string) (*Placement, error) {
 	return p, nil
 }
 
-// Owner returns the shard that owns key, without allocating. When ok is false no placement
-// says, and a row belongs to the shard it came from: p is nil, or is only a directory that
-// lacks the key, or the key fails CheckKey.
+// Owner returns the shard that owns key, without allocating.
+//
+// ok is false if p does not place the key: p is nil, or it is only a directory that lacks the key, or the key fails
+// CheckKey. A row with such a key belongs to the shard that it came from.
 func (p *Placement) Owner(key string) (shard string, ok bool) {
 	if p == nil {
 		return "", false

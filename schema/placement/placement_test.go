@@ -27,7 +27,8 @@ func TestOwnerWithoutAllocating(t *testing.T) {
 		`{"modulo": {"shards": ["c", "a", "b"]}, "directory": {"3": "b"}}`: {
 			"0": "c", "1": "a", "-1": "b", "3": "b", "": "", "-": "", "01": "", "-0": "", "1.5": "",
 		},
-		`{"ranges": {"type": "text", "spans": [{"shard": "a"}, {"from": "a", "shard": "b"}, {"from": "z", "shard": "a"}]}}`: {"": "a", "Z": "a", "a": "b", "yy": "b", "é": "a"},
+		`{"ranges": {"type": "text", "spans": [{"shard": "a"}, {"from": "a", "shard": "b"},
+			{"from": "z", "shard": "a"}]}}`: {"": "a", "Z": "a", "a": "b", "yy": "b", "é": "a"},
 		`{"ranges": {"type": "uuid", "spans": [{"shard": "a"}, {"from": "` + half +
 			`", "shard": "b"}]}}`: {low: "a", half: "b", "9": ""},
 	} {

@@ -58,7 +58,8 @@ func (r *rangeRule) addBound(bound string, at path) error {
 		return at.errorf("%v", err)
 	}
 	if n := len(r.bounds); n > 0 && r.keyType.compare(bound, r.bounds[n-1]) <= 0 {
-		return at.errorf("%q is not above %q in %s order, so the spans overlap; list them in ascending order", bound, r.bounds[n-1], r.keyType)
+		return at.errorf("%q is not above %q in %s order, so the spans overlap; list them in ascending order",
+			bound, r.bounds[n-1], r.keyType)
 	}
 	r.bounds = append(r.bounds, bound)
 	return nil
@@ -71,3 +72,5 @@ func (r *rangeRule) place(key string) string {
 	}
 	return r.shards[i]
 }
+
+func (r *rangeRule) shardNames() []string { return r.shards }

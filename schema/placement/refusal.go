@@ -16,12 +16,13 @@ var notOwnerMessage = regexp.MustCompile(`NOT_OWNER: the key belongs to shard (\
 
 // NotOwner is a shard's refusal. The refused transaction has not committed, so it is safe to run again.
 type NotOwner struct {
-	// Owner took the key at Epoch, as far as the refusing shard knows. A Routing of a later epoch knows better.
+	// Owner has owned the key since Epoch, as far as the refusing shard knows. A Routing of a later epoch overrides it.
 	Owner string
 	Epoch int64
 }
 
-// AsNotOwner finds a refusal in an error from any driver whose errors have a SQLState method, as pgx's and lib/pq's do.
+// AsNotOwner finds a refusal in an error. It works with any driver whose errors have a SQLState method, such as pgx
+// and lib/pq.
 func AsNotOwner(err error) (NotOwner, bool) {
 	answer, ok := errors.AsType[interface {
 		error
@@ -30,12 +31,7 @@ func AsNotOwner(err error) (NotOwner, bool) {
 	if !ok || answer.SQLState() != NotOwnerState {
 		return NotOwner{}, false
 	}
-	return ParseNotOwner(answer.Error())
-}
-
-// ParseNotOwner reads a refusal's message.
-func ParseNotOwner(message string) (NotOwner, bool) {
-	match := notOwnerMessage.FindStringSubmatch(message)
+	match := notOwnerMessage.FindStringSubmatch(answer.Error())
 	if match == nil {
 		return NotOwner{}, false
 	}

@@ -36,8 +36,9 @@ type Ring struct {
 	points  []uint64 // ascending
 	owners  []uint32 // for each point, an index into members
 	members []string
-	// firsts has, for each value of a hash's bits above sliceShift, the first point that is not below the least such hash.
-	// There are more of those slices than points, so a search takes a step or two.
+	// firsts replaces a binary search. The ring is cut into equal slices, and hash>>sliceShift is a hash's slice.
+	// firsts has the index of the first point at or after the start of each slice. There are more slices than points,
+	// so a scan from there takes a step or two.
 	firsts     []uint32
 	sliceShift int
 }
@@ -83,13 +84,11 @@ func NewRing(spec RingSpec, shards []string) (*Ring, error) {
 
 // Owner returns the member that owns key, without allocating.
 func (r *Ring) Owner(key []byte) string {
-	return r.members[r.OwnerIndex(key)]
+	return r.ownerAt(r.hash(key))
 }
 
-// OwnerIndex returns the owner's position among the members sorted by name.
-func (r *Ring) OwnerIndex(key []byte) int { return r.ownerAt(r.hash(key)) }
-
-// Points gives the ring's points in ascending order, each with its owner. On 32 bits some are equal, and the first wins.
+// Points yields the ring's points in ascending order, each with its owner. On a 32-bit ring two points can be equal,
+// and then the first owns the keys.
 func (r *Ring) Points() iter.Seq2[uint64, string] {
 	return func(yield func(uint64, string) bool) {
 		for i, point := range r.points {
@@ -100,7 +99,7 @@ func (r *Ring) Points() iter.Seq2[uint64, string] {
 	}
 }
 
-func (r *Ring) ownerAt(hash uint64) int {
+func (r *Ring) ownerAt(hash uint64) string {
 	i := int(r.firsts[hash>>r.sliceShift])
 	for i < len(r.points) && r.points[i] < hash {
 		i++
@@ -108,13 +107,15 @@ func (r *Ring) ownerAt(hash uint64) int {
 	if i == len(r.points) {
 		i = 0
 	}
-	return int(r.owners[i])
+	return r.members[r.owners[i]]
 }
 
 func (r *Ring) place(key string) string {
 	// The hash only reads the bytes, and []byte(key) would allocate for a uuid.
 	return r.Owner(unsafe.Slice(unsafe.StringData(key), len(key)))
 }
+
+func (r *Ring) shardNames() []string { return r.members }
 
 func (r *Ring) hash(text []byte) uint64 {
 	sum := sha256.Sum256(text)
@@ -152,7 +153,8 @@ func (s RingSpec) check(shards []string) error {
 			return err
 		}
 		if weight := s.Weights[member]; weight < 1 || weight > maxWeight {
-			return at.errorf("%d is out of range; use 1 to %d, or leave the shard out of ring.shards to give it no keys", weight, maxWeight)
+			return at.errorf("%d is out of range; "+
+				"use 1 to %d, or leave the shard out of ring.shards to give it no keys", weight, maxWeight)
 		}
 	}
 	total := 0
@@ -164,7 +166,8 @@ func (s RingSpec) check(shards []string) error {
 		if slices.Contains(s.Shards[:i], member) {
 			return at.errorf("shard %q is listed twice; use weights to give it more keys", member)
 		}
-		if total += s.pointCount(member); total > maxPoints {
+		total += s.pointCount(member)
+		if total > maxPoints {
 			return path{"ring"}.errorf("has more than %d points; lower vnodes or the weights", maxPoints)
 		}
 	}

@@ -24,8 +24,9 @@ func compile(t *testing.T, body string) *placement.Routes {
 
 func TestReadsAndWritesSwitchUnitByUnit(t *testing.T) {
 	routes := compile(t, `{"epoch": 4, "shards": ["a"], "placement": {"modulo": {"shards": ["a"]}},
-		"move": {"id": 2, "shards": ["a", "b", "c", "d"], "placement": {"modulo": {"shards": ["a", "b", "c", "d"]}}, "buckets": 1,
-		         "reads": [{"from": "a", "to": "b", "bucket": 0}], "writes": [{"from": "a", "to": "c", "bucket": 0}]}}`)
+		"move": {"id": 2, "shards": ["a", "b", "c", "d"], "placement": {"modulo": {"shards": ["a", "b", "c", "d"]}},
+		         "buckets": 1, "reads": [{"from": "a", "to": "b", "bucket": 0}],
+		         "writes": [{"from": "a", "to": "c", "bucket": 0}]}}`)
 	for key, want := range map[string]string{"0": "aa", "1": "ba", "2": "cc", "3": "aa", "x": ""} {
 		read, _ := routes.ReadOwner(key)
 		write, placed := routes.WriteOwner(key)

@@ -7,7 +7,8 @@ import (
 	"slices"
 )
 
-// Keys lists the keys that the open move takes elsewhere. When all is false the rule changes too, and no list can be complete.
+// Keys lists the directory keys that the open move takes to another shard. all is true if no other key moves. It is
+// false if the move also changes the ring, modulo or ranges, whose keys cannot be listed.
 func (r *Routes) Keys() (keys []string, all bool) {
 	if r.base == nil || r.next == nil {
 		return nil, true
@@ -43,13 +44,14 @@ func (r *Routes) Units() []Unit {
 	})
 }
 
-// overlaps visits each pair of shards that the two rules can give one key to. Between unlike rules that is every pair.
+// overlaps visits each pair of shards that some key can have as its owners under the two rules. For rules of different
+// kinds it cannot tell, and visits every pair.
 func overlaps(base, next rule, visit func(from, to string)) {
 	switch a := base.(type) {
 	case *Ring:
 		if b, ok := next.(*Ring); ok && a.shift == b.shift {
 			for _, point := range slices.Concat(a.points, b.points) {
-				visit(a.members[a.ownerAt(point)], b.members[b.ownerAt(point)])
+				visit(a.ownerAt(point), b.ownerAt(point))
 			}
 			return
 		}
@@ -69,21 +71,9 @@ func overlaps(base, next rule, visit func(from, to string)) {
 			return
 		}
 	}
-	for _, from := range shardsOf(base) {
-		for _, to := range shardsOf(next) {
+	for _, from := range base.shardNames() {
+		for _, to := range next.shardNames() {
 			visit(from, to)
 		}
 	}
-}
-
-func shardsOf(r rule) []string {
-	switch r := r.(type) {
-	case *Ring:
-		return r.members
-	case *moduloRule:
-		return r.shards
-	case *rangeRule:
-		return r.shards
-	}
-	return nil
 }
