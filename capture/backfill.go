@@ -13,22 +13,24 @@ import (
 const (
 	saveInterval = 500 * time.Millisecond
 	rereadPause  = 10 * time.Millisecond
-	// A marker slower than slowMarker shows a shard or a stream under strain, and the backfill rests in proportion.
+	// A marker that takes longer than slowMarker to come back through the WAL shows that the shard or the stream is
+	// under load. The backfill then rests in proportion to the delay, for up to maxRest.
 	slowMarker = 100 * time.Millisecond
 	maxRest    = 2 * time.Second
 )
 
-// job runs one backfill: a begin record, the rows in chunks, and a sweep.
-// Each is published at a marker, and recorded on the shard only once it is confirmed.
+// job runs one backfill. It publishes a begin record, the table's rows in chunks, and a sweep, each at a marker. Its
+// cursor is saved on the shard only after session.confirm, so a restart repeats chunks and never skips one.
 type job struct {
 	source.Backfill
 	session   *session
 	scanner   source.Scanner
 	chunk     chunk
 	notBefore time.Time
-	// joined is set once the stream is known to be past the begin record.
+	// begun is set once this session's stream is known to be past the begin record.
 	begun bool
-	// left are the table's relations, as that catalogue has them, from the first that may have rows to read.
+	// left is the table's relations, from the first that may have unread rows. It is rebuilt when the session's
+	// catalogue differs from this one.
 	catalogue *shapes
 	left      []*source.Shape
 }
@@ -48,7 +50,7 @@ func newJob(s *session, entry source.Backfill) *job {
 	return j
 }
 
-// run works until the backfill is finished or the time is up.
+// run works until the backfill is finished or the deadline has passed.
 func (j *job) run(ctx context.Context, until time.Time) error {
 	defer func() { j.chunk = chunk{} }()
 	if err := j.ensureBegun(ctx); err != nil || !j.begun {
@@ -82,7 +84,7 @@ func (j *job) run(ctx context.Context, until time.Time) error {
 	}
 }
 
-// unread gives the next relation that has rows left to read, or nil.
+// unread returns the next relation that has rows left to read or a problem that blocks the backfill, or else nil.
 func (j *job) unread() *source.Shape {
 	if current := j.session.catalogue.current.Load(); current != j.catalogue {
 		j.catalogue, j.left = current, current.byTable[j.Table]
@@ -95,6 +97,7 @@ func (j *job) unread() *source.Shape {
 	return nil
 }
 
+// declare returns the shape's table once that is in the schemas topic.
 func (j *job) declare(ctx context.Context, shape *source.Shape) (*schema.Table, error) {
 	table, err := shape.Table()
 	if err != nil {
@@ -103,7 +106,8 @@ func (j *job) declare(ctx context.Context, shape *source.Shape) (*schema.Table, 
 	return table, j.session.schemas.declare(ctx, table)
 }
 
-// opening gives a shape for the begin record, or else the record that says why the table has no rows to publish.
+// shapeToBegin returns the shape that the begin record names. If the table is absent or cannot be captured, it instead
+// returns the control record that tells targets so.
 func (j *job) shapeToBegin() (shape *source.Shape, instead *schema.Control) {
 	relations := j.session.catalogue.current.Load().byTable[j.Table]
 	if len(relations) == 0 {
@@ -126,13 +130,14 @@ func (j *job) shapeToBegin() (shape *source.Shape, instead *schema.Control) {
 	return shape, nil
 }
 
-// decline ends the backfill of a table that is absent or cannot be captured, and tells the targets which.
-// Whatever mends the table queues another.
+// finishWithoutRows ends the backfill of a table that is absent or cannot be captured, and tells the targets which. The
+// change that later fixes the table queues a new backfill.
 func (j *job) finishWithoutRows(ctx context.Context) error {
 	s := j.session
 	var record *schema.Control
 	at, err := s.atMarker(ctx, func(s *stream) error {
-		// It is decided here, since the table may have come and been streamed while the marker was on its way.
+		// Decide at the marker, not before it: the table may have been created and streamed while the marker was in the
+		// WAL.
 		if err := s.catalogue.refresh(ctx); err != nil {
 			return fatal{err}
 		}
@@ -149,8 +154,10 @@ func (j *job) finishWithoutRows(ctx context.Context) error {
 	return j.save(ctx, true)
 }
 
-// join publishes the begin record, or waits for the stream to pass an earlier one. A row that the stream
-// touches is left out of its chunk, which is right only if the stream's record comes after the begin.
+// ensureBegun publishes the begin record. If an earlier session of this era did, it waits for the stream to pass it.
+//
+// No chunk may be read before then. A chunk omits the rows that the stream publishes meanwhile, and those survive the
+// sweep only if their records come after the begin record.
 func (j *job) ensureBegun(ctx context.Context) error {
 	s := j.session
 	if j.begun {
@@ -161,7 +168,8 @@ func (j *job) ensureBegun(ctx context.Context) error {
 		j.begun = err == nil
 		return err
 	}
-	// The begin record's shape pauses or resumes views, so it must not be older than the gap that asked for it.
+	// Targets pause or resume views by the shape in the begin record. So that shape must be at least as new as the gap
+	// that caused this backfill.
 	if err := s.catalogue.refresh(ctx); err != nil {
 		return fatal{err}
 	}
@@ -182,11 +190,12 @@ func (j *job) ensureBegun(ctx context.Context) error {
 	}
 	j.Era, j.BeginLSN, j.begun = s.history.Era, at, true
 	j.Progress, j.catalogue = source.BackfillProgress{}, nil
-	// The scan must know of every partition that had rows at the begin.
+	// Refresh again, so that the scan includes every partition that had rows at the begin record.
 	if err := s.catalogue.refresh(ctx); err != nil {
 		return fatal{err}
 	}
-	// Until this is saved, the queue takes the backfill for one that has yet to begin.
+	// Until the era is saved, others assume that this backfill has yet to begin, and that it covers their requests. So
+	// no row may be read before the save has succeeded.
 	if err := j.save(ctx, false); err != nil {
 		return fatal{err}
 	}
@@ -199,7 +208,8 @@ func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.
 	w := &window{table: j.Table, tenant: shape.Tenant(), version: table.Version(), touched: map[string]struct{}{}}
 	s.window.Store(w)
 	defer s.window.Store(nil)
-	// The window catches what is streamed from now on; the snapshot has to see all that was streamed before.
+	// Every streamed change must be in the window or in the chunk's snapshot. The window, which is set first, has those
+	// from now on. The snapshot must see the transactions that were streamed earlier.
 	mustSee := s.invisible.xids()
 	j.chunk.origin.Set(s.Shard.Name, 0, j.BeginLSN, started)
 	var read source.Chunk
@@ -210,7 +220,7 @@ func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.
 		}
 		j.chunk.reset(table)
 		read, err = j.scanner.Read(ctx, shape, mustSee, func(row schema.Tuple) error {
-			s.notes.Row(table, schema.Read, row) // each save stores them
+			s.notes.Row(table, schema.Read, row) // job.save stores the notes
 			return j.chunk.add(row)
 		})
 	}
@@ -238,7 +248,7 @@ func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.
 	return retry.Sleep(ctx, rest)
 }
 
-// awaitTargets waits while a target that serves queries is too far behind.
+// awaitTargets waits, up to a deadline, while a target that serves queries has fallen behind and holds this backfill.
 func (j *job) awaitTargets(ctx context.Context, until time.Time) error {
 	return retry.Poll(ctx, slowMarker, func() (bool, error) {
 		if !time.Now().Before(until) {
@@ -249,6 +259,8 @@ func (j *job) awaitTargets(ctx context.Context, until time.Time) error {
 	})
 }
 
+// save records the cursor on the shard, after the chunks that it covers and the conflict notes on their rows are
+// durable.
 func (j *job) save(ctx context.Context, finished bool) error {
 	if err := j.session.confirm(ctx); err != nil {
 		return err
@@ -259,7 +271,7 @@ func (j *job) save(ctx context.Context, finished bool) error {
 	return j.session.Shard.SaveBackfill(ctx, &j.Backfill, finished)
 }
 
-// finish confirms the chunks before the sweep that relies on them.
+// finish publishes the sweep. It confirms the chunks first, because the sweep deletes every row that they lack.
 func (j *job) finish(ctx context.Context) error {
 	if err := j.save(ctx, false); err != nil {
 		return err

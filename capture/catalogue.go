@@ -14,33 +14,36 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// catalogue follows the captured tables' definitions, which pgoutput does not carry.
+// catalogue follows the definitions of the captured tables. The WAL carries no DDL, so it polls the system catalogues
+// and compares what it finds with the shapes that are stored on the shard.
 //
-// A shape is stored on the shard in the same transaction as the gap and the backfill that its change calls
-// for, and before the stream may use it. So no change of shape is acted on twice, or not at all.
+// A new shape is stored in the same transaction as the gap and the backfill that the change calls for, and before the
+// stream may use it. So each change is acted on exactly once, whenever the process crashes.
 type catalogue struct {
 	session *session
 	current atomic.Pointer[shapes]
 
 	refreshing sync.Mutex
-	// digest is that of the catalogue when it was last inspected, or empty while something is left to do.
+	// digest is the catalogue's at the last survey. It is empty while the publication needs repairs, which makes the
+	// next refresh survey again.
 	digest string
-	// seen is the snapshot of the last look.
+	// seen is the snapshot of the last refresh. The shapes reflect every transaction that it sees.
 	seen source.Snapshot
-	// failed is by statement.
+	// failed holds the backoff of each repair statement that has failed.
 	failed map[string]backoff
 }
 
-// shapes is the outcome of one look. It does not change.
+// shapes is the result of one survey. It is immutable, so any goroutine may read it without a lock.
 type shapes struct {
 	byName  map[string]*source.Shape
 	byTable source.Catalogue
 	byLeaf  map[uint32]*source.Shape
-	// notSetUp lists the file's tables that setup has not handed over.
+	// notSetUp lists the tables in the configuration file that `shardstream setup` has not yet handed to capture.
 	notSetUp []string
-	// applied is set if this process has the file that setup last applied.
+	// applied is set if this process has the same configuration file as the last setup had.
 	applied bool
-	// watchNames is set if a table could be captured that is not among these.
+	// watchNames is set if a table that is created or renamed could become a captured one. The digest then has to cover
+	// the names of all tables.
 	watchNames bool
 }
 
@@ -50,16 +53,16 @@ func loadCatalogue(ctx context.Context, s *session) (*catalogue, error) {
 	return c, c.refresh(ctx)
 }
 
-// owner finds the captured relation that a table or partition belongs to, or gives nil.
+// owner returns the captured relation that a table or partition belongs to, or nil.
 func (c *catalogue) owner(oid uint32) *source.Shape { return c.current.Load().byLeaf[oid] }
 
-// refresh acts on every change that queries can see when it is called.
+// refresh acts on all DDL that is visible to queries when it is called. It costs one query if there was none.
 func (c *catalogue) refresh(ctx context.Context) error {
 	c.refreshing.Lock()
 	defer c.refreshing.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 	defer cancel()
-	// The digest is taken first, so that a change during the inspection is looked at again.
+	// The digest is taken before the survey. DDL that commits during the survey then changes the next digest.
 	last := c.current.Load()
 	digest, seen, err := c.session.Shard.Digest(ctx, last.byName, last.watchNames)
 	if err != nil {
@@ -90,7 +93,7 @@ func (c *catalogue) lastCheck() source.Snapshot {
 	return c.seen
 }
 
-// follow records what has changed since the shapes were stored.
+// follow compares a survey with the stored shapes, records the differences, and returns the shapes to use from now on.
 func (c *catalogue) follow(ctx context.Context, survey *source.Survey) (*shapes, error) {
 	s := c.session
 	next := &shapes{byName: survey.Shapes, byLeaf: map[uint32]*source.Shape{}, applied: survey.IsApplied(), watchNames: s.Config.HasPatterns()}
@@ -131,7 +134,8 @@ func (c *catalogue) follow(ctx context.Context, survey *source.Survey) (*shapes,
 	return next, c.record(ctx, changes, next.byTable)
 }
 
-// departure follows a tracked relation that is not among those which this process's file captures.
+// departure handles a tracked relation that the survey lacks. Either it was dropped, or this process's configuration
+// file does not capture it. It returns one change or none.
 func (c *catalogue) departure(old source.Tracked, applied bool) []relationChange {
 	s := c.session
 	gone := relationChange{table: source.TableOf(s.Config, old.Name), now: source.Tracked{Name: old.Name}, untrack: applied}
@@ -145,7 +149,7 @@ func (c *catalogue) departure(old source.Tracked, applied bool) []relationChange
 		problem := fmt.Sprintf("table %s is no longer captured from shard %s: %v", gone.table, s.Shard.Name, pg.ErrNotSetUp)
 		gone.tenant, gone.drift = "", drift{gap: &schema.Gap{Problem: problem}}
 	case !applied:
-		return nil // setup has handed it over to a process with a later file
+		return nil // setup has just added it, for a process with a newer configuration file
 	}
 	return []relationChange{gone}
 }

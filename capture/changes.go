@@ -13,7 +13,8 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// row publishes the insert, update or delete in s.message.
+// row publishes the insert, update or delete in s.message. An update that changes the row's identity becomes a delete
+// and an insert, since the two identities may belong in different partitions.
 func (s *stream) row(ctx context.Context, kind pglogrepl.MessageType) error {
 	r, err := s.relation(ctx, s.message.relation)
 	switch {
@@ -50,7 +51,8 @@ func (s *stream) row(ctx context.Context, kind pglogrepl.MessageType) error {
 	return s.change(ctx, r, schema.Create, nil, after)
 }
 
-// tuples picks the captured columns. They are not known if the message lacks the old row or the key.
+// tuples returns the captured columns of the old and the new row. known is false if the message lacks the old row or
+// the key, so that the change cannot be published.
 func (s *stream) tuples(ctx context.Context, r *relation, kind pglogrepl.MessageType) (before, after schema.Tuple, known bool) {
 	m := &s.message
 	if r.table == nil {
@@ -101,7 +103,7 @@ func (s *stream) change(ctx context.Context, r *relation, op schema.Op, before, 
 	return s.note(ctx, r.table, op, row)
 }
 
-// badRow is a row that cannot be published until an operator acts.
+// badRow is the error for a row that cannot be published. It stops the shard's capture until an operator acts.
 type badRow string
 
 func (b badRow) Error() string { return string(b) }
@@ -126,7 +128,8 @@ func checkSize(table *schema.Table, key []byte, row schema.Tuple) error {
 		table.Name, table.AppendTupleIdentity(nil, row), table.Columns[largest].Name, size, schema.MaxRowBytes>>20))
 }
 
-// gap stands in for a change that cannot be published. One is enough until a backfill begins.
+// gap publishes a gap in place of a change that cannot be published. One gap covers all further changes of the relation
+// until a backfill of its table begins.
 func (s *stream) gap(ctx context.Context, shape *source.Shape, cause string) error {
 	if slices.Contains(s.gaps[shape.Name], shape.OID) {
 		return nil
@@ -150,7 +153,8 @@ func (s *stream) publishGap(ctx context.Context, shape *source.Shape, gap schema
 	return s.control(schema.Control{Gap: &gap})
 }
 
-// truncate gives each relation its own part, whether or not it is captured.
+// truncate publishes a TRUNCATE. A record's part is its relation's index in the message, counting those that are not
+// captured, so that positions do not depend on the configuration.
 func (s *stream) truncate(ctx context.Context, oids []uint32) error {
 	if s.skipping {
 		return nil
@@ -164,12 +168,12 @@ func (s *stream) truncate(ctx context.Context, oids []uint32) error {
 		if r == nil || r.shape == nil || done[r.shape.OID] {
 			continue
 		}
-		// The table may have gained partitions since this one was described.
+		// Prefer the catalogue's shape: the table may have gained partitions since this relation was described.
 		shape := cmp.Or(s.catalogue.owner(oid), r.shape)
 		done[shape.OID], s.position.Part = true, uint64(part)
 		s.invalidateWindow(shape.Name)
-		// Targets do not know which partition a row was in, and a truncate record is about a whole table.
-		// So only a backfill can remove the rows of one partition, or of one tenant's schema.
+		// A truncate record empties a whole table, and targets do not know which partition a row was in. So the rows of
+		// one partition, or of one tenant's schema, can only be removed by a backfill's sweep.
 		if shape.Kind == schema.PerSchema || slices.ContainsFunc(shape.Leaves, func(l source.Leaf) bool { return !slices.Contains(oids, l.OID) }) {
 			err = s.gap(ctx, shape, "a part of the table was truncated")
 		} else {

@@ -5,11 +5,12 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// chunk is rows of a backfill, encoded and waiting for their marker.
+// chunk holds the encoded rows of one read of a backfill, until the stream reaches the chunk's marker.
 type chunk struct {
 	table  *schema.Table
 	origin schema.Origin
-	// data holds each row's record key, identity and value, and ends where each of them ends.
+	// data holds each row's record key, identity and value, back to back. ends has a 0, and then the offset at which
+	// each of them ends: three for a row.
 	data []byte
 	ends []int
 }
@@ -32,7 +33,7 @@ func (c *chunk) add(tuple schema.Tuple) error {
 	return nil
 }
 
-// publish runs in the stream, at the chunk's marker.
+// publish runs in the stream's goroutine, at the chunk's marker. It omits the rows that the window has seen change.
 func (c *chunk) publish(s *stream, w *window, backfill int64) error {
 	if w.invalid {
 		return source.ErrReadAgain

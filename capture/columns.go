@@ -12,10 +12,11 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// A Relation message names the columns of its time, and the catalogue those of now. This file matches the two.
+// A Relation message lists a table's columns as they were at its place in the WAL. The catalogue has them as they are
+// now, perhaps several migrations later. This file matches the two, which it can only do by name.
 
-// differing lists the message's columns that the shape lacks or has with another type or place, and if there
-// are any, also those that the message lacks.
+// differing lists the message's columns that the shape lacks, or has with another type or in another order. If there
+// are any, it adds the captured columns that the message lacks. Columns that were merely added since are no difference.
 func differing(message *pglogrepl.RelationMessage, shape *source.Shape) []string {
 	names, absent := reordered(message, shape), shape.CapturedNames()
 	for _, sent := range message.Columns {
@@ -33,8 +34,8 @@ func differing(message *pglogrepl.RelationMessage, shape *source.Shape) []string
 	return append(names, absent...)
 }
 
-// misplaced lists the names that are out of the shape's order, so that other columns bore them at the time.
-// An attached partition has an order of its own.
+// reordered lists the names whose order in the message is not the shape's, which means that they then named other
+// columns. It cannot tell for a partition that was attached, since that has a column order of its own.
 func reordered(message *pglogrepl.RelationMessage, shape *source.Shape) (names []string) {
 	if !slices.ContainsFunc(shape.Leaves, func(leaf source.Leaf) bool { return leaf.OID == message.RelationID && leaf.CreatedInPlace }) {
 		return nil
@@ -53,13 +54,14 @@ func reordered(message *pglogrepl.RelationMessage, shape *source.Shape) (names [
 	return names
 }
 
-// columns lists what is captured of a message, in the table's order, which a partition need not share.
+// columns returns the message's captured columns and sets r.places. They come in the order of the captured table, which
+// can differ from a partition's.
 func (s *stream) columns(ctx context.Context, r *relation, message *pglogrepl.RelationMessage, shape *source.Shape) ([]schema.Column, error) {
 	moved := reordered(message, shape)
 	var oids []uint32
 	for place, sent := range message.Columns {
 		known := shape.Column(sent.Name)
-		// A name that the catalogue no longer has in its place could be one that an excluded column bore for a while.
+		// If the catalogue lacks this name or has it elsewhere, it may have named an excluded column at the time.
 		doubtful := known == nil || slices.Contains(moved, sent.Name)
 		if (known == nil || known.Captured()) && (!doubtful || !shape.Restricted()) {
 			r.places, oids = append(r.places, place), append(oids, sent.DataType)

@@ -11,7 +11,8 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// compareShards runs the worker that looks for this shard's rows on the other shards. It never ends the session.
+// compareShards runs the worker that looks for this shard's rows on the other shards. The worker retries its own
+// failures, so they never end the session.
 func (s *session) compareShards(ctx context.Context) error {
 	worker := &conflict.Worker{
 		Fleet: s.Fleet, Notes: s.notes, Stream: workerStream{s}, Requested: s.compareRequested, Log: s.Log,
@@ -20,7 +21,8 @@ func (s *session) compareShards(ctx context.Context) error {
 	return nil
 }
 
-// note follows a row's record. The stream stores full notes itself, which bounds them during a huge delete.
+// note tells the conflict worker of a row whose record has just been published. When the notes are full the stream
+// stops to store them, which bounds their memory during a huge delete.
 func (s *stream) note(ctx context.Context, table *schema.Table, op schema.Op, row schema.Tuple) error {
 	if !s.notes.Row(table, op, row) {
 		return nil
@@ -28,7 +30,8 @@ func (s *stream) note(ctx context.Context, table *schema.Table, op schema.Op, ro
 	return withQueryTimeout(ctx, s.notes.Store)
 }
 
-// losesLeaves tells whether a relation, or a partition of it, has gone with its rows. Either shape may be nil.
+// losesLeaves tells whether a relation, or a partition of it, was dropped or detached with its rows. Either shape may
+// be nil.
 func losesLeaves(old, now *source.Shape) bool {
 	if old == nil || now == nil {
 		return old != nil && len(old.Leaves) > 0
@@ -37,7 +40,8 @@ func losesLeaves(old, now *source.Shape) bool {
 	return gone
 }
 
-// signalEmptied has the stream note the relations of a table that have lost rows, once it is past their last changes.
+// signalEmptied reports the relations of a table that lost rows through DDL. The report goes through the WAL, so the
+// conflict worker gets it after the last changes of those rows.
 func signalEmptied(ctx context.Context, tx source.Metadata, table string, changes []relationChange) error {
 	var tenants []string
 	for _, change := range changes {
@@ -54,7 +58,7 @@ func signalEmptied(ctx context.Context, tx source.Metadata, table string, change
 	return tx.Signal(ctx, source.Signal{Emptied: &schema.Scope{Table: table, Keys: tenants}})
 }
 
-// workerStream is a session as a conflict.Stream.
+// workerStream adapts a session to conflict.Stream.
 type workerStream struct{ session *session }
 
 func (w workerStream) CatchUp(ctx context.Context) error {

@@ -7,11 +7,13 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// drift is what a change in the catalogue did to a table's rows without the WAL telling.
+// drift is what DDL did to a table's rows without leaving changes in the WAL, and so what targets need.
 type drift struct {
+	// gap, if set, is published. One that names no rows, columns or problem only announces the table's new shape.
 	gap *schema.Gap
-	// refresh asks for a backfill during which targets stay whole. A partition that left leaves them rows too many
-	// and none too few. One that was rewritten is most likely unchanged, but may have been unlogged for a while.
+	// refresh asks for a backfill during which targets still count as complete. That suits a partition that was dropped
+	// or detached, which leaves targets with extra rows but none missing. It also suits one that was rewritten: its
+	// rows are most likely the same, but it may have been unlogged for a while.
 	refresh bool
 }
 
@@ -19,7 +21,7 @@ func (d drift) needsBackfill() bool {
 	return d.refresh || d.gap != nil && (d.gap.Rows || len(d.gap.Columns) > 0)
 }
 
-// compare leaves the gap's table and keys to be filled in.
+// compare returns the drift between two states of a relation. The caller fills in the gap's table and keys.
 func compare(old, now source.Tracked) drift {
 	gap := &schema.Gap{}
 	switch a, b := old.Shape, now.Shape; {
@@ -40,7 +42,7 @@ func compare(old, now source.Tracked) drift {
 	attached, gone, rewritten := compareLeaves(old.Shape.Leaves, now.Shape.Leaves)
 	d := drift{refresh: gone || rewritten && now.Shape.RelKind == "p"}
 	gap.Columns, gap.Renamed = compareColumns(old.Shape, now.Shape, rewritten)
-	// Every view depends on the row's identity, though none lists it.
+	// Every view depends on the key columns, even if it does not list them. So a change to one affects whole rows.
 	gap.Rows = attached || slices.ContainsFunc(gap.Columns, now.Shape.IsKey)
 	if gap.Rows || len(gap.Columns) > 0 || version(old.Shape) != version(now.Shape) {
 		d.gap = gap
@@ -48,13 +50,14 @@ func compare(old, now source.Tracked) drift {
 	return d
 }
 
-// keyLapsed tells whether two rows may have shared an identity between two looks, so that one's delete took both.
+// keyLapsed tells whether every index that kept the row key unique was replaced between two surveys. Two rows may then
+// have shared an identity for a while, and deleting one would have removed both from the targets.
 func keyLapsed(old, now *source.Shape) bool {
 	lasted := func(oid uint32) bool { return slices.Contains(now.KeyEnforcers, oid) }
 	return len(old.KeyEnforcers) > 0 && !slices.ContainsFunc(old.KeyEnforcers, lasted)
 }
 
-// version is empty for a shape that cannot be published.
+// version returns the version of the shape's table, or "" if the shape cannot be published.
 func version(shape *source.Shape) string {
 	table, err := shape.Table()
 	if err != nil {
@@ -63,6 +66,7 @@ func version(shape *source.Shape) string {
 	return table.Version()
 }
 
+// compareLeaves tells whether any leaf was attached (with rows that were never streamed), is gone, or was rewritten.
 func compareLeaves(old, now []source.Leaf) (attached, gone, rewritten bool) {
 	before := make(map[uint32]source.Leaf, len(old))
 	for _, leaf := range old {
@@ -77,8 +81,9 @@ func compareLeaves(old, now []source.Leaf) (attached, gone, rewritten bool) {
 	return attached, len(before) > 0, rewritten
 }
 
-// compareColumns lists the columns whose published values may now be wrong, under all of their names,
-// and those of them whose values are right under another name. A change of shape can leave them all right.
+// compareColumns returns the columns whose published values may now be wrong, under their present and former names.
+// renamed is the part of that list whose values are right but were published under another name. Both can be empty for
+// a change of shape, as when a nullable column is added.
 func compareColumns(old, now *source.Shape, rewritten bool) (wrong, renamed []string) {
 	for _, c := range old.Columns {
 		if c.Captured() && !now.ColumnByNumber(c.Number).Captured() {
@@ -87,7 +92,7 @@ func compareColumns(old, now *source.Shape, rewritten bool) (wrong, renamed []st
 	}
 	for _, c := range now.Columns {
 		earlier, names := old.ColumnByNumber(c.Number), append([]string{c.Name}, c.Former...)
-		// A view that looks for the name may have been reading another column.
+		// If the name belonged to another column before, a view that asks for it has been reading that other column.
 		taken := old.Find(c.Name) != nil && old.Find(c.Name) != earlier
 		switch {
 		case !c.Captured():
@@ -95,7 +100,8 @@ func compareColumns(old, now *source.Shape, rewritten bool) (wrong, renamed []st
 				wrong = append(wrong, c.Name)
 			}
 		case earlier == nil:
-			// Only a column that is new, and NULL in every old row, needs nothing.
+			// A new column needs no backfill if it is NULL in every old row, and no values were published under its
+			// name.
 			if taken || c.HasMissingValue || rewritten || addedAndDroppedColumn(old, now) {
 				wrong = append(wrong, c.Name)
 			}
@@ -114,7 +120,8 @@ func changedValues(old, now *source.Column, rewritten bool) bool {
 		slices.ContainsFunc(old.Labels, func(label string) bool { return !slices.Contains(now.Labels, label) })
 }
 
-// addedAndDroppedColumn tells whether a column was added and dropped unseen. Its values may be out under a new column's name.
+// addedAndDroppedColumn tells whether a column was both added and dropped between two surveys. Its values may have been
+// published under a name that a new column has now.
 func addedAndDroppedColumn(old, now *source.Shape) bool {
 	added := 0
 	for _, c := range now.Columns {

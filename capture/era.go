@@ -13,18 +13,21 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// evidence is what tells whether a shard's history continues from what was published.
+// evidence is what Kafka, the shard's state and the server each say of the shard's history. If they agree, the slot
+// continues exactly from what has been published.
 type evidence struct {
 	published broker.History
 	state     source.State
 	slot      source.Slot
 	system    string
 	timeline  int32
-	// fork is where the shard left the published timeline, if that is an ancestor of its own.
+	// fork is the LSN at which the server's timeline branched from the published one, or 0 if it does not descend from
+	// it.
 	fork schema.LSN
 }
 
-// judge gives the reason for a new era and how it starts, or no reason if the present one goes on.
+// newEraReason returns why a new era must start, and what targets may assume at its start. The zero schema.Era lets
+// them assume nothing. If the present era continues, the reason is empty.
 func (e evidence) newEraReason() (reason string, start schema.Era) {
 	switch {
 	case e.published.Era == 0:
@@ -49,10 +52,12 @@ func (e evidence) newEraReason() (reason string, start schema.Era) {
 	return "", e.published.Start
 }
 
-// establishEra leaves a slot to read and an era to read it in, and gives the number of partitions.
+// establishEra decides which era the session publishes in, and makes sure that there is a slot to read. It returns the
+// number of partitions of the changes topic.
 //
-// The shard learns of a new era first, then Kafka, and only then is a lost slot replaced.
-// A crash at any step leaves them in disagreement, which starts another era; no gap can pass unseen.
+// The order of its writes matters: a new era is recorded on the shard, then in Kafka, and only then is a lost slot
+// replaced. After a crash at any step, either the two disagree or the slot is still lost, so another era starts. If the
+// slot were replaced first, a crash would leave no evidence that changes were missed.
 func (s *session) establishEra(ctx context.Context) (partitions int, err error) {
 	limited, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
@@ -68,7 +73,7 @@ func (s *session) establishEra(ctx context.Context) (partitions int, err error) 
 	case err != nil:
 		return 0, err
 	case e.state.Paused && e.published.Drained:
-		return 0, errPaused // by the reader whose turn it was
+		return 0, errPaused // another reader drained it while this one waited for the lock
 	case e.published.Removed && e.state.Era != 0:
 		return 0, fmt.Errorf("the shard has been removed: take it out of the configuration, or to add it anew, run %s on it and %w",
 			s.Shard.Schema.Drop(), pg.ErrNotSetUp)
@@ -114,7 +119,8 @@ func (s *session) gatherEvidence(ctx context.Context, published broker.History) 
 	return e, err
 }
 
-// requireSameSlot closes the time between judging the slot and holding it, in which it could have been made anew.
+// requireSameSlot runs once the session holds the slot. Between establishEra and then, somebody could have recreated or
+// advanced it, which would skip changes.
 func (s *session) requireSameSlot(ctx context.Context) error {
 	slot, err := s.Shard.ReadSlot(ctx)
 	if err == nil && slot.Confirmed > s.wal.acknowledged() {
@@ -123,8 +129,11 @@ func (s *session) requireSameSlot(ctx context.Context) error {
 	return err
 }
 
-// recordBeats keeps the published beat above that of any older copy of the shard. It does so on an idle shard too,
-// whose heartbeats and backfills leave targets with LSNs that the copy would use again.
+// recordBeats writes the number of each streamed heartbeat to the shard's history in Kafka. A shard that is restored
+// from a backup then has a lower beat than Kafka, which is how newEraReason detects it.
+//
+// An idle shard needs this too. Its heartbeats and backfills give targets positions, and a restored copy would use the
+// same LSNs again.
 func (s *session) recordBeats(ctx context.Context) error {
 	for history := s.history; ; {
 		select {

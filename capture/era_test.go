@@ -10,7 +10,7 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-func TestAnEraGoesOnOnlyWhileNothingSpeaksAgainstIt(t *testing.T) {
+func TestAnEraContinuesOnlyWhileAllEvidenceAgrees(t *testing.T) {
 	began, broken, drained := schema.Era{Fork: 10}, schema.Era{}, schema.Era{Drained: true}
 	promoted := func(e *evidence) { e.timeline, e.fork = 3, 900 }
 	for name, c := range map[string]struct {

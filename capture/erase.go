@@ -8,8 +8,11 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// Erase publishes an era in which a source has no rows, and gives its history. It needs nothing of the shard.
-// Targets drop whatever a reader that is still alive publishes afterwards, since that is of an earlier era.
+// Erase removes a shard's rows from every target, without connecting to the shard. It starts a new era, publishes a
+// truncate of each table in it, and returns the history that it wrote. named lists the tables in the configuration.
+//
+// If a Reader of the shard is still running, targets drop what it publishes afterwards, since that is of an earlier
+// era.
 func Erase(ctx context.Context, kafka *broker.Client, source string, named []string) (broker.History, error) {
 	tables, err := publishedTables(ctx, kafka, named)
 	if err != nil {
@@ -19,7 +22,7 @@ func Erase(ctx context.Context, kafka *broker.Client, source string, named []str
 	if err != nil {
 		return broker.History{}, err
 	}
-	// A reader may be starting the very next era.
+	// Skip one era, because a reader may be starting the next at this moment.
 	last := state.Sources[source]
 	history := broker.History{Era: last.Era + 2, Beat: last.Beat + 1, Removed: true}
 	if err := retryKafka(ctx, func() error { return kafka.WriteHistory(ctx, source, history) }); err != nil {
@@ -46,7 +49,8 @@ func Erase(ctx context.Context, kafka *broker.Client, source string, named []str
 	return history, retryKafka(ctx, func() error { return kafka.Produce(ctx, kafka.Changes, pending) })
 }
 
-// publishedTables adds every table that has a schema in Kafka, since a dead shard cannot tell what its patterns matched.
+// publishedTables returns the named tables and every table in the schemas topic. A dead shard cannot be asked which
+// tables the configuration's patterns matched on it.
 func publishedTables(ctx context.Context, kafka *broker.Client, named []string) ([]string, error) {
 	schemas, err := kafka.Latest(ctx, kafka.Schemas)
 	if err != nil {

@@ -10,19 +10,20 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// change is what one look found of one relation.
+// relationChange is how one relation differs from its stored shape.
 type relationChange struct {
 	// table is the captured table, and tenant the relation's schema if each tenant has one.
 	table, tenant string
-	// now is what to store, unless the relation is to be forgotten. It is zero if nothing is.
+	// now is the state to store, or zero if there is none. If untrack is set, the relation of that name is forgotten
+	// instead.
 	now     source.Tracked
 	untrack bool
-	// emptied is set if rows have gone with a table or a partition.
+	// emptied is set if rows were lost with a table or a partition that was dropped or detached.
 	emptied bool
 	drift
 }
 
-// record stores the changes of one look, with their gaps and backfills, in one transaction.
+// record stores the new shapes, signals their gaps and queues their backfills, all in one transaction.
 func (c *catalogue) record(ctx context.Context, changes []relationChange, catalogue source.Catalogue) error {
 	if len(changes) == 0 {
 		return nil
@@ -54,20 +55,23 @@ func (c *catalogue) record(ctx context.Context, changes []relationChange, catalo
 	})
 }
 
-// report records a gap that the stream has found. A change that was undone between two looks leaves no other trace.
+// report stores a gap that the stream has found, and queues its backfill. The catalogue cannot find every gap by
+// itself: DDL that is undone between two surveys shows only in the WAL.
 func (c *catalogue) report(ctx context.Context, shape *source.Shape, gap schema.Gap) error {
 	c.refreshing.Lock()
 	defer c.refreshing.Unlock()
 	current := c.current.Load()
 	for _, now := range current.byTable[shape.Name] {
 		if now.Tenant() == shape.Tenant() && now.Problem != "" {
-			return nil // it is backfilled once that is mended
+			return nil // it will be backfilled once its problem is fixed
 		}
 	}
 	return c.record(ctx, []relationChange{{table: shape.Name, tenant: shape.Tenant(), drift: drift{gap: &gap}}}, current.byTable)
 }
 
-// announce merges the changes of one table's relations, so that a migration of many tenants costs one backfill.
+// announce signals the gaps of one table and queues its backfill. It merges the changes of the table's relations, so
+// that a migration of many tenants' schemas costs one backfill. Relations with a problem get a separate gap and no
+// backfill.
 func (c *catalogue) announce(ctx context.Context, tx source.Metadata, table string, changes []relationChange, relations []*source.Shape) error {
 	var healthy, paused merged
 	for _, change := range changes {
@@ -109,7 +113,8 @@ func (c *catalogue) announce(ctx context.Context, tx source.Metadata, table stri
 type merged struct {
 	drift
 	tenants []string
-	// changed lists the columns whose values changed in any of them.
+	// changed lists the columns whose values changed in any of the relations. Such a column does not count as merely
+	// renamed.
 	changed []string
 }
 
@@ -133,12 +138,14 @@ func (m *merged) add(c relationChange) {
 	m.gap.Renamed = slices.DeleteFunc(slices.Clone(m.gap.Columns), func(column string) bool { return slices.Contains(m.changed, column) })
 }
 
-// keys is nil for the whole table, which also stands for all of its tenants, or too many to list.
+// keys returns the tenants that the drift is limited to. It returns nil, which means the whole table, if the table has
+// no schema for each tenant or if the tenants are too many to list.
 func (m *merged) keys(relations []*source.Shape) []string {
 	if len(m.tenants) > schema.MaxGapKeys || slices.Contains(m.tenants, "") {
 		return nil
 	}
-	// Targets that lack the whole table would otherwise get its rows twice.
+	// If every tenant lacks rows, say so of the whole table. A target that has yet to load the table would otherwise
+	// get its rows twice: once from this backfill, and once from the one that it requests.
 	everyTenant := !slices.ContainsFunc(relations, func(r *source.Shape) bool { return !r.MayHold(m.tenants) })
 	if everyTenant && m.gap != nil && m.gap.Rows {
 		return nil
@@ -146,7 +153,7 @@ func (m *merged) keys(relations []*source.Shape) []string {
 	return slices.Sorted(slices.Values(m.tenants))
 }
 
-// shape is that of one of the relations, if any still exists and can be captured.
+// shape returns one of the changed relations that still exists and can be captured, or nil.
 func (m *merged) shape(relations []*source.Shape) *source.Shape {
 	for _, r := range relations {
 		if r.Problem == "" && slices.Contains(m.tenants, r.Tenant()) {
@@ -156,7 +163,7 @@ func (m *merged) shape(relations []*source.Shape) *source.Shape {
 	return nil
 }
 
-// tenantKeys narrows a gap to one relation, if it is a tenant's.
+// tenantKeys returns the shard key of a tenant's relation, which limits a gap to that tenant. For any other it is nil.
 func tenantKeys(shape *source.Shape) []string {
 	if shape.Kind != schema.PerSchema {
 		return nil

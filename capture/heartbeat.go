@@ -15,11 +15,13 @@ const heartbeatInterval = time.Second
 
 var errPaused = errors.New("the shard is paused")
 
-// heartbeat gives the stream something to report on an idle shard, and moves the slot.
+// heartbeat writes a progress signal to the WAL every second, and when woken, so that targets advance even on an idle
+// shard. It also advances the slot. When the shard is paused, it lets the stream drain and returns errPaused.
 //
-// Each beat follows a look at the catalogue, so progress up to a beat also covers the DDL before its time.
-// A failed beat ends the session: a server that is shutting down waits for its walsenders, and refuses the
-// queries that acknowledging needs.
+// Each beat first refreshes the catalogue. So a target that has seen a beat has also seen the gaps for all earlier DDL.
+//
+// A failed beat ends the session. A server that is shutting down refuses the queries that a beat needs, but waits for
+// its walsenders, so holding on to the connection would block the shutdown.
 func (s *session) heartbeat(ctx context.Context) error {
 	ticks := time.Tick(heartbeatInterval)
 	for awaited := true; ; {
@@ -48,7 +50,7 @@ func (s *session) beat(ctx context.Context, awaited bool) (paused bool, err erro
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	// Postgres 18 streams on without its publication, and sends nothing.
+	// If the publication is dropped, Postgres 18 reports no error and just sends nothing.
 	if err := s.Shard.RequirePublication(ctx); err != nil {
 		return false, err
 	}
@@ -67,7 +69,8 @@ func (s *session) beat(ctx context.Context, awaited bool) (paused bool, err erro
 	return beat.Paused, s.wal.acknowledge(lsn)
 }
 
-// acknowledgeable is how far Kafka has stored the stream and queries have seen it. It stores the notes up to there.
+// acknowledgeable returns the LSN that the slot may move to: everything before it is stored in Kafka and visible to
+// queries. It also stores the conflict notes, since the rows before that LSN will not be streamed again.
 func (s *session) acknowledgeable(ctx context.Context) (schema.LSN, error) {
 	lsn := s.invisible.limit(s.producer.storedLSN())
 	return lsn, s.notes.Store(ctx)

@@ -8,11 +8,11 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// unseen is the streamed transactions that no snapshot has yet been seen to include, in commit order.
+// invisibleCommits lists, in commit order, the streamed transactions that are not yet known to be visible to queries.
 //
-// A commit is streamed once it is on disk, but queries see it only after a synchronous standby has answered.
-// A chunk read in between would publish the old row after the new one. So a chunk's snapshot must see
-// all of these, and the slot stays behind them, so that a restart learns of them again.
+// Postgres streams a commit once it is on disk, but queries see it only after a synchronous standby has confirmed it. A
+// chunk that is read in between would publish the old row after the new one. So a chunk's snapshot must see all of
+// these transactions. The slot is also kept behind them, so that a new session learns of them again.
 type invisibleCommits struct {
 	mu      sync.Mutex
 	commits []commit
@@ -29,6 +29,7 @@ func (v *invisibleCommits) add(xid uint32, lsn schema.LSN) {
 	v.commits = append(v.commits, commit{xid, lsn})
 }
 
+// forget drops the transactions that a snapshot sees. Every later snapshot sees them too.
 func (v *invisibleCommits) forget(snapshot source.Snapshot) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -45,7 +46,7 @@ func (v *invisibleCommits) xids() []uint32 {
 	return xids
 }
 
-// limit lowers an LSN to the first unseen commit, which a slot at that LSN still sends.
+// limit lowers an LSN to that of the first invisible commit. A slot that is at that LSN still sends the commit.
 func (v *invisibleCommits) limit(lsn schema.LSN) schema.LSN {
 	v.mu.Lock()
 	defer v.mu.Unlock()

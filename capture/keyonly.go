@@ -12,13 +12,13 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// A table with a virtual column cannot have REPLICA IDENTITY FULL. Its updates and deletes come with the old key
-// at most, and an update comes without the large values that it left alone.
+// A published table with a virtual generated column cannot have REPLICA IDENTITY FULL. Its updates and deletes carry at
+// most the old key, and an update lacks the TOAST values that it did not change. This file makes records of those.
 
-// rereadTimeout keeps a lock on the table from holding up the stream. A backfill takes over from there.
+// rereadTimeout keeps a lock on the table from blocking the stream. After it, the change becomes a gap.
 const rereadTimeout = time.Second
 
-// sendsKeysOnly tells whether the relation is such a table, and its old keys hold the whole identity.
+// sendsKeysOnly tells whether the relation is such a table, and its replica identity includes all of the key columns.
 func sendsKeysOnly(message *pglogrepl.RelationMessage, shape *source.Shape) bool {
 	const partOfKey = 1
 	return shape.KeyOnly() && message.ReplicaIdentity != 'f' && !slices.ContainsFunc(message.Columns, func(c *pglogrepl.RelationMessageColumn) bool {
@@ -26,10 +26,11 @@ func sendsKeysOnly(message *pglogrepl.RelationMessage, shape *source.Shape) bool
 	})
 }
 
-// keyOnlyTuples is tuples for an update or delete of such a table. after is nil if the row has since gone.
+// keyOnlyTuples is stream.tuples for an update or delete of such a table. before has only the key columns. after is nil
+// for a delete, and for an update whose row no longer exists when its TOAST values are read.
 func (s *stream) keyOnlyTuples(ctx context.Context, r *relation) (before, after schema.Tuple, known bool) {
 	m := &s.message
-	// The old key is sent only if it changed or is itself a large value.
+	// Postgres sends an update's old key only if the key changed or is itself a TOAST value.
 	oldKey := m.key
 	if len(oldKey) == 0 {
 		oldKey = m.new
@@ -58,13 +59,13 @@ func (s *stream) keyOnlyTuples(ctx context.Context, r *relation) (before, after 
 	case found:
 		return before, after, true
 	case sameIdentity(r.table, before, after):
-		return nil, nil, true // the change that removed it is still to come
+		return nil, nil, true // the row is gone, and its delete follows in the stream
 	}
 	return before, nil, true
 }
 
-// readUnchanged fills in the values that an update left alone from the row as it is now.
-// If they have changed since, that change follows in the stream, so the targets still end on the row's last state.
+// readUnchanged queries the current row for the TOAST values that an update did not change. They may be newer than the
+// update. If so, the change that wrote them follows in the stream, so targets still end with the row's last state.
 func (s *stream) readUnchanged(ctx context.Context, r *relation, row schema.Tuple) (found bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, rereadTimeout)
 	defer cancel()

@@ -8,13 +8,17 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
+// A marker lets another goroutine run an action in the stream, at a definite place in the WAL. It is a signal that
+// holds a nonce. Only the session that wrote the nonce knows it, so a replay, or another reader, publishes nothing
+// there.
 type marker struct {
 	action func(*stream) error
 	done   chan error
 	commit schema.LSN
 }
 
-// atMarker commits a marker, and has the stream run the action, if any, when it gets there.
+// atMarker commits a marker, and waits for the stream to reach it and run the action. It returns the marker's commit
+// LSN.
 func (s *session) atMarker(ctx context.Context, action func(*stream) error) (schema.LSN, error) {
 	nonce, m := rand.Text(), &marker{action: action, done: make(chan error, 1)}
 	s.markers.Store(nonce, m)
@@ -39,7 +43,8 @@ func (s *session) awaitStream(ctx context.Context) error {
 func (s *stream) reachMarker(nonce string) {
 	waiting, ours := s.markers.LoadAndDelete(nonce)
 	if !ours {
-		// Another session may have begun a backfill here, which cannot heal the gaps that follow.
+		// The marker is another session's, which may have begun a backfill here. That backfill does not cover changes
+		// that are lost after this point, so they need new gaps.
 		clear(s.gaps)
 		return
 	}
@@ -48,10 +53,11 @@ func (s *stream) reachMarker(nonce string) {
 	found.done <- found.action(s)
 }
 
-// confirm returns once all that this session has published is sure to be accepted by consumers.
+// confirm returns once consumers are certain to accept everything that this session has published.
 //
-// Being stored is not enough: had another reader taken the slot and passed our markers first, our records
-// would be dropped as repeats. A marker that is written afterwards and still reaches us rules that out.
+// Being stored in Kafka is not enough. If another reader had taken over the slot and published past our markers, our
+// records would arrive with lower positions and be dropped as repeats. A marker that is written after they are stored,
+// and still reaches our stream, proves that we held the slot until then.
 func (s *session) confirm(ctx context.Context) error {
 	if err := s.producer.awaitStored(ctx); err != nil {
 		return err
@@ -59,7 +65,8 @@ func (s *session) confirm(ctx context.Context) error {
 	return s.awaitStream(ctx)
 }
 
-// fatal ends the session. A marker whose commit failed may yet arrive, and must not find its action's memory reused.
+// fatal wraps an error that must end the session, where a backfill would otherwise just be retried. For example, a
+// marker whose commit reported an error may still arrive, and its action must not run on a chunk that has been reused.
 type fatal struct{ error }
 
 func (f fatal) Unwrap() error { return f.error }

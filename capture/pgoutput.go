@@ -6,7 +6,8 @@ import (
 	"time"
 )
 
-// pglogrepl allocates for every column of every row, so the messages that come by the million are read here.
+// This file decodes inserts, updates and deletes without allocating. pglogrepl allocates for every column of every row,
+// and BenchmarkRowMessage compares the two. The rare messages are left to pglogrepl.
 
 var errProtocol = errors.New("malformed pgoutput message")
 
@@ -17,7 +18,8 @@ func postgresTime(data []byte) time.Time {
 	return time.UnixMicro(postgresEpoch + int64(binary.BigEndian.Uint64(data)))
 }
 
-// unchanged stands for a TOAST value that an update did not touch. It is told by its address.
+// unchanged stands for a TOAST value that an update did not change, and that Postgres therefore does not send. It is
+// recognised by its address, so no real value can be mistaken for it.
 var unchanged = []byte{0}
 
 func isUnchanged(value []byte) bool { return len(value) == 1 && &value[0] == &unchanged[0] }
@@ -25,13 +27,13 @@ func isUnchanged(value []byte) bool { return len(value) == 1 && &value[0] == &un
 // rowMessage is an insert, update or delete. Its values share the message's memory.
 type rowMessage struct {
 	relation uint32
-	// old is empty unless the message has the whole old row, and new is empty for a delete.
+	// old is empty unless the message has the complete old row. new is empty for a delete.
 	old, new [][]byte
-	// key has the old row's replica identity, and NULL elsewhere, if the message has that in place of the old row.
+	// key is set if the message has only the old row's replica identity. Its other columns are NULL.
 	key [][]byte
 }
 
-// parse reads the message after its type byte, reusing the memory of the last.
+// parse decodes a message, given without its type byte. It reuses the slices of the previous one.
 func (m *rowMessage) parse(data []byte) (err error) {
 	if len(data) < 5 {
 		return errProtocol

@@ -45,7 +45,7 @@ func TestARowMessageKeepsNullEmptyAndUnchangedApart(t *testing.T) {
 	require.False(t, isUnchanged(m.new[3]))
 
 	require.NoError(t, m.parse(wireRow(wireTuple('K', []byte("1"), nil))))
-	require.Empty(t, m.old, "a key is not the whole old row")
+	require.Empty(t, m.old, "a key is not the complete old row")
 	require.Empty(t, m.new)
 }
 

@@ -12,14 +12,15 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// kafkaRetryLimit is how long a session waits for Kafka before it lets another process try.
+// kafkaRetryLimit is how long a session retries a write to Kafka. It then ends, so that another process can try.
 const kafkaRetryLimit = 45 * time.Second
 
-// producer stores records in rounds: one fills while the one before is in flight.
+// producer stores records in Kafka in rounds, each with one batch per partition. One round fills while the previous one
+// is being sent.
 //
-// A round is retried until all of it is stored, and the next is not sent before. So each partition gets
-// the stream's records in order and with no gap, perhaps with repeats, which is what lets consumers
-// drop everything at or below the highest position that they have seen.
+// A round is retried until all of it is stored, and only then is the next one sent. So each partition gets the stream's
+// records in order and with none missing, though perhaps repeated. That is what allows a consumer to drop every record
+// at or below the highest position that it has seen.
 type producer struct {
 	reader     *Reader
 	partitions int
@@ -32,11 +33,12 @@ type producer struct {
 	changed *sync.Cond
 	filling []*broker.Batch
 	size    int
-	// reached is the LSN up to which all is in this round or an earlier one; stored is that of the last round stored.
+	// All records from the WAL before reached have been appended, and all before stored are in Kafka.
 	reached, stored schema.LSN
 	// round counts the rounds taken for sending, and done those stored.
 	round, done uint64
-	// closed makes append fail rather than wait; broken means that nothing more will be stored.
+	// Once closed is set, append fails. Once broken is set, nothing more will be stored. A producer that is only closed
+	// still stores the records that it has.
 	closed, broken error
 }
 
@@ -109,7 +111,8 @@ func (p *producer) update(change func()) {
 	p.changed.Broadcast()
 }
 
-// watch returns when the producer fails or the context ends, and from then on refuses records.
+// watch waits until the producer fails or the context ends. It then closes the producer, which releases a blocked
+// append.
 func (p *producer) watch(ctx context.Context) (err error) {
 	select {
 	case err = <-p.failed:
@@ -120,6 +123,7 @@ func (p *producer) watch(ctx context.Context) (err error) {
 	return err
 }
 
+// run sends a round after each flush, until the context ends or a round cannot be stored.
 func (p *producer) run(ctx context.Context) {
 	counter, pending := bytesStored.WithLabelValues(p.reader.Shard.Name), map[int]*broker.Batch{}
 	for {
@@ -166,7 +170,8 @@ func (p *producer) store(ctx context.Context, pending map[int]*broker.Batch) err
 	})
 }
 
-// persist repeats a write to Kafka. A missing topic ends the session at once, since the next one publishes its schemas anew.
+// retryKafka retries a write to Kafka, unless the topic is missing. That must end the session: the schemas topic may
+// have been deleted too, and only a new session publishes its schemas again.
 func retryKafka(ctx context.Context, write func() error) error {
 	return retry.For(ctx, kafkaRetryLimit, func() error {
 		err := write()

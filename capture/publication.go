@@ -9,13 +9,14 @@ import (
 )
 
 const (
-	// repairTime bounds how long one look goes on mending, since heartbeats wait for it.
+	// repairTime bounds how long one refresh spends on repairs, since heartbeats wait for it.
 	repairTime     = 2 * time.Second
 	maxRepairPause = 16 * time.Second
 )
 
-// survey first mends what it can: a new table that a pattern matches, a new partition's replica identity,
-// a table that left the publication or should leave it. It is settled if nothing was left to mend.
+// survey reads the shapes, after repairing the publication as far as it can. A repair adds a new table that a pattern
+// matches, sets a new partition's replica identity, or puts back or takes out a table. upToDate is set if none was
+// needed.
 func (c *catalogue) survey(ctx context.Context) (survey *source.Survey, upToDate bool, err error) {
 	s := c.session
 	if survey, err = s.Shard.Survey(ctx, s.Config); err != nil {
@@ -41,13 +42,14 @@ func (c *catalogue) survey(ctx context.Context) (survey *source.Survey, upToDate
 	return survey, false, err
 }
 
-// backoff is when a statement that has failed may be tried again.
+// backoff says when a statement that has failed may be tried again, and how long the last pause was.
 type backoff struct {
 	pause time.Duration
 	until time.Time
 }
 
-// mend runs a statement, unless it has failed lately: the application queues behind each wait for a lock.
+// tryRepair runs a statement, unless it failed recently. It backs off because the application's queries queue behind
+// each attempt to get the statement's lock.
 func (c *catalogue) tryRepair(ctx context.Context, statement string) (done bool) {
 	last := c.failed[statement]
 	if time.Now().Before(last.until) {

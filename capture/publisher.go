@@ -11,12 +11,13 @@ import (
 )
 
 const (
-	// pieceBytes and maxKeyBytes together stay below broker.MaxBatchBytes.
+	// A larger value is split into pieces of pieceBytes. One piece and its key must fit in broker.MaxBatchBytes.
 	pieceBytes  = 768 << 10
 	maxKeyBytes = 64 << 10
 )
 
-// publisher gives records their positions, headers and partitions.
+// publisher gives records their positions, headers and partitions, and appends them to the producer. One message in the
+// WAL can yield several records, which the position's Part numbers.
 type publisher struct {
 	out         *producer
 	source      string

@@ -10,12 +10,14 @@ import (
 )
 
 const (
-	// turn is how long a backfill runs before others in the queue get theirs, so a repair need not wait for a first load.
+	// timeSlice is how long a backfill runs before the next in the queue does. So a small repair need not wait for the
+	// first load of a large table.
 	timeSlice           = 5 * time.Second
 	failedBackfillPause = 3 * time.Second
 )
 
-// backfill works through the shard's queue. One that fails does not hold up the others, or the stream.
+// backfill works through the shard's queue of backfills. One that fails is retried later, and holds up neither the
+// others nor the stream.
 func (s *session) backfill(ctx context.Context) error {
 	jobs := map[int64]*job{}
 	for {
@@ -26,7 +28,8 @@ func (s *session) backfill(ctx context.Context) error {
 		if queue, err = s.dropCovered(ctx, queue); err != nil {
 			return err
 		}
-		// Whole tables go one at a time: the first is of use sooner, and targets hold fewer open.
+		// Backfills of whole tables run one at a time. The first table is then usable sooner, and targets have fewer
+		// backfills open.
 		var ranWholeTable, worked bool
 		next := map[int64]*job{}
 		for _, entry := range queue {
@@ -55,8 +58,8 @@ func (s *session) backfill(ctx context.Context) error {
 	}
 }
 
-// dropCovered finishes the backfills whose work an earlier one, which is also yet to begin, will do.
-// One migration can ask for as many as the table has partitions.
+// dropCovered finishes each backfill whose work an earlier one will do, provided that neither has begun. It returns the
+// rest. Without it, one migration could cause as many backfills as its table has partitions.
 func (s *session) dropCovered(ctx context.Context, queue []source.Backfill) (kept []source.Backfill, err error) {
 	for _, entry := range queue {
 		covers := func(earlier source.Backfill) bool {
@@ -72,12 +75,15 @@ func (s *session) dropCovered(ctx context.Context, queue []source.Backfill) (kep
 	return kept, nil
 }
 
+// runTimeSlice runs a job for one timeSlice, and records its failure if it fails. It returns only errors that end the
+// session. A job fails with source.ErrOtherFile if this process cannot know its table, having another configuration
+// file than the last setup.
 func (s *session) runTimeSlice(ctx context.Context, j *job) error {
 	current, err := s.catalogue.current.Load(), source.ErrOtherFile
 	entry, _ := s.Config.Table(j.Table)
 	switch captured := s.Shard.Captures(s.Config, j.Table) && !slices.Contains(current.notSetUp, j.Table); {
 	case !captured && (current.applied || j.Era != 0 || !j.IfMissing):
-		// A table that comes back is loaded from the start.
+		// Drop the backfill. If the table is captured again later, it is loaded from the start.
 		return s.Shard.SaveBackfill(ctx, &j.Backfill, true)
 	case !captured:
 	case current.applied || len(current.byTable[j.Table]) > 0 || !entry.Matched && entry.Schemas == "":

@@ -1,4 +1,3 @@
-// Package capture carries one shard to Kafka: its WAL, and its existing rows by backfill.
 package capture
 
 import (
@@ -26,20 +25,20 @@ var (
 	reading       = telemetry.Gauge("capture_reading", "1 while this process holds a shard's slot.", "shard")
 )
 
-// badRowPause keeps a row that stops the shard from being fetched over and over.
+// badRowPause is the wait after a badRow. Each new session would fetch the same oversized row and fail on it again.
 const badRowPause = 30 * time.Second
 
-// Reader captures one shard. Of several for the same shard, one reads while the others stand by.
+// Reader captures one shard. If several processes run a Reader for the same shard, one reads and the others stand by.
 type Reader struct {
 	Config *config.Config
 	Kafka  *broker.Client
 	Shard  *source.Shard
-	// Fleet is what the shard's rows are compared with.
+	// Fleet is the shards that this one's rows are compared with.
 	Fleet *conflict.Fleet
 	Log   zerolog.Logger
 }
 
-// Run reconnects through any error, until the context ends.
+// Run captures until the context ends. After any error it reconnects.
 func (r *Reader) Run(ctx context.Context) {
 	pulse := telemetry.NewPulse("capture " + r.Shard.Name)
 	defer pulse.Stop()
@@ -61,7 +60,8 @@ func (r *Reader) Run(ctx context.Context) {
 	}, func(err error) {
 		captureErrors.WithLabelValues(r.Shard.Name).Inc()
 		r.Log.Error().Err(err).Msg("capture stopped; reconnecting")
-		r.Shard.Reconnect() // with several hosts in the URL, old connections may lead to another server than the next walsender's
+		// With several hosts in the URL, the pool's connections may lead to another server than the next walsender's.
+		r.Shard.Reconnect()
 		reporting, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		_ = r.Shard.ReportError(reporting, err.Error()) // status sees for itself if the shard is down
@@ -71,7 +71,7 @@ func (r *Reader) Run(ctx context.Context) {
 	})
 }
 
-// share divides a budget of bytes among the shards, within bounds.
+// shardBudget divides a process's budget of bytes among its shards, and keeps the result within bounds.
 func (r *Reader) shardBudget(budget, least, most int) int {
 	return min(most, max(least, budget/len(r.Config.Shards)))
 }

@@ -28,7 +28,8 @@ const (
 	undefinedObject = "42704"
 )
 
-// errUnpublished comes from a server before Postgres 18.
+// errUnpublished means that the slot can never be read further. Before Postgres 18, decoding fails at WAL that was
+// written while the publication did not exist.
 var errUnpublished = errors.New("the slot has WAL from a time without the publication")
 
 // replication is the connection to a walsender. One goroutine receives; any may acknowledge.
@@ -42,7 +43,7 @@ type replication struct {
 }
 
 func connect(ctx context.Context, shard *source.Shard) (*replication, error) {
-	// The timeouts are how long a frozen process keeps the shard from the others.
+	// These timeouts bound how long a frozen process can keep the slot and the reader's lock from the others.
 	cfg, err := pg.Config(shard.URL, map[string]string{"replication": "database", "wal_sender_timeout": "10s", "idle_session_timeout": "10s"})
 	if err != nil {
 		return nil, err
@@ -50,7 +51,7 @@ func connect(ctx context.Context, shard *source.Shard) (*replication, error) {
 	r := &replication{shard: shard}
 	config := &cfg.ConnConfig.Config
 	dial := config.DialFunc
-	// The gulper sits below TLS, which would hand over one message at a time.
+	// The batching goes below TLS, because a TLS connection returns only one record for each read.
 	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
 		started := time.Now()
 		conn, err := dial(ctx, network, address)
@@ -64,7 +65,8 @@ func connect(ctx context.Context, shard *source.Shard) (*replication, error) {
 	return r, err
 }
 
-// awaitReaderLock takes a lock that lasts as long as the connection, and so as long as the hold on the slot.
+// awaitReaderLock waits for the advisory lock that makes this process the shard's only reader. It is taken on the
+// replication connection, so that the lock and the slot are released together.
 func (r *replication) awaitReaderLock(ctx context.Context, pulse *telemetry.Pulse) error {
 	sql := "SELECT pg_try_advisory_lock(" + pg.Literal(pg.Ident(r.shard.Schema.Name, "state")) + "::regclass::oid::int, 0)"
 	return retry.Poll(ctx, standbyPoll, func() (bool, error) {
@@ -79,7 +81,8 @@ func (r *replication) awaitReaderLock(ctx context.Context, pulse *telemetry.Puls
 	})
 }
 
-// forkFrom gives the LSN at which an ancestor of the present timeline ended, or 0 if it is none.
+// forkFrom returns the LSN at which the present timeline's history left an earlier timeline, or 0 if that is no
+// ancestor.
 func (r *replication) forkFrom(ctx context.Context, ancestor, present int32) (schema.LSN, error) {
 	history, err := pglogrepl.TimelineHistory(ctx, r.conn, present)
 	if pg.Is(err, pg.UndefinedFile) {
@@ -129,14 +132,15 @@ func (r *replication) acknowledge(lsn schema.LSN) error {
 	r.sending.Lock()
 	defer r.sending.Unlock()
 	r.position.Store(uint64(max(lsn, r.acknowledged())))
-	// All three are set, because pglogrepl would fill in the others from the write position.
-	// Asking for a reply is what makes a silent connection a dead one.
+	// All three positions are set, because pglogrepl would fill in the others from the write position. Requesting a
+	// reply makes a live server send something every second, so that a read timeout means a dead connection.
 	at := pglogrepl.LSN(r.acknowledged())
 	return pglogrepl.SendStandbyStatusUpdate(context.Background(), r.conn,
 		pglogrepl.StandbyStatusUpdate{WALWritePosition: at, WALFlushPosition: at, WALApplyPosition: at, ReplyRequested: true})
 }
 
-// keepAlive runs on its own, so that the server hears from us however long Kafka holds up the stream.
+// keepAlive repeats the last acknowledgement. It has its own goroutine, so that the server does not time out while the
+// stream waits for Kafka.
 func (r *replication) keepAlive(ctx context.Context) error {
 	for {
 		if err := retry.Sleep(ctx, statusInterval); err != nil {

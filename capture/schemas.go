@@ -8,7 +8,7 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// schemas puts each table shape in the schemas topic before a record names it.
+// schemas writes each version of a table to the schemas topic, before any record refers to it.
 type schemas struct {
 	kafka  *broker.Client
 	stored sync.Map

@@ -18,12 +18,13 @@ import (
 const (
 	standbyPoll  = 500 * time.Millisecond
 	queryTimeout = 15 * time.Second
-	// surveyTimeout is for a look at the catalogue, which can hold tens of thousands of tables.
+	// surveyTimeout is for a refresh of the catalogue, which can have tens of thousands of tables.
 	surveyTimeout = 2 * time.Minute
 	drainTimeout  = 3 * time.Second
 )
 
-// session is one unbroken read of the slot. Any error ends all of it, and the next starts from the slot.
+// session is one connection to the slot, with the goroutines that depend on it. An error in any of them ends all, and
+// the next session resumes from the slot's confirmed LSN.
 type session struct {
 	*Reader
 	wal       *replication
@@ -32,9 +33,10 @@ type session struct {
 	schemas   *schemas
 	catalogue *catalogue
 	invisible invisibleCommits
-	markers   sync.Map
-	notes     *conflict.Notes
-	// window is set while a chunk is being read.
+	// markers holds a *marker for each nonce that the stream has yet to reach.
+	markers sync.Map
+	notes   *conflict.Notes
+	// window is set from before a chunk is read until it is published.
 	window atomic.Pointer[window]
 
 	wake, backfillsQueued, compareRequested chan struct{}
@@ -42,7 +44,7 @@ type session struct {
 	beats chan int64
 }
 
-// open waits for its turn at the shard, settles the era and starts the stream.
+// open waits to become the shard's reader, establishes the era and starts replication.
 func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, err error) {
 	s := &session{
 		Reader: r, notes: conflict.NewNotes(r.Config, r.Shard, r.Fleet.Placement), beats: make(chan int64, 1),
@@ -87,7 +89,8 @@ func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, 
 	return s, r.Shard.ReportError(limited, "")
 }
 
-// awaitUnpaused also makes sure that the shard is set up. A paused shard is read until it has drained.
+// awaitUnpaused waits while the shard is paused and drained. A paused shard whose WAL has not all been published still
+// needs a session, to drain it. awaitUnpaused also fails if the shard is not set up.
 func (s *session) awaitUnpaused(ctx context.Context, pulse *telemetry.Pulse) error {
 	// drainedAt is the shard's beat when Kafka last said that it had drained. Kafka is asked again once that changes.
 	drainedAt := int64(-1)
@@ -139,6 +142,7 @@ func (s *session) run(ctx context.Context) error {
 	switch {
 	case errors.Is(err, errUnpublished):
 		s.wal.close()
+		// Drop the useless slot. The next session makes a new one, in a new era, and targets are backfilled.
 		return errors.Join(err, withQueryTimeout(ctx, s.Shard.DropSlot))
 	case !errors.Is(err, errPaused):
 		return err
@@ -150,7 +154,7 @@ func (s *session) run(ctx context.Context) error {
 	return s.Kafka.WriteHistory(draining, s.Shard.Name, s.history)
 }
 
-// drain acknowledges all that can be, so that the next session repeats as little as possible.
+// drain stores and acknowledges as much as it can, so that the next session repeats as little as possible.
 func (s *session) drain(ctx context.Context) error {
 	if err := s.producer.awaitStored(ctx); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
+// signal acts on an insert into the signals table. See source.Signal.
 func (s *stream) signal(ctx context.Context, payload []byte) error {
 	var signal source.Signal
 	if json.Unmarshal(payload, &signal) != nil {
@@ -26,7 +27,8 @@ func (s *stream) signal(ctx context.Context, payload []byte) error {
 		retry.Wake(s.wake)
 		retry.Wake(s.backfillsQueued)
 	case signal.Emptied != nil:
-		s.invalidateWindow(signal.Emptied.Table) // a chunk that was read earlier would publish the rows after the note
+		// A chunk that was read earlier would publish the lost rows again after this note.
+		s.invalidateWindow(signal.Emptied.Table)
 		s.notes.Emptied(signal.Emptied.Table, signal.Emptied.Keys)
 	case signal.Compare:
 		retry.Wake(s.compareRequested)
@@ -48,6 +50,7 @@ func (s *stream) progress(progress *schema.Progress) error {
 	return s.control(schema.Control{Progress: progress})
 }
 
+// catalogueGap publishes a gap that was signalled, after the table's new schema if the signal has one.
 func (s *stream) catalogueGap(ctx context.Context, signal source.Signal) error {
 	if signal.Table != nil {
 		table, err := schema.ParseTable(signal.Table)

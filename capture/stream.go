@@ -12,18 +12,19 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// behindAfter is how old a transaction is, by the server's clock, when the stream counts as catching up.
+// The stream counts as behind when the server sends a transaction more than behindAfter after its commit.
 const behindAfter = 50 * time.Millisecond
 
-// stream turns the WAL into records. All that is published goes through its goroutine, which is what orders it.
+// stream turns the WAL into records. Everything that a session publishes, backfills included, goes through the stream's
+// goroutine. That gives all records one order, which is the WAL's.
 type stream struct {
 	*session
 	publisher
 	relations map[uint32]*relation
-	// gaps holds, by table, the relations whose last gap no backfill has yet begun to heal.
+	// gaps holds, by table, the OIDs of the relations that have had a gap since the table's last backfill began.
 	gaps map[string][]uint32
 
-	// The open transaction.
+	// These describe the transaction that is being streamed. skipping is set after its skip signal.
 	open      bool
 	xid       uint32
 	committed time.Time
@@ -53,7 +54,7 @@ func newStream(s *session) *stream {
 
 func (s *stream) run(ctx context.Context) error {
 	defer s.wal.socket.startBatching(ctx, s.idle)()
-	// Every session announces its era, since the one that started it may not have lived to.
+	// Every session publishes the era record, since the session that started the era may have ended before it could.
 	if err := s.control(schema.Control{Era: &s.history.Start}); err != nil {
 		return err
 	}
@@ -70,7 +71,8 @@ func (s *stream) run(ctx context.Context) error {
 			socket.sent = postgresTime(data[17:])
 			socket.behind = socket.sent.Sub(s.committed) > behindAfter
 		case data[0] == pglogrepl.PrimaryKeepaliveMessageByteID && len(data) == keepaliveBytes && !s.open:
-			// The WAL up to here holds nothing more for us, so writes to other tables do not pile up.
+			// The WAL before this LSN has nothing more for us. Advancing the slot past it keeps writes to other tables
+			// from piling up in the server's WAL.
 			s.producer.reach(schema.LSN(binary.BigEndian.Uint64(data[1:])))
 		}
 		if err != nil {
@@ -79,6 +81,8 @@ func (s *stream) run(ctx context.Context) error {
 	}
 }
 
+// idle runs before each read from the network. It sends the records so far, unless the stream is keeping up and is in
+// the middle of a transaction, whose remaining changes are about to arrive.
 func (s *stream) idle() {
 	s.counter.Add(float64(s.uncounted))
 	s.uncounted = 0
@@ -119,7 +123,8 @@ func (s *stream) handle(ctx context.Context, data []byte) error {
 		if err := message.Decode(data[1:]); err != nil {
 			return err
 		}
-		s.producer.flush() // describing can wait for a standby, and earlier transactions need not
+		// describe can wait for a synchronous standby, which must not delay earlier transactions.
+		s.producer.flush()
 		return s.describe(ctx, &message)
 	default:
 	}
@@ -133,7 +138,8 @@ func (s *stream) begin(commit schema.LSN, at time.Time, xid uint32) {
 	s.invisible.add(xid, commit)
 }
 
-// nextMessage counts before any filtering, so that positions do not depend on the configuration.
+// nextMessage advances the position. It counts every change, captured or not, so that a replay under another
+// configuration gives each record the same position.
 func (s *stream) nextMessage() {
 	s.position.Ordinal++
 	s.position.Part = 0

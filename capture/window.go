@@ -5,17 +5,23 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// maxTouchedBytes bounds a window. A stream that is so far behind makes the backfill wait for it.
+// maxTouchedBytes bounds a window's memory. Beyond it the chunk is read again, so a backfill waits for a stream that is
+// far behind.
 const maxTouchedBytes = 4 << 20
 
-// window collects the rows of one table that the stream publishes while a chunk is on its way to its marker.
-// Their records are whole and at least as new as the chunk's, so the chunk leaves them out.
-// Once it is set in the session, only the stream uses its other fields.
+// window collects the identities of the rows that the stream publishes for one relation, from before a chunk is read
+// until the stream reaches its marker.
+//
+// The chunk may have an older version of such a row, and publishing that would undo the change. So the chunk omits
+// these rows. Nothing is lost, because a change's record has the complete row.
+//
+// Once a window is set in the session, only the stream's goroutine uses it.
 type window struct {
 	table, tenant, version string
 
-	touched  map[string]struct{}
-	size     int
+	touched map[string]struct{}
+	size    int
+	// invalid is set if the chunk must be read again: the window overflowed, or the table was altered or truncated.
 	invalid  bool
 	identity []byte
 }

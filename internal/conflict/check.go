@@ -17,8 +17,8 @@ import (
 // parallelChecks is how many tables Check reads at once.
 const parallelChecks = 4
 
-// Check looks for conflicts between some shards by reading them: small tables whole, and a sample of large ones.
-// It needs no setup and changes nothing. With an error, it gives what it found in the other tables.
+// Check looks for conflicts between some shards. It reads all of a small table and a sample of a large one. It needs no
+// setup and changes nothing. If a table fails, it returns the error together with the findings in the other tables.
 func (f *Fleet) Check(ctx context.Context, shards []*source.Shard) ([]Finding, error) {
 	sides, stored := make([]*side, len(shards)), make([][]storedFinding, len(shards))
 	var describing errgroup.Group
@@ -63,18 +63,22 @@ func (f *Fleet) Check(ctx context.Context, shards []*source.Shard) ([]Finding, e
 	return c.findings, cmp.Or(err, unconfirmed)
 }
 
+// checker is the state of one Check.
 type checker struct {
 	*Fleet
 	placement *control.Placement
 	sides     []*side
-	known     map[string][]string
+	// known has, by table, the identities in the stored findings. They are always checked: a sample could miss them,
+	// and they may have been fixed since.
+	known map[string][]string
 
 	mu       sync.Mutex
 	findings []Finding
 	suspects []*copies
 }
 
-// reading is the identities in a share of one shard's table.
+// sample is the identities that were read from a table on one shard. share is the part of the table that was read, up
+// to 1.
 type sample struct {
 	*side
 	share      float64
@@ -125,7 +129,8 @@ func (c *checker) checkKeyed(ctx context.Context, table string) error {
 	return nil
 }
 
-// checkPair looks up the rows of the side that was read more fully on the other.
+// checkPair looks for collisions between two shards. It takes the identities from the shard of which more was read, and
+// looks them up on the other.
 func (c *checker) checkPair(ctx context.Context, table string, a, b sample) error {
 	if a.share < b.share {
 		a, b = b, a
@@ -143,7 +148,7 @@ func (c *checker) checkPair(ctx context.Context, table string, a, b sample) erro
 	return c.confirm(ctx, findingKey{table, Collision, b.shard.Name}, a, theirs)
 }
 
-// confirm makes a finding of those of the identities that the shard still holds.
+// confirm adds a finding for those of the identities that the sampled shard still holds.
 func (c *checker) confirm(ctx context.Context, key findingKey, read sample, identities []string) error {
 	held, err := read.held(ctx, key.Table, identities)
 	if err != nil || len(held) == 0 {

@@ -11,21 +11,23 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// copies is the captured copy of a reference table and another shard's, in the captured columns that both have.
+// copies compares the captured copy of a reference table, which is side 0, with another shard's copy. It compares the
+// captured columns that both have.
 type copies struct {
 	sides     [2]*side
 	relations [2]relation
 	columns   []string
 	// sampled is set if only a part of the rows was compared.
 	sampled bool
-	// differing has the rows that differed at the last look.
+	// differing has, by identity, the rows that differed in the last comparison.
 	differing map[string]rowSums
 }
 
 // rowSums is a hash of a row in each copy, or 0 in one that lacks it.
 type rowSums [2]uint64
 
-// pairCopies gives nil if there is nothing to compare. An empty copy loses no rows, so it is as good as none.
+// pairCopies returns nil if there is nothing to compare. That includes an empty copy on the other shard, which has no
+// rows for the targets to lack.
 func pairCopies(ctx context.Context, cfg *config.Config, table string, captured, other *side) (*copies, error) {
 	entry, _ := cfg.Table(table)
 	shapes := slices.Concat(captured.catalogue[table], other.catalogue[table])
@@ -47,7 +49,7 @@ func pairCopies(ctx context.Context, cfg *config.Config, table string, captured,
 	return c, nil
 }
 
-// compare reads both copies in some way, and keeps the rows that differ.
+// compare reads each copy with the given function, and keeps the rows that differ.
 func (c *copies) compare(read func(s *side, r relation, visit func(schema.Tuple)) error) error {
 	rows := map[string]rowSums{}
 	for i, r := range c.relations {
@@ -83,7 +85,8 @@ func (c *copies) compareRows(ctx context.Context, identities []string) error {
 	})
 }
 
-// compareSamples compares small copies whole. Of large ones it compares the known rows and a sample of each.
+// compareSamples compares all rows of small copies. The samples of large copies have different rows, so it takes the
+// rows that are in either, and the known ones, and compares those by identity.
 func (c *copies) compareSamples(ctx context.Context, known []string) error {
 	err := c.compare(func(s *side, r relation, visit func(schema.Tuple)) error {
 		size, err := s.size(ctx, []*source.Shape{r.Shape})

@@ -6,7 +6,7 @@ import (
 	"slices"
 )
 
-// batch is entries that are handled as one.
+// batch is several entries of the queue that are handled together.
 type batch struct {
 	kind, table string
 	peers       []string
@@ -14,7 +14,7 @@ type batch struct {
 	items       []string
 }
 
-// merge joins the entries that ask the same peers the same kind of question about one table.
+// groupEntries puts entries in one batch if they have the same kind, table and peers, and all or none list items.
 func groupEntries(entries []entry) (batches []*batch) {
 	byQuestion := map[string]*batch{}
 	for _, e := range entries {
@@ -30,7 +30,7 @@ func groupEntries(entries []entry) (batches []*batch) {
 	return batches
 }
 
-// roundFor describes no more tenants' schemas than the batches name.
+// roundFor starts a round that describes only the tables and tenants that the batches concern.
 func (w *Worker) roundFor(batches []*batch) *round {
 	var tables, tenants []string
 	everyTenant := false
@@ -52,20 +52,21 @@ func (w *Worker) roundFor(batches []*batch) *round {
 	return w.newRound(tables, tenants)
 }
 
-// handleNext asks the peers about the next entries, and tells whether there were any.
-// Those that a peer has not answered stay in the queue for it.
+// handleNext asks the peers about the next entries, and tells whether there were any. If a peer does not answer, its
+// entries stay in the queue for it.
 func (w *Worker) handleNext(ctx context.Context, c cutoff) (found bool, err error) {
 	entries, err := w.Notes.due(ctx, c, w.reachablePeers())
 	if err != nil || len(entries) == 0 {
 		return false, err
 	}
-	// Only what a peer publishes from here on is sure to follow the noted records.
+	// A peer's records undo this shard's only if they reach Kafka later. So wait until the noted records are stored.
 	if err := w.Stream.AwaitStored(ctx); err != nil {
 		return false, err
 	}
 	batches := groupEntries(entries)
 	r := w.roundFor(batches)
-	// An emptied table can need less once the writes before it have been examined.
+	// Emptied entries go last. Once the writes before them have been examined, cannotShareRows may spare the peers a
+	// backfill.
 	isEmptied := func(b *batch) bool { return b.kind == emptied }
 	if err := r.handle(ctx, slices.DeleteFunc(slices.Clone(batches), isEmptied)); err != nil {
 		return false, err
@@ -90,6 +91,7 @@ func (r *round) handle(ctx context.Context, batches []*batch) error {
 	return r.Notes.dequeue(ctx, done)
 }
 
+// ask handles one batch, and returns the peers that could not be asked.
 func (r *round) ask(ctx context.Context, b *batch) (missed []string, cause error) {
 	items := union(b.items)
 	if b.kind == written && (len(items) == 0 || r.Placement.Placement().Spec != nil) {
@@ -100,8 +102,8 @@ func (r *round) ask(ctx context.Context, b *batch) (missed []string, cause error
 	switch {
 	case b.kind == emptied || b.kind == deleted && len(items) == 0:
 		return r.askEach(ctx, b.table, b.peers, func(theirs *side) error {
-			// A delete, unlike a truncate, also removes a row that another shard published last.
-			// Only a placement can rule out that there was one.
+			// A truncate removes from targets only the rows that this shard published last. A delete removes its row
+			// whichever shard did, and only a placement can rule out that another shard had that row.
 			canSpare := b.kind == emptied || r.Placement.Placement().Spec != nil
 			if canSpare && r.cannotShareRows(ctx, b.table, slices.Max(b.ids), theirs.shard) {
 				return nil

@@ -1,5 +1,3 @@
-// Package conflict finds the rows that shards disagree about: one identity on two shards, a row on a shard that
-// the placement does not give it to, and copies of a reference table that differ.
 package conflict
 
 import (
@@ -36,9 +34,9 @@ type Finding struct {
 	AtLeast bool  `json:"at_least,omitempty"`
 	// Examples are the identities of a few of the rows.
 	Examples []string `json:"examples,omitempty"`
-	// PerSchema is set for a table that has one schema a tenant, which has other fixes.
-	PerSchema bool `json:"per_schema,omitempty"`
-	// Replicated is set for a reference table whose copies the pipeline writes, which has another fix too.
+	// PerSchema is set for a table with a schema for each tenant, and Replicated for a reference table whose copies the
+	// pipeline writes. Each changes the fix that String suggests.
+	PerSchema  bool `json:"per_schema,omitempty"`
 	Replicated bool `json:"replicated,omitempty"`
 }
 
@@ -50,7 +48,7 @@ func (f *Finding) Add(identity string) {
 	}
 }
 
-// String names the cause and ends in the fix. It shows keys, so it is for commands and not for the log.
+// String gives the cause and then the fix. It shows keys, so it is for a command's output and must not be logged.
 func (f Finding) String() string {
 	switch f.Kind {
 	case Collision:

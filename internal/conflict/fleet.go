@@ -12,25 +12,24 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 )
 
-// Fleet is the shards that are compared, with what says where their rows belong.
-// All workers of a process share one.
+// Fleet is the shards to compare, and the placement that says where their rows belong. A process's workers share one.
 type Fleet struct {
 	Config    *config.Config
 	Shards    source.Shards
 	Placement *control.Watcher
-	// AwaitReplica tells whether a shard's copy of a replicated table gets, before the context ends,
-	// all that the captured copy has now.
+	// AwaitReplica waits until another shard's copy of a replicated table has everything that the captured copy has
+	// now. It returns false if the context ends first.
 	AwaitReplica func(ctx context.Context, table string, captured, other *source.Shard) bool
 
-	// visits has a *semaphore.Weighted for each shard's name.
+	// semaphores has a *semaphore.Weighted for each shard's name.
 	semaphores sync.Map
 }
 
-// maxWorkersPerShard is how many workers may query one shard at once. They share its pool with its capture,
-// which must not run out of connections while they all wait for a locked table.
+// maxWorkersPerShard is how many workers may query one shard at once. They share a pool with that shard's capture,
+// which would run out of connections if they all waited for a locked table.
 const maxWorkersPerShard = 3
 
-// visit runs some queries on a shard once it has room for them.
+// throttle runs queries on a shard once fewer than maxWorkersPerShard others are doing so.
 func (f *Fleet) throttle(ctx context.Context, shard string, queries func() error) error {
 	stored, _ := f.semaphores.LoadOrStore(shard, semaphore.NewWeighted(maxWorkersPerShard))
 	room := stored.(*semaphore.Weighted)

@@ -8,7 +8,7 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// list is texts as a shard stores them: each ends in a zero byte, which no Postgres text has.
+// textList is a list of texts as it is stored on a shard. Each ends in a zero byte, which Postgres text cannot contain.
 type textList []byte
 
 func listOf(texts []string) textList {
@@ -20,7 +20,7 @@ func (l textList) texts() []string {
 	return texts[:len(texts)-1]
 }
 
-// union is sorted.
+// union returns the distinct texts of all the lists, in order.
 func union(lists ...[]string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
 }

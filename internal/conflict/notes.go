@@ -14,16 +14,18 @@ import (
 const (
 	// maxNoteBytes is how much Notes holds before it asks to be stored.
 	maxNoteBytes = 512 << 10
-	// If more than maxWritten rows of a table are written between two stores, a scan looks at them instead.
-	// The first sampleWritten are still noted, so that a table in which all rows collide is found at once.
+	// If more than maxWritten rows of a table are written between two calls of Store, the table is scanned instead. The
+	// first sampleWritten are still queued, so that a table in which every row collides is found at once.
 	maxWritten    = 4096
 	sampleWritten = 256
 )
 
-// Notes collects what one shard publishes that could concern another shard's rows.
+// Notes collects the identities that one shard publishes and that another shard could also have. Store moves them to
+// the queue on the shard.
 //
-// A delete must be noted after its record is with the producer, and the notes must be stored before the slot or a
-// backfill's progress moves past a row. A crash then either keeps the note or repeats the row.
+// Capture must keep two rules. It notes a delete only after it has given the record to the producer, so that the peer's
+// republished row comes later. And it calls Store before the slot or a backfill's cursor moves past a noted row, so
+// that after a crash either the note is stored or the row is published again.
 type Notes struct {
 	shard *source.Shard
 	// db runs statements on this package's tables in the shard's schema.
@@ -37,12 +39,12 @@ type Notes struct {
 	tables    map[string]*tableNotes
 	size      int
 	belonging belongingKeys
-	// overflowed has the tables that have had too many writes. An update makes no new collision, and is noted only to
-	// spare other shards a backfill when the table is emptied, which they are no longer spared.
+	// overflowed has the tables that have exceeded maxWritten. With no placement, their updates are not noted. An
+	// update cannot create a collision. It is noted only for cannotShareRows, which is false for these tables anyway.
 	overflowed map[string]bool
 
 	storing sync.Mutex
-	// unstored survives a failed Store, so that a later one cannot succeed without it.
+	// unstored keeps the entries of a failed Store, so that a later Store cannot succeed without them.
 	unstored []entry
 	// untrimmed is the weight that the queue has gained since it was last trimmed.
 	untrimmed int
@@ -56,7 +58,7 @@ type tableNotes struct {
 	truncated         bool
 }
 
-// NewNotes gives notes that stay empty if the shard is the only one.
+// NewNotes returns empty notes. If the shard is the only one, nothing is ever noted.
 func NewNotes(cfg *config.Config, shard *source.Shard, placement *control.Watcher) *Notes {
 	return &Notes{
 		shard: shard, db: shard.Schema.On(shard), peers: without(cfg.ShardNames(), shard.Name), placement: placement,
@@ -74,7 +76,8 @@ func (n *Notes) of(table string) *tableNotes {
 	return notes
 }
 
-// Row notes a record of a row, if another shard could have its identity. It tells whether the notes are full.
+// Row notes a published row, if another shard could have its identity. When it returns true, the caller should call
+// Store.
 func (n *Notes) Row(table *schema.Table, op schema.Op, row schema.Tuple) (full bool) {
 	if len(n.peers) == 0 || table.ShardKey == "" || table.IsLocal(row) {
 		return false
@@ -106,7 +109,8 @@ func (n *Notes) add(identities *textList, table *schema.Table, row schema.Tuple)
 	n.size += len(*identities) - before
 }
 
-// Emptied notes that a table, or the schemas of some tenants, lost rows with no record for each.
+// Emptied notes that a table lost its rows without a delete for each, as by TRUNCATE or DROP. If tenants are given,
+// only their schemas did.
 func (n *Notes) Emptied(table string, tenants []string) {
 	if len(n.peers) == 0 {
 		return
@@ -118,7 +122,7 @@ func (n *Notes) Emptied(table string, tenants []string) {
 	notes.emptied = append(notes.emptied, listOf(tenants)...)
 }
 
-// Store returns once the shard's queue has all that was noted before the call. With no notes it sends nothing.
+// Store returns once the shard's queue has everything that was noted before the call. With no notes it runs no query.
 func (n *Notes) Store(ctx context.Context) error {
 	n.storing.Lock()
 	defer n.storing.Unlock()

@@ -9,8 +9,8 @@ import (
 
 var hashSeed = maphash.MakeSeed()
 
-// belongsOn tells whether the placement gives a key to the shard, or the open move is taking it to or from there.
-// Rows at home need no probe: if another shard has one too, it is misplaced there, and that shard finds it.
+// belongsOn tells whether the placement gives a key to the shard, or the open move is taking it to or from there. A
+// write of such a row needs no check. If another shard has the row too, it is misplaced there, and that shard finds it.
 func belongsOn(placement *control.Placement, shard, key string) bool {
 	if owner, placed := placement.WriteOwner(key); !placed || owner == shard {
 		return placed
@@ -19,7 +19,8 @@ func belongsOn(placement *control.Placement, shard, key string) bool {
 	return moving && (unit.From == shard || unit.To == shard)
 }
 
-// OtherOwner names the shard that the placement gives a key to, unless the key is at home or is not placed.
+// OtherOwner returns the shard that the placement gives a key to. It returns "" if the key belongs on the given shard,
+// or if the placement does not cover it.
 func OtherOwner(placement *control.Placement, shard, key string) string {
 	if belongsOn(placement, shard, key) {
 		return ""
@@ -42,13 +43,13 @@ func misplaced(placement *control.Placement, shard string, identities []string) 
 	return byOwner
 }
 
-// belongingKeys remembers hashes of shard keys that are at home, since placing a key costs a SHA-256.
+// belongingKeys caches the hashes of shard keys that belong on the shard, since placing a key costs a SHA-256.
 type belongingKeys struct {
 	placement *control.Placement
 	hashes    [4096]uint64
 }
 
-// has is belongsOn.
+// has is belongsOn through the cache.
 func (h *belongingKeys) has(placement *control.Placement, shard string, key []byte) bool {
 	if placement.Spec == nil {
 		return false

@@ -15,8 +15,8 @@ import (
 
 const probeBatch = 1000
 
-// held gives those of the identities whose rows the shard has and owns, sorted.
-// It leaves out the keys of an open move: the fence gives each one writer, and the move publishes their rows.
+// held returns, in order, those of the identities whose rows the shard has and owns. It omits the keys of an open move:
+// the fence gives each of those a single writer, and the move publishes their rows itself.
 func (s *side) held(ctx context.Context, table string, identities []string) (held []string, err error) {
 	shapes := s.keyed(table)
 	if len(shapes) == 0 || len(identities) == 0 {
@@ -43,8 +43,8 @@ func (s *side) held(ctx context.Context, table string, identities []string) (hel
 	return s.owned(ctx, intersect(union(held), identities))
 }
 
-// candidates leaves out the identities of the tenants that the relation lacks, if that is cheap to learn.
-// In a healthy fleet that is all of them.
+// candidates drops the identities of tenants that have no rows in the relation, if one index lookup for each tenant can
+// tell. In a healthy fleet that drops them all, which is much cheaper than looking up each row.
 func (s *side) candidates(
 	ctx context.Context, shape *source.Shape, groups map[string][]string, identities []string,
 ) (candidates []string, err error) {
@@ -90,8 +90,8 @@ func (s *side) fetch(ctx context.Context, r relation, identities []string, visit
 	})
 }
 
-// inBatches asks about some values at a time. It passes over a value that does not fit this shard's type for its
-// column, as during a migration, since no row here can have it.
+// inBatches is pg.InBatches with a timeout for each batch. A value that this shard's column type rejects, as can happen
+// during a migration, is skipped.
 func inBatches(ctx context.Context, values []string, ask func(context.Context, []string) error) error {
 	return pg.InBatches(values, probeBatch, func(batch []string) error {
 		limited, cancel := context.WithTimeout(ctx, queryTimeout)

@@ -12,20 +12,22 @@ import (
 
 // The kinds of entries in a shard's queue.
 const (
-	// deleted and written entries list identities, and an emptied one lists tenants.
-	// Targets can be wrong until a deleted or an emptied entry is handled. A written one can only lead to a finding.
+	// Deleted and written entries list identities, and an emptied entry lists tenants. Targets can be wrong until a
+	// deleted or an emptied entry is handled. A written entry is not urgent: it is there to find collisions and
+	// misplaced rows.
 	deleted = "deleted"
 	emptied = "emptied"
 	written = "written"
-	// An awaited entry is a Request, and has no table.
+	// A requested entry stands for a Request, and has no table.
 	requested = "awaited"
 )
 
-// wholeTable is the items of an entry that could concern any row.
+// wholeTable is the Items of an entry that could concern any row of its table.
 var wholeTable = textList{}
 
 const (
-	// An entry weighs its items' bytes and entryWeight. Those of one kind are trimmed to maxWeight.
+	// An entry's weight is the bytes of its items plus entryWeight. Each time that the queue has gained trimEvery, the
+	// entries of each kind are trimmed to maxWeight.
 	entryWeight = 1 << 10
 	maxWeight   = 32 << 20
 	trimEvery   = 1 << 20
@@ -37,7 +39,8 @@ type entry struct {
 	ID          int64
 	Kind, Table string
 	Items       textList
-	Unasked     []string
+	// Unasked lists the peers that have yet to be asked about it.
+	Unasked []string
 }
 
 // enqueue adds entries, and now and then trims the queue. The caller holds n.storing.
@@ -57,8 +60,8 @@ func (n *Notes) enqueue(ctx context.Context, entries []entry) error {
 	return n.shard.SendBatch(ctx, &batch).Close()
 }
 
-// trimSQL replaces the oldest entries with one for each whole table, which stands only for the peers that they lacked.
-// So a dead shard or a huge delete costs a backfill or a scan later, and no more room.
+// trimSQL replaces the oldest entries with wholeTable entries, for the same tables and unasked peers. So a dead peer or
+// a huge delete cannot make the queue grow without bound. The price is a backfill or a scan of the table later.
 const trimSQL = `
 	WITH weighed AS (
 		SELECT id, sum(length(items) + $1) OVER (PARTITION BY kind ORDER BY id DESC) AS weight FROM {schema}.notes
@@ -67,7 +70,7 @@ const trimSQL = `
 	INSERT INTO {schema}.notes (kind, table_name, unasked)
 	SELECT DISTINCT kind, table_name, unasked FROM trimmed`
 
-// cutoff leaves out the entries that come, or come due again, after some moment. The zero value leaves out none.
+// cutoff excludes the entries that are added, or come due again, after some moment. The zero value excludes none.
 type cutoff struct {
 	LastID *int64
 	At     *time.Time

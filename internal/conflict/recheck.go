@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// recheck looks at the rows of each finding again, and drops those that are no longer in conflict.
-// A finding whose shards do not answer stays as it is.
+// recheck looks up the rows of each stored finding, and drops those that are no longer in conflict. A finding stays as
+// it is if one of its shards does not answer.
 func (w *Worker) recheck(ctx context.Context) error {
 	stored := slices.Collect(maps.Values(w.findings))
 	var tables []string
@@ -26,7 +26,7 @@ func (w *Worker) recheck(ctx context.Context) error {
 			w.retryLater(ctx, cause)
 			continue
 		}
-		// A scan finds whether the rows that were not remembered are gone too.
+		// The finding had more rows than were stored. Only a scan can tell whether those are fixed too.
 		if len(left) == 0 && known.More {
 			if err := w.requestScan(ctx, known.Table); err != nil {
 				return err
@@ -67,8 +67,9 @@ func (r *round) stillInConflict(ctx context.Context, known storedFinding) ([]str
 	return recheckCollision(ctx, known.Table, [2]*side{mine, theirs}, identities)
 }
 
-// recheckCollision also has the shard that is left with a row publish it again. The other may have lost its own in a way
-// that leaves no note, as while it was paused, and its sweep then takes the row from the targets.
+// recheckCollision returns the identities that both shards still hold. Where only one does, that shard publishes the
+// row again. The other may have lost its row without leaving a note, as during a pause, and its sweep would then delete
+// the row from the targets.
 func recheckCollision(ctx context.Context, table string, sides [2]*side, identities []string) (left []string, err error) {
 	var held [2][]string
 	for i, s := range sides {

@@ -12,7 +12,8 @@ import (
 // WriteGrace is how long an application may take to write a row to every copy of a reference table.
 const WriteGrace = 2 * time.Second
 
-// findDiffering gives the pair if any of its rows differ, or else nil. Known rows are compared even if it is sampled.
+// findDiffering compares two copies of a reference table for the first time, and returns nil unless some rows differ.
+// The known rows are compared even if the copies are only sampled.
 func (f *Fleet) findDiffering(
 	ctx context.Context, table string, captured, other *side, known []string,
 ) (*copies, error) {
@@ -23,7 +24,7 @@ func (f *Fleet) findDiffering(
 	if err := c.compareSamples(ctx, known); err != nil || len(c.differing) == 0 {
 		return nil, err
 	}
-	// A replica that has not caught up with the first look is only lagging.
+	// A replicated copy that has not caught up with the captured one is lagging, which is no conflict.
 	ctx, cancel := context.WithTimeout(ctx, WriteGrace)
 	defer cancel()
 	if entry, _ := f.Config.Table(table); entry.Replicate && !f.AwaitReplica(ctx, table, captured.shard, other.shard) {
@@ -32,7 +33,8 @@ func (f *Fleet) findDiffering(
 	return c, nil
 }
 
-// confirmCopies waits for WriteGrace, and gives records of the rows that then differ just as they did before.
+// confirmCopies waits for WriteGrace and compares the differing rows again. It returns findings for those that have not
+// changed in either copy. A row that has changed is still being written.
 func confirmCopies(ctx context.Context, suspects []*copies) (stored []storedFinding, err error) {
 	if len(suspects) == 0 {
 		return nil, nil
@@ -54,7 +56,7 @@ func confirmCopies(ctx context.Context, suspects []*copies) (stored []storedFind
 	return stored, nil
 }
 
-// compareCopies covers the reference tables that are captured from this shard.
+// compareCopies compares each reference table that is captured from this shard with the peers' copies.
 func (w *Worker) compareCopies(ctx context.Context) error {
 	var tables []string
 	for _, shape := range w.Stream.Shapes() {
@@ -70,7 +72,7 @@ func (w *Worker) compareCopies(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			// A finding that stands needs no confirming. Other rows are found once its own are mended.
+			// recheck looks after an existing finding. Other differing rows are found once its rows are fixed.
 			if _, known := w.findings[findingKey{table, DifferingCopy, theirs.shard.Name}]; known {
 				return nil
 			}

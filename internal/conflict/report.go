@@ -9,9 +9,9 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 )
 
-// Report is how the comparison of one shard with the others stands.
+// Report is the state of one shard's comparison with the others.
 type Report struct {
-	// Findings are those that the shard's Worker has made and not yet seen go. Both shards of a collision may have it.
+	// Findings are the shard's stored findings. A collision may be in the reports of both of its shards.
 	Findings []Finding `json:"findings"`
 	// Scanning lists the tables with rows that have yet to be compared.
 	Scanning []string `json:"scanning"`
@@ -19,7 +19,7 @@ type Report struct {
 	Failing string `json:"failing,omitempty"`
 }
 
-// ReadReport needs no running process.
+// ReadReport reads the report from the shard, so it works with no Worker running.
 func ReadReport(ctx context.Context, cfg *config.Config, shard *source.Shard) (Report, error) {
 	report := Report{Findings: []Finding{}, Scanning: []string{}}
 	stored, err := readFindings(ctx, shard)
@@ -36,7 +36,7 @@ func ReadReport(ctx context.Context, cfg *config.Config, shard *source.Shard) (R
 	return report, pg.IgnoreMissing(err)
 }
 
-// Merge keeps, of the findings about the same table and shards, the first.
+// Merge drops each finding that has the same kind, table and shards as an earlier one.
 func Merge(findings []Finding) []Finding {
 	merged := []Finding{}
 	for _, f := range findings {

@@ -9,16 +9,18 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// The keys of a backfill travel in a record's header. With more than this, it covers the whole table.
+// A backfill's keys travel in a record's header. With more keys than these limits allow, it covers the whole table.
 const (
 	maxKeys     = 1000
 	maxKeyBytes = 64 << 10
-	// maxOpen is how many backfills of a table a shard may have open before one of the whole table stands for the rest.
+	// Once a shard has maxOpen unfinished backfills of a table, one backfill of the whole table replaces all further
+	// ones.
 	maxOpen = 16
 )
 
-// republish has the shard backfill some shard keys, or with none the whole table, for every target.
-// Its records are then the last of those rows, so they undo another shard's delete and outlast its sweep.
+// republish has the shard backfill some shard keys for every target. No keys means the whole table. This shard's
+// records are then the latest for those rows, so they undo another shard's delete, and its sweeps no longer remove
+// them.
 func (s *side) republish(ctx context.Context, table string, keys []string) error {
 	if len(s.keyed(table)) == 0 {
 		return nil
@@ -44,8 +46,8 @@ func (s *side) republishKeys(ctx context.Context, table string, keys []string) e
 	return s.republish(ctx, table, keys)
 }
 
-// republishEmptied follows another shard's loss of a table's rows, or of some tenants' schemas.
-// Nothing tells which rows those were, so the shard publishes all that could have been among them.
+// republishEmptied is called when another shard has lost all rows of a table, or of some tenants' schemas. Nothing says
+// which rows those were, so this shard publishes every row that could have been among them.
 func (s *side) republishEmptied(ctx context.Context, table string, tenants []string) error {
 	if len(tenants) > 0 {
 		return s.republishKeys(ctx, table, intersect(tenants, s.tenants(table)))
@@ -57,11 +59,12 @@ func (s *side) republishEmptied(ctx context.Context, table string, tenants []str
 	return s.republish(ctx, table, nil)
 }
 
-// cannotShareRows tells whether this shard, up to an entry of its queue, cannot have been the last to publish a row that the
-// peer holds and that nothing else will mend. The peer then needs no backfill when the table is emptied here.
+// cannotShareRows tells whether emptying the table here, at an entry of the queue, leaves the peer's rows in the
+// targets. The peer then needs no backfill. The danger is a row that both shards had, that this one published last, and
+// that no finding covers.
 //
-// With no placement that is so if each write has been examined. With one, writes at home are not examined,
-// so neither shard may have had any others.
+// With no placement, there is no such row if every write before the entry has been examined. With a placement, writes
+// of rows that belong on their shard are not examined. So neither shard may ever have had any other row.
 func (w *Worker) cannotShareRows(ctx context.Context, table string, entry int64, peer *source.Shard) bool {
 	sure := func(shard *source.Shard, before int64) bool {
 		found, err := column[int](ctx, shard, shard.Schema.SQL(`

@@ -8,10 +8,10 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 )
 
-// Request asks a shard's Worker to catch up, without resting, with all that the shard has committed, DDL included.
+// Request asks a shard's Worker to handle everything that the shard has committed, DDL included, without resting.
 type Request struct {
 	Shard *source.Shard
-	// Covers picks the tables whose failures hold it up.
+	// Covers selects the tables that the caller waits for. A failure in any other table does not hold up the answer.
 	Covers func(table string) bool
 
 	id       int64
@@ -22,16 +22,19 @@ type Request struct {
 // Failure is why another shard could not be asked about a table.
 type Failure struct{ Table, Cause string }
 
-// Answered is true once all shards have queued the backfills that this one's changes call for,
-// and its findings cover all but the unfinished scans of large tables.
+// Answered is true once the peers have queued every backfill that this shard's changes call for. The findings are then
+// up to date too, apart from unfinished scans of large tables.
 func (r *Request) Answered() bool { return r.answered }
 
-// Poll makes the request, or sees how it stands. It gives the failure that holds it up, if one does.
+// Poll sends the request on its first call, and checks for the answer on later ones. It returns the failure that is
+// holding up the answer, if there is one.
 func (r *Request) Poll(ctx context.Context) (Failure, error) {
 	if r.id == 0 {
 		return Failure{}, r.send(ctx)
 	}
-	// A written entry changes no target, so it holds up no command. A later one for a whole table may come from a trim.
+	// Wait for the request's own entry, and for the deleted and emptied ones before it. A later entry counts too if it
+	// has failed, or is for a whole table, since trimming may have made it from an earlier one. Written entries do not
+	// count.
 	left, err := pg.All[Failure](ctx, r.Shard.Schema.On(r.Shard), `
 		SELECT table_name, max(error) FROM {schema}.notes
 		WHERE id = $1 OR kind = ANY ($2) AND (id < $1 OR error <> '' OR items = '') GROUP BY 1 ORDER BY 2 DESC`,
@@ -45,7 +48,8 @@ func (r *Request) Poll(ctx context.Context) (Failure, error) {
 	return Failure{}, err
 }
 
-// send commits the request before the signal, which can be streamed before queries see its transaction.
+// send commits the entry before it sends the signal. In one transaction, the signal could be streamed before the
+// worker's query sees the entry.
 func (r *Request) send(ctx context.Context) error {
 	var id int64
 	insert := r.Shard.Schema.SQL(`INSERT INTO {schema}.notes (kind) VALUES ($1) RETURNING id, noted_at`)
@@ -59,7 +63,8 @@ func (r *Request) send(ctx context.Context) error {
 	return nil
 }
 
-// RenewIfBackfilled has the next Poll make the request again, if a backfill has been running since it was made.
+// RenewIfBackfilled makes the next Poll send the request again if a backfill has run since it was sent. The backfill's
+// rows may have added notes that the answer does not cover.
 func (r *Request) RenewIfBackfilled(ctx context.Context) error {
 	backfilled, err := r.Shard.BackfilledSince(ctx, r.madeAt)
 	if backfilled {

@@ -10,10 +10,11 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 )
 
-// downPause is how long a shard that has not answered is left alone, so that its timeouts do not delay the others.
+// downPause is how long a shard that did not answer is skipped, so that its timeouts do not delay the work on the
+// others.
 const downPause = 20 * time.Second
 
-// round is one piece of a worker's work. It describes each shard once, when it first needs to.
+// round is one unit of a worker's work. It reads each shard's catalogue at most once, when it first needs that shard.
 type round struct {
 	*Worker
 	pick  source.Pick
@@ -30,7 +31,8 @@ func (w *Worker) reachablePeers() []string {
 	return slices.DeleteFunc(slices.Clone(w.Notes.peers), w.isDown)
 }
 
-// side gives an empty one for a shard that has left the configuration.
+// side returns a shard with its catalogue. A shard that has left the configuration gets an empty one, and so holds
+// nothing.
 func (r *round) side(ctx context.Context, name string) (*side, error) {
 	switch {
 	case r.sides[name] != nil:
@@ -51,7 +53,7 @@ func (r *round) side(ctx context.Context, name string) (*side, error) {
 
 func (r *round) self(ctx context.Context) (*side, error) { return r.side(ctx, r.Notes.shard.Name) }
 
-// askEach does something with each peer, and gives those with which it failed. One failure holds up no other peer.
+// askEach calls do for each peer, even if some fail. It returns the peers that failed, and the last error.
 func (r *round) askEach(
 	ctx context.Context, table string, peers []string, do func(theirs *side) error,
 ) (missed []string, cause error) {
@@ -67,10 +69,11 @@ func (r *round) askEach(
 	return missed, cause
 }
 
-// examine asks the peers about identities that this shard has published, and gives the peers that it missed.
+// examine looks up on the peers some identities that this shard has published. It returns the peers that it could not
+// ask.
 //
-// If a peer holds one, either this shard does too, which is a collision, or the row has gone from here. Targets may
-// then have applied this shard's records last, so the peer publishes its row again.
+// If a peer holds one and this shard still does too, that is a collision. If only the peer does, targets may have
+// applied this shard's record last, so the peer publishes its row again.
 func (r *round) examine(ctx context.Context, table string, identities, peers []string) (missed []string, cause error) {
 	if err := r.findMisplaced(ctx, table, identities); err != nil {
 		return peers, fmt.Errorf("table %s: %w", table, err)
@@ -112,7 +115,8 @@ func (r *round) findMisplaced(ctx context.Context, table string, identities []st
 			return err
 		}
 		key := findingKey{table, Misplaced, owner}
-		// The owner may have been emptied while it still took the two shards to be cannotShareRows.
+		// The owner may have emptied its table before this row was known, and so not have asked for a backfill here.
+		// See cannotShareRows.
 		if _, known := r.findings[key]; !known {
 			if err := mine.republishKeys(ctx, table, keysOf(held)); err != nil {
 				return err

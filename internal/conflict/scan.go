@@ -27,7 +27,7 @@ type scan struct {
 	Progress source.BackfillProgress
 }
 
-// versions gives, for each table, all that a finished scan depends on: the placement and the table's keys.
+// versions returns, for each table, a text made of what a scan's result depends on: the placement and the table's keys.
 func (w *Worker) versions() map[string]string {
 	if placement := w.Placement.Placement(); placement != w.placed {
 		w.placed, w.placedSum = placement, sha256.Sum256([]byte(placement.SpecJSON()))
@@ -45,7 +45,8 @@ func (w *Worker) versions() map[string]string {
 	return versions
 }
 
-// planScans wants a scan of each table that is new, or whose version has changed.
+// planScans requests a scan of each table that is new or whose version has changed, and forgets the tables that are
+// gone.
 func (w *Worker) planScans(ctx context.Context) error {
 	versions := w.versions()
 	if w.planned != nil && maps.Equal(versions, w.planned) {
@@ -72,7 +73,8 @@ func (w *Worker) requestScan(ctx context.Context, table string) error {
 	return w.updateScan(ctx, table, "wanted = true")
 }
 
-// openScans starts the passes that are wanted, and lists those that are under way, longest waiting first.
+// openScans starts the scans that were requested, and lists all that are under way. The one that has waited longest for
+// a step comes first.
 func (w *Worker) openScans(ctx context.Context) ([]scan, error) {
 	return pg.All[scan](ctx, w.Notes.db, `
 		WITH started AS (UPDATE {schema}.scans SET wanted = false, progress = '{}' WHERE wanted AND progress IS NULL)
@@ -80,8 +82,8 @@ func (w *Worker) openScans(ctx context.Context) ([]scan, error) {
 		ORDER BY turn_at, table_name`)
 }
 
-// step examines the next rows of a scan, and stores its progress. It tells whether to go on with this pass.
-// Rows that a peer was not asked about are queued for it, so the scan does not wait for a dead one.
+// step examines the next rows of a scan and stores its cursor. It returns whether the caller can take another step.
+// Rows that a peer could not be asked about are queued for that peer, so a dead one does not block the scan.
 func (r *round) step(ctx context.Context, s *scan) (more bool, err error) {
 	identities, more, cause := r.readStep(ctx, s)
 	if cause != nil {
@@ -101,7 +103,8 @@ func (r *round) step(ctx context.Context, s *scan) (more bool, err error) {
 	return more, r.updateScan(ctx, s.Table, advance, more, s.Progress)
 }
 
-// readStep reads the next identities that are not at home, and moves the scan's progress past them.
+// readStep reads the next rows and advances the scan's cursor. It returns the identities of those that the placement
+// does not put on this shard.
 func (r *round) readStep(ctx context.Context, s *scan) (identities []string, more bool, err error) {
 	mine, shapes, err := r.relationsToScan(ctx, s.Table)
 	if err != nil {
@@ -138,7 +141,7 @@ func (r *round) readStep(ctx context.Context, s *scan) (identities []string, mor
 	}
 }
 
-// suspects is side.suspects for this shard. If a peer does not answer, any relation could have a conflict with it.
+// relationsToScan is side.candidateRelations for this shard. If a peer does not answer, every relation is a candidate.
 func (r *round) relationsToScan(ctx context.Context, table string) (mine *side, shapes []*source.Shape, err error) {
 	if mine, err = r.self(ctx); err != nil {
 		return nil, nil, err
@@ -159,7 +162,8 @@ func (r *round) relationsToScan(ctx context.Context, table string) (mine *side, 
 
 // scanSmall finishes the scans of small tables.
 func (w *Worker) scanSmall(ctx context.Context) error {
-	// The first time round ends the passes that began before the rows in question were written.
+	// A scan that was under way may have passed the latest writes already. So finish it, and then run the one that
+	// follows it.
 	for range 2 {
 		scans, err := w.openScans(ctx)
 		if err != nil || len(scans) == 0 {
@@ -184,7 +188,7 @@ func (w *Worker) scanSmall(ctx context.Context) error {
 	return nil
 }
 
-// isSmall is false if the size cannot be read. The scan's next step reports why.
+// isSmall returns false if the size cannot be read. The scan's next step reports the error.
 func (r *round) isSmall(ctx context.Context, table string) bool {
 	mine, shapes, err := r.relationsToScan(ctx, table)
 	if err != nil {

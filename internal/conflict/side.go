@@ -18,17 +18,17 @@ import (
 const (
 	// queryTimeout keeps a silent shard or a locked table from holding up the others for long.
 	queryTimeout = 5 * time.Second
-	// A table of up to smallBytes is read whole. Of a larger one, about sampleBytes are read.
+	// A table of up to smallBytes is read completely. Of a larger one, a sample of about sampleBytes is read.
 	smallBytes  = 4 << 20
 	sampleBytes = 256 << 10
 )
 
-// side is one shard of a comparison, with its tables as they were when it was described.
-// One with no catalogue holds nothing.
+// side is one shard in a comparison, with its catalogue as it was when describe read it.
 type side struct {
 	shard     *source.Shard
 	catalogue source.Catalogue
-	// beforeSetup makes a shard that has no fence yet own its rows. Otherwise it is not part of the pipeline.
+	// beforeSetup says how to treat a shard that is not set up. If it is set, the shard owns all of its rows. Otherwise
+	// it is not a part of the pipeline, and owns none.
 	beforeSetup bool
 }
 
@@ -59,8 +59,8 @@ func (s *side) tenants(table string) (tenants []string) {
 	return tenants
 }
 
-// suspects gives the table's relations that could have a conflict.
-// A tenant's schema can only if it is misplaced, or if one of the others has it too.
+// candidateRelations returns the table's relations that could have a conflict. A tenant's relation can have one only if
+// the tenant is misplaced, or if another shard has that tenant's schema too.
 func (s *side) candidateRelations(table string, placement *control.Placement, others []*side) []*source.Shape {
 	shared := map[string]bool{"": true}
 	for _, other := range others {
@@ -79,7 +79,7 @@ type relation struct {
 	table *schema.Table
 }
 
-// narrow keeps a shape's key columns, and those named.
+// narrow returns a copy of the shape in which only the key columns and the named columns are captured.
 func narrow(shape *source.Shape, columns ...string) (relation, error) {
 	narrowed := *shape
 	narrowed.Columns = slices.Clone(shape.Columns)
@@ -94,7 +94,7 @@ func (r relation) identity(row schema.Tuple) string {
 	return string(r.table.AppendTupleIdentity(nil, row))
 }
 
-// collector gives a visitor that appends the identities of the rows that are not local.
+// collector returns a visitor that appends each row's identity, unless the row is local to its shard.
 func (r relation) collector(identities *[]string) func(schema.Tuple) {
 	return func(row schema.Tuple) {
 		if !r.table.IsLocal(row) {
@@ -103,7 +103,8 @@ func (r relation) collector(identities *[]string) func(schema.Tuple) {
 	}
 }
 
-// column runs a query that is not worth preparing, since there is one for each table.
+// column is pg.Column with a timeout and no prepared statement. Most of its queries name a table, so preparing them
+// would fill the statement cache.
 func column[T any](ctx context.Context, db pg.Querier, sql string, args ...any) ([]T, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
@@ -129,7 +130,7 @@ func (s *side) size(ctx context.Context, shapes []*source.Shape) (int64, error) 
 	return sums[0], nil
 }
 
-// sampled is the share of a table of this size that is read.
+// sampleShare returns the part of a table of this size to read, from 0 to 1.
 func sampleShare(size int64) float64 {
 	if size <= smallBytes {
 		return 1

@@ -9,17 +9,17 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 )
 
-// maxStoredRows is how many rows of one finding are remembered, and looked at again.
+// maxStoredRows is how many identities of one finding are stored and rechecked.
 const maxStoredRows = 2000
 
-// subject is what a finding of one shard is about.
+// findingKey identifies one of a shard's findings.
 type findingKey struct {
 	Table string
 	Kind  Kind
 	Other string
 }
 
-// record is a finding as its shard stores it.
+// storedFinding is a row of the shard's conflicts table.
 type storedFinding struct {
 	findingKey
 	Identities textList
@@ -27,7 +27,7 @@ type storedFinding struct {
 	More bool
 }
 
-// add gives the record with more rows. If they are too many, it first keeps one of each shard key.
+// add returns the finding with more identities. If they are too many to store, it prefers one from each shard key.
 func (r storedFinding) add(identities []string) storedFinding {
 	all := union(r.Identities.texts(), identities)
 	if len(all) > maxStoredRows {
@@ -58,14 +58,14 @@ func (r storedFinding) finding(cfg *config.Config, shard string) Finding {
 	return f
 }
 
-// readFindings gives none for a shard that is not set up, or whose capture has yet to add this package's tables.
+// readFindings returns none for a shard that is not set up, or whose capture has yet to migrate its schema.
 func readFindings(ctx context.Context, shard *source.Shard) ([]storedFinding, error) {
 	stored, err := pg.All[storedFinding](ctx, shard.Schema.On(shard), `
 		SELECT table_name, kind, other, identities, more FROM {schema}.conflicts ORDER BY 1, 2, 3`)
 	return stored, pg.IgnoreMissing(err)
 }
 
-// found adds rows to a finding, which it starts if need be.
+// addToFinding adds identities to a finding, and creates the finding if it is new.
 func (w *Worker) addToFinding(ctx context.Context, key findingKey, identities []string) error {
 	if len(identities) == 0 {
 		return nil

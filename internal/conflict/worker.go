@@ -13,10 +13,12 @@ import (
 )
 
 const (
-	// All shards' workers together rest restFactor times as long as they work, but each at most maxRest at a time.
+	// Each worker rests restFactor times as long as it has worked, times the number of shards, but at most maxRest at
+	// once. So the load of all workers together does not grow with the fleet.
 	restFactor = 20
 	maxRest    = 15 * time.Second
-	// checkInterval is how often a worker looks at its findings, and in memory for new tables or a new placement.
+	// checkInterval is how often an idle worker rechecks its findings, and looks in memory for new tables or a new
+	// placement.
 	checkInterval = 3 * time.Second
 	// copiesInterval is the least time between two comparisons of reference tables.
 	copiesInterval = 30 * time.Second
@@ -32,16 +34,16 @@ type Stream interface {
 	Shapes() []*source.Shape
 }
 
-// Worker compares what one shard publishes with the other shards. It runs beside that shard's capture.
+// Worker compares what one shard publishes with the other shards. It runs in that shard's capture session.
 //
-// Targets keep the last record of each identity, whichever shard it came from. So whenever this shard publishes an
-// identity that another holds, the worker either reports a collision or has the other shard publish its row again.
-// Having each shard follow the others' records instead would cost a reader of the whole topic for each shard.
+// Whenever this shard publishes an identity that another holds, the worker either reports a collision or has the other
+// shard publish its row again. The alternative is for each shard to follow the others' records, but that would take a
+// consumer of the whole topic for each shard.
 type Worker struct {
 	*Fleet
 	Notes  *Notes
 	Stream Stream
-	// Requested is nudged when a command has made a Request.
+	// Requested receives a value when a command has made a Request.
 	Requested <-chan struct{}
 	Log       zerolog.Logger
 
@@ -49,17 +51,17 @@ type Worker struct {
 	// down has the time at which each shard last failed to answer.
 	down      map[string]time.Time
 	belonging belongingKeys
-	// planned is what planScans last stored. placedSum is a digest of the placement placed.
+	// planned is the versions that planScans last stored. placedSum caches the digest of the placement in placed.
 	planned   map[string]string
 	placed    *control.Placement
 	placedSum [sha256.Size]byte
-	// queued is set while the queue or the scans may have work. Until retryUntil, work that failed may come due.
+	// queued is set while the queue or the scans may have work. Until retryUntil the worker checks them anyway, since
+	// work that failed may come due.
 	queued                                    bool
 	retryUntil, recheckAt, copiesAt, warnedAt time.Time
 }
 
-// Run works until the context ends. No failure of its own stops capture.
-// On the only shard it returns at once.
+// Run works until the context ends, and retries after any failure. If the shard has no peers, it returns at once.
 func (w *Worker) Run(ctx context.Context) {
 	if len(w.Notes.peers) == 0 {
 		return
@@ -77,7 +79,7 @@ func (w *Worker) run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		// Notes end the wait of a worker that is idle, and not the rest of one that has worked.
+		// New notes wake an idle worker, but do not shorten the rest of one that has been working.
 		var stored <-chan struct{}
 		if !w.queued {
 			stored = w.Notes.stored
@@ -113,13 +115,12 @@ func (w *Worker) load(ctx context.Context) error {
 	return w.Notes.forgetRemovedPeers(ctx)
 }
 
-// earned is the rest for the work since a time.
+// restAfter returns how long to rest after work that began at the given time.
 func (w *Worker) restAfter(started time.Time) time.Duration {
 	return restFactor * time.Duration(len(w.Shards)) * time.Since(started)
 }
 
-// work does one piece of each kind of work that is due, and gives the rest that it has earned.
-// If none is due, it asks no shard anything.
+// work does one unit of each kind of work that is due, and returns how long to rest. If none is due, it runs no query.
 func (w *Worker) work(ctx context.Context) (rest time.Duration, err error) {
 	if err := w.planScans(ctx); err != nil {
 		return 0, err
@@ -148,7 +149,7 @@ func (w *Worker) workQueued(ctx context.Context) (rest time.Duration, err error)
 	if w.queued, err = w.handleNext(ctx, cutoff{}); err != nil {
 		return 0, err
 	}
-	// Deletes that are trimmed cost the peers a backfill, so a long queue of them gets half of the time.
+	// Trimming deletes would cost the peers a backfill. So while many are queued, rest only as long as the work took.
 	if w.queued {
 		if hurry, err := w.Notes.fillingUp(ctx, w.reachablePeers()); hurry || err != nil {
 			return time.Since(started), err
@@ -165,7 +166,8 @@ func (w *Worker) workQueued(ctx context.Context) (rest time.Duration, err error)
 	return min(maxRest, w.restAfter(started)), err
 }
 
-// retryLater has work that failed tried again, and logs the cause now and then. It does nothing for nil.
+// retryLater schedules another attempt at work that failed, and logs the cause at most once a minute. A nil cause is
+// ignored.
 func (w *Worker) retryLater(ctx context.Context, cause error) {
 	if cause == nil || ctx.Err() != nil {
 		return
@@ -177,7 +179,8 @@ func (w *Worker) retryLater(ctx context.Context, cause error) {
 	}
 }
 
-// refreshPlacement keeps the last one if neither the control database nor the shards answer.
+// refreshPlacement asks for the latest placement. It keeps the last one if neither the control database nor the shards
+// answer.
 func (w *Worker) refreshPlacement(ctx context.Context) {
 	if w.Placement.Placement().Spec != nil {
 		_ = w.Placement.Refresh(ctx) // the Watcher's own loop reports an outage

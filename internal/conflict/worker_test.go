@@ -29,7 +29,7 @@ type fleet struct {
 	t      *testing.T
 	shapes []*source.Shape
 	table  *schema.Table
-	// s3 is the way to that shard.
+	// s3 is the proxy in front of that shard.
 	s3 *stacktest.Proxy
 }
 
@@ -193,7 +193,7 @@ func TestTheScanOfALargeTableFindsOneCollisionThroughARestartAndAnOutage(t *test
 	require.Len(t, checked, 1)
 }
 
-func TestAFindingWithMoreRowsThanAreRememberedStaysUntilTheLastIsMended(t *testing.T) {
+func TestAFindingWithMoreRowsThanAreRememberedStaysUntilTheLastIsFixed(t *testing.T) {
 	f := newFleet(t)
 	for _, shard := range []string{"s1", "s2"} {
 		f.exec(shard, fmt.Sprintf("INSERT INTO public.u SELECT 7, i FROM generate_series(1, %d) i", maxStoredRows+500))

@@ -6,7 +6,8 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 )
 
-// TextArray builds a text[] parameter in wire form. pgx would allocate for each element.
+// TextArray builds a text[] parameter directly in Postgres's binary format. Given a slice, pgx would allocate for each
+// element.
 type TextArray struct {
 	count    uint32
 	elements []byte

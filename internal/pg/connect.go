@@ -1,4 +1,6 @@
-// Package pg opens Postgres connections on which every server prints values alike.
+// Package pg has what all of the pipeline's Postgres code shares: connections with fixed settings, so that every server
+// prints values alike (connect.go, which is the file to read first), helpers for queries, quoting and errors (sql.go),
+// and schemas with numbered migrations (migrate.go).
 package pg
 
 import (
@@ -14,8 +16,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// pinned overrides what a server, database or role may have set. The stream and the backfill must
-// print the same bytes, and timeouts meant for the application must not end the pipeline's work.
+// pinned overrides settings of the server, the database or the role. The stream and a backfill must print a value as
+// the same bytes, and timeouts that are meant for the application must not end the pipeline's work.
 var pinned = map[string]string{
 	"client_encoding":             "UTF8",
 	"DateStyle":                   "ISO, MDY",
@@ -26,7 +28,8 @@ var pinned = map[string]string{
 	"lc_monetary":                 "C",
 	"standard_conforming_strings": "on",
 	"search_path":                 "pg_catalog",
-	// Rows that a policy would hide must be an error, or a backfill would sweep them.
+	// A query that row-level security would filter must fail. Otherwise a backfill would sweep the hidden rows from
+	// targets.
 	"row_security":                  "off",
 	"default_transaction_isolation": "read committed",
 	"statement_timeout":             "0",
@@ -38,7 +41,7 @@ var pinned = map[string]string{
 
 const connectTimeout = 5 * time.Second
 
-// Config parses a URL and pins the settings, with those given on top.
+// Config parses a URL and applies the pinned settings, and then those given.
 func Config(url string, settings map[string]string) (*pgxpool.Config, error) {
 	cfg, err := pgxpool.ParseConfig(url)
 	if err != nil {
@@ -69,7 +72,7 @@ func Config(url string, settings map[string]string) (*pgxpool.Config, error) {
 	return cfg, nil
 }
 
-// requirePrimary makes a URL with several hosts follow a failover.
+// requirePrimary rejects a standby. pgx then tries the URL's next host, so a URL with several hosts follows a failover.
 func requirePrimary(_ context.Context, conn *pgconn.PgConn) error {
 	if conn.ParameterStatus("in_hot_standby") == "on" {
 		return errors.New("the server is a standby: list the primary in the URL")
@@ -109,7 +112,7 @@ type Querier interface {
 	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 }
 
-// Unreachable adds the likely fix to the error of a first query.
+// Unreachable adds the likely fix to the error of the first query on a new pool.
 func Unreachable(err error) error {
 	fix := "check that the server is up, and the host and port in its URL"
 	switch {

@@ -13,9 +13,10 @@ import (
 // They are plain SQL, so that `setup --dry-run` can hand them to a DBA.
 type Schema struct {
 	Name string
-	// Open, if set, is a second schema for what other roles may use. Migrations call it {open}.
+	// Open, if set, names a second schema, for the objects that other roles may use. Migrations refer to it as {open}.
 	Open string
-	// Migrations lead from each format version to the next, starting at none. Released ones never change.
+	// Migrations[i] upgrades the schema from format i to i+1, where 0 means that it does not exist. A released
+	// migration must never change what it does.
 	Migrations []string
 }
 
@@ -51,7 +52,7 @@ func (s Schema) version(ctx context.Context, db Querier) (int, error) {
 	return version, IgnoreMissing(err)
 }
 
-// Pending gives the SQL that brings the schema up to date, or "" if it is.
+// Pending returns the SQL that brings the schema up to date, or "" if it already is.
 func (s Schema) Pending(ctx context.Context, db Querier) (string, error) {
 	version, err := s.version(ctx, db)
 	if err != nil || version == len(s.Migrations) {
@@ -68,7 +69,7 @@ func (s Schema) Pending(ctx context.Context, db Querier) (string, error) {
 	return strings.ReplaceAll(s.SQL(strings.Join(sql, "\n")), "{open}", Ident(s.Open)), nil
 }
 
-// Drop gives the SQL that removes the schema and all in it.
+// Drop returns the SQL that removes the schema and everything in it.
 func (s Schema) Drop() string {
 	names := []string{s.Name}
 	if s.Open != "" {

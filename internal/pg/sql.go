@@ -23,7 +23,7 @@ const (
 	InsufficientPrivilege = "42501"
 )
 
-// ErrNotSetUp ends the message of every error that setup mends.
+// ErrNotSetUp is wrapped at the end of every error that running setup would fix.
 var ErrNotSetUp = errors.New("run `shardstream setup`")
 
 // Is tells whether the server answered with one of the SQLSTATEs.
@@ -103,13 +103,13 @@ func Column[T any](ctx context.Context, db Querier, sql string, args ...any) ([]
 	return pgx.CollectRows(rows, pgx.RowTo[T])
 }
 
-// IsDataException tells whether a statement failed over a value.
+// IsDataException tells whether a statement failed because of a value, such as text that is no valid integer.
 func IsDataException(err error) bool {
 	answer, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && strings.HasPrefix(answer.Code, "22")
 }
 
-// WithoutValues drops the message of a data exception, which quotes the value.
+// WithoutValues replaces the message of a data exception. That message quotes the value, which must stay out of logs.
 func WithoutValues(err error) error {
 	if answer, _ := errors.AsType[*pgconn.PgError](err); IsDataException(err) {
 		return &pgconn.PgError{Severity: answer.Severity, Code: answer.Code, Message: "a value does not fit its column's type"}

@@ -7,14 +7,19 @@ import (
 	"slices"
 )
 
-// A pattern publishes tables and columns that nobody has looked at. Those that could be copies of what the file
-// keeps back wait for the next setup, which warns of them.
+// A pattern in the file captures new tables and columns that nobody has reviewed. One could be a copy of data that the
+// file holds back, such as a backup of a table with an excluded column. So columns that look like held-back ones stay
+// unpublished until the next setup, which warns of them and records its approval.
 
-// secret is a set of column names that marks a table, if it has all of them, and the columns to hold back then.
+// signature recognises a copy of held-back data. If a table has all of the columns in marks, those in held need
+// approval.
 type signature struct{ marks, held []string }
 
-// secrets has each name that an excluded column has borne. Of a table that is skipped by name or has an only,
-// it has each column that is kept back and whose name no other table publishes, and the table's columns as a whole.
+// signatures returns a one-column signature for each name that an excluded column has had.
+//
+// A table that is skipped by name, or has an `only` list, adds two kinds. Each of its held-back columns gets one,
+// unless some table publishes a column of that name. And all of its columns together get one, which matches a full
+// copy.
 func (v *Survey) signatures() (all []signature) {
 	names, published, restricted := v.config.ExcludedColumns(), map[string]bool{}, v.hidden
 	for _, s := range v.hidden {
@@ -33,7 +38,8 @@ func (v *Survey) signatures() (all []signature) {
 			}
 		}
 	}
-	// The first setup has nothing to compare with, and is itself the approval.
+	// Before the first setup no column is published, so common names such as id would all look held back. That setup is
+	// itself the approval.
 	if len(v.Tracked) == 0 {
 		restricted = nil
 	}
@@ -58,8 +64,8 @@ func (v *Survey) signatures() (all []signature) {
 	return all
 }
 
-// awaitApproval holds back, until the next setup, the columns of a pattern's table that look like restricted ones.
-// One that is being published already goes on.
+// awaitApproval excludes the columns of a pattern's table that match a signature, until setup approves them. A column
+// that is already being published stays published. stored is the shape that capture last saw, or nil.
 func (s *Shape) awaitApproval(signatures []signature, approved []string, stored *Shape) {
 	s.restricted = s.restricted || len(signatures) > 0
 	var doubtful []string
@@ -79,7 +85,7 @@ func (s *Shape) awaitApproval(signatures []signature, approved []string, stored 
 	}
 }
 
-// Unapproved lists the columns that wait for setup.
+// Unapproved lists the columns that are held back until setup approves them.
 func (s *Shape) Unapproved() (names []string) {
 	for _, c := range s.Columns {
 		if c.Unapproved {
@@ -97,7 +103,7 @@ func ApprovalProblem(columns []string) Problem {
 	}
 }
 
-// Approve reads the shapes again as they will be once setup has applied these approvals.
+// Approve changes the shapes to what they will be once setup has stored these approvals, which are by table.
 func (v *Survey) Approve(approved map[string][]string) {
 	for _, s := range v.Shapes {
 		for i := range s.Columns {

@@ -15,24 +15,25 @@ import (
 type Backfill struct {
 	ID int64
 	schema.Scope
-	// Era is the one in which its begin record was published, or 0.
+	// Era and BeginLSN say where its begin record was published. Era is 0 until then.
 	Era      uint64
 	BeginLSN schema.LSN
 	Progress BackfillProgress
 	// Error is why the last attempt failed.
 	Error string
-	// Deferred is set while a move keeps it from running.
+	// Deferred is set while an open move keeps it from running. See UnitOwnership.Settled.
 	Deferred bool
 }
 
-// BackfillProgress is what is safely in Kafka.
+// BackfillProgress is the cursor of a table scan. A backfill saves it only once the rows before it are safely in Kafka.
 type BackfillProgress struct {
 	Rows int64 `json:"rows"`
 	// Leaves is keyed by the OID of the table, or of each of its partitions.
 	Leaves map[uint32]LeafProgress `json:"leaves,omitempty"`
 }
 
-// LeafProgress counts in row addresses, which hold only while the table stays in the same file.
+// LeafProgress is the range of row addresses that is still to be read in one leaf. They are valid only while the leaf
+// has the same File (its relfilenode), which a rewrite changes.
 type LeafProgress struct {
 	File uint32 `json:"file"`
 	Next int64  `json:"next"`
@@ -66,10 +67,11 @@ func (m Metadata) RequestBackfills(ctx context.Context, scopes ...schema.Scope) 
 	return id, m.Wake(ctx)
 }
 
-// RequestMissing queues backfills for the targets that lack tables, on behalf of one that has read the
-// shard's records up to seen. It skips a table for which one that the target will meet is on its way.
+// RequestMissing queues a backfill of each table, for every target that lacks it. The caller is a target that has read
+// the shard's records up to seen. A table is skipped if the target has yet to reach the begin record of such a
+// backfill, or if capture has yet to see the table, since capture then queues one itself.
 func (s *Shard) RequestMissing(ctx context.Context, tables []string, seen schema.Position) error {
-	// Both statements run in one transaction, and the lock keeps two targets from both asking.
+	// A batch is one transaction. The lock keeps two targets from both finding no backfill and both queueing one.
 	var batch pgx.Batch
 	batch.Queue(`SELECT pg_advisory_xact_lock($1::regclass::oid::int, 0)`, pg.Ident(s.Schema.Name)+".backfills")
 	batch.Queue(s.Schema.SQL(`
@@ -91,8 +93,8 @@ func (s *Shard) OpenBackfills(ctx context.Context) ([]Backfill, error) {
 		FROM {schema}.backfills WHERE finished_at IS NULL ORDER BY id`)
 }
 
-// SaveBackfill records how far a backfill has got. A finished one is kept for a while,
-// so that a target that is behind does not ask for it again.
+// SaveBackfill records how far a backfill has got. A finished one is kept for a week, so that RequestMissing can tell a
+// target that is behind that it need not ask again.
 func (s *Shard) SaveBackfill(ctx context.Context, b *Backfill, finished bool) error {
 	return pg.Exec(ctx, s.own, `
 		WITH expired AS (DELETE FROM {schema}.backfills WHERE $5 AND finished_at < now() - interval '7 days')
@@ -101,7 +103,7 @@ func (s *Shard) SaveBackfill(ctx context.Context, b *Backfill, finished bool) er
 		WHERE id = $1 AND finished_at IS NULL`, b.ID, b.Era, uint64(b.BeginLSN), b.Progress, finished)
 }
 
-// HoldBackfills keeps the open backfills from reading for a while, so that a target can catch up.
+// HoldBackfills stops the backfills that have begun from reading for a time, so that a target can catch up.
 func (s *Shard) HoldBackfills(ctx context.Context, d time.Duration) error {
 	return pg.Exec(ctx, s.own, `
 		UPDATE {schema}.backfills SET held_until = greatest(held_until, now() + $1::interval)
@@ -114,7 +116,7 @@ func (s *Shard) BackfillHeld(ctx context.Context, id int64) (held bool, err erro
 		SELECT EXISTS (SELECT FROM {schema}.backfills WHERE id = $1 AND held_until > now())`, id)
 }
 
-// FailBackfill records why a backfill is not moving. It stays in the queue.
+// FailBackfill records why a backfill's last attempt failed. It stays in the queue.
 func (s *Shard) FailBackfill(ctx context.Context, id int64, cause error) error {
 	return pg.Exec(ctx, s.own, `
 		UPDATE {schema}.backfills SET error = $2 WHERE id = $1 AND error <> $2`, id, cause.Error())

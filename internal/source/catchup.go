@@ -2,7 +2,7 @@ package source
 
 import "context"
 
-// HeartbeatWait is the first step of every wait for a target to catch up: it waits until the shard's capture has read
+// HeartbeatWait is the first step of every wait for a target to catch up. It waits until the shard's capture has read
 // the catalogue and sent a heartbeat, both after the first Check. Until then, a new table's rows are not in the stream,
 // and the backfills that recent DDL calls for are not queued.
 type HeartbeatWait struct {

@@ -1,6 +1,7 @@
 package source
 
-// conflictsMigration holds the state of package conflict. Each bytea is a list of texts, each ended by a zero byte.
+// conflictsMigration creates the tables of package conflict, which alone uses them. Each bytea column is a list of
+// texts, each ended by a zero byte.
 const conflictsMigration = `
 -- Rows that this shard has published, and that the shards in unasked have yet to be asked about.
 CREATE TABLE {schema}.notes (

@@ -6,8 +6,9 @@ import (
 	"slices"
 )
 
-// Digest changes whenever a Survey that gave these shapes could give others. It is cheap enough to ask every second.
-// With watchNames it also covers the names of all other tables. The snapshot is that of the look.
+// Digest returns a value that changes whenever a new Survey could differ from these shapes. Unlike a Survey, it is
+// cheap enough to take every second: it hashes the xmin of the catalogue rows that the shapes depend on. With
+// watchNames it also covers the names of all other tables. seen is the snapshot in which it was taken.
 func (s *Shard) Digest(ctx context.Context, shapes map[string]*Shape, watchNames bool) (digest string, seen Snapshot, err error) {
 	var roots, leaves []uint32
 	types := map[uint32]bool{}
@@ -17,7 +18,7 @@ func (s *Shard) Digest(ctx context.Context, shapes map[string]*Shape, watchNames
 			types[c.TypeOID] = true
 		}
 	}
-	// As a parameter, watchNames would make Postgres plan the query anew each time.
+	// watchNames changes the text of the query. As a parameter, it would make Postgres plan the query on every call.
 	names := "NULL"
 	if watchNames {
 		names = `(SELECT sum(hashtext(concat_ws(' ', c.oid, nspname, relname, relispartition)))

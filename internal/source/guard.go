@@ -11,15 +11,18 @@ import (
 	"github.com/shardstream/shardstream/internal/retry"
 )
 
-// A guard stands in for the slot while a shard is paused: two triggers on a leaf that note that its table was written.
+// While a shard is paused its slot may be lost, as in pg_upgrade. A guard records which tables are written meanwhile,
+// so that only those need a backfill. It is a pair of triggers on a leaf, one for rows and one for TRUNCATE.
 //
-// It fires for rows, because a statement trigger misses what is written through a parent table or by a subscription.
-// Its arguments are the table and the transaction that made it, which a restored copy no longer shares.
+// The first fires for each row, because a statement trigger misses writes through a parent table or by a subscription.
+// The triggers' arguments are the table's name and the ID of the transaction that created them. In a restored copy that
+// ID no longer equals the trigger's xmin, which is how a copy is recognised.
 
-// guardRetryLimit is how long a guard's DDL keeps trying for its brief lock.
+// guardRetryLimit is how long the DDL for a guard keeps trying to get its lock.
 const guardRetryLimit = time.Minute
 
-// Guard puts a guard on each leaf of a table. A write that is open meanwhile ends first.
+// addGuards puts a guard on each leaf of a table. Its lock waits for open writers, so every later write fires the
+// guard.
 func (s *Shard) addGuards(ctx context.Context, table string, shape *Shape) error {
 	for _, leaf := range shape.Leaves {
 		err := s.retryUntilLocked(ctx, func(tx pgx.Tx) error {
@@ -42,15 +45,16 @@ func (s *Shard) addGuards(ctx context.Context, table string, shape *Shape) error
 	return nil
 }
 
-// Guarded is what a table's guards tell of its time in the pause.
+// guardReport is what a table's guards show of what happened to it during a pause.
 type guardReport struct {
-	// Intact is set if every leaf has had its guard throughout.
+	// Intact is set if every leaf still has its guard enabled.
 	Intact bool
-	// Copied is set if pg_upgrade or a restore has made the table anew, and Altered if a column has changed since.
+	// Copied is set if pg_upgrade or a restore has recreated the table. Altered is set if a column changed after the
+	// guard was created or recreated.
 	Copied, Altered bool
 }
 
-// inspectGuards looks at the guards of a table's present leaves.
+// inspectGuards reads the guards on the leaves that a table has now.
 func (s *Shard) inspectGuards(ctx context.Context, table string, shape *Shape) (guardReport, error) {
 	return pg.One[guardReport](ctx, s.pool, `
 		SELECT count(*) = 2 * coalesce(cardinality($1::oid[]), 0),
@@ -61,7 +65,8 @@ func (s *Shard) inspectGuards(ctx context.Context, table string, shape *Shape) (
 		LeafOIDs(shape), table, pg.Ident(s.Schema.Name, "note_write"))
 }
 
-// Unguard removes every guard, and then gives the tables that they saw written. Its locks wait out the open writers.
+// removeGuards drops every guard, and then returns the tables that were written. Dropping a trigger waits for open
+// writers, so the list is final.
 func (s *Shard) removeGuards(ctx context.Context) (written []string, err error) {
 	drops, err := pg.Column[string](ctx, s.pool, `
 		SELECT string_agg(format('DROP TRIGGER IF EXISTS %I ON %s', tgname, tgrelid::regclass), '; ')
@@ -77,7 +82,8 @@ func (s *Shard) removeGuards(ctx context.Context) (written []string, err error) 
 	return pg.Column[string](ctx, s.own, `SELECT DISTINCT name FROM {schema}.written ORDER BY name`)
 }
 
-// briefly repeats a transaction that gives up on its lock rather than hold up the application.
+// retryUntilLocked runs a transaction under lockTimeout, and retries it when it does not get a lock. Simply waiting for
+// the lock would make the application's queries queue behind it.
 func (s *Shard) retryUntilLocked(ctx context.Context, work func(pgx.Tx) error) error {
 	return retry.For(ctx, guardRetryLimit, func() error {
 		err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{BeginQuery: "BEGIN; SET LOCAL lock_timeout = " + pg.Literal(lockTimeout)}, work)

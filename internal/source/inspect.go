@@ -7,15 +7,16 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
-// facts are what the catalogue says of a relation beyond its stored shape.
+// facts is what the catalogue says of a relation that a Shape needs but does not store.
 type facts struct {
-	// Keys are the valid unique indexes on all rows and on plain NOT NULL columns.
+	// Keys are the indexes that could be the row key: unique, valid, not partial, and on plain NOT NULL columns.
 	Keys []uniqueIndex `json:"keys"`
 	// Leading lists the first column of each index.
 	Leading []string `json:"leading"`
 	// Ancestors has the schema and name of each table that it is a partition of.
 	Ancestors [][2]string `json:"ancestors"`
-	// Rival is another publication under which REPLICA IDENTITY FULL would make updates fail.
+	// Rival names another publication that omits some of the table's columns. With REPLICA IDENTITY FULL, Postgres
+	// would then refuse the table's updates.
 	Rival string `json:"rival"`
 	// capturedAncestor is the one of Ancestors that the file captures too, if any.
 	capturedAncestor string
@@ -27,7 +28,7 @@ type uniqueIndex struct {
 	Columns    []string `json:"columns"`
 	Primary    bool     `json:"primary"`
 	Deferrable bool     `json:"deferrable"`
-	// OIDs are its own and its constraint's, which outlasts REINDEX CONCURRENTLY.
+	// OIDs are those of the index and of its constraint. REINDEX CONCURRENTLY changes only the first.
 	OIDs []uint32 `json:"oids"`
 }
 
@@ -68,8 +69,11 @@ const factsSQL = `json_build_object(
 			OR (puballtables OR r.oid IS NOT NULL) AND to_jsonb(p) ->> 'pubgencols' = 'n'
 			AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 's' AND NOT attisdropped))))`
 
-// ATTACH PARTITION rewrites each pg_attribute row of the table, so a column that still dates from the
-// same command as the system columns shows a table created in place.
+// inspectSQL builds the JSON of a Shape, and of its facts, for each relation in $1.
+//
+// It works out 'born' (Leaf.CreatedInPlace) from pg_attribute. ATTACH PARTITION rewrites the row of each of the table's
+// own columns, but not those of the system columns. So if a column's row was written by the same command as theirs, the
+// table was created as a partition.
 var inspectSQL = `
 SELECT json_build_object(
 	'oid', c.oid::bigint, 'kind', c.relkind, 'owned', pg_has_role(c.relowner, 'USAGE'),
@@ -122,7 +126,8 @@ CROSS JOIN LATERAL (
 	-- From Postgres 18, a NOT NULL constraint can be NOT VALID.
 	SELECT array(SELECT conkey[1] FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated) AS numbers OFFSET 0) unproved`
 
-// inspect reads the relations that still exist, by OID. It knows nothing of the file.
+// inspect reads the relations with these OIDs, and omits any that no longer exists. It fills in only what the catalogue
+// says. Survey.interpret adds what follows from the file.
 func (s *Shard) inspect(ctx context.Context, oids []uint32) (map[uint32]*Shape, error) {
 	found, err := pg.All[struct {
 		Shape *Shape

@@ -9,7 +9,8 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// interpret gives each shape what follows from its entry in the file, and from what it was before.
+// interpret completes each shape from its entry in the file and from its stored shape: its keys, the columns that are
+// published, and its problem.
 func (v *Survey) interpret() {
 	byOID := make(map[uint32]*Shape, len(v.Tracked))
 	for _, t := range v.Tracked {
@@ -19,7 +20,7 @@ func (v *Survey) interpret() {
 	}
 	stored := func(name string) *Shape { return cmp.Or(byOID[v.Shapes[name].OID], v.Tracked[name].Shape) }
 	v.siblings = map[string]*siblings{}
-	// Those that are published come first, since a new tenant learns from them.
+	// Published relations go first, because a new tenant's relation takes over their renames. See siblings.
 	for _, fresh := range []bool{false, true} {
 		for _, name := range slices.Sorted(maps.Keys(v.Shapes)) {
 			if v.neverPublished(name) == fresh {
@@ -38,7 +39,10 @@ func (v *Survey) interpret() {
 	}
 }
 
-// applyEntry finds a relation's table, keys and restrictions. same is the relation as capture last saw it, or nil.
+// applyEntry sets a relation's table, keys and excluded columns.
+//
+// stored is the shape that capture last saw of the same relation, under any name. earlier is the one that it last saw
+// under this name, which may be another relation. Either may be nil.
 func (v *Survey) applyEntry(name string, stored *Shape) {
 	s, earlier := v.Shapes[name], v.Tracked[name].Shape
 	s.Name = TableOf(v.config, name)
@@ -61,19 +65,21 @@ func (v *Survey) applyEntry(name string, stored *Shape) {
 	}
 }
 
-// captureStarted tells whether setup has handed a relation over to capture, or capture has found it fit.
+// captureStarted tells whether a relation counts as captured: setup has handed it to capture, or capture has found it
+// by a pattern and not left it out.
 func (v *Survey) captureStarted(name string) bool {
 	t, tracked := v.Tracked[name]
 	return tracked && (t.Shape == nil || !t.Shape.LeftOut)
 }
 
-// neverPublished tells whether capture has yet to record a relation as published.
+// neverPublished tells whether the relation's stored shape, if it has one, was not in the publication.
 func (v *Survey) neverPublished(name string) bool {
 	stored := v.Tracked[name].Shape
 	return stored == nil || stored.Published == 0
 }
 
-// problem holds a table that no setup has looked at to the checks that setup would have made.
+// problem returns the first reason why a relation cannot be captured, or "". No setup has checked a table that capture
+// discovers by itself, so that one gets all of setup's checks before it is published.
 func (v *Survey) problem(s *Shape, isNew bool) string {
 	found := s.obstacles()
 	if s.Published == 0 && s.Discovered() {
@@ -96,7 +102,8 @@ func (v *Survey) problem(s *Shape, isNew bool) string {
 	return found[0].Error()
 }
 
-// followRenames gives columns their former names. same is the relation as it was, and earlier what had its name.
+// followRenames fills in each column's former names, so that the file and the views may go on using them. See
+// applyEntry for stored and earlier.
 func (s *Shape) followRenames(stored, earlier *Shape) {
 	for i := range s.Columns {
 		c := &s.Columns[i]
@@ -115,10 +122,11 @@ func (s *Shape) followRenames(stored, earlier *Shape) {
 	}
 }
 
-// chooseKeys finds the kind, the shard key and the row key.
+// chooseKeys sets the kind, the shard key and the row key.
 //
-// The row key depends on the catalogue alone, so that shards which are alike agree whatever their history,
-// except that it avoids columns which are kept back. same is the relation as capture last saw it, or nil.
+// The row key is the primary key, or else the unique index with the fewest columns. The choice ignores the table's
+// history, so that shards with the same definition agree. The one exception is that it avoids an index on columns that
+// are held back, which depends on what stored, the last shape or nil, published.
 func (s *Shape) chooseKeys(stored *Shape) {
 	key := s.Find(s.entry.ShardKey)
 	switch {
@@ -176,7 +184,7 @@ const (
 	noIdentity      = "NOTHING"
 )
 
-// replicaIdentity is the one that the leaves need, or empty if none would do.
+// replicaIdentity returns the REPLICA IDENTITY that the leaves need, or "" if none would include every key column.
 func (s *Shape) replicaIdentity() string {
 	if !s.KeyOnly() {
 		return fullIdentity
@@ -194,7 +202,7 @@ func (s *Shape) replicaIdentity() string {
 	return ""
 }
 
-// hasPrimaryKey is false if that is deferrable, since Postgres does not then take it for the default replica identity.
+// hasPrimaryKey ignores a deferrable primary key, which Postgres does not accept as the default replica identity.
 func (s *Shape) hasPrimaryKey() bool {
 	return slices.ContainsFunc(s.facts.Keys, func(index uniqueIndex) bool { return index.Primary && !index.Deferrable })
 }

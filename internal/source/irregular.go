@@ -6,7 +6,8 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
-// Irregular is a tracked relation that is not simply being captured as the file names it.
+// Irregular is a tracked relation that status should mention: it has a problem, is absent, was renamed, or has columns
+// that await approval.
 type Irregular struct {
 	// Name is the tracked name.
 	Name string
@@ -21,7 +22,8 @@ type Irregular struct {
 	Unapproved []string
 }
 
-// Irregulars reads what capture last recorded. It may also give relations that are only named in a way that needs quotes.
+// Irregulars reads what capture last stored. The result can include a regular relation whose name needs quotes, since
+// the query takes that for a rename.
 func (s *Shard) Irregulars(ctx context.Context) ([]Irregular, error) {
 	return pg.All[Irregular](ctx, s.own, `
 		SELECT name, problem, coalesce(left_out, false), oid = 0, coalesce(schema, ''), coalesce(relation, ''), unapproved

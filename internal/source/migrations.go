@@ -66,8 +66,8 @@ CREATE TABLE {schema}.applied (applied jsonb NOT NULL);
 ALTER TABLE {schema}.applied REPLICA IDENTITY FULL;
 ` + conflictsMigration}
 
-// Migrate brings the schema of a shard that an earlier release set up to this one's format, so that an upgrade needs no setup.
-// Only the reader whose turn it is may call it.
+// Migrate upgrades the schema of a shard that an earlier release set up, so that an upgrade needs no setup. It takes no
+// lock, so only the process that holds the shard's reader lock may call it.
 func (s *Shard) Migrate(ctx context.Context) error {
 	pending, err := s.Schema.Pending(ctx, s.pool)
 	if pending == "" {

@@ -11,7 +11,8 @@ import (
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
-// Until a shard takes part in a move it owns all of its rows. The fence then replaces owns, moving and require_owner.
+// ownershipMigration creates the shard's copy of the placement. Until the shard takes part in a move it owns all of its
+// rows, so owns, moving and require_owner are constants. Package fence replaces them when a move starts.
 const ownershipMigration = `
 CREATE TABLE {schema}.ownership (routing jsonb, term bigint NOT NULL);
 INSERT INTO {schema}.ownership VALUES (NULL, 0);
@@ -43,17 +44,18 @@ GRANT USAGE ON SCHEMA {open} TO PUBLIC;
 GRANT EXECUTE ON FUNCTION {open}.require_owner(text) TO PUBLIC;
 `
 
-// Unsettled is true, in SQL, while targets may have rows under this shard's name that it has handed to another.
+// Unsettled is an SQL condition. It is true while the shard has handed keys to another, and targets may still have
+// their rows as published by this one. See UnitOwnership.Settled.
 const Unsettled = `EXISTS (SELECT FROM {schema}.units WHERE NOT owned AND NOT settled)`
 
-// SkipSQL says that the rest of the transaction is not a business change. It also lets the transaction through the fence.
+// SkipSQL returns a statement after which capture ignores the transaction's changes, and the fence lets them through.
 func (s *Shard) SkipSQL() string { return s.Schema.SQL(`SELECT {schema}.skip()`) }
 
-// Holding picks a shard's rows by who owns them. While a move is open, two shards hold each moving row.
+// Holding selects a shard's rows by who owns them. While a move is open, two shards hold each moving row.
 type Holding int
 
 const (
-	// Owned rows are the ones that count: those whose writes the shard accepts.
+	// Owned rows are those whose writes the shard accepts. Only they belong in the targets.
 	Owned Holding = iota
 	// OwnedMoving rows are owned, and part of the open move.
 	OwnedMoving
@@ -63,11 +65,11 @@ const (
 	Stored
 )
 
-// RangeSQL is a SELECT list or DELETE over the rows that a leaf holds from the address $1 up to $2.
-// If keyed, only the shard keys in $3 count. A row with no shard key is owned, and never moves.
+// RangeSQL returns a statement over a leaf's rows from the address $1 up to $2. verb is "DELETE", or "SELECT" with its
+// list. If keyed, the statement is limited to the shard keys in $3. A row with no shard key is owned, and never moves.
 //
-// The fence's functions take longer than reading a row does, so they are asked once for each key in the range.
-// The answers are a jsonb object, which no plan can turn into a nested loop.
+// The fence's functions cost more than reading a row, so the statement calls them once for each distinct key in the
+// range. It collects the results in a jsonb object, because the planner could turn a join with them into a nested loop.
 func (s *Shard) RangeSQL(verb string, shape *Shape, leaf *Leaf, holding Holding, keyed bool) string {
 	rows := " FROM ONLY " + leaf.Name + " WHERE ctid >= $1::tid AND ctid < $2::tid"
 	if shape.ShardKey == "" {
@@ -82,7 +84,8 @@ func (s *Shard) RangeSQL(verb string, shape *Shape, leaf *Leaf, holding Holding,
 	case Copied:
 		listed = "{schema}.moving(key) AND NOT {schema}.owns(key)"
 	case Owned:
-		// Until the shard has a fence the planner knows this list to be empty, and the range is read only once.
+		// With no fence, owns is the constant true. The planner then knows that the list is empty, and reads the range
+		// only once.
 		listed, picked = "NOT {schema}.owns(key)", "((TABLE listed) IS NULL OR NOT "+picked+")"
 	case Stored:
 		return verb + rows
@@ -97,22 +100,25 @@ func (s *Shard) RangeSQL(verb string, shape *Shape, leaf *Leaf, holding Holding,
 		key, rows, s.Schema.SQL(listed), verb, picked)
 }
 
-// Ownership is a shard's own copy of the placement. The fence goes by it, and a lost control database is recovered from it.
+// Ownership is a shard's own copy of the placement. The fence enforces it, and a lost control database is rebuilt from
+// it.
 type Ownership struct {
 	// Routing is nil until the shard takes part in a move. Where Units differs from it, Units is right.
 	Routing *placement.Routing
 	Units   map[placement.Unit]UnitOwnership
 }
 
-// UnitOwnership is what one of a unit's two shards knows of it. Of the two, the one with the higher epoch is right.
+// UnitOwnership is what one of a unit's two shards knows of who owns it. If they disagree, the higher epoch is right.
 type UnitOwnership struct {
 	Owned bool
 	Epoch int64
-	// Settled is false from a cutover until the new owner has been asked to publish the unit's rows again, and
-	// on the old owner until that is done. Targets have those rows under the old owner's name until then,
-	// so its backfills are deferred: their sweeps would remove them.
+	// Settled is cleared on both shards at a cutover. The new owner sets it once it has queued backfills that publish
+	// the unit's rows again, and the old owner once those have finished.
+	//
+	// Until then, targets have the rows as published by the old owner. So its backfills are deferred: they would not
+	// read those rows, and their sweeps would delete them.
 	Settled bool
-	// Barrier is how far the other shard's replica had applied this shard's changes when it was handed the unit.
+	// Barrier is how far the other shard's replica had applied this shard's changes when the unit was handed to it.
 	Barrier schema.Position
 }
 
@@ -131,7 +137,8 @@ func (s *Shard) Ownership(ctx context.Context) (Ownership, error) {
 	return o, err
 }
 
-// Barrier is Nudge that also gives the position which the progress will pass. All that has committed lies before it.
+// Barrier is RequestProgress that also returns a position. Everything committed so far lies before that position, and
+// the requested progress record after it.
 func (s *Shard) Barrier(ctx context.Context) (barrier schema.Position, err error) {
 	payload, _ := json.Marshal(Signal{Progress: &schema.Progress{Awaited: true}}) // it has no time that could fail
 	err = s.own.QueryRow(ctx, `SELECT era, (pg_current_wal_insert_lsn() - '0/0')::bigint, {schema}.signal($1)::text FROM {schema}.state`,

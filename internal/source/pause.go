@@ -10,7 +10,8 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// Pause guards the tables and then asks capture to drain, so each write is streamed, or noted, or both.
+// Pause puts guards on the tables, and then asks capture to drain the slot and stop. In that order, every write is
+// either streamed or recorded by a guard.
 func (s *Shard) Pause(ctx context.Context, cfg *config.Config) error {
 	survey, err := s.Survey(ctx, cfg)
 	if err != nil {
@@ -41,10 +42,10 @@ func (s *Shard) CancelPause(ctx context.Context) error {
 	return pg.Exec(ctx, s.own, `DELETE FROM {schema}.written`)
 }
 
-// Resume ends a pause that capture has drained, and gives the tables that have to be backfilled.
+// Resume ends a pause that capture has drained, and returns the tables that have to be backfilled.
 //
-// The slot is made before the guards go, so again each write is streamed or noted. A table that lacks a guard
-// counts as written, which also makes it safe to start over after an interruption.
+// It creates the slot before it removes the guards, so again every write is streamed or recorded. A table that lacks a
+// guard counts as written, which also makes it safe to run Resume again after an interruption.
 func (s *Shard) Resume(ctx context.Context, cfg *config.Config) (changed []string, err error) {
 	if err := s.RequirePublication(ctx); err != nil {
 		return nil, err
@@ -60,7 +61,7 @@ func (s *Shard) Resume(ctx context.Context, cfg *config.Config) (changed []strin
 	if err != nil {
 		return nil, err
 	}
-	// Capture treats a table with no stored shape as new, and finds out by itself that one is gone.
+	// Leave out the tables that capture will handle by itself: those with no stored shape, and those that are gone.
 	tracked := survey.Tracked
 	maps.DeleteFunc(tracked, func(name string, table Tracked) bool {
 		return table.Shape == nil || table.Shape.LeftOut || survey.Shapes[name] == nil || survey.Shapes[name].OID == 0
@@ -81,7 +82,7 @@ func (s *Shard) Resume(ctx context.Context, cfg *config.Config) (changed []strin
 		if err := tx.Track(ctx, slices.Collect(maps.Values(tracked)), nil); err != nil {
 			return err
 		}
-		// Targets ask for the backfill that a gap calls for.
+		// A gap is enough: targets request the backfill themselves.
 		for _, name := range changed {
 			if err := tx.Signal(ctx, Signal{Gap: &schema.Gap{Table: name, Rows: true}}); err != nil {
 				return err
@@ -93,8 +94,9 @@ func (s *Shard) Resume(ctx context.Context, cfg *config.Config) (changed []strin
 	})
 }
 
-// rebase updates the shapes of the tables that were copied, and lists those that cannot be vouched for.
-// DDL on a table that was not copied is left for capture to find, as ever.
+// rebaseCopies updates the stored shapes of the tables that pg_upgrade or a restore has recreated. It returns the
+// tables that may have changed without a guard noticing. DDL on a table that was not recreated is left for capture to
+// find.
 func (s *Shard) rebaseCopies(ctx context.Context, tracked map[string]Tracked, shapes map[string]*Shape) (doubtful []string, err error) {
 	for name := range tracked {
 		guards, err := s.inspectGuards(ctx, name, shapes[name])
@@ -109,7 +111,8 @@ func (s *Shard) rebaseCopies(ctx context.Context, tracked map[string]Tracked, sh
 	return doubtful, nil
 }
 
-// upgradePublication gives a publication from an older server the setting without which updates could fail.
+// upgradePublication gives a publication that was created on an older server the setting that CreatePublicationSQL adds
+// from Postgres 18 on.
 func (s *Shard) upgradePublication(ctx context.Context) error {
 	version, err := s.ServerVersion(ctx)
 	if err == nil && version >= generatedColumnsSince {

@@ -9,7 +9,7 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
-// defaultPoolSize holds unless the URL has pool_max_conns.
+// defaultPoolSize applies unless the URL has pool_max_conns.
 const defaultPoolSize = 8
 
 // Metadata is the pipeline's own tables on a shard. Its methods are those that a caller may want in a transaction.
@@ -55,7 +55,7 @@ func (s *Shard) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResult
 // MaxConnections is the most that this process opens to the shard, apart from its walsender.
 func (s *Shard) MaxConnections() int { return int(s.pool.Stat().MaxConns()) }
 
-// Role is the one that the pipeline connects as.
+// Role is the Postgres role that the pipeline connects as.
 func (s *Shard) Role() string { return s.pool.Config().ConnConfig.User }
 
 // Reconnect closes the open connections. If the URL names several hosts, new ones may lead to another server.

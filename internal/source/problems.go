@@ -17,7 +17,7 @@ type Problem struct {
 
 func (p Problem) Error() string { return p.Cause + ": " + p.Fix }
 
-// AwaitingLock ends the one problem that passes by itself.
+// AwaitingLock is the only problem that passes by itself. See IsAwaitingLock.
 const AwaitingLock = "it is not in the publication yet: capture adds it as soon as no long transaction is using it"
 
 // IsAwaitingLock tells whether a table's problem will pass without an operator: capture is only waiting for a lock to
@@ -32,7 +32,8 @@ func (p *problems) add(found bool, cause, fix string, args ...any) {
 	}
 }
 
-// Obstacles lists what keeps a table's changes from being streamed. One that does not exist has none: it is empty.
+// obstacles lists what keeps a relation's changes from being streamed. A relation that does not exist has none: it
+// counts as empty.
 func (s *Shape) obstacles() []Problem {
 	switch {
 	case s.OID == 0:
@@ -78,7 +79,8 @@ func (s *Shape) keyObstacles() (found problems) {
 	return problems{{cause, fmt.Sprintf("CREATE UNIQUE INDEX ON %s (%s), or %s", name, pg.Idents(append([]string{s.ShardKey}, s.PrimaryKey...)), otherwise)}}
 }
 
-// addKeySQL works whatever rows the table has, unless it is partitioned: that key has to hold the partition key too.
+// addKeySQL suggests DDL that adds a primary key, on a new column so that it works whatever rows the table has. A
+// partitioned table's key must include the partition key, which the user has to fill in.
 func (s *Shape) addKeySQL() string {
 	column := "id"
 	for s.Column(column) != nil {
@@ -91,7 +93,8 @@ func (s *Shape) addKeySQL() string {
 		s.Qualified(), column)
 }
 
-// Problems lists the obstacles, and what would fail setup, a backfill or the application's writes.
+// Problems lists the obstacles to streaming, and also what would make setup, a backfill or the application's writes
+// fail.
 func (s *Shape) Problems() []Problem {
 	found, name := problems(s.obstacles()), s.Qualified()
 	if s.RelKind != "r" && s.RelKind != "p" {

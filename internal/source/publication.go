@@ -11,13 +11,16 @@ import (
 // lockTimeout bounds how long the application can queue behind the pipeline's DDL.
 const lockTimeout = "250ms"
 
-// Briefly makes one statement give up on a lock rather than hold up the application.
+// Briefly wraps a statement in a transaction under lockTimeout. It then fails when it cannot get a lock, and does not
+// make the application's queries queue behind it.
 func Briefly(statement string) string {
 	return fmt.Sprintf("BEGIN; SET LOCAL lock_timeout = '%s'; %s; COMMIT;", lockTimeout, statement)
 }
 
-// CreatePublicationSQL publishes partitions under their own names: through the root, Postgres would
-// pass off a partition's key-only old row as a full one.
+// CreatePublicationSQL creates the publication, with only the signals table in it.
+//
+// Partitions are published under their own names. Through the root table, Postgres would label an old row as complete
+// even if its partition had logged only the key.
 func (s *Shard) CreatePublicationSQL(serverVersion int) string {
 	generated := ""
 	if serverVersion >= generatedColumnsSince {
@@ -36,7 +39,8 @@ func (s *Shard) PublishSQL(shape *Shape) []string {
 		}
 	}
 	if shape.Published == 0 {
-		// The lock waits out open writers, whose earlier changes neither the stream nor a backfill would carry.
+		// The lock waits for open writers. What they wrote before the table was published is not streamed, and a
+		// backfill that starts before they commit would not see it either.
 		name := shape.Qualified()
 		add := unless("duplicate_object", s.Schema.SQL("ALTER PUBLICATION {schema} ADD TABLE ONLY ")+name)
 		statements = append(statements, Briefly("LOCK TABLE "+name+" IN SHARE MODE; "+add))
@@ -44,12 +48,12 @@ func (s *Shard) PublishSQL(shape *Shape) []string {
 	return statements
 }
 
-// unpublishSQL takes a table, given in SQL, out of the publication.
+// unpublishSQL takes a table out of the publication. Its name is qualified and quoted.
 func (s *Shard) unpublishSQL(qualified string) string {
 	return Briefly(unless("undefined_object", s.Schema.SQL("ALTER PUBLICATION {schema} DROP TABLE ONLY ")+qualified))
 }
 
-// unless lets a statement fail with one condition, since setup and capture may both be doing the same.
+// unless makes a statement ignore one error condition. Setup and capture may both be making the same change.
 func unless(condition, statement string) string {
 	return "DO " + pg.Literal("BEGIN "+statement+"; EXCEPTION WHEN "+condition+" THEN NULL; END")
 }

@@ -5,9 +5,10 @@ import (
 	"strings"
 )
 
-// Rebase gives a stored shape the physical identity of the table's copy, as pg_upgrade or a restore made it, so that
-// capture does not take the copy for another table. It tells whether the two are otherwise alike. If they are not,
-// what the DDL did to the rows cannot be told any more.
+// rebase gives a stored shape the OIDs and column numbers of the table that pg_upgrade or a restore has recreated.
+// Capture would otherwise take that for a different table, and backfill it.
+//
+// It returns whether the two are otherwise alike. If not, there was DDL too, and its effect on the rows is unknown.
 func (s *Shape) rebase(copied *Shape) (alike bool) {
 	alike = slices.EqualFunc(s.Columns, copied.Columns, sameDefinition) && slices.Equal(leafNames(s), leafNames(copied))
 	s.OID, s.Published, s.LastNumber, s.Leaves = copied.OID, copied.Published, copied.LastNumber, copied.Leaves
@@ -16,7 +17,7 @@ func (s *Shape) rebase(copied *Shape) (alike bool) {
 		c := &s.Columns[i]
 		now := copied.Column(c.Name)
 		if now == nil && i < len(copied.Columns) && s.Column(copied.Columns[i].Name) == nil {
-			now = &copied.Columns[i] // renamed, and its exclusion has to follow
+			now = &copied.Columns[i] // it was renamed, and must stay excluded if it was
 		}
 		c.Number = 0
 		if now != nil {

@@ -6,13 +6,14 @@ import (
 	"github.com/shardstream/shardstream/internal/config"
 )
 
-// Restrictions are an entry's exclude and only.
+// restrictions are the `exclude` and `only` lists of an entry.
 type restrictions struct {
 	Exclude []string `json:"exclude,omitzero"`
 	Only    []string `json:"only,omitzero"`
 }
 
-// inherit keeps a renamed table under the restrictions of its old name, until the file has an entry for the new one.
+// inherit keeps the restrictions of a table's old name in force after it is renamed to one that a pattern matches. They
+// end when the file has an entry for the new name.
 func (s *Shape) inherit(cfg *config.Config, stored *Shape) {
 	if stored == nil || !s.entry.Matched {
 		return
@@ -25,7 +26,7 @@ func (s *Shape) inherit(cfg *config.Config, stored *Shape) {
 	s.entry.Exclude, s.entry.Only = both.Exclude, both.Only
 }
 
-// and gives the restrictions that keep back whatever either does. The receiver may be nil.
+// and returns the restrictions that hold back whatever either of the two does. The receiver may be nil.
 func (r *restrictions) and(other restrictions) *restrictions {
 	if r == nil {
 		return &other
@@ -39,10 +40,11 @@ func (r *restrictions) and(other restrictions) *restrictions {
 	return &other
 }
 
-// exclude applies the entry's list, and carries it over renames, which must not publish what the file holds back.
+// exclude applies the entry's `exclude` list, and follows the listed columns through renames. Renaming a column must
+// not publish it.
 //
-// The WAL names columns and does not number them, so every name that an excluded column has borne stays
-// excluded, whichever column takes it next, until the entry leaves the configuration.
+// The WAL identifies columns by name, not by number. So every name that an excluded column has had stays excluded, even
+// if another column takes it, until the file no longer excludes the column.
 func (s *Shape) exclude(earlier ...*Shape) {
 	for _, old := range slices.DeleteFunc(earlier, func(old *Shape) bool { return old == nil }) {
 		for name, entry := range old.Aliases {
@@ -72,16 +74,16 @@ func (s *Shape) alias(name, entry string) {
 	s.Aliases[name] = entry
 }
 
-// allows tells whether the entry lets a column be published, whether or not it is a key.
+// allows tells whether the entry itself lets a column be published. keepOnly adds the row key's columns.
 func (s *Shape) allows(c *Column) bool {
 	listed := slices.ContainsFunc(s.entry.Only, func(name string) bool { return s.Find(name) == c })
 	return c.Captured() && (s.entry.Only == nil || listed || c.Name == s.ShardKey)
 }
 
-// keepOnly excludes all but the keys and the columns that the entry lists, if it has such a list.
+// keepOnly applies the entry's `only` list, if it has one: it excludes every column but those listed and the keys.
 //
-// When a published table loses its primary key, the unique index that is left may be on a secret.
-// So only a primary key can bring out a column that was kept back.
+// When a published table loses its primary key, a unique index becomes the row key, and that may be on a secret such as
+// a token. So a column that was held back is published as a key only if it is in the primary key.
 func (s *Shape) keepOnly(stored *Shape) {
 	if s.entry.Only == nil {
 		return

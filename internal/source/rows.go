@@ -11,7 +11,8 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// unalteredSQL is true while the table has its name, its columns and its unique indexes as when the shape was read.
+// unalteredSQL is an SQL condition. It is true while the table has the same name, columns and unique indexes as when
+// the shape was read. A query that includes it cannot return an excluded column that has since taken another's name.
 func (s *Shape) unalteredSQL() string {
 	var sum int64
 	for _, c := range s.Columns {
@@ -23,9 +24,9 @@ func (s *Shape) unalteredSQL() string {
 		sum, pg.Literal(s.Qualified()), s.OID, uniqueSumSQL(fmt.Sprint(s.OID)), s.UniqueSum)
 }
 
-// FetchRows visits the rows that have the given identities. The table is the shape's.
-// It passes over those that this relation cannot have: another shard's local rows, and another tenant's schema's.
-// It returns ErrShapeChanged if the shape is out of date.
+// FetchRows visits the rows that have the given identities. table must be the shape's. It skips identities that cannot
+// be in this relation: another shard's local rows, and those of another tenant's schema. It returns ErrShapeChanged if
+// the shape is out of date.
 func (s *Shard) FetchRows(ctx context.Context, shape *Shape, table *schema.Table, identities []string, visit func(schema.Tuple)) error {
 	var keyed, local [][]string
 	for _, identity := range identities {
@@ -55,13 +56,14 @@ func (s *Shard) FetchRows(ctx context.Context, shape *Shape, table *schema.Table
 	return s.fetchBy(ctx, shape, table, places, keyed, "true", visit)
 }
 
-// fetchBy visits the rows that meet a condition, and have one of the keys in the columns at these places.
+// fetchBy visits the rows that meet a condition and have one of the keys. places has the index in table of each key
+// column.
 func (s *Shard) fetchBy(
 	ctx context.Context, shape *Shape, table *schema.Table, places []int, keys [][]string, condition string, visit func(schema.Tuple),
 ) error {
 	values := make([]pg.TextArray, len(places))
 	for _, key := range keys {
-		// An identity from before a change of primary key can have another length.
+		// Skip a key of the wrong length, which dates from before the primary key was changed.
 		for i := 0; len(key) == len(places) && i < len(key); i++ {
 			values[i].AddString(key[i])
 		}
@@ -72,12 +74,12 @@ func (s *Shard) fetchBy(
 		arrays[i], names[i], args[i] = fmt.Sprintf("$%d::text[]", i+1), fmt.Sprint("k", i), &values[i]
 		condition += fmt.Sprintf(" AND t.%s %s k.k%d::%s", pg.Ident(c.Name), c.Equals, i, c.Cast)
 	}
-	// OFFSET 0 keeps the plan to index look-ups.
+	// OFFSET 0 keeps the planner from flattening the subquery, so each key is one index lookup.
 	return s.QueryRows(ctx, shape, fmt.Sprintf(`SELECT r.* FROM unnest(%s) k(%s), LATERAL (%s WHERE %s OFFSET 0) r`,
 		strings.Join(arrays, ", "), strings.Join(names, ", "), shape.SelectSQL(), condition), args, visit)
 }
 
-// SelectSQL selects the columns of Table from the relation, which it calls t.
+// SelectSQL selects the columns of the shape's Table from the relation, under the alias t.
 func (s *Shape) SelectSQL() string {
 	return "SELECT " + s.selectList() + " FROM " + s.Qualified() + " t"
 }
@@ -92,7 +94,7 @@ func (s *Shape) selectList() string {
 // QueryRows visits the rows of a query that is built on the shape's SelectSQL, in any order.
 // It returns ErrShapeChanged, and visits nothing, if the shape is out of date.
 func (s *Shard) QueryRows(ctx context.Context, shape *Shape, query string, args []any, visit func(schema.Tuple)) error {
-	// The unaltered check yields a row even when nothing matches.
+	// The outer join returns the result of the check even when the query finds no row.
 	rows, _ := s.pool.Query(ctx, "SELECT "+shape.unalteredSQL()+", found.* FROM (SELECT) one LEFT JOIN (SELECT true, q.* FROM ("+query+") q) found ON true",
 		append([]any{pgx.QueryResultFormats{pgx.TextFormatCode}}, args...)...)
 	defer rows.Close()

@@ -16,33 +16,37 @@ import (
 
 // A Scanner reads a table in chunks of row addresses (ctid), each in its own short transaction.
 //
-// Ranges of the primary key would need an index walk, and would depend on its collation and operators.
-// Addresses are read in disk order, are even however the keys are skewed, and need no ordering at all.
-// A row keeps its address until it is written, so a scan finds every row that was not written meanwhile,
-// once. A rewrite of the table moves it to a new file, and its scan starts again.
+// Ranges of the primary key would need an index scan, and would depend on the key's collation and operators. Addresses
+// are read in disk order, and give even chunks however the keys are skewed.
+//
+// A row keeps its address until it is updated. So a scan finds every row that is not written during it exactly once,
+// and the stream has the others. A rewrite such as VACUUM FULL moves all rows to a new file, and that leaf's scan
+// starts again.
 type Scanner struct {
 	Shard *Shard
 	// Keys narrows the scan to some shard keys.
 	Keys []string
-	// Holding picks the rows, in the chunk's own snapshot. By default they are those that the shard owns.
+	// Holding selects rows by their ownership in the chunk's snapshot. The default is those that the shard owns.
 	Holding Holding
-	// MaxRows and MaxBytes are what a chunk aims at. It can be twice that, plus one large row.
+	// MaxRows and MaxBytes are the size that a chunk aims for. It can reach twice that, plus one large row.
 	MaxRows, MaxBytes int
 	Progress          *BackfillProgress
 
+	// span is how many addresses the next chunk covers. Read adapts it to how full the last chunk was.
 	span int64
 }
 
 const (
-	// addressesPerPage exceeds the rows that the largest Postgres page can hold.
+	// An address is page*addressesPerPage + offset. No Postgres page size allows that many rows.
 	addressesPerPage = 2048
 	mostRowsPerPage  = 300
 )
 
 var (
-	// ErrShapeChanged asks for a newer Shape.
+	// ErrShapeChanged means that the Shape is out of date. The caller should read it again.
 	ErrShapeChanged = errors.New("the table was altered")
-	// ErrReadAgain means that the chunk is unusable and the rows visited must be forgotten.
+	// ErrReadAgain means that the chunk is unusable. The caller must discard the rows that it visited, and may call
+	// Read again.
 	ErrReadAgain = errors.New("the chunk has to be read again")
 )
 
@@ -77,11 +81,11 @@ func (s *Scanner) Advance(chunk Chunk) {
 	s.Progress.Rows += int64(chunk.Rows)
 }
 
-// Read visits the rows of the next chunk, in the shape's captured columns. The scan must not be Done.
-// The snapshot must see the transactions in mustSee, or it returns ErrReadAgain.
+// Read visits the captured columns of the next chunk's rows. The scan must not be Done. Read returns ErrReadAgain if
+// the leaf is locked, if the chunk is too large, or if its snapshot does not see every transaction in mustSee.
 func (s *Scanner) Read(ctx context.Context, shape *Shape, mustSee []uint32, visit func(schema.Tuple) error) (Chunk, error) {
 	leaf := s.unread(shape)
-	// The lock comes before the snapshot: a rewrite that committed between them would look like an empty table.
+	// Take the lock before the snapshot. To an older snapshot, a table that has just been rewritten can look empty.
 	tx, err := s.Shard.pool.BeginTx(ctx, pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
 		SET LOCAL lock_timeout = '1s'; SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0;
 		LOCK TABLE ONLY ` + leaf.Name + ` IN ACCESS SHARE MODE`})
@@ -115,7 +119,7 @@ func (s *Scanner) Read(ctx context.Context, shape *Shape, mustSee []uint32, visi
 	return chunk, err
 }
 
-// locate takes the snapshot and finds where the leaf's scan stands.
+// locate takes the transaction's snapshot, checks it and the shape, and returns where the leaf's scan stands.
 func (s *Scanner) locate(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Leaf, mustSee []uint32) (Chunk, error) {
 	now, err := pg.One[struct {
 		Snapshot  Snapshot
@@ -172,7 +176,7 @@ func (s *Scanner) readRange(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *
 	return rows, size, cmp.Or(err, closed)
 }
 
-// TupleSize is the bytes of a row's values.
+// TupleSize is the total length of a row's values.
 func TupleSize(tuple schema.Tuple) (size int) {
 	for _, value := range tuple {
 		size += len(value)

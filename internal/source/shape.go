@@ -9,8 +9,8 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// Shape is one relation as the catalogue has it, read in the light of its entry in the file.
-// Capture stores it, to tell later what has changed.
+// Shape describes one relation: what the catalogue says of it, and what follows from its entry in the file. Capture
+// stores it on the shard as JSON, and detects DDL by comparing that with a newer one.
 type Shape struct {
 	// Name is the captured table. It differs from Schema and Relation for one tenant's part of it, and after a rename.
 	Name     string      `json:"name"`
@@ -23,10 +23,13 @@ type Shape struct {
 	// Owned is whether this role may alter the table, and Filtered whether row-level security hides rows from it.
 	Owned    bool `json:"owned"`
 	Filtered bool `json:"filtered"`
-	// Published is the OID of the table's entry in the publication, which changes if it leaves and comes back.
-	Published   uint32 `json:"published"`
-	HasChildren bool   `json:"has_heirs"`
-	// PrimaryKey is the row key, which may be a unique index's. ShardKey is a column's present name, or empty.
+	// Published is the OID of its row in pg_publication_rel, or 0. It changes if the table leaves the publication and
+	// returns.
+	Published uint32 `json:"published"`
+	// HasChildren is set if other tables inherit from it, other than as partitions.
+	HasChildren bool `json:"has_heirs"`
+	// PrimaryKey is the row key: the columns of the primary key, or of the unique index that stands in for one.
+	// ShardKey is the present name of that column, or empty.
 	PrimaryKey []string `json:"primary_key"`
 	ShardKey   string   `json:"shard_key"`
 	// KeyIndexed is set if an index starts with the shard key.
@@ -36,9 +39,9 @@ type Shape struct {
 	// UniqueSum changes with the table's set of unique indexes.
 	UniqueSum int64    `json:"unique_sum"`
 	Columns   []Column `json:"columns"`
-	// Numbered counts the columns that the table has ever had.
+	// LastNumber is the highest column number in use. It counts dropped columns too.
 	LastNumber int `json:"numbered"`
-	// Aliases maps the later names of excluded columns to their entries in the configuration.
+	// Aliases maps each name that an excluded column was renamed to, to the name under which the file excludes it.
 	Aliases map[string]string `json:"aliases,omitempty"`
 	// Inherited holds the restrictions that a pattern's table had under an earlier name.
 	Inherited *restrictions `json:"inherited,omitempty"`
@@ -46,13 +49,12 @@ type Shape struct {
 	Leaves []Leaf `json:"leaves"`
 	// LeftOut is set for a table that the file does not name, and that has never been captured.
 	LeftOut bool `json:"left_out,omitempty"`
-	// Problem is why it cannot be captured now, and ends in the fix.
+	// Problem is why it cannot be captured now, followed by the fix. It is empty if there is none.
 	Problem string `json:"-"`
 
-	shard string
-	entry config.Table
-	facts facts
-	// guarded is set if a column that the catalogue does not show could be one that must not be published.
+	shard      string
+	entry      config.Table
+	facts      facts
 	restricted bool
 }
 
@@ -68,16 +70,16 @@ type Column struct {
 	// Cast is the type in SQL, and Equals its equality operator, whatever the search path.
 	Cast   string `json:"cast"`
 	Equals string `json:"equals"`
-	// Labels are the values of an enum, each behind its OID and the transaction that named it.
+	// Labels are the values of an enum, each as oid:xmin:label. The xmin changes when a label is renamed.
 	Labels    []string `json:"labels,omitempty"`
 	NotNull   bool     `json:"not_null"`
 	Generated string   `json:"generated,omitempty"`
 	Identity  string   `json:"identity,omitempty"`
-	// Filled is set while old rows take the column's value from the catalogue.
+	// HasMissingValue is atthasmissing: the column was added with a default, which older rows take from the catalogue.
 	HasMissingValue bool `json:"filled,omitempty"`
 	// Altered is the transaction that last changed the column's definition.
 	Altered uint32 `json:"altered"`
-	// Excluded is by the configuration; Withheld is because Postgres does not stream it.
+	// Excluded is set if the file holds the column back, and Withheld if Postgres does not stream it.
 	Excluded bool `json:"excluded,omitempty"`
 	Withheld bool `json:"withheld,omitempty"`
 	// Unapproved is set for a column that is Excluded only until the next setup.
@@ -90,13 +92,14 @@ type Leaf struct {
 	// Name is qualified and quoted.
 	Name string `json:"name"`
 	File uint32 `json:"file"`
-	// ReplicaIdentity is what would follow those words in ALTER TABLE.
+	// ReplicaIdentity is written as in ALTER TABLE, such as FULL or USING INDEX name.
 	ReplicaIdentity string `json:"replica_identity"`
 	Logged          bool   `json:"logged"`
 	Owned           bool   `json:"owned"`
-	// Attached changes when it, or a level above it, is attached anew.
+	// Attached changes when the leaf, or a partitioned table above it, is detached and attached again.
 	Attached uint64 `json:"attached"`
-	// Born is set if it was created as a partition, so that every row it ever had went through the publication.
+	// CreatedInPlace is set if it was created as a partition and not attached later. Every row that it has was then
+	// written while it was a part of the table.
 	CreatedInPlace bool `json:"born"`
 }
 
@@ -113,7 +116,7 @@ func LeafOIDs(shapes ...*Shape) (oids []uint32) {
 // Qualified is the relation's name in SQL.
 func (s *Shape) Qualified() string { return pg.Ident(s.Schema, s.Relation) }
 
-// Label names the relation in messages: as the table, or for one tenant's part of it by its schema too.
+// Label names the relation in messages. That is the table's name, with the schema in front if it is a tenant's.
 func (s *Shape) Label() string {
 	if s.Kind == schema.PerSchema {
 		return config.TableName(s.Schema, s.Relation)
@@ -129,22 +132,22 @@ func (s *Shape) Tenant() string {
 	return ""
 }
 
-// MayHold is false if no row of the relation can have one of some shard keys. None means all.
+// MayHold tells whether the relation could have a row with one of the shard keys. An empty list means any key.
 func (s *Shape) MayHold(keys []string) bool {
 	return len(keys) == 0 || s.Kind != schema.Local && (s.Kind != schema.PerSchema || slices.Contains(keys, s.Schema))
 }
 
-// Column finds a column by name, or gives nil.
+// Column returns the column with a name, or nil.
 func (s *Shape) Column(name string) *Column {
 	return s.findColumn(func(c Column) bool { return c.Name == name })
 }
 
-// Find is Column for a name from the configuration, which goes on naming its column after a rename.
+// Find is Column that also matches former names. A name in the file still refers to its column after a rename.
 func (s *Shape) Find(name string) *Column {
 	return s.findColumn(func(c Column) bool { return c.Name == name || slices.Contains(c.Former, name) })
 }
 
-// Counterpart finds the column that had a number in an earlier shape of the same relation, or gives nil.
+// ColumnByNumber returns the column with an attnum, or nil. Unlike its name, a column's number never changes.
 func (s *Shape) ColumnByNumber(number int16) *Column {
 	return s.findColumn(func(c Column) bool { return c.Number == number })
 }
@@ -176,10 +179,12 @@ func (s *Shape) NullableKey() bool {
 	return key != nil && !key.NotNull
 }
 
-// Discovered tells whether the relation is one that capture takes up by itself: a pattern's, or a tenant's.
+// Discovered tells whether capture finds the relation by itself, with no setup: a pattern matches it, or it is in a
+// tenant's schema.
 func (s *Shape) Discovered() bool { return s.entry.Matched || s.Kind == schema.PerSchema }
 
-// Guarded tells whether any column is kept from being published, or could be if it were added.
+// Restricted tells whether any column is held back, or a new one could be. Capture must then not publish a column that
+// it sees in the WAL but not in the catalogue.
 func (s *Shape) Restricted() bool { return s.restricted }
 
 // Captured tells whether the column's values go to Kafka.
@@ -195,7 +200,7 @@ func (s *Shape) CapturedNames() (names []string) {
 	return names
 }
 
-// Table is the shape as records have it.
+// Table returns the schema of the relation's records.
 func (s *Shape) Table() (*schema.Table, error) {
 	var columns []schema.Column
 	for _, c := range s.Columns {
@@ -218,7 +223,8 @@ func (s *Shape) TableWith(columns []schema.Column, keyOnly bool) (*schema.Table,
 		if known := s.Column(c.Name); known != nil {
 			c.Former = known.Former
 		}
-		// Tenants that each have their own copy of a type still share a shape.
+		// Hide the tenant's schema in a type's name, so that tenants with their own copies of an enum share one table
+		// version.
 		if name, own := strings.CutPrefix(c.Type.Name, s.Tenant()+"."); own {
 			c.Type.Name = schema.SchemaColumn + "." + name
 		}

@@ -1,5 +1,3 @@
-// Package source is what the pipeline keeps on a shard and asks of it over SQL:
-// signals, the backfill queue, the replication slot and the catalogue.
 package source
 
 import (
@@ -53,19 +51,20 @@ func (s *Shard) RegisterSQL() string {
 	return s.Schema.SQL(`INSERT INTO {schema}.state (shard) VALUES (`) + pg.Literal(s.Name) + ")"
 }
 
-// State is the shard's own account of its capture.
+// State is what capture has recorded about itself on the shard.
 type State struct {
 	// Era is 0 until the shard is first captured.
-	Era  uint64
+	Era uint64
+	// Beat counts heartbeats and sessions. It goes backwards only if the shard is restored from an older copy.
 	Beat int64
-	// Acknowledged is the furthest that capture may have moved the slot.
+	// Acknowledged is the furthest that capture may have moved the slot. A slot beyond it was moved by someone else.
 	Acknowledged schema.LSN
 	Paused       bool
 	// Error is why capture last stopped, if it has not recovered.
 	Error string
 }
 
-// State also makes sure that the URL leads to the shard that was set up under this name.
+// State reads the shard's state. It fails if the URL leads to a database that was set up under another shard's name.
 func (s *Shard) State(ctx context.Context) (State, error) {
 	var state State
 	var name string
@@ -81,7 +80,7 @@ func (s *Shard) State(ctx context.Context) (State, error) {
 	return state, err
 }
 
-// errSuperseded keeps a reader that has slept through a change of era from writing to the shard's state.
+// errSuperseded stops a reader that was frozen while another started a new era. It must not write to the shard's state.
 var errSuperseded = errors.New("the shard has moved to another era")
 
 func superseded(err error) error {
@@ -91,8 +90,8 @@ func superseded(err error) error {
 	return err
 }
 
-// OpenSession moves the shard from the era seen to the one given, which may be the same, and counts a beat
-// that is also above floor. A new era has acknowledged nothing yet.
+// OpenSession changes the shard's era from seen to era, which may be the same, and fails if the shard is no longer in
+// seen. It raises the beat above both its present value and floor. A new era starts with nothing acknowledged.
 func (s *Shard) OpenSession(ctx context.Context, seen, era uint64, floor int64) (beat int64, err error) {
 	err = s.own.QueryRow(ctx, `
 		UPDATE {schema}.state SET era = $1, beat = greatest(beat, $2) + 1, acknowledged = CASE era WHEN $1 THEN acknowledged ELSE 0 END
@@ -100,13 +99,13 @@ func (s *Shard) OpenSession(ctx context.Context, seen, era uint64, floor int64) 
 	return beat, superseded(err)
 }
 
-// AllowAcknowledging records an LSN before the slot is moved to it.
+// AllowAcknowledging raises State.Acknowledged. Capture calls it before it moves the slot to that LSN.
 func (s *Shard) AllowAcknowledging(ctx context.Context, era uint64, lsn schema.LSN) error {
 	return superseded(s.own.QueryRow(ctx, `
 		UPDATE {schema}.state SET acknowledged = greatest(acknowledged, $1) WHERE era = $2 RETURNING era`, uint64(lsn), era).Scan(nil))
 }
 
-// ReportError leaves capture's last error where status finds it. An empty one clears it.
+// ReportError stores capture's last error, for status to show. An empty message clears it.
 func (s *Shard) ReportError(ctx context.Context, message string) error {
 	return pg.Exec(ctx, s.own, `UPDATE {schema}.state SET error = $1 WHERE error <> $1`, message)
 }
@@ -136,7 +135,7 @@ func (s Shards) Close() {
 }
 
 // Tables lists the captured tables: those that the file names, and those that its patterns have matched on any shard.
-// With an error, it lacks those that only the shards which failed have.
+// If some shards fail, it returns an error and the tables that the others know.
 func (s Shards) Tables(ctx context.Context, cfg *config.Config) ([]string, error) {
 	names := cfg.TableNames()
 	if !cfg.HasPatterns() {
@@ -157,7 +156,7 @@ func (s Shards) Tables(ctx context.Context, cfg *config.Config) ([]string, error
 	return sortedSet(names), err
 }
 
-// Of lists the shards that a table is captured from. On one that lacks the table, it is empty.
+// Of lists the shards that a table is captured from. On a shard that lacks the table, it counts as empty.
 func Of(cfg *config.Config, table string) []string {
 	if entry, _ := cfg.Table(table); entry.Reference != "" {
 		return []string{entry.Reference}

@@ -5,10 +5,12 @@ import (
 	"maps"
 )
 
-// siblings sums up the published relations of a table that has a schema for each tenant.
-// A new tenant is made with the columns' latest names, while the file may still have the earlier ones.
+// siblings summarises the published relations of a table that has a schema for each tenant.
+//
+// A new tenant's relation is created with the columns' latest names, while the file may still use earlier ones. It has
+// no history of its own to connect the two, so it borrows that of its siblings.
 type siblings struct {
-	// renames has their renamed columns and their aliases, and stands in for the new relation's own history.
+	// renames holds only their renamed columns and their aliases.
 	renames Shape
 	// dropped has the excluded columns that one of them no longer has under any name.
 	dropped map[string]bool
@@ -30,7 +32,8 @@ func (v *Survey) addSibling(s *Shape) {
 	}
 }
 
-// unmatchedExclusions keeps a new tenant from being published while an excluded column could be in it under another name.
+// unmatchedExclusions keeps a new tenant's relation from being published if it lacks a column that the file excludes.
+// The column could be there under another name, unless a sibling shows that it was dropped.
 func (v *Survey) unmatchedExclusions(s *Shape) (found problems) {
 	others := v.siblings[s.Name]
 	for _, name := range s.entry.Exclude {

@@ -8,8 +8,9 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
-// Sift asks of several relations at once whether a row t meets each one's condition. It gives the places of those
-// that have such a row, and of those whose shapes are out of date. It locks them all until it returns.
+// Sift tests several relations in one query. conditions[i] is an SQL condition on a row t of shapes[i]. Sift returns
+// the indexes of the relations that have such a row, and of those whose shapes are out of date. The query locks them
+// all.
 func (s *Shard) Sift(ctx context.Context, shapes []*Shape, conditions []string, args []any) ([]int, error) {
 	branches := make([]string, len(shapes))
 	for i, shape := range shapes {

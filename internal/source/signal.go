@@ -12,22 +12,22 @@ import (
 // SignalsTable is the table, in the pipeline's schema, whose inserts are signals.
 const SignalsTable = "signals"
 
-// Signal is a message to the shard's reader that travels in the WAL, in order with the data.
+// Signal is a message to the shard's capture. It travels through the WAL, so it arrives in order with the data.
 type Signal struct {
 	// Progress is published to every partition.
 	Progress *schema.Progress `json:"progress,omitempty"`
 	// Wake asks for a heartbeat now.
 	Wake bool `json:"wake,omitempty"`
-	// Marker means something only to the reader that wrote it, on the same connection.
+	// Marker is a nonce. Only the capture session that wrote it acts on it.
 	Marker string `json:"marker,omitempty"`
-	// Gap is published to every partition, after Table if that is set.
+	// Gap is published to every partition. Table, if set, is the table's new schema, which is published first.
 	Gap   *schema.Gap     `json:"gap,omitempty"`
 	Table json.RawMessage `json:"table,omitempty"`
 	// Emptied says that a table, or some tenants' part of it, has lost rows that the WAL has no deletes for.
 	Emptied *schema.Scope `json:"emptied,omitempty"`
 	// Compare says that a command waits for the shard's rows to be compared with the other shards'.
 	Compare bool `json:"compare,omitempty"`
-	// Skip says that the rest of the transaction is not a business change.
+	// Skip has capture ignore the rest of the transaction, such as the rows that a move copies or cleans up.
 	Skip bool `json:"skip,omitempty"`
 }
 
@@ -49,15 +49,16 @@ func (m Metadata) RequestProgress(ctx context.Context) error {
 	return m.Signal(ctx, Signal{Progress: &schema.Progress{Awaited: true}})
 }
 
-// Beat is what a heartbeat learns.
+// Beat is what Heartbeat reads from the shard.
 type Beat struct {
 	Snapshot Snapshot
 	Paused   bool
-	// Backfills is set if any are open.
+	// Backfills is set if any backfill is unfinished.
 	Backfills bool
 }
 
-// Heartbeat counts a beat and signals it with the time given. It also does what AllowAcknowledging does.
+// Heartbeat increments the shard's beat, and signals a progress record with that beat and the given time. In the same
+// statement it does what AllowAcknowledging does.
 func (s *Shard) Heartbeat(ctx context.Context, era uint64, at time.Time, awaited bool, acknowledge schema.LSN) (beat Beat, err error) {
 	err = s.own.QueryRow(ctx, `
 		WITH counted AS (UPDATE {schema}.state SET beat = beat + 1, acknowledged = greatest(acknowledged, $3) WHERE era = $4 RETURNING beat, paused)

@@ -8,8 +8,8 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
-// skipped gives, by OID, the names under which tables have been skipped, for as long as the file skips those names.
-// A table therefore stays skipped when it is renamed, and a partition when it is detached.
+// skipped maps the OID of each skipped table to the name under which it was skipped. An entry lasts for as long as the
+// file skips that name. So a table stays skipped when it is renamed, and a partition when it is detached.
 func (v *Survey) skipped(all []listed) map[uint32]string {
 	skipped, parents := map[uint32]string{}, make(map[uint32]uint32, len(all))
 	for _, r := range all {
@@ -30,7 +30,8 @@ func (v *Survey) skipped(all []listed) map[uint32]string {
 	return skipped
 }
 
-// skippedByName leaves out what a pattern skips, which tends to be copies of ordinary tables.
+// skippedByName returns the tables that the file skips by their exact names. Those that a pattern skips tend to be
+// copies of ordinary tables, so their columns say nothing about what is secret.
 func (v *Survey) skippedByName(all []listed) (oids []uint32) {
 	names := v.config.SkippedNames()
 	for _, r := range all {
@@ -41,7 +42,7 @@ func (v *Survey) skippedByName(all []listed) (oids []uint32) {
 	return oids
 }
 
-// RecordSkipped stores the survey's Skipped, unless setup has applied another file.
+// RecordSkipped stores the survey's Skipped, unless the last setup applied a different file.
 func (s *Shard) RecordSkipped(ctx context.Context, v *Survey) error {
 	if !v.IsApplied() || maps.Equal(v.Skipped, v.Applied.Skipped) {
 		return nil

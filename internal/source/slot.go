@@ -20,7 +20,7 @@ type Slot struct {
 	Retained, Behind int64
 }
 
-// ReadSlot does not fail for a slot that is missing.
+// ReadSlot returns the zero Slot if there is none.
 func (s *Shard) ReadSlot(ctx context.Context) (Slot, error) {
 	slot, err := pg.One[Slot](ctx, s.pool, `
 		SELECT true,
@@ -44,7 +44,7 @@ const (
 	generatedColumnsSince = 180000
 )
 
-// CreateSlotSQL waits, when run, for the transactions that are open.
+// CreateSlotSQL creates the slot. The statement waits for the transactions that are open when it starts.
 func (s *Shard) CreateSlotSQL(serverVersion int) string {
 	failover := ""
 	if serverVersion >= failoverSlotsSince {
@@ -62,7 +62,8 @@ func (s *Shard) DropSlotSQL() string {
 // DropSlot runs DropSlotSQL.
 func (s *Shard) DropSlot(ctx context.Context) error { return pg.Exec(ctx, s.pool, s.DropSlotSQL()) }
 
-// ReplaceSlot has no time limit, since Postgres makes it wait for the transactions that are open.
+// ReplaceSlot drops the slot, if there is one, and creates it again. Give it no deadline, since it waits for the
+// transactions that are open.
 func (s *Shard) ReplaceSlot(ctx context.Context) (Slot, error) {
 	version, err := s.ServerVersion(ctx)
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 
 // Snapshot is a pg_snapshot: which transactions a query sees.
 type Snapshot struct {
-	// Next is the first transaction id that had not ended.
+	// Next is xmax: no transaction from this ID on had ended. Running lists the earlier ones that had not.
 	Next    uint64
 	Running []uint64
 }
@@ -41,8 +41,8 @@ func (s *Snapshot) ScanText(text pgtype.Text) error {
 	return nil
 }
 
-// Sees tells whether a committed transaction, named by the 32-bit id that the WAL carries, is visible.
-// One that is not may be at or above Next without being listed as running.
+// Sees tells whether a committed transaction is visible. xid is the 32-bit ID that the WAL carries, so it is compared
+// modulo 2^32. Running alone would not tell, since it omits the transactions from Next on.
 func (s Snapshot) Sees(xid uint32) bool {
 	age := int32(uint32(s.Next) - xid)
 	return age > 0 && !slices.Contains(s.Running, s.Next-uint64(age))

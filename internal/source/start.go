@@ -7,19 +7,22 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// CaptureStart says whether capture has taken up all of a table's relations. It finds a new one only at its next look
-// at the catalogue, and until then the stream makes progress past that relation's writes without them.
+// CaptureStart says whether capture has started on all of a table's relations. Capture finds a new relation only at its
+// next check of the catalogue. Until then, progress records pass that relation's writes, although they were not
+// published.
 type CaptureStart struct {
 	// Pending is set while there is a relation that capture has yet to find.
 	Pending bool
-	// Announced is otherwise an LSN before which capture has told the targets of each.
+	// If Pending is not set, capture signalled the gap for each of the relations before the LSN Announced.
 	Announced schema.LSN
 
-	// relations changes with the set of relations that have the table's name, and with the era, which may restart LSNs.
+	// relations is a digest of the relations that have the table's name. It includes the era, since a new era may reuse
+	// LSNs.
 	relations string
 }
 
-// CaptureStart gives the earlier answer again if the relations are the same, which takes one short query to tell.
+// CaptureStart finds out where capture stands with a table, and wakes it if a relation is pending. If the relations are
+// the same as for the earlier answer, it returns that answer after one short query.
 func (s *Shard) CaptureStart(ctx context.Context, cfg *config.Config, table string, earlier CaptureStart) (u CaptureStart, err error) {
 	entry, _ := cfg.Table(table)
 	err = s.own.QueryRow(ctx, `

@@ -11,15 +11,15 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
-// Pick narrows Describe. An empty field means all.
+// Pick limits Describe to some tables. An empty field means all.
 type Pick struct {
 	Tables []string
 	// Tenants narrows the tables that have a schema for each tenant.
 	Tenants []string
 }
 
-// Catalogue has the relations of each captured table on one shard: none if the shard lacks the table,
-// one for each tenant in the order of their schemas' names if each has a schema, and otherwise one.
+// Catalogue has the relations of each captured table on one shard. A table usually has one. It has none if the shard
+// lacks it, and if each tenant has a schema it has one for each, sorted by schema.
 type Catalogue map[string][]*Shape
 
 // Describe reads the present shapes of captured tables, with the restrictions that capture applies.
@@ -32,9 +32,10 @@ func (s *Shard) Describe(ctx context.Context, cfg *config.Config, pick Pick) (Ca
 	return survey.Catalogue(), nil
 }
 
-// Survey is the file's entries matched with a shard's relations.
+// Survey is the result of matching the file's entries with a shard's relations.
 type Survey struct {
-	// Shapes is by tracked name. A table that the file names and the shard lacks has one with no OID.
+	// Shapes is keyed by tracked name (see Tracked). A table that the file names and the shard lacks has a shape with
+	// OID 0.
 	Shapes  map[string]*Shape
 	Tracked map[string]Tracked
 	Applied Applied
@@ -45,11 +46,12 @@ type Survey struct {
 	fingerprint string
 	// siblings is by table.
 	siblings map[string]*siblings
-	// hidden has the columns of each table that the file skips by its exact name.
+	// hidden has the shape of each table that the file skips by its exact name. See signatures.
 	hidden []*Shape
 }
 
-// Survey covers all that is captured from the shard.
+// Survey reads every relation that is captured from the shard. Unlike Describe, it omits the copies of other shards'
+// reference tables.
 func (s *Shard) Survey(ctx context.Context, cfg *config.Config) (*Survey, error) {
 	survey, err := s.survey(ctx, cfg, Pick{})
 	if err == nil {
@@ -61,7 +63,8 @@ func (s *Shard) Survey(ctx context.Context, cfg *config.Config) (*Survey, error)
 // IsApplied tells whether the file's tables are those that setup last applied.
 func (v *Survey) IsApplied() bool { return v.Applied.Fingerprint == v.fingerprint }
 
-// Admits tells whether capture may publish a relation: setup has handed it over, or has applied the entry that matches it.
+// mayPublish tells whether capture may add a relation to the publication. Either setup has handed it over, or it is a
+// discovered one and this process has the file that setup last applied.
 func (v *Survey) mayPublish(name string) bool {
 	return v.captureStarted(name) || v.Shapes[name].Discovered() && v.IsApplied()
 }
@@ -115,6 +118,7 @@ func (s *Shard) survey(ctx context.Context, cfg *config.Config, pick Pick) (v *S
 		switch shape := inspected[r.OID]; {
 		case shape == nil: // dropped between the two reads
 		case shape.Schema != r.Schema || shape.Relation != r.Relation:
+			// It was renamed between the two reads, so the match may be wrong. Start again.
 			return s.survey(ctx, cfg, pick)
 		default:
 			v.Shapes[name] = shape
@@ -133,7 +137,7 @@ func (s *Shard) survey(ctx context.Context, cfg *config.Config, pick Pick) (v *S
 type listed struct {
 	OID              uint32
 	Schema, Relation string
-	// Matchable is false for what only an exact name can ask for: a view, a partition, an extension's table.
+	// Matchable is false for relations that a pattern never matches, such as views, partitions and extensions' tables.
 	Matchable bool
 	// Parent is the table that it is a partition of, or 0.
 	Parent uint32
@@ -141,7 +145,7 @@ type listed struct {
 
 func (r listed) name() string { return config.TableName(r.Schema, r.Relation) }
 
-// list gives the relations that could be captured: by their names, or because they were under another.
+// list returns the relations that could be captured: those with a matching name, and tracked ones that were renamed.
 func (s *Shard) list(ctx context.Context, cfg *config.Config, pick Pick, tracked map[string]Tracked) ([]listed, error) {
 	const query = `
 		SELECT c.oid, nspname::text, relname::text, relkind IN ('r', 'p') AND NOT relispartition AND ` + applicationSchemaSQL + `
@@ -173,10 +177,11 @@ func (s *Shard) list(ctx context.Context, cfg *config.Config, pick Pick, tracked
 		AND (coalesce(cardinality($3::name[]), 0) = 0 OR nspname = ANY ($3) OR c.oid = ANY ($2))`, relations, oids, schemas)
 }
 
-// match gives the relations to capture, by tracked name.
+// match returns the relations to capture, by tracked name.
 //
-// A table whose name stands in the file is followed through a rename, so that its views go on working.
-// That ends when another table, and not a mere view, takes the name, or when the file has something to say of the new one.
+// If the file names a table and the table is renamed, it stays captured under the old name, so that its views keep
+// working. That ends when another table takes the old name (an SQL view does not count), or when the file names or
+// skips the new one.
 func (v *Survey) match(all []listed) map[string]listed {
 	cfg, matched, byOID := v.config, map[string]listed{}, make(map[uint32]listed, len(all))
 	for _, r := range all {

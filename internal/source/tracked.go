@@ -10,10 +10,11 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// Tracked is a relation that capture follows, under the name that it had when setup or capture took it up.
+// Tracked is a row of the shard's list of captured relations. Name is the tracked name: the one that the relation had
+// when its capture started. It stays the same through a rename.
 type Tracked struct {
 	Name string `json:"name"`
-	// Shape is as capture last saw it, and nil before it has.
+	// Shape is the relation as capture last saw it, or nil if it has not yet.
 	Shape   *Shape `json:"shape"`
 	Problem string `json:"problem"`
 }
@@ -39,7 +40,7 @@ func (s *Shard) UntrackSQL(names []string) string {
 	return s.Schema.SQL("DELETE FROM {schema}.tables WHERE name IN (") + pg.Literals(names, ", ") + ")"
 }
 
-// tracked reads the relations that may belong to the tables picked. There are none before setup.
+// tracked reads the tracked relations that may belong to the picked tables. Before setup there are none.
 func (s *Shard) tracked(ctx context.Context, pick Pick) (map[string]Tracked, error) {
 	names, suffixes := slices.Clone(pick.Tables), []string{}
 	for _, table := range pick.Tables {
@@ -57,7 +58,7 @@ func (s *Shard) tracked(ctx context.Context, pick Pick) (map[string]Tracked, err
 		len(pick.Tables) == 0, names, suffixes)
 	tracked := make(map[string]Tracked, len(rows))
 	for _, row := range rows {
-		// A shape of format 1 names neither its table nor its kind.
+		// A shape that was stored in format 1 of the schema has neither Name nor Kind.
 		if shape := row.Shape; shape != nil && shape.Name == "" {
 			shape.Name, shape.Kind = row.Name, schema.Sharded
 			if shape.ShardKey == "" {
@@ -76,7 +77,7 @@ func TableOf(cfg *config.Config, tracked string) string {
 	return table
 }
 
-// matchedTables lists the captured tables that the shard tracks, without those that were left out.
+// matchedTables names the captured table of each tracked relation that was not left out. A name can repeat.
 func (s *Shard) matchedTables(ctx context.Context, cfg *config.Config) (tables []string, err error) {
 	names, err := pg.Column[string](ctx, s.own, `SELECT name FROM {schema}.tables WHERE shape -> 'left_out' IS NULL`)
 	for _, name := range names {
@@ -87,13 +88,13 @@ func (s *Shard) matchedTables(ctx context.Context, cfg *config.Config) (tables [
 	return tables, err
 }
 
-// Applied is what setup last told a shard of the file.
+// Applied is what the last setup stored on a shard about the file.
 type Applied struct {
-	// Fingerprint is the file's TablesFingerprint. A process with another file takes up no table by itself.
+	// Fingerprint is the file's TablesFingerprint. A process whose file has another one starts to capture no new table.
 	Fingerprint string `json:"fingerprint"`
-	// Approved lists, by table, the columns that may be published though their names are kept back elsewhere.
+	// Approved lists, by table, the columns that may be published although their names are held back in other tables.
 	Approved map[string][]string `json:"approved,omitempty"`
-	// Skipped is a Survey's. Capture keeps it up to date.
+	// Skipped maps the OIDs of skipped tables to the names under which they were skipped. Capture keeps it up to date.
 	Skipped map[uint32]string `json:"skipped,omitempty"`
 }
 
@@ -102,7 +103,7 @@ func (s *Shard) applied(ctx context.Context) (applied Applied, err error) {
 	return applied, pg.IgnoreNoRows(pg.IgnoreMissing(err))
 }
 
-// ApplySQL stores what setup applies, or is empty if the shard has that already.
+// ApplySQL returns the SQL that replaces the stored Applied with the next, or "" if they are equal.
 func (s *Shard) ApplySQL(stored, next Applied) string {
 	before, _ := json.Marshal(stored) // strings and integers cannot fail
 	after, _ := json.Marshal(next)

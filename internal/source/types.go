@@ -42,7 +42,8 @@ func (s *Shard) ReadTypes(ctx context.Context, oids []uint32) (Types, error) {
 	return types, nil
 }
 
-// Resolve sees through domains, and also gives the labels of an enum. A type that has been dropped is text.
+// Resolve returns a column's type, with each domain replaced by its base type, and the labels if it is an enum. A type
+// that has since been dropped resolves to text.
 func (types Types) Resolve(oid uint32, modifier int32) (schema.Type, []string) {
 	entry, modifier := types.base(oid, modifier)
 	if entry.Element == 0 {

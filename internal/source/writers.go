@@ -11,9 +11,10 @@ import (
 
 // Writers are the open transactions that have begun to write a table.
 type Writers struct {
-	// At is the shard's clock from before they were listed.
+	// At is the shard's clock just before they were listed.
 	At time.Time
-	// Running has their virtual ids. A transaction changes that id when it is prepared, and then only sets Prepared.
+	// Running has their virtual transaction IDs. Preparing a transaction changes that ID, so it cannot be followed by
+	// it. Prepared is set if any of them is a prepared transaction.
 	Running  []string
 	Prepared bool
 }
@@ -36,7 +37,8 @@ SELECT virtualtransaction, pid IS NULL, relation, coalesce(nspname::text, ''), c
 FROM held LEFT JOIN pg_class c ON c.oid = relation LEFT JOIN pg_namespace n ON n.oid = relnamespace
 WHERE c.oid IS NULL OR relkind IN ('r', 'p')`
 
-// Writers lists those who hold the lock that a write takes on any of a captured table's relations. It waits for none.
+// Writers lists the transactions that hold a RowExclusiveLock on any relation of a captured table. It does not wait for
+// them.
 func (s *Shard) Writers(ctx context.Context, cfg *config.Config, table string) (w Writers, err error) {
 	if err := s.pool.QueryRow(ctx, `SELECT clock_timestamp()`).Scan(&w.At); err != nil {
 		return w, err
