@@ -134,20 +134,22 @@ func (j *job) shapeToBegin() (shape *source.Shape, instead *schema.Control) {
 // change that later fixes the table queues a new backfill.
 func (j *job) finishWithoutRows(ctx context.Context) error {
 	s := j.session
-	var record *schema.Control
+	var published bool
 	at, err := s.atMarker(ctx, func(s *stream) error {
 		// Decide at the marker, not before it: the table may have been created and streamed while the marker was in the
 		// WAL.
 		if err := s.catalogue.refresh(ctx); err != nil {
 			return fatal{err}
 		}
-		if _, record = j.shapeToBegin(); record == nil {
+		_, record := j.shapeToBegin()
+		if record == nil {
 			return nil
 		}
+		published = true
 		delete(s.gaps, j.Table)
 		return s.control(*record)
 	})
-	if err != nil || record == nil {
+	if err != nil || !published {
 		return err
 	}
 	j.Era, j.BeginLSN = s.history.Era, at
@@ -285,6 +287,7 @@ func (j *job) finish(ctx context.Context) error {
 	if err := j.save(ctx, true); err != nil {
 		return err
 	}
-	j.session.Log.Info().Str("table", j.Table).Int64("backfill", j.ID).Int64("rows", j.Progress.Rows).Msg("backfill published")
+	j.session.Log.Info().Str("table", j.Table).Int64("backfill", j.ID).Int64("rows", j.Progress.Rows).
+		Msg("backfill published")
 	return nil
 }

@@ -96,7 +96,10 @@ func (c *catalogue) lastCheck() source.Snapshot {
 // follow compares a survey with the stored shapes, records the differences, and returns the shapes to use from now on.
 func (c *catalogue) follow(ctx context.Context, survey *source.Survey) (*shapes, error) {
 	s := c.session
-	next := &shapes{byName: survey.Shapes, byLeaf: map[uint32]*source.Shape{}, applied: survey.IsApplied(), watchNames: s.Config.HasPatterns()}
+	next := &shapes{
+		byName: survey.Shapes, byLeaf: map[uint32]*source.Shape{}, applied: survey.IsApplied(),
+		watchNames: s.Config.HasPatterns(),
+	}
 	var changes []relationChange
 	for name, old := range survey.Tracked {
 		if survey.Shapes[name] == nil {
@@ -116,7 +119,8 @@ func (c *catalogue) follow(ctx context.Context, survey *source.Survey) (*shapes,
 		survey.Diagnose(name)
 		if now := (source.Tracked{Name: name, Shape: shape, Problem: shape.Problem}); !sameJSON(old, now) {
 			changes = append(changes, relationChange{
-				table: shape.Name, tenant: shape.Tenant(), now: now, drift: compare(old, now), emptied: losesLeaves(old.Shape, shape),
+				table: shape.Name, tenant: shape.Tenant(), now: now, drift: compare(old, now),
+				emptied: losesLeaves(old.Shape, shape),
 			})
 		}
 		for _, leaf := range shape.Leaves {
@@ -138,7 +142,9 @@ func (c *catalogue) follow(ctx context.Context, survey *source.Survey) (*shapes,
 // file does not capture it. It returns one change or none.
 func (c *catalogue) departure(old source.Tracked, applied bool) []relationChange {
 	s := c.session
-	gone := relationChange{table: source.TableOf(s.Config, old.Name), now: source.Tracked{Name: old.Name}, untrack: applied}
+	gone := relationChange{
+		table: source.TableOf(s.Config, old.Name), now: source.Tracked{Name: old.Name}, untrack: applied,
+	}
 	if old.Shape != nil {
 		gone.table, gone.tenant = old.Shape.Name, old.Shape.Tenant()
 	}
@@ -146,7 +152,8 @@ func (c *catalogue) departure(old source.Tracked, applied bool) []relationChange
 	case applied && s.Shard.Captures(s.Config, gone.table):
 		gone.drift, gone.emptied = drift{gap: &schema.Gap{}, refresh: true}, losesLeaves(old.Shape, nil)
 	case old.Shape != nil:
-		problem := fmt.Sprintf("table %s is no longer captured from shard %s: %v", gone.table, s.Shard.Name, pg.ErrNotSetUp)
+		problem := fmt.Sprintf("table %s is no longer captured from shard %s: %v",
+			gone.table, s.Shard.Name, pg.ErrNotSetUp)
 		gone.tenant, gone.drift = "", drift{gap: &schema.Gap{Problem: problem}}
 	case !applied:
 		return nil // setup has just added it, for a process with a newer configuration file

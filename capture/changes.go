@@ -53,7 +53,9 @@ func (s *stream) row(ctx context.Context, kind pglogrepl.MessageType) error {
 
 // tuples returns the captured columns of the old and the new row. known is false if the message lacks the old row or
 // the key, so that the change cannot be published.
-func (s *stream) tuples(ctx context.Context, r *relation, kind pglogrepl.MessageType) (before, after schema.Tuple, known bool) {
+func (s *stream) tuples(
+	ctx context.Context, r *relation, kind pglogrepl.MessageType,
+) (before, after schema.Tuple, known bool) {
 	m := &s.message
 	if r.table == nil {
 		return nil, nil, false
@@ -62,7 +64,8 @@ func (s *stream) tuples(ctx context.Context, r *relation, kind pglogrepl.Message
 		return s.keyOnlyTuples(ctx, r)
 	}
 	if kind != pglogrepl.MessageTypeInsert {
-		if s.before, known = r.pick(s.before[:0], m.old, nil); !known {
+		s.before, known = r.pick(s.before[:0], m.old, nil)
+		if !known {
 			return nil, nil, false
 		}
 		before = s.before
@@ -110,7 +113,8 @@ func (b badRow) Error() string { return string(b) }
 
 func checkSize(table *schema.Table, key []byte, row schema.Tuple) error {
 	if len(key) > maxKeyBytes {
-		return badRow(fmt.Sprintf("table %s, key %.200s: column %q holds %d bytes, above the limit of %d KiB for a shard key: give the table another shard_key",
+		return badRow(fmt.Sprintf("table %s, key %.200s: column %q holds %d bytes, above the limit of %d KiB for a "+
+			"shard key: give the table another shard_key",
 			table.Name, table.AppendTupleIdentity(nil, row), table.ShardKey, len(key), maxKeyBytes>>10))
 	}
 	size := source.TupleSize(row)
@@ -174,7 +178,8 @@ func (s *stream) truncate(ctx context.Context, oids []uint32) error {
 		s.invalidateWindow(shape.Name)
 		// A truncate record empties a whole table, and targets do not know which partition a row was in. So the rows of
 		// one partition, or of one tenant's schema, can only be removed by a backfill's sweep.
-		if shape.Kind == schema.PerSchema || slices.ContainsFunc(shape.Leaves, func(l source.Leaf) bool { return !slices.Contains(oids, l.OID) }) {
+		spared := func(leaf source.Leaf) bool { return !slices.Contains(oids, leaf.OID) }
+		if shape.Kind == schema.PerSchema || slices.ContainsFunc(shape.Leaves, spared) {
 			err = s.gap(ctx, shape, "a part of the table was truncated")
 		} else {
 			err = s.control(schema.Control{Truncate: &schema.Truncate{Table: shape.Name}})

@@ -37,7 +37,8 @@ func differing(message *pglogrepl.RelationMessage, shape *source.Shape) []string
 // reordered lists the names whose order in the message is not the shape's, which means that they then named other
 // columns. It cannot tell for a partition that was attached, since that has a column order of its own.
 func reordered(message *pglogrepl.RelationMessage, shape *source.Shape) (names []string) {
-	if !slices.ContainsFunc(shape.Leaves, func(leaf source.Leaf) bool { return leaf.OID == message.RelationID && leaf.CreatedInPlace }) {
+	sharesOrder := func(leaf source.Leaf) bool { return leaf.OID == message.RelationID && leaf.CreatedInPlace }
+	if !slices.ContainsFunc(shape.Leaves, sharesOrder) {
 		return nil
 	}
 	var sent []*source.Column
@@ -46,7 +47,8 @@ func reordered(message *pglogrepl.RelationMessage, shape *source.Shape) (names [
 			sent = append(sent, known)
 		}
 	}
-	for i, c := range slices.SortedFunc(slices.Values(sent), func(a, b *source.Column) int { return cmp.Compare(a.Number, b.Number) }) {
+	byNumber := func(a, b *source.Column) int { return cmp.Compare(a.Number, b.Number) }
+	for i, c := range slices.SortedFunc(slices.Values(sent), byNumber) {
 		if sent[i] != c {
 			names = append(names, c.Name)
 		}
@@ -56,7 +58,9 @@ func reordered(message *pglogrepl.RelationMessage, shape *source.Shape) (names [
 
 // columns returns the message's captured columns and sets r.places. They come in the order of the captured table, which
 // can differ from a partition's.
-func (s *stream) columns(ctx context.Context, r *relation, message *pglogrepl.RelationMessage, shape *source.Shape) ([]schema.Column, error) {
+func (s *stream) columns(
+	ctx context.Context, r *relation, message *pglogrepl.RelationMessage, shape *source.Shape,
+) ([]schema.Column, error) {
 	moved := reordered(message, shape)
 	var oids []uint32
 	for place, sent := range message.Columns {

@@ -75,7 +75,8 @@ func (s *session) establishEra(ctx context.Context) (partitions int, err error) 
 	case e.state.Paused && e.published.Drained:
 		return 0, errPaused // another reader drained it while this one waited for the lock
 	case e.published.Removed && e.state.Era != 0:
-		return 0, fmt.Errorf("the shard has been removed: take it out of the configuration, or to add it anew, run %s on it and %w",
+		return 0, fmt.Errorf(
+			"the shard has been removed: take it out of the configuration, or to add it anew, run %s on it and %w",
 			s.Shard.Schema.Drop(), pg.ErrNotSetUp)
 	}
 	reason, start := e.newEraReason()
@@ -138,7 +139,8 @@ func (s *session) recordBeats(ctx context.Context) error {
 	for history := s.history; ; {
 		select {
 		case history.Beat = <-s.beats:
-			if err := retryKafka(ctx, func() error { return s.Kafka.WriteHistory(ctx, s.Shard.Name, history) }); err != nil {
+			write := func() error { return s.Kafka.WriteHistory(ctx, s.Shard.Name, history) }
+			if err := retryKafka(ctx, write); err != nil {
 				return err
 			}
 		case <-ctx.Done():

@@ -32,7 +32,9 @@ func Erase(ctx context.Context, kafka *broker.Client, source string, named []str
 	for _, table := range tables {
 		controls = append(controls, schema.Control{Truncate: &schema.Truncate{Table: table}})
 	}
-	controls = append(controls, schema.Control{Progress: &schema.Progress{Beat: history.Beat, Partitions: state.Partitions, Awaited: true}})
+	controls = append(controls, schema.Control{
+		Progress: &schema.Progress{Beat: history.Beat, Partitions: state.Partitions, Awaited: true},
+	})
 	pending := map[int]*broker.Batch{}
 	for partition := range state.Partitions {
 		pending[partition] = broker.NewBatch()

@@ -66,13 +66,16 @@ func (c *catalogue) report(ctx context.Context, shape *source.Shape, gap schema.
 			return nil // it will be backfilled once its problem is fixed
 		}
 	}
-	return c.record(ctx, []relationChange{{table: shape.Name, tenant: shape.Tenant(), drift: drift{gap: &gap}}}, current.byTable)
+	return c.record(ctx, []relationChange{{table: shape.Name, tenant: shape.Tenant(), drift: drift{gap: &gap}}},
+		current.byTable)
 }
 
 // announce signals the gaps of one table and queues its backfill. It merges the changes of the table's relations, so
 // that a migration of many tenants' schemas costs one backfill. Relations with a problem get a separate gap and no
 // backfill.
-func (c *catalogue) announce(ctx context.Context, tx source.Metadata, table string, changes []relationChange, relations []*source.Shape) error {
+func (c *catalogue) announce(
+	ctx context.Context, tx source.Metadata, table string, changes []relationChange, relations []*source.Shape,
+) error {
 	var healthy, paused merged
 	for _, change := range changes {
 		if change.gap != nil && change.gap.Problem != "" {
@@ -105,7 +108,9 @@ func (c *catalogue) announce(ctx context.Context, tx source.Metadata, table stri
 		return nil
 	}
 	keys := healthy.keys(relations)
-	_, err := tx.RequestBackfills(ctx, schema.Scope{Table: table, Keys: keys, IfMissing: !healthy.refresh && keys == nil})
+	_, err := tx.RequestBackfills(ctx, schema.Scope{
+		Table: table, Keys: keys, IfMissing: !healthy.refresh && keys == nil,
+	})
 	return err
 }
 
@@ -135,7 +140,9 @@ func (m *merged) add(c relationChange) {
 		}
 	}
 	m.gap.Rows = m.gap.Rows || c.gap.Rows
-	m.gap.Renamed = slices.DeleteFunc(slices.Clone(m.gap.Columns), func(column string) bool { return slices.Contains(m.changed, column) })
+	m.gap.Renamed = slices.DeleteFunc(slices.Clone(m.gap.Columns), func(column string) bool {
+		return slices.Contains(m.changed, column)
+	})
 }
 
 // keys returns the tenants that the drift is limited to. It returns nil, which means the whole table, if the table has

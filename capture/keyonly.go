@@ -21,9 +21,10 @@ const rereadTimeout = time.Second
 // sendsKeysOnly tells whether the relation is such a table, and its replica identity includes all of the key columns.
 func sendsKeysOnly(message *pglogrepl.RelationMessage, shape *source.Shape) bool {
 	const partOfKey = 1
-	return shape.KeyOnly() && message.ReplicaIdentity != 'f' && !slices.ContainsFunc(message.Columns, func(c *pglogrepl.RelationMessageColumn) bool {
-		return shape.IsKey(c.Name) && c.Flags&partOfKey == 0
-	})
+	return shape.KeyOnly() && message.ReplicaIdentity != 'f' &&
+		!slices.ContainsFunc(message.Columns, func(c *pglogrepl.RelationMessageColumn) bool {
+			return shape.IsKey(c.Name) && c.Flags&partOfKey == 0
+		})
 }
 
 // keyOnlyTuples is stream.tuples for an update or delete of such a table. before has only the key columns. after is nil
@@ -50,7 +51,8 @@ func (s *stream) keyOnlyTuples(ctx context.Context, r *relation) (before, after 
 	if len(m.new) == 0 {
 		return before, nil, true
 	}
-	if after, known = r.pick(nil, m.new, missing); !known || !slices.ContainsFunc(after, isUnchanged) {
+	after, known = r.pick(nil, m.new, missing)
+	if !known || !slices.ContainsFunc(after, isUnchanged) {
 		return before, after, known
 	}
 	switch found, err := s.readUnchanged(ctx, r, after); {
@@ -76,7 +78,8 @@ func (s *stream) readUnchanged(ctx context.Context, r *relation, row schema.Tupl
 	if err := s.awaitVisible(ctx); err != nil {
 		return false, err
 	}
-	err = s.Shard.FetchRows(ctx, shape, r.table, []string{string(r.table.AppendTupleIdentity(nil, row))}, func(now schema.Tuple) {
+	identity := string(r.table.AppendTupleIdentity(nil, row))
+	err = s.Shard.FetchRows(ctx, shape, r.table, []string{identity}, func(now schema.Tuple) {
 		found = true
 		for i, value := range row {
 			if isUnchanged(value) {

@@ -57,7 +57,8 @@ func (p *producer) append(partition int, key, value []byte, headers *broker.Head
 	size := len(key) + len(value) + headers.Size() + framing
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for p.closed == nil && (p.size >= p.maxBytes || p.filling[partition] != nil && p.filling[partition].Size()+size > broker.MaxBatchBytes) {
+	for p.closed == nil && (p.size >= p.maxBytes ||
+		p.filling[partition] != nil && p.filling[partition].Size()+size > broker.MaxBatchBytes) {
 		p.flush()
 		p.changed.Wait()
 	}

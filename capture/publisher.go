@@ -60,7 +60,9 @@ func (p *publisher) record(h tableHeaders, key, value []byte) error {
 		p.rowHeaders(h)
 		return p.out.append(partition, key, value, &p.headers)
 	}
-	piece := schema.Piece{Count: uint64((len(value) + pieceBytes - 1) / pieceBytes), Checksum: uint64(crc32.ChecksumIEEE(value))}
+	piece := schema.Piece{
+		Count: uint64((len(value) + pieceBytes - 1) / pieceBytes), Checksum: uint64(crc32.ChecksumIEEE(value)),
+	}
 	for data := range slices.Chunk(value, pieceBytes) {
 		p.rowHeaders(h)
 		p.headers.Add(schema.HeaderPiece, piece.Append(nil))

@@ -17,8 +17,9 @@ import (
 )
 
 var (
-	changesRead   = telemetry.Counter("capture_changes_total", "Row changes read from a shard's WAL.", "shard")
-	bytesStored   = telemetry.Counter("capture_bytes_total", "Bytes of records stored in Kafka, before compression.", "shard")
+	changesRead = telemetry.Counter("capture_changes_total", "Row changes read from a shard's WAL.", "shard")
+	bytesStored = telemetry.Counter("capture_bytes_total", "Bytes of records stored in Kafka, before compression.",
+		"shard")
 	rowsCopied    = telemetry.Counter("backfill_rows_total", "Rows published by backfills.", "shard")
 	captureErrors = telemetry.Counter("capture_errors_total", "Errors that ended a read of a shard's slot.", "shard")
 	erasStarted   = telemetry.Counter("capture_eras_total", "Eras that this process has started.", "shard")

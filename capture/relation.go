@@ -64,7 +64,8 @@ func (s *stream) describe(ctx context.Context, message *pglogrepl.RelationMessag
 	if err := s.catchUpCatalogue(ctx); err != nil {
 		return err
 	}
-	if shape = s.catalogue.owner(message.RelationID); shape != nil {
+	shape = s.catalogue.owner(message.RelationID)
+	if shape != nil {
 		if columns := differing(message, shape); len(columns) > 0 {
 			if err := s.publishGap(ctx, shape, schema.Gap{Columns: columns}); err != nil {
 				return err
@@ -100,7 +101,8 @@ func (s *stream) bindRelation(ctx context.Context, message *pglogrepl.RelationMe
 	if err != nil {
 		return err
 	}
-	if r.table, _ = shape.TableWith(columns, sendsKeysOnly(message, shape)); r.table == nil {
+	r.table, _ = shape.TableWith(columns, sendsKeysOnly(message, shape))
+	if r.table == nil {
 		return nil // its changes become a gap
 	}
 	r.headers = headersOf(r.table, 0)
@@ -112,7 +114,8 @@ func (s *stream) bindRelation(ctx context.Context, message *pglogrepl.RelationMe
 // a schema or a type is renamed.
 func (s *stream) markRelationsStale(gap *schema.Gap) {
 	for _, r := range s.relations {
-		r.stale = r.stale || r.message != nil && (r.shape == nil || r.shape.Name == gap.Table && r.shape.MayHold(gap.Keys))
+		r.stale = r.stale ||
+			r.message != nil && (r.shape == nil || r.shape.Name == gap.Table && r.shape.MayHold(gap.Keys))
 	}
 }
 

@@ -44,7 +44,9 @@ type replication struct {
 
 func connect(ctx context.Context, shard *source.Shard) (*replication, error) {
 	// These timeouts bound how long a frozen process can keep the slot and the reader's lock from the others.
-	cfg, err := pg.Config(shard.URL, map[string]string{"replication": "database", "wal_sender_timeout": "10s", "idle_session_timeout": "10s"})
+	cfg, err := pg.Config(shard.URL, map[string]string{
+		"replication": "database", "wal_sender_timeout": "10s", "idle_session_timeout": "10s",
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +70,8 @@ func connect(ctx context.Context, shard *source.Shard) (*replication, error) {
 // awaitReaderLock waits for the advisory lock that makes this process the shard's only reader. It is taken on the
 // replication connection, so that the lock and the slot are released together.
 func (r *replication) awaitReaderLock(ctx context.Context, pulse *telemetry.Pulse) error {
-	sql := "SELECT pg_try_advisory_lock(" + pg.Literal(pg.Ident(r.shard.Schema.Name, "state")) + "::regclass::oid::int, 0)"
+	sql := "SELECT pg_try_advisory_lock(" + pg.Literal(pg.Ident(r.shard.Schema.Name, "state")) +
+		"::regclass::oid::int, 0)"
 	return retry.Poll(ctx, standbyPoll, func() (bool, error) {
 		ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 		defer cancel()
@@ -135,8 +138,9 @@ func (r *replication) acknowledge(lsn schema.LSN) error {
 	// All three positions are set, because pglogrepl would fill in the others from the write position. Requesting a
 	// reply makes a live server send something every second, so that a read timeout means a dead connection.
 	at := pglogrepl.LSN(r.acknowledged())
-	return pglogrepl.SendStandbyStatusUpdate(context.Background(), r.conn,
-		pglogrepl.StandbyStatusUpdate{WALWritePosition: at, WALFlushPosition: at, WALApplyPosition: at, ReplyRequested: true})
+	return pglogrepl.SendStandbyStatusUpdate(context.Background(), r.conn, pglogrepl.StandbyStatusUpdate{
+		WALWritePosition: at, WALFlushPosition: at, WALApplyPosition: at, ReplyRequested: true,
+	})
 }
 
 // keepAlive repeats the last acknowledgement. It has its own goroutine, so that the server does not time out while the

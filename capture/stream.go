@@ -98,7 +98,8 @@ func (s *stream) handle(ctx context.Context, data []byte) error {
 		if len(data) != beginBytes {
 			return errProtocol
 		}
-		s.begin(schema.LSN(binary.BigEndian.Uint64(data[1:])), postgresTime(data[9:]), binary.BigEndian.Uint32(data[17:]))
+		s.begin(schema.LSN(binary.BigEndian.Uint64(data[1:])), postgresTime(data[9:]),
+			binary.BigEndian.Uint32(data[17:]))
 	case pglogrepl.MessageTypeCommit:
 		if len(data) != commitBytes {
 			return errProtocol

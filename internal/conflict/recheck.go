@@ -70,7 +70,9 @@ func (r *round) stillInConflict(ctx context.Context, known storedFinding) ([]str
 // recheckCollision returns the identities that both shards still hold. Where only one does, that shard publishes the
 // row again. The other may have lost its row without leaving a note, as during a pause, and its sweep would then delete
 // the row from the targets.
-func recheckCollision(ctx context.Context, table string, sides [2]*side, identities []string) (left []string, err error) {
+func recheckCollision(
+	ctx context.Context, table string, sides [2]*side, identities []string,
+) (left []string, err error) {
 	var held [2][]string
 	for i, s := range sides {
 		if held[i], err = s.held(ctx, table, identities); err != nil {

@@ -47,7 +47,8 @@ func (q inSchema) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 func (s Schema) version(ctx context.Context, db Querier) (int, error) {
 	version, err := Value[int](ctx, s.On(db), `SELECT version FROM {schema}.format`)
 	if version > len(s.Migrations) {
-		err = fmt.Errorf("schema %s has format %d and this build knows %d: upgrade shardstream", s.Name, version, len(s.Migrations))
+		err = fmt.Errorf("schema %s has format %d and this build knows %d: upgrade shardstream",
+			s.Name, version, len(s.Migrations))
 	}
 	return version, IgnoreMissing(err)
 }
@@ -60,7 +61,9 @@ func (s Schema) Pending(ctx context.Context, db Querier) (string, error) {
 	}
 	var sql []string
 	if version == 0 {
-		sql = append(sql, "CREATE SCHEMA IF NOT EXISTS {schema};\nCREATE TABLE {schema}.format (version integer PRIMARY KEY);\nINSERT INTO {schema}.format VALUES (0);")
+		sql = append(sql, "CREATE SCHEMA IF NOT EXISTS {schema};",
+			"CREATE TABLE {schema}.format (version integer PRIMARY KEY);",
+			"INSERT INTO {schema}.format VALUES (0);")
 	}
 	for _, migration := range s.Migrations[version:] {
 		sql = append(sql, strings.TrimSpace(migration))

@@ -112,7 +112,9 @@ func IsDataException(err error) bool {
 // WithoutValues replaces the message of a data exception. That message quotes the value, which must stay out of logs.
 func WithoutValues(err error) error {
 	if answer, _ := errors.AsType[*pgconn.PgError](err); IsDataException(err) {
-		return &pgconn.PgError{Severity: answer.Severity, Code: answer.Code, Message: "a value does not fit its column's type"}
+		return &pgconn.PgError{
+			Severity: answer.Severity, Code: answer.Code, Message: "a value does not fit its column's type",
+		}
 	}
 	return err
 }

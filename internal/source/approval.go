@@ -44,18 +44,19 @@ func (v *Survey) signatures() (all []signature) {
 		restricted = nil
 	}
 	for _, s := range restricted {
-		var whole signature
+		var fullCopy signature
 		for _, c := range s.Columns {
-			whole.marks = append(whole.marks, c.Name)
+			fullCopy.marks = append(fullCopy.marks, c.Name)
 			if c.Excluded {
-				whole.held = append(whole.held, c.Name)
+				fullCopy.held = append(fullCopy.held, c.Name)
 			}
 			if c.Excluded && !published[c.Name] {
 				names = append(names, c.Name)
 			}
 		}
-		if len(whole.held) > 0 && !slices.ContainsFunc(all, func(o signature) bool { return slices.Equal(o.marks, whole.marks) }) {
-			all = append(all, whole)
+		sameColumns := func(other signature) bool { return slices.Equal(other.marks, fullCopy.marks) }
+		if len(fullCopy.held) > 0 && !slices.ContainsFunc(all, sameColumns) {
+			all = append(all, fullCopy)
 		}
 	}
 	for _, name := range sortedSet(names) {

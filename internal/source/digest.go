@@ -9,7 +9,9 @@ import (
 // Digest returns a value that changes whenever a new Survey could differ from these shapes. Unlike a Survey, it is
 // cheap enough to take every second: it hashes the xmin of the catalogue rows that the shapes depend on. With
 // watchNames it also covers the names of all other tables. seen is the snapshot in which it was taken.
-func (s *Shard) Digest(ctx context.Context, shapes map[string]*Shape, watchNames bool) (digest string, seen Snapshot, err error) {
+func (s *Shard) Digest(
+	ctx context.Context, shapes map[string]*Shape, watchNames bool,
+) (digest string, seen Snapshot, err error) {
 	var roots, leaves []uint32
 	types := map[uint32]bool{}
 	for _, shape := range shapes {
@@ -30,7 +32,8 @@ func (s *Shard) Digest(ctx context.Context, shapes map[string]*Shape, watchNames
 			(SELECT count(*) FROM {schema}.tables), `+names+`)
 		FROM (
 			SELECT xmin FROM pg_class WHERE oid = ANY ($2)
-			UNION ALL SELECT xmin FROM pg_namespace WHERE oid IN (SELECT relnamespace FROM pg_class WHERE oid = ANY ($2))
+			UNION ALL SELECT xmin FROM pg_namespace
+				WHERE oid IN (SELECT relnamespace FROM pg_class WHERE oid = ANY ($2))
 			UNION ALL SELECT xmin FROM pg_attribute WHERE attrelid = ANY ($1) AND attnum > 0
 			UNION ALL SELECT xmin FROM pg_type WHERE oid = ANY ($3)
 			UNION ALL SELECT xmin FROM pg_index WHERE indrelid = ANY ($1)

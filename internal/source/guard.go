@@ -59,7 +59,8 @@ func (s *Shard) inspectGuards(ctx context.Context, table string, shape *Shape) (
 	return pg.One[guardReport](ctx, s.pool, `
 		SELECT count(*) = 2 * coalesce(cardinality($1::oid[]), 0),
 		       coalesce(bool_or(tgargs <> first || convert_to(t.xmin::text, 'SQL_ASCII') || '\x00'::bytea), false),
-		       coalesce(bool_or(EXISTS (SELECT FROM pg_attribute a WHERE attrelid = tgrelid AND attnum > 0 AND age(a.xmin) < age(t.xmin))), false)
+		       coalesce(bool_or(EXISTS (SELECT FROM pg_attribute a
+		           WHERE attrelid = tgrelid AND attnum > 0 AND age(a.xmin) < age(t.xmin))), false)
 		FROM pg_trigger t, LATERAL (SELECT convert_to($2, getdatabaseencoding()) || '\x00'::bytea AS first) argument
 		WHERE tgrelid = ANY ($1) AND tgfoid = $3::regproc AND tgenabled = 'A' AND position(first IN tgargs) = 1`,
 		LeafOIDs(shape), table, pg.Ident(s.Schema.Name, "note_write"))
@@ -86,7 +87,9 @@ func (s *Shard) removeGuards(ctx context.Context) (written []string, err error) 
 // the lock would make the application's queries queue behind it.
 func (s *Shard) retryUntilLocked(ctx context.Context, work func(pgx.Tx) error) error {
 	return retry.For(ctx, guardRetryLimit, func() error {
-		err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{BeginQuery: "BEGIN; SET LOCAL lock_timeout = " + pg.Literal(lockTimeout)}, work)
+		err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{
+			BeginQuery: "BEGIN; SET LOCAL lock_timeout = " + pg.Literal(lockTimeout),
+		}, work)
 		if pg.Is(err, pg.LockNotAvailable) {
 			return fmt.Errorf("%w: end the long transaction that uses the table, and try again", err)
 		}

@@ -41,7 +41,8 @@ SELECT nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid
 WHERE relkind IN ('r', 'p') AND NOT relispartition AND ` + applicationSchemaSQL
 
 func uniqueSumSQL(table string) string {
-	return `(SELECT coalesce(sum(indexrelid::bigint), 0) FROM pg_index WHERE indrelid = ` + table + ` AND indisunique AND indisvalid)`
+	return `(SELECT coalesce(sum(indexrelid::bigint), 0) FROM pg_index WHERE indrelid = ` + table +
+		` AND indisunique AND indisvalid)`
 }
 
 const factsSQL = `json_build_object(
@@ -50,18 +51,21 @@ const factsSQL = `json_build_object(
 			'name', (SELECT quote_ident(relname) FROM pg_class WHERE oid = indexrelid), 'columns', k.names,
 			'primary', indisprimary, 'deferrable', NOT indimmediate,
 			'oids', indexrelid::bigint || array(
-				SELECT oid::bigint FROM pg_constraint WHERE conrelid = c.oid AND conindid = indexrelid AND contype IN ('p', 'u'))))
+				SELECT oid::bigint FROM pg_constraint
+				WHERE conrelid = c.oid AND conindid = indexrelid AND contype IN ('p', 'u'))))
 		FROM pg_index, LATERAL (
 			SELECT array_agg(attname ORDER BY n) AS names FROM unnest(indkey) WITH ORDINALITY u(number, n)
 			JOIN pg_attribute a ON attrelid = c.oid AND attnum = number
 			WHERE n <= indnkeyatts AND attnotnull AND NOT attnum = ANY (unproved.numbers)) k
-		WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL AND cardinality(k.names) = indnkeyatts),
+		WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL
+		  AND cardinality(k.names) = indnkeyatts),
 	'leading', (
 		SELECT json_agg(attname) FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
 		WHERE indrelid = c.oid AND indisvalid AND indpred IS NULL),
 	'ancestors', (
 		SELECT json_agg(ARRAY[nspname, p.relname]) FROM pg_partition_ancestors(c.oid) up
-		JOIN pg_class p ON p.oid = up.relid JOIN pg_namespace n ON n.oid = p.relnamespace WHERE c.relispartition AND p.oid <> c.oid),
+		JOIN pg_class p ON p.oid = up.relid JOIN pg_namespace n ON n.oid = p.relnamespace
+		WHERE c.relispartition AND p.oid <> c.oid),
 	'rival', (
 		SELECT min(pubname) FROM pg_publication p
 		LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = ANY (c.oid || tree.leaves)
@@ -88,7 +92,8 @@ SELECT json_build_object(
 		SELECT json_agg(json_build_object(
 			'number', attnum, 'name', attname, 'type_oid', atttypid::bigint, 'modifier', atttypmod,
 			'not_null', attnotnull AND NOT attnum = ANY (unproved.numbers),
-			'cast', format_type(atttypid, -1), 'generated', attgenerated, 'identity', attidentity, 'altered', a.xmin::text::bigint,
+			'cast', format_type(atttypid, -1), 'generated', attgenerated, 'identity', attidentity,
+			'altered', a.xmin::text::bigint,
 			'withheld', attgenerated = 'v' OR attgenerated = 's' AND current_setting('server_version_num')::int < $3,
 			'filled', attname = ANY (filled.names)) ORDER BY attnum)
 		FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
@@ -104,10 +109,12 @@ SELECT json_build_object(
 			'born', NOT EXISTS (
 				SELECT FROM unnest(t.path) level WHERE NOT EXISTS (
 					SELECT FROM pg_attribute own JOIN pg_attribute sys USING (attrelid)
-					WHERE attrelid = level AND own.attnum > 0 AND NOT own.attisdropped AND sys.attnum = -1 AND own.xmin = sys.xmin AND own.cmin = sys.cmin
+					WHERE attrelid = level AND own.attnum > 0 AND NOT own.attisdropped
+					  AND sys.attnum = -1 AND own.xmin = sys.xmin AND own.cmin = sys.cmin
 					OFFSET 0))
 			) ORDER BY l.oid)
-		FROM unnest(tree.leaves, tree.paths) u(oid, path), LATERAL (SELECT * FROM pg_class WHERE oid = u.oid OFFSET 0) l,
+		FROM unnest(tree.leaves, tree.paths) u(oid, path),
+		     LATERAL (SELECT * FROM pg_class WHERE oid = u.oid OFFSET 0) l,
 		     LATERAL (SELECT u.path::oid[] AS path) t)),
 	` + factsSQL + `
 FROM unnest($1::oid[]) asked(oid) JOIN pg_class c USING (oid)
@@ -117,14 +124,17 @@ CROSS JOIN LATERAL (
 		SELECT c.oid, c.relkind, '{}'::oid[] AS path
 		UNION ALL
 		SELECT child.oid, child.relkind, path || child.oid FROM node, LATERAL (
-			SELECT k.oid, k.relkind FROM pg_inherits JOIN pg_class k ON k.oid = inhrelid WHERE inhparent = node.oid OFFSET 0) child
+			SELECT k.oid, k.relkind FROM pg_inherits JOIN pg_class k ON k.oid = inhrelid
+			WHERE inhparent = node.oid OFFSET 0) child
 		WHERE node.relkind = 'p')
 	SELECT array_agg(oid) AS leaves, array_agg(path::text) AS paths FROM node WHERE relkind <> 'p') tree
 CROSS JOIN LATERAL (
-	SELECT array(SELECT DISTINCT attname FROM pg_attribute WHERE attrelid = ANY (tree.leaves) AND atthasmissing) AS names OFFSET 0) filled
+	SELECT array(SELECT DISTINCT attname FROM pg_attribute
+	             WHERE attrelid = ANY (tree.leaves) AND atthasmissing) AS names OFFSET 0) filled
 CROSS JOIN LATERAL (
 	-- From Postgres 18, a NOT NULL constraint can be NOT VALID.
-	SELECT array(SELECT conkey[1] FROM pg_constraint WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated) AS numbers OFFSET 0) unproved`
+	SELECT array(SELECT conkey[1] FROM pg_constraint
+	             WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated) AS numbers OFFSET 0) unproved`
 
 // inspect reads the relations with these OIDs, and omits any that no longer exists. It fills in only what the catalogue
 // says. Survey.interpret adds what follows from the file.

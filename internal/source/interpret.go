@@ -90,7 +90,9 @@ func (v *Survey) problem(s *Shape, isNew bool) string {
 	}
 	if isNew && s.entry.Matched {
 		if name := v.Skipped[s.OID]; name != "" && !v.config.Names(s.Name) {
-			found = append(found, Problem{fmt.Sprintf("it was skipped as %s, or as a part of that", name), "give it an entry under tables"})
+			found = append(found, Problem{
+				fmt.Sprintf("it was skipped as %s, or as a part of that", name), "give it an entry under tables",
+			})
 		}
 		if held := s.Unapproved(); len(held) > 0 && s.Kind != schema.PerSchema {
 			found = append([]Problem{ApprovalProblem(held)}, found...)
@@ -159,7 +161,8 @@ func (s *Shape) chooseKeys(stored *Shape) {
 		return 1
 	}
 	slices.SortFunc(s.facts.Keys, func(a, b uniqueIndex) int {
-		return cmp.Or(rank(a)-rank(b), len(a.Columns)-len(b.Columns), slices.Compare(a.Columns, b.Columns), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(rank(a)-rank(b), len(a.Columns)-len(b.Columns), slices.Compare(a.Columns, b.Columns),
+			cmp.Compare(a.Name, b.Name))
 	})
 	if len(s.facts.Keys) > 0 && !s.facts.Keys[0].Deferrable {
 		s.PrimaryKey = s.facts.Keys[0].Columns

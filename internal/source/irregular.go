@@ -26,7 +26,8 @@ type Irregular struct {
 // the query takes that for a rename.
 func (s *Shard) Irregulars(ctx context.Context) ([]Irregular, error) {
 	return pg.All[Irregular](ctx, s.own, `
-		SELECT name, problem, coalesce(left_out, false), oid = 0, coalesce(schema, ''), coalesce(relation, ''), unapproved
+		SELECT name, problem, coalesce(left_out, false), oid = 0, coalesce(schema, ''), coalesce(relation, ''),
+		       unapproved
 		FROM {schema}.tables, jsonb_to_record(shape) s(left_out boolean, oid bigint, schema text, relation text),
 		     jsonb_path_query_array(shape, '$.columns[*] ? (@.unapproved == true).name') unapproved
 		WHERE problem <> '' OR oid = 0 OR unapproved <> '[]' OR name NOT IN (relation, schema || '.' || relation)

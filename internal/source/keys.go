@@ -17,5 +17,6 @@ func (s *Shard) PrintKeys(ctx context.Context, shape *Shape, keys []string) ([]s
 	if key == nil {
 		return keys, nil
 	}
-	return pg.Column[string](ctx, s.pool, `SELECT DISTINCT format('%s', k::`+key.Cast+`) FROM unnest($1::text[]) k`, keys)
+	return pg.Column[string](ctx, s.pool,
+		`SELECT DISTINCT format('%s', k::`+key.Cast+`) FROM unnest($1::text[]) k`, keys)
 }

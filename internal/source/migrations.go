@@ -48,7 +48,8 @@ REVOKE ALL ON FUNCTION {schema}.signal(text) FROM PUBLIC;
 -- The tables written during a pause. It has no key, so that writers never wait for each other.
 CREATE TABLE {schema}.written (name text NOT NULL);
 ALTER TABLE {schema}.written REPLICA IDENTITY FULL;
-CREATE FUNCTION {schema}.note_write() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION {schema}.note_write() RETURNS trigger LANGUAGE plpgsql
+    SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     -- Reading would make serializable transactions fail each other.
     IF current_setting('transaction_isolation') <> 'serializable' THEN

@@ -30,7 +30,8 @@ ALTER TABLE {schema}.ownership REPLICA IDENTITY FULL;
 CREATE FUNCTION {schema}.owns(key text) RETURNS boolean LANGUAGE sql STABLE AS 'SELECT true';
 CREATE FUNCTION {schema}.moving(key text) RETURNS boolean LANGUAGE sql STABLE AS 'SELECT false';
 CREATE FUNCTION {schema}.require_owner(key text) RETURNS boolean LANGUAGE sql AS 'SELECT true';
-CREATE FUNCTION {schema}.skip() RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION {schema}.skip() RETURNS void LANGUAGE plpgsql
+    SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM {schema}.signal('{"skip": true}');
     PERFORM set_config(btrim('{schema}', '"') || '.skip', 'on', true);
@@ -38,7 +39,8 @@ END $$;
 REVOKE ALL ON FUNCTION {schema}.skip() FROM PUBLIC;
 -- Applications get a schema of their own, since default privileges could open the other one's tables to them.
 CREATE SCHEMA IF NOT EXISTS {open};
-CREATE OR REPLACE FUNCTION {open}.require_owner(key text) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+CREATE OR REPLACE FUNCTION {open}.require_owner(key text) RETURNS boolean LANGUAGE plpgsql
+    SECURITY DEFINER SET search_path = pg_catalog, pg_temp
     AS $$ BEGIN RETURN {schema}.require_owner(key); END $$;
 GRANT USAGE ON SCHEMA {open} TO PUBLIC;
 GRANT EXECUTE ON FUNCTION {open}.require_owner(text) TO PUBLIC;
@@ -96,7 +98,9 @@ func (s *Shard) RangeSQL(verb string, shape *Shape, leaf *Leaf, holding Holding,
 	} else if shape.NullableKey() {
 		picked = pg.Ident(shape.ShardKey) + " IS NOT NULL AND " + picked
 	}
-	return fmt.Sprintf("WITH listed AS MATERIALIZED (SELECT jsonb_object_agg(key, true) FROM (SELECT DISTINCT %s AS key%s OFFSET 0) keys WHERE %s)\n%s%[2]s AND %[5]s",
+	return fmt.Sprintf(`WITH listed AS MATERIALIZED (
+			SELECT jsonb_object_agg(key, true) FROM (SELECT DISTINCT %s AS key%s OFFSET 0) keys WHERE %s)
+		%s%[2]s AND %[5]s`,
 		key, rows, s.Schema.SQL(listed), verb, picked)
 }
 
@@ -130,7 +134,8 @@ func (s *Shard) Ownership(ctx context.Context) (Ownership, error) {
 		UnitOwnership
 	}
 	o := Ownership{Units: map[placement.Unit]UnitOwnership{}}
-	err := s.own.QueryRow(ctx, `SELECT routing, (SELECT json_agg(u) FROM {schema}.units u) FROM {schema}.ownership`).Scan(&o.Routing, &units)
+	err := s.own.QueryRow(ctx, `SELECT routing, (SELECT json_agg(u) FROM {schema}.units u) FROM {schema}.ownership`).
+		Scan(&o.Routing, &units)
 	for _, u := range units {
 		o.Units[placement.Unit{From: u.Source, To: u.Destination, Bucket: u.Bucket}] = u.UnitOwnership
 	}
@@ -141,7 +146,8 @@ func (s *Shard) Ownership(ctx context.Context) (Ownership, error) {
 // the requested progress record after it.
 func (s *Shard) Barrier(ctx context.Context) (barrier schema.Position, err error) {
 	payload, _ := json.Marshal(Signal{Progress: &schema.Progress{Awaited: true}}) // it has no time that could fail
-	err = s.own.QueryRow(ctx, `SELECT era, (pg_current_wal_insert_lsn() - '0/0')::bigint, {schema}.signal($1)::text FROM {schema}.state`,
+	err = s.own.QueryRow(ctx,
+		`SELECT era, (pg_current_wal_insert_lsn() - '0/0')::bigint, {schema}.signal($1)::text FROM {schema}.state`,
 		string(payload)).Scan(&barrier.Era, &barrier.Commit, nil)
 	return barrier, err
 }

@@ -97,7 +97,9 @@ func (s *Shard) Resume(ctx context.Context, cfg *config.Config) (changed []strin
 // rebaseCopies updates the stored shapes of the tables that pg_upgrade or a restore has recreated. It returns the
 // tables that may have changed without a guard noticing. DDL on a table that was not recreated is left for capture to
 // find.
-func (s *Shard) rebaseCopies(ctx context.Context, tracked map[string]Tracked, shapes map[string]*Shape) (doubtful []string, err error) {
+func (s *Shard) rebaseCopies(
+	ctx context.Context, tracked map[string]Tracked, shapes map[string]*Shape,
+) (doubtful []string, err error) {
 	for name := range tracked {
 		guards, err := s.inspectGuards(ctx, name, shapes[name])
 		if err != nil {

@@ -27,7 +27,9 @@ func (s *Shard) CreatePublicationSQL(serverVersion int) string {
 		// Without this, a stored generated column under REPLICA IDENTITY FULL fails the application's updates.
 		generated = ", publish_generated_columns = stored"
 	}
-	return s.Schema.SQL(`CREATE PUBLICATION {schema} FOR TABLE {schema}.signals WITH (publish_via_partition_root = false` + generated + `)`)
+	return s.Schema.SQL(
+		`CREATE PUBLICATION {schema} FOR TABLE {schema}.signals WITH (publish_via_partition_root = false` +
+			generated + `)`)
 }
 
 // PublishSQL lists the statements that a table still needs to be streamed with its old rows.
@@ -67,7 +69,8 @@ func (s *Shard) UnpublishOthersSQL(ctx context.Context, kept map[string]*Shape) 
 	statements, err := pg.Column[string](ctx, s.pool, `
 		SELECT format('%I.%I', nspname, relname) FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
 		JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace
-		WHERE pubname = $1 AND nspname <> $1 AND c.oid NOT IN (SELECT unnest($2::oid[])) ORDER BY 1`, s.Schema.Name, oids)
+		WHERE pubname = $1 AND nspname <> $1 AND c.oid NOT IN (SELECT unnest($2::oid[])) ORDER BY 1`,
+		s.Schema.Name, oids)
 	if err != nil {
 		return nil, fmt.Errorf("read the publication: %w", err)
 	}

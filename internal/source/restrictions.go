@@ -35,7 +35,9 @@ func (r *restrictions) and(other restrictions) *restrictions {
 	if other.Only == nil {
 		other.Only = r.Only
 	} else if r.Only != nil {
-		other.Only = slices.DeleteFunc(slices.Clone(other.Only), func(name string) bool { return !slices.Contains(r.Only, name) })
+		other.Only = slices.DeleteFunc(slices.Clone(other.Only), func(name string) bool {
+			return !slices.Contains(r.Only, name)
+		})
 	}
 	return &other
 }

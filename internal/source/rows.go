@@ -27,7 +27,9 @@ func (s *Shape) unalteredSQL() string {
 // FetchRows visits the rows that have the given identities. table must be the shape's. It skips identities that cannot
 // be in this relation: another shard's local rows, and those of another tenant's schema. It returns ErrShapeChanged if
 // the shape is out of date.
-func (s *Shard) FetchRows(ctx context.Context, shape *Shape, table *schema.Table, identities []string, visit func(schema.Tuple)) error {
+func (s *Shard) FetchRows(
+	ctx context.Context, shape *Shape, table *schema.Table, identities []string, visit func(schema.Tuple),
+) error {
 	var keyed, local [][]string
 	for _, identity := range identities {
 		switch shard, parts := schema.SplitIdentity(identity); {
@@ -59,7 +61,8 @@ func (s *Shard) FetchRows(ctx context.Context, shape *Shape, table *schema.Table
 // fetchBy visits the rows that meet a condition and have one of the keys. places has the index in table of each key
 // column.
 func (s *Shard) fetchBy(
-	ctx context.Context, shape *Shape, table *schema.Table, places []int, keys [][]string, condition string, visit func(schema.Tuple),
+	ctx context.Context, shape *Shape, table *schema.Table, places []int, keys [][]string, condition string,
+	visit func(schema.Tuple),
 ) error {
 	values := make([]pg.TextArray, len(places))
 	for _, key := range keys {
@@ -95,7 +98,8 @@ func (s *Shape) selectList() string {
 // It returns ErrShapeChanged, and visits nothing, if the shape is out of date.
 func (s *Shard) QueryRows(ctx context.Context, shape *Shape, query string, args []any, visit func(schema.Tuple)) error {
 	// The outer join returns the result of the check even when the query finds no row.
-	rows, _ := s.pool.Query(ctx, "SELECT "+shape.unalteredSQL()+", found.* FROM (SELECT) one LEFT JOIN (SELECT true, q.* FROM ("+query+") q) found ON true",
+	rows, _ := s.pool.Query(ctx, "SELECT "+shape.unalteredSQL()+
+		", found.* FROM (SELECT) one LEFT JOIN (SELECT true, q.* FROM ("+query+") q) found ON true",
 		append([]any{pgx.QueryResultFormats{pgx.TextFormatCode}}, args...)...)
 	defer rows.Close()
 	for rows.Next() {

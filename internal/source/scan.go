@@ -83,7 +83,9 @@ func (s *Scanner) Advance(chunk Chunk) {
 
 // Read visits the captured columns of the next chunk's rows. The scan must not be Done. Read returns ErrReadAgain if
 // the leaf is locked, if the chunk is too large, or if its snapshot does not see every transaction in mustSee.
-func (s *Scanner) Read(ctx context.Context, shape *Shape, mustSee []uint32, visit func(schema.Tuple) error) (Chunk, error) {
+func (s *Scanner) Read(
+	ctx context.Context, shape *Shape, mustSee []uint32, visit func(schema.Tuple) error,
+) (Chunk, error) {
 	leaf := s.unread(shape)
 	// Take the lock before the snapshot. To an older snapshot, a table that has just been rewritten can look empty.
 	tx, err := s.Shard.pool.BeginTx(ctx, pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
@@ -145,7 +147,9 @@ func (s *Scanner) locate(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Lea
 	return Chunk{leaf: leaf.OID, progress: progress}, nil
 }
 
-func (s *Scanner) readRange(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Leaf, from, to int64, visit func(schema.Tuple) error) (rows, size int, err error) {
+func (s *Scanner) readRange(
+	ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Leaf, from, to int64, visit func(schema.Tuple) error,
+) (rows, size int, err error) {
 	address := func(n int64) []byte { return fmt.Appendf(nil, "(%d,%d)", n/addressesPerPage, n%addressesPerPage) }
 	keyed := len(s.Keys) > 0 && shape.ShardKey != ""
 	sql := s.Shard.RangeSQL("SELECT "+shape.selectList(), shape, leaf, s.Holding, keyed)

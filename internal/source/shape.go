@@ -214,10 +214,12 @@ func (s *Shape) Table() (*schema.Table, error) {
 // TableWith is Table for the columns that the relation had at some point in the WAL.
 func (s *Shape) TableWith(columns []schema.Column, keyOnly bool) (*schema.Table, error) {
 	t := schema.Table{
-		Name: s.Name, Kind: s.Kind, PrimaryKey: s.PrimaryKey, ShardKey: s.ShardKey, NullableKey: s.NullableKey(), KeyOnly: keyOnly,
+		Name: s.Name, Kind: s.Kind, PrimaryKey: s.PrimaryKey, ShardKey: s.ShardKey, NullableKey: s.NullableKey(),
+		KeyOnly: keyOnly,
 	}
 	if s.Kind == schema.PerSchema {
-		t.ShardKey, t.Columns = schema.SchemaColumn, []schema.Column{{Name: schema.SchemaColumn, Type: schema.Type{Name: "text", Modifier: -1}}}
+		t.ShardKey = schema.SchemaColumn
+		t.Columns = []schema.Column{{Name: schema.SchemaColumn, Type: schema.Type{Name: "text", Modifier: -1}}}
 	}
 	for _, c := range columns {
 		if known := s.Column(c.Name); known != nil {

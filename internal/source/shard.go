@@ -39,7 +39,9 @@ func Open(cfg *config.Config, name string) (*Shard, error) {
 	if err != nil {
 		return nil, fmt.Errorf("shard %s: %w", name, err)
 	}
-	own := pg.Schema{Name: "shardstream_" + cfg.Name, Open: placement.OwnerCheckSchema(cfg.Name), Migrations: migrations}
+	own := pg.Schema{
+		Name: "shardstream_" + cfg.Name, Open: placement.OwnerCheckSchema(cfg.Name), Migrations: migrations,
+	}
 	return &Shard{
 		Name: name, URL: url, pool: db, Metadata: Metadata{own.On(db)}, Schema: own,
 		Slot: own.Name + "__" + strings.ReplaceAll(name, "-", "_"),
@@ -74,7 +76,8 @@ func (s *Shard) State(ctx context.Context) (State, error) {
 	case pg.Missing(err):
 		err = fmt.Errorf("it is not set up: %w", pg.ErrNotSetUp)
 	case err == nil && name != s.Name:
-		err = fmt.Errorf("its URL leads to the database set up as shard %s: correct the URL, or if this database is a copy of that one, run %s on it",
+		err = fmt.Errorf("its URL leads to the database set up as shard %s: "+
+			"correct the URL, or if this database is a copy of that one, run %s on it",
 			name, s.Schema.Drop())
 	}
 	return state, err
@@ -94,7 +97,8 @@ func superseded(err error) error {
 // seen. It raises the beat above both its present value and floor. A new era starts with nothing acknowledged.
 func (s *Shard) OpenSession(ctx context.Context, seen, era uint64, floor int64) (beat int64, err error) {
 	err = s.own.QueryRow(ctx, `
-		UPDATE {schema}.state SET era = $1, beat = greatest(beat, $2) + 1, acknowledged = CASE era WHEN $1 THEN acknowledged ELSE 0 END
+		UPDATE {schema}.state SET era = $1, beat = greatest(beat, $2) + 1,
+		    acknowledged = CASE era WHEN $1 THEN acknowledged ELSE 0 END
 		WHERE era = $3 RETURNING beat`, era, floor, seen).Scan(&beat)
 	return beat, superseded(err)
 }
@@ -102,7 +106,8 @@ func (s *Shard) OpenSession(ctx context.Context, seen, era uint64, floor int64) 
 // AllowAcknowledging raises State.Acknowledged. Capture calls it before it moves the slot to that LSN.
 func (s *Shard) AllowAcknowledging(ctx context.Context, era uint64, lsn schema.LSN) error {
 	return superseded(s.own.QueryRow(ctx, `
-		UPDATE {schema}.state SET acknowledged = greatest(acknowledged, $1) WHERE era = $2 RETURNING era`, uint64(lsn), era).Scan(nil))
+		UPDATE {schema}.state SET acknowledged = greatest(acknowledged, $1) WHERE era = $2 RETURNING era`,
+		uint64(lsn), era).Scan(nil))
 }
 
 // ReportError stores capture's last error, for status to show. An empty message clears it.

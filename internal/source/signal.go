@@ -59,11 +59,16 @@ type Beat struct {
 
 // Heartbeat increments the shard's beat, and signals a progress record with that beat and the given time. In the same
 // statement it does what AllowAcknowledging does.
-func (s *Shard) Heartbeat(ctx context.Context, era uint64, at time.Time, awaited bool, acknowledge schema.LSN) (beat Beat, err error) {
+func (s *Shard) Heartbeat(
+	ctx context.Context, era uint64, at time.Time, awaited bool, acknowledge schema.LSN,
+) (beat Beat, err error) {
 	err = s.own.QueryRow(ctx, `
-		WITH counted AS (UPDATE {schema}.state SET beat = beat + 1, acknowledged = greatest(acknowledged, $3) WHERE era = $4 RETURNING beat, paused)
+		WITH counted AS (
+			UPDATE {schema}.state SET beat = beat + 1, acknowledged = greatest(acknowledged, $3)
+			WHERE era = $4 RETURNING beat, paused)
 		SELECT pg_current_snapshot()::text, paused, EXISTS (SELECT FROM {schema}.backfills WHERE finished_at IS NULL),
-		       {schema}.signal(json_build_object('progress', json_build_object('beat', beat, 'time', $1::text, 'awaited', $2::boolean))::text)::text
+		       {schema}.signal(json_build_object('progress',
+		           json_build_object('beat', beat, 'time', $1::text, 'awaited', $2::boolean))::text)::text
 		FROM counted`, at.UTC().Format(time.RFC3339Nano), awaited, uint64(acknowledge), era).
 		Scan(&beat.Snapshot, &beat.Paused, &beat.Backfills, nil)
 	return beat, superseded(err)

@@ -27,7 +27,8 @@ func (s *Shard) ReadSlot(ctx context.Context) (Slot, error) {
 		       coalesce(wal_status = 'lost', false) OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL
 		           OR coalesce((to_jsonb(s) ->> 'conflicting')::boolean, false),
 		       coalesce(active_pid, 0), coalesce(confirmed_flush_lsn - '0/0', 0)::bigint,
-		       coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint, coalesce(pg_current_wal_lsn() - confirmed_flush_lsn, 0)::bigint
+		       coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint,
+		       coalesce(pg_current_wal_lsn() - confirmed_flush_lsn, 0)::bigint
 		FROM pg_replication_slots s WHERE slot_name = $1 AND database = current_database()`, s.Slot)
 	return slot, pg.IgnoreNoRows(err)
 }
@@ -56,7 +57,8 @@ func (s *Shard) CreateSlotSQL(serverVersion int) string {
 // DropSlotSQL ends the slot's reader and drops it, and does nothing if there is none.
 func (s *Shard) DropSlotSQL() string {
 	ours := " FROM pg_replication_slots WHERE slot_name = " + pg.Literal(s.Slot) + " AND database = current_database()"
-	return "SELECT pg_terminate_backend(active_pid, 1000)" + ours + " AND active;\nSELECT pg_drop_replication_slot(slot_name)" + ours
+	return "SELECT pg_terminate_backend(active_pid, 1000)" + ours +
+		" AND active;\nSELECT pg_drop_replication_slot(slot_name)" + ours
 }
 
 // DropSlot runs DropSlotSQL.

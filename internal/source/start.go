@@ -23,18 +23,20 @@ type CaptureStart struct {
 
 // CaptureStart finds out where capture stands with a table, and wakes it if a relation is pending. If the relations are
 // the same as for the earlier answer, it returns that answer after one short query.
-func (s *Shard) CaptureStart(ctx context.Context, cfg *config.Config, table string, earlier CaptureStart) (u CaptureStart, err error) {
+func (s *Shard) CaptureStart(
+	ctx context.Context, cfg *config.Config, table string, earlier CaptureStart,
+) (start CaptureStart, err error) {
 	entry, _ := cfg.Table(table)
 	err = s.own.QueryRow(ctx, `
 		SELECT concat_ws(' ', (SELECT era FROM {schema}.state), count(*), sum(hashtext(oid::text || ' ' || (
 			SELECT nspname FROM pg_namespace n WHERE n.oid = relnamespace))))
-		FROM pg_class WHERE relname = $1`, entry.Relation).Scan(&u.relations)
-	if err != nil || u.relations == earlier.relations && !earlier.Pending {
+		FROM pg_class WHERE relname = $1`, entry.Relation).Scan(&start.relations)
+	if err != nil || start.relations == earlier.relations && !earlier.Pending {
 		return earlier, err
 	}
 	listed, err := s.list(ctx, cfg, Pick{Tables: []string{table}}, nil)
 	if err != nil {
-		return u, err
+		return start, err
 	}
 	var names []string
 	for _, r := range listed {
@@ -45,9 +47,9 @@ func (s *Shard) CaptureStart(ctx context.Context, cfg *config.Config, table stri
 	err = s.own.QueryRow(ctx, `
 		SELECT count(*) < $2, (pg_current_wal_insert_lsn() - '0/0')::bigint
 		FROM {schema}.tables WHERE name = ANY ($1) AND shape IS NOT NULL`,
-		names, len(names)).Scan(&u.Pending, &u.Announced)
-	if err == nil && u.Pending {
+		names, len(names)).Scan(&start.Pending, &start.Announced)
+	if err == nil && start.Pending {
 		err = s.Wake(ctx)
 	}
-	return u, err
+	return start, err
 }

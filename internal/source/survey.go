@@ -148,10 +148,13 @@ func (r listed) name() string { return config.TableName(r.Schema, r.Relation) }
 // list returns the relations that could be captured: those with a matching name, and tracked ones that were renamed.
 func (s *Shard) list(ctx context.Context, cfg *config.Config, pick Pick, tracked map[string]Tracked) ([]listed, error) {
 	const query = `
-		SELECT c.oid, nspname::text, relname::text, relkind IN ('r', 'p') AND NOT relispartition AND ` + applicationSchemaSQL + `
-		       AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = c.oid AND classid = c.tableoid AND deptype = 'e' OFFSET 0),
+		SELECT c.oid, nspname::text, relname::text,
+		       relkind IN ('r', 'p') AND NOT relispartition AND ` + applicationSchemaSQL + `
+		       AND NOT EXISTS (SELECT FROM pg_depend
+		                       WHERE objid = c.oid AND classid = c.tableoid AND deptype = 'e' OFFSET 0),
 		       coalesce((SELECT inhparent FROM pg_inherits WHERE relispartition AND inhrelid = c.oid), 0)
-		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't'`
+		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+		WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't'`
 	tables := pick.Tables
 	if len(tables) == 0 && cfg.HasPatterns() {
 		return pg.All[listed](ctx, s.pool, query)
@@ -174,7 +177,8 @@ func (s *Shard) list(ctx context.Context, cfg *config.Config, pick Pick, tracked
 		}
 	}
 	return pg.All[listed](ctx, s.pool, query+` AND (relname = ANY ($1::name[]) OR c.oid = ANY ($2))
-		AND (coalesce(cardinality($3::name[]), 0) = 0 OR nspname = ANY ($3) OR c.oid = ANY ($2))`, relations, oids, schemas)
+		AND (coalesce(cardinality($3::name[]), 0) = 0 OR nspname = ANY ($3) OR c.oid = ANY ($2))`,
+		relations, oids, schemas)
 }
 
 // match returns the relations to capture, by tracked name.

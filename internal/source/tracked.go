@@ -54,7 +54,8 @@ func (s *Shard) tracked(ctx context.Context, pick Pick) (map[string]Tracked, err
 	}
 	rows, err := pg.All[Tracked](ctx, s.own, `
 		SELECT name, shape, problem FROM {schema}.tables
-		WHERE $1 OR name = ANY ($2) OR EXISTS (SELECT FROM unnest($3::text[]) suffix WHERE right(name, length(suffix)) = suffix)`,
+		WHERE $1 OR name = ANY ($2)
+		   OR EXISTS (SELECT FROM unnest($3::text[]) suffix WHERE right(name, length(suffix)) = suffix)`,
 		len(pick.Tables) == 0, names, suffixes)
 	tracked := make(map[string]Tracked, len(rows))
 	for _, row := range rows {
@@ -110,5 +111,6 @@ func (s *Shard) ApplySQL(stored, next Applied) string {
 	if slices.Equal(before, after) {
 		return ""
 	}
-	return s.Schema.SQL("DELETE FROM {schema}.applied;\nINSERT INTO {schema}.applied VALUES (") + pg.Literal(string(after)) + ")"
+	return s.Schema.SQL("DELETE FROM {schema}.applied;\nINSERT INTO {schema}.applied VALUES (") +
+		pg.Literal(string(after)) + ")"
 }

@@ -26,12 +26,17 @@ type Types map[uint32]typeEntry
 func (s *Shard) ReadTypes(ctx context.Context, oids []uint32) (Types, error) {
 	entries, err := pg.All[typeEntry](ctx, s.pool, `
 		WITH RECURSIVE needed(oid) AS (
-			SELECT unnest($1::oid[]) UNION SELECT unnest(ARRAY[typbasetype, typelem]) FROM pg_type JOIN needed USING (oid))
+			SELECT unnest($1::oid[])
+			UNION SELECT unnest(ARRAY[typbasetype, typelem]) FROM pg_type JOIN needed USING (oid))
 		SELECT oid, CASE nspname WHEN 'pg_catalog' THEN typname::text ELSE nspname || '.' || typname END,
-		       typbasetype, CASE WHEN typoutput = 'array_out'::regproc AND typdelim = ',' THEN typelem ELSE 0 END, typtypmod,
-		       (SELECT array_agg(concat_ws(':', e.oid, e.xmin, enumlabel) ORDER BY e.oid) FROM pg_enum e WHERE enumtypid = t.oid),
-		       coalesce((SELECT min(oprnamespace::regnamespace::text) FROM pg_operator WHERE oprname = '=' AND oprleft = t.oid AND oprright = t.oid), 'pg_catalog')
-		FROM pg_type t JOIN needed USING (oid), LATERAL (SELECT nspname FROM pg_namespace WHERE oid = typnamespace) n`, oids)
+		       typbasetype,
+		       CASE WHEN typoutput = 'array_out'::regproc AND typdelim = ',' THEN typelem ELSE 0 END, typtypmod,
+		       (SELECT array_agg(concat_ws(':', e.oid, e.xmin, enumlabel) ORDER BY e.oid)
+		        FROM pg_enum e WHERE enumtypid = t.oid),
+		       coalesce((SELECT min(oprnamespace::regnamespace::text) FROM pg_operator
+		                 WHERE oprname = '=' AND oprleft = t.oid AND oprright = t.oid), 'pg_catalog')
+		FROM pg_type t JOIN needed USING (oid), LATERAL (SELECT nspname FROM pg_namespace WHERE oid = typnamespace) n`,
+		oids)
 	if err != nil {
 		return nil, fmt.Errorf("read types: %w", err)
 	}
