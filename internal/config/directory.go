@@ -162,7 +162,8 @@ func readRow(rows *csv.Reader) ([]string, error) {
 	}
 	width := 0
 	for i := range cells {
-		if cells[i] = strings.TrimSpace(cells[i]); cells[i] != "" {
+		cells[i] = strings.TrimSpace(cells[i])
+		if cells[i] != "" {
 			width = i + 1
 		}
 	}

@@ -4,8 +4,8 @@ import "slices"
 
 // Table gives the entry that captures the table with a canonical name, whether or not any shard has that table.
 func (c *Config) Table(name string) (table Table, captured bool) {
-	if table, captured = c.Tables[name]; captured {
-		return table, true
+	if exact, ok := c.Tables[name]; ok {
+		return exact, true
 	}
 	schema, relation, err := ParseTableName(name)
 	p := c.patterns.match(schema, relation)

@@ -76,14 +76,14 @@ func isInteger(key string) bool {
 }
 
 func isUUID(key string) bool {
-	const layout = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"
-	if len(key) != len(layout) {
+	const form = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"
+	if len(key) != len(form) {
 		return false
 	}
-	for i := range len(layout) {
+	for i := range len(form) {
 		c := key[i]
 		isHex := '0' <= c && c <= '9' || 'a' <= c && c <= 'f'
-		if layout[i] == '-' && c != '-' || layout[i] == 'x' && !isHex {
+		if form[i] == '-' && c != '-' || form[i] == 'x' && !isHex {
 			return false
 		}
 	}
