@@ -7,7 +7,7 @@ import (
 
 var errCorrupt = errors.New("corrupt data from the broker")
 
-// cursor reads the fields of records. After a read past the end, all reads give zero and bad is set.
+// cursor reads Kafka's wire types. After a read past the end, all reads give zero and bad is set.
 type cursor struct {
 	data []byte
 	bad  bool
@@ -26,12 +26,24 @@ func (c *cursor) take(n int) []byte {
 	return taken
 }
 
+// fixed reads a signed big-endian integer of size bytes.
+func (c *cursor) fixed(size int) int64 {
+	var n int64
+	for i, b := range c.take(size) {
+		if i == 0 {
+			n = int64(int8(b))
+		} else {
+			n = n<<8 | int64(b)
+		}
+	}
+	return n
+}
+
 // varint is binary.Varint in a form that the compiler inlines. Every record has about a dozen varints.
 func (c *cursor) varint() int {
 	var zigzag uint64
 	for i, b := range c.data[:min(len(c.data), binary.MaxVarintLen64)] {
-		zigzag |= uint64(b&0x7f) << (7 * i & 63)
-		if b < 0x80 {
+		if zigzag |= uint64(b&0x7f) << (7 * i & 63); b < 0x80 {
 			c.data = c.data[i+1:]
 			return int(zigzag>>1) ^ -int(zigzag&1)
 		}

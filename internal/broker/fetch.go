@@ -13,7 +13,6 @@ import (
 	"github.com/segmentio/kafka-go"
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/fetch"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -142,26 +141,32 @@ type rawAnswer []byte
 
 func (rawAnswer) ApiKey() protocol.ApiKey { return protocol.Fetch } //nolint:revive,staticcheck // kafka-go's name
 
-// parse reads a response of fetchVersion. It uses kmsg, which leaves each partition's batches as a slice of the answer.
-// kafka-go would decode every record.
-func (a rawAnswer) parse() (fetched []*Fetched, err error) {
-	const correlationIDBytes = 4
-	response := kmsg.FetchResponse{Version: fetchVersion}
-	if len(a) < correlationIDBytes || response.ReadFrom(a[correlationIDBytes:]) != nil {
-		return nil, errCorrupt
+// parse reads a response of fetchVersion. The batches in the result share its memory.
+func (a rawAnswer) parse() ([]*Fetched, error) {
+	c := cursor{data: a}
+	c.take(8) // correlation id, throttle time
+	if code := c.fixed(2); code != 0 {
+		return nil, kafka.Error(code)
 	}
-	if response.ErrorCode != 0 {
-		return nil, kafka.Error(response.ErrorCode)
-	}
-	for _, topic := range response.Topics {
-		for _, p := range topic.Partitions {
-			if p.ErrorCode != 0 {
-				return nil, fmt.Errorf("partition %d: %w", p.Partition, kafka.Error(p.ErrorCode))
+	c.take(4) // session
+	var fetched []*Fetched
+	for topics := c.fixed(4); topics > 0 && !c.bad; topics-- {
+		c.take(int(c.fixed(2))) // name
+		for partitions := c.fixed(4); partitions > 0 && !c.bad; partitions-- {
+			f := &Fetched{Partition: int(c.fixed(4))}
+			if code := c.fixed(2); code != 0 {
+				return nil, fmt.Errorf("partition %d: %w", f.Partition, kafka.Error(code))
 			}
-			fetched = append(fetched, &Fetched{
-				Partition: int(p.Partition), end: p.HighWatermark, data: p.RecordBatches,
-			})
+			f.end = c.fixed(8)
+			c.take(16)                   // last stable and first offsets
+			c.take(16 * int(c.fixed(4))) // aborted transactions
+			c.take(4)                    // preferred replica
+			f.data = c.take(int(c.fixed(4)))
+			fetched = append(fetched, f)
 		}
+	}
+	if c.bad {
+		return nil, errCorrupt
 	}
 	return fetched, nil
 }
