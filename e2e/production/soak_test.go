@@ -54,7 +54,8 @@ func TestResourcesStayFlatUnderASteadyLoad(t *testing.T) {
 	}
 	resources := []*resource{
 		{
-			name: "resident memory (MiB)", slack: 24, read: func() float64 {
+			name: "resident memory (MiB)", slack: float64(rig.MemoryBound(24*mebibyte)) / mebibyte,
+			read: func() float64 {
 				return float64(process.Memory()) / mebibyte
 			},
 		},

@@ -14,8 +14,9 @@ func TestTheExampleConsumerLoadsATenantAndLaterCatchesUpEvenOverAGap(t *testing.
 	w := newShop(t)
 	running := w.up()
 	tenant, scratch := w.tenantOnS1(0), rig.NewDatabase(t, nil)
+	example := rig.Build(t, "sink/example")
 	catchUp := func() string {
-		output, err := exec.CommandContext(t.Context(), "go", "run", "../../sink/example",
+		output, err := exec.CommandContext(t.Context(), example,
 			w.ConfigPath(), strconv.Itoa(tenant), scratch.URL).CombinedOutput()
 		require.NoError(t, err, "%s", output)
 		w.RequireSameLines("the copy",

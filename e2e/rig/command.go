@@ -32,6 +32,7 @@ func (r *Rig) Try(args ...string) Outcome {
 	require.NotNil(r.T, command.ProcessState, "%v", err)
 	outcome := Outcome{command.ProcessState.ExitCode(), stdout.String(), stderr.String()}
 	r.requireNoSecret(outcome.Output())
+	r.requireNoRace(outcome.Stderr)
 	return outcome
 }
 
@@ -59,6 +60,15 @@ func (r *Rig) Up() *Process {
 	process := r.Start()
 	r.Wait()
 	return process
+}
+
+// requireNoRace looks for the race detector's report. The exit status would not do: it shows a race only if the
+// program ends by itself, and tests kill processes and accept failed commands.
+func (r *Rig) requireNoRace(stderr string) {
+	r.T.Helper()
+	if at := strings.Index(stderr, "WARNING: DATA RACE"); at >= 0 {
+		r.T.Errorf("shardstream has a data race:\n%.10000s", stderr[at:])
+	}
 }
 
 func (r *Rig) requireNoSecret(output string) {

@@ -47,6 +47,7 @@ func (r *Rig) Spawn(args ...string) *Process {
 		p.Kill()
 		text := p.Log()
 		r.requireNoSecret(text)
+		r.requireNoRace(text)
 		if args[0] == "run" &&
 			(strings.Contains(strings.ToLower(text), "@example.com") || strings.Contains(text, "panic:")) {
 			r.T.Error("the log has a row's value, or a panic")

@@ -9,3 +9,13 @@ func Scale[T any](quick, full T) T {
 	}
 	return quick
 }
+
+// MemoryBound adapts a bound on a process's memory, in bytes, to the way that the binary was built. The race detector
+// keeps several bytes of its own for each byte that the program touches.
+func MemoryBound(bytes int) int {
+	const raceOverhead = 5
+	if raceDetector {
+		return raceOverhead * bytes
+	}
+	return bytes
+}

@@ -118,7 +118,7 @@ func TestStoppedTargetHoldsUpNoOtherAndCatchesUpAlone(t *testing.T) {
 			requireOthersFresh()
 			most = max(most, process.Memory())
 		}
-		require.Less(t, most-before, 100<<20, "memory has grown with the backlog")
+		require.Less(t, most-before, rig.MemoryBound(100<<20), "memory has grown with the backlog")
 
 		o.start()
 		started := time.Now()

@@ -33,7 +33,7 @@ func awaitSteadily(t *testing.T, goal int, value func() float64) {
 
 func TestAHugeTransactionArrivesExactlyInFlatMemoryThroughAKill(t *testing.T) {
 	t.Parallel()
-	const memoryCap = 160 << 20
+	memoryCap := rig.MemoryBound(160 << 20)
 	rows := rig.Scale(100_000, 5_000_000)
 	p := onOwnServer(t) // every walsender of a server has to read all of its WAL
 	kafka, capture, api := p.upBehindKafkaProxy()

@@ -29,15 +29,12 @@ func buildReleased(t *testing.T) programs {
 	source, archive := t.TempDir(), filepath.Join(t.TempDir(), "source.tar")
 	run(t, checkout, "git", "archive", "--output", archive, releasedCommit)
 	run(t, source, "tar", "-xf", archive)
-	return build(t, source)
-}
-
-func build(t *testing.T, source string) programs {
 	bin := t.TempDir()
-
 	run(t, source, "go", "build", "-buildvcs=false", "-o", bin, "./cmd/shardstream", "./sink/example")
 	return programs{filepath.Join(bin, "shardstream"), filepath.Join(bin, "example")}
 }
+
+func buildCurrent(t *testing.T) programs { return programs{rig.Binary, rig.Build(t, "sink/example")} }
 
 func run(t testing.TB, dir string, args ...string) string {
 	t.Helper()

@@ -12,7 +12,7 @@ import (
 )
 
 func TestTodaysProgramsTakeOverFromTheReleaseWithNoSetup(t *testing.T) {
-	released, today := buildReleased(t), build(t, checkout)
+	released, today := buildReleased(t), buildCurrent(t)
 	t.Run("in the middle of its work", func(t *testing.T) { takeOverUnfinishedWork(newPipeline(t, released), today) })
 	t.Run("with a move open", func(t *testing.T) { takeOverMove(newPipeline(t, released), today) })
 	t.Run("with a shard paused", func(t *testing.T) { takeOverPause(newPipeline(t, released), today) })
