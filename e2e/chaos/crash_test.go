@@ -17,10 +17,15 @@ func TestTargetsEqualTheShardsAfterKillsAtRandomMoments(t *testing.T) {
 	t.Log("seed", seed)
 	random := rand.New(rand.NewPCG(seed, 0))
 	r := rig.New(t, rig.Options{})
-	r.Set("backfill", "{chunk_rows: 2000, rows_per_second: 25000}")
-	s := r.FillShop(200, 200_000)
+	// Every rate is in proportion to the rows, so the kills fall into the first load in the same way at either size.
+	const merchants = 200
+	orders := rig.Scale(50_000, 200_000)
+	r.Set("backfill", "{chunk_rows: %d, rows_per_second: %d}", orders/100, orders/8)
+	s := r.FillShop(merchants, orders)
 	r.Must("setup")
-	stopWriting := r.Write(s, &shop.Load{Clients: 8, PerSecond: 800, Orders: 1200, Seed: seed})
+	stopWriting := r.Write(s, &shop.Load{
+		Clients: 8, PerSecond: float64(orders) / 250, Orders: orders / merchants * 6 / 5, Seed: seed,
+	})
 
 	// A killed process keeps its place in the consumer group for some seconds, so capture is killed more often.
 	killsDuringLoad := 0
@@ -46,5 +51,5 @@ func TestTargetsEqualTheShardsAfterKillsAtRandomMoments(t *testing.T) {
 	r.Start()
 	stopWriting()
 	r.RequireRight()
-	require.Greater(t, len(r.IndexEntries("orders_by_email")), 180_000)
+	require.Greater(t, len(r.IndexEntries("orders_by_email")), orders*9/10)
 }
