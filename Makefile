@@ -1,4 +1,4 @@
-.PHONY: build dist test chaos soak lint up down demo bench
+.PHONY: build dist test chaos soak lint up down demo bench bin/localstack
 
 build:
 	CGO_ENABLED=0 go build -o bin/shardstream ./cmd/shardstream
@@ -23,10 +23,13 @@ dist:
 	done
 	cd $(DIST) && $(SHA256SUM) shardstream-$(VERSION)-*.tar.gz > SHA256SUMS
 
-# Each package starts servers of its own, so only two run at a time. Go's cache cannot see a change in the binary that they build.
-test:
+# All packages share one Kafka and one search server. A package spends about half of its time waiting, so it takes three
+# at once to keep two cores busy. The long ones, in e2e, go first, and the short ones fill the gaps at the end.
+# -count=1 is needed because Go's test cache cannot see a change in the binary that the tests build.
+# For the race detector: make test TESTFLAGS='-race -timeout 60m'
+test: bin/localstack
 	@deploy/test-tools.sh
-	go test -count=1 -p 2 -timeout 20m ./...
+	@exec bin/localstack share go test -count=1 -p 3 -timeout 20m $(TESTFLAGS) ./e2e/... ./...
 
 # The fault suite, then the other whole-system tests at full size, and the upgrade from the last release.
 # With SEED or FOR, only the fault suite.
@@ -43,8 +46,10 @@ lint:
 	go vet -tags long ./...
 	golangci-lint run ./...
 
-up down:
-	@go build -o bin/localstack ./deploy/localstack
+bin/localstack:
+	@go build -o $@ ./deploy/localstack
+
+up down: bin/localstack
 	@exec bin/localstack $@
 
 # ROW names the rows to measure, and FLAGS are those of bin/bench -h.

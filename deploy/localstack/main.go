@@ -1,5 +1,6 @@
 // Command localstack starts and stops the local stack of the checkout in the
-// current folder. It is what make up and make down run.
+// current folder. It is what make up and make down run. With share, it runs a
+// command whose processes share servers, as make test does with go test.
 package main
 
 import (
@@ -14,13 +15,19 @@ import (
 )
 
 func main() {
-	commands := map[string]func(context.Context) error{"up": up, "down": down}
-	if len(os.Args) != 2 || commands[os.Args[1]] == nil {
-		fmt.Fprintln(os.Stderr, "usage: localstack up|down")
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	var err error
+	switch args := os.Args[1:]; {
+	case len(args) == 1 && args[0] == "up":
+		err = up(ctx)
+	case len(args) == 1 && args[0] == "down":
+		err = down(ctx)
+	case len(args) > 1 && args[0] == "share":
+		err = stack.RunSharing(ctx, args[1], args[2:]...)
+	default:
+		fmt.Fprintln(os.Stderr, "usage: localstack up|down|share COMMAND...")
 		os.Exit(2)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := commands[os.Args[1]](ctx)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "localstack:", err)

@@ -35,6 +35,6 @@ func findJava(ctx context.Context) (string, error) {
 func lightJVM() []string {
 	return []string{
 		"-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:+UnlockDiagnosticVMOptions",
-		"-XX:-BytecodeVerificationRemote",
+		"-XX:-BytecodeVerificationRemote", "-XX:-AlwaysPreTouch",
 	}
 }

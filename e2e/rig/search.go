@@ -21,11 +21,23 @@ import (
 // The test's own queries go straight to the server, even if search.url is later set to a proxy.
 func (r *Rig) WithSearch(server *stack.Search, tables string) {
 	r.T.Helper()
-	if r.Search = server; server == nil {
-		r.Search = stacktest.Search(r.T)
+	if server == nil {
+		server = stacktest.Search(r.T)
+		r.T.Cleanup(r.deleteIndexes)
 	}
+	r.Search = server
 	r.Set("search.url", "%q", r.Search.URL())
 	r.Set("search.tables", "%s", tables)
+}
+
+// deleteIndexes keeps the shared server small: each index that it holds slows down the creation of the next.
+func (r *Rig) deleteIndexes() {
+	// Elasticsearch refuses to delete by a pattern.
+	_, listed := r.AskSearch(http.MethodGet, "/_cat/indices/"+r.Name+".*?h=index", "")
+	for some := range slices.Chunk(strings.Fields(string(listed)), 20) {
+		status, answer := r.AskSearch(http.MethodDelete, "/"+strings.Join(some, ",")+"?ignore_unavailable=true", "")
+		require.Equal(r.T, http.StatusOK, status, "%.1000s", answer)
+	}
 }
 
 // Alias is the documented name of a table in search.

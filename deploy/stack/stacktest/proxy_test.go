@@ -124,3 +124,18 @@ func TestRetargetSendsNewConnectionsElsewhere(t *testing.T) {
 	requireClosed(t, client)
 	require.NoError(t, Connect(t, proxy.URL(postgres.URL())).Ping(t.Context()))
 }
+
+func TestHoldRequestsStopsAClientAtTheChosenRequestUntilRestore(t *testing.T) {
+	proxy, client, server := proxiedPair(t)
+	reached := proxy.HoldRequests("x", 1)
+	for _, passing := range []string{"b", "x", "c"} {
+		send(t, client, passing)
+		requireByte(t, server, passing)
+	}
+	send(t, client, "x")
+	<-reached
+	requireSilence(t, server)
+
+	proxy.Restore()
+	requireByte(t, server, "x")
+}
