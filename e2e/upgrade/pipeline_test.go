@@ -81,10 +81,16 @@ func (p *pipeline) startMove(merchant int) {
 	p.Must("reshard", "start", "--key", strconv.Itoa(merchant), "--to", "s2", "--wait")
 }
 
-func (p *pipeline) finishMove(merchant int) {
+func (p *pipeline) switchWrites(merchant int) {
 	p.Must("reshard", "switch-writes", "--budget", "2s", "--timeout", rig.Patience.String())
-	p.Must("reshard", "finish", "--grace", "1s")
 	p.moved[merchant] = true
+}
+
+func (p *pipeline) finishMove(merchant int) {
+	if !p.moved[merchant] {
+		p.switchWrites(merchant)
+	}
+	p.Must("reshard", "finish", "--grace", "1s")
 }
 
 func (p *pipeline) requireFenced(merchant int) {

@@ -14,7 +14,8 @@ import (
 func TestTodaysProgramsTakeOverFromTheReleaseWithNoSetup(t *testing.T) {
 	released, today := buildReleased(t), buildCurrent(t)
 	t.Run("in the middle of its work", func(t *testing.T) { takeOverUnfinishedWork(newPipeline(t, released), today) })
-	t.Run("with a move open", func(t *testing.T) { takeOverMove(newPipeline(t, released), today) })
+	t.Run("with a move copied", func(t *testing.T) { takeOverMove(newPipeline(t, released), today, false) })
+	t.Run("with a move cut over", func(t *testing.T) { takeOverMove(newPipeline(t, released), today, true) })
 	t.Run("with a shard paused", func(t *testing.T) { takeOverPause(newPipeline(t, released), today) })
 }
 
@@ -91,28 +92,69 @@ func (p *pipeline) leaveBacklogAndBackfill() (done int64) {
 	})
 	capture.Kill()
 	p.Set("backfill", "")
-	for _, target := range p.Status().Targets {
-		require.Positive(p.T, target.Backlog, target.Name)
-	}
+	p.requireBacklog()
 	return done
 }
 
-func takeOverMove(p *pipeline, today programs) {
+// leaveBacklog runs capture alone, until a round of writes is in Kafka and the slots will not send it again.
+func (p *pipeline) leaveBacklog() {
+	capture := p.Start("--roles", "capture")
+	p.write()
+	for _, shard := range p.Shards {
+		written := rig.Value[string](shard, `SELECT pg_current_wal_lsn()::text`)
+		rig.Until(p.T, "the slot is past the writes", func() bool {
+			return rig.Value[bool](shard, `SELECT confirmed_flush_lsn >= $1::pg_lsn FROM pg_replication_slots
+				WHERE database = current_database()`, written)
+		})
+	}
+	capture.Kill()
+	p.requireBacklog()
+}
+
+// requireBacklog requires that every target has records waiting for it in Kafka.
+func (p *pipeline) requireBacklog() {
+	p.T.Helper()
+	var behind []string
+	for _, target := range p.Status().Targets {
+		if target.Backlog > 0 {
+			behind = append(behind, target.Name)
+		}
+	}
+	require.ElementsMatch(p.T, []string{"gsi.g1", "gsi.g2", "search", "analytics"}, behind)
+}
+
+// takeOverMove upgrades with a claim held, a move open, and a backlog for the targets and for the move's copy.
+func takeOverMove(p *pipeline, today programs, cutOver bool) {
+	t, merchant := p.T, p.onS1[0]
 	old := p.Up()
-	p.startMove(p.onS1[0])
+	claimed := p.claim(old, "ann@example.com", merchant)
+	require.Equal(t, http.StatusCreated, claimed.Status, claimed.Body)
+	p.startMove(merchant)
+	if cutOver {
+		p.switchWrites(merchant)
+	}
 	p.write()
 	old.Kill()
-	p.write()
+	p.leaveBacklog()
+	p.write() // this round is only in the WAL
+	move, stored := p.MoveStatus(), p.storage()
+	require.True(t, move.Open)
 
 	p.use(today)
 	process := p.Start()
 	p.write()
-	p.finishMove(p.onS1[0])
+	p.Wait()
+	resumed := p.MoveStatus()
+	resumed.Waiting = move.Waiting // the coordinator may be waiting for the copy to catch up
+	require.Equal(t, move, resumed)
+	require.ElementsMatch(t, stored, p.storage(), "nothing is copied or built again")
+	p.finishMove(merchant)
 	p.write()
+	require.Contains(t, p.claim(process, "ann@example.com", 102).Body, "urn:shardstream:reserved")
 	p.requireHealthy(process)
-	p.requireFenced(p.onS1[0])
+	p.requireFenced(merchant)
 	const count = `SELECT count(*) FROM orders WHERE merchant_id = $1`
-	require.Equal(p.T, orders/merchants, rig.Value[int](p.Shards["s2"], count, p.onS1[0]))
+	require.Equal(t, orders/merchants, rig.Value[int](p.Shards["s2"], count, merchant))
 }
 
 func takeOverPause(p *pipeline, today programs) {
