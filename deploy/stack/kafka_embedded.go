@@ -18,8 +18,8 @@ type embeddedKafkaConfig struct {
 
 func (s *Stack) createEmbeddedKafka(name string, options KafkaOptions) (*Kafka, error) {
 	if options.Brokers > 1 {
-		return nil, errors.New("a cluster of several brokers needs Apache Kafka\ninstall Java 17 and Maven, and set " +
-			"SHARDSTREAM_KAFKA=real")
+		return nil, errors.New("a cluster of several brokers needs Apache Kafka\n" +
+			"install Java 17 and Maven, and set SHARDSTREAM_KAFKA=real")
 	}
 	const configFile = "broker.json"
 	f, err := s.createOnce(brokerName(name, 0), "the embedded broker", 1, func(f folder) error {

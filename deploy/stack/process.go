@@ -75,8 +75,8 @@ func (p process) freezeTree() ([]process, error) {
 			return frozen, err
 		}
 		// A parent inside vfork cannot stop before its stopped child goes on, so do not insist.
-		settle, cancel := context.WithTimeout(context.Background(), time.Second)
-		_ = waitUntil(settle, func() bool { return !slices.ContainsFunc(running, process.runs) })
+		stopping, cancel := context.WithTimeout(context.Background(), time.Second)
+		_ = waitUntil(stopping, func() bool { return !slices.ContainsFunc(running, process.runs) })
 		cancel()
 	}
 }

@@ -101,8 +101,7 @@ func installOpenSearch(ctx context.Context, options SearchOptions) (searchBuild,
 	agent := "-javaagent:agent/opensearch-agent.jar"
 	if !options.Fast {
 		// The agent confines plugins, of which there are none, at the price of a third of the CPU.
-		// The server only needs its classes.
-		// without one, the server says what it lacks
+		// The server only needs its classes. If their jar is missing, the server says so as it starts.
 		jars, _ := filepath.Glob(filepath.Join(prefix, home, "agent", "opensearch-agent-bootstrap-*.jar"))
 		agent = "-Xbootclasspath/a:" + strings.Join(jars, ":")
 	}

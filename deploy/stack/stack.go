@@ -1,5 +1,7 @@
 // Package stack installs and runs PostgreSQL, Kafka, a search engine and
 // ClickHouse on loopback, without containers, for tests, benchmarks and the demo.
+//
+// Start with stack.go and server.go. Each kind of server then has a file of its own, such as postgres.go.
 package stack
 
 import (

@@ -26,7 +26,7 @@ type backlog struct {
 	ends []string
 }
 
-// newBacklog makes one that our capture can drain as many times as it has pipelines.
+// newBacklog loads a backlog, with a pipeline for each time that capture is to drain it.
 func (b *bench) newBacklog(ctx context.Context, w workload, changes, pipelines int) (l *backlog, err error) {
 	l = &backlog{bench: b, changes: changes, template: b.newName("template"), ends: make([]string, w.shards)}
 	if l.fleet, err = b.newFleet(ctx, w); err != nil {
@@ -84,8 +84,8 @@ func (l *backlog) capture() contender {
 		if err != nil {
 			return nil, err
 		}
-		// Of several shards any may be read first, so there the clock starts with the process, as pg_recvlogical's
-		// does.
+		// With several shards, any may be read first. The clock then starts with the process, as it does for
+		// pg_recvlogical.
 		if len(l.fleet.shards) == 1 {
 			if err := l.fleet.awaitReader(ctx, p.slotPattern()); err != nil {
 				return nil, running.explain(err)
@@ -96,8 +96,8 @@ func (l *backlog) capture() contender {
 	}}
 }
 
-// recvlogical runs one for each shard. It discards what it reads, so its proof is a slot confirmed to the backlog's
-// end.
+// recvlogical runs pg_recvlogical for each shard. That discards what it reads, so a run is checked by its slot, which
+// must be confirmed up to the backlog's end.
 func (l *backlog) recvlogical() contender {
 	return contender{recvlogical, func(ctx context.Context, _ int) (sample, error) {
 		slot, err := l.copySlot(ctx)

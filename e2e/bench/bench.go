@@ -74,8 +74,8 @@ func (b *bench) measure(ctx context.Context, r row) rowReport {
 	return rowReport{Name: r.name, Size: measured.size, Seconds: time.Since(started).Seconds(), Lines: measured.lines()}
 }
 
-// later runs release when the present scope ends: that of the run, or else of the row.
-// It reports nothing, since what it leaves behind goes with the stack.
+// later registers a cleanup for the end of the present run, or of the row if no run is under way.
+// A cleanup returns no error, because whatever it fails to remove is deleted with the stack.
 func (b *bench) later(release func(context.Context)) { b.releases = append(b.releases, release) }
 
 func (b *bench) scope() (end func()) {
@@ -94,7 +94,7 @@ func (b *bench) scope() (end func()) {
 func (b *bench) scoped(c contender) contender {
 	return contender{c.name, func(ctx context.Context, round int) (sample, error) {
 		defer b.scope()()
-		ctx, cancel := context.WithTimeout(ctx, b.patience())
+		ctx, cancel := context.WithTimeout(ctx, b.timeout())
 		defer cancel()
 		measured, err := c.run(ctx, round)
 		if b.verbose {
@@ -132,8 +132,8 @@ func (b *bench) lasting(d time.Duration) time.Duration {
 	return max(time.Second, time.Duration(float64(d)*b.scale))
 }
 
-// patience bounds each run and each wait.
-func (b *bench) patience() time.Duration { return max(4*time.Minute, b.lasting(4*time.Minute)) }
+// timeout bounds each run and each wait.
+func (b *bench) timeout() time.Duration { return max(4*time.Minute, b.lasting(4*time.Minute)) }
 
 // newName is for a pipeline, a slot, a database or a file.
 func (b *bench) newName(prefix string) string {

@@ -16,7 +16,8 @@ func (r *report) writeChart(path string) error {
 	for _, row := range r.Rows {
 		for _, l := range row.Lines {
 			if l.Met != nil && l.Peer != "" && strings.HasSuffix(l.Metric, "/s") {
-				labels, bars = append(labels, row.Name+" ÷ "+l.Peer), append(bars, l)
+				labels = append(labels, row.Name+" ÷ "+l.Peer)
+				bars = append(bars, l)
 				longest = max(longest, l.Ratio, l.Bound)
 			}
 		}

@@ -56,8 +56,8 @@ func (b *bench) debezium(ctx context.Context) (*debezium, error) {
 	return d, nil
 }
 
-// tune warms the JVM, and then sweeps the waits. Shorter ones win a near tie, so that noise does not cost Debezium its
-// latency.
+// tune warms the JVM, and then tries each setting of the waits. In a near tie the shorter waits win, so that noise in
+// the throughput does not give Debezium a worse latency.
 func (d *debezium) tune(ctx context.Context) error {
 	defer d.scope()()
 	l, err := d.newBacklog(ctx, orders, d.sized(500_000), 1)

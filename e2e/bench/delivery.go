@@ -13,8 +13,8 @@ type delivery struct {
 	pid   int
 }
 
-// timeDelivery counts from now, leaving out the records before skipped, until the topic has enough of them.
-// Only then does it read them, to count the changes that had come by that time and to see that none is missing.
+// timeDelivery measures the time until the topic holds enough records, not counting those before the skipped offsets.
+// It reads the records only afterwards, to count the changes that had come by then and to check that none is missing.
 func (b *bench) timeDelivery(ctx context.Context, f *fleet, d delivery, skipped offsets) (sample, error) {
 	m := startMeter(account{ownCPU, []int{d.pid}}, postgresAccount(f.shards...), b.kafkaAccount())
 	ends, err := d.topic.awaitRecords(ctx, d.from, d.count)

@@ -1,4 +1,7 @@
 // Command bench measures the real binary on real servers, beside its peers. docs/performance.md has the method.
+//
+// Start with the list of rows in main.go. A row is one workload, and one row of the report; each is in a row_*.go file.
+// It runs some contenders, which are Shardstream and the programs that it is compared with, its peers.
 package main
 
 import (
@@ -150,7 +153,8 @@ func run(ctx context.Context, o options, chosen []row) (err error) {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if measured.print(); measured.Error != "" {
+		measured.print()
+		if measured.Error != "" {
 			failed = append(failed, r.name)
 		}
 		result.Rows = append(result.Rows, measured)

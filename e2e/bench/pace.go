@@ -86,7 +86,8 @@ func untilNoneLeft(ctx context.Context, left func() (int64, error)) error {
 			return err
 		}
 		pause := unknown
-		if first = max(first, n); n < first {
+		first = max(first, n)
+		if n < first {
 			expected := float64(time.Since(started)) * float64(n) / float64(first-n)
 			pause = time.Duration(min(float64(most), float64(time.Since(started))/2, max(float64(least), expected/4)))
 		}

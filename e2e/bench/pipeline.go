@@ -151,7 +151,7 @@ func (p *pipeline) startWith(flags, roles []string) (*process, error) {
 }
 
 func (p *pipeline) wait(ctx context.Context) error {
-	_, err := p.command(ctx, "wait", "--timeout", p.patience().String())
+	_, err := p.command(ctx, "wait", "--timeout", p.timeout().String())
 	return err
 }
 

@@ -17,8 +17,8 @@ func backfill(ctx context.Context, b *bench) (outcome, error) {
 	if err != nil {
 		return outcome{}, err
 	}
-	size, contenders := count(rows)+" orders",
-		[]contender{b.ourBackfill(ours, f, rows), b.ourBackfill("ours, two shards", halved, rows)}
+	size := count(rows) + " orders"
+	contenders := []contender{b.ourBackfill(ours, f, rows), b.ourBackfill("ours, two shards", halved, rows)}
 	if d != nil {
 		// A smaller table keeps its runs a few seconds long.
 		share := rows / 5
@@ -29,7 +29,8 @@ func backfill(ctx context.Context, b *bench) (outcome, error) {
 		if err := b.warmUp(ctx, d.snapshot(smaller, share)); err != nil {
 			return outcome{}, err
 		}
-		size, contenders = size+"; "+d.about()+", copies "+count(share), append(contenders, d.snapshot(smaller, share))
+		size += "; " + d.about() + ", copies " + count(share)
+		contenders = append(contenders, d.snapshot(smaller, share))
 	}
 	return b.compare(ctx, size, contenders, atLeast(2, changeRate, tunedDebezium))
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// ceiling sets capture beside what Postgres can do with no replication protocol. No peer stores a change.
+// ceiling compares capture with what Postgres can do with no replication protocol. No peer stores a change.
 func ceiling(w workload, changes int) func(context.Context, *bench) (outcome, error) {
 	return func(ctx context.Context, b *bench) (outcome, error) {
 		l, err := b.newBacklog(ctx, w, b.sized(changes), b.runs)
@@ -59,7 +59,8 @@ func (l *backlog) peeks(name string, size int) contender {
 				last = append(last[:0], rows.RawValues()[0]...)
 			}
 			read := int(rows.CommandTag().RowsAffected())
-			if total += read; rows.Err() != nil || size == 0 || read < size {
+			total += read
+			if rows.Err() != nil || size == 0 || read < size {
 				return total, rows.Err()
 			}
 			if _, err := shard.Exec(ctx, "SELECT pg_replication_slot_advance($1, $2)", slot, string(last)); err != nil {

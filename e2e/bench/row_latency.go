@@ -29,7 +29,7 @@ func (t traffic) String() string {
 		count(transactionsPerSecond*t.transactionRows), t.transactionRows, t.length)
 }
 
-// write tells committed of each transaction, and gives the part of the delay that is the commit's own.
+// write calls committed for each transaction, and returns the part of the delay that the commit itself took.
 func (t traffic) write(ctx context.Context, s schedule, committed func(i int)) (reading, error) {
 	sql := "INSERT INTO orders" + t.fleet.insertSQL("$1", "$2")
 	delays, err := s.run(ctx, writers, func(ctx context.Context, _, i int) error {

@@ -17,7 +17,7 @@ import (
 
 const (
 	lookupShards = 8
-	// manyClients is enough to leave neither core idle, which fewClients do for a fifth of the time.
+	// manyClients keep both cores busy. With fewClients, the cores are idle for a fifth of the time.
 	manyClients, fewClients = 128, 32
 	lookupsMetric           = "lookups/s"
 	scatterGather           = "scatter-gather"
@@ -83,7 +83,8 @@ func (x *loadedIndex) batches() lookupServer {
 	return s
 }
 
-const typicalAnswer = `{"matches":[{"shard":"s1","shard_key":"457","key":{"merchant_id":"457","order_id":"123456"},"include":{"status":"new"}}],` +
+const typicalAnswer = `{"matches":[{"shard":"s1","shard_key":"457",` +
+	`"key":{"merchant_id":"457","order_id":"123456"},"include":{"status":"new"}}],` +
 	`"complete":true,"as_of":"2027-01-02T10:00:00.000Z","next":null,"epoch":1}`
 
 // fixed is a net/http handler that does no work.

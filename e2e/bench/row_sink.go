@@ -91,7 +91,7 @@ func (b *bench) queueTopics(ctx context.Context, f *fleet, s store, rows, topics
 		return nil, err
 	}
 	queued := make([]queuedTopic, len(pipelines))
-	ctx, cancel := context.WithTimeout(ctx, b.patience())
+	ctx, cancel := context.WithTimeout(ctx, b.timeout())
 	defer cancel()
 	return queued, inParallel(pipelines, func(i int, p *pipeline) error {
 		queued[i] = queuedTopic{p, offsets{}}

@@ -8,7 +8,7 @@ import (
 
 const loadSeconds = "first load s"
 
-// tenfoldTenants sets a first load of a thousand tenants' schemas beside one of a hundred.
+// tenfoldTenants compares a first load of a thousand tenants' schemas with one of a hundred.
 func tenfoldTenants(ctx context.Context, b *bench) (outcome, error) {
 	tenants := b.sized(1000)
 	size := fmt.Sprintf("%s schemas of %d tables on 2 shards, beside %s",

@@ -23,7 +23,7 @@ func tenfoldTables(ctx context.Context, b *bench) (outcome, error) {
 	return b.tenfold(ctx, overTables(30), overTables(300), b.sized(30_000))
 }
 
-// tenfold sets a backlog of ten times the changes beside one of the changes.
+// tenfold compares the draining of a backlog with that of one ten times as large.
 func (b *bench) tenfold(ctx context.Context, small, large workload, changes int, goals ...goal) (outcome, error) {
 	// The large one comes first, so that the readers of the small one do not pass through its WAL.
 	larger, err := b.newBacklog(ctx, large, 10*changes, b.runs)

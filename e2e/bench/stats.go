@@ -68,7 +68,7 @@ func (s series) figure(metric string) *figure {
 	return summarise(runs)
 }
 
-// interleave gives each contender one run a round. The order turns, so that a drift of the machine favours none.
+// interleave gives each contender one run a round. The order rotates, so that changes in load favour none.
 func interleave(ctx context.Context, rounds int, contenders []contender) ([]series, error) {
 	all := make([]series, len(contenders))
 	for round := range rounds {

@@ -93,8 +93,8 @@ func (s clickHouseStore) requireRows(ctx context.Context, table string, wanted i
 	return requireCount("rows in "+table, found, wanted)
 }
 
-// prepareRaw inserts blocks in the native format, in the order of the changes, into a plain table that syncs as ours
-// do.
+// prepareRaw inserts blocks in the native format, in the order of the changes, into a plain table.
+// That table calls fsync as the sink's tables do.
 func (s clickHouseStore) prepareRaw(ctx context.Context, p *pipeline, rows int) (rawLoad, error) {
 	const blockRows = 100_000
 	_, err := s.ask(ctx, "CREATE TABLE pattern ENGINE = Memory AS SELECT * FROM "+p.config.Name+".orders", nil)

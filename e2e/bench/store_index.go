@@ -102,8 +102,10 @@ func (s indexStore) prepareRaw(ctx context.Context, p *pipeline, rows int) (rawL
 		write: func(ctx context.Context, name string) error {
 			for _, b := range batches {
 				_, err := db.Exec(ctx, `INSERT INTO `+name+` (version, part, source, key, id, shard_key, entry)
-					SELECT unnest($1::bigint[]), unnest($2::smallint[]), unnest($3::text[]), unnest($4::text[]), unnest($5::text[]), unnest($6::text[]), unnest($7::text[])
-					ON CONFLICT (key, id) DO UPDATE SET version = excluded.version, source = excluded.source, entry = excluded.entry`,
+					SELECT unnest($1::bigint[]), unnest($2::smallint[]), unnest($3::text[]), unnest($4::text[]),
+						unnest($5::text[]), unnest($6::text[]), unnest($7::text[])
+					ON CONFLICT (key, id) DO UPDATE
+					SET version = excluded.version, source = excluded.source, entry = excluded.entry`,
 					b.Versions, b.Parts, b.Sources, b.Keys, b.IDs, b.Shards, b.Entries)
 				if err != nil {
 					return err

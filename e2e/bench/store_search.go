@@ -146,7 +146,7 @@ func (s searchStore) bulkBodies(ctx context.Context, alias string) (bodies [][]b
 		for _, hit := range page.Hits.Hits {
 			body = fmt.Appendf(body, "{\"index\":{\"_id\":%s}}\n%s\n", hit.ID, hit.Source)
 		}
-		bodies, path, request = append(bodies, body), "_search/scroll?scroll=1m",
-			fmt.Sprintf(`{"scroll_id": %q}`, page.Scroll)
+		bodies = append(bodies, body)
+		path, request = "_search/scroll?scroll=1m", fmt.Sprintf(`{"scroll_id": %q}`, page.Scroll)
 	}
 }

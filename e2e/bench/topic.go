@@ -21,7 +21,7 @@ type topic struct {
 	partitions int
 }
 
-// offsets has one for each partition.
+// offsets maps each partition to an offset.
 type offsets map[int]int64
 
 func (o offsets) sum() (total int64) {
@@ -69,7 +69,7 @@ func (t *topic) start() offsets {
 	return start
 }
 
-// ends asks half as much of the broker as Spans does.
+// ends reads the partitions' end offsets. Spans would read their starts too, and cost the broker twice as much.
 func (t *topic) ends(ctx context.Context) (offsets, error) {
 	asked := make([]kafka.OffsetRequest, t.partitions)
 	for p := range asked {
@@ -98,7 +98,7 @@ func (t *topic) awaitRecords(ctx context.Context, from offsets, count int) (ends
 }
 
 // awaitChanges reads on from some offsets until it has seen each of the changes 1 to count, and those of all records
-// before through. It tells arrived of the first record of each change.
+// before through. It calls arrived with the first record of each change.
 func (t *topic) awaitChanges(
 	ctx context.Context, from, through offsets, count int, arrived func(n, partition int, offset int64),
 ) error {
@@ -116,10 +116,12 @@ func (t *topic) awaitChanges(
 			unread--
 		}
 		n := changeNumber(r.Value)
-		if seen = append(seen, make([]bool, max(0, n+1-len(seen)))...); n == 0 || seen[n] {
+		seen = append(seen, make([]bool, max(0, n+1-len(seen)))...)
+		if n == 0 || seen[n] {
 			return nil
 		}
-		if seen[n] = true; n <= count {
+		seen[n] = true
+		if n <= count {
 			missing--
 		}
 		arrived(n, partition, r.Offset)

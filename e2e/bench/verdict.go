@@ -49,7 +49,8 @@ func (o outcome) lines() []line {
 		alone, before := line{Metric: r.metric, Ours: o.series[0].figure(r.metric)}, len(lines)
 		for _, peer := range o.series[1:] {
 			l := alone
-			if l.Peer, l.Theirs = peer.name, peer.figure(r.metric); l.Theirs == nil {
+			l.Peer, l.Theirs = peer.name, peer.figure(r.metric)
+			if l.Theirs == nil {
 				continue
 			}
 			if l.Theirs.Median > 0 {
@@ -58,7 +59,8 @@ func (o outcome) lines() []line {
 			}
 			lines = append(lines, l)
 		}
-		if alone = o.judge(alone); alone.Met != nil || len(lines) == before {
+		alone = o.judge(alone)
+		if alone.Met != nil || len(lines) == before {
 			lines = append(lines, alone)
 		}
 	}

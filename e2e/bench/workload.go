@@ -37,7 +37,8 @@ func orderValues(name, note string) string {
 
 const (
 	numberedName = `'Customer ' || n`
-	shortNote    = `(ARRAY['leave the parcel at the door', 'gift wrap, please', NULL, 'call before delivery', 'fragile glass inside'])[1 + n % 5]`
+	shortNote    = `(ARRAY['leave the parcel at the door', 'gift wrap, please', NULL,
+		'call before delivery', 'fragile glass inside'])[1 + n % 5]`
 )
 
 // randomNote is hex digits that differ in every row, which compression cannot remove.
@@ -67,8 +68,8 @@ var (
 		w.values, w.transactionRows, w.updatedRows = orderValues(`'Nobody'`, randomNote(8<<10)), 0, 1000
 	})
 	narrowRows = ordersBut("inserts of three columns", func(w *workload) {
-		w.alter, w.values = "DROP customer_email, DROP status, DROP total, DROP note, DROP attributes, DROP created_at",
-			numberedName
+		w.alter = "DROP customer_email, DROP status, DROP total, DROP note, DROP attributes, DROP created_at"
+		w.values = numberedName
 	})
 	largeRows = ordersBut("inserts of orders with a 2 kB note", func(w *workload) {
 		w.alter, w.values = "ALTER note SET STORAGE PLAIN", orderValues(numberedName, randomNote(2<<10))
@@ -78,8 +79,8 @@ var (
 		var added []string
 		for i := range 100 - orderColumns {
 			kind := []string{"integer", "text", "bigint"}[i%3]
-			added, w.values = append(added, fmt.Sprintf("ADD c%d %s", i, kind)),
-				w.values+fmt.Sprintf(", (n + %d)::%s", i, kind)
+			added = append(added, fmt.Sprintf("ADD c%d %s", i, kind))
+			w.values += fmt.Sprintf(", (n + %d)::%s", i, kind)
 		}
 		w.alter = strings.Join(added, ", ")
 	})
@@ -179,7 +180,8 @@ func (f *fleet) load(ctx context.Context, count int) error {
 		if f.transactionRows > 0 {
 			span := f.transactionRows * len(f.shards)
 			loop = fmt.Sprintf(`FOR lowest IN %d..%d BY %d LOOP
-				EXECUTE 'INSERT INTO ' || ('{%s}'::text[])[1 + lowest / %[3]d %% %[5]d] || $insert$%s$insert$ USING lowest, least(%[2]d, lowest + %[3]d - 1);`,
+				EXECUTE 'INSERT INTO ' || ('{%s}'::text[])[1 + lowest / %[3]d %% %[5]d] || $insert$%s$insert$
+				USING lowest, least(%[2]d, lowest + %[3]d - 1);`,
 				i+1, count, span, strings.Join(f.tableNames(), ","), f.tables, f.insertSQL("$1", "$2"))
 		}
 		return d.exec(ctx, `DO $$ BEGIN `+loop+` SET LOCAL synchronous_commit = off; COMMIT; END LOOP; END $$`,

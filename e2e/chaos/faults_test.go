@@ -41,7 +41,7 @@ func upTo(random *rand.Rand, most time.Duration) time.Duration {
 	return most/10 + time.Duration(random.Int64N(int64(most*9/10)))
 }
 
-// hold is how long a fault lasts.
+// hold sleeps for as long as a fault lasts.
 func hold(random *rand.Rand) { time.Sleep(upTo(random, 2500*time.Millisecond)) }
 
 func (w *world) lanes(seed uint64) []lane {
@@ -86,7 +86,7 @@ func (w *world) lanes(seed uint64) []lane {
 	}
 }
 
-// inFlightFaults catch a process with records that Kafka does not have.
+// inFlightFaults strike while a process has sent records that Kafka has not stored.
 func (w *world) inFlightFaults() lane {
 	return lane{
 		{"freeze a process until another takes over", w.freezeInFlight},
@@ -128,7 +128,7 @@ func (w *world) outage(
 	kind string, pick func(*rand.Rand) *stack.Server, end func(context.Context, *stack.Server) error,
 ) fault {
 	return fault{kind, func(random *rand.Rand) {
-		ctx, cancel := patiently()
+		ctx, cancel := withTimeout()
 		defer cancel()
 		server := pick(random)
 		w.must(end(ctx, server))
@@ -209,15 +209,15 @@ func (w *world) killInFlight(*rand.Rand) {
 // failOver stops the primary cleanly, so the standby has every commit and no counter really goes back.
 // The slot survives only if it has been synchronised by then.
 func (w *world) failOver(s *shard, syncSlots bool) {
-	ctx, cancel := patiently()
+	ctx, cancel := withTimeout()
 	defer cancel()
 	options := stack.StandbyOptions{Slot: stacktest.Name("standby"), SyncSlots: syncSlots && s.Server.Major() >= 17}
 	standby := stacktest.NewStandby(w.T, s.Server, options)
-	for started := time.Now(); options.SyncSlots &&
-		time.Since(started) < 5*time.Second; time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(5 * time.Second); options.SyncSlots && time.Now().Before(deadline); {
 		if standby.Exec(ctx, `SELECT 1 / count(*) FROM pg_replication_slots WHERE synced AND NOT temporary`) == nil {
 			break
 		}
+		time.Sleep(100 * time.Millisecond)
 	}
 	w.must(s.Server.Stop(ctx))
 	w.must(standby.Promote(ctx))
@@ -227,7 +227,7 @@ func (w *world) failOver(s *shard, syncSlots bool) {
 }
 
 func (w *world) dropSlot(s *shard) {
-	ctx, cancel := patiently()
+	ctx, cancel := withTimeout()
 	defer cancel()
 	w.must(retry.For(ctx, 0, func() error {
 		return s.Server.Exec(ctx, `SELECT pg_terminate_backend(active_pid, 1000), pg_drop_replication_slot(slot_name)

@@ -23,22 +23,22 @@ func (w *world) moveTenants(ctx context.Context, random *rand.Rand) {
 			owners[tenant], _ = w.placement.Owner(strconv.Itoa(tenant))
 		}
 		to := otherShard[owners[tenant]]
-		w.order("a move is open", "start", "--key", strconv.Itoa(tenant), "--to", to)
-		w.order("", "switch-writes", "--budget", "500ms")
+		w.reshard("a move is open", "start", "--key", strconv.Itoa(tenant), "--to", to)
+		w.reshard("", "switch-writes", "--budget", "500ms")
 		if random.IntN(3) == 0 {
-			w.order("", "rollback", "--budget", "500ms")
-			w.order("no move", "cancel", "--grace", "1s")
+			w.reshard("", "rollback", "--budget", "500ms")
+			w.reshard("no move", "cancel", "--grace", "1s")
 			w.writes.add("move, rolled back")
 			continue
 		}
-		w.order("no move", "finish", "--grace", "1s")
+		w.reshard("no move", "finish", "--grace", "1s")
 		w.writes.add("move")
 		owners[tenant] = to
 	}
 }
 
-// order repeats a command, as an operator would, until it succeeds or says that an earlier attempt did.
-func (w *world) order(alreadyDone string, args ...string) {
+// reshard repeats a command, as an operator would, until it succeeds or says that an earlier attempt did.
+func (w *world) reshard(alreadyDone string, args ...string) {
 	rig.Until(w.T, "reshard "+args[0]+" succeeds", func() bool {
 		outcome := w.Try(append([]string{"reshard"}, args...)...)
 		w.T.Logf("reshard %s: %d %.500s", args[0], outcome.Status, outcome.Stderr)

@@ -16,7 +16,7 @@ import (
 
 const completeLookups = "complete lookups of committed rows"
 
-// oracle is what the writers know, for the watchers to hold the targets to while the faults go on.
+// oracle records what the writers have committed. The watchers check the targets against it during the faults.
 type oracle struct {
 	placement *placement.Placement
 	// moved has the shard that a refusal named, by shard key.
@@ -88,7 +88,8 @@ type rising struct {
 
 func (r rising) see(tenant int, value any) {
 	n, err := json.Number(fmt.Sprint(value)).Int64()
-	if r.checks.add("counters read from " + r.target); err != nil || n < r.highest[tenant] {
+	r.checks.add("counters read from " + r.target)
+	if err != nil || n < r.highest[tenant] {
 		r.T.Errorf("%s: counter %d went back from %d to %v at %s",
 			r.target, tenant, r.highest[tenant], value, time.Now().Format(time.StampMilli))
 	}
@@ -113,7 +114,8 @@ func (w *world) watchArrivals() func(context.Context) {
 			if !result.Complete || !sample[i].committed.Before(result.AsOf) {
 				continue
 			}
-			if w.checks.add(completeLookups); len(result.Matches) != 1 {
+			w.checks.add(completeLookups)
+			if len(result.Matches) != 1 {
 				w.T.Errorf("a complete lookup as of %v has %d matches for a row committed by %v",
 					result.AsOf, len(result.Matches), sample[i].committed.UTC())
 				return

@@ -46,8 +46,8 @@ type world struct {
 	subscriber *rig.Subscriber
 
 	seed, streams uint64
-	// moves is set in runs that move tenants. Their sharded tables have no DDL, since a move needs shards that are
-	// alike.
+	// moves is set in runs that move tenants. Their sharded tables get no DDL, since a move needs the same
+	// columns on both shards.
 	moves bool
 	zoo   *zoo.Zoo
 
@@ -58,7 +58,7 @@ type world struct {
 type shard struct {
 	*rig.Database
 	name string
-	// front is the test's own way in, which only a failover touches.
+	// proxy carries the pipeline's connections, and front the test's own, which only a failover disturbs.
 	proxy, front *stacktest.Proxy
 }
 
@@ -132,6 +132,6 @@ func (w *world) process(i int) (process *rig.Process, api string) {
 
 func (w *world) must(err error) { require.NoError(w.T, err) }
 
-func patiently() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.Background(), 3*rig.Patience)
+func withTimeout() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.Background(), 3*rig.Timeout)
 }

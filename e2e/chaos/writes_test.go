@@ -18,7 +18,7 @@ const (
 		CREATE TABLE counters (tenant bigint PRIMARY KEY, tag text NOT NULL, n bigint NOT NULL DEFAULT 0);
 		CREATE TABLE arrivals (tenant bigint, id bigint, email text NOT NULL, PRIMARY KEY (tenant, id));
 		CREATE TABLE things (tenant bigint, id int, email text, amount numeric(10,2), note text,
-		PRIMARY KEY (tenant, id));
+			PRIMARY KEY (tenant, id));
 		ALTER TABLE things ALTER note SET STORAGE EXTERNAL`
 	tables  = `{counters: {shard_key: tenant}, arrivals: {shard_key: tenant}, things: {shard_key: tenant}}`
 	indexes = `{
@@ -31,7 +31,7 @@ const (
 	writePause          = 25 * time.Millisecond
 )
 
-// route names the shard that last claimed a key.
+// route names a key's shard: the one that the last NOT_OWNER error named, or else the placement's.
 func (w *world) route(key string) string {
 	if moved, ok := w.moved.Load(key); ok {
 		return moved.(string)

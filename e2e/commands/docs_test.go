@@ -26,12 +26,13 @@ func pages(t *testing.T) map[string]string {
 	return texts
 }
 
-func TestWholeConfigurationsInTheManualLoad(t *testing.T) {
+func TestCompleteConfigurationsInTheManualLoad(t *testing.T) {
 	t.Parallel()
 	found := 0
 	for path, text := range pages(t) {
 		for _, block := range regexp.MustCompile("(?s)```yaml\n(name:.*?)```").FindAllStringSubmatch(text, -1) {
-			if found++; !strings.Contains(block[1], "${") {
+			found++
+			if !strings.Contains(block[1], "${") {
 				_, err := config.Parse([]byte(block[1]), t.TempDir())
 				assert.NoError(t, err, path)
 			}
@@ -43,10 +44,10 @@ func TestWholeConfigurationsInTheManualLoad(t *testing.T) {
 func TestCommandsInTheManualExistWithTheirFlags(t *testing.T) {
 	t.Parallel()
 	r := &rig.Rig{T: t, Dir: t.TempDir()}
+	commandLine := regexp.MustCompile(`(?m)^(?:\$ )?shardstream ([a-z][^#>&|\\\n]*)`)
 	found := 0
 	for path, text := range pages(t) {
-		for _, line := range regexp.MustCompile(`(?m)^(?:\$ )?shardstream ([a-z][^#>&|\\\n]*)`).
-			FindAllStringSubmatch(text, -1) {
+		for _, line := range commandLine.FindAllStringSubmatch(text, -1) {
 			found++
 			help := r.Try(append(strings.Fields(line[1]), "--help")...)
 			assert.Zero(t, help.Status, "%s: %s: %s", path, line[0], help.Stderr)

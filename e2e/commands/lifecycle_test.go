@@ -128,9 +128,10 @@ func TestRouteNeedsNoServerAndAnAddedShardMovesNoKey(t *testing.T) {
 func TestEveryCommandHasHelpWithAnExample(t *testing.T) {
 	t.Parallel()
 	r := &rig.Rig{T: t, Dir: t.TempDir()}
-	for command := range strings.SplitSeq(
-		"init,check,setup,run,wait,status,lookup,route,tail,backfill,verify,rebuild,dead-letters list,dead-letters "+
-			"retry,teardown", ",") {
+	for _, command := range []string{
+		"init", "check", "setup", "run", "wait", "status", "lookup", "route", "tail", "backfill", "verify", "rebuild",
+		"dead-letters list", "dead-letters retry", "teardown",
+	} {
 		require.Contains(t, r.Must(append(strings.Fields(command), "--help")...), "Examples:\n  shardstream "+command)
 	}
 }

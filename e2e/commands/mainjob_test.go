@@ -17,8 +17,8 @@ func TestLookupFindsOrdersThatExistedAndOrdersWrittenSince(t *testing.T) {
 	api := r.Up()
 	r.RequireRight()
 
-	r.Shards[s.ShardOf(4)].Exec(`INSERT INTO orders VALUES (4, 9007199254740993, ' Ann@Example.com', 'Ann', 'paid',
-		12.50)`)
+	r.Shards[s.ShardOf(4)].Exec(`INSERT INTO orders
+		VALUES (4, 9007199254740993, ' Ann@Example.com', 'Ann', 'paid', 12.50)`)
 	r.Wait()
 	answer := api.Lookup("orders_by_email", "ANN@example.com ", "rows=true")
 	require.Equal(t, http.StatusOK, answer.Status, answer.Body)

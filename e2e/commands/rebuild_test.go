@@ -37,9 +37,8 @@ func TestRebuildChangesAMappingAndASortKeyWithNoMomentOfMissingRows(t *testing.T
 		require.Zero(t, rebuild.ExitStatus(), rebuild.Log())
 	}
 	_, mapping := r.AskSearch(http.MethodGet, "/"+r.Name+".orders.*/_mapping/field/status", "")
-	require.JSONEq(t,
-		`{"`+r.Name+
-			`.orders.v2": {"mappings": {"status": {"full_name": "status", "mapping": {"status": {"type": "keyword"}}}}}}`, string(mapping))
+	const mappings = `{"status": {"full_name": "status", "mapping": {"status": {"type": "keyword"}}}}`
+	require.JSONEq(t, `{"`+r.Name+`.orders.v2": {"mappings": `+mappings+`}}`, string(mapping))
 	keys := r.Analytics("SELECT sorting_key FROM system.tables WHERE database = '_" + r.Name +
 		"' AND name LIKE 'orders%'")
 	require.Len(t, keys, 1)
@@ -60,7 +59,7 @@ func TestLostTargetsAreRecovered(t *testing.T) {
 	r.Analytics("DROP TABLE _" + r.Name + ".orders_v1 SYNC")
 	r.EachShard(`DELETE FROM orders WHERE order_id = 3`)
 	for _, target := range []string{"gsi", "search", "analytics"} {
-		r.Must("rebuild", target, "--timeout", rig.Patience.String())
+		r.Must("rebuild", target, "--timeout", rig.Timeout.String())
 	}
 	r.RequireRight()
 }

@@ -24,8 +24,8 @@ func closedPort(t *testing.T) string {
 
 // footprint counts what the pipeline has put in a database.
 func footprint(d *rig.Database) int {
-	return rig.Value[int](d, `SELECT (SELECT count(*) FROM pg_namespace
-		WHERE nspname LIKE 'shardstream%') + (SELECT count(*) FROM pg_publication)
+	return rig.Value[int](d, `SELECT (SELECT count(*) FROM pg_namespace WHERE nspname LIKE 'shardstream%')
+		+ (SELECT count(*) FROM pg_publication)
 		+ (SELECT count(*) FROM pg_replication_slots WHERE database = current_database())`)
 }
 

@@ -33,7 +33,7 @@ func connect(t *testing.T, r *rig.Rig, api *rig.Process) *application {
 	t.Helper()
 	document, err := openapi3.NewLoader().LoadFromData([]byte(api.Get("/openapi.yaml").Body))
 	require.NoError(t, err)
-	a := &application{t: t, ctx: within(t, 2*rig.Patience)}
+	a := &application{t: t, ctx: within(t, 2*rig.Timeout)}
 	a.Client = client.New(api.URL(), client.Options{HTTPClient: &http.Client{Transport: conforming{t, document}}})
 	a.router = newRouter(t, r, a.Client)
 	return a

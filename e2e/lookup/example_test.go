@@ -21,7 +21,8 @@ func TestTheExampleSignsUpAndInFromAModuleOfItsOwn(t *testing.T) {
 	module := t.TempDir()
 	run := func(name string, args ...string) string {
 		command := exec.Command(name, args...)
-		command.Dir, command.Env = module, append(os.Environ(), "GOPROXY=off", "GOWORK=off", "CGO_ENABLED=0")
+		command.Dir = module
+		command.Env = append(os.Environ(), "GOPROXY=off", "GOWORK=off", "CGO_ENABLED=0")
 		output, err := command.CombinedOutput()
 		require.NoError(t, err, "%s", output)
 		return string(output)

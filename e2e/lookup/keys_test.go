@@ -129,7 +129,8 @@ func TestAKeyWithManyRowsComesInPages(t *testing.T) {
 		for cursor := ""; ; {
 			page := api.Lookup("by_email", key, append(parameters, fmt.Sprint("limit=", limit), "cursor="+cursor)...)
 			all = append(all, holders(t, page)...)
-			if cursor = page.Next; cursor == "" {
+			cursor = page.Next
+			if cursor == "" {
 				require.NotEmpty(t, page.Matches)
 				return all
 			}

@@ -62,9 +62,10 @@ func emailOn(t *testing.T, store string, nth int) string {
 	require.NoError(t, err)
 	for n := 0; ; n++ {
 		if email := "user" + strconv.Itoa(n) + "@example.com"; ring.Owner([]byte(email)) == store {
-			if nth--; nth < 0 {
+			if nth == 0 {
 				return email
 			}
+			nth--
 		}
 	}
 }

@@ -16,9 +16,9 @@ func TestClaimsAndTokensStayRightWhileTheirTenantMoves(t *testing.T) {
 	t.Parallel()
 	r := people(t, uniqueByEmail, rig.Options{Stores: 1})
 	for _, shard := range r.Shards {
-		shard.AsSuperuser(`GRANT SET ON PARAMETER session_replication_role TO ` + shard.Role)
+		shard.AllowReplica()
 	}
-	add(r, 2, 2, "settled")
+	add(r, 2, 2, "existing")
 	app := connect(t, r, r.Up())
 	pending := app.mustClaim("pending", 2, time.Hour)
 
@@ -39,15 +39,15 @@ func TestClaimsAndTokensStayRightWhileTheirTenantMoves(t *testing.T) {
 			return conn.QueryRow(app.ctx, `SELECT FROM people WHERE email = $1`, email).Scan()
 		}))
 		rig.Until(t, "a plain lookup names "+readOwner, func() bool {
-			return app.find("settled", client.Query{})[0].Shard == readOwner
+			return app.find("existing", client.Query{})[0].Shard == readOwner
 		})
 		rig.Until(t, "scatter counts the row once, on "+writeOwner, func() bool {
-			found := app.find("settled", client.Query{Scatter: true})
+			found := app.find("existing", client.Query{Scatter: true})
 			require.Len(t, found, 1)
 			return found[0].Shard == writeOwner
 		})
 		app.requireRefused(client.ErrTaken, email, 3)
-		app.requireRefused(client.ErrTaken, "settled", 3)
+		app.requireRefused(client.ErrTaken, "existing", 3)
 		app.requireRefused(client.ErrReserved, "pending", 3)
 	}
 	r.Must("reshard", "start", "--key", "2", "--to", "s2", "--wait")

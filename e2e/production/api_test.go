@@ -52,7 +52,7 @@ func TestEveryRouteButTheProbesRefusesARequestWithoutAToken(t *testing.T) {
 		api.Request(http.MethodPost, index+"/claims", "{}", "Authorization", basic(token)).Status)
 }
 
-func TestTheAPIServesHTTPSAndTakesUpARenewedCertificate(t *testing.T) {
+func TestTheAPIServesHTTPSAndLoadsARenewedCertificate(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, rig.Options{Servers: rig.Shards(1), Stores: 1})
 	r.Set("api.tls", "{cert_file: api.crt}")

@@ -34,7 +34,7 @@ func newBrowser(t *testing.T) *browser {
 	program, err := stack.FindChromium()
 	require.NoError(t, err)
 	allocator, stop := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(program), chromedp.WindowSize(1280, 900), chromedp.WSURLReadTimeout(rig.Patience),
+		chromedp.ExecPath(program), chromedp.WindowSize(1280, 900), chromedp.WSURLReadTimeout(rig.Timeout),
 		chromedp.DisableGPU, chromedp.Flag("no-sandbox", os.Geteuid() == 0),
 		chromedp.Flag("disable-component-update", true),
 		// The browser's own services must not look for their hosts.
@@ -65,7 +65,7 @@ func (b *browser) record(event any) {
 
 func perform[T any](b *browser, action chromedp.Action[T]) T {
 	b.t.Helper()
-	ctx, cancel := context.WithTimeout(b.tab, rig.Patience)
+	ctx, cancel := context.WithTimeout(b.tab, rig.Timeout)
 	defer cancel()
 	result, err := chromedp.Run(ctx, action)
 	require.NoError(b.t, err)

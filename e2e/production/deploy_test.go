@@ -29,11 +29,12 @@ func installed(t *testing.T, tool stack.Tool) string {
 	return program
 }
 
-// output runs a program in a folder, with more environment. Its error has what it complained of.
+// output runs a program in a folder, with more environment. Its error includes the standard error.
 func output(dir string, env []string, program string, args ...string) (string, error) {
 	var stderr strings.Builder
 	command := exec.Command(program, args...)
-	command.Dir, command.Env, command.Stderr = dir, append(os.Environ(), env...), &stderr
+	command.Dir, command.Stderr = dir, &stderr
+	command.Env = append(os.Environ(), env...)
 	stdout, err := command.Output()
 	if err != nil {
 		err = errors.Join(err, errors.New(string(stdout)+stderr.String()))
@@ -178,8 +179,8 @@ func TestTheChartGivesEachRoleADeploymentThatTheBinaryRuns(t *testing.T) {
 
 func TestTheChartsOptionsLeaveOutRolesAndAddMonitoring(t *testing.T) {
 	t.Parallel()
-	objects := render(t, "--set",
-		"roles.search.replicas=0,setup.enabled=false,https=true,monitoring.podMonitor=true,monitoring.runbook=https://wiki.example/runbook",
+	objects := render(t, "--set", "roles.search.replicas=0,setup.enabled=false,https=true",
+		"--set", "monitoring.podMonitor=true,monitoring.runbook=https://wiki.example/runbook",
 		"--set-file", "monitoring.alerts=monitoring/alerts.yml,monitoring.dashboard=monitoring/dashboard.json")
 	require.NotContains(t, objects, "Deployment/-search")
 	require.NotContains(t, objects, "Job/-setup")

@@ -13,14 +13,14 @@ import (
 	"github.com/shardstream/shardstream/e2e/rig"
 )
 
-var aclCommand = regexp.MustCompile(
-	`^kafka-acls.sh --add --allow-principal '(.+)' --resource-pattern-type prefixed --(topic|group) (\S+)((?: --operation \w+)+)`)
+var aclCommand = regexp.MustCompile(`^kafka-acls.sh --add --allow-principal '(.+)' --resource-pattern-type prefixed ` +
+	`--(topic|group) (\S+)((?: --operation \w+)+)`)
 
 // superuser reaches a broker's plain listener.
 func superuser(t *testing.T, broker *stack.Kafka) *kafka.Client {
 	transport := &kafka.Transport{}
 	t.Cleanup(transport.CloseIdleConnections)
-	return &kafka.Client{Addr: kafka.TCP(broker.Addrs()...), Transport: transport, Timeout: rig.Patience}
+	return &kafka.Client{Addr: kafka.TCP(broker.Addrs()...), Transport: transport, Timeout: rig.Timeout}
 }
 
 // allow does what the kafka-acls.sh commands say.

@@ -32,8 +32,8 @@ func TestMetricsNameTheShardOrTargetInTroubleAndOutlastSilentServers(t *testing.
 	t.Parallel()
 	r := rig.New(t, rig.Options{})
 	r.FillShop(10, 100)
-	shard, store := stacktest.NewProxy(t, r.Shards["s2"].Server.Addr()),
-		stacktest.NewProxy(t, r.Stores["g1"].Server.Addr())
+	shard := stacktest.NewProxy(t, r.Shards["s2"].Server.Addr())
+	store := stacktest.NewProxy(t, r.Stores["g1"].Server.Addr())
 	r.Set("shards.s2.url", "%q", shard.URL(r.Shards["s2"].URL))
 	r.Set("gsi.stores.g1.url", "%q", store.URL(r.Stores["g1"].URL))
 	r.Must("setup")

@@ -185,7 +185,8 @@ func TestThirtyTwoShardsFitOnOneScreen(t *testing.T) {
 		b.do(chromedp.EmulateViewport(width, 800))
 		rig.Until(t, "nothing overflows", func() bool {
 			return evaluate[bool](b,
-				`[document.documentElement, ...document.querySelectorAll(".shard, .node")].every((e) => e.scrollWidth <= e.clientWidth)`)
+				`[document.documentElement, ...document.querySelectorAll(".shard, .node")]
+					.every((e) => e.scrollWidth <= e.clientWidth)`)
 		})
 	}
 }

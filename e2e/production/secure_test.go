@@ -70,9 +70,8 @@ func mainJobOverTLSAndSCRAM(t *testing.T, broker *stack.SecureKafka, security st
 	r := newSecureShop(t, server, broker.Kafka, security, ca)
 	s := r.FillShop(10, 500)
 
-	r.Set("kafka",
-		`{brokers: %q, partitions: 4, tls: {ca_file: %q}, sasl: {mechanism: scram-sha-512, username: %s, password: "${file:password}"}}`,
-		broker.SASL, ca, security.User)
+	r.Set("kafka", `{brokers: %q, partitions: 4, tls: {ca_file: %q}}`, broker.SASL, ca)
+	r.Set("kafka.sasl", `{mechanism: scram-sha-512, username: %s, password: "${file:password}"}`, security.User)
 	allow(t, broker, grantsFor(r, "kafka")...)
 	writeFile(r, "token", token+"\n")
 	r.Set("api", `{listen: "127.0.0.1:0", tokens: ["${file:token}"], tls: {%s}}`,
@@ -104,8 +103,8 @@ func mainJobOverTLSAndSCRAM(t *testing.T, broker *stack.SecureKafka, security st
 
 	var readers, insecure int
 	require.NoError(t, stacktest.Connect(t, server.URL()).QueryRow(t.Context(), `
-		SELECT count(*) FILTER (WHERE backend_type = 'walsender'), count(*) FILTER (WHERE NOT ssl OR rolsuper
-		OR rolname <> $1)
+		SELECT count(*) FILTER (WHERE backend_type = 'walsender'),
+		       count(*) FILTER (WHERE NOT ssl OR rolsuper OR rolname <> $1)
 		FROM pg_stat_activity JOIN pg_stat_ssl USING (pid) JOIN pg_roles ON oid = usesysid
 		WHERE application_name LIKE 'shardstream%'`,
 		security.User).Scan(&readers, &insecure))

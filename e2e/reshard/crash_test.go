@@ -78,11 +78,12 @@ func TestTheCoordinatorIsKilledAtEachStepOfAMove(t *testing.T) {
 		{"asking for the copy", nil, s1, w.own("backfills"), "INSERT", "NEW.moving", []string{"s1"}},
 		{"beginning the copy", nil, control, moves, "UPDATE", entering("copying"), []string{"s1"}},
 		{"ending the verification", nil, control, moves, "UPDATE", entering("ready"), []string{"s1"}},
-		{"switching reads", order("switch-reads"), control, placements, "INSERT", "true", []string{"s1"}},
-		{"closing the source", order("switch-writes"), s1, w.own("units"), "UPDATE", "NOT NEW.owned", []string{"s1"}},
+		{"switching reads", moveCommand("switch-reads"), control, placements, "INSERT", "true", []string{"s1"}},
+		{"closing the source", moveCommand("switch-writes"),
+			s1, w.own("units"), "UPDATE", "NOT NEW.owned", []string{"s1"}},
 		{"opening the destination", nil, s2, w.own("units"), "UPDATE", "NEW.owned", []string{}},
 		{"publishing the cutover", nil, control, placements, "INSERT", "true", []string{"s2"}},
-		{"republishing", order("finish"), s2, w.own("backfills"), "INSERT", "NEW.moving", []string{"s2"}},
+		{"republishing", moveCommand("finish"), s2, w.own("backfills"), "INSERT", "NEW.moving", []string{"s2"}},
 		{"having deleted the copies", nil, control, moves, "UPDATE", entering("sealing"), []string{"s2"}},
 		{"sealing the second shard", nil, s2, w.own("ownership"), "UPDATE", "NOT NEW.routing ? 'move'", []string{"s2"}},
 	} {
@@ -122,7 +123,7 @@ func TestACoordinatorThatFrozeInACutoverWakesAfterARollback(t *testing.T) {
 
 	// It is frozen with the source closed, and its commit of the destination still to send.
 	trap := w.setTrap(w.Shards["s1"], w.own("units"), "UPDATE", "NOT NEW.owned", false)
-	switching := w.Spawn(order("switch-writes")...)
+	switching := w.Spawn(moveCommand("switch-writes")...)
 	trap.awaitSprung()
 	late.Freeze()
 	trap.release()
@@ -156,7 +157,7 @@ func TestTheControlDatabaseIsLostDuringAMoveAndAfterIt(t *testing.T) {
 	lose()
 	w.Shards["s2"].Exec(insertOrder(tenant, 500))
 	running = w.Start()
-	w.awaitStatus("the move is taken up", func(s rig.MoveStatus) bool { return s.Open && s.Writes == 1 })
+	w.awaitStatus("the move is resumed", func(s rig.MoveStatus) bool { return s.Open && s.Writes == 1 })
 	w.do("finish")
 	require.Equal(t, []int{0, 21}, []int{w.orders("s1", tenant), w.orders("s2", tenant)})
 

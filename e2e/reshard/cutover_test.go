@@ -52,12 +52,12 @@ func TestALongOrPreparedTransactionMakesTheCutoverGiveUpAndQueuesNobody(t *testi
 	giveUp := func(holder string) {
 		const abandoned = "shardstream_reshard_cutovers_abandoned_total"
 		before := coordinator.Metric(abandoned)
-		switching := w.Spawn("reshard", "switch-writes", "--budget", "1s", "--timeout", rig.Patience.String())
+		switching := w.Spawn("reshard", "switch-writes", "--budget", "1s", "--timeout", rig.Timeout.String())
 		w.awaitWaiting("a long transaction has written to the moving keys on s1: " + holder)
 		w.Shards["s1"].Exec(`SET LOCAL lock_timeout = '1ms'; UPDATE orders SET total = 0 WHERE order_id = 1`)
 		w.refused("gave up", "reshard", "switch-writes", "--timeout", "0s")
 		require.Equal(t, 1, switching.ExitStatus())
-		require.LessOrEqual(t, coordinator.Metric(abandoned)-before, 2.0, "writers are held up once for each order")
+		require.LessOrEqual(t, coordinator.Metric(abandoned)-before, 2.0, "writers are held up once for each command")
 		require.Equal(t, []string{"s1"}, w.writers(tenant))
 		require.Equal(t, "s1", w.route(tenant))
 	}

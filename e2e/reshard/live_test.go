@@ -81,7 +81,7 @@ func TestTwoShardsBecomeFourUnderWritesAndLookups(t *testing.T) {
 	t.Logf("%d writes at %.0f a second",
 		len(done), float64(len(done))/done[len(done)-1].Started.Sub(done[0].Started).Seconds())
 
-	// The moved rows no longer stand under their old shards' names, so those can be swept.
+	// The targets no longer record the old shard as a moved row's source, so a sweep of that shard must spare the row.
 	w.Must("backfill", "--shard", "s1", "--shard", "s2")
 	w.RequireRight()
 }
@@ -95,14 +95,14 @@ func TestATenantMovesThereBackAndThereAgainWithEveryWrite(t *testing.T) {
 	tenant := w.tenantOnS1(0)
 
 	w.Must("reshard", "start", "--key", fmt.Sprintf("0%d", tenant), "--to", "s3", "--wait")
-	w.refused("switch-writes", order("finish")...)
+	w.refused("switch-writes", moveCommand("finish")...)
 	for _, step := range [][2]string{{"switch-writes", "s3"}, {"rollback", "s1"}, {"switch-writes", "s3"}} {
 		w.do(step[0])
 		require.Equal(t, step[1], w.route(tenant))
 		require.Equal(t, []string{step[1]}, w.writers(tenant))
 		writes.awaitMore()
 	}
-	w.refused("rollback", order("cancel")...)
+	w.refused("rollback", moveCommand("cancel")...)
 	w.do("finish")
 
 	stopLookingUp()
@@ -160,7 +160,7 @@ func TestALongPollAnswersAtTheCutoverWithReadAndWriteOwners(t *testing.T) {
 	require.Equal(t, http.StatusBadRequest, api.Get("/v1/placement?after_epoch=soon").Status)
 
 	for _, step := range [][2]string{{"switch-reads", "s2 s1"}, {"switch-writes", "s2 s2"}, {"rollback", "s1 s1"}} {
-		command := w.Spawn(order(step[0])...)
+		command := w.Spawn(moveCommand(step[0])...)
 		rig.Until(t, "the owners are "+step[1], func() bool {
 			started := time.Now()
 			routing, err := shop.FetchRouting(t.Context(), api.URL(), epoch)

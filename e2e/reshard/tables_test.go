@@ -55,11 +55,11 @@ func TestForeignKeysTriggersIdentitiesGeneratedColumnsAndPartitionsMove(t *testi
 			FOREIGN KEY ("Tenant's", thing) REFERENCES things ON DELETE CASCADE) PARTITION BY RANGE (n);
 		CREATE TABLE early PARTITION OF "A log" FOR VALUES FROM (MINVALUE) TO (10);
 		CREATE TABLE late PARTITION OF "A log" DEFAULT;
-		CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.touched = NEW.touched + 1; RETURN NEW;
-		END';
+		CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql
+			AS 'BEGIN NEW.touched = NEW.touched + 1; RETURN NEW; END';
 		CREATE TRIGGER touch BEFORE INSERT OR UPDATE ON things FOR EACH ROW EXECUTE FUNCTION touch();
-		CREATE FUNCTION log() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO public."A log"
-		VALUES (NEW.tenant, DEFAULT, NEW.id); RETURN NULL; END';
+		CREATE FUNCTION log() RETURNS trigger LANGUAGE plpgsql
+			AS 'BEGIN INSERT INTO public."A log" VALUES (NEW.tenant, DEFAULT, NEW.id); RETURN NULL; END';
 		CREATE TRIGGER log AFTER INSERT ON things FOR EACH ROW EXECUTE FUNCTION log()`,
 		`{things: {shard_key: tenant}, "A log": {shard_key: "Tenant's"}}`)
 	// The shards take turns at ids, and s1 is far ahead.
@@ -209,7 +209,7 @@ func TestATableAddedAfterTheCutoverKeepsTheRowsThatWereNeverCopied(t *testing.T)
 	w.Start()
 
 	const problem = "table notes was added during the move"
-	w.refused(problem, order("finish")...)
+	w.refused(problem, moveCommand("finish")...)
 	w.awaitProblem(problem)
 	require.Equal(t, []string{"(1,2)"}, w.dump("s1", "notes"))
 

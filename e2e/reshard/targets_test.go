@@ -130,10 +130,8 @@ func TestAnOutsideToolCopiesAndDeletesUnderTheSkipSignalAndIsAdopted(t *testing.
 				w.Shards["s2"].Exec(fmt.Sprintf(
 					`%s INSERT INTO %s SELECT * FROM json_populate_recordset(NULL::%[2]s, '%s')`, skip, table, rows))
 			}
-			w.Shards["s1"].Exec(
-				fmt.Sprintf(
-					`%s DELETE FROM orders WHERE merchant_id = %d; DELETE FROM merchants WHERE merchant_id = %[2]d`,
-					skip, tenant))
+			w.Shards["s1"].Exec(skip + fmt.Sprintf(`DELETE FROM orders WHERE merchant_id = %d;
+				DELETE FROM merchants WHERE merchant_id = %[1]d`, tenant))
 			require.Equal(t, 20, w.entriesOf("orders_by_email", tenant))
 
 			w.Must("reshard", "adopt", "--key", strconv.Itoa(tenant), "--to", "s2")

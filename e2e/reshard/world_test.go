@@ -72,9 +72,10 @@ func (w *world) own(name string) string { return "shardstream_" + w.Name + "." +
 func (w *world) tenantOnS1(n int) int {
 	for merchant := 1; ; merchant++ {
 		if w.shop.ShardOf(merchant) == "s1" {
-			if n--; n < 0 {
+			if n == 0 {
 				return merchant
 			}
+			n--
 		}
 	}
 }
@@ -87,21 +88,22 @@ func (w *world) copyTenant() int {
 	return tenant
 }
 
-// order gives a cutover a budget that a loaded machine can keep, and readers no longer than they need.
-func order(action string) []string {
+// moveCommand returns the arguments of a reshard command. A cutover gets a budget that a loaded machine can keep, and
+// readers get a short grace period.
+func moveCommand(action string) []string {
 	switch action {
 	case "finish", "cancel":
 		return []string{"reshard", action, "--grace", "1s"}
 	case "switch-reads":
 		return []string{"reshard", action}
 	}
-	return []string{"reshard", action, "--budget", "2s", "--timeout", rig.Patience.String()}
+	return []string{"reshard", action, "--budget", "2s", "--timeout", rig.Timeout.String()}
 }
 
 func (w *world) do(actions ...string) {
 	w.t.Helper()
 	for _, action := range actions {
-		w.Must(order(action)...)
+		w.Must(moveCommand(action)...)
 	}
 }
 
@@ -254,8 +256,8 @@ func (l *load) requireEachWriteOnce() []shop.RoutedWrite {
 	}
 	for name, shard := range w.Shards {
 		actual = append(actual, rig.Column[string](shard, `
-			SELECT concat_ws(' ', $1::text, merchant_id, order_id, count(item_id)) FROM orders LEFT JOIN order_items
-			USING (merchant_id, order_id)
+			SELECT concat_ws(' ', $1::text, merchant_id, order_id, count(item_id))
+			FROM orders LEFT JOIN order_items USING (merchant_id, order_id)
 			WHERE order_id > $2 GROUP BY merchant_id, order_id`, name, shop.FirstRoutedOrder)...)
 	}
 	w.RequireSameLines("the shards' new orders", expected, actual)

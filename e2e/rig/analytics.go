@@ -18,9 +18,10 @@ import (
 // The test's own queries go straight to the server, even if analytics.url is later set to a proxy.
 func (r *Rig) WithAnalytics(server *stack.ClickHouse, tables string) {
 	r.T.Helper()
-	if r.ClickHouse = server; server == nil {
-		r.ClickHouse = stacktest.ClickHouse(r.T)
+	if server == nil {
+		server = stacktest.ClickHouse(r.T)
 	}
+	r.ClickHouse = server
 	r.Set("analytics.url", "%q", r.ClickHouse.URL())
 	r.Set("analytics.tables", "%s", tables)
 }

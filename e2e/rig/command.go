@@ -23,7 +23,7 @@ func (r *Rig) binary() string { return cmp.Or(r.Binary, Binary) }
 // Try runs a command in the rig's folder.
 func (r *Rig) Try(args ...string) Outcome {
 	r.T.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), 2*Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*Timeout)
 	defer cancel()
 	var stdout, stderr strings.Builder
 	command := exec.CommandContext(ctx, r.binary(), args...)
@@ -47,7 +47,7 @@ func (r *Rig) Must(args ...string) string {
 // Wait returns once every target has all that is committed.
 func (r *Rig) Wait() {
 	r.T.Helper()
-	outcome := r.Try("wait", "--timeout", Patience.String())
+	outcome := r.Try("wait", "--timeout", Timeout.String())
 	if outcome.Status != 0 {
 		require.Fail(r.T, "shardstream wait has failed", "%s\n%s", outcome.Output(), r.Try("status").Output())
 	}

@@ -28,7 +28,7 @@ type Answer struct {
 	Detail   string
 }
 
-// Match is one of an Answer's.
+// Match is a row that a lookup has found.
 type Match struct {
 	Shard    string
 	ShardKey string `json:"shard_key"`
@@ -37,7 +37,7 @@ type Match struct {
 	Row      map[string]any
 }
 
-var client = &http.Client{Timeout: Patience}
+var client = &http.Client{Timeout: Timeout}
 
 // Request sends any request. Headers are names and values in turn.
 func (p *Process) Request(method, path, body string, headers ...string) Answer {

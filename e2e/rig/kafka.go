@@ -34,7 +34,7 @@ func (r *Rig) Records() []Record {
 // ReadTopic is Records for any topic.
 func (r *Rig) ReadTopic(topic string) (records []Record) {
 	r.T.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()
 	partitions, err := kafka.LookupPartitions(ctx, "tcp", r.Kafka.Addrs()[0], topic)
 	require.NoError(r.T, err)
@@ -64,7 +64,8 @@ func (r *Rig) readPartition(ctx context.Context, partition kafka.Partition) (rec
 		for _, header := range message.Headers {
 			record.Header[header.Key] = string(header.Value)
 		}
-		records, next = append(records, record), message.Offset+1
+		records = append(records, record)
+		next = message.Offset + 1
 	}
 	return records
 }
@@ -83,7 +84,8 @@ func (r *Rig) Changes(table string) (changes []Change) {
 				pieces[position] = nil
 			}
 			pieces[position] = append(pieces[position], record.Value...)
-			if record.Value = pieces[position]; !isLast(piece[0], piece[1]) {
+			record.Value = pieces[position]
+			if !isLast(piece[0], piece[1]) {
 				continue
 			}
 		}

@@ -29,7 +29,7 @@ func (c column) among(list ...string) bool {
 	return slices.ContainsFunc(c.names, func(name string) bool { return slices.Contains(list, name) })
 }
 
-// find gives the present name of the column that the configuration calls so, or "".
+// find returns the present name of the column that the configuration knows by this name, or "".
 func (rel *relation) find(name string) string {
 	for _, c := range rel.Columns {
 		if c.among(name) {
@@ -43,8 +43,8 @@ const relationsSQL = `
 	WITH RECURSIVE tables AS (
 		SELECT c.oid, nspname, relname,
 		       NOT relispartition AND relpersistence = 'p' AND relreplident <> 'n' AND pg_has_role(relowner, 'USAGE')
-		       AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid
-		AND deptype = 'e')
+		       AND NOT EXISTS (SELECT FROM pg_depend
+		                       WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
 		       AS matchable
 		FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 		WHERE relkind IN ('r', 'p') AND nspname !~ '^(pg_|information_schema$|shardstream_)'),
@@ -58,21 +58,21 @@ const relationsSQL = `
 	columns AS (
 		SELECT attrelid AS oid,
 		       json_agg(json_build_object('number', attnum, 'name', attname, 'type', typname)
-		ORDER BY attnum) AS columns
+		                ORDER BY attnum) AS columns
 		FROM attributes JOIN pg_type ON oid = type WHERE typtype <> 'd' AND typcategory <> 'A' GROUP BY attrelid)
 	SELECT json_build_object('oid', t.oid::bigint, 'schema', nspname, 'name', relname, 'matchable', matchable,
 		'columns', columns, 'key', (
 		SELECT names FROM pg_index, LATERAL (
 			SELECT array_agg(attname ORDER BY place) AS names, bool_and(attnotnull) AS required
-			FROM unnest(indkey) WITH ORDINALITY k(number, place) JOIN pg_attribute ON attrelid = indrelid
-			AND attnum = number
+			FROM unnest(indkey) WITH ORDINALITY k(number, place)
+			JOIN pg_attribute ON attrelid = indrelid AND attnum = number
 			WHERE place <= indnkeyatts) parts
 		WHERE indrelid = t.oid AND indisunique AND indisvalid AND indimmediate AND required
 		  AND indpred IS NULL AND indexprs IS NULL
 		ORDER BY indisprimary DESC, indnkeyatts, names LIMIT 1))
 	FROM tables t JOIN columns USING (oid)`
 
-// history has each table of a database as it was at earlier looks, the oldest first.
+// history has the earlier definitions of each table of a database, by OID and oldest first.
 type history struct {
 	mu    sync.Mutex
 	looks map[uint32][]*relation

@@ -32,7 +32,7 @@ func (r *Rig) RequireRight() {
 	}
 }
 
-// RequireSameLines compares two bags of lines, and shows a few of those that differ.
+// RequireSameLines requires that two lists have the same lines, in any order, and shows a few of those that differ.
 func (r *Rig) RequireSameLines(what string, expected, actual []string) {
 	r.T.Helper()
 	found := differences(expected, actual)
@@ -65,7 +65,8 @@ func (r *Rig) expectedEntries(index config.Index, t table) (lines []string) {
 		for _, name := range index.Columns {
 			require.NotEmpty(r.T, p.find(name), "%s on %s lacks the indexed column %s", t.name, p.shard, name)
 			value := "t." + quoted(p.find(name))
-			key, present = append(key, keyPart(index, value)), append(present, value+" IS NOT NULL")
+			key = append(key, keyPart(index, value))
+			present = append(present, value+" IS NOT NULL")
 		}
 		for _, name := range p.Key {
 			rowKey = append(rowKey, literal(name)+", format('%s', t."+quoted(name)+")")
@@ -107,8 +108,8 @@ func (r *Rig) IndexEntries(index string) (lines []string) {
 	for name := range r.Config().GSI.Stores {
 		if table := r.EntriesTable(name, index); table != "" {
 			lines = append(lines, Column[string](r.Stores[name], `
-				SELECT concat_ws(' ', source, key, e -> 'key', (SELECT jsonb_object_agg(key, value)
-				FROM jsonb_each_text(e -> 'include')))
+				SELECT concat_ws(' ', source, key, e -> 'key',
+				       (SELECT jsonb_object_agg(key, value) FROM jsonb_each_text(e -> 'include')))
 				FROM `+table+`, LATERAL (SELECT ('{' || entry || '}')::jsonb AS e) parsed`)...)
 		}
 	}

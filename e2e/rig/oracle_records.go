@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// recordLines gives the shards' rows of a table, and the rows after some changes, in one spelling.
+// recordLines returns a table's rows on the shards, and the new rows of some changes, as lines that can be compared.
 func (r *Rig) recordLines(t table, changes []Change) (expected, actual []string) {
 	r.T.Helper()
 	columns := r.shardRows(t, nil, func(columns types, row Row) { expected = append(expected, columns.line(row)) })
@@ -46,9 +46,10 @@ func (r *Rig) RequireTailRight(tail *Process, swept ...string) {
 			if slices.Contains(swept, name) {
 				replayed = slices.DeleteFunc(replayed, func(line string) bool { return !slices.Contains(rows, line) })
 			}
-			expected, actual = append(expected, prefixed(name, rows)...), append(actual, prefixed(name, replayed)...)
+			expected = append(expected, prefixed(name, rows)...)
+			actual = append(actual, prefixed(name, replayed)...)
 		}
-		if len(differences(expected, actual)) == 0 || time.Since(started) > Patience {
+		if len(differences(expected, actual)) == 0 || time.Since(started) > Timeout {
 			r.RequireSameLines("tail", expected, actual)
 			return
 		}

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// The shards, search and ClickHouse each give a row as a JSON object, and line reduces all three to one spelling.
-// That holds for values that a target can store. The rules for the others need tests of their own.
+// The shards, search and ClickHouse each give a row as a JSON object, and types.line prints all three in the same
+// way. That works only for values that a target stores exactly. Those that it clamps or rounds have tests of their own.
 
 // Row is a JSON object whose numbers are json.Number.
 type Row = map[string]any
@@ -32,7 +32,8 @@ func (r *Rig) shardRows(t table, wanted []string, visit func(types, Row)) types 
 		var selected []string
 		for _, c := range p.Columns {
 			if t.publishes(p, c, wanted) {
-				selected, all[c.Name] = append(selected, quoted(c.Name)), c.Type
+				selected = append(selected, quoted(c.Name))
+				all[c.Name] = c.Type
 			}
 		}
 		sql := `SELECT row_to_json(picked.*)::text FROM (SELECT ` + strings.Join(selected, ", ") + ` FROM ` +
@@ -57,8 +58,9 @@ func (r *Rig) shardRows(t table, wanted []string, visit func(types, Row)) types 
 // WithPlainOutput runs a transaction that prints values in the usual way, whatever the database's settings.
 func (d *Database) WithPlainOutput(work func(pgx.Tx) error) error {
 	return pgx.BeginTxFunc(context.Background(), d.Pool, pgx.TxOptions{BeginQuery: `BEGIN;
-		SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, MDY'; SET LOCAL IntervalStyle = postgres; SET LOCAL bytea_output = hex;
-		SET LOCAL extra_float_digits = 1; SET LOCAL lc_monetary = 'C'; SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0`}, work)
+		SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, MDY'; SET LOCAL IntervalStyle = postgres;
+		SET LOCAL bytea_output = hex; SET LOCAL extra_float_digits = 1; SET LOCAL lc_monetary = 'C';
+		SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0`}, work)
 }
 
 func decode(data []byte, into any) error {

@@ -40,7 +40,8 @@ func (r *Rig) capturedTables(cfg *config.Config) map[string]table {
 			}
 			if entry.Schemas != "" {
 				added := column{Name: schemaColumn, Type: "text", names: []string{schemaColumn}}
-				rel.Columns, entry.ShardKey = append(rel.Columns, added), schemaColumn
+				rel.Columns = append(rel.Columns, added)
+				entry.ShardKey = schemaColumn
 			}
 			tables[name] = table{entry, name, append(tables[name].parts, part{rel, shard})}
 		}
@@ -90,8 +91,8 @@ func (t table) publishes(p part, c column, wanted []string) bool {
 	return !c.among(t.Exclude...) && (t.Only == nil || c.among(t.Only...)) && (len(wanted) == 0 || c.among(wanted...))
 }
 
-// placer gives a function that sets a local row's shardColumn, and takes it from any other row.
-// Only a local row's shard is a part of what it is: a tenant's rows are the same rows after a move.
+// placer returns a function that sets shardColumn in a local row, and removes it from any other row. The shard is part
+// of a local row's identity. It is not compared for other rows, since a tenant's rows stay the same through a move.
 func (t table) placer() func(row Row, shard any) {
 	shardKeys := map[string]bool{}
 	for _, p := range t.parts {

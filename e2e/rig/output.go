@@ -11,7 +11,7 @@ import (
 )
 
 // The types in this file describe what the binary prints with --json. They are separate from the product's own types
-// so that a renamed field breaks the tests, as it would break a user's script. Each has only the fields that tests read.
+// so that a renamed field breaks the tests, as it would break a user's script. Each has only the fields that tests use.
 
 // Status is the output of `status`.
 type Status struct {

@@ -98,7 +98,7 @@ func (p *Process) ExitStatus() int {
 	p.rig.T.Helper()
 	select {
 	case <-p.ended:
-	case <-time.After(Patience):
+	case <-time.After(Timeout):
 		require.Fail(p.rig.T, "the process has not ended")
 	}
 	return p.command.ProcessState.ExitCode()

@@ -9,8 +9,8 @@ import (
 // AllowReplica gives the owner the one grant that a shard needs to take part in a move.
 func (d *Database) AllowReplica() {
 	d.t.Helper()
-	// The server has one row for the parameter, and two tests cannot update it at once.
-	require.NoError(d.t, retry.For(d.t.Context(), Patience, func() error {
+	// All grants on a parameter are in one catalogue row, so this fails if another test is updating that row.
+	require.NoError(d.t, retry.For(d.t.Context(), Timeout, func() error {
 		return d.Server.Exec(d.t.Context(), "GRANT SET ON PARAMETER session_replication_role TO "+d.Role)
 	}))
 }

@@ -23,14 +23,15 @@ import (
 	"github.com/shardstream/shardstream/internal/config"
 )
 
-// Patience is how long a test waits for anything.
-const Patience = 4 * time.Minute
+// Timeout is how long a test waits for anything.
+const Timeout = 4 * time.Minute
 
 // Options describe a pipeline. The zero value is the empty shop on two shards and two stores of the shared servers.
 type Options struct {
-	// Servers has one for each shard, s1, s2 and so on. A nil one is the shared server.
+	// Servers has the Postgres server of each shard: s1, s2 and so on. nil stands for the shared server.
 	Servers []*stack.Postgres
-	Stores  int
+	// Stores is the number of index stores. 0 means two, and a negative number none.
+	Stores int
 	// Kafka is the shared broker if it is nil.
 	Kafka *stack.Kafka
 	// Schema is run on each shard. Tables and Indexes are YAML. All three are the shop's if Schema is empty.
@@ -115,7 +116,7 @@ func (d *Database) Reconnect(url string) {
 	cfg, err := pgxpool.ParseConfig(url)
 	require.NoError(d.t, err)
 	cfg.MaxConns, cfg.ConnConfig.RuntimeParams["client_encoding"] = 10, "UTF8"
-	// Without cached statements, the test's queries outlast its DDL.
+	// A cached statement would fail after the test has altered its table.
 	cfg.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeDescribeExec
 	pool, err := pgxpool.NewWithConfig(context.Background(), cfg)
 	require.NoError(d.t, err)
@@ -146,8 +147,10 @@ func (r *Rig) Set(path, format string, args ...any) {
 	parent := r.mapping(keys[:len(keys)-1])
 	var value any
 	require.NoError(r.T, yaml.Unmarshal(fmt.Appendf(nil, format, args...), &value))
-	if parent[keys[len(keys)-1]] = value; value == nil {
-		delete(parent, keys[len(keys)-1])
+	key := keys[len(keys)-1]
+	parent[key] = value
+	if value == nil {
+		delete(parent, key)
 	}
 	r.writeConfig()
 }
@@ -161,7 +164,7 @@ func (r *Rig) Merge(path, entries string) {
 	r.writeConfig()
 }
 
-// mapping finds or adds the one under some keys.
+// mapping returns the mapping at a path of keys in the settings, and creates it if it is missing.
 func (r *Rig) mapping(keys []string) map[string]any {
 	found := r.settings
 	for _, key := range keys {
@@ -252,9 +255,10 @@ func (r *Rig) EachShard(sql string, args ...any) {
 // Until polls a condition in the test's own goroutine.
 func Until(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for started := time.Now(); !holds(); time.Sleep(min(200*time.Millisecond,
-		5*time.Millisecond+time.Since(started)/10)) {
-		require.Less(t, time.Since(started), Patience, "still waiting until %s", what)
+	for started := time.Now(); !holds(); {
+		waited := time.Since(started)
+		require.Less(t, waited, Timeout, "still waiting until %s", what)
+		time.Sleep(min(5*time.Millisecond+waited/10, 200*time.Millisecond))
 	}
 }
 

@@ -143,8 +143,10 @@ func (r *Rig) requireSameDocuments(alias string, t table, wanted []string) {
 		row := make(Row, len(document))
 		for field, value := range document {
 			column := columns.columnOf(field)
-			if row[column] = value; exact[field] != nil {
-				if row[column] = exact[field]; isJSON(columns[column]) {
+			row[column] = value
+			if exact[field] != nil {
+				row[column] = exact[field]
+				if isJSON(columns[column]) {
 					r.parseJSON(row, column)
 				}
 			}

@@ -122,16 +122,16 @@ func (row heldRow) sweptBy(sweep sink.Sweep) bool {
 func (s *Subscriber) RequireRight() {
 	r := s.rig
 	r.T.Helper()
-	ctx, cancel := context.WithTimeout(r.T.Context(), Patience)
+	ctx, cancel := context.WithTimeout(r.T.Context(), Timeout)
 	defer cancel()
-	// It has a few tries, since its connections may date from before a fault.
+	// The barrier is retried, because the subscription's connections may have been broken by an earlier fault.
 	err := s.Barrier(ctx)
 	for tries := 0; err != nil && ctx.Err() == nil && tries < 10; tries++ {
 		err = s.Barrier(ctx)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	require.NoError(r.T, err, "the ledger of its first partition: %s", s.checkpoints[0].Ledger)
+	require.NoError(r.T, err, "the checkpoint of its first partition: %s", s.checkpoints[0].Ledger)
 	tables := r.capturedTables(r.Config())
 	for name := range s.rows {
 		if tables[name].name == "" {

@@ -24,7 +24,7 @@ func TestChunkWaitsForACommitThatIsStreamedButNotYetVisible(t *testing.T) {
 		Servers: []*stack.Postgres{server}, Schema: itemsSchema, Tables: itemsTable, Indexes: itemsIndex,
 	})
 	p.fill("items", 10)
-	capture, _ := p.upApart()
+	capture, _ := p.upSeparately()
 
 	committed := make(chan error, 1)
 	go func() {
@@ -35,12 +35,12 @@ func TestChunkWaitsForACommitThatIsStreamedButNotYetVisible(t *testing.T) {
 	rig.Until(t, "the update is in the index", func() bool {
 		return strings.Contains(fmt.Sprint(p.IndexEntries("by_email")), "new")
 	})
-	p.awaitBeats(p.s1, 2) // a slot that could pass the commit now has
+	p.awaitHeartbeats(p.s1, 2) // a slot that could pass the commit now has
 	capture.Stop()
 	p.Must("backfill")
 	p.startCapture()
 	rig.Until(t, "the backfill has begun", func() bool { return len(p.controls("begin")) == 2 })
-	p.awaitBeats(p.s1, 2)
+	p.awaitHeartbeats(p.s1, 2)
 	require.Equal(t, "note 1", rig.Value[string](p.s1, `SELECT note FROM items WHERE id = 1`))
 	require.Len(t, p.reads("items"), 10, "only the first load may have been read")
 
@@ -97,7 +97,7 @@ func TestChunksAreReadAgainWhenAnotherReaderPassesTheirMarkers(t *testing.T) {
 		rig.Until(t, "the backfill moves", func() bool { return p.copied(p.s1) > saved })
 		proxy.BlackHole()
 		before := published()
-		p.awaitBeats(p.s1, 2)
+		p.awaitHeartbeats(p.s1, 2)
 		return published() > before
 	})
 	overtaken.Freeze()
@@ -167,8 +167,8 @@ func TestEveryRowIsReadOnceInBoundedChunksWhateverItsKey(t *testing.T) {
 	}
 	var tables, indexes []string
 	for name := range rows {
-		tables, indexes = append(tables, name+": {shard_key: tenant}"),
-			append(indexes, name+": {table: "+name+", columns: [tenant]}")
+		tables = append(tables, name+": {shard_key: tenant}")
+		indexes = append(indexes, name+": {table: "+name+", columns: [tenant]}")
 	}
 	p := newPipeline(t, rig.Options{
 		Servers: rig.Shards(1), Tables: "{" + strings.Join(tables, ", ") + "}",

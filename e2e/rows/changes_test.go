@@ -19,8 +19,8 @@ func TestAwkwardChangesLeaveNoGhostAndLoseNothing(t *testing.T) {
 			CREATE TABLE countries (code text PRIMARY KEY, name text);
 			INSERT INTO countries VALUES ('DE', 'Germany'), ('VN', 'Vietnam')`,
 		Tables: `{items: {shard_key: tenant}, lines: {shard_key: tenant}, countries: {reference: s2}}`,
-		Indexes: `{by_email: {table: items, columns: [email], include: [note]}, lines_by_email: {table: lines, columns: [email]},
-			by_name: {table: countries, columns: [name]}}`,
+		Indexes: `{by_email: {table: items, columns: [email], include: [note]},
+			lines_by_email: {table: lines, columns: [email]}, by_name: {table: countries, columns: [name]}}`,
 	}).onEveryTarget()
 	p.fill("items", 10)
 	p.fill("lines", 10)

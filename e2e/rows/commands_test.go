@@ -1,8 +1,6 @@
 package rows_test
 
 import (
-	"encoding/json"
-	"fmt"
 	"net/http"
 	"testing"
 
@@ -16,7 +14,7 @@ const (
 	withLinesTable = `{items: {shard_key: tenant}, lines: {shard_key: tenant}}`
 )
 
-func TestRunningProcessTakesUpTablesAndIndexesThatAreAddedAndRemoved(t *testing.T) {
+func TestRunningProcessPicksUpTablesAndIndexesThatAreAddedAndRemoved(t *testing.T) {
 	t.Parallel()
 	p := newPipeline(t, rig.Options{
 		Servers: rig.Shards(1), Schema: withLines, Tables: itemsTable, Indexes: itemsIndex,
@@ -92,7 +90,8 @@ func TestBackfillMendsExactlyWhatItsFlagsSelect(t *testing.T) {
 	p.Up()
 	// Each tenant has two rows in a table. One changes and one goes, in a transaction that the stream is told to skip.
 	p.EachShard(`SELECT ` + p.own("signal") + `('{"skip": true}');
-		UPDATE items SET email = 'mended'; DELETE FROM items WHERE id > 2; UPDATE lines SET email = 'mended'; DELETE FROM lines WHERE id > 2`)
+		UPDATE items SET email = 'mended'; DELETE FROM items WHERE id > 2;
+		UPDATE lines SET email = 'mended'; DELETE FROM lines WHERE id > 2`)
 	requireMended := func(search, analytics, index, lines int, flags ...string) {
 		t.Helper()
 		p.Must(append([]string{"backfill", "--wait"}, flags...)...)
@@ -131,7 +130,7 @@ func TestRejectedRowIsCountedListedAndRetried(t *testing.T) {
 	p.s1.Exec(`UPDATE items SET note = 'private words' WHERE id = 7; INSERT INTO items VALUES (2, 8, 'good', '3')`)
 	p.Wait()
 
-	requireLetters := func(targets ...string) {
+	requireDeadLetters := func(targets ...string) {
 		t.Helper()
 		var counted, listed []string
 		for _, target := range p.Status().Targets {
@@ -139,15 +138,13 @@ func TestRejectedRowIsCountedListedAndRetried(t *testing.T) {
 				counted = append(counted, target.Name)
 			}
 		}
-		var letters []map[string]any
-		require.NoError(t, json.Unmarshal([]byte(p.Must("dead-letters", "list", "--json")), &letters))
-		for _, letter := range letters {
-			listed = append(listed, fmt.Sprint(letter["target"]))
+		for _, dead := range rig.Decode[[]rig.DeadLetter](t, p.Must("dead-letters", "list", "--json")) {
+			listed = append(listed, dead.Target)
 		}
 		require.ElementsMatch(t, targets, counted)
 		require.ElementsMatch(t, targets, listed)
 	}
-	requireLetters("search", "analytics")
+	requireDeadLetters("search", "analytics")
 	require.Equal(t, []int{2, 2}, []int{p.searchHas("good"), p.analyticsHas("good")},
 		"the row's earlier version is gone, and the others are stored")
 	list := p.Must("dead-letters", "list")
@@ -158,9 +155,9 @@ func TestRejectedRowIsCountedListedAndRetried(t *testing.T) {
 		`{"properties": {"note": {"type": "integer", "ignore_malformed": true}}}`)
 	require.Equal(t, http.StatusOK, status, string(answer))
 	p.Must("dead-letters", "retry", "--wait")
-	requireLetters("analytics")
+	requireDeadLetters("analytics")
 	p.Analytics(`ALTER TABLE ` + storage + ` DROP CONSTRAINT short`)
 	p.Must("dead-letters", "retry", "--target", "analytics", "--wait")
-	requireLetters()
+	requireDeadLetters()
 	p.RequireRight()
 }

@@ -17,7 +17,7 @@ func TestExcludedColumnNeverLeavesPostgresUnderAnyName(t *testing.T) {
 		Indexes: `{by_email: {table: items, columns: [email]}}`,
 	})
 	p.fill("items", 4)
-	capture, api := p.upApart()
+	capture, api := p.upSeparately()
 	requireKept := func(statements ...string) {
 		t.Helper()
 		for _, sql := range statements {

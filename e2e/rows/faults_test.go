@@ -153,9 +153,9 @@ func (p *pipeline) withTargetsThatCanStop(tables string) []outage {
 	p.WithAnalytics(stacktest.NewClickHouse(t), tables)
 	of := func(target string, server *stack.Server, otherHas func(string) int) outage {
 		return outage{
-			target, func() { require.NoError(t, server.Kill()) }, func() {
-				require.NoError(t, server.Start(t.Context()))
-			}, otherHas,
+			target: target, otherHas: otherHas,
+			stop:  func() { require.NoError(t, server.Kill()) },
+			start: func() { require.NoError(t, server.Start(t.Context())) },
 		}
 	}
 	return []outage{of("search", p.Search.Server, p.analyticsHas), of("analytics", p.ClickHouse.Server, p.searchHas)}

@@ -15,9 +15,8 @@ func TestUnusualNamesWorkAndNeverBecomeSQL(t *testing.T) {
 	const shardKey, indexed = `Ten"ant`, `e'); DROP TABLE canary; --`
 	columns := quoted(shardKey) + ` int NOT NULL, "select" int PRIMARY KEY, ` + quoted(indexed) + ` text`
 	for _, name := range []string{
-		"Mixed Case", "mixed case", "a.b", "a", "größe 数", "back`tick\\", "100%2E", "$1 ? {schema}", "_id", "_source",
-		"_shardstream",
-		"_version", "_deleted", "_partition", "_part", "version", "op", "before", "t",
+		"Mixed Case", "mixed case", "a.b", "a", "größe 数", "back`tick\\", "100%2E", "$1 ? {schema}",
+		"_id", "_source", "_shardstream", "_version", "_deleted", "_partition", "_part", "version", "op", "before", "t",
 	} {
 		columns += fmt.Sprintf(", %s text DEFAULT $v$of %s$v$", quoted(name), name)
 	}

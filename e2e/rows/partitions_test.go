@@ -60,7 +60,7 @@ func TestMigrationThatCaptureMissedIsNotBackfilledOncePerPartition(t *testing.T)
 		Indexes: `{by_email: {table: items, columns: [email]}}`,
 	})
 	p.fill("items", 10*partitions-1)
-	capture, _ := p.upApart()
+	capture, _ := p.upSeparately()
 	capture.Stop()
 	p.s1.Exec(`UPDATE items SET email = email || '.org'; ALTER TABLE items RENAME note TO remark`)
 	p.startCapture()

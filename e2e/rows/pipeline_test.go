@@ -66,8 +66,8 @@ func (p *pipeline) onEveryTarget() *pipeline {
 	return p
 }
 
-// upApart is Up with capture in a process of its own.
-func (p *pipeline) upApart() (capture, targets *rig.Process) {
+// upSeparately is Up with capture in a process of its own.
+func (p *pipeline) upSeparately() (capture, targets *rig.Process) {
 	p.t.Helper()
 	p.Must("setup")
 	capture, targets = p.startCapture(), p.Start("--roles", "gsi,search,analytics,api")
@@ -92,8 +92,8 @@ func (p *pipeline) step(shard *rig.Database, statements ...string) {
 // own names a table that the pipeline keeps on each shard.
 func (p *pipeline) own(table string) string { return "shardstream_" + p.Name + "." + table }
 
-// awaitBeats lets capture show that it is alive some more times, about a second apart.
-func (p *pipeline) awaitBeats(shard *rig.Database, beats int64) {
+// awaitHeartbeats lets capture show that it is alive some more times, about a second apart.
+func (p *pipeline) awaitHeartbeats(shard *rig.Database, beats int64) {
 	p.t.Helper()
 	beat := func() int64 { return rig.Value[int64](shard, `SELECT beat FROM `+p.own("state")) }
 	goal := beat() + beats

@@ -33,11 +33,12 @@ func TestTargetsFollowAMigrationOneShardAtATime(t *testing.T) {
 	p := newPipeline(t, rig.Options{
 		Schema: itemsSchema + `ALTER TABLE items ADD size int DEFAULT 1, ADD price numeric(6,2) DEFAULT 1.5,
 			ADD colour text DEFAULT 'red', ADD legacy text DEFAULT 'x'`,
-		Tables:  itemsTable,
-		Indexes: `{by_email: {table: items, columns: [email], include: [size]}, by_note: {table: items, columns: [note]}}`,
+		Tables: itemsTable,
+		Indexes: `{by_email: {table: items, columns: [email], include: [size]},
+			by_note: {table: items, columns: [note]}}`,
 	}).onEveryTarget()
 	p.fill("items", 20)
-	capture, api := p.upApart()
+	capture, api := p.upSeparately()
 	migration := []string{
 		`ALTER TABLE items ADD added text`, `UPDATE items SET added = 'set' WHERE id = 1`,
 		`ALTER TABLE items RENAME colour TO color`, `UPDATE items SET color = 'blue' WHERE id = 2`,
@@ -82,7 +83,8 @@ func TestChangesUndoneBetweenTwoLooksAtTheCatalogueLeaveNoTrace(t *testing.T) {
 	}
 	p := newPipeline(t, rig.Options{
 		Servers: rig.Shards(1), Schema: schema + `ALTER TABLE relabelled ADD mood mood DEFAULT 'sad'`,
-		Tables:  `{renamed: {shard_key: tenant}, swapped: {shard_key: tenant}, readded: {shard_key: tenant}, relabelled: {shard_key: tenant}}`,
+		Tables: `{renamed: {shard_key: tenant}, swapped: {shard_key: tenant},
+			readded: {shard_key: tenant}, relabelled: {shard_key: tenant}}`,
 		Indexes: `{by_email: {table: renamed, columns: [email]}}`,
 	}).onEveryTarget()
 	for _, table := range tables {
@@ -118,8 +120,8 @@ func TestTableIsFollowedThroughANewKeyAndThroughBeingReplaced(t *testing.T) {
 
 	p.step(p.s1, `DROP SCHEMA app CASCADE`)
 	p.step(p.s1, create+`INSERT INTO app.items VALUES (1, 1, 'second table')`)
-	p.step(p.s1, `ALTER SCHEMA app RENAME TO retired;`+create+`INSERT INTO app.items
-		VALUES (1, 2, 'third table'), (1, 3, 'other')`,
+	p.step(p.s1, `ALTER SCHEMA app RENAME TO retired;`+create+
+		`INSERT INTO app.items VALUES (1, 2, 'third table'), (1, 3, 'other')`,
 		`UPDATE retired.items SET note = 'not captured'`)
 
 	p.step(p.s1, `ALTER TABLE app.items DROP CONSTRAINT items_pkey, ADD PRIMARY KEY (id, email);

@@ -115,7 +115,8 @@ func newSamples(t *testing.T) *pipeline {
 		CREATE TABLE samples (tenant int PRIMARY KEY, kind text DEFAULT 'sample'`
 	var columns []string
 	for i, s := range samples {
-		schema, columns = schema+", "+sampleColumn(i)+" "+s.typ, append(columns, sampleColumn(i))
+		schema += ", " + sampleColumn(i) + " " + s.typ
+		columns = append(columns, sampleColumn(i))
 	}
 	schema += ")"
 	p := newPipeline(t, rig.Options{

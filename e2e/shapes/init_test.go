@@ -113,7 +113,7 @@ func TestInitWritesAFileThatRunsUntouched(t *testing.T) {
 
 func TestInitReadsASchema(t *testing.T) {
 	t.Parallel()
-	const ledger = `
+	const bank = `
 		CREATE TABLE bank_windows (wid int PRIMARY KEY);
 		CREATE TABLE bank_clerks (cid int PRIMARY KEY, wid int);
 		CREATE TABLE bank_loans (lid int PRIMARY KEY, wid int);
@@ -127,21 +127,21 @@ func TestInitReadsASchema(t *testing.T) {
 		flags                    []string
 		tables, index, says      string
 	}{{
-		name: "no foreign keys", schema: ledger, onS1: loans(1, 1, 9), onS2: loans(2, 1, 9),
+		name: "no foreign keys", schema: bank, onS1: loans(1, 1, 9), onS2: loans(2, 1, 9),
 		tables: `"*": {shard_key: wid}`, index: "bank_clerks_by_cid", says: "wid: in 4 of 4 tables",
 	}, {
-		name: "a given shard key", schema: ledger, onS1: loans(1, 1, 9), onS2: loans(2, 11, 19),
+		name: "a given shard key", schema: bank, onS1: loans(1, 1, 9), onS2: loans(2, 11, 19),
 		flags:  []string{"--shard-key", "cid"},
 		tables: `"*": {shard_key: cid}`, index: "bank_loans_by_lid",
 	}, {
-		name: "each shard numbers its own tenants", schema: ledger, onS1: loans(1, 1, 9), onS2: loans(1, 1, 8),
+		name: "each shard numbers its own tenants", schema: bank, onS1: loans(1, 1, 9), onS2: loans(1, 1, 8),
 		tables: `"*": {local: true}`, index: "bank_clerks_by_cid", says: "would replace each other",
 	}, {
-		name: "a collision in the middle of a large table", schema: ledger,
+		name: "a collision in the middle of a large table", schema: bank,
 		onS1: loans(1, 1, 9000), onS2: loans(2, 1, 9) + `INSERT INTO bank_loans VALUES (4500, 1)`,
 		tables: `"*": {shard_key: wid}, bank_loans: {local: true}`, index: "bank_clerks_by_cid", says: "the same key",
 	}, {
-		name: "a tenant on two shards whose ids overlap", schema: ledger,
+		name: "a tenant on two shards whose ids overlap", schema: bank,
 		onS1: loans(1, 1, 9), onS2: loans(2, 1, 9) + `INSERT INTO bank_loans VALUES (10, 1)`,
 		tables: `"*": {shard_key: wid}, bank_loans: {local: true}`, index: "bank_clerks_by_cid", says: "come to hold",
 	}, {
@@ -191,7 +191,7 @@ func TestInitReadsASchema(t *testing.T) {
 		index: "u_by_email", says: "The rows of public.u are not captured",
 	}, {
 		name:   "a schema that is only named like a tenant's",
-		schema: ledger + `CREATE SCHEMA project_tools; CREATE TABLE project_tools.jobs (id int PRIMARY KEY)`,
+		schema: bank + `CREATE SCHEMA project_tools; CREATE TABLE project_tools.jobs (id int PRIMARY KEY)`,
 		tables: `"*": {shard_key: wid}, "project_tools.*": {shard_key: wid}`, index: "bank_clerks_by_cid",
 	}}
 	for _, c := range cases {

@@ -65,7 +65,7 @@ func TestMigrationsOfKeysNeedNoOperator(t *testing.T) {
 		DELETE FROM u WHERE id = 2`
 	s1.Exec(replaceKey)
 	s2.Exec(`UPDATE other SET code = 'meanwhile'`)
-	r.Must("wait", "--table", "other", "--timeout", rig.Patience.String())
+	r.Must("wait", "--table", "other", "--timeout", rig.Timeout.String())
 	require.Len(t, r.Documents("other", `{"term": {"code.keyword": "meanwhile"}}`), 1)
 	s2.Exec(replaceKey)
 	r.RequireRight()
@@ -83,7 +83,7 @@ func TestMigrationsOfKeysNeedNoOperator(t *testing.T) {
 	r.EachShard(`CREATE UNIQUE INDEX uid ON u (uid); ALTER TABLE u DROP CONSTRAINT u_pkey; UPDATE u SET id = -id`)
 	r.RequireRight()
 	s2.Exec(`DROP INDEX uid; UPDATE u SET email = 'keyless-' || email; UPDATE other SET code = 'goes on'`)
-	waited := r.Try("wait", "--timeout", rig.Patience.String())
+	waited := r.Try("wait", "--timeout", rig.Timeout.String())
 	require.Equal(t, 1, waited.Status)
 	require.Contains(t, waited.Stderr, "table u on shard s2: it has no primary key")
 	require.Len(t, r.Documents("other", `{"term": {"code.keyword": "goes on"}}`), 1)

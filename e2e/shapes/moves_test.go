@@ -42,7 +42,7 @@ func (m mover) do(actions ...string) {
 		if action == "finish" || action == "cancel" {
 			m.Must("reshard", action, "--grace", "0s")
 		} else {
-			m.Must("reshard", action, "--budget", "2s", "--timeout", rig.Patience.String())
+			m.Must("reshard", action, "--budget", "2s", "--timeout", rig.Timeout.String())
 		}
 	}
 }

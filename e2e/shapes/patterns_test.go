@@ -13,7 +13,7 @@ import (
 
 const everyTable = `{"*": {}}`
 
-// requireNote requires that status is content, and has a note with all of these parts.
+// requireNote requires that status reports no problem, and has a note with all of these parts.
 func requireNote(r *rig.Rig, parts ...string) {
 	r.T.Helper()
 	status := r.Must("status")
@@ -96,7 +96,7 @@ func TestPatternsFollowTablesThatComeAndGo(t *testing.T) {
 	requireNoView(r, "tmp_import")
 	requireNotInKafka(r, "skipped")
 
-	t.Log("What was created while nothing ran is taken up")
+	t.Log("What was created while nothing ran is captured")
 	process.Kill()
 	s1.Exec(`CREATE TABLE tags (k int NOT NULL, name text NOT NULL UNIQUE); INSERT INTO tags VALUES (1, 'back')`)
 	r.Start()
@@ -122,8 +122,9 @@ func TestRestrictedColumnsStayOnTheShardThroughRenamesAndCopies(t *testing.T) {
 			INSERT INTO users VALUES (1, 1, 'Ann', 'SECRET');
 			INSERT INTO vault VALUES (1, 1, 'SECRET');
 			INSERT INTO notes VALUES (1, 1, 'plain')`,
-		Tables: `{"*": {shard_key: k}, customers: {shard_key: k, only: [email]}, users: {shard_key: k, exclude: [password]},
-			members: {shard_key: k, only: []}, vault: {skip: true}, "private_*": {skip: true}}`,
+		Tables: `{"*": {shard_key: k}, customers: {shard_key: k, only: [email]},
+			users: {shard_key: k, exclude: [password]}, members: {shard_key: k, only: []},
+			vault: {skip: true}, "private_*": {skip: true}}`,
 	})
 	shard := r.Shards["s1"]
 	r.Up()
@@ -160,7 +161,7 @@ func TestRestrictedColumnsStayOnTheShardThroughRenamesAndCopies(t *testing.T) {
 
 	t.Log("A unique column that is kept back does not become the key")
 	shard.Exec(`ALTER TABLE customers DROP CONSTRAINT customers_pkey`)
-	require.Contains(t, r.Try("wait", "--timeout", rig.Patience.String()).Stderr, `its key column "card" is excluded`)
+	require.Contains(t, r.Try("wait", "--timeout", rig.Timeout.String()).Stderr, `its key column "card" is excluded`)
 	shard.Exec(`ALTER TABLE customers ADD PRIMARY KEY (id)`)
 
 	t.Log("Setup publishes what the file then allows")
@@ -168,7 +169,7 @@ func TestRestrictedColumnsStayOnTheShardThroughRenamesAndCopies(t *testing.T) {
 	r.Set("tables.users_backup", `{shard_key: k, exclude: [password]}`)
 	r.Must("setup")
 	r.Wait()
-	rig.Until(t, "the running process has taken up the file", func() bool { return len(r.Changes("users_backup")) > 0 })
+	rig.Until(t, "the running process has reloaded the file", func() bool { return len(r.Changes("users_backup")) > 0 })
 	r.Wait()
 	notes = r.Changes("notes")
 	require.Equal(t, "harmless", notes[len(notes)-1].After["password"])

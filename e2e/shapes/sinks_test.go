@@ -2,7 +2,6 @@ package shapes_test
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -95,10 +94,7 @@ func TestSinksRebuildOnlyWhatANewKeyNeeds(t *testing.T) {
 
 func TestSinksTakeManyTables(t *testing.T) {
 	t.Parallel()
-	count := 4
-	if os.Getenv("SHARDSTREAM_TEST_FULL") != "" {
-		count = 120
-	}
+	count := rig.Scale(4, 120)
 	var tables strings.Builder
 	for i := range count {
 		fmt.Fprintf(&tables, "CREATE TABLE t%d (id int PRIMARY KEY, note text);", i)

@@ -49,10 +49,10 @@ func TestTenantsSchemasComeAndGo(t *testing.T) {
 	s1.Exec(`CREATE SCHEMA tenant_h; CREATE TABLE tenant_h.users (id int, email text);
 		INSERT INTO tenant_h.users VALUES (1, 'h')`)
 	s1.Exec(`INSERT INTO tenant_b.users VALUES (4, 'goes on')`)
-	waited := r.Try("wait", "--timeout", rig.Patience.String())
+	waited := r.Try("wait", "--timeout", rig.Timeout.String())
 	require.Contains(t, waited.Stderr, "table tenant_h.users on shard s1: it has no primary key")
 	require.Len(t, r.Documents("users", ""), 10)
-	rig.Until(t, "lookups stop vouching for a miss", func() bool { return !process.Lookup("by_email", "h").Complete })
+	rig.Until(t, "a miss is no longer complete", func() bool { return !process.Lookup("by_email", "h").Complete })
 	s1.Exec(`ALTER TABLE tenant_h.users ADD PRIMARY KEY (id)`)
 	r.RequireRight()
 	r.Must("status")
@@ -89,7 +89,7 @@ func TestNewTenantsAndShardsFollowEarlierRenames(t *testing.T) {
 	r.Wait()
 	requireFoundOn(t, process, "1@tenant_b", "s1")
 	s2.Exec(fmt.Sprintf(renamed, "tenant_c"))
-	require.Contains(t, r.Try("wait", "--timeout", rig.Patience.String()).Stderr,
+	require.Contains(t, r.Try("wait", "--timeout", rig.Timeout.String()).Stderr,
 		`it has no column "password" to exclude`)
 	requireNotInKafka(r, "SECRET")
 

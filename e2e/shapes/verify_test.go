@@ -22,8 +22,8 @@ type verdict struct {
 	differences, conflicts []string
 }
 
-// verifySteps runs subtests that each go on from the one before.
-func verifySteps(t *testing.T, r *rig.Rig) func(name string, test func(*testing.T)) {
+// sequentialSteps runs subtests that each go on from the one before.
+func sequentialSteps(t *testing.T, r *rig.Rig) func(name string, test func(*testing.T)) {
 	return func(name string, test func(*testing.T)) {
 		passed := t.Run(name, func(sub *testing.T) {
 			r.T = sub
@@ -59,7 +59,7 @@ func verifyInterrupted(t *testing.T, r *rig.Rig, status int, at breakpoint, mean
 	// Only verify goes through the proxy. Without the statement cache, it sends a statement's text each time.
 	config := r.ConfigWith("shards."+at.shard+".url", proxy.URL(shard.URL)+"&default_query_exec_mode=describe_exec")
 	ended := make(chan rig.Outcome, 1)
-	go func() { ended <- r.Try("verify", "--json", "--timeout", rig.Patience.String(), "-c", config) }()
+	go func() { ended <- r.Try("verify", "--json", "--timeout", rig.Timeout.String(), "-c", config) }()
 	select {
 	case <-reached:
 	case outcome := <-ended:
@@ -84,7 +84,7 @@ func verifyStaysClean(t *testing.T, r *rig.Rig, at breakpoint, meanwhile func())
 
 func verifyGives(t *testing.T, r *rig.Rig, status int, args ...string) (v verdict) {
 	t.Helper()
-	outcome := r.Try(append([]string{"verify", "--json", "--timeout", rig.Patience.String()}, args...)...)
+	outcome := r.Try(append([]string{"verify", "--json", "--timeout", rig.Timeout.String()}, args...)...)
 	require.Equal(t, status, outcome.Status, outcome.Output())
 	v.Verdict = rig.Decode[rig.Verdict](t, outcome.Stdout)
 	for _, d := range v.Differences {
@@ -100,27 +100,27 @@ func verifyGives(t *testing.T, r *rig.Rig, status int, args ...string) (v verdic
 	return v
 }
 
-func verifyRemarks(remarks []rig.Remark) (subjects []string) {
+func subjectsOf(remarks []rig.Remark) (subjects []string) {
 	for _, remark := range remarks {
 		subjects = append(subjects, strings.TrimSpace(remark.Table+" "+remark.Target))
 	}
 	return subjects
 }
 
-func verifyTamper(t *testing.T, r *rig.Rig, method, table, identity, body string) {
+func tamperWithSearch(t *testing.T, r *rig.Rig, method, table, identity, body string) {
 	t.Helper()
 	status, answer := r.AskSearch(method, "/"+r.Alias(table)+"/_doc/"+url.PathEscape(identity), body)
 	require.Less(t, status, 300, "%s", answer)
 }
 
-func verifyAllowReplicas(r *rig.Rig) {
+func allowReplicas(r *rig.Rig) {
 	for _, shard := range r.Shards {
-		shard.AsSuperuser(`GRANT SET ON PARAMETER session_replication_role TO ` + shard.Role)
+		shard.AllowReplica()
 	}
 }
 
-// verifyShapes has a table of each shape. Shard n holds tenant n, and both number their rows from 1.
-func verifyShapes(t *testing.T) *rig.Rig {
+// newEveryShape has a table of each shape. Shard n holds tenant n, and both number their rows from 1.
+func newEveryShape(t *testing.T) *rig.Rig {
 	r := rig.New(t, rig.Options{
 		Stores: 1,
 		Schema: `
@@ -159,16 +159,16 @@ func verifyShapes(t *testing.T) *rig.Rig {
 
 func TestVerifyTablesOfEveryShape(t *testing.T) {
 	t.Parallel()
-	r := verifyShapes(t)
+	r := newEveryShape(t)
 	r.Up()
-	step := verifySteps(t, r)
+	step := sequentialSteps(t, r)
 
 	step("all is right, and the tables with nothing to compare are named", func(t *testing.T) {
 		r.EachShard(`ALTER TABLE old RENAME TO renamed; DROP TABLE never`)
 		r.Shards["s1"].Exec(`ALTER TABLE films RENAME name TO title`)
 		v := verifyGives(t, r, 0)
 		require.EqualValues(t, 6*8+4, v.Rows)
-		require.Equal(t, []string{"heap", "never"}, verifyRemarks(v.Notes))
+		require.Equal(t, []string{"heap", "never"}, subjectsOf(v.Notes))
 		require.Contains(t, v.Notes[0].Reason, "ADD PRIMARY KEY")
 		require.Contains(t, v.Notes[1].Reason, "take it out of the file")
 		r.Shards["s2"].Exec(`ALTER TABLE films RENAME name TO title`)
@@ -194,11 +194,11 @@ func TestVerifyTablesOfEveryShape(t *testing.T) {
 			{"files", `\@s2:1`}, {"events", `\@s1:1`}, {"events", "2:3"}, {"tokens", `1:c\:1`},
 			{"films", "1:1"}, {"old", "2:2"}, {"users", "tenant_2:1"}, {"lone", "2:1"},
 		} {
-			verifyTamper(t, r, http.MethodDelete, row[0], row[1], "")
+			tamperWithSearch(t, r, http.MethodDelete, row[0], row[1], "")
 			expected = append(expected, fmt.Sprintf("sea %s missing %s", row[0], row[1]))
 		}
 		for _, row := range [][2]string{{"files", `\@gone:1`}, {"users", "tenant_9:1"}, {"lone", "x:y:z"}} {
-			verifyTamper(t, r, http.MethodPut, row[0], row[1], `{"name": "stray"}`)
+			tamperWithSearch(t, r, http.MethodPut, row[0], row[1], `{"name": "stray"}`)
 			expected = append(expected, fmt.Sprintf("sea %s extra %s", row[0], row[1]))
 		}
 		for _, row := range [][3]string{
@@ -243,20 +243,21 @@ func TestVerifyTablesOfEveryShape(t *testing.T) {
 		r.Shards["s2"].Exec(`UPDATE events SET name = 'refused' WHERE id IN (1, 3);
 			UPDATE files SET name = 'refused' WHERE id = 1; UPDATE tenant_2.users SET name = 'refused' WHERE id = 1`)
 		r.Wait()
-		letters := func(args ...string) (keys []string) {
+		deadLetters := func(args ...string) (keys []string) {
 			listed := r.Must(append([]string{"dead-letters", "list", "--json"}, args...)...)
-			for _, letter := range rig.Decode[[]rig.DeadLetter](t, listed) {
-				keys = append(keys, letter.Table+" "+letter.Key)
+			for _, dead := range rig.Decode[[]rig.DeadLetter](t, listed) {
+				keys = append(keys, dead.Table+" "+dead.Key)
 			}
 			return keys
 		}
-		require.ElementsMatch(t, []string{`events \@s2:1`, "events 2:3", `files \@s2:1`, "users tenant_2:1"}, letters())
-		require.Equal(t, []string{`files \@s2:1`}, letters("--table", "files", "--key", `\@s2:1`))
+		refused := []string{`events \@s2:1`, "events 2:3", `files \@s2:1`, "users tenant_2:1"}
+		require.ElementsMatch(t, refused, deadLetters())
+		require.Equal(t, []string{`files \@s2:1`}, deadLetters("--table", "files", "--key", `\@s2:1`))
 		for _, table := range tables {
 			r.Analytics(fmt.Sprintf("ALTER TABLE _%s.%s_v1 DROP CONSTRAINT fits", r.Name, table))
 		}
 		r.Must("dead-letters", "retry", "--wait")
-		require.Empty(t, letters())
+		require.Empty(t, deadLetters())
 		r.RequireRight()
 	})
 
@@ -283,7 +284,7 @@ func TestVerifyTablesOfEveryShape(t *testing.T) {
 
 	if stacktest.FullSize() {
 		step("a table that stays locked, or cannot be backfilled, is given up on", func(t *testing.T) {
-			verifyTamper(t, r, http.MethodDelete, "files", `\@s1:4`, "")
+			tamperWithSearch(t, r, http.MethodDelete, "files", `\@s1:4`, "")
 			s1 := r.Shards["s1"]
 			s1.Exec(`REVOKE SELECT ON events FROM CURRENT_USER`)
 			r.Must("backfill", "--table", "events")
@@ -295,7 +296,7 @@ func TestVerifyTablesOfEveryShape(t *testing.T) {
 			require.NoError(t, holder.Rollback(t.Context()))
 			s1.Exec(`GRANT SELECT ON events TO CURRENT_USER`)
 			require.Equal(t, []string{`sea files missing \@s1:4 true`}, v.differences)
-			require.Equal(t, []string{"events", "films"}, verifyRemarks(v.Unverified))
+			require.Equal(t, []string{"events", "films"}, subjectsOf(v.Unverified))
 			require.Contains(t, v.Unverified[0].Reason, "permission denied")
 			require.Contains(t, v.Unverified[1].Reason, "locked")
 			r.Wait()
@@ -303,16 +304,16 @@ func TestVerifyTablesOfEveryShape(t *testing.T) {
 	}
 
 	step("tables in trouble are named, and the others are repaired", func(t *testing.T) {
-		verifyTamper(t, r, http.MethodDelete, "files", `\@s1:3`, "")
+		tamperWithSearch(t, r, http.MethodDelete, "files", `\@s1:3`, "")
 		r.EachShard(`DROP TABLE renamed`)
 		r.Shards["s1"].Exec(`ALTER TABLE tokens DROP CONSTRAINT tokens_code_key`)
 		r.Analytics(fmt.Sprintf("DROP TABLE _%s.lone_v1 SYNC", r.Name))
 		v := verifyGives(t, r, 1, "--repair")
 		require.Equal(t, []string{`sea files missing \@s1:3 true`}, v.differences)
-		require.Equal(t, []string{"lone analytics", "tokens"}, verifyRemarks(v.Unverified))
+		require.Equal(t, []string{"lone analytics", "tokens"}, subjectsOf(v.Unverified))
 		require.Contains(t, v.Unverified[0].Reason, "shardstream rebuild analytics")
 		require.Contains(t, v.Unverified[1].Reason, "ADD PRIMARY KEY")
-		require.Equal(t, []string{"heap", "never", "old"}, verifyRemarks(v.Notes))
+		require.Equal(t, []string{"heap", "never", "old"}, subjectsOf(v.Notes))
 		verifyGives(t, r, 0, "--table", "files", "--table", "old")
 		require.Contains(t, r.Try("verify", "--table", "tokens").Stdout, "Not verified: table tokens: ")
 	})
@@ -335,7 +336,7 @@ func TestVerifyNamesConflictsBetweenShards(t *testing.T) {
 	})
 	r.WithSearch(nil, `{items: {}, notes: {}, users: {}}`)
 	s1, s2, s3 := r.Shards["s1"], r.Shards["s2"], r.Shards["s3"]
-	verifyAllowReplicas(r)
+	allowReplicas(r)
 	s1.Exec(`INSERT INTO notes SELECT 1, n, 'note' FROM generate_series(1, 20) n;
 		INSERT INTO rates VALUES (1, 'a'), (2, 'b')`)
 	// Tenant 2 is on two shards with different rows, and s3's copy of plans is empty. Neither loses a row.
@@ -343,7 +344,7 @@ func TestVerifyNamesConflictsBetweenShards(t *testing.T) {
 	s2.Exec(`INSERT INTO notes VALUES (2, 2, 'there'); INSERT INTO plans SELECT n, 'plan' FROM generate_series(1, 9) n;
 		ALTER TABLE plans ADD newer int DEFAULT 1`)
 	r.Up()
-	step := verifySteps(t, r)
+	step := sequentialSteps(t, r)
 
 	step("a tenant that the application is moving is no conflict", func(t *testing.T) {
 		s2.Exec(`INSERT INTO notes SELECT 1, n, 'note' FROM generate_series(1, 20) n`)
@@ -372,7 +373,7 @@ func TestVerifyNamesConflictsBetweenShards(t *testing.T) {
 		s3.Exec(`INSERT INTO items VALUES (1, 'third'); INSERT INTO tenant_0.users VALUES (2, 'b'); DELETE FROM rates`)
 		r.Try("wait")
 		before := r.Documents("items", "")
-		verifyTamper(t, r, http.MethodDelete, "items", "1003", "")
+		tamperWithSearch(t, r, http.MethodDelete, "items", "1003", "")
 
 		v := verifyGives(t, r, 1, "--repair")
 		require.Equal(t, []string{
@@ -410,9 +411,9 @@ func TestVerifyFollowsThePlacement(t *testing.T) {
 	s1, s2 := r.Shards["s1"], r.Shards["s2"]
 	s1.Exec(`INSERT INTO notes SELECT 1 + n % 2, n, 'note ' || n FROM generate_series(1, 40) n`)
 	s2.Exec(`INSERT INTO notes VALUES (3, 1, 'own')`)
-	verifyAllowReplicas(r)
+	allowReplicas(r)
 	r.Up()
-	step := verifySteps(t, r)
+	step := sequentialSteps(t, r)
 
 	step("misplaced rows are counted, and stay in the targets", func(t *testing.T) {
 		s1.Exec(`INSERT INTO notes SELECT 3, n, 'stray' FROM generate_series(2, 8) n`)

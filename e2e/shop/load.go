@@ -34,12 +34,13 @@ var statements = []string{
 	`WITH placed AS (
 		INSERT INTO orders SELECT m, n, ` + orderValues +
 		` FROM (VALUES ($1::bigint, $2::bigint, $3::bigint)) v(m, n, c) ON CONFLICT DO NOTHING RETURNING *)
-	 INSERT INTO order_items (merchant_id, order_id, sku, quantity, price) SELECT merchant_id, order_id, 'sku-1', 1, total FROM placed`,
-	`UPDATE orders SET status = (ARRAY['paid', 'shipped', 'returned'])[1 + $3::int % 3] WHERE merchant_id = $1
-		AND order_id = $2`,
+	 INSERT INTO order_items (merchant_id, order_id, sku, quantity, price)
+	 SELECT merchant_id, order_id, 'sku-1', 1, total FROM placed`,
+	`UPDATE orders SET status = (ARRAY['paid', 'shipped', 'returned'])[1 + $3::int % 3]
+		WHERE merchant_id = $1 AND order_id = $2`,
 	`UPDATE orders SET total = total + $3::int % 100 / 100.0 WHERE merchant_id = $1 AND order_id = $2`,
-	`UPDATE orders SET customer_email = 'customer' || $3::int || '@example.com' WHERE merchant_id = $1
-		AND order_id = $2`,
+	`UPDATE orders SET customer_email = 'customer' || $3::int || '@example.com'
+		WHERE merchant_id = $1 AND order_id = $2`,
 	`DELETE FROM orders WHERE merchant_id = $1 AND order_id = $2 AND $3::int >= 0`,
 	`UPDATE order_items SET item_id = DEFAULT, quantity = 1 + $3::int % 5 WHERE merchant_id = $1 AND order_id = $2`,
 }
@@ -53,10 +54,10 @@ func (l *Load) Run(ctx context.Context, s *Shop) error {
 		clients.Go(func() error {
 			for pace.Wait(ctx) == nil {
 				merchant := 1 + random.IntN(s.Merchants)
+				statement := statements[random.IntN(len(statements))]
+				order, customer := 1+random.IntN(l.Orders), random.IntN(s.Customers)
 				// A write is not cancelled, so that none can commit after Run has returned.
-				err := l.exec(context.WithoutCancel(ctx), s, merchant,
-					statements[random.IntN(len(statements))], merchant, 1+random.IntN(l.Orders),
-					random.IntN(s.Customers))
+				err := l.exec(context.WithoutCancel(ctx), s, merchant, statement, merchant, order, customer)
 				if err != nil {
 					return err
 				}

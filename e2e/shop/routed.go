@@ -58,7 +58,9 @@ const routedWrite = `
 	WITH placed AS (
 		INSERT INTO orders SELECT m, n, ` + orderValues +
 	` FROM (VALUES ($1::bigint, $2::bigint, $3::bigint)) v(m, n, c) RETURNING *),
-	item AS (INSERT INTO order_items (merchant_id, order_id, sku, quantity, price) SELECT merchant_id, order_id, 'sku-1', 1, total FROM placed),
+	item AS (
+		INSERT INTO order_items (merchant_id, order_id, sku, quantity, price)
+		SELECT merchant_id, order_id, 'sku-1', 1, total FROM placed),
 	deleted AS (DELETE FROM orders WHERE merchant_id = $1 AND order_id = 2 + $3 % 99)
 	UPDATE orders SET total = total + 1 WHERE merchant_id = $1 AND order_id = 1`
 
@@ -99,7 +101,8 @@ func (l *RoutedLoad) write(ctx context.Context, merchant, customer int) (RoutedW
 	for w.Shard, _ = l.routes.Load().WriteOwner(strconv.Itoa(merchant)); ; w.Refusals++ {
 		_, err := l.Shards[w.Shard].Exec(ctx, routedWrite, merchant, w.Order, customer)
 		refusal, refused := placement.AsNotOwner(err)
-		if w.Latency = time.Since(w.Started); !refused || w.Latency > 2*time.Minute {
+		w.Latency = time.Since(w.Started)
+		if !refused || w.Latency > 2*time.Minute {
 			return w, err
 		}
 		// Two shards name each other while a cutover is half done.

@@ -1,4 +1,6 @@
 // Package shop is the reference workload: a marketplace sharded by merchant_id.
+//
+// shop.sql has the tables and shop.go fills them. load.go writes to fixed shards, and routed.go follows a move.
 package shop
 
 import (
@@ -23,7 +25,8 @@ var Schema string
 
 // Tables and Indexes are the shop's part of a configuration, in YAML.
 const (
-	Tables  = `{merchants: {shard_key: merchant_id}, orders: {shard_key: merchant_id}, order_items: {shard_key: merchant_id}}`
+	Tables = `{
+  merchants: {shard_key: merchant_id}, orders: {shard_key: merchant_id}, order_items: {shard_key: merchant_id}}`
 	Indexes = `{
   orders_by_email: {table: orders, columns: [customer_email], normalize: [trim, lower], include: [status]},
   merchants_by_email: {table: merchants, columns: [owner_email], normalize: [trim, lower], unique: true}}`
@@ -52,9 +55,11 @@ func Email(customer int) string { return fmt.Sprintf("customer%d@example.com", c
 
 // orderValues makes the columns of order n of merchant m after its key. Some addresses need normalising.
 const orderValues = `
-	CASE WHEN n % 50 = 49 THEN NULL WHEN n % 7 = 0 THEN ' Customer' || c || '@Example.com' ELSE 'customer' || c || '@example.com' END,
+	CASE WHEN n % 50 = 49 THEN NULL WHEN n % 7 = 0 THEN ' Customer' || c || '@Example.com'
+		ELSE 'customer' || c || '@example.com' END,
 	'Customer ' || c, (ARRAY['new', 'paid', 'shipped'])[1 + n % 3], (500 + (n * 37 + m * 11) % 30000) / 100.0,
-	(ARRAY['leave the parcel at the door', 'gift wrap, please', NULL, 'call before delivery', 'fragile glass inside'])[1 + (n + m) % 5],
+	(ARRAY['leave the parcel at the door', 'gift wrap, please', NULL, 'call before delivery', 'fragile glass inside'])
+		[1 + (n + m) % 5],
 	jsonb_build_object('channel', (ARRAY['web', 'app'])[1 + n % 2], 'items', 1 + n % 4)`
 
 // Fill inserts the merchants and about as many orders as asked for, with an item for every fourth.
@@ -71,7 +76,8 @@ func (s *Shop) Fill(ctx context.Context, orders int) error {
 				SELECT m, 'Merchant ' || m, 'owner' || m || '@example.com', (ARRAY['DE', 'US', 'VN'])[1 + m % 3]
 				FROM unnest($1::bigint[]) m`, merchants)
 			batch.Queue(`INSERT INTO orders SELECT m, n, `+orderValues+`, now() - n * interval '1 hour'
-				FROM unnest($1::bigint[]) m, generate_series(1, $2::bigint) n, LATERAL (SELECT (m * 7919 + n * 104729) % $3::bigint AS c) customer`,
+				FROM unnest($1::bigint[]) m, generate_series(1, $2::bigint) n,
+					LATERAL (SELECT (m * 7919 + n * 104729) % $3::bigint AS c) customer`,
 				merchants, orders/s.Merchants, s.Customers)
 			batch.Queue(`INSERT INTO order_items (merchant_id, order_id, sku, quantity, price)
 				SELECT merchant_id, order_id, 'sku-' || order_id % 100, 1, total FROM orders WHERE order_id % 4 = 0`)

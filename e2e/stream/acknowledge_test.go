@@ -18,7 +18,7 @@ func TestARowThatKafkaNeverStoredOutlivesCapture(t *testing.T) {
 
 	kafka.BlackHole()
 	p.shard.Exec(insert("users", 1, 1))
-	p.awaitBeats(4)
+	p.awaitHeartbeats(4)
 	capture.Kill()
 	kafka.Refuse()
 
@@ -30,7 +30,7 @@ func TestARowThatKafkaNeverStoredOutlivesCapture(t *testing.T) {
 func TestATransactionThatWroteFirstAndCommitsLastArrives(t *testing.T) {
 	t.Parallel()
 	p := newPipeline(t, rig.Options{})
-	capture, _ := p.upApart()
+	capture, _ := p.upSeparately()
 	early := stacktest.Connect(t, p.shard.URL).PgConn()
 	require.NoError(t, early.Exec(t.Context(), "BEGIN;"+insert("users", 1, 10)).Close())
 	p.shard.Exec(insert("users", 11, 20))
@@ -67,7 +67,7 @@ func TestWritesElsewhereRetainNoWALAndPostgresCanShutDown(t *testing.T) {
 		return p.slotIs("restart_lsn >= '" + written + "'")
 	})
 
-	require.NoError(t, server.Stop(patiently(t)))
+	require.NoError(t, server.Stop(withTimeout(t)))
 	require.NoError(t, server.Start(t.Context()))
 	p.shard.Pool.Reset()
 	p.shard.Exec(insert("users", 1, 10))
@@ -78,7 +78,7 @@ func TestWritesElsewhereRetainNoWALAndPostgresCanShutDown(t *testing.T) {
 func TestACleanShutdownAcknowledgesWhatWasStored(t *testing.T) {
 	t.Parallel()
 	p := newPipeline(t, rig.Options{})
-	capture, api := p.upApart()
+	capture, api := p.upSeparately()
 	p.shard.Exec(insert("users", 1, 100))
 	rig.Until(t, "the rows are indexed", func() bool { return len(p.IndexEntries("users")) == 100 })
 	capture.Stop()
@@ -93,7 +93,7 @@ func TestACleanShutdownAcknowledgesWhatWasStored(t *testing.T) {
 func TestACommitAtTheAcknowledgedLSNIsNoRepeat(t *testing.T) {
 	t.Parallel()
 	p := onOwnServer(t)
-	capture, api := p.upApart()
+	capture, api := p.upSeparately()
 	capture.Stop()
 	// The second commit follows the first in the WAL, and waits for an absent standby.
 	// Capture cannot see its new column, and waits too.

@@ -35,7 +35,7 @@ func TestCaptureReconnectsWhenItsWalsenderIsTerminatedOrFallsSilent(t *testing.T
 	t.Parallel()
 	p := newPipeline(t, rig.Options{})
 	link := stacktest.NewProxy(t, p.shard.Server.Addr())
-	capture, _ := p.upApart(p.shard.URL, link.URL(p.shard.URL))
+	capture, _ := p.upSeparately(p.shard.URL, link.URL(p.shard.URL))
 	p.shard.Exec(`SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name = $1`, p.slot())
 	p.shard.Exec(insert("users", 1, 10))
 	p.RequireRight()
@@ -62,7 +62,7 @@ func TestALostProduceAcknowledgementStepsNothingBack(t *testing.T) {
 	finish := p.count()
 	rig.Until(t, "a batch is stored twice", func() bool {
 		kafka.DropResponses()
-		p.awaitBeats(1)
+		p.awaitHeartbeats(1)
 		kafka.Restore()
 		p.Wait()
 		return api.Metric("shardstream_target_repeats_total") > 0

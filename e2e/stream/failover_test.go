@@ -37,8 +37,8 @@ func newPair(t *testing.T, syncSlots bool) *pair {
 			return true
 		}
 		p.shard.AsSuperuser(`SELECT pg_log_standby_snapshot()`)
-		require.NoError(t, watcher.QueryRow(t.Context(), `SELECT EXISTS (SELECT FROM pg_replication_slots WHERE synced
-			AND NOT temporary)`).Scan(&has))
+		const synced = `SELECT EXISTS (SELECT FROM pg_replication_slots WHERE synced AND NOT temporary)`
+		require.NoError(t, watcher.QueryRow(t.Context(), synced).Scan(&has))
 		return has
 	})
 	return p
@@ -50,7 +50,7 @@ func (p *pair) promote() {
 	require.NoError(p.T, p.standby.Promote(p.T.Context()))
 	p.shard.Reconnect(p.standby.URLFor(p.shard.Role, p.shard.Password, p.shard.Name))
 	p.shard.Exec(`DELETE FROM users WHERE id <= 10;` + insert("users", 200, 200))
-	p.awaitHonestly(p.api, "u200", time.Now())
+	p.awaitFound(p.api, "u200", time.Now())
 }
 
 func TestAPromotionWithASynchronisedSlotCostsNoBackfill(t *testing.T) {
@@ -60,7 +60,7 @@ func TestAPromotionWithASynchronisedSlotCostsNoBackfill(t *testing.T) {
 	p.shard.Exec(`UPDATE users SET n = 1`)
 	p.Wait()
 	p.shard.Exec(`UPDATE users SET n = 2`)
-	require.NoError(t, p.primary.Stop(patiently(t)))
+	require.NoError(t, p.primary.Stop(withTimeout(t)))
 	p.promote()
 	p.RequireRight()
 	require.Equal(t, 2, p.era())
@@ -71,7 +71,7 @@ func TestAPromotionWithoutTheSlotIsHealed(t *testing.T) {
 	t.Parallel()
 	p := newPair(t, false)
 	backfilled := p.watchBackfills()
-	require.NoError(t, p.primary.Stop(patiently(t)))
+	require.NoError(t, p.primary.Stop(withTimeout(t)))
 	p.promote()
 	p.RequireRight()
 	require.Equal(t, []string{"notes", "users"}, backfilled())
@@ -80,7 +80,7 @@ func TestAPromotionWithoutTheSlotIsHealed(t *testing.T) {
 func TestAPromotionThatLosesPublishedCommitsLeavesNoPhantom(t *testing.T) {
 	t.Parallel()
 	p := newPair(t, true)
-	require.NoError(t, p.standby.Stop(patiently(t)))
+	require.NoError(t, p.standby.Stop(withTimeout(t)))
 	p.writeUnseen()
 	p.RequireRight()
 	require.NoError(t, p.primary.Kill())
@@ -95,13 +95,13 @@ func TestARestoredDataDirectoryIsDetectedThoughItLooksHealthy(t *testing.T) {
 	p := onOwnServer(t)
 	server := p.shard.Server
 	whileStopped := func(work func() error) {
-		require.NoError(t, server.Stop(patiently(t)))
+		require.NoError(t, server.Stop(withTimeout(t)))
 		require.NoError(t, work())
 		require.NoError(t, server.Start(t.Context()))
 		p.shard.Pool.Reset()
 	}
 	p.shard.Exec(insert("users", 1, 100))
-	capture, api := p.upApart()
+	capture, api := p.upSeparately()
 	whileStopped(func() error { return server.SaveData(t.Context(), "old") })
 	p.writeUnseen()
 	p.RequireRight()
@@ -113,15 +113,15 @@ func TestARestoredDataDirectoryIsDetectedThoughItLooksHealthy(t *testing.T) {
 	committed := time.Now()
 	require.True(t, p.slotIs("wal_status = 'reserved' AND pg_current_wal_lsn() > '"+published+"'"))
 	p.startCapture().AwaitLog("restored from an older copy")
-	p.awaitHonestly(api, "u200", committed)
+	p.awaitFound(api, "u200", committed)
 	p.RequireRight()
 }
 
-// A copy made of a running server shows in nothing but its beat.
+// When a shard is replaced by a copy of the running server, only its heartbeat counter shows it, by going back.
 func TestACopyOfAnIdleShardIsDetected(t *testing.T) {
 	t.Parallel()
 	p := newPipeline(t, rig.Options{})
-	capture, _ := p.upApart()
+	capture, _ := p.upSeparately()
 	kafka := p.broker()
 	copied := rig.Value[int64](p.shard, `SELECT beat FROM `+p.own()+`.state`)
 	rig.Until(t, "Kafka knows of a later beat", func() bool {

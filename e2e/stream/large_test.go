@@ -17,19 +17,20 @@ func newLargePipeline(t *testing.T) *pipeline {
 	})
 }
 
-func TestLargeRowsArriveWholeBetweenSmallOnes(t *testing.T) {
+func TestLargeRowsArriveIntactBetweenSmallOnes(t *testing.T) {
 	t.Parallel()
 	p := newLargePipeline(t)
 	p.Set("gsi.indexes.bodies", `{table: users, columns: [body], include: ["n"]}`)
-	p.upApart()
+	p.upSeparately()
 	// A long key is stored as its hash, which shows that every byte has arrived.
-	requireWhole := func() {
+	requireIntact := func() {
 		t.Helper()
 		p.Wait()
 		p.RequireSameLines("bodies",
 			rig.Column[string](p.shard, `
-				SELECT format('s1 \#%s {"id": "%s"} {"n": "%s"}', encode(sha256(convert_to(body, 'UTF8')), 'hex'), id,
-				n) FROM users WHERE body IS NOT NULL`),
+				SELECT format('s1 \#%s {"id": "%s"} {"n": "%s"}',
+					encode(sha256(convert_to(body, 'UTF8')), 'hex'), id, n)
+				FROM users WHERE body IS NOT NULL`),
 			p.IndexEntries("bodies"))
 	}
 	sizes := rig.Scale([]int{3, 6}, []int{3, 40, 255})
@@ -38,18 +39,18 @@ func TestLargeRowsArriveWholeBetweenSmallOnes(t *testing.T) {
 		p.shard.Exec(`INSERT INTO users VALUES (1, $2, 'large', 0, `+randomMiB+`)`, size, -size)
 	}
 	p.shard.Exec(insert("users", 1001, 1020))
-	requireWhole()
+	requireIntact()
 	p.shard.Exec(`UPDATE users SET n = 1`)
-	requireWhole()
+	requireIntact()
 	p.shard.Exec(`UPDATE users SET body = 'x' || body WHERE id < 0`)
-	requireWhole()
+	requireIntact()
 	require.Len(t, p.IndexEntries("users"), 21*len(sizes)+20)
 }
 
 func TestARowPastTheLimitStopsItsShardAndNamesTableKeyAndColumn(t *testing.T) {
 	t.Parallel()
-	// The limit on a shard key is the cheap way to the same stop.
-	// It is mended by another shard key, and the other by exclude.
+	// At the quick size the row passes the limit on a shard key, which is far lower, and another shard key mends it.
+	// At full size it passes the limit on a row, and exclude mends it.
 	before, after := rig.Scale(`{shard_key: body}`, `{shard_key: tenant}`), `{shard_key: tenant, exclude: [body]}`
 	p := newLargePipeline(t)
 	p.shard.Exec(`ALTER TABLE users ALTER body SET NOT NULL, ALTER body SET DEFAULT ''`)

@@ -12,12 +12,12 @@ import (
 
 func (p *pipeline) pause() {
 	p.T.Helper()
-	p.Must("shard", "pause", "s1", "--timeout", rig.Patience.String())
+	p.Must("shard", "pause", "s1", "--timeout", rig.Timeout.String())
 }
 
 func (p *pipeline) resume() string {
 	p.T.Helper()
-	output := p.Must("shard", "resume", "s1", "--timeout", rig.Patience.String())
+	output := p.Must("shard", "resume", "s1", "--timeout", rig.Timeout.String())
 	require.Zero(p.T, rig.Value[int](p.shard, `SELECT count(*) FROM pg_trigger WHERE NOT tgisinternal`))
 	return output
 }
@@ -25,7 +25,7 @@ func (p *pipeline) resume() string {
 func TestAPauseWithoutWritesCostsNoBackfill(t *testing.T) {
 	t.Parallel()
 	p := newPipeline(t, rig.Options{})
-	_, api := p.upApart()
+	_, api := p.upSeparately()
 	p.startCapture().URL() // it stands by, and gets its turn once the shard is drained
 	backfilled := p.watchBackfills()
 	p.shard.Exec(insert("users", 1, 100))
@@ -82,10 +82,10 @@ func TestEveryKindOfChangeDuringAPauseIsBackfilled(t *testing.T) {
 	}
 	// Neither of two serializable writers waits for the other, or fails.
 	first, second := stacktest.Connect(t, p.shard.URL).PgConn(), stacktest.Connect(t, p.shard.URL).PgConn()
-	require.NoError(t, first.Exec(patiently(t), `BEGIN ISOLATION LEVEL SERIALIZABLE;`+insert("users", 1, 1)).Close())
+	require.NoError(t, first.Exec(withTimeout(t), `BEGIN ISOLATION LEVEL SERIALIZABLE;`+insert("users", 1, 1)).Close())
 	require.NoError(t,
-		second.Exec(patiently(t), `BEGIN ISOLATION LEVEL SERIALIZABLE;`+insert("users", 2, 2)+`COMMIT`).Close())
-	require.NoError(t, first.Exec(patiently(t), `COMMIT`).Close())
+		second.Exec(withTimeout(t), `BEGIN ISOLATION LEVEL SERIALIZABLE;`+insert("users", 2, 2)+`COMMIT`).Close())
+	require.NoError(t, first.Exec(withTimeout(t), `COMMIT`).Close())
 
 	require.Contains(t, p.resume(), "truncated, unguarded, users")
 	p.RequireRight()
@@ -109,7 +109,7 @@ func TestAPauseKeepsTheSlotUntilCaptureHasDrainedIt(t *testing.T) {
 	t.Parallel()
 	p := newPipeline(t, rig.Options{})
 	p.shard.Exec(insert("users", 1, 100))
-	capture, _ := p.upApart()
+	capture, _ := p.upSeparately()
 	backfilled := p.watchBackfills()
 	interrupted := func() {
 		t.Helper()

@@ -19,10 +19,11 @@ import (
 const (
 	schemaSQL = `
 		CREATE TABLE users (tenant bigint NOT NULL, id bigint PRIMARY KEY, email text, n bigint NOT NULL DEFAULT 0,
-		body text);
+			body text);
 		CREATE TABLE notes (LIKE users INCLUDING ALL)`
 	tables  = `{users: {shard_key: tenant}, notes: {shard_key: tenant}}`
-	indexes = `{users: {table: users, columns: [email], include: ["n"]}, notes: {table: notes, columns: [email], include: ["n"]}}`
+	indexes = `{users: {table: users, columns: [email], include: ["n"]},
+		notes: {table: notes, columns: [email], include: ["n"]}}`
 )
 
 // pipeline is a rig with one store, and with s1 as its shard of interest.
@@ -56,9 +57,9 @@ func insert(table string, from, to int) string {
 		table, from, to)
 }
 
-// upApart runs capture in a process of its own, which can be killed without a wait for the consumer group.
-// The pairs are replaced in its configuration.
-func (p *pipeline) upApart(pairs ...string) (capture, api *rig.Process) {
+// upSeparately runs capture in a process of its own, which can be killed without a wait for the consumer group.
+// pairs are old and new strings to replace in that process's configuration.
+func (p *pipeline) upSeparately(pairs ...string) (capture, api *rig.Process) {
 	p.T.Helper()
 	p.Must("setup")
 	capture, api = p.startCapture(pairs...), p.Start("--roles", "gsi,api")
@@ -75,11 +76,11 @@ func (p *pipeline) startCapture(pairs ...string) *rig.Process {
 	return p.Start("--roles", "capture", "--listen", "127.0.0.1:0", "-c", path)
 }
 
-// upBehindKafkaProxy is upApart with a proxy between capture and Kafka.
+// upBehindKafkaProxy is upSeparately with a proxy between capture and Kafka.
 func (p *pipeline) upBehindKafkaProxy() (proxy *stacktest.Proxy, capture, api *rig.Process) {
 	p.T.Helper()
 	proxy = stacktest.NewKafkaProxy(p.T, p.Kafka)
-	capture, api = p.upApart(p.Kafka.Addrs()[0], proxy.Addr())
+	capture, api = p.upSeparately(p.Kafka.Addrs()[0], proxy.Addr())
 	return proxy, capture, api
 }
 
@@ -103,11 +104,11 @@ func (p *pipeline) awaitSlot(condition string) {
 	rig.Until(p.T, "the slot has "+condition, func() bool { return p.slotIs(condition) })
 }
 
-func (p *pipeline) awaitBeats(count int64) {
+func (p *pipeline) awaitHeartbeats(count int64) {
 	p.T.Helper()
 	beat := func() int64 { return rig.Value[int64](p.shard, `SELECT beat FROM `+p.own()+`.state`) }
 	goal := beat() + count
-	rig.Until(p.T, "capture has beaten", func() bool { return beat() >= goal })
+	rig.Until(p.T, "capture has written its heartbeats", func() bool { return beat() >= goal })
 }
 
 func (p *pipeline) era() int { return rig.Value[int](p.shard, `SELECT era FROM `+p.own()+`.state`) }
@@ -121,9 +122,9 @@ func (p *pipeline) watchBackfills() func() []string {
 	}
 }
 
-// awaitHonestly waits for a user that has been committed, and requires that no answer meanwhile vouches for its
-// absence.
-func (p *pipeline) awaitHonestly(api *rig.Process, email string, committed time.Time) {
+// awaitFound waits until a lookup finds a user that has been committed. Until then, no complete answer may be dated
+// after the commit, since it would guarantee that there is no such user.
+func (p *pipeline) awaitFound(api *rig.Process, email string, committed time.Time) {
 	p.T.Helper()
 	rig.Until(p.T, email+" is found", func() bool {
 		answer := api.Lookup("users", email)
@@ -152,8 +153,8 @@ func (p *pipeline) mustFail(args ...string) string {
 	return outcome.Output()
 }
 
-func patiently(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+func withTimeout(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), rig.Timeout)
 	t.Cleanup(cancel)
 	return ctx
 }

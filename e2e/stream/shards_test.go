@@ -12,7 +12,7 @@ import (
 
 func (p *pipeline) removeSecond() rig.Outcome {
 	p.T.Helper()
-	outcome := p.Try("shard", "remove", "s2", "--yes", "--timeout", rig.Patience.String())
+	outcome := p.Try("shard", "remove", "s2", "--yes", "--timeout", rig.Timeout.String())
 	require.Zero(p.T, outcome.Status, outcome.Output())
 	return outcome
 }
@@ -32,8 +32,8 @@ func TestAShardIsAddedBySetupAloneAndCanBeRemovedAndAddedAgain(t *testing.T) {
 	require.Len(t, p.IndexEntries("users"), 10)
 	require.Empty(t, p.IndexEntries("notes"))
 	require.Zero(t, rig.Value[int](added, `
-		SELECT (SELECT count(*) FROM pg_replication_slots WHERE database = current_database()) + (SELECT count(*)
-		FROM pg_publication)`))
+		SELECT (SELECT count(*) FROM pg_replication_slots WHERE database = current_database())
+			+ (SELECT count(*) FROM pg_publication)`))
 	p.Set("shards.s2", "")
 	p.Must("setup")
 	p.RequireRight()

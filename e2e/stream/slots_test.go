@@ -23,7 +23,7 @@ func (p *pipeline) requireGapHealed(reason string, lose func()) {
 	p.T.Helper()
 	p.shard.Exec(insert("users", 1, 100))
 	p.Set("backfill.rows_per_second", "987654")
-	capture, api := p.upApart()
+	capture, api := p.upSeparately()
 	capture.Stop()
 	p.awaitSlot("NOT active")
 	committed := p.writeUnseen()
@@ -36,16 +36,16 @@ func (p *pipeline) requireGapHealed(reason string, lose func()) {
 		require.False(p.T, answer.Complete && answer.AsOf.After(committed), answer.Body)
 		return answer.Status == http.StatusServiceUnavailable && strings.Contains(answer.Body, "loading")
 	})
-	require.False(p.T, api.Lookup("users", "u99").Complete, "a deleted row is not vouched for")
+	require.False(p.T, api.Lookup("users", "u99").Complete, "an answer that may hold a deleted row is not complete")
 	slow.Stop()
 
 	p.startCapture()
-	p.awaitHonestly(api, "u101", committed)
+	p.awaitFound(api, "u101", committed)
 	p.RequireRight()
 	require.Equal(p.T, 2, p.era())
 }
 
-func TestADroppedSlotIsHealedAndLookupsAreHonestMeanwhile(t *testing.T) {
+func TestADroppedSlotIsHealedAndLookupsSayIncompleteMeanwhile(t *testing.T) {
 	t.Parallel()
 	p := newPipeline(t, rig.Options{})
 	p.requireGapHealed("slot is gone", func() { p.shard.Exec(`SELECT pg_drop_replication_slot($1)`, p.slot()) })
@@ -87,7 +87,7 @@ func TestADroppedPublicationIsReportedAndSetupHealsIt(t *testing.T) {
 	})
 
 	p.Must("setup")
-	p.awaitHonestly(api, "u101", committed)
+	p.awaitFound(api, "u101", committed)
 	p.RequireRight()
 }
 
@@ -95,13 +95,13 @@ func TestAPublicationMadeAgainByHandIsHealed(t *testing.T) {
 	t.Parallel()
 	p := newPipeline(t, rig.Options{})
 	p.shard.Exec(insert("users", 1, 100))
-	capture, api := p.upApart()
+	capture, api := p.upSeparately()
 	capture.Stop()
 	p.shard.Exec(`DROP PUBLICATION ` + p.own())
 	committed := p.writeUnseen()
 	p.shard.Exec(`CREATE PUBLICATION ` + p.own() + ` FOR TABLE users, notes, ` + p.own() + `.signals`)
 
 	p.startCapture()
-	p.awaitHonestly(api, "u101", committed)
+	p.awaitFound(api, "u101", committed)
 	p.RequireRight()
 }

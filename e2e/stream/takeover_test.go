@@ -12,7 +12,7 @@ import (
 
 var assignment = regexp.MustCompile(`"partitions":\[([\d,]*)\]`)
 
-// upTwice runs two whole processes, of which the first holds the shards, and each half of the partitions.
+// upTwice runs two processes with all roles. The first captures the shards, and each consumes half of the partitions.
 func (p *pipeline) upTwice() (first, second *rig.Process) {
 	p.T.Helper()
 	first, second = p.Up(), p.Start()
@@ -35,7 +35,7 @@ func (p *pipeline) requireTakeover(fault func()) {
 	fault()
 	p.Wait()
 	p.T.Logf("taken over in %.1f s", time.Since(started).Seconds())
-	require.Less(p.T, time.Since(started), rig.Scale(rig.Patience, 15*time.Second))
+	require.Less(p.T, time.Since(started), rig.Scale(rig.Timeout, 15*time.Second))
 }
 
 func twoBusyShards(t *testing.T) *pipeline {
@@ -50,7 +50,7 @@ func TestAnotherProcessTakesOverFromAKilledOne(t *testing.T) {
 	p := twoBusyShards(t)
 	first, second := p.upTwice()
 	finish := p.count()
-	p.awaitBeats(1)
+	p.awaitHeartbeats(1)
 	p.requireTakeover(first.Kill)
 	require.EqualValues(t, 2, second.Metric("shardstream_capture_reading"))
 	finish()

@@ -32,13 +32,13 @@ func (p *pipeline) broker() *broker.Client {
 func (p *pipeline) requireStoppedUntilRebuilt(api *rig.Process) {
 	p.T.Helper()
 	api.AwaitLog("shardstream rebuild gsi")
-	require.Contains(p.T, p.mustFail("wait", "--timeout", rig.Patience.String()), "shardstream rebuild gsi")
+	require.Contains(p.T, p.mustFail("wait", "--timeout", rig.Timeout.String()), "shardstream rebuild gsi")
 	require.Equal(p.T, "stopped", p.Status().Targets[0].State)
 	p.awaitStatus("a lookup", http.StatusServiceUnavailable, func() rig.Answer {
 		return api.Lookup("users", "u101", "max_staleness=1s")
 	})
 
-	p.Must("rebuild", "gsi", "--timeout", rig.Patience.String())
+	p.Must("rebuild", "gsi", "--timeout", rig.Timeout.String())
 	p.RequireRight()
 	p.awaitStatus("a lookup", http.StatusOK, func() rig.Answer { return api.Lookup("users", "nobody") })
 }
@@ -51,8 +51,7 @@ func TestARecreatedTopicStopsTheTargetUntilItIsRebuilt(t *testing.T) {
 	topic := p.Config().Topic()
 	deleted, err := (&kmsg.DeleteTopicsRequest{
 		TimeoutMillis: 60_000, TopicNames: []string{topic}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &topic}},
-	}).
-		RequestWith(t.Context(), p.admin())
+	}).RequestWith(t.Context(), p.admin())
 	require.NoError(t, err)
 	require.Zero(t, deleted.Topics[0].ErrorCode)
 	// The controller answers before the broker has dropped the topic, which until then would still carry a write.
@@ -66,7 +65,7 @@ func TestRetentionThatPassesATargetStopsItUntilItIsRebuilt(t *testing.T) {
 	t.Parallel()
 	p := newPipeline(t, rig.Options{})
 	p.shard.Exec(insert("users", 1, 100))
-	_, api := p.upApart()
+	_, api := p.upSeparately()
 	api.Stop()
 	p.writeUnseen()
 	p.awaitSlot("confirmed_flush_lsn >= '" + p.lsn() + "'")
@@ -91,8 +90,7 @@ func TestAddedPartitionsChangeNothing(t *testing.T) {
 	backfilled := p.watchBackfills()
 	_, err := (&kmsg.CreatePartitionsRequest{
 		TimeoutMillis: 60_000, Topics: []kmsg.CreatePartitionsRequestTopic{{Topic: kafka.Changes, Count: 7}},
-	}).
-		RequestWith(t.Context(), p.admin())
+	}).RequestWith(t.Context(), p.admin())
 	require.NoError(t, err)
 	p.writeUnseen()
 	p.RequireRight()
@@ -122,7 +120,7 @@ func TestALeaderThatMovesStepsNothingBack(t *testing.T) {
 		return partitions[0].Leader.ID
 	}
 	old := leader()
-	require.NoError(t, p.Kafka.Brokers[old-1].Stop(patiently(t)))
+	require.NoError(t, p.Kafka.Brokers[old-1].Stop(withTimeout(t)))
 	rig.Until(t, "another broker leads", func() bool {
 		now := leader()
 		return now > 0 && now != old

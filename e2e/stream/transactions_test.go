@@ -18,7 +18,7 @@ func sparse(table string, from, to int) string {
 		FROM generate_series(%d, %d) i;`, table, from, to)
 }
 
-// awaitSteadily outlasts the rig's patience for as long as the value keeps rising.
+// awaitSteadily waits for a value to reach a goal. It times out only if the value stops rising.
 func awaitSteadily(t *testing.T, goal int, value func() float64) {
 	t.Helper()
 	for reached := 0.0; reached < float64(goal); {

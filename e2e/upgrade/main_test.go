@@ -39,7 +39,8 @@ func buildCurrent(t *testing.T) programs { return programs{rig.Binary, rig.Build
 func run(t testing.TB, dir string, args ...string) string {
 	t.Helper()
 	command := exec.CommandContext(t.Context(), args[0], args[1:]...)
-	command.Dir, command.Env = dir, append(os.Environ(), "CGO_ENABLED=0")
+	command.Dir = dir
+	command.Env = append(os.Environ(), "CGO_ENABLED=0")
 	output, err := command.CombinedOutput()
 	require.NoError(t, err, "%v:\n%s", args, output)
 	return string(output)

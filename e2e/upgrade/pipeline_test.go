@@ -82,7 +82,7 @@ func (p *pipeline) startMove(merchant int) {
 }
 
 func (p *pipeline) switchWrites(merchant int) {
-	p.Must("reshard", "switch-writes", "--budget", "2s", "--timeout", rig.Patience.String())
+	p.Must("reshard", "switch-writes", "--budget", "2s", "--timeout", rig.Timeout.String())
 	p.moved[merchant] = true
 }
 

@@ -92,7 +92,7 @@ func (z *Zoo) Migrate(random *rand.Rand) bool {
 	shard := behind[random.IntN(len(behind))]
 	version := z.migrated[shard]
 	// An attempt whose answer was lost may have committed.
-	z.insist(shard, fmt.Sprintf(`DO $$ BEGIN
+	z.execUntilCommitted(shard, fmt.Sprintf(`DO $$ BEGIN
 		INSERT INTO schema_migrations VALUES (%d) ON CONFLICT DO NOTHING;
 		IF FOUND THEN %s; END IF; END $$`, version, z.migrations[version]))
 	z.migrated[shard]++

@@ -45,7 +45,7 @@ func (z *Zoo) ChangeTenant(random *rand.Rand) {
 
 func (z *Zoo) changeTenant(tenant int, random *rand.Rand) {
 	change := schemaChanges[z.schemaChanges[tenant]%len(schemaChanges)]
-	z.insist(z.Route(schemaOf(tenant)), `DO $$ BEGIN `+z.fill(change.sql, tenant, random)+`;
+	z.execUntilCommitted(z.Route(schemaOf(tenant)), `DO $$ BEGIN `+z.fill(change.sql, tenant, random)+`;
 		EXCEPTION WHEN duplicate_schema OR duplicate_column THEN END $$`)
 	z.schemaChanges[tenant]++
 	z.Count(change.kind)
@@ -63,7 +63,7 @@ func (z *Zoo) addWanderer(random *rand.Rand) {
 		z.wanderer++
 	}
 	z.wandererOn = z.Route(schemaOf(z.wanderer))
-	z.insist(z.wandererOn, z.fill(addTenant, z.wanderer, random))
+	z.execUntilCommitted(z.wandererOn, z.fill(addTenant, z.wanderer, random))
 	z.writeAsWanderer(random)
 }
 
@@ -71,7 +71,7 @@ func (z *Zoo) writeAsWanderer(random *rand.Rand) {
 	for _, s := range z.shapes {
 		for _, rows := range wanderersRows {
 			if strings.HasPrefix(s.insert, "INSERT INTO "+rows.table+" ") {
-				z.insist(z.wandererOn, z.fill(s.insert, z.wanderer, random))
+				z.execUntilCommitted(z.wandererOn, z.fill(s.insert, z.wanderer, random))
 			}
 		}
 	}
@@ -93,12 +93,12 @@ func (z *Zoo) Wander(random *rand.Rand, between func()) {
 		copying = append(copying, z.dump(from, rows.table, condition))
 		deleting = append(deleting, "DELETE FROM "+rows.table+" WHERE "+condition)
 	}
-	z.insist(to, strings.Join(copying, "; "))
+	z.execUntilCommitted(to, strings.Join(copying, "; "))
 	between()
-	z.insist(from, strings.Join(deleting, "; "))
+	z.execUntilCommitted(from, strings.Join(deleting, "; "))
 	z.wandererOn = to
 	// A new row follows the copies, which are not written again.
-	z.insist(to,
+	z.execUntilCommitted(to,
 		z.fill(`INSERT INTO tokens VALUES ({tenant}, {id}, {email}) ON CONFLICT DO NOTHING`, z.wanderer, random))
 	z.Count("tenant moved by the application")
 }
@@ -107,8 +107,9 @@ func (z *Zoo) Wander(random *rand.Rand, between func()) {
 func (z *Zoo) dump(shard, table, condition string) (insert string) {
 	z.retry(func(ctx context.Context) error {
 		return z.rig.Shards[shard].Pool.QueryRow(ctx, `
-			SELECT format('INSERT INTO %1$s SELECT * FROM json_populate_recordset(NULL::%1$s, %2$L) ON CONFLICT DO NOTHING',
-			              $1::text, json_agg(t))
+			SELECT format(
+				'INSERT INTO %1$s SELECT * FROM json_populate_recordset(NULL::%1$s, %2$L) ON CONFLICT DO NOTHING',
+				$1::text, json_agg(t))
 			FROM `+table+` t WHERE `+condition, table).Scan(&insert)
 	})
 	return insert

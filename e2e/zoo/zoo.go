@@ -1,4 +1,6 @@
 // Package zoo is a test application with a table of every shape, and seeded random writes and migrations for them.
+//
+// Start with shapes.go, which lists the tables.
 package zoo
 
 import (
@@ -122,20 +124,21 @@ func (z *Zoo) Finish(random *rand.Rand) {
 	}
 }
 
-// insist runs SQL that can be repeated, until a shard has committed it.
-func (z *Zoo) insist(shard, sql string) {
+// execUntilCommitted runs SQL that can be repeated, until a shard has committed it.
+func (z *Zoo) execUntilCommitted(shard, sql string) {
 	z.retry(func(ctx context.Context) error {
 		_, err := z.rig.Shards[shard].Pool.Exec(ctx, sql)
 		return err
 	})
 }
 
-// retry outlasts servers that are down. It is not cancelled, so that nothing can commit after it has returned.
+// retry repeats work while servers are down. It is not cancelled, so that nothing can commit after it has returned.
 func (z *Zoo) retry(work func(context.Context) error) {
 	var err error
 	ctx := context.Background()
-	_ = retry.For(ctx, rig.Patience, func() error {
-		if err = work(ctx); isOutage(err) {
+	_ = retry.For(ctx, rig.Timeout, func() error {
+		err = work(ctx)
+		if isOutage(err) {
 			return err
 		}
 		return nil

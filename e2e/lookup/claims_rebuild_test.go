@@ -26,7 +26,7 @@ func TestClaimsSurviveRebuildsThatChangeTheStoresAndTheNormaliser(t *testing.T) 
 		claimAnother()
 	}
 
-	// With no claim made meanwhile, the rebuild has to hand them over itself.
+	// With no claim made meanwhile, the rebuild itself has to copy the claims to the new generation.
 	r.Set("gsi.indexes.by_email.normalize", "[lower]")
 	r.Must("rebuild", "gsi")
 	app.requireRefused(client.ErrReserved, "USER3", -2)
@@ -48,9 +48,10 @@ func TestANewStoreThatIsBehindGrantsNoClaimThoughTheRebuildIsKilled(t *testing.T
 	indexes, used, pending := "shardstream__gsi_"+r.Name+".indexes", emailOn(t, "g2", 0), emailOn(t, "g2", 1)
 	app.mustClaim(pending, 1, time.Hour)
 
-	// The swap stops at this trigger, when the new generation is whole.
+	// The swap stops at this trigger, when the new generation is complete.
 	g1, g2 := r.Stores["g1"], r.AddStore(nil)
-	g1.Exec(`CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NEW; END';
+	g1.Exec(`CREATE FUNCTION pause() RETURNS trigger LANGUAGE plpgsql
+		AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NEW; END';
 		CREATE TRIGGER pause BEFORE UPDATE ON ` + indexes + ` FOR EACH ROW EXECUTE FUNCTION pause()`)
 	swap := begin(t, g1, `SELECT pg_advisory_xact_lock(7)`)
 	rebuild := r.Spawn("rebuild", "gsi")
