@@ -9,39 +9,44 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shardstream/shardstream/internal/admin"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/setup"
 )
 
 func (a *app) checkCommand() *cobra.Command {
 	var grants bool
-	command := a.reporting(&cobra.Command{
+	command := a.withJSON(&cobra.Command{
 		Use: "check", Short: "Check every server, changing nothing", Args: cobra.NoArgs,
 		Example: "  shardstream check -c shop.yaml\n  shardstream check --grants > for-the-administrators.txt",
-		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
+		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, _ []string) error {
 			if grants {
-				return a.printGrants(p.Grants())
+				return show(a, setup.ListGrants(p), printGrants)
 			}
-			plan := p.Check(ctx)
-			if a.json {
-				return cmp.Or(printJSON(map[string]any{"ok": !plan.Troubled(), "servers": plan.Servers, "setup_steps": plan.Steps()}), troubled(plan))
-			}
-			printFindings(os.Stdout, plan, true)
-			if plan.Blocked() {
-				fmt.Println("For all grants and ACLs that the pipeline needs: shardstream check --grants")
-			} else if plan.Steps() > 0 && !plan.Troubled() {
-				fmt.Println("Ready. Next: shardstream setup")
-			}
-			return troubled(plan)
+			plan := setup.Check(ctx, p)
+			return cmp.Or(a.printCheck(plan), failIf(plan.HasProblems()))
 		}),
 	})
-	command.Flags().BoolVar(&grants, "grants", false, "print the grants and Kafka ACLs that the pipeline needs, asking no server")
+	command.Flags().
+		BoolVar(&grants, "grants", false, "print the grants and Kafka ACLs that the pipeline needs, asking no server")
 	return command
 }
 
-func (a *app) printGrants(all []admin.Grants) error {
+func (a *app) printCheck(plan *setup.Plan) error {
 	if a.json {
-		return printJSON(all)
+		return printJSON(map[string]any{
+			"ok": !plan.HasProblems(), "servers": plan.Servers, "setup_steps": plan.Steps(),
+		})
 	}
+	printFindings(os.Stdout, plan, true)
+	if plan.Err() != nil {
+		fmt.Println("For all grants and ACLs that the pipeline needs: shardstream check --grants")
+	} else if plan.Steps() > 0 && !plan.HasProblems() {
+		fmt.Println("Ready. Next: shardstream setup")
+	}
+	return nil
+}
+
+func printGrants(all []setup.Grants) error {
 	for _, grants := range all {
 		fmt.Printf("==== %s ====\n%s\n\n", strings.Join(grants.Servers, ", "), strings.Join(grants.Statements, "\n"))
 	}

@@ -1,20 +1,27 @@
 package main
 
 import (
+	"slices"
+
+	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
-	"github.com/shardstream/shardstream/internal/admin"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/daemon"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/config"
 )
+
+// noFiles keeps the shell from offering the names of files.
+const noFiles = cobra.ShellCompDirectiveNoFileComp
 
 // addCompletions lets the shell offer the names in the configuration file. No server is asked.
 func (a *app) addCompletions(command *cobra.Command) {
 	shards := a.completing((*config.Config).ShardNames)
-	targets := a.completing(targetNames)
+	targets := a.completing(configuredKinds)
 	for flag, complete := range map[string]cobra.CompletionFunc{
 		"shard": shards, "to": shards, "target": targets, "table": a.completing((*config.Config).TableNames),
-		"roles":     cobra.FixedCompletions(admin.Roles, cobra.ShellCompDirectiveNoFileComp),
-		"log-level": cobra.FixedCompletions([]string{"debug", "info", "warn", "error"}, cobra.ShellCompDirectiveNoFileComp),
+		"roles":     cobra.FixedCompletions(daemon.Roles, noFiles),
+		"log-level": cobra.FixedCompletions([]string{"debug", "info", "warn", "error"}, noFiles),
 	} {
 		_ = command.RegisterFlagCompletionFunc(flag, complete) // it fails for a flag that the command lacks
 	}
@@ -35,30 +42,27 @@ func (a *app) completing(names func(*config.Config) []string) cobra.CompletionFu
 	return func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 		cfg, err := config.Load(a.configPath)
 		if err != nil {
-			return nil, cobra.ShellCompDirectiveNoFileComp
+			return nil, noFiles
 		}
-		return names(cfg), cobra.ShellCompDirectiveNoFileComp
+		return names(cfg), noFiles
 	}
 }
 
 func firstArgument(complete cobra.CompletionFunc) cobra.CompletionFunc {
 	return func(command *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 		if len(args) > 0 {
-			return nil, cobra.ShellCompDirectiveNoFileComp
+			return nil, noFiles
 		}
 		return complete(command, args, prefix)
 	}
 }
 
-func targetNames(cfg *config.Config) (names []string) {
-	if len(cfg.GSI.Stores) > 0 {
-		names = append(names, "gsi")
+// configuredKinds names the kinds of which the configuration has a target.
+func configuredKinds(cfg *config.Config) []string {
+	p, err := pipeline.Open(cfg, zerolog.Nop())
+	if err != nil {
+		return nil
 	}
-	if cfg.Search != nil {
-		names = append(names, "search")
-	}
-	if cfg.Analytics != nil {
-		names = append(names, "analytics")
-	}
-	return names
+	defer p.Close()
+	return slices.DeleteFunc(pipeline.KindNames(), func(kind string) bool { return len(p.TargetsNamed(kind)) == 0 })
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shardstream/shardstream/internal/admin"
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/starter"
 )
 
@@ -23,7 +23,7 @@ func (a *app) initCommand() *cobra.Command {
 			options.Shards = urls
 			file, err := starter.Write(ctx, options)
 			if fault, ok := errors.AsType[starter.OptionError](err); ok {
-				return admin.Usage(fault)
+				return blame.Usage(fault)
 			}
 			fmt.Print(file.Text)
 			for _, note := range file.Notes {

@@ -9,27 +9,28 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/gsi"
-	"github.com/shardstream/shardstream/internal/admin"
+	"github.com/shardstream/shardstream/internal/blame"
 )
 
 func (a *app) lookupCommand() *cobra.Command {
 	var query gsi.Query
-	command := a.reporting(&cobra.Command{
+	command := a.withJSON(&cobra.Command{
 		Use: "lookup INDEX KEY...", Short: "Look one key up in an index", Args: cobra.MinimumNArgs(2),
 		Long:    "Lookup reads the index store directly. Give one KEY for each column of a composite index.",
 		Example: "  shardstream lookup orders_by_email ann@example.com --rows",
-		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, args []string) error {
+		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, args []string) error {
 			query.Index, query.Keys, query.MaxStaleness = args[0], [][]string{args[1:]}, p.Config.API.MaxStaleness
 			finder := p.Finder(p.Placement(ctx))
 			ctx, cancel := context.WithTimeout(ctx, gsi.DefaultTimeout)
 			defer cancel()
 			answer, err := finder.Find(ctx, query)
 			if _, bad := errors.AsType[gsi.BadQuery](err); bad {
-				return admin.Usage(err.Error())
+				return blame.Usage(err.Error())
 			}
 			if errors.Is(err, gsi.ErrNoIndex) {
-				return admin.Usage(fmt.Sprintf("there is no index %q; there are %q", query.Index, p.Config.IndexNames()))
+				return blame.Usagef("there is no index %q; there are %q", query.Index, p.Config.IndexNames())
 			}
 			if err != nil {
 				return err
@@ -63,7 +64,7 @@ func (a *app) printAnswer(answer *gsi.Answer) (err error) {
 }
 
 func printMatches(result *gsi.Result) error {
-	t := newTable("SHARD", "SHARD KEY", "KEY", "VALUES")
+	t := table{{"SHARD", "SHARD KEY", "KEY", "VALUES"}}
 	for _, match := range result.Matches {
 		var shown struct{ Key, Include, Row json.RawMessage }
 		if err := json.Unmarshal(match.AppendJSON(nil), &shown); err != nil {
@@ -76,9 +77,9 @@ func printMatches(result *gsi.Result) error {
 		if match.HasShardKey() {
 			shardKey = match.ShardKey
 		}
-		t.row(match.Shard, shardKey, string(shown.Key), string(shown.Row))
+		t = append(t, row{match.Shard, shardKey, string(shown.Key), string(shown.Row)})
 	}
-	err := t.end()
+	err := t.print()
 	if result.Next != "" {
 		fmt.Fprintln(os.Stderr, "There are more: --cursor", result.Next)
 	}
@@ -86,11 +87,12 @@ func printMatches(result *gsi.Result) error {
 }
 
 func (a *app) routeCommand() *cobra.Command {
-	return a.reporting(&cobra.Command{
+	return a.withJSON(&cobra.Command{
 		Use: "route KEY...", Short: "Print the shard that owns each shard key", Args: cobra.MinimumNArgs(1),
-		Long:    "Route uses the recorded placement, and before setup the one in the file. Put -- before a negative key.",
+		Long: "Route uses the recorded placement, and before setup the one in the file. " +
+			"Put -- before a negative key.",
 		Example: "  shardstream route 42 4920\n  shardstream route -- -7",
-		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, keys []string) error {
+		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, keys []string) error {
 			placement := p.Placement(ctx).Placement()
 			type route struct {
 				Key   string `json:"key"`
@@ -99,11 +101,12 @@ func (a *app) routeCommand() *cobra.Command {
 			var routes []route
 			for _, key := range keys {
 				if err := placement.CheckKey(key); err != nil {
-					return admin.Usage(err.Error())
+					return blame.Usage(err.Error())
 				}
 				shard, placed := placement.Owner(key)
 				if !placed {
-					return fmt.Errorf("no placement says where key %q belongs: describe the application's rule under placement", key)
+					return fmt.Errorf(
+						"no placement says where key %q belongs: describe the application's rule under placement", key)
 				}
 				routes = append(routes, route{key, shard})
 			}

@@ -1,4 +1,7 @@
 // Command shardstream streams sharded PostgreSQL through Kafka into indexes, search and analytics.
+//
+// This package holds only flags and printing. What the commands do is in the packages under internal.
+// Read root.go first.
 package main
 
 import (
@@ -9,7 +12,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/shardstream/shardstream/internal/admin"
+	"github.com/shardstream/shardstream/internal/blame"
 )
 
 // errReported is a failure that the command has already described.
@@ -24,7 +27,7 @@ func main() {
 func execute(ctx context.Context) (status int) {
 	a := &app{}
 	command, err := a.root().ExecuteContextC(ctx)
-	_, usage := errors.AsType[admin.Usage](err)
+	_, usage := errors.AsType[blame.Usage](err)
 	switch {
 	case err == nil:
 		return 0

@@ -8,106 +8,102 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shardstream/shardstream/internal/admin"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/ops"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 )
 
-// queueing makes a command that queues backfills and can wait for them.
-func (a *app) queueing(command *cobra.Command, queue func(context.Context, *admin.Pipeline, admin.Selection) ([]admin.Queued, error)) *cobra.Command {
-	var selection admin.Selection
-	var follow bool
-	command.Args = cobra.NoArgs
-	command.RunE = a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
-		queued, err := queue(ctx, p, selection)
-		switch {
-		case err != nil:
-			return err
-		case a.json:
-			err = printJSON(queued)
-		default:
-			fmt.Printf("Queued %d backfills. `shardstream run` carries them out, and `shardstream wait` follows them.\n", len(queued))
+// queueFunc queues the backfills that a selection calls for.
+type queueFunc func(context.Context, *pipeline.Pipeline, pipeline.Selection) ([]ops.Queued, error)
+
+// withBackfills completes a command that queues backfills and can wait for them.
+func (a *app) withBackfills(queue queueFunc, command *cobra.Command) *cobra.Command {
+	follow := command.Flags().Bool("wait", false, "return when every target has the rows")
+	command.RunE = a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, args []string) error {
+		queued, err := queue(ctx, p, a.selection)
+		if err == nil {
+			err = show(a, queued, printQueued)
 		}
-		if err != nil || !follow {
+		if err != nil || !*follow {
 			return err
 		}
-		return wait(ctx, p, selection.Tables, 0)
+		return a.wait(ctx, p, args)
 	})
-	selectionFlags(command, &selection, true)
-	command.Flags().BoolVar(&follow, "wait", false, "return when every target has the rows")
-	return a.reporting(command)
+	return a.withJSON(a.withSelection(command))
+}
+
+func printQueued(queued []ops.Queued) error {
+	_, err := fmt.Printf(
+		"Queued %d backfills. `shardstream run` carries them out, and `shardstream wait` follows them.\n", len(queued))
+	return err
 }
 
 func (a *app) backfillCommand() *cobra.Command {
-	return a.queueing(&cobra.Command{
-		Use: "backfill", Short: "Publish existing rows again, and remove those that are gone",
+	return a.withBackfills(ops.Backfill, &cobra.Command{
+		Use: "backfill", Short: "Publish existing rows again, and remove those that are gone", Args: cobra.NoArgs,
 		Long:    "A first load, a new table or index, and a gap in history are backfilled without this command.",
 		Example: "  shardstream backfill --table orders --key 42 --target search --wait",
-	}, func(ctx context.Context, p *admin.Pipeline, s admin.Selection) ([]admin.Queued, error) {
-		return p.Backfill(ctx, s)
 	})
 }
 
 func (a *app) rebuildCommand() *cobra.Command {
-	var tables []string
-	var timeout time.Duration
 	command := &cobra.Command{
 		Use: "rebuild TARGET", Short: "Fill a new target beside the old one, then swap them", Args: cobra.ExactArgs(1),
-		Long: "TARGET is gsi, search, analytics or the name of one index. `shardstream run` does the filling.\n" +
-			"Use it after changing a mapping, sort key, normaliser or the set of stores, and after losing a topic or a target.\n" +
+		Long: "TARGET is " + oneOf(append(pipeline.KindNames(), "the name of one index")) +
+			". `shardstream run` does the filling.\n" +
+			"Use it after changing a mapping, sort key, normaliser or the set of stores, " +
+			"and after losing a topic or a target.\n" +
 			"If it is interrupted, run it again.",
 		Example: "  shardstream rebuild search --table orders\n  shardstream rebuild orders_by_email",
-		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, args []string) error {
-			ctx, cancel := within(ctx, timeout)
-			defer cancel()
-			progress, finish := showProgress()
-			err := p.Rebuild(ctx, args[0], tables, progress)
-			if finish(); err == nil {
-				fmt.Println("Rebuilt and swapped.")
-			}
-			return err
+		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, args []string) error {
+			return a.sayUnless(withProgress(func(report pipeline.Reporter) error {
+				return ops.Rebuild(ctx, p, args[0], a.selection.Tables, report)
+			}), "Rebuilt and swapped.")
 		}),
 	}
-	command.Flags().StringArrayVar(&tables, "table", nil, "only what is derived from this `table` (repeatable)")
-	command.Flags().DurationVar(&timeout, "timeout", 0, "stop waiting after this long (default: never)")
-	return command
+	command.Flags().StringArrayVar(&a.selection.Tables, "table", nil,
+		"only what is derived from this `table` (repeatable)")
+	return a.withTimeout("stop waiting", command)
 }
 
 func (a *app) deadLettersCommand() *cobra.Command {
-	var selection admin.Selection
-	list := a.reporting(&cobra.Command{
+	list := a.withJSON(a.withSelection(&cobra.Command{
 		Use: "list", Short: "List the rows that a target has rejected", Args: cobra.NoArgs,
 		Example: "  shardstream dead-letters list --target search",
-		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
-			letters, err := deadLetters(ctx, p, selection)
-			switch {
-			case err != nil:
+		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, _ []string) error {
+			dead, err := deadLetters(ctx, p, a.selection)
+			if err != nil {
 				return err
-			case a.json:
-				return printJSON(letters)
 			}
-			t := newTable("TARGET", "TABLE", "SHARD", "KEY", "AT", "REASON")
-			for _, l := range letters {
-				t.row(l.Target, l.Table, l.Source, l.Identity, l.At.UTC().Format(time.RFC3339), l.Reason)
-			}
-			return t.end()
+			return show(a, dead, printDeadLetters)
 		}),
-	})
-	selectionFlags(list, &selection, true)
-	retry := a.queueing(&cobra.Command{
-		Use: "retry", Short: "Backfill the rejected rows", Example: "  shardstream dead-letters retry --wait",
-	}, func(ctx context.Context, p *admin.Pipeline, s admin.Selection) ([]admin.Queued, error) {
-		letters, err := deadLetters(ctx, p, s)
-		if err != nil {
-			return nil, err
-		}
-		return p.Retry(ctx, letters)
+	}))
+	retry := a.withBackfills(retryDeadLetters, &cobra.Command{
+		Use: "retry", Short: "Backfill the rejected rows", Args: cobra.NoArgs,
+		Example: "  shardstream dead-letters retry --wait",
 	})
 	return parent("dead-letters", "List or retry the rows that a target has rejected", list, retry)
 }
 
-func deadLetters(ctx context.Context, p *admin.Pipeline, s admin.Selection) ([]admin.DeadLetter, error) {
-	letters, more, err := p.DeadLetters(ctx, s)
+func deadLetters(ctx context.Context, p *pipeline.Pipeline, s pipeline.Selection) ([]ops.DeadLetter, error) {
+	dead, more, err := ops.DeadLetters(ctx, p, s)
 	if more > 0 {
 		fmt.Fprintf(os.Stderr, "%d more were not looked at. Retry these first, or backfill the table.\n", more)
 	}
-	return letters, err
+	return dead, err
+}
+
+func retryDeadLetters(ctx context.Context, p *pipeline.Pipeline, s pipeline.Selection) ([]ops.Queued, error) {
+	dead, err := deadLetters(ctx, p, s)
+	if err != nil {
+		return nil, err
+	}
+	return ops.RetryDeadLetters(ctx, p, dead)
+}
+
+func printDeadLetters(dead []ops.DeadLetter) error {
+	t := table{{"TARGET", "TABLE", "SHARD", "KEY", "AT", "REASON"}}
+	for _, d := range dead {
+		t = append(t, row{d.Target, d.Table, d.Source, d.Identity, d.At.UTC().Format(time.RFC3339), d.Reason})
+	}
+	return t.print()
 }

@@ -11,14 +11,38 @@ import (
 
 	"github.com/schollz/progressbar/v3"
 
-	"github.com/shardstream/shardstream/internal/admin"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 )
+
+// show prints a command's result: as JSON with --json, and otherwise by the given function.
+func show[T any](a *app, result T, printText func(T) error) error {
+	if !a.json {
+		return printText(result)
+	}
+	return printJSON(result)
+}
 
 func printJSON(value any) error {
 	encoder := json.NewEncoder(os.Stdout)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
+}
+
+// sayUnless gives the error. If there is none, it prints that the command has succeeded, except with --json.
+func (a *app) sayUnless(err error, success string) error {
+	if err == nil && !a.json {
+		fmt.Println(success)
+	}
+	return err
+}
+
+// failIf makes a command exit with status 1 for a problem that it has already printed.
+func failIf(problem bool) error {
+	if problem {
+		return errReported
+	}
+	return nil
 }
 
 // printable keeps stored text from acting on the terminal.
@@ -31,44 +55,45 @@ func printable(text string) string {
 	}, text)
 }
 
-// table aligns rows under a heading.
-type table struct{ writer *tabwriter.Writer }
+// table is rows of cells. The first row is the heading.
+type (
+	table []row
+	row   []any
+)
 
-func newTable(heading ...any) table {
-	t := table{tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)}
-	t.row(heading...)
-	return t
-}
-
-func (t table) row(cells ...any) {
-	texts := make([]string, len(cells))
-	for i, cell := range cells {
-		texts[i] = printable(fmt.Sprint(cell))
+func (t table) print() error {
+	aligned := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, cells := range t {
+		texts := make([]string, len(cells))
+		for i, cell := range cells {
+			texts[i] = printable(fmt.Sprint(cell))
+		}
+		fmt.Fprintln(aligned, strings.Join(texts, "\t"))
 	}
-	fmt.Fprintln(t.writer, strings.Join(texts, "\t"))
+	return aligned.Flush()
 }
 
-func (t table) end() error { return t.writer.Flush() }
-
-// showProgress draws a bar on a terminal. Elsewhere it prints a line now and then.
-func showProgress() (progress admin.Progress, finish func()) {
+// withProgress runs long work, and shows what it reports: as a bar on a terminal, and elsewhere as a line now and then.
+func withProgress(work func(pipeline.Reporter) error) error {
 	const steps = 1000
 	if interactive() {
 		bar := progressbar.NewOptions(steps, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetWidth(20),
 			progressbar.OptionSetPredictTime(false), progressbar.OptionThrottle(100*time.Millisecond))
-		return func(waitingFor string, done float64) {
-			bar.Describe(fmt.Sprintf("%-50.50s", printable(waitingFor)))
-			_ = bar.Set(min(steps-1, int(done*steps))) // a bar that cannot be drawn is no failure
-		}, func() { _ = bar.Clear() }
+		defer bar.Clear() //nolint:errcheck // a bar that cannot be drawn is no failure
+		return work(func(doing string, done float64) {
+			bar.Describe(fmt.Sprintf("%-50.50s", printable(doing)))
+			_ = bar.Set(min(steps-1, int(done*steps)))
+		})
 	}
-	last := time.Now()
-	return func(waitingFor string, done float64) {
-		if time.Since(last) > 5*time.Second {
-			last = time.Now()
+	due := time.Tick(5 * time.Second)
+	return work(func(doing string, done float64) {
+		select {
+		case <-due:
 			if done > 0 {
-				waitingFor += fmt.Sprintf(" (%.0f%%)", 100*done)
+				doing += fmt.Sprintf(" (%.0f%%)", 100*done)
 			}
-			fmt.Fprintln(os.Stderr, printable(waitingFor))
+			fmt.Fprintln(os.Stderr, printable(doing))
+		default:
 		}
-	}, func() {}
+	})
 }

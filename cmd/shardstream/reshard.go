@@ -1,39 +1,48 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/shardstream/shardstream/internal/admin"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/ops"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/reshard"
 )
 
 func (a *app) reshardCommand() *cobra.Command {
 	command := parent("reshard", "Move tenants between shards while the application writes",
 		a.planMoveCommand(), a.startMoveCommand(), a.moveStatusCommand(),
-		a.orderCommand(reshard.SwitchReads, "Send the moving keys' reads to their new shards", "Reads have been switched."),
-		a.orderCommand(reshard.SwitchWrites, "Hand the moving keys over, with a pause of milliseconds", "Writes have been switched. Next: finish, or rollback."),
-		a.orderCommand(reshard.Rollback, "Hand the moving keys back, with all that was written since", "Reads and writes are back on the old shards. Next: switch-writes, or cancel."),
-		a.orderCommand(reshard.Finish, "Delete the old copies, and close the move", "The move is finished."),
-		a.orderCommand(reshard.Cancel, "Delete the new copies, and close the move", "The move is cancelled."),
-		a.pauseMoveCommand("pause", "Hold the copy and further cutovers", true), a.pauseMoveCommand("resume", "Go on after a pause", false),
+		a.actionCommand(reshard.SwitchReads, "Send the moving keys' reads to their new shards",
+			"Reads have been switched."),
+		a.actionCommand(reshard.SwitchWrites, "Hand the moving keys over, with a pause of milliseconds",
+			"Writes have been switched. Next: finish, or rollback."),
+		a.actionCommand(reshard.Rollback, "Hand the moving keys back, with all that was written since",
+			"Reads and writes are back on the old shards. Next: switch-writes, or cancel."),
+		a.actionCommand(reshard.Finish, "Delete the old copies, and close the move", "The move is finished."),
+		a.actionCommand(reshard.Cancel, "Delete the new copies, and close the move", "The move is cancelled."),
+		a.pauseMoveCommand("pause", "Hold the copy and further cutovers", true),
+		a.pauseMoveCommand("resume", "Go on after a pause", false),
 		a.adoptCommand())
 	command.Long = "The usual order is plan, start --wait, switch-writes, finish. `shardstream run` does the work."
-	command.Example = "  shardstream reshard start --key 4920 --to s3 --wait\n  shardstream reshard switch-writes\n  shardstream reshard finish"
+	command.Example = "  shardstream reshard start --key 4920 --to s3 --wait\n  shardstream reshard switch-writes\n  " +
+		"shardstream reshard finish"
 	return command
 }
 
-// describing makes a command that takes the description of a move.
-func (a *app) describing(command *cobra.Command, body func(context.Context, *admin.Pipeline, reshard.Request) error) *cobra.Command {
+// withMove gives a command the flags that describe a move, and a body that is handed that description.
+func (a *app) withMove(
+	command *cobra.Command, body func(context.Context, *pipeline.Pipeline, reshard.Request) error,
+) *cobra.Command {
 	var request reshard.Request
 	var file string
 	command.Args = cobra.NoArgs
-	command.RunE = a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) (err error) {
+	command.RunE = a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, _ []string) (err error) {
 		if byKey := len(request.Keys) > 0; byKey != (request.To != "") || byKey == (file != "") {
-			return admin.Usage("give --key and --to, or --placement")
+			return blame.Usage("give --key and --to, or --placement")
 		}
 		if file != "" {
 			if request.Spec, err = p.Config.LoadPlacement(file); err != nil {
@@ -47,18 +56,21 @@ func (a *app) describing(command *cobra.Command, body func(context.Context, *adm
 	flags.StringVar(&request.To, "to", "", "the `shard` that takes the keys")
 	flags.StringVar(&file, "placement", "", "a YAML `file` with the new placement")
 	if command.Name() != "adopt" {
-		flags.IntVar(&request.Buckets, "buckets", reshard.DefaultBuckets, "how many cutovers the keys between two shards are spread over")
-		flags.StringArrayVar(&request.Leave, "leave", nil, "an uncaptured `table` whose rows are meant to stay behind (repeatable)")
+		flags.IntVar(&request.Buckets, "buckets",
+			reshard.DefaultBuckets, "how many cutovers the keys between two shards are spread over")
+		flags.StringArrayVar(&request.Leave, "leave",
+			nil, "an uncaptured `table` whose rows are meant to stay behind (repeatable)")
 	}
 	return command
 }
 
 func (a *app) planMoveCommand() *cobra.Command {
-	return a.reporting(a.describing(&cobra.Command{
+	return a.withJSON(a.withMove(&cobra.Command{
 		Use: "plan", Short: "Show which keys would move, and what blocks that",
-		Example: "  shardstream reshard plan --key 4920 --to s3\n  shardstream reshard plan --placement four-shards.yaml",
-	}, func(ctx context.Context, p *admin.Pipeline, request reshard.Request) error {
-		plan, err := p.PlanMove(ctx, request)
+		Example: "  shardstream reshard plan --key 4920 --to s3\n  shardstream reshard plan --placement " +
+			"four-shards.yaml",
+	}, func(ctx context.Context, p *pipeline.Pipeline, request reshard.Request) error {
+		plan, err := ops.PlanMove(ctx, p, request)
 		if err != nil {
 			return err
 		}
@@ -68,56 +80,68 @@ func (a *app) planMoveCommand() *cobra.Command {
 
 func (a *app) startMoveCommand() *cobra.Command {
 	var follow bool
-	command := a.describing(&cobra.Command{
+	command := a.withMove(&cobra.Command{
 		Use: "start", Short: "Copy the moving keys, keep the copy up to date, and verify it",
 		Example: "  shardstream reshard start --key 4920 --to s3 --wait",
-	}, func(ctx context.Context, p *admin.Pipeline, request reshard.Request) error {
-		plan, err := p.PlanMove(ctx, request)
+	}, func(ctx context.Context, p *pipeline.Pipeline, request reshard.Request) error {
+		plan, err := ops.PlanMove(ctx, p, request)
 		if err != nil {
 			return err
 		}
 		if err := a.printMovePlan(plan); err != nil {
 			return err
 		}
-		id, err := p.Resharder().Start(ctx, plan)
+		id, err := ops.Resharder(p).Start(ctx, plan)
 		if err != nil || !follow {
 			return a.sayUnless(err, "The move has started. `shardstream reshard status` follows it.")
 		}
-		return a.following("The copy is verified, and is kept up to date. Next: switch-writes.", func(show func(*reshard.Status)) error {
-			return p.Resharder().AwaitVerified(ctx, id, show)
+		const verified = "The copy is verified, and is kept up to date. Next: switch-writes."
+		return a.followMove(verified, func(update func(*reshard.Status)) error {
+			return ops.Resharder(p).AwaitVerified(ctx, id, update)
 		})
 	})
 	command.Flags().BoolVar(&follow, "wait", false, "return when the copy is verified")
-	return a.reporting(command)
+	return a.withJSON(command)
 }
 
 func (a *app) adoptCommand() *cobra.Command {
-	return a.describing(&cobra.Command{
+	return a.withMove(&cobra.Command{
 		Use: "adopt", Short: "Record a move that another tool has made",
-		Long:    "The tool copies and deletes under the skip signal. Adopt fences the old shards, and has the new ones publish the rows.",
+		Long: "The tool copies and deletes under the skip signal. " +
+			"Adopt fences the old shards, and has the new ones publish the rows.",
 		Example: "  shardstream reshard adopt --key 4920 --to s3",
-	}, func(ctx context.Context, p *admin.Pipeline, request reshard.Request) error {
-		return a.following("The move is adopted.", func(show func(*reshard.Status)) error { return p.Adopt(ctx, request, show) })
+	}, func(ctx context.Context, p *pipeline.Pipeline, request reshard.Request) error {
+		return a.followMove("The move is adopted.", func(update func(*reshard.Status)) error {
+			return ops.Adopt(ctx, p, request, update)
+		})
 	})
 }
 
-func (a *app) orderCommand(action reshard.Action, short, done string) *cobra.Command {
-	order := reshard.Order{Action: action, Budget: reshard.DefaultBudget}
-	command := &cobra.Command{Use: string(action), Short: short, Args: cobra.NoArgs, Example: "  shardstream reshard " + string(action)}
-	command.RunE = a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
-		if order.Budget < time.Millisecond || order.Budget > 10*time.Second {
-			return admin.Usage("--budget takes 1ms to 10s")
-		}
-		return a.following(done, func(show func(*reshard.Status)) error { return p.Resharder().Command(ctx, order, show) })
-	})
+// actionCommand makes a command that asks the move's coordinator for an action, and waits until that is done.
+func (a *app) actionCommand(action reshard.Action, short, done string) *cobra.Command {
+	request := reshard.Order{Action: action, Budget: reshard.DefaultBudget}
+	command := &cobra.Command{
+		Use: string(action), Short: short, Args: cobra.NoArgs, Example: "  shardstream reshard " + string(action),
+		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, _ []string) error {
+			if request.Budget < time.Millisecond || request.Budget > 10*time.Second {
+				return blame.Usage("--budget takes 1ms to 10s")
+			}
+			return a.followMove(done, func(update func(*reshard.Status)) error {
+				return ops.Resharder(p).Command(ctx, request, update)
+			})
+		}),
+	}
 	flags := command.Flags()
 	if action == reshard.Finish || action == reshard.Cancel {
-		flags.DurationVar(&order.Grace, "grace", reshard.DefaultGrace, "how long after the last switch the copies are kept for readers that are behind")
+		flags.DurationVar(&request.Grace, "grace",
+			reshard.DefaultGrace, "how long after the last switch the copies are kept for readers that are behind")
 		return command
 	}
-	flags.DurationVar(&order.Patience, "timeout", reshard.DefaultPatience, "give up after this long without getting any further")
+	flags.DurationVar(&request.Patience, "timeout",
+		reshard.DefaultPatience, "give up after this long without getting any further")
 	if action != reshard.SwitchReads {
-		flags.DurationVar(&order.Budget, "budget", order.Budget, "how long one cutover may hold up its keys' writers before it gives up and is tried again")
+		flags.DurationVar(&request.Budget, "budget",
+			request.Budget, "how long one cutover may hold up its keys' writers before it gives up and is tried again")
 	}
 	return command
 }
@@ -125,35 +149,29 @@ func (a *app) orderCommand(action reshard.Action, short, done string) *cobra.Com
 func (a *app) pauseMoveCommand(use, short string, paused bool) *cobra.Command {
 	return &cobra.Command{
 		Use: use, Short: short, Args: cobra.NoArgs, Example: "  shardstream reshard " + use,
-		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
-			return a.sayUnless(p.Resharder().SetPaused(ctx, paused), "The move is "+use+"d.")
+		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, _ []string) error {
+			return a.sayUnless(ops.Resharder(p).SetPaused(ctx, paused), "The move is "+use+"d.")
 		}),
 	}
 }
 
 func (a *app) moveStatusCommand() *cobra.Command {
-	return a.reporting(&cobra.Command{
-		Use: "status", Short: "Show the open move, or the last one", Args: cobra.NoArgs, Example: "  shardstream reshard status --json",
-		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
-			status, err := p.Resharder().Status(ctx)
+	return a.withJSON(&cobra.Command{
+		Use: "status", Short: "Show the open move, or the last one", Args: cobra.NoArgs,
+		Example: "  shardstream reshard status --json",
+		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, _ []string) error {
+			move, err := ops.Resharder(p).Status(ctx)
 			if err != nil {
 				return err
 			}
-			return a.printMoveStatus(status)
+			return cmp.Or(show(a, move, printMoveStatus), failIf(move.Problem != ""))
 		}),
 	})
 }
 
-func (a *app) following(done string, wait func(show func(*reshard.Status)) error) error {
-	progress, finish := showProgress()
-	err := wait(func(status *reshard.Status) { progress(describeMove(status)) })
-	finish()
-	return a.sayUnless(err, done)
-}
-
-func (a *app) sayUnless(err error, done string) error {
-	if err == nil && !a.json {
-		fmt.Println(done)
-	}
-	return err
+// followMove runs a wait that tells of the move's status as it goes, and prints a message if the wait succeeds.
+func (a *app) followMove(success string, wait func(update func(*reshard.Status)) error) error {
+	return a.sayUnless(withProgress(func(report pipeline.Reporter) error {
+		return wait(func(move *reshard.Status) { report(describeMove(move)) })
+	}), success)
 }

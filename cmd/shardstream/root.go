@@ -9,15 +9,19 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/shardstream/shardstream/internal/admin"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
 )
 
-// app is what all commands share.
+// app is what all commands share. Only one command runs, so those with the same flag share its field.
 type app struct {
 	configPath, logLevel string
 	json                 bool
-	log                  zerolog.Logger
+	timeout              time.Duration
+	selection            pipeline.Selection
+
+	log zerolog.Logger
 	// started is set once the command line has been accepted. An error before that is one of usage.
 	started bool
 }
@@ -26,9 +30,11 @@ func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "shardstream",
 		Short: "Change data capture for sharded PostgreSQL",
-		Long: "Shardstream streams every shard's WAL through Kafka into global secondary indexes, Elasticsearch and ClickHouse.\n" +
+		Long: "Shardstream streams every shard's WAL through Kafka into global secondary indexes, Elasticsearch and " +
+			"ClickHouse.\n" +
 			"Exit status: 0 done, 1 failed or found a difference, 2 wrong usage.",
-		Example:       "  shardstream init postgres://db1/shop postgres://db2/shop > shardstream.yaml\n  shardstream setup\n  shardstream run",
+		Example: "  shardstream init postgres://db1/shop postgres://db2/shop > shardstream.yaml\n  shardstream " +
+			"setup\n  shardstream run",
 		Version:       version(),
 		SilenceErrors: true, SilenceUsage: true,
 	}
@@ -39,8 +45,13 @@ func (a *app) root() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Start", []*cobra.Command{a.initCommand(), a.checkCommand(), a.setupCommand(), a.runCommand()}},
-		{"Look", []*cobra.Command{a.statusCommand(), a.waitCommand(), a.lookupCommand(), a.routeCommand(), a.tailCommand()}},
-		{"Maintain", []*cobra.Command{a.backfillCommand(), a.verifyCommand(), a.rebuildCommand(), a.deadLettersCommand(), a.shardCommand(), a.reshardCommand(), a.teardownCommand()}},
+		{"Look", []*cobra.Command{
+			a.statusCommand(), a.waitCommand(), a.lookupCommand(), a.routeCommand(), a.tailCommand(),
+		}},
+		{"Maintain", []*cobra.Command{
+			a.backfillCommand(), a.verifyCommand(), a.rebuildCommand(), a.deadLettersCommand(),
+			a.shardCommand(), a.reshardCommand(), a.teardownCommand(),
+		}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title + ":"})
 		for _, command := range group.commands {
@@ -55,31 +66,42 @@ func (a *app) root() *cobra.Command {
 
 func init() { cobra.EnableCommandSorting = false }
 
-// action makes a command's body.
-func (a *app) action(body func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+// runFunc is the type of cobra.Command.RunE.
+type runFunc = func(*cobra.Command, []string) error
+
+// action makes a command's RunE. It sets up the log, and applies --timeout if the command has it.
+func (a *app) action(body func(ctx context.Context, args []string) error) runFunc {
 	return func(command *cobra.Command, args []string) error {
 		level, err := zerolog.ParseLevel(a.logLevel)
 		if err != nil {
-			return admin.Usage("--log-level takes debug, info, warn or error")
+			return blame.Usage("--log-level takes debug, info, warn or error")
 		}
 		zerolog.TimeFieldFormat = "2006-01-02T15:04:05.000Z07:00"
 		a.log = zerolog.New(os.Stderr)
 		if interactive() || command.Name() != "run" {
-			a.log = zerolog.New(zerolog.ConsoleWriter{Out: os.Stderr, TimeFormat: time.TimeOnly, NoColor: !interactive()})
+			a.log = zerolog.New(zerolog.ConsoleWriter{
+				Out: os.Stderr, TimeFormat: time.TimeOnly, NoColor: !interactive(),
+			})
 		}
 		a.log, a.started = a.log.Level(level).With().Timestamp().Logger(), true
-		return body(command.Context(), args)
+		ctx := command.Context()
+		if a.timeout > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, a.timeout)
+			defer cancel()
+		}
+		return body(ctx, args)
 	}
 }
 
-// withPipeline makes the body of a command that needs the configuration.
-func (a *app) withPipeline(body func(ctx context.Context, p *admin.Pipeline, args []string) error) func(*cobra.Command, []string) error {
+// withPipeline is action for a command that needs the configuration and its servers.
+func (a *app) withPipeline(body func(ctx context.Context, p *pipeline.Pipeline, args []string) error) runFunc {
 	return a.action(func(ctx context.Context, args []string) error {
 		cfg, err := config.Load(a.configPath)
 		if err != nil {
 			return err
 		}
-		p, err := admin.Open(cfg, a.log)
+		p, err := pipeline.Open(cfg, a.log)
 		if err != nil {
 			return err
 		}
@@ -90,35 +112,11 @@ func (a *app) withPipeline(body func(ctx context.Context, p *admin.Pipeline, arg
 
 func interactive() bool { return term.IsTerminal(int(os.Stderr.Fd())) }
 
-// reporting gives a command --json.
-func (a *app) reporting(command *cobra.Command) *cobra.Command {
-	command.Flags().BoolVar(&a.json, "json", false, "print JSON")
-	return command
-}
-
 // parent makes a command that only holds others.
 func parent(use, short string, children ...*cobra.Command) *cobra.Command {
 	command := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error {
-		return admin.Usage(use + " needs a subcommand")
+		return blame.Usage(use + " needs a subcommand")
 	}}
 	command.AddCommand(children...)
 	return command
-}
-
-func selectionFlags(command *cobra.Command, s *admin.Selection, withTarget bool) {
-	flags := command.Flags()
-	flags.StringArrayVar(&s.Tables, "table", nil, "only this `table` (repeatable)")
-	flags.StringArrayVar(&s.Shards, "shard", nil, "only this `shard` (repeatable)")
-	flags.StringArrayVar(&s.Keys, "key", nil, "only rows with this shard `key` (repeatable)")
-	if withTarget {
-		flags.StringVar(&s.Target, "target", "", "only this `target`: gsi, gsi.<store>, search or analytics")
-	}
-}
-
-// within applies a --timeout, where 0 means none.
-func within(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-	if timeout <= 0 {
-		return context.WithCancel(ctx)
-	}
-	return context.WithTimeout(ctx, timeout)
 }

@@ -8,17 +8,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/shardstream/shardstream/internal/admin"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/setup"
+	"github.com/shardstream/shardstream/internal/blame"
 )
 
-func troubled(plan *admin.Plan) error {
-	if plan.Troubled() {
-		return errReported
-	}
-	return nil
-}
-
-func printFindings(out io.Writer, plan *admin.Plan, withHealthy bool) {
+func printFindings(out io.Writer, plan *setup.Plan, withHealthy bool) {
 	for _, server := range plan.Servers {
 		if withHealthy && len(server.Problems) == 0 {
 			fmt.Fprintf(out, "ok       %s\n", server.Name)
@@ -36,38 +31,32 @@ func (a *app) setupCommand() *cobra.Command {
 	var dryRun bool
 	command := &cobra.Command{
 		Use: "setup", Short: "Create what the configuration needs", Args: cobra.NoArgs,
-		Long: "Setup creates topics, publications, slots and targets, and removes the derived data of what has left the file.\n" +
-			"It changes nothing unless every check passes. Run it again after each change to the file; running processes follow.",
+		Long: "Setup creates topics, publications, slots and targets, and removes the derived data of what has left " +
+			"the file.\n" +
+			"It changes nothing unless every check passes. Run it again after each change to the file; " +
+			"running processes follow.",
 		Example: "  shardstream setup --dry-run > for-the-dba.sql\n  shardstream setup",
-		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
-			defer p.Exclusively(ctx)()
-			plan := p.Plan(ctx)
+		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, _ []string) error {
+			defer setup.LockViews(ctx, p)()
+			plan := setup.NewPlan(ctx, p)
 			printFindings(os.Stderr, plan, false)
 			switch {
-			case plan.Blocked():
+			case plan.Err() != nil:
 				fmt.Fprintln(os.Stderr, "Nothing was changed.")
 				return errReported
 			case dryRun:
 				printSteps(plan)
 				return nil
 			}
-			progress, finish := showProgress()
-			done := 0.0
-			err := plan.Apply(ctx, func() {
-				done++
-				progress("setting up", done/float64(plan.Steps()))
-			})
-			if finish(); err == nil {
-				fmt.Printf("Set up, in %d steps. Next: shardstream run\n", plan.Steps())
-			}
-			return err
+			err := withProgress(func(report pipeline.Reporter) error { return plan.Apply(ctx, report) })
+			return a.sayUnless(err, fmt.Sprintf("Set up, in %d steps. Next: shardstream run", plan.Steps()))
 		}),
 	}
 	command.Flags().BoolVar(&dryRun, "dry-run", false, "print the statements for each server instead of running them")
 	return command
 }
 
-func printSteps(plan *admin.Plan) {
+func printSteps(plan *setup.Plan) {
 	if plan.Steps() == 0 {
 		fmt.Println("-- Nothing is left to do.")
 	}
@@ -86,21 +75,20 @@ func (a *app) teardownCommand() *cobra.Command {
 	var yes, targets, abandonMove bool
 	command := &cobra.Command{
 		Use: "teardown --yes", Short: "Remove the pipeline from the shards", Args: cobra.NoArgs,
-		Long:    "Teardown removes the slots, publications, triggers and the pipeline's own schema. Tables keep REPLICA IDENTITY FULL.",
+		Long: "Teardown removes the slots, publications, triggers and the pipeline's own schema. " +
+			"Tables keep REPLICA IDENTITY FULL.",
 		Example: "  shardstream teardown --yes --targets",
-		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
+		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, _ []string) error {
 			if !yes {
-				return admin.Usage("teardown removes the replication slots, which cannot be undone; add --yes")
+				return blame.Usage("teardown removes the replication slots, which cannot be undone; add --yes")
 			}
-			if err := p.Teardown(ctx, targets, abandonMove); err != nil {
-				return err
-			}
-			fmt.Println("Removed.")
-			return nil
+			return a.sayUnless(setup.Teardown(ctx, p, targets, abandonMove), "Removed.")
 		}),
 	}
 	command.Flags().BoolVar(&yes, "yes", false, "confirm")
-	command.Flags().BoolVar(&targets, "targets", false, "also delete the topics, the control tables and all derived data")
-	command.Flags().BoolVar(&abandonMove, "abandon-move", false, "go on though a move is open, leaving its rows on both shards")
+	command.Flags().
+		BoolVar(&targets, "targets", false, "also delete the topics, the control tables and all derived data")
+	command.Flags().
+		BoolVar(&abandonMove, "abandon-move", false, "go on though a move is open, leaving its rows on both shards")
 	return command
 }

@@ -8,20 +8,26 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/shardstream/shardstream/internal/admin"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/status"
 )
 
-func printStatus(status *admin.Status) error {
-	for _, section := range []func(*admin.Status) error{printShards, printTargets, printDuplicateKeys, printOpenMove, printHotKeys} {
-		if err := section(status); err != nil {
+func printStatus(s *status.Status) error {
+	for i, t := range []table{shardTable(s), targetTable(s), duplicateTable(s), moveTable(s), hotKeyTable(s)} {
+		if len(t) < 2 {
+			continue // it has no rows
+		}
+		if i > 0 {
+			fmt.Println()
+		}
+		if err := t.print(); err != nil {
 			return err
 		}
 	}
-	problems := status.Problems()
-	if len(status.Notes)+len(problems) > 0 {
+	problems := s.Problems()
+	if len(s.Notes)+len(problems) > 0 {
 		fmt.Println()
 	}
-	for _, note := range status.Notes {
+	for _, note := range s.Notes {
 		fmt.Println("note    ", printable(note))
 	}
 	for _, problem := range problems {
@@ -30,47 +36,50 @@ func printStatus(status *admin.Status) error {
 	return nil
 }
 
-func printShards(status *admin.Status) error {
-	heading := []any{"SHARD", "STATE", "ERA", "LAG", "RETAINED WAL", "BACKFILL"}
-	if status.Traffic != nil {
-		heading = append(heading, "WRITES/S", "SHARE")
+func shardTable(s *status.Status) table {
+	t := table{{"SHARD", "STATE", "ERA", "LAG", "RETAINED WAL", "BACKFILL"}}
+	if s.Traffic != nil {
+		t[0] = append(t[0], "WRITES/S", "SHARE")
 	}
-	shards := newTable(heading...)
-	for _, s := range status.Shards {
+	for _, shard := range s.Shards {
 		backfill := "-"
-		if len(s.Backfills) > 0 {
-			b := s.Backfills[0]
-			backfill = fmt.Sprintf("%s %.0f%% (%s rows), %d more queued", b.Table, b.Percent, humanize.Comma(b.Rows), len(s.Backfills)-1)
+		if len(shard.Backfills) > 0 {
+			b := shard.Backfills[0]
+			backfill = fmt.Sprintf("%s %.0f%% (%s rows), %d more queued",
+				b.Table, b.Percent, humanize.Comma(b.Rows), len(shard.Backfills)-1)
 		}
-		cells := []any{s.Name, s.State, s.Era, humanize.IBytes(uint64(max(0, s.Lag))), humanize.IBytes(uint64(max(0, s.RetainedWAL))), backfill}
-		if status.Traffic != nil {
-			cells = append(cells, rateCells(status.Traffic.Shards[s.Name])...)
+		cells := row{
+			shard.Name, shard.State, shard.Era,
+			humanize.IBytes(uint64(max(0, shard.Lag))), humanize.IBytes(uint64(max(0, shard.RetainedWAL))), backfill,
 		}
-		shards.row(cells...)
+		if s.Traffic != nil {
+			cells = append(cells, rateCells(s.Traffic.Shards[shard.Name])...)
+		}
+		t = append(t, cells)
 	}
-	return shards.end()
+	return t
 }
 
-func rateCells(rate admin.Rate) []any {
-	return []any{humanize.CommafWithDigits(rate.PerSecond, 1), fmt.Sprintf("%.1f%%", 100*rate.Share)}
+func rateCells(rate status.Rate) row {
+	return row{humanize.CommafWithDigits(rate.PerSecond, 1), fmt.Sprintf("%.1f%%", 100*rate.Share)}
 }
 
-func printTargets(status *admin.Status) error {
-	fmt.Println()
-	targets := newTable("TARGET", "STATE", "LAG", "BACKLOG", "DEAD LETTERS", "LOADING")
-	for _, t := range status.Targets {
-		lag, loading := summarize(t.Shards)
-		targets.row(t.Name, t.State, lag, humanize.Comma(t.Backlog), t.DeadLetters, loading)
+func targetTable(s *status.Status) table {
+	t := table{{"TARGET", "STATE", "LAG", "BACKLOG", "DEAD LETTERS", "LOADING"}}
+	for _, target := range s.Targets {
+		lag, loading := summarize(target.Shards)
+		t = append(t, row{target.Name, target.State, lag, humanize.Comma(target.Backlog), target.DeadLetters, loading})
 	}
-	return targets.end()
+	return t
 }
 
 // summarize names the shard that a target is furthest behind, and the views that are loading from any.
-func summarize(sources []admin.SourceStatus) (lag, loading string) {
+func summarize(sources []status.Source) (lag, loading string) {
 	lag, worst := "-", -1.0
 	var views []string
 	for _, s := range sources {
-		if views = append(views, s.Loading...); s.LagSeconds != nil && *s.LagSeconds > worst {
+		views = append(views, s.Loading...)
+		if s.LagSeconds != nil && *s.LagSeconds > worst {
 			worst, lag = *s.LagSeconds, fmt.Sprintf("%.1fs (%s)", *s.LagSeconds, s.Name)
 		}
 	}
@@ -78,44 +87,39 @@ func summarize(sources []admin.SourceStatus) (lag, loading string) {
 	return lag, cmp.Or(strings.Join(slices.Compact(views), ", "), "-")
 }
 
-func printDuplicateKeys(status *admin.Status) error {
-	if !slices.ContainsFunc(status.Targets, func(t admin.TargetStatus) bool { return len(t.Duplicates) > 0 }) {
-		return nil
-	}
-	fmt.Println()
-	indexes := newTable("UNIQUE INDEX", "STORE", "DUPLICATE KEYS", "ROWS THAT SHARE ONE")
-	for _, target := range status.Targets {
+func duplicateTable(s *status.Status) table {
+	t := table{{"UNIQUE INDEX", "STORE", "DUPLICATE KEYS", "ROWS THAT SHARE ONE"}}
+	for _, target := range s.Targets {
 		for _, index := range target.Duplicates {
-			var rows []string
-			for _, row := range index.Examples[0] {
-				rows = append(rows, row.Shard+" "+string(row.Key))
+			var sharers []string
+			for _, sharer := range index.Examples[0] {
+				sharers = append(sharers, sharer.Shard+" "+string(sharer.Key))
 			}
-			indexes.row(index.Index, target.Name, index.Keys, strings.Join(rows, ", "))
+			t = append(t, row{index.Index, target.Name, index.Keys, strings.Join(sharers, ", ")})
 		}
 	}
-	return indexes.end()
+	return t
 }
 
-func printOpenMove(status *admin.Status) error {
-	move := status.Move
+func moveTable(s *status.Status) table {
+	move := s.Move
 	if move == nil {
 		return nil
 	}
-	fmt.Println()
 	doing, _ := describeMove(move)
-	moves := newTable("MOVE", "READS SWITCHED", "WRITES SWITCHED", "STATE")
-	moves.row(move.Move, fmt.Sprintf("%d of %d", move.Reads, move.Units), fmt.Sprintf("%d of %d", move.Writes, move.Units), doing)
-	return moves.end()
+	return table{{"MOVE", "READS SWITCHED", "WRITES SWITCHED", "STATE"}, {
+		move.Move, fmt.Sprintf("%d of %d", move.Reads, move.Units), fmt.Sprintf("%d of %d", move.Writes, move.Units),
+		doing,
+	}}
 }
 
-func printHotKeys(status *admin.Status) error {
-	if status.Traffic == nil || len(status.Traffic.HotKeys) == 0 {
+func hotKeyTable(s *status.Status) table {
+	if s.Traffic == nil {
 		return nil
 	}
-	fmt.Println()
-	keys := newTable("HOT KEY", "SHARD", "WRITES/S", "SHARE")
-	for _, hot := range status.Traffic.HotKeys {
-		keys.row(append([]any{hot.Key, hot.Shard}, rateCells(hot.Rate)...)...)
+	t := table{{"HOT KEY", "SHARD", "WRITES/S", "SHARE"}}
+	for _, hot := range s.Traffic.HotKeys {
+		t = append(t, append(row{hot.Key, hot.Shard}, rateCells(hot.Rate)...))
 	}
-	return keys.end()
+	return t
 }

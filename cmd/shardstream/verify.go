@@ -1,82 +1,78 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/shardstream/shardstream/internal/admin"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/verify"
 )
 
 // shownDifferences keeps the table readable. --json has them all.
 const shownDifferences = 100
 
 func (a *app) verifyCommand() *cobra.Command {
-	var verification admin.Verification
-	var timeout time.Duration
-	command := a.reporting(&cobra.Command{
+	var request verify.Request
+	command := a.withJSON(&cobra.Command{
 		Use: "verify", Short: "Compare the targets with the shards, row by row", Args: cobra.NoArgs,
 		Long: "Verify is safe under live writes, and needs `shardstream run` to be running.\n" +
-			"It exits with 1 if a row is missing, extra or changed, unless --repair has mended it. It also does if shards\n" +
+			"It exits with 1 if a row is missing, extra or changed, unless --repair has mended it. " +
+			"It also does if shards\n" +
 			"conflict over a row, if a unique index has duplicates, or if a table could not be compared.",
 		Example: "  shardstream verify\n  shardstream verify --table orders --target search --repair",
-		RunE: a.withPipeline(func(ctx context.Context, p *admin.Pipeline, _ []string) error {
-			ctx, cancel := within(ctx, timeout)
-			defer cancel()
-			progress, finish := showProgress()
-			verification.Progress = progress
-			verdict, err := p.Verify(ctx, verification)
-			switch finish(); {
-			case err != nil:
+		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, _ []string) error {
+			request.Selection = a.selection
+			var verdict *verify.Verdict
+			err := withProgress(func(report pipeline.Reporter) (err error) {
+				verdict, err = verify.Run(ctx, p, request, report)
 				return err
-			case a.json:
-				err = printJSON(verdict)
-			default:
-				err = printVerdict(verdict)
+			})
+			if err != nil {
+				return err
 			}
-			if err == nil && !verdict.Right() {
-				return errReported
-			}
-			return err
+			return cmp.Or(show(a, verdict, printVerdict), failIf(!verdict.OK()))
 		}),
 	})
-	selectionFlags(command, &verification.Selection, true)
-	command.Flags().BoolVar(&verification.Repair, "repair", false, "mend what differs, by a backfill of those shard keys")
-	command.Flags().IntVar(&verification.RowsPerSecond, "rate", 250_000, "the most `rows` a second to read from each shard and target; 0 for no cap")
-	command.Flags().DurationVar(&timeout, "timeout", 0, "give up after this long (default: never)")
-	return command
+	command.Flags().BoolVar(&request.Repair, "repair", false, "mend what differs, by a backfill of those shard keys")
+	command.Flags().IntVar(&request.RowsPerSecond, "rate",
+		250_000, "the most `rows` a second to read from each shard and target; 0 for no cap")
+	return a.withSelection(a.withTimeout("give up", command))
 }
 
-func printVerdict(verdict *admin.Verdict) error {
+func printVerdict(verdict *verify.Verdict) error {
 	repaired := 0
 	if len(verdict.Differences) > 0 {
-		t := newTable("ROW IS", "TARGET", "IN", "SHARD", "KEY", "REPAIRED")
+		t := table{{"ROW IS", "TARGET", "IN", "SHARD", "KEY", "REPAIRED"}}
 		for i, d := range verdict.Differences {
 			if d.Repaired {
 				repaired++
 			}
 			if i < shownDifferences {
-				t.row(d.Kind, d.Target, d.View, d.Shard, d.Key, d.Repaired)
+				t = append(t, row{d.Kind, d.Target, d.View, d.Shard, d.Key, d.Repaired})
 			}
 		}
-		if err := t.end(); err != nil {
+		if err := t.print(); err != nil {
 			return err
 		}
 	}
-	fmt.Printf("Compared %s rows in %.1f s: %s differences, %s repaired.\n", humanize.Comma(verdict.Rows), verdict.Seconds,
+	fmt.Printf("Compared %s rows in %.1f s: %s differences, %s repaired.\n",
+		humanize.Comma(verdict.Rows), verdict.Seconds,
 		humanize.Comma(int64(len(verdict.Differences))), humanize.Comma(int64(repaired)))
 	for _, view := range verdict.Truncated {
-		fmt.Printf("%s has more differences than were counted. --repair backfills its whole table; then verify again.\n", view)
+		fmt.Printf("%s has more differences than were counted. --repair backfills its whole table; "+
+			"then verify again.\n", view)
 	}
 	for _, d := range verdict.Duplicates {
-		fmt.Printf("Unique index %s has %d keys that several rows share. Change all but one row of each:\n", d.Index, d.Keys)
-		for _, rows := range d.Examples {
-			for _, row := range rows {
-				fmt.Printf("  %s on %s", printable(string(row.Key)), row.Shard)
+		fmt.Printf("Unique index %s has %d keys that several rows share. Change all but one row of each:\n",
+			d.Index, d.Keys)
+		for _, sharers := range d.Examples {
+			for _, sharer := range sharers {
+				fmt.Printf("  %s on %s", printable(string(sharer.Key)), sharer.Shard)
 			}
 			fmt.Println()
 		}
@@ -92,7 +88,7 @@ func printVerdict(verdict *admin.Verdict) error {
 	return nil
 }
 
-func printRemarks(heading string, remarks []admin.Remark) {
+func printRemarks(heading string, remarks []verify.Remark) {
 	for _, r := range remarks {
 		var subject []string
 		if r.Table != "" {

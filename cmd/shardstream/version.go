@@ -20,7 +20,7 @@ func version() string {
 }
 
 func (a *app) versionCommand() *cobra.Command {
-	return a.reporting(&cobra.Command{
+	return a.withJSON(&cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Example: "  shardstream version --json",
 		RunE: a.action(func(context.Context, []string) error {

@@ -1,0 +1,89 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink/managed"
+)
+
+// maxDeadLetters is how many of one target's dead letters a command handles at a time.
+const maxDeadLetters = 10000
+
+// DeadLetter is a managed.DeadLetter with its target.
+type DeadLetter struct {
+	Target string `json:"target"`
+	managed.DeadLetter
+}
+
+// DeadLetters lists the selected dead letters, and counts those beyond maxDeadLetters that it has not looked at. It
+// asks no shard, so it works while one is down.
+func DeadLetters(
+	ctx context.Context, p *pipeline.Pipeline, s pipeline.Selection,
+) (dead []DeadLetter, more int, err error) {
+	// Here --key may also be the record key of a local table's row, which ResolveNames would refuse.
+	keys := s.Keys
+	s.Keys = nil
+	if s, err = p.ResolveNames(s); err != nil {
+		return nil, 0, err
+	}
+	dead = []DeadLetter{}
+	for _, target := range p.TargetsNamed(s.Target) {
+		found, total, err := target.DeadLetters(ctx, maxDeadLetters)
+		if err != nil {
+			return nil, 0, blame.On(target.Name(), err)
+		}
+		more += total - len(found)
+		for _, d := range found {
+			selected := among(s.Tables, d.Table) && among(s.Shards, d.Source) && among(keys, d.ShardKey)
+			if selected && p.Config.Captures(d.Table) {
+				dead = append(dead, DeadLetter{target.Name(), d})
+			}
+		}
+	}
+	return dead, more, nil
+}
+
+// RetryDeadLetters backfills the dead letters' shard keys, each for its own target. A dead letter goes away when its
+// row is stored, or is found deleted. A shard that fails does not keep the others from being asked.
+func RetryDeadLetters(ctx context.Context, p *pipeline.Pipeline, dead []DeadLetter) (queued []Queued, failed error) {
+	type group struct{ shard, table, target string }
+	keys := map[group][]string{}
+	for _, d := range dead {
+		g := group{d.Source, d.Table, d.Target}
+		keys[g] = append(keys[g], d.ShardKey)
+	}
+	queued, down := []Queued{}, map[string]bool{}
+	for g, keys := range keys {
+		if down[g.shard] {
+			continue
+		}
+		id, err := queueRetry(ctx, p, p.Shards[g.shard], schema.Scope{Table: g.table, Keys: keys, Target: g.target})
+		if err != nil {
+			down[g.shard] = true
+			failed = errors.Join(failed, blame.On("shard "+g.shard, err))
+			continue
+		}
+		queued = append(queued, Queued{g.shard, g.table, id})
+	}
+	return queued, failed
+}
+
+// queueRetry backfills only the scope's keys if it can. It backfills the entire table if they are not shard keys, or no
+// longer fit the type of the table's shard key.
+func queueRetry(ctx context.Context, p *pipeline.Pipeline, shard *source.Shard, scope schema.Scope) (int64, error) {
+	if !slices.ContainsFunc(scope.Keys, schema.IsLocalKey) {
+		scope.Keys = slices.Compact(slices.Sorted(slices.Values(scope.Keys)))
+		id, err := p.QueueBackfill(ctx, shard, scope)
+		if _, unfit := errors.AsType[blame.Usage](err); !unfit {
+			return id, err
+		}
+	}
+	scope.Keys = nil
+	return p.QueueBackfill(ctx, shard, scope)
+}

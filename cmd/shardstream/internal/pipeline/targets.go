@@ -1,0 +1,53 @@
+package pipeline
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/clickhouse"
+	"github.com/shardstream/shardstream/sink/elastic"
+	"github.com/shardstream/shardstream/sink/managed"
+)
+
+// kinds is the registry of targets. To add a kind of target, add its line here. Opening its targets, its role in
+// `run`, the help and completion of --target, and its name in `rebuild` all follow from this list.
+var kinds = []managed.Kind{
+	{Name: "gsi", Open: openStores},
+	elastic.Kind,
+	clickhouse.Kind,
+}
+
+// KindNames lists the kinds of target, whether or not a configuration uses them.
+func KindNames() (names []string) {
+	for _, kind := range kinds {
+		names = append(names, kind.Name)
+	}
+	return names
+}
+
+// KindOf names a target's kind, which is also the role that runs it: "gsi" for the target gsi.main.
+func KindOf(target sink.Target) string {
+	name, _, _ := strings.Cut(target.Name(), ".")
+	return name
+}
+
+// TargetsNamed picks the target with this name, all targets of the kind with this name, or all targets for "".
+func (p *Pipeline) TargetsNamed(name string) []managed.Target {
+	return slices.DeleteFunc(slices.Clone(p.Targets), func(target managed.Target) bool {
+		return !schema.Addresses(name, target.Name())
+	})
+}
+
+// openTargets also gives the targets that it has opened when it fails, for the caller to close.
+func openTargets(cfg *config.Config, shards source.Shards) (targets []managed.Target, failed error) {
+	for _, kind := range kinds {
+		opened, err := kind.Open(cfg, shards)
+		targets, failed = append(targets, opened...), cmp.Or(failed, err)
+	}
+	return targets, failed
+}

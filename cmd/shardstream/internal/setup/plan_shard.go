@@ -1,0 +1,138 @@
+package setup
+
+import (
+	"context"
+	"errors"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/sink/replica"
+)
+
+// tooManyConnections is the SQLSTATE with which Postgres refuses a walsender beyond max_wal_senders.
+const tooManyConnections = "53300"
+
+type shardPlan struct {
+	*ServerPlan
+	shard  *source.Shard
+	server serverFacts
+	// survey is nil unless the shard's tables could be read.
+	survey *source.Survey
+	// published is set if the publication exists.
+	published bool
+	// createSlot is the statement that creates the slot, if setup has to. It runs after all others.
+	createSlot string
+}
+
+type serverFacts struct {
+	Version                     int
+	WALLevel, Encoding, KeepWAL string
+	Role                        string
+	FreeSlots                   int
+	// Instance is the same for two URLs of one database.
+	Instance string
+}
+
+func (p planner) planShard(ctx context.Context, shard *source.Shard) *shardPlan {
+	plan := &shardPlan{ServerPlan: newServerPlan("shard "+shard.Name, shard), shard: shard}
+	if plan.checkServer(ctx) {
+		plan.failed(p.planCapture(ctx, plan))
+		steps, err := replica.PlanReferences(ctx, p.Config, shard)
+		plan.Steps = append(plan.Steps, steps...)
+		plan.failed(err)
+	}
+	return plan
+}
+
+// checkServer checks the server's version and settings. It gives false if the server cannot be examined further.
+func (s *shardPlan) checkServer(ctx context.Context) bool {
+	var err error
+	s.server, err = pg.One[serverFacts](ctx, s.shard, `
+		SELECT current_setting('server_version_num')::int, current_setting('wal_level'),
+		       current_setting('server_encoding'), coalesce(current_setting('max_slot_wal_keep_size', true), ''),
+		       quote_ident(current_user),
+		       current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots),
+		       concat(pg_postmaster_start_time(), current_setting('port'), current_database())`)
+	if err != nil {
+		return !s.failed(pg.Unreachable(err))
+	}
+	if s.server.Version < source.OldestSupported {
+		s.block("it runs Postgres %d: upgrade it to 14 or later", s.server.Version/10000)
+		return false
+	}
+	if s.server.Encoding == "SQL_ASCII" {
+		s.block("its encoding is SQL_ASCII, so its text cannot be converted to UTF-8: " +
+			"move the data to a database with a declared encoding")
+	}
+	if s.server.KeepWAL == "-1" {
+		s.warn("a stopped pipeline would keep WAL until the disk is full: set max_slot_wal_keep_size; " +
+			"a slot that passes it is healed by backfill")
+	}
+	if s.server.WALLevel != "logical" {
+		s.block("wal_level is %s: run ALTER SYSTEM SET wal_level = logical and restart Postgres (on RDS, set "+
+			"rds.logical_replication = 1)", s.server.WALLevel)
+	} else {
+		s.checkReplication(ctx)
+	}
+	return true
+}
+
+// checkReplication opens a replication connection as capture will. That also fails if a pooler is in the way.
+func (s *shardPlan) checkReplication(ctx context.Context) {
+	switch _, err := probe(ctx, s.shard.URL, map[string]string{"replication": "database"}, "IDENTIFY_SYSTEM"); {
+	case pg.Is(err, pg.InsufficientPrivilege):
+		s.block("this role may not replicate: ALTER ROLE %s REPLICATION (on RDS, GRANT rds_replication TO %[1]s)",
+			s.server.Role)
+	case pg.Is(err, tooManyConnections):
+		s.block("it has no free walsender: raise max_wal_senders and restart Postgres")
+	case err != nil:
+		s.block("a replication connection failed (%v): connect to Postgres directly, not through a pooler", err)
+	}
+}
+
+// planCapture plans the pipeline's schema, publication and slot on a shard. planTables adds its tables.
+func (p planner) planCapture(ctx context.Context, plan *shardPlan) error {
+	shard := plan.shard
+	migrations, err := shard.Schema.Plan(ctx, shard)
+	if err != nil {
+		return err
+	}
+	state, err := shard.State(ctx)
+	switch {
+	case errors.Is(err, pg.ErrNotSetUp):
+		migrations += "\n" + shard.RegisterSQL()
+	case err != nil:
+		return err
+	}
+	plan.addSQL(migrations)
+	slot, err := shard.ReadSlot(ctx)
+	if err != nil {
+		return err
+	}
+	if plan.published, err = shard.HasPublication(ctx); err != nil {
+		return err
+	}
+	if !plan.published {
+		// Postgres cannot decode WAL from a time when the publication did not exist, so the slot is of no use.
+		if slot.Exists {
+			plan.addSQL(shard.DropSlotSQL())
+			slot.Exists = false
+			plan.server.FreeSlots++
+		}
+		plan.addSQL(shard.Schema.SQL("DROP PUBLICATION IF EXISTS {schema};\n") +
+			shard.CreatePublicationSQL(plan.server.Version))
+	}
+	if plan.survey, err = shard.Survey(ctx, p.Config); err != nil {
+		return err
+	}
+	switch {
+	case slot.Exists || state.Paused:
+	case plan.server.FreeSlots < 1:
+		plan.block("it has no free replication slot: raise max_replication_slots and restart Postgres, or drop an " +
+			"unused slot")
+	case state.Era == 0:
+		// Once the shard has been captured, only capture may replace the slot, because that starts an era.
+		plan.createSlot = shard.CreateSlotSQL(plan.server.Version)
+	}
+	return nil
+}

@@ -1,0 +1,110 @@
+package status
+
+import (
+	"context"
+
+	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/source"
+)
+
+// Shard is the state of one shard's capture.
+type Shard struct {
+	Name string `json:"name"`
+	// State is streaming, idle (no process reads it), paused or unreachable.
+	State string `json:"state"`
+	// Slot is one of slotStates, or empty if the shard is unreachable.
+	Slot string `json:"slot"`
+	// Failing is set from the time that capture meets an error until it has recovered.
+	Failing bool   `json:"failing"`
+	Era     uint64 `json:"era"`
+	// RetainedWAL is what the slot keeps on the shard's disk, and Lag the part that Kafka is not yet known to have.
+	RetainedWAL int64      `json:"retained_wal_bytes"`
+	Lag         int64      `json:"lag_bytes"`
+	Backfills   []Backfill `json:"backfills"`
+	Problems    []string   `json:"problems"`
+	LeftOut     []LeftOut  `json:"left_out"`
+	// Conflicts are also among the Problems. Scanning lists the tables that are still being searched for conflicts.
+	Conflicts []conflict.Finding `json:"conflicts"`
+	Scanning  []string           `json:"scanning"`
+
+	comparison conflict.Report
+	// absent lists the tables that the configuration names and the shard lacks.
+	absent []string
+	notes  []string
+}
+
+// Backfill is an unfinished backfill.
+type Backfill struct {
+	ID      int64   `json:"id"`
+	Table   string  `json:"table"`
+	Rows    int64   `json:"rows"`
+	Percent float64 `json:"percent"`
+	Failing bool    `json:"failing"`
+}
+
+var slotStates = []string{"active", "inactive", "lost", "missing"}
+
+func slotState(slot source.Slot) string {
+	switch {
+	case !slot.Exists:
+		return "missing"
+	case slot.Lost:
+		return "lost"
+	case slot.Reader == 0:
+		return "inactive"
+	}
+	return "active"
+}
+
+func (p reader) shardStatus(ctx context.Context, shard *source.Shard) Shard {
+	status := Shard{
+		Name: shard.Name, State: unreachable, Backfills: []Backfill{}, Problems: []string{}, LeftOut: []LeftOut{},
+	}
+	err := status.read(ctx, shard)
+	if err == nil {
+		err = status.readTables(ctx, p.Config, shard)
+	}
+	if err == nil && len(p.Shards) > 1 {
+		status.comparison, err = conflict.ReadReport(ctx, p.Config, shard)
+	}
+	status.Problems = append(status.Problems, problemsOf(err)...)
+	return status
+}
+
+func (s *Shard) read(ctx context.Context, shard *source.Shard) error {
+	state, err := shard.State(ctx)
+	if err != nil {
+		return err
+	}
+	slot, err := shard.ReadSlot(ctx)
+	if err != nil {
+		return err
+	}
+	s.Era, s.RetainedWAL, s.Lag = state.Era, slot.Retained, slot.Behind
+	s.Slot, s.Failing = slotState(slot), state.Error != ""
+	switch {
+	case state.Paused:
+		s.State = "paused"
+	case slot.Reader != 0:
+		s.State = "streaming"
+	default:
+		s.State = "idle"
+	}
+	if s.Failing {
+		s.Problems = append(s.Problems, "capture stopped: "+state.Error)
+	}
+	if !state.Paused && (!slot.Exists || slot.Lost) {
+		s.Problems = append(s.Problems,
+			"its replication slot is lost: `shardstream run` makes another and backfills what was missed")
+	}
+	backfills, err := shard.OpenBackfills(ctx)
+	for _, b := range backfills {
+		s.Backfills = append(s.Backfills, Backfill{
+			b.ID, b.Table, b.Progress.Rows, 100 * b.Progress.Fraction(), b.Error != "",
+		})
+		if b.Error != "" {
+			s.Problems = append(s.Problems, "the backfill of "+b.Table+" is failing: "+b.Error)
+		}
+	}
+	return err
+}

@@ -1,0 +1,153 @@
+// Package status reports the state of a pipeline: the status command, the metrics of the whole pipeline, and the data
+// of the status page. All of it comes from asking the shards, Kafka and the targets, and none from a running process.
+// So it is right whichever processes run the roles, and also when none does.
+//
+// Read status.go first. Monitor, in monitor.go, serves those who ask repeatedly.
+package status
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/ops"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/reshard"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/sink/managed"
+)
+
+// timeout bounds the reading of all servers.
+const timeout = 3 * time.Second
+
+// unreachable is the state of any server that has not answered.
+const unreachable = "unreachable"
+
+// Status is the pipeline as its servers show it. It needs no running process.
+type Status struct {
+	Name    string    `json:"name"`
+	At      time.Time `json:"at"`
+	Shards  []Shard   `json:"shards"`
+	Kafka   Kafka     `json:"kafka"`
+	Targets []Target  `json:"targets"`
+	Control Control   `json:"control"`
+	// Notes tell of tables that are left out, renamed or gone. They are not problems.
+	Notes []string `json:"notes"`
+	// Move is the open move, or nil.
+	Move *reshard.Status `json:"move,omitempty"`
+	// Traffic is set only by a Monitor that has been listening to the stream.
+	Traffic *Traffic `json:"traffic,omitempty"`
+}
+
+// Kafka is the topic of changes.
+type Kafka struct {
+	// State is up, missing (the topic is) or unreachable.
+	State      string   `json:"state"`
+	Topic      string   `json:"topic"`
+	Partitions int      `json:"partitions"`
+	Problems   []string `json:"problems"`
+}
+
+// Control is the control database.
+type Control struct {
+	// State is up or unreachable.
+	State    string   `json:"state"`
+	Problems []string `json:"problems"`
+}
+
+// Problems lists all that needs an operator, each after the name of its server.
+func (s *Status) Problems() []string {
+	all := []string{}
+	add := func(server string, problems []string) {
+		for _, problem := range problems {
+			all = append(all, server+": "+problem)
+		}
+	}
+	for _, shard := range s.Shards {
+		add("shard "+shard.Name, shard.Problems)
+	}
+	add("kafka", s.Kafka.Problems)
+	for _, target := range s.Targets {
+		add(target.Name, target.Problems)
+	}
+	add("control database", s.Control.Problems)
+	if s.Move != nil && s.Move.Problem != "" {
+		add(fmt.Sprint("move ", s.Move.Move), []string{s.Move.Problem})
+	}
+	return all
+}
+
+type reader struct{ *pipeline.Pipeline }
+
+// Read asks all servers at once. One that does not answer in time is reported as unreachable.
+func Read(ctx context.Context, p *pipeline.Pipeline) *Status { return reader{p}.read(ctx) }
+
+func (p reader) read(ctx context.Context) *Status {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	status := &Status{Name: p.Config.Name, At: time.Now().UTC()}
+	var asking sync.WaitGroup
+	asking.Go(func() {
+		status.Shards = pipeline.Each(p.ShardList(), func(shard *source.Shard) Shard {
+			return p.shardStatus(ctx, shard)
+		})
+	})
+	tables := sync.OnceValue(func() pipeline.CapturedTables {
+		ctx, cancel := context.WithTimeout(ctx, timeout/2)
+		defer cancel()
+		tables, _ := p.ListTables(ctx) // the shards and the control database report their own errors
+		return tables
+	})
+	asking.Go(func() {
+		status.Targets = pipeline.Each(p.Targets, func(target managed.Target) Target {
+			return p.targetStatus(ctx, target, tables)
+		})
+	})
+	asking.Go(func() { status.Kafka = p.kafkaStatus(ctx) })
+	asking.Go(func() { status.Control, status.Move = p.controlStatus(ctx) })
+	asking.Wait()
+	status.Notes = status.notes(p.Config)
+	status.addConflicts()
+	return status
+}
+
+func (p reader) kafkaStatus(ctx context.Context) Kafka {
+	// Ask for offsets, because kafka-go would answer a request for metadata from its cache.
+	spans, err := p.Kafka.Spans(ctx, p.Kafka.Changes)
+	status := Kafka{State: "up", Topic: p.Kafka.Changes, Partitions: len(spans), Problems: problemsOf(err)}
+	if errors.Is(err, broker.ErrNoTopic) {
+		status.State = "missing"
+	} else if err != nil {
+		status.State = unreachable
+	}
+	return status
+}
+
+func (p reader) controlStatus(ctx context.Context) (Control, *reshard.Status) {
+	if err := p.Control.Pool.Ping(ctx); err != nil {
+		return Control{State: unreachable, Problems: problemsOf(err)}, nil
+	}
+	move, err := ops.Resharder(p.Pipeline).Status(ctx)
+	if err != nil || !move.Open {
+		move = nil
+	}
+	if errors.Is(err, pg.ErrNotSetUp) {
+		err = nil // the shards report that setup has not run
+	}
+	return Control{State: "up", Problems: problemsOf(err)}, move
+}
+
+// problemsOf turns an error into a list of problems. The list is never nil, so that JSON shows it as [].
+func problemsOf(err error) []string {
+	switch {
+	case err == nil:
+		return []string{}
+	case errors.Is(err, context.DeadlineExceeded):
+		return []string{fmt.Sprintf("no answer within %s: %v", timeout, err)}
+	}
+	return []string{err.Error()}
+}

@@ -1,0 +1,98 @@
+package status
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
+)
+
+// LeftOut is a table that a pattern matches and that cannot be captured, or kept in a target. The other tables go on.
+type LeftOut struct {
+	Table string `json:"table"`
+	// Reason ends in the fix.
+	Reason string `json:"reason"`
+}
+
+// readTables adds what capture has recorded of the shard's tables.
+func (s *Shard) readTables(ctx context.Context, cfg *config.Config, shard *source.Shard) error {
+	irregulars, err := shard.Irregulars(ctx)
+	reported := map[string]bool{}
+	for _, r := range irregulars {
+		table := source.TableOf(cfg, r.Name)
+		switch now := config.TableName(r.Schema, r.Relation); {
+		case r.LeftOut:
+			s.LeftOut = append(s.LeftOut, LeftOut{r.Name, r.Problem})
+		case r.Problem != "":
+			// Tenants' schemas tend to be alike, so each table's problem is reported once.
+			if !reported[table] {
+				reported[table] = true
+				s.Problems = append(s.Problems, r.Problem)
+			}
+		case r.Absent:
+			s.absent = append(s.absent, table)
+		case len(r.Unapproved) > 0:
+			note := fmt.Sprintf("table %s is captured without some columns: %v",
+				table, source.ApprovalProblem(r.Unapproved))
+			s.notes = append(s.notes, note)
+		case r.Relation != "" && now != r.Name:
+			s.notes = append(s.notes, pipeline.RenamedNote(r.Name, now))
+		}
+	}
+	return err
+}
+
+// readViewChanges adds the new tables whose views the target is yet to get, and those whose views it cannot have.
+func (p reader) readViewChanges(
+	ctx context.Context, target managed.Target, views []sink.View, tables pipeline.CapturedTables, status *Target,
+) {
+	changes := p.ViewChanges(ctx, target, views, tables)
+	for _, table := range slices.Sorted(maps.Keys(changes.Refused)) {
+		status.LeftOut = append(status.LeftOut, LeftOut{table, changes.Refused[table].Error()})
+	}
+	for i := range status.Shards {
+		status.Shards[i].Loading = append(status.Shards[i].Loading, slices.Sorted(maps.Keys(changes.Create))...)
+	}
+	if len(changes.Create) > 0 && (status.State == "current" || status.State == "behind") {
+		status.State = "loading"
+	}
+	if len(changes.Create)+len(changes.Drop) == 0 && status.State != "paused" {
+		return
+	}
+	// The control database reports its own errors.
+	if failure, _ := p.Control.Setting(ctx, control.UpkeepError(pipeline.KindOf(target))); failure != "" {
+		status.Problems = append(status.Problems, "its views cannot follow a migration: "+failure)
+	}
+}
+
+// notes lists what an operator should know of the tables, though it holds nothing up.
+func (s *Status) notes(cfg *config.Config) []string {
+	notes, absences := []string{}, map[string]int{}
+	for _, shard := range s.Shards {
+		notes = appendNew(notes, shard.notes...)
+		for _, left := range shard.LeftOut {
+			notes = append(notes, "not captured: "+left.Reason)
+		}
+		for _, table := range shard.absent {
+			absences[table]++
+		}
+	}
+	for _, table := range slices.Sorted(maps.Keys(absences)) {
+		if absences[table] == len(source.Of(cfg, table)) {
+			notes = append(notes, pipeline.GoneNote(table))
+		}
+	}
+	for _, target := range s.Targets {
+		for _, left := range target.LeftOut {
+			notes = append(notes, fmt.Sprintf("table %s is not in %s: %s", left.Table, target.Name, left.Reason))
+		}
+	}
+	return notes
+}
