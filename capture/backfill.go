@@ -134,22 +134,20 @@ func (j *job) shapeToBegin() (shape *source.Shape, instead *schema.Control) {
 // change that later fixes the table queues a new backfill.
 func (j *job) finishWithoutRows(ctx context.Context) error {
 	s := j.session
-	var published bool
+	var record *schema.Control
 	at, err := s.atMarker(ctx, func(s *stream) error {
-		// Decide at the marker, not before it: the table may have been created and streamed while the marker was in the
-		// WAL.
+		// Decide here and not earlier: the table may have been created and streamed before the marker arrived.
 		if err := s.catalogue.refresh(ctx); err != nil {
 			return fatal{err}
 		}
-		_, record := j.shapeToBegin()
+		_, record = j.shapeToBegin()
 		if record == nil {
 			return nil
 		}
-		published = true
 		delete(s.gaps, j.Table)
 		return s.control(*record)
 	})
-	if err != nil || !published {
+	if err != nil || record == nil {
 		return err
 	}
 	j.Era, j.BeginLSN = s.history.Era, at

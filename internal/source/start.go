@@ -27,10 +27,10 @@ func (s *Shard) CaptureStart(
 	ctx context.Context, cfg *config.Config, table string, earlier CaptureStart,
 ) (start CaptureStart, err error) {
 	entry, _ := cfg.Table(table)
-	err = s.own.QueryRow(ctx, `
+	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
 		SELECT concat_ws(' ', (SELECT era FROM {schema}.state), count(*), sum(hashtext(oid::text || ' ' || (
 			SELECT nspname FROM pg_namespace n WHERE n.oid = relnamespace))))
-		FROM pg_class WHERE relname = $1`, entry.Relation).Scan(&start.relations)
+		FROM pg_class WHERE relname = $1`), entry.Relation).Scan(&start.relations)
 	if err != nil || start.relations == earlier.relations && !earlier.Pending {
 		return earlier, err
 	}

@@ -3,7 +3,6 @@ package source
 import (
 	"context"
 
-	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -19,10 +18,12 @@ type WALEnd struct {
 }
 
 // WALEnd reads the end of the WAL. Unlike Barrier, it writes nothing.
-func (s *Shard) WALEnd(ctx context.Context) (WALEnd, error) {
-	return pg.One[WALEnd](ctx, s.own, `
+func (s *Shard) WALEnd(ctx context.Context) (end WALEnd, err error) {
+	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
 		SELECT era, beat, (pg_current_wal_insert_lsn() - '0/0')::bigint, active IS NOT NULL, active IS TRUE
-		FROM {schema}.state LEFT JOIN pg_replication_slots ON slot_name = $1`, s.Slot)
+		FROM {schema}.state LEFT JOIN pg_replication_slots ON slot_name = $1`), s.Slot).
+		Scan(&end.Era, &end.Beat, &end.LSN, &end.HasSlot, &end.Streaming)
+	return end, err
 }
 
 // Follows tells whether the shard's history includes a point that was published before the end was read. It may not
