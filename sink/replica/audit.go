@@ -10,43 +10,46 @@ import (
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// auditor compares the copies of moving rows in one table.
+// auditor lets verify read the shard's copies of one table's moving rows.
 type auditor struct {
 	*Replica
-	keys  []string
+	keys []string
+	// shape and table describe the table on the replica's own shard.
 	shape *source.Shape
 	table *schema.Table
-	// computed names the generated columns, which not every version of Postgres streams.
-	computed map[string]bool
+	// compared caches storedColumns for the shapes of the copies and of their originals.
+	compared managed.Bindings[[]int]
 }
 
-// Audit opens the rows that the shard holds for other shards. Keys, if any, must include all of theirs.
+// Audit opens the rows of a table that the shard holds as copies for other shards.
+// If keys is not empty, it must list the shard keys of all those rows.
 func (r *Replica) Audit(ctx context.Context, table string, keys []string) (managed.Auditor, error) {
 	shape, err := r.inspect(ctx, table)
 	if err != nil {
 		return nil, err
 	}
-	a := &auditor{Replica: r, keys: keys, shape: shape, computed: map[string]bool{}}
-	for _, c := range shape.Columns {
-		a.computed[c.Name] = c.Generated != ""
-	}
-	a.table, err = shape.Table()
-	return a, err
+	own, err := shape.Table()
+	return &auditor{Replica: r, keys: keys, shape: shape, table: own}, err
 }
 
-// Expect sums the columns' hashes, since shards may have them in different orders.
+// Expect digests every stored column of every row that can move. See projectAll for why it may leave nothing out.
+// The digest is a sum of the columns' hashes, since shards may have the columns in different orders.
 func (a *auditor) Expect(table *schema.Table, row schema.Row) (managed.Item, bool) {
 	if table.IsLocal(row) {
 		return managed.Item{}, false
 	}
 	item := managed.Item{Identity: string(table.AppendIdentity(nil, row))}
-	for i, column := range table.Columns {
-		if row[i] != nil && !a.computed[column.Name] {
+	columns, _ := a.compared.Get(sink.View{}, table, func() ([]int, error) {
+		return storedColumns(table, a.shape), nil
+	})
+	for _, i := range columns {
+		if row[i] != nil {
 			var digest xxhash.Digest
-			digest.ResetWithSeed(xxhash.Sum64String(column.Name))
+			digest.ResetWithSeed(xxhash.Sum64String(table.Columns[i].Name))
 			_, _ = digest.Write(row[i]) // it cannot fail
 			item.Digest += digest.Sum64()
 		}
@@ -61,7 +64,10 @@ func (a *auditor) collect(items *[]managed.Item, tuple schema.Tuple) {
 }
 
 func (a *auditor) Scan(ctx context.Context, visit func(managed.Item) error) error {
-	scanner := source.Scanner{Shard: a.shard, Keys: a.keys, Holding: source.Copied, MaxRows: 10_000, MaxBytes: 4 << 20, Progress: &source.BackfillProgress{}}
+	scanner := source.Scanner{
+		Shard: a.shard, Keys: a.keys, Holding: source.Copied, MaxRows: 10_000, MaxBytes: 4 << 20,
+		Progress: &source.BackfillProgress{},
+	}
 	for !scanner.Done(a.shape) {
 		var items []managed.Item
 		chunk, err := scanner.Read(ctx, a.shape, nil, func(tuple schema.Tuple) error {
@@ -92,7 +98,7 @@ func (a *auditor) Fetch(ctx context.Context, items []managed.Item) (found []mana
 	return found, err
 }
 
-// Evict refuses, since a cutover may have made these the only rows. A copy that differs is made again instead.
+// Evict refuses, since after a cutover these may be the only rows. The move repeats a copy that differs.
 func (a *auditor) Evict(context.Context, []managed.Item) error {
 	return errors.New("a replica is not repaired row by row: run `shardstream reshard resume` to copy it again")
 }

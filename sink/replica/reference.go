@@ -9,9 +9,13 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// References is what a shard's replica of reference tables holds. It may have no tables.
+// References returns the contents of a shard's replica of reference tables: those that are replicated and are captured
+// from another shard. There may be none.
 func References(cfg *config.Config, shard string) Contents {
-	contents := Contents{Kind: ReferenceKind, Takes: func(source string, table []byte) bool { return source == cfg.Tables[string(table)].Reference }}
+	contents := Contents{
+		Kind:  ReferenceKind,
+		Takes: func(source string, table []byte) bool { return source == cfg.Tables[string(table)].Reference },
+	}
 	for _, name := range cfg.TableNames() {
 		if table := cfg.Tables[name]; table.Replicate && table.Reference != shard {
 			contents.Tables = append(contents.Tables, name)
@@ -20,7 +24,7 @@ func References(cfg *config.Config, shard string) Contents {
 	return contents
 }
 
-// PlanReferences gives the steps that a shard still needs before its reference tables can be kept equal.
+// PlanReferences returns the setup steps that a shard still needs before its reference tables can be replicated.
 func PlanReferences(ctx context.Context, cfg *config.Config, shard *source.Shard) ([]managed.Step, error) {
 	contents := References(cfg, shard.Name)
 	if len(contents.Tables) == 0 {
@@ -37,11 +41,11 @@ func PlanReferences(ctx context.Context, cfg *config.Config, shard *source.Shard
 			problems = errors.Join(problems, err)
 		}
 	}
-	if _, err = r.Views(ctx); problems == nil && errors.Is(err, ErrReplaced) {
-		return []managed.Step{managed.SQLStep(shard, r.CreateSQL())}, nil
-	}
 	if problems != nil {
 		return nil, problems
+	}
+	if _, err = r.Views(ctx); errors.Is(err, ErrReplaced) {
+		return []managed.Step{managed.SQLStep(shard, r.createSQL())}, nil
 	}
 	return nil, err
 }

@@ -1,8 +1,12 @@
-// Package replica is the replica target: it writes other shards' rows into a shard's own tables.
+// Package replica is the target that writes other shards' rows into a shard's own tables. A move uses it to copy rows,
+// and the reshard role to replicate reference tables. Start with write.go.
 //
-// Its transactions carry the skip signal, so no other target sees them. They run with
-// session_replication_role = replica, so foreign keys and the application's triggers stay out of the way:
-// the source has already checked and fired them, and what they wrote there arrives in the stream too.
+// A replica holds every column of every row that it takes. Filters and masks never apply to it, because a move deletes
+// the originals.
+//
+// Its transactions carry the skip signal, so no other target sees them. They run with session_replication_role =
+// replica, which suspends foreign keys and the application's triggers. The source shard has already checked the keys
+// and fired the triggers, and what the triggers wrote there is in the stream too.
 package replica
 
 import (
@@ -19,6 +23,7 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/pgcheckpoint"
 )
 
@@ -30,16 +35,17 @@ const (
 	ReferenceKind = "reference"
 )
 
-// batchBytes is small, because a cutover waits behind the batch in flight.
+// batchBytes is small, because a cutover has to wait for the batch that is being written.
 const batchBytes = 2 << 20
 
 var migrations = []string{pgcheckpoint.Migration + `
 CREATE TABLE {schema}.label (label text NOT NULL);
 -- The application's tables have no room for the versions that a sweep goes by.
-CREATE TABLE {schema}.versions (table_name text, identity text, version bigint NOT NULL, PRIMARY KEY (table_name, identity));
+CREATE TABLE {schema}.versions (
+    table_name text, identity text, version bigint NOT NULL, PRIMARY KEY (table_name, identity));
 `}
 
-// Schema holds the bookkeeping of one kind of replica on a shard.
+// Schema returns the Postgres schema that holds the bookkeeping of one kind of replica on a shard.
 func Schema(cfg *config.Config, kind string) pg.Schema {
 	return pg.Schema{Name: "shardstream__" + kind + "_" + cfg.Name, Migrations: migrations}
 }
@@ -47,12 +53,14 @@ func Schema(cfg *config.Config, kind string) pg.Schema {
 // Contents is what a replica holds.
 type Contents struct {
 	Kind string
-	// Label tells this replica from earlier ones of its kind on the shard, whose writers must not go on with its checkpoints.
+	// Label distinguishes this replica from earlier ones of its kind on the shard. A writer that finds another label
+	// stored stops with ErrReplaced.
 	Label  string
 	Tables []string
-	// Takes picks changes by their source and Change.Key.
+	// Takes selects changes by their source shard and Change.Key.
 	Takes func(source string, key []byte) bool
-	// PartitionOf places a record key. Only reference tables need it, to know which sweeps are theirs.
+	// PartitionOf returns the Kafka partition of a record key. Only a replica of reference tables needs it, to
+	// recognise the sweeps of a table's own partition.
 	PartitionOf func(key []byte) int
 }
 
@@ -63,8 +71,8 @@ type Replica struct {
 	shard  *source.Shard
 	db     *pgxpool.Pool
 	schema pg.Schema
-	// layouts caches by schema version, until an error suggests that the shard's table has changed.
-	layouts map[string]*layout
+	// statements is cleared after any failed write, since the cause may be that the shard's table was altered.
+	statements managed.Bindings[*statements]
 }
 
 // Open connects on demand.
@@ -75,17 +83,18 @@ func Open(cfg *config.Config, shard *source.Shard, contents Contents) (*Replica,
 		return nil, err
 	}
 	register := settings.AfterConnect
-	settings.MaxConns, settings.AfterConnect = 2, func(ctx context.Context, conn *pgx.Conn) error {
-		_, err := conn.Exec(ctx, `SET session_replication_role = replica`)
+	settings.MaxConns = 2
+	settings.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		err := pg.Exec(ctx, conn, `SET session_replication_role = replica`)
 		return errors.Join(explainPrivilege(err, conn.Config().User), register(ctx, conn))
 	}
 	db, err := pgxpool.NewWithConfig(context.Background(), settings)
-	return &Replica{Contents: contents, config: cfg, shard: shard, db: db, schema: Schema(cfg, contents.Kind), layouts: map[string]*layout{}}, err
+	return &Replica{Contents: contents, config: cfg, shard: shard, db: db, schema: Schema(cfg, contents.Kind)}, err
 }
 
 // CheckPrivilege makes sure that a replica could write to the shard, or names the grant that it lacks.
 func CheckPrivilege(ctx context.Context, shard *source.Shard) error {
-	_, err := shard.Exec(ctx, `SELECT set_config('session_replication_role', 'replica', true)`)
+	err := pg.Exec(ctx, shard, `SELECT set_config('session_replication_role', 'replica', true)`)
 	return explainPrivilege(err, shard.Role())
 }
 
@@ -95,33 +104,39 @@ func explainPrivilege(err error, role string) error {
 	}
 	return source.Problem{
 		Cause: "this role may not suspend foreign keys and triggers, as a replica must",
-		Fix:   "GRANT SET ON PARAMETER session_replication_role TO " + pg.Ident(role) + " (before Postgres 15, only a superuser may)",
+		Fix: "GRANT SET ON PARAMETER session_replication_role TO " + pg.Ident(role) +
+			" (before Postgres 15, only a superuser may)",
 	}
 }
 
 // Close closes its connections.
 func (r *Replica) Close() { pg.Close(r.db) }
 
-// CreateSQL makes the replica's bookkeeping, in place of an earlier one's. It leaves the shard's rows alone.
-func (r *Replica) CreateSQL() string {
-	return r.schema.Drop() + r.schema.SQL(";\nCREATE SCHEMA {schema};"+migrations[0]+"INSERT INTO {schema}.label VALUES (") + pg.Literal(r.Label) + ")"
+// createSQL creates the replica's bookkeeping, in place of an earlier replica's. It leaves the shard's rows alone.
+func (r *Replica) createSQL() string {
+	return r.schema.Drop() +
+		r.schema.SQL(";\nCREATE SCHEMA {schema};"+migrations[0]+"INSERT INTO {schema}.label VALUES (") +
+		pg.Literal(r.Label) + ")"
 }
 
-// Create starts the replica anew at the ledgers given, by partition. The revision must be above any of an earlier replica.
-func (r *Replica) Create(ctx context.Context, tx pgx.Tx, ledgers []*checkpoint.State, revision int64) error {
-	if _, err := tx.Exec(ctx, r.CreateSQL()); err != nil {
+// Create starts the replica anew, from one checkpoint for each partition. The revision must be above any that an
+// earlier replica has stored, so that a writer of that one is fenced out.
+func (r *Replica) Create(ctx context.Context, tx pgx.Tx, states []*checkpoint.State, revision int64) error {
+	if _, err := tx.Exec(ctx, r.createSQL()); err != nil {
 		return err
 	}
 	var checkpoints []sink.Checkpoint
-	for partition, ledger := range ledgers {
+	for partition, state := range states {
 		for _, view := range r.views() {
-			ledger.Views = append(ledger.Views, view.ID())
+			state.Views = append(state.Views, view.ID())
 		}
-		checkpoints = append(checkpoints, sink.Checkpoint{Partition: partition, Revision: revision, Ledger: ledger.JSON()})
+		checkpoints = append(checkpoints, sink.Checkpoint{
+			Partition: partition, Revision: revision, Ledger: state.JSON(),
+		})
 	}
-	var statements pgx.Batch
-	pgcheckpoint.Queue(&statements, r.schema, checkpoints)
-	return tx.SendBatch(ctx, &statements).Close()
+	var batch pgx.Batch
+	pgcheckpoint.Queue(&batch, r.schema, checkpoints)
+	return tx.SendBatch(ctx, &batch).Close()
 }
 
 // Name implements sink.Target.
@@ -135,8 +150,7 @@ var ErrReplaced = errors.New("the replica has been removed or replaced")
 
 // Views implements sink.Target.
 func (r *Replica) Views(ctx context.Context) ([]sink.View, error) {
-	var label string
-	err := r.shard.QueryRow(ctx, r.schema.SQL(`SELECT label FROM {schema}.label`)).Scan(&label)
+	label, err := pg.Value[string](ctx, r.schema.On(r.shard), `SELECT label FROM {schema}.label`)
 	if pg.Missing(err) || err == nil && label != r.Label {
 		err = fmt.Errorf("shard %s: %w", r.shard.Name, ErrReplaced)
 	}
@@ -155,6 +169,24 @@ func (r *Replica) Checkpoints(ctx context.Context) ([]sink.Checkpoint, error) {
 	return pgcheckpoint.Read(ctx, r.shard, r.schema)
 }
 
-// Follow implements sink.Target. The application's tables are not the replica's to alter, so a row that
-// does not fit stops Apply until they do, and a shape whose rows it does not take stops nothing.
+// Follow implements sink.Target, and does nothing: the replica must not alter the application's tables. Apply fails on
+// a row that does not fit, until the table is migrated. A new shape with no rows to copy is no obstacle.
 func (r *Replica) Follow(context.Context, sink.View, *schema.Table) error { return nil }
+
+// describe reads a table's shape from the shard's catalogue. It returns nil if the shard lacks the table.
+func describe(ctx context.Context, cfg *config.Config, shard *source.Shard, table string) (*source.Shape, error) {
+	catalogue, err := shard.Describe(ctx, cfg, source.Pick{Tables: []string{table}})
+	if len(catalogue[table]) == 0 {
+		return nil, err
+	}
+	return catalogue[table][0], nil
+}
+
+// inspect is describe for a table that the replica's own shard must have.
+func (r *Replica) inspect(ctx context.Context, table string) (*source.Shape, error) {
+	shape, err := describe(ctx, r.config, r.shard, table)
+	if err == nil && shape == nil {
+		err = source.Problem{Cause: fmt.Sprintf("shard %s has no table %s", r.shard.Name, table), Fix: "create it"}
+	}
+	return shape, err
+}

@@ -13,6 +13,7 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/pgcheckpoint"
 )
 
@@ -21,8 +22,9 @@ const uniqueViolation, exclusionViolation = "23505", "23P01"
 // Apply implements sink.Target, in one transaction and one round trip.
 //
 // It deletes every moving row that the batch touches and inserts their last states. Unlike an upsert, that can never
-// overwrite another tenant's row, and it copes with swapped unique values and with GENERATED ALWAYS identities.
-// Reference rows are in use meanwhile, so they are upserted unless their unique values are in each other's way.
+// overwrite another tenant's row, and it copes with swapped unique values and with GENERATED ALWAYS identities. The
+// application is using the rows of a reference table, so those are updated in place. If that violates a unique
+// constraint, as when two rows swap values, the batch is written again by delete and insert.
 func (r *Replica) Apply(ctx context.Context, batch *sink.Batch) error {
 	inPlace := r.Kind == ReferenceKind
 	err := r.write(ctx, batch, inPlace)
@@ -33,126 +35,119 @@ func (r *Replica) Apply(ctx context.Context, batch *sink.Batch) error {
 }
 
 func (r *Replica) write(ctx context.Context, batch *sink.Batch, inPlace bool) error {
-	var statements pgx.Batch
-	pgcheckpoint.Queue(&statements, r.schema, batch.Checkpoints)
+	var queue pgx.Batch
+	pgcheckpoint.Queue(&queue, r.schema, batch.Checkpoints)
 	if len(batch.Work) > 0 {
-		statements.Queue(r.shard.SkipSQL())
+		queue.Queue(r.shard.SkipSQL())
 	}
 	for _, work := range batch.Work {
-		if err := r.queue(ctx, &statements, work, inPlace); err != nil {
+		if err := r.queueWork(ctx, &queue, work, inPlace); err != nil {
 			return err
 		}
 	}
-	err := r.db.SendBatch(ctx, &statements).Close()
+	err := r.db.SendBatch(ctx, &queue).Close()
 	if err != nil {
-		clear(r.layouts)
+		r.statements.Clear()
 	}
 	return err
 }
 
-func (r *Replica) queue(ctx context.Context, statements *pgx.Batch, work *sink.Work, inPlace bool) error {
-	byShape := map[*layout][]*sink.Change{}
-	for _, change := range r.lastChanges(work.Changes) {
-		l, err := r.layout(ctx, change.Table)
+// queueWork adds one table's statements to the transaction: the deletes, then any sweep, then the inserts.
+func (r *Replica) queueWork(ctx context.Context, queue *pgx.Batch, work *sink.Work, inPlace bool) error {
+	// A local row stays on its shard.
+	taken := without(work.Changes, func(c *sink.Change) bool {
+		return c.Table.IsLocal(c.Row()) || !r.Takes(c.Source, c.Key)
+	})
+	byShape := map[string][]*sink.Change{}
+	for _, change := range managed.LastChanges(taken) {
+		byShape[change.Table.Version()] = append(byShape[change.Table.Version()], change)
+	}
+	below := r.sweptBelow(work)
+	stays := func(c *sink.Change) bool { return c.After != nil && c.Version >= below }
+	var inserts []*pgx.QueuedQuery
+	for _, changes := range byShape {
+		table := changes[0].Table
+		s, err := r.statements.Get(work.View, table, func() (*statements, error) { return r.bind(ctx, table) })
 		if err != nil {
 			return err
 		}
-		byShape[l] = append(byShape[l], change)
-	}
-	// A move starts again after any loss, and its tables cannot be truncated, so only reference tables are swept.
-	below := int64(-1)
-	if r.Kind == ReferenceKind {
-		below = r.sweptBelow(work)
-	}
-	stays := func(c *sink.Change) bool { return c.After != nil && c.Version >= below }
-	for l, changes := range byShape {
-		removed, kept := changes, slices.DeleteFunc(slices.Clone(changes), func(c *sink.Change) bool { return !stays(c) })
-		if inPlace && l.upsert != nil {
-			removed = slices.DeleteFunc(slices.Clone(changes), stays)
+		kept := without(changes, func(c *sink.Change) bool { return !stays(c) })
+		removed, writes, written := changes, []string{s.insert}, s.stored
+		if inPlace && s.upsert != nil {
+			removed, writes, written = without(changes, stays), s.upsert, s.all
 		}
-		statements.Queue(l.remove, columns(removed, l.table.Identity())...)
+		queue.Queue(s.remove, arrays(removed, s.identity)...)
 		if r.Kind == ReferenceKind {
 			var versions pg.TextArray
 			for _, change := range kept {
 				versions.AddString(strconv.FormatInt(change.Version, 10))
 			}
-			statements.Queue(l.forget, columns(changes, l.table.Identity())...)
-			statements.Queue(l.stamp, append(columns(kept, l.table.Identity()), &versions)...)
+			queue.Queue(s.deleteVersions, arrays(changes, s.identity)...)
+			queue.Queue(s.insertVersions, append(arrays(kept, s.identity), &versions)...)
 		}
-		byShape[l] = kept
+		rows := arrays(kept, written)
+		for _, sql := range writes {
+			inserts = append(inserts, &pgx.QueuedQuery{SQL: sql, Arguments: rows})
+		}
 	}
-	// The sweep goes before the writes, whose unique values may be those of rows that it removes.
+	// The sweep goes before the inserts, whose unique values may be those of rows that it removes.
 	if below >= 0 {
 		sql, err := r.sweepSQL(ctx, work.View.Table)
 		if err != nil {
 			return err
 		}
-		statements.Queue(sql, below)
+		queue.Queue(sql, below)
 	}
-	for l, changes := range byShape {
-		if !inPlace || l.upsert == nil {
-			statements.Queue(l.insert, columns(changes, l.written)...)
-			continue
-		}
-		rows := columns(changes, l.all)
-		for _, sql := range l.upsert {
-			statements.Queue(sql, rows...)
-		}
-	}
+	queue.QueuedQueries = append(queue.QueuedQueries, inserts...)
 	return nil
 }
 
-// lastChanges gives the last change to each row that the replica takes. A local row stays on its shard.
-func (r *Replica) lastChanges(changes []*sink.Change) (last []*sink.Change) {
-	seen := map[string]bool{}
-	var identity []byte
-	for _, change := range slices.Backward(changes) {
-		if change.Table.IsLocal(change.Row()) || !r.Takes(change.Source, change.Key) {
-			continue
-		}
-		if identity = change.Table.AppendIdentity(identity[:0], change.Row()); !seen[string(identity)] {
-			seen[string(identity)], last = true, append(last, change)
-		}
-	}
-	slices.Reverse(last)
-	return last
+func without(changes []*sink.Change, drop func(*sink.Change) bool) []*sink.Change {
+	return slices.DeleteFunc(slices.Clone(changes), drop)
 }
 
-// sweptBelow gives the version below which the table keeps no row, or -1.
+// sweptBelow returns the version below which the table keeps no row, or -1 if it is not swept.
+// Only reference tables are swept. A move copies again after any gap, and its tables cannot be truncated.
 func (r *Replica) sweptBelow(work *sink.Work) int64 {
-	below := int64(-1)
+	below, key := int64(-1), []byte(work.View.Table)
 	for _, sweep := range work.Sweeps {
-		if sweep.Partition == r.PartitionOf([]byte(work.View.Table)) && r.Takes(sweep.Source, []byte(work.View.Table)) {
+		if r.Kind == ReferenceKind && sweep.Partition == r.PartitionOf(key) && r.Takes(sweep.Source, key) {
 			below = max(below, sweep.Below)
 		}
 	}
 	return below
 }
 
-func columns(changes []*sink.Change, picked []int) []any {
-	arrays := make([]any, len(picked))
-	for n, i := range picked {
+// arrays returns a statement's arguments: for each of the columns, an array of the changed rows' values.
+func arrays(changes []*sink.Change, columns []int) []any {
+	args := make([]any, len(columns))
+	for n, i := range columns {
 		var array pg.TextArray
 		for _, change := range changes {
 			array.Add(change.Table.Columns[i].Type.Text(change.Row()[i]))
 		}
-		arrays[n] = &array
+		args[n] = &array
 	}
-	return arrays
+	return args
 }
 
-// explain makes a source.Problem of a row that the shard's constraints refuse. The server's detail would quote the row.
+// explain turns a constraint violation into a source.Problem. It drops the server's detail, which quotes the row.
 func (r *Replica) explain(err error) error {
 	const integrityClass = "23"
 	answer, refused := errors.AsType[*pgconn.PgError](err)
 	switch {
 	case pg.Is(err, uniqueViolation, exclusionViolation):
 		return source.Problem{
-			Cause: fmt.Sprintf("a row for table %s conflicts on %s with one that shard %s already has", answer.TableName, answer.ConstraintName, r.shard.Name),
-			Fix:   "change one of the two (the shard's log names the key), or make the shard key part of the constraint",
+			Cause: fmt.Sprintf("a row for table %s conflicts on %s with one that shard %s already has",
+				answer.TableName, answer.ConstraintName, r.shard.Name),
+			Fix: "change one of the two (the shard's log names the key), or make the shard key part of the " +
+				"constraint",
 		}
 	case refused && answer.Code[:2] == integrityClass:
-		return source.Problem{Cause: fmt.Sprintf("shard %s refuses a row: %s", r.shard.Name, answer.Message), Fix: "make the shards' tables alike"}
+		return source.Problem{
+			Cause: fmt.Sprintf("shard %s refuses a row: %s", r.shard.Name, answer.Message),
+			Fix:   "make the shards' tables alike",
+		}
 	}
 	return pgcheckpoint.Err(err)
 }
