@@ -1,4 +1,6 @@
-// Package control is the control database. Nothing in the data path waits for it.
+// Package control reads and writes the control database, which holds the placement's history, the state of moves and
+// the settings that setup has applied. Nothing in the data path waits for it, and the shards' own copies of the
+// placement can stand in for it. Start with placement.go.
 package control
 
 import (
@@ -39,12 +41,15 @@ CREATE UNIQUE INDEX one_open_move ON {schema}.moves ((true)) WHERE closed_at IS 
 const (
 	// AppliedConfig is the fingerprint of the configuration that was last set up.
 	AppliedConfig = "config"
-	// FilePlacement is the placement as that configuration wrote it.
+	// FilePlacement is the placement in that configuration, as Placement.SpecJSON encodes it.
 	FilePlacement = "placement"
 )
 
-// UpkeepError names the setting that holds why the running pipeline cannot change the views of a kind of target.
-func UpkeepError(kind string) string { return "upkeep error of " + kind }
+// MaintenanceError names the setting that says why the running pipeline cannot change the views of a kind of target.
+func MaintenanceError(kind string) string { return "upkeep error of " + kind }
+
+// TEMPORARY
+func UpkeepError(kind string) string { return MaintenanceError(kind) }
 
 // DB is a pipeline's control database.
 type DB struct {
@@ -61,16 +66,14 @@ func Open(cfg *config.Config) (*DB, error) {
 	return &DB{Pool: pool, Schema: pg.Schema{Name: "shardstream__control_" + cfg.Name, Migrations: migrations}}, nil
 }
 
-// Setting is empty if it has not been set.
-func (db *DB) Setting(ctx context.Context, name string) (value string, err error) {
-	err = db.Pool.QueryRow(ctx, db.Schema.SQL(`SELECT coalesce((SELECT value FROM {schema}.settings WHERE name = $1), '')`), name).Scan(&value)
-	if pg.Missing(err) {
-		return "", nil
-	}
-	return value, err
+// Setting returns a setting's value, or "" if it has not been set.
+func (db *DB) Setting(ctx context.Context, name string) (string, error) {
+	value, err := pg.Value[string](ctx, db.Schema.On(db.Pool),
+		`SELECT value FROM {schema}.settings WHERE name = $1`, name)
+	return value, pg.IgnoreMissing(pg.IgnoreNoRows(err))
 }
 
-// SetSQL stores a setting.
+// SetSQL returns the statement that stores a setting.
 func (db *DB) SetSQL(name, value string) string {
 	return db.Schema.SQL(`INSERT INTO {schema}.settings VALUES (`) + pg.Literal(name) + ", " + pg.Literal(value) +
 		") ON CONFLICT (name) DO UPDATE SET value = excluded.value"

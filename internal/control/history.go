@@ -10,15 +10,15 @@ import (
 
 // History is what the control database records of moves.
 type History struct {
-	// Moves has the routes of each, the open one included.
+	// Moves has the routes of every recorded move, including one that is open.
 	Moves []*placement.Routes
 	// Complete is false if some epochs are missing, as after the control database has been lost or restored.
 	Complete bool
-	// Age is how long ago the latest placement was recorded.
+	// Age is how long ago the latest placement was recorded. It is 0 if the watcher knows a later one.
 	Age time.Duration
 }
 
-// History reads it.
+// History reads the history from the control database.
 func (w *Watcher) History(ctx context.Context) (h History, err error) {
 	err = w.db.Pool.QueryRow(ctx, w.db.Schema.SQL(`
 		SELECT coalesce(count(*) = max(epoch) AND max(epoch) >= $1, false),

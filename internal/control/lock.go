@@ -8,7 +8,7 @@ import (
 
 // LockViews waits until nobody else is creating or dropping the targets' views, and keeps them out until unlock.
 func (db *DB) LockViews(ctx context.Context) (unlock func(), err error) {
-	// It has a connection of its own, so that those who wait cannot use up the pool that the holder needs.
+	// The lock has its own connection, so that waiters cannot use up the pool that the holder needs.
 	conn, err := pgx.ConnectConfig(ctx, db.Pool.Config().ConnConfig)
 	if err != nil {
 		return nil, err

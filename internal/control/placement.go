@@ -3,7 +3,10 @@ package control
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
@@ -28,40 +31,45 @@ func Compile(routing placement.Routing) (*Placement, error) {
 
 // FromFile is the placement that a configuration describes.
 func FromFile(cfg *config.Config) *Placement {
-	p, _ := Compile(placement.Routing{Spec: cfg.Placement, Shards: cfg.ShardNames()}) // loading the file has compiled it
+	// loading the file has compiled it
+	p, _ := Compile(placement.Routing{Spec: cfg.Placement, Shards: cfg.ShardNames()})
 	return p
 }
 
 // Owner is the shard to read a key from. When ok is false, a row belongs to the shard that it came from.
 func (p *Placement) Owner(key string) (shard string, ok bool) { return p.ReadOwner(key) }
 
-// Owns tells whether a shard's rows with a shard key count. Those that do not are copies that a move has made or left.
+// Owns tells whether the shard holds the authoritative rows of a shard key. If it does not, any rows that it has with
+// that key are copies which a move has made or left behind.
 func (p *Placement) Owns(shard string, key []byte) bool {
 	owner, placed := p.WriteOwner(string(key))
 	return !placed || owner == shard
 }
 
-// PlacementAfter gives the latest placement, or nil if there is none above the epoch.
+// PlacementAfter returns the latest placement, or nil if none is recorded above the epoch.
 func (db *DB) PlacementAfter(ctx context.Context, epoch int64) (*Placement, error) {
-	found, err := pg.All[placement.Routing](ctx, db.Pool,
-		db.Schema.SQL(`SELECT epoch, shards, spec, move FROM {schema}.placements WHERE epoch > $1 ORDER BY epoch DESC LIMIT 1`), epoch)
-	switch {
-	case pg.Missing(err), err == nil && len(found) == 0:
+	routing, err := pg.One[placement.Routing](ctx, db.Schema.On(db.Pool), `
+		SELECT epoch, shards, spec, move FROM {schema}.placements WHERE epoch > $1 ORDER BY epoch DESC LIMIT 1`, epoch)
+	if pg.Missing(err) || errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
-	case err != nil:
+	}
+	if err != nil {
 		return nil, fmt.Errorf("control database: %w", err)
 	}
-	return Compile(found[0])
+	return Compile(routing)
 }
 
-// RecordSQL stores a placement with the reason for it, and tells the watchers. It fails if another has taken its epoch.
+// RecordSQL returns the statements that store a placement, with the reason for it, and notify the watchers.
+// They fail with a unique violation if another placement has taken the epoch.
 func (db *DB) RecordSQL(r placement.Routing, reason string) string {
+	const values = "\nVALUES (%d, nullif(%s, 'null')::jsonb, ARRAY(SELECT json_array_elements_text(%s)), " +
+		"nullif(%s, 'null')::jsonb, %s);\nNOTIFY %s"
 	return db.Schema.SQL(`INSERT INTO {schema}.placements (epoch, spec, shards, move, reason)`) +
-		fmt.Sprintf("\nVALUES (%d, nullif(%s, 'null')::jsonb, ARRAY(SELECT json_array_elements_text(%s)), nullif(%s, 'null')::jsonb, %s);\nNOTIFY %s",
-			r.Epoch, pg.Literal(asJSON(r.Spec)), pg.Literal(asJSON(r.Shards)), pg.Literal(asJSON(r.Move)), pg.Literal(reason), pg.Ident(db.Schema.Name))
+		fmt.Sprintf(values, r.Epoch, pg.Literal(asJSON(r.Spec)), pg.Literal(asJSON(r.Shards)),
+			pg.Literal(asJSON(r.Move)), pg.Literal(reason), pg.Ident(db.Schema.Name))
 }
 
-// SpecJSON is equal for equal specs.
+// SpecJSON encodes the placement's rule, so that equal rules have equal text.
 func (p *Placement) SpecJSON() string { return asJSON(p.Spec) }
 
 func asJSON(value any) string {

@@ -16,20 +16,20 @@ import (
 )
 
 const (
-	// pollInterval covers for notifications, which a pooler or a broken connection loses.
+	// The watcher polls as well as listens, since a pooler or a broken connection loses notifications.
 	pollInterval = 500 * time.Millisecond
 	pollTimeout  = 2 * time.Second
 )
 
-// Watcher holds the last known placement. While the control database cannot say, it asks the shards,
-// so that a process that is cut off from it does not go on naming a shard that has lost a key.
+// Watcher holds the last known placement. While the control database is unreachable or empty, it asks the shards, so
+// that a process which is cut off from it does not go on routing a key to its former owner.
 type Watcher struct {
 	db      *DB
 	config  *config.Config
 	current atomic.Pointer[Placement]
 
 	mu sync.Mutex
-	// changed is closed at the next placement, and for good once Run has ended.
+	// changed is closed and replaced at each new placement, and when Run ends.
 	changed chan struct{}
 	ended   bool
 }
@@ -44,7 +44,7 @@ func NewWatcher(db *DB, cfg *config.Config) *Watcher {
 // Placement never blocks.
 func (w *Watcher) Placement() *Placement { return w.current.Load() }
 
-// After waits for a placement above an epoch. If the context or Run ends first, it gives the present one.
+// After waits for a placement above an epoch. If the context or Run ends first, it returns the current one.
 func (w *Watcher) After(ctx context.Context, epoch int64) *Placement {
 	for {
 		w.mu.Lock()
@@ -61,6 +61,7 @@ func (w *Watcher) After(ctx context.Context, epoch int64) *Placement {
 	}
 }
 
+// update stores p if it is later than the current placement, and wakes the callers of After.
 func (w *Watcher) update(p *Placement, ended bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -74,7 +75,8 @@ func (w *Watcher) update(p *Placement, ended bool) {
 	}
 }
 
-// Refresh asks once, briefly. The error is the control database's.
+// Refresh reads the placement once, with a short timeout. It returns the control database's error, even if the shards
+// have answered in its place.
 func (w *Watcher) Refresh(ctx context.Context) error {
 	shards, _ := source.OpenAll(w.config) // without them there is only the control database
 	defer shards.Close()
@@ -85,7 +87,8 @@ func (w *Watcher) refresh(ctx context.Context, shards source.Shards) error {
 	limited, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
 	later, err := w.db.PlacementAfter(limited, w.Placement().Epoch)
-	if unknown := err != nil || later == nil && w.Placement().Epoch == 0; unknown && w.Placement().Spec != nil {
+	unknown := err != nil || later == nil && w.Placement().Epoch == 0
+	if unknown && w.Placement().Spec != nil {
 		limited, cancel := context.WithTimeout(ctx, pollTimeout/2)
 		defer cancel()
 		copies, _ := AskShards(limited, shards) // either shard of a cutover can tell of it
@@ -101,7 +104,8 @@ func (w *Watcher) Run(ctx context.Context, log zerolog.Logger) {
 	shards, _ := source.OpenAll(w.config) // as in Refresh
 	defer shards.Close()
 	notified := make(chan struct{}, 1)
-	go retry.Supervise(ctx, func() error { return w.listen(ctx, notified) }, func(error) {}) // the polls report an outage
+	// The listener's errors are dropped, since the polls report an outage.
+	go retry.Supervise(ctx, func() error { return w.listen(ctx, notified) }, func(error) {})
 	for down := false; ; {
 		select {
 		case <-notified:
@@ -123,11 +127,10 @@ func (w *Watcher) listen(ctx context.Context, notified chan<- struct{}) error {
 		return err
 	}
 	defer conn.Close(ctx)
-	for _, err = conn.Exec(ctx, "LISTEN "+pg.Ident(w.db.Schema.Name)); err == nil; _, err = conn.WaitForNotification(ctx) {
-		select {
-		case notified <- struct{}{}:
-		default:
-		}
+	err = pg.Exec(ctx, conn, "LISTEN "+pg.Ident(w.db.Schema.Name))
+	for err == nil {
+		retry.Wake(notified) // the first time, for any placement that was recorded before LISTEN
+		_, err = conn.WaitForNotification(ctx)
 	}
 	return err
 }

@@ -1,8 +1,10 @@
-// Package fence makes a shard refuse writes to the keys that it does not own.
+// Package fence makes a shard refuse writes to the keys that it does not own. fence.go has the SQL functions that
+// decide, placement.go compiles a placement into them, and triggers.go attaches them to the application's tables.
 //
-// The placement is compiled into functions, so a key that is not moving costs a hash and no query or lock.
-// A writer of a moving key shares an advisory lock on its unit and then reads the unit's row. A cutover takes
-// that lock alone: it waits out the transactions that have written, and holds up the writers of no other key.
+// Since the placement is compiled into the functions, a key that is not moving costs a hash and no query or lock. A
+// writer of a moving key takes a shared advisory lock on the key's unit, and then reads the unit's row. A cutover takes
+// that lock exclusively. So it waits for the transactions that have written to the unit, and blocks no writer of any
+// other key.
 package fence
 
 import (
@@ -15,6 +17,8 @@ import (
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
+// The bodies of the fence's functions. In them, owner is the key's shard under the placement that the move started
+// from, and heir its shard under the one that the move leads to.
 const (
 	locate = `#variable_conflict use_variable
 DECLARE
@@ -23,9 +27,10 @@ DECLARE
     heir text := {next};
 `
 	inTransit = `(owner <> heir AND {shard} IN (owner, heir))`
-	// A snapshot from before the move finds no row, though it may see an earlier move's.
+	// The test of the epoch makes a snapshot from before this move find no row, even if it sees an earlier move's.
 	unitRow = `FROM {schema}.units u
-            WHERE u.source = owner AND u.destination = heir AND u.bucket = get_byte(digest, 31) % {buckets} AND u.epoch >= {move}`
+            WHERE u.source = owner AND u.destination = heir AND u.bucket = get_byte(digest, 31) % {buckets} ` +
+		`AND u.epoch >= {move}`
 
 	moving = locate + `BEGIN
     RETURN ` + inTransit + ` IS TRUE;
@@ -48,7 +53,8 @@ BEGIN
         END IF;
     END IF;
     IF ` + inTransit + ` THEN
-        PERFORM pg_advisory_xact_lock_shared({class}, hashtext(owner COLLATE "C" || '>' || heir || '/' || (get_byte(digest, 31) % {buckets})::text));
+        PERFORM pg_advisory_xact_lock_shared({class}, ` +
+		`hashtext(owner COLLATE "C" || '>' || heir || '/' || (get_byte(digest, 31) % {buckets})::text));
         IF current_setting('transaction_isolation') IN ('read committed', 'read uncommitted') THEN
             SELECT u.owned, u.epoch INTO owned, epoch ` + unitRow + `;
         ELSE
@@ -58,23 +64,27 @@ BEGIN
         IF owned THEN
             RETURN true;
         ELSIF owned IS NULL THEN
-            RAISE serialization_failure USING MESSAGE = 'the key began to move after this transaction took its snapshot';
+            RAISE serialization_failure ` +
+		`USING MESSAGE = 'the key began to move after this transaction took its snapshot';
         ELSIF owner = {shard} THEN
             owner := heir;
         END IF;
     END IF;
-    RAISE USING ERRCODE = '` + placement.NotOwnerState + `', MESSAGE = format('` + placement.NotOwnerFormat + `', owner, coalesce(epoch, {epoch})),
+    RAISE USING ERRCODE = '` + placement.NotOwnerState + `', ` +
+		`MESSAGE = format('` + placement.NotOwnerFormat + `', owner, coalesce(epoch, {epoch})),
         HINT = 'Run the transaction again on that shard.';
 END`
 	refuseTruncate = `BEGIN
     IF {open} THEN
-        RAISE object_in_use USING MESSAGE = 'cannot truncate a sharded table while a move is open', HINT = 'Finish or cancel the move first.';
+        RAISE object_in_use USING MESSAGE = 'cannot truncate a sharded table while a move is open', ` +
+		`HINT = 'Finish or cancel the move first.';
     END IF;
     RETURN NULL;
 END`
 )
 
-// FunctionsSQL makes the shard's fence follow a routing. Which units of its move are owned is left to the units table.
+// FunctionsSQL returns the statements that replace the fence's functions with those for a routing. Ownership of the
+// moving units is not compiled in: the functions read it from the units table.
 func FunctionsSQL(shard *source.Shard, routing placement.Routing) (string, error) {
 	base, err := ownerSQL(routing.Spec, routing.Shards)
 	next, buckets, id := "NULL", 1, int64(0)
@@ -86,18 +96,25 @@ func FunctionsSQL(shard *source.Shard, routing placement.Routing) (string, error
 		return "", err
 	}
 	// One pass, so that a key which looks like a placeholder stays as it is.
-	fill := strings.NewReplacer("{base}", base, "{next}", next, "{buckets}", strconv.Itoa(buckets), "{shard}", literal(shard.Name),
-		"{schema}", pg.Ident(shard.Schema.Name), "{skip}", literal(shard.Schema.Name+".skip"), "{class}", lockClass(shard),
-		"{epoch}", strconv.FormatInt(routing.Epoch, 10), "{move}", strconv.FormatInt(id, 10), "{open}", strconv.FormatBool(routing.Move != nil))
+	fill := strings.NewReplacer(
+		"{base}", base, "{next}", next, "{buckets}", strconv.Itoa(buckets),
+		"{shard}", literal(shard.Name), "{schema}", pg.Ident(shard.Schema.Name),
+		"{skip}", literal(shard.Schema.Name+".skip"), "{class}", lockClass(shard),
+		"{epoch}", strconv.FormatInt(routing.Epoch, 10), "{move}", strconv.FormatInt(id, 10),
+		"{open}", strconv.FormatBool(routing.Move != nil))
 	var sql strings.Builder
 	for _, function := range []struct{ head, body string }{
 		{"moving(key text) RETURNS boolean STABLE", moving},
 		{"owns(key text) RETURNS boolean STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp", owns},
-		{"require_owner(key text) RETURNS boolean SECURITY DEFINER SET search_path = pg_catalog, pg_temp", requireOwner},
+		{
+			"require_owner(key text) RETURNS boolean SECURITY DEFINER SET search_path = pg_catalog, pg_temp",
+			requireOwner,
+		},
 		{"refuse_truncate() RETURNS trigger", refuseTruncate},
 		{"never_called() RETURNS trigger", "BEGIN RETURN NEW; END"},
 	} {
-		fmt.Fprintf(&sql, "CREATE OR REPLACE FUNCTION %s.%s LANGUAGE plpgsql AS %s;\n", pg.Ident(shard.Schema.Name), function.head, pg.Literal(fill.Replace(function.body)))
+		fmt.Fprintf(&sql, "CREATE OR REPLACE FUNCTION %s.%s LANGUAGE plpgsql AS %s;\n",
+			pg.Ident(shard.Schema.Name), function.head, pg.Literal(fill.Replace(function.body)))
 	}
 	return sql.String(), nil
 }
@@ -106,16 +123,18 @@ func lockClass(shard *source.Shard) string { return "hashtext(" + literal(shard.
 
 func lockKey(unit placement.Unit) string { return "hashtext(" + literal(unit.String()) + ")" }
 
-// LockSQL waits for the transactions that have written to a unit, and holds up its writers until this one ends.
+// LockSQL returns the statement that waits for the transactions which have written to a unit, and then blocks the
+// unit's writers until its own transaction ends.
 func LockSQL(shard *source.Shard, unit placement.Unit) string {
 	return fmt.Sprintf("SELECT pg_advisory_xact_lock(%s, %s)", lockClass(shard), lockKey(unit))
 }
 
-// HoldersSQL names the transactions that LockSQL would wait for.
+// HoldersSQL returns a query for the names of the transactions that LockSQL would wait for.
 func HoldersSQL(shard *source.Shard, unit placement.Unit) string {
-	return fmt.Sprintf(`%s AND locktype = 'advisory' AND classid = %s::oid AND objid = %s::oid AND objsubid = 2`, lockersSQL, lockClass(shard), lockKey(unit))
+	return fmt.Sprintf(`%s AND locktype = 'advisory' AND classid = %s::oid AND objid = %s::oid AND objsubid = 2`,
+		lockersSQL, lockClass(shard), lockKey(unit))
 }
 
 const lockersSQL = `
-	SELECT DISTINCT concat(coalesce('process ' || pid, 'a prepared transaction'), ' (', virtualtransaction, ')') FROM pg_locks
-	WHERE granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`
+	SELECT DISTINCT concat(coalesce('process ' || pid, 'a prepared transaction'), ' (', virtualtransaction, ')')
+	FROM pg_locks WHERE granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`

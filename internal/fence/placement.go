@@ -16,7 +16,7 @@ func literal(text string) string {
 	return "E'" + strings.NewReplacer(`\`, `\\`, `'`, `''`).Replace(text) + "'"
 }
 
-func list(texts []string) string {
+func textArray(texts []string) string {
 	quoted := make([]string, len(texts))
 	for i, text := range texts {
 		quoted[i] = literal(text)
@@ -24,16 +24,19 @@ func list(texts []string) string {
 	return "ARRAY[" + strings.Join(quoted, ", ") + "]::text[]"
 }
 
-// ownerSQL is placement.Placement.Owner as an expression of key and of digest, its SHA-256. It is NULL for a key that is not placed.
+// ownerSQL is placement.Placement.Owner as an SQL expression over key and digest, the key's SHA-256. Its value is NULL
+// for a key that is not placed.
 func ownerSQL(spec *placement.Spec, shards []string) (sql string, err error) {
-	switch sql = "NULL::text"; {
+	sql = "NULL::text"
+	switch {
 	case spec == nil:
 		return sql, nil
 	case spec.Ring != nil:
 		sql, err = ringSQL(*spec.Ring, shards)
 	case spec.Modulo != nil:
 		n := len(spec.Modulo.Shards)
-		sql = fmt.Sprintf("CASE WHEN %s THEN (%s)[1 + (key::numeric %% %d + %[3]d)::int %% %[3]d] END", accepts[placement.Integer], list(spec.Modulo.Shards), n)
+		sql = fmt.Sprintf("CASE WHEN %s THEN (%s)[1 + (key::numeric %% %d + %[3]d)::int %% %[3]d] END",
+			accepts[placement.Integer], textArray(spec.Modulo.Shards), n)
 	case spec.Ranges != nil:
 		sql = rangesSQL(*spec.Ranges)
 	}
@@ -44,14 +47,16 @@ func ownerSQL(spec *placement.Spec, shards []string) (sql string, err error) {
 	return sql, err
 }
 
+// accepts has, for each type of key, an SQL condition that the key is that type's canonical text.
 var accepts = map[placement.KeyType]string{
 	placement.Text:    "true",
 	placement.Integer: `key COLLATE "C" ~ '^(0|-?[1-9][0-9]*)$'`,
 	placement.UUID:    `key COLLATE "C" ~ '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$'`,
 }
 
-// ringSQL searches by width_bucket, which bisects but counts the bounds at or below a signed number.
-// Complementing every bit reverses the order, so that it counts the points at or above the hash instead.
+// ringSQL finds the first point of the ring at or above the key's hash. width_bucket does a binary search, but it
+// counts the bounds at or below a signed number. XOR with MaxInt64 maps unsigned order to reversed signed order, so
+// that it counts the points at or above the hash.
 func ringSQL(spec placement.RingSpec, shards []string) (string, error) {
 	ring, err := placement.NewRing(spec, shards)
 	if err != nil {
@@ -72,21 +77,19 @@ func ringSQL(spec placement.RingSpec, shards []string) (string, error) {
 	slices.Reverse(owners)
 	hash := fmt.Sprintf("('x' || encode(substr(digest, 1, %d), 'hex'))::bit(%d)::bigint", bits/8, bits)
 	return fmt.Sprintf("(%s)[('{%s}'::int[])[1 + width_bucket(%s # %d, '{%s}'::bigint[])]]",
-		list(shards), strings.Join(owners, ","), hash, flip, strings.Join(bounds, ",")), nil
+		textArray(shards), strings.Join(owners, ","), hash, flip, strings.Join(bounds, ",")), nil
 }
 
 func rangesSQL(spec placement.Ranges) string {
+	// Text and UUIDs are compared as bytes, so that no collation can change their order.
+	value, cast, boundFormat := "convert_to(key, 'UTF8')", "bytea[]", `\x%x`
+	if spec.Type == placement.Integer {
+		value, cast, boundFormat = "key::numeric", "numeric[]", "%s"
+	}
 	var bounds, owners []string
 	for _, span := range spec.Spans {
-		bound := span.From
-		if spec.Type != placement.Integer {
-			bound = fmt.Sprintf(`\x%x`, bound)
-		}
-		bounds, owners = append(bounds, bound), append(owners, span.Shard)
+		bounds, owners = append(bounds, fmt.Sprintf(boundFormat, span.From)), append(owners, span.Shard)
 	}
-	value, cast := "convert_to(key, 'UTF8')", "bytea[]"
-	if spec.Type == placement.Integer {
-		value, cast = "key::numeric", "numeric[]"
-	}
-	return fmt.Sprintf("CASE WHEN %s THEN (%s)[1 + width_bucket(%s, %s::%s)] END", accepts[spec.Type], list(owners), value, list(bounds[1:]), cast)
+	return fmt.Sprintf("CASE WHEN %s THEN (%s)[1 + width_bucket(%s, %s::%s)] END",
+		accepts[spec.Type], textArray(owners), value, textArray(bounds[1:]), cast)
 }

@@ -12,10 +12,12 @@ import (
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
-// Ownerships is some shards' own copies of the placement, by name.
+// Ownerships holds some shards' own copies of the placement, by shard. The fence enforces those, and a cutover commits
+// there first, so they are right wherever the control database differs.
 type Ownerships map[string]source.Ownership
 
-// AskShards gives the copies of the shards that answer, and an error if any did not. One that is not set up has none.
+// AskShards reads the copies of all shards that answer, and returns an error too if any did not. A shard that is not
+// set up has no copy, which is not an error.
 func AskShards(ctx context.Context, shards source.Shards) (Ownerships, error) {
 	var mu sync.Mutex
 	var asking sync.WaitGroup
@@ -37,13 +39,14 @@ func AskShards(ctx context.Context, shards source.Shards) (Ownerships, error) {
 	return copies, failed
 }
 
-// Owner gives a unit's owner and the epoch at which it became so, by whichever of its shards knows the later cutover.
-// The epoch is 0 if neither knows the unit.
+// Owner returns a unit's owner and the epoch of its last cutover, according to whichever of its two shards knows the
+// later one. The epoch is 0 if neither knows the unit as part of this move.
 func (o Ownerships) Owner(move int64, unit placement.Unit) (owner string, epoch int64) {
 	for _, ends := range [][2]string{{unit.From, unit.To}, {unit.To, unit.From}} {
-		known := o[ends[0]]
-		if tenure := known.Units[unit]; tenure.Epoch > epoch && known.Routing.Move != nil && known.Routing.Move.ID == move {
-			if owner, epoch = ends[1], tenure.Epoch; tenure.Owned {
+		routing, known := o[ends[0]].Routing, o[ends[0]].Units[unit]
+		if known.Epoch > epoch && routing.Move != nil && routing.Move.ID == move {
+			owner, epoch = ends[1], known.Epoch
+			if known.Owned {
 				owner = ends[0]
 			}
 		}
@@ -51,7 +54,7 @@ func (o Ownerships) Owner(move int64, unit placement.Unit) (owner string, epoch 
 	return owner, epoch
 }
 
-// Correct gives a routing with the write owners that the shards enforce, and an epoch no lower than theirs.
+// Correct returns p's routing with the write owners that the shards enforce, and an epoch no lower than theirs.
 func (o Ownerships) Correct(p *Placement) placement.Routing {
 	routing := p.Routing
 	if routing.Move == nil {
@@ -69,7 +72,7 @@ func (o Ownerships) Correct(p *Placement) placement.Routing {
 	return routing
 }
 
-// Placement is the latest that the shards know of, or nil if none has taken part in a move.
+// Placement returns the latest placement that the shards know of, or nil if none has taken part in a move.
 func (o Ownerships) Placement() (*Placement, error) {
 	var latest *placement.Routing
 	for _, known := range o {
