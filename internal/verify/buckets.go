@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// A view's buckets take up to 8 MiB. So many keep the rows that are being written from making suspects of others.
+	// A view's buckets take up to 8 MiB. With so many, a row that is being written shares its bucket with few others.
 	buckets = 1 << 20
 	// maxCollected bounds the rows that one pass holds. More differing buckets take more passes.
 	maxCollected = 500_000
@@ -21,16 +21,16 @@ var seed = maphash.MakeSeed()
 
 func bucketOf(item managed.Item) uint32 { return uint32(maphash.String(seed, item.Identity) % buckets) }
 
-// sum is the first pass. It finds the buckets in which each view differs from the shards, and the rows that may be
-// in conflict.
+// sum is the first pass. It finds the buckets in which each view differs from the shards, and the rows that may be in
+// conflict. A row's hash is added for the shard and subtracted for the view, so a bucket that agrees ends at 0.
 func (c *Comparison) sum(ctx context.Context, t *Table) error {
-	s := &scan{Comparison: c, table: t, doing: "comparing", views: t.open(), census: c.newCensus(t)}
-	if len(s.views) == 0 && s.census == nil {
+	s := &scan{Comparison: c, table: t, doing: "comparing", views: t.active(), detector: c.newDetector(t)}
+	if len(s.views) == 0 && s.detector == nil {
 		return nil
 	}
-	sums := make([]words, len(s.views))
+	sums := make([]sparseArray, len(s.views))
 	for i := range sums {
-		sums[i] = newWords(buckets)
+		sums[i] = newSparseArray(buckets)
 	}
 	s.visit = func(view int, item managed.Item, sign int64) {
 		identity := maphash.String(seed, item.Identity)
@@ -40,15 +40,15 @@ func (c *Comparison) sum(ctx context.Context, t *Table) error {
 	err := s.run(ctx)
 	t.Rows = s.rows.Load()
 	for i, view := range s.views {
-		// An empty copy of a reference table loses no rows, so it is as good as none, unless it is replicated.
+		// A shard need not fill its copy of a reference table, so an empty one is ignored unless it is replicated.
 		if view.finding == nil || view.finding.Replicated || view.rows > 0 {
-			view.differing = slices.Collect(sums[i].nonZero())
+			view.differing = sums[i].nonZero()
 		}
 	}
 	return err
 }
 
-// pass is the buckets of each view whose rows are collected together.
+// pass lists, for each view, the buckets whose rows one scan collects.
 type pass map[*View][]uint32
 
 // nextPass takes as many differing buckets off the views' lists as should hold maxCollected rows.
@@ -56,7 +56,7 @@ type pass map[*View][]uint32
 func (c *Comparison) nextPass() pass {
 	next, room := pass{}, maxCollected
 	for _, t := range c.Tables {
-		views := slices.DeleteFunc(t.open(), func(view *View) bool { return len(view.differing) == 0 })
+		views := slices.DeleteFunc(t.active(), func(view *View) bool { return len(view.differing) == 0 })
 		share := room / max(1, len(views))
 		for _, view := range views {
 			rowsEach := int(1 + max(t.Rows, view.rows)/buckets)
@@ -64,7 +64,7 @@ func (c *Comparison) nextPass() pass {
 			next[view], view.differing = view.differing[:taken], view.differing[taken:]
 			room -= taken * rowsEach
 		}
-		// A table that started in what little is left would be scanned once more for it.
+		// Stop here, or the next table would be scanned for only a few of its buckets, and then again for the rest.
 		if room < maxCollected/2 {
 			break
 		}
@@ -76,23 +76,24 @@ func (c *Comparison) nextPass() pass {
 type collection struct {
 	buckets []bool
 	mu      sync.Mutex
-	balance map[[2]string]*tally
+	balance map[[2]string]*imbalance
 }
 
-type tally struct {
+// imbalance is the sum of the shards' digests at one address, minus the view's.
+type imbalance struct {
 	item managed.Item
 	sum  uint64
 }
 
 // collect makes suspects of the rows that differ in the buckets of a pass, except those that are in conflict.
 func (c *Comparison) collect(ctx context.Context, t *Table, taken pass) error {
-	views := slices.DeleteFunc(t.open(), func(view *View) bool { return len(taken[view]) == 0 })
+	views := slices.DeleteFunc(t.active(), func(view *View) bool { return len(taken[view]) == 0 })
 	if len(views) == 0 {
 		return nil
 	}
 	collections := make([]collection, len(views))
 	for i, view := range views {
-		collections[i].buckets, collections[i].balance = make([]bool, buckets), map[[2]string]*tally{}
+		collections[i].buckets, collections[i].balance = make([]bool, buckets), map[[2]string]*imbalance{}
 		for _, bucket := range taken[view] {
 			collections[i].buckets[bucket] = true
 		}
@@ -116,10 +117,10 @@ func (c *collection) add(item managed.Item, sign int64) {
 	key := [2]string{item.Identity, item.Place}
 	t := c.balance[key]
 	if t == nil {
-		t = &tally{item: item}
+		t = &imbalance{item: item}
 		c.balance[key] = t
 	}
-	t.sum += uint64(sign) * (item.Digest<<1 | 1)
+	t.sum += uint64(sign) * (item.Digest<<1 | 1) // odd, so that an item with the digest 0 counts too
 	if t.sum == 0 {
 		delete(c.balance, key)
 	}

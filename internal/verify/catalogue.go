@@ -71,7 +71,7 @@ func (c Catalogues) shapes(t *Table) (shapes []*schema.Table, err error) {
 	return shapes, nil
 }
 
-// Update takes some tables' relations from a later reading.
+// Update replaces some tables' relations with those in a later result of Describe.
 func (c Catalogues) Update(later Catalogues, tables []*Table) {
 	for shard, catalogue := range later {
 		if c[shard] == nil {
@@ -100,7 +100,7 @@ func (c *Comparison) refresh(ctx context.Context, tables []*Table) error {
 	return c.prepare(ctx, tables)
 }
 
-// prepare learns the placement, and opens some tables' views for their shapes.
+// prepare reads the placement, and opens some tables' views for their current shapes.
 func (c *Comparison) prepare(ctx context.Context, tables []*Table) (err error) {
 	if c.Placement != nil {
 		if c.placement, err = c.Placement(ctx); err != nil {
@@ -112,7 +112,7 @@ func (c *Comparison) prepare(ctx context.Context, tables []*Table) (err error) {
 		if err != nil {
 			return err
 		}
-		for _, view := range t.open() {
+		for _, view := range t.active() {
 			view.Auditor, view.Err = view.Open(ctx, shapes)
 		}
 		return nil
@@ -134,9 +134,9 @@ type relation struct {
 	table *schema.Table
 }
 
-// follow calls read again, with the relation's new shape, each time that it fails with source.ErrShapeChanged.
-// A relation that has been dropped has no rows left to read.
-func (c *Comparison) follow(
+// readCurrent calls read, and again with the relation's new shape each time that it fails with source.ErrShapeChanged.
+// It returns nil if the relation has been dropped, since that has no rows left to read.
+func (c *Comparison) readCurrent(
 	ctx context.Context, shard *source.Shard, shape *source.Shape, read func(relation) error,
 ) error {
 	pick := source.Pick{Tables: []string{shape.Name}}

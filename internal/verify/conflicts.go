@@ -16,12 +16,12 @@ import (
 // maxContested is where the count of one table's rows in conflict stops, to bound memory.
 const maxContested = 1_000_000
 
-// contested is the identities of a table that may be in conflict, and after confirmConflicts those that are.
+// contested holds the identities of a table that may be in conflict, and after confirmConflicts those that are.
 type contested struct {
 	mu         sync.Mutex
 	identities map[string]bool
 	overflowed bool
-	// shrank is set if the last look cleared any.
+	// shrank is set if the last round cleared any.
 	shrank bool
 }
 
@@ -54,19 +54,20 @@ func inConflict(holders []holder) bool {
 	return len(holders) > 1 || len(holders) == 1 && holders[0].owner != ""
 }
 
-// locate gives the holders of some identities, in the order of the table's shards, and visits the rows that count.
+// locate looks up some identities on the table's shards, and returns their holders in the order of those shards. It
+// visits the rows that views should hold.
 func (c *Comparison) locate(
 	ctx context.Context, t *Table, identities []string, visit func(shard string, table *schema.Table, row schema.Row),
 ) (map[string][]holder, error) {
 	holders := map[string][]holder{}
 	for _, shard := range t.Shards {
 		err := c.fetch(ctx, shard, t.Name, identities, func(table *schema.Table, row schema.Row) {
-			standing, owner := c.standing(shard.Name, table.PlacementKey(row))
+			ownership, owner := c.ownership(shard.Name, table.PlacementKey(row))
 			identity, found := string(table.AppendIdentity(nil, row)), holder{shard.Name, owner}
-			if standing != copied && !slices.Contains(holders[identity], found) {
+			if ownership != copied && !slices.Contains(holders[identity], found) {
 				holders[identity] = append(holders[identity], found)
 			}
-			if standing.counts() {
+			if ownership.counts() {
 				visit(shard.Name, table, row)
 			}
 		})
@@ -77,27 +78,27 @@ func (c *Comparison) locate(
 	return holders, nil
 }
 
-// confirmConflicts keeps the rows that are in conflict at two looks, WriteGrace apart, and makes findings of them.
-// It goes on looking while that clears any, since the application is then tidying up after a move of its own.
+// confirmConflicts keeps the rows that are in conflict in two rounds, WriteGrace apart, and makes findings of them. It
+// goes on while a round clears any, since the application is then cleaning up after a move of its own.
 //
-// The log is not consulted. A row that two shards keep writing is no less in conflict.
+// Unlike recheck, it ignores the log: a row that two shards keep writing is still in conflict.
 func (c *Comparison) confirmConflicts(ctx context.Context) error {
 	tables := slices.Clone(c.Tables)
-	for look := 0; look < maxRounds; look++ {
+	for round := 0; round < maxRounds; round++ {
 		tables = slices.DeleteFunc(tables, func(t *Table) bool {
-			return t.Err != nil || len(t.contested.identities) == 0 || look >= confirmations && !t.contested.shrank
+			return t.Err != nil || len(t.contested.identities) == 0 || round >= confirmations && !t.contested.shrank
 		})
 		if len(tables) == 0 {
 			break
 		}
-		c.report("rechecking conflicts between shards", float64(look)/maxRounds)
-		if err := retry.Sleep(ctx, time.Duration(min(look, 1))*conflict.WriteGrace); err != nil {
+		c.report("rechecking conflicts between shards", float64(round)/maxRounds)
+		if err := retry.Sleep(ctx, time.Duration(min(round, 1))*conflict.WriteGrace); err != nil {
 			return err
 		}
 		if err := c.refresh(ctx, tables); err != nil {
 			return err
 		}
-		if err := Each(ctx, tables, c.lookAtConflicts); err != nil {
+		if err := Each(ctx, tables, c.recheckConflicts); err != nil {
 			return err
 		}
 	}
@@ -110,7 +111,7 @@ func (c *Comparison) confirmConflicts(ctx context.Context) error {
 	return nil
 }
 
-func (c *Comparison) lookAtConflicts(ctx context.Context, t *Table) error {
+func (c *Comparison) recheckConflicts(ctx context.Context, t *Table) error {
 	identities, found := slices.Sorted(maps.Keys(t.contested.identities)), findings{}
 	t.Findings = nil
 	for batch := range slices.Chunk(identities, chunkRows) {

@@ -32,7 +32,8 @@ func (c *Comparison) addCopies(t *Table) {
 	}
 }
 
-// reportCopies moves the outcome of the copies to their table.
+// reportCopies turns the copies' outcomes into findings. A copy that failed or was busy is added to Views too, so that
+// the caller reports it like any other view.
 func (t *Table) reportCopies() {
 	for _, view := range t.copies {
 		if view.finding.Count > 0 {
@@ -53,7 +54,7 @@ type referenceCopy struct {
 	shard *source.Shard
 	// columns are the captured ones that both copies have. A migration adds and renames them shard by shard.
 	columns []string
-	// unmatched is set if the copies have different keys, and lagging until a replica is known to have caught up.
+	// unmatched is set if the copies have different keys. lagging is true until a replica is known to have caught up.
 	unmatched error
 	lagging   bool
 }

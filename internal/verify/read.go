@@ -17,7 +17,7 @@ const (
 	chunkRows  = 10_000
 	chunkBytes = 4 << 20
 	fetchBatch = 1000
-	// lockTimeout keeps a table that stays locked from holding up the others for good.
+	// lockTimeout keeps a table that stays locked from blocking the comparison of the others.
 	lockTimeout = 15 * time.Second
 )
 
@@ -26,7 +26,7 @@ func (r relation) locked() error {
 		r.shape.Label(), lockTimeout)
 }
 
-// chunk is some rows of a relation, and how much of the shard's part of the table has been read with them.
+// chunk is some rows of a relation. done is the fraction of the shard's part of the table that has been read.
 type chunk struct {
 	relation
 	rows []schema.Row
@@ -46,18 +46,18 @@ func (c *chunk) add(tuple schema.Tuple) error {
 
 // readAll visits a table's rows on one shard, outside any transaction. A chunk is valid until visit returns.
 func (c *Comparison) readAll(ctx context.Context, shard *source.Shard, t *Table, visit func(*chunk) error) error {
-	shapes, pace := c.Catalogues[shard.Name][t.Name], c.newPace("shard "+shard.Name)
+	shapes, throttle := c.Catalogues[shard.Name][t.Name], c.newThrottle("shard "+shard.Name)
 	var read chunk
 	for n, shape := range shapes {
 		scanner := c.newScanner(shard, t.Keys)
-		err := c.follow(ctx, shard, shape, func(r relation) (err error) {
+		err := c.readCurrent(ctx, shard, shape, func(r relation) (err error) {
 			read.relation = r
 			for err == nil && !scanner.Done(r.shape) {
 				if err := read.next(ctx, scanner); err != nil {
 					return err
 				}
 				read.done = (float64(n) + scanner.Progress.Fraction()) / float64(len(shapes))
-				err = errors.Join(visit(&read), pace.count(ctx, len(read.rows)))
+				err = errors.Join(visit(&read), throttle.count(ctx, len(read.rows)))
 			}
 			return err
 		})
@@ -120,7 +120,7 @@ func (c *Comparison) fetch(
 		if len(wanted) == 0 {
 			continue
 		}
-		err := c.follow(ctx, shard, shape, func(r relation) error {
+		err := c.readCurrent(ctx, shard, shape, func(r relation) error {
 			return pg.InBatches(wanted, fetchBatch, func(batch []string) error { return r.fetch(ctx, batch, visit) })
 		})
 		if err != nil {

@@ -12,7 +12,8 @@ import (
 )
 
 const (
-	// A commit can reach the log a moment before queries see it, and DDL leaves no record, so once is not enough.
+	// A suspect must be wrong in two rounds, since a commit can reach the log a moment before queries see it, and DDL
+	// leaves no record.
 	confirmations = 2
 	maxRounds     = 6
 )
@@ -26,7 +27,7 @@ func (c *Comparison) recheck(ctx context.Context) error {
 	}
 	for n := 0; n < maxRounds && len(suspected(c.Tables...)) > 0; n++ {
 		c.report("rechecking", float64(n)/maxRounds)
-		// No log tells of the writes to a copy, so only time shows that the application has finished them.
+		// Writes to a copy of a reference table are not in the log, so only a pause lets the application finish them.
 		isCopy := func(view *View) bool { return view.finding != nil }
 		if n > 0 && slices.ContainsFunc(suspected(c.Tables...), isCopy) {
 			if err := retry.Sleep(ctx, conflict.WriteGrace); err != nil {
@@ -46,16 +47,18 @@ func (c *Comparison) recheck(ctx context.Context) error {
 // suspected lists the views that have suspects.
 func suspected(tables ...*Table) (views []*View) {
 	for _, t := range tables {
-		views = append(views, slices.DeleteFunc(t.open(), func(view *View) bool { return len(view.suspects) == 0 })...)
+		views = append(views, slices.DeleteFunc(t.active(), func(view *View) bool {
+			return len(view.suspects) == 0
+		})...)
 	}
 	return views
 }
 
-// reading is what the shards had of one table's suspects in one round.
-type reading struct {
+// shardRead is what the shards held of one table's suspects in one round.
+type shardRead struct {
 	expected map[*View]map[string]expectation
-	// unsettled has each suspect's identity, and is true if this round can prove nothing against it.
-	unsettled map[string]bool
+	// inconclusive has each suspect's identity. It is true if the row may have changed during this round.
+	inconclusive map[string]bool
 }
 
 // expectation is what one view should hold of one row.
@@ -64,13 +67,13 @@ type expectation struct {
 	item  managed.Item
 }
 
-// round reads the shards, lets the views catch up, and reads the views. A row with no record
-// in the log from before the first to after the last must be alike in both.
+// round reads the suspects from the shards, lets the views catch up, and reads them from the views. A row that has no
+// record in the log from before the first read until after the last must be the same in both.
 func (c *Comparison) round(ctx context.Context) error {
 	tables := slices.DeleteFunc(slices.Clone(c.Tables), func(t *Table) bool { return len(suspected(t)) == 0 })
-	readings := map[string]*reading{}
+	reads := map[string]*shardRead{}
 	for _, t := range tables {
-		readings[t.Name] = &reading{expected: map[*View]map[string]expectation{}, unsettled: map[string]bool{}}
+		reads[t.Name] = &shardRead{expected: map[*View]map[string]expectation{}, inconclusive: map[string]bool{}}
 	}
 	before, err := c.Kafka.Spans(ctx, c.Kafka.Changes)
 	if err != nil {
@@ -79,7 +82,7 @@ func (c *Comparison) round(ctx context.Context) error {
 	if err := c.refresh(ctx, tables); err != nil {
 		return err
 	}
-	read := func(ctx context.Context, t *Table) error { return c.readShards(ctx, t, readings[t.Name]) }
+	read := func(ctx context.Context, t *Table) error { return c.readShards(ctx, t, reads[t.Name]) }
 	if err := Each(ctx, tables, read); err != nil {
 		return err
 	}
@@ -88,30 +91,30 @@ func (c *Comparison) round(ctx context.Context) error {
 	}
 	judge := func(ctx context.Context, t *Table) error {
 		for _, view := range suspected(t) {
-			view.Err = view.judge(ctx, readings[t.Name].expected[view])
+			view.Err = view.judge(ctx, reads[t.Name].expected[view])
 		}
 		return nil
 	}
 	if err := Each(ctx, tables, judge); err != nil {
 		return err
 	}
-	if err := c.markWritten(ctx, before, readings); err != nil {
+	if err := c.markWritten(ctx, before, reads); err != nil {
 		return err
 	}
 	for _, t := range tables {
 		for _, view := range suspected(t) {
-			view.conclude(readings[t.Name].unsettled)
+			view.conclude(reads[t.Name].inconclusive)
 		}
 	}
 	return nil
 }
 
-func (c *Comparison) readShards(ctx context.Context, t *Table, r *reading) error {
+func (c *Comparison) readShards(ctx context.Context, t *Table, r *shardRead) error {
 	views := suspected(t)
 	for _, view := range views {
 		r.expected[view] = map[string]expectation{}
 		for _, d := range view.suspects {
-			r.unsettled[d.Identity] = false
+			r.inconclusive[d.Identity] = false
 		}
 	}
 	expect := func(shard string, table *schema.Table, row schema.Row) {
@@ -121,15 +124,15 @@ func (c *Comparison) readShards(ctx context.Context, t *Table, r *reading) error
 			}
 		}
 	}
-	holders, err := c.locate(ctx, t, slices.Collect(maps.Keys(r.unsettled)), expect)
-	for identity := range r.unsettled {
-		// Such a conflict is younger than the first pass, and most likely a tenant on its way to another shard.
-		r.unsettled[identity] = inConflict(holders[identity])
+	holders, err := c.locate(ctx, t, slices.Collect(maps.Keys(r.inconclusive)), expect)
+	for identity := range r.inconclusive {
+		// Such a conflict arose after the first pass, and is most likely a tenant on its way to another shard.
+		r.inconclusive[identity] = inConflict(holders[identity])
 	}
 	return err
 }
 
-// judge sets each suspect's Kind, which is empty if the view has it right.
+// judge fetches the suspects from the view and sets each one's Kind, which is empty if the view has it right.
 func (v *View) judge(ctx context.Context, expected map[string]expectation) error {
 	for batch := range slices.Chunk(v.suspects, fetchBatch) {
 		var places []managed.Item
@@ -163,6 +166,7 @@ func (v *View) judgeRow(d *Difference, e expectation, stored []managed.Item) {
 	if len(stored) > 0 {
 		digests[1] = stored[0].Digest
 	}
+	// For a copy of a reference table, a changed digest is the only sign that the row is being written.
 	if v.finding != nil && digests != d.digests {
 		d.confirmed = 0
 	}
@@ -179,18 +183,18 @@ func (v *View) judgeRow(d *Difference, e expectation, stored []managed.Item) {
 	}
 }
 
-// conclude ends a round. It leaves the suspects that need another.
-func (v *View) conclude(unsettled map[string]bool) {
-	var open []*Difference
+// conclude ends a round. It reports the suspects that are confirmed, and keeps those that need another round.
+func (v *View) conclude(inconclusive map[string]bool) {
+	var remaining []*Difference
 	for _, d := range v.suspects {
 		d.confirmed++
-		if unsettled[d.Identity] {
+		if inconclusive[d.Identity] {
 			d.confirmed = 0
 		}
 		switch {
 		case d.Kind == "":
 		case d.confirmed < confirmations:
-			open = append(open, d)
+			remaining = append(remaining, d)
 		case v.finding != nil:
 			v.finding.Add(d.Identity)
 		case len(v.Differences) < MaxDifferences:
@@ -199,5 +203,5 @@ func (v *View) conclude(unsettled map[string]bool) {
 			v.Truncated, v.differing = true, nil
 		}
 	}
-	v.suspects = open
+	v.suspects = remaining
 }

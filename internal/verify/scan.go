@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/shardstream/shardstream/sink/managed"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 const shardsAtOnce = 8
 
-// scan is one reading of a table's shards and of some of its views.
+// scan is one concurrent read of a table's shards and of some of its views.
 type scan struct {
 	*Comparison
 	table *Table
@@ -19,8 +20,8 @@ type scan struct {
 	views []*View
 	// visit is given an item of a view, from the shards with sign +1 and from the view with -1, concurrently.
 	visit func(view int, item managed.Item, sign int64)
-	// census, if set, looks for conflicts in the same reading.
-	census *census
+	// detector, if set, looks for conflicts in the same scan.
+	detector *detector
 
 	rows atomic.Int64
 }
@@ -29,13 +30,13 @@ type scan struct {
 func (s *scan) run(ctx context.Context) error {
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(len(s.views) + shardsAtOnce)
-	// The views of one table each have the whole rate, even in one target.
-	turns := map[string]int{}
+	// Each view of a table has the full rate, even if several are in one target. Tables share those limiters.
+	perTarget := map[string]int{}
 	for i, view := range s.views {
-		turns[view.Target]++
-		pace := s.newPace(fmt.Sprint(view.Target, " ", turns[view.Target]))
+		perTarget[view.Target]++
+		throttle := s.newThrottle(fmt.Sprint(view.Target, " ", perTarget[view.Target]))
 		g.Go(func() error {
-			if err := s.readView(ctx, i, pace); ctx.Err() == nil {
+			if err := s.readView(ctx, i, throttle); ctx.Err() == nil {
 				view.Err = err
 			}
 			return nil
@@ -49,7 +50,7 @@ func (s *scan) run(ctx context.Context) error {
 	return g.Wait()
 }
 
-func (s *scan) readView(ctx context.Context, i int, pace *pace) error {
+func (s *scan) readView(ctx context.Context, i int, throttle *throttle) error {
 	view := s.views[i]
 	view.rows = 0
 	return view.Auditor.Scan(ctx, func(item managed.Item) error {
@@ -57,7 +58,7 @@ func (s *scan) readView(ctx context.Context, i int, pace *pace) error {
 			view.rows++
 			s.visit(i, item, -1)
 		}
-		return pace.count(ctx, 1)
+		return throttle.count(ctx, 1)
 	})
 }
 
@@ -67,9 +68,9 @@ func (s *scan) addChunk(ctx context.Context, n int, read *chunk) error {
 	var counted int64
 	for _, row := range read.rows {
 		key := read.table.PlacementKey(row)
-		standing, _ := s.standing(read.shard.Name, key)
-		s.census.add(n, read.table, row, key, standing)
-		if !standing.counts() {
+		ownership, _ := s.ownership(read.shard.Name, key)
+		s.detector.add(n, read.table, row, key, ownership)
+		if !ownership.counts() {
 			continue
 		}
 		counted++
@@ -80,5 +81,5 @@ func (s *scan) addChunk(ctx context.Context, n int, read *chunk) error {
 		}
 	}
 	s.rows.Add(counted)
-	return s.census.probe(ctx, n)
+	return s.detector.probe(ctx, n)
 }

@@ -1,7 +1,10 @@
-// Package verify compares targets with the shards, and the shards with each other, while all keep changing.
+// Package verify compares targets with the shards, and the shards with each other, while all of them keep changing.
+// Start with Compare, in verify.go. It has three steps:
 //
-// Both sides are summed into buckets, the rows of buckets that differ become suspects, and a suspect is
-// a difference only if it still differs after the target has caught up, with no change to it in the log meanwhile.
+//  1. sum hashes the rows of both sides into buckets (buckets.go).
+//  2. collect reads both sides again. The rows that differ, in buckets whose sums differ, become suspects.
+//  3. recheck reports a suspect only if it still differs after the target has caught up, and the log shows
+//     no change to it meanwhile (recheck.go).
 //
 // All tables go through each step together, so that they share the waits and the reads of the catalogue and the log.
 package verify
@@ -25,7 +28,7 @@ import (
 const (
 	// MaxDifferences is where the comparison of one view stops, to bound memory.
 	MaxDifferences = 100_000
-	// tablesAtOnce hides the round trips, which are most of what a small table costs.
+	// tablesAtOnce overlaps the round trips, which are most of what a small table costs.
 	tablesAtOnce = 4
 )
 
@@ -34,19 +37,20 @@ type Comparison struct {
 	Config *config.Config
 	Kafka  *broker.Client
 	Tables []*Table
-	// Catalogues, if set, spares the first read of the shards' catalogues.
+	// Catalogues may hold the shards' catalogues already. If it is nil, Compare reads them.
 	Catalogues Catalogues
-	// Placement gives the present placement. Rows that it gives to another shard are a conflict, and so are
-	// identities that two shards hold.
+	// Placement returns the current placement. A row on a shard that does not own it is a conflict, and so is an
+	// identity that two shards hold.
 	Placement func(context.Context) (*control.Placement, error)
-	// Counts is set in place of Placement to compare only some shard keys' rows, and to look for no conflicts.
+	// Counts may be set in place of Placement. Only the rows for which it is true are then compared, and conflicts are
+	// not looked for.
 	Counts func(shard string, key []byte) bool
 	// RowsPerSecond caps the reading of each shard and view. 0 is no cap.
 	RowsPerSecond int
 	// CatchUp returns once the tables' views have all that was committed before the call.
 	// It sets Err in a table whose views cannot.
 	CatchUp func(context.Context, []*Table) error
-	// AwaitReplica is conflict.Fleet's. It is needed for the Copies of a replicated table.
+	// AwaitReplica is as in conflict.Fleet. It is needed for the Copies of a replicated table.
 	AwaitReplica func(ctx context.Context, table string, captured, other *source.Shard) bool
 	// Progress, if set, is called from several goroutines.
 	Progress func(doing string, done float64)
@@ -74,7 +78,7 @@ type Table struct {
 	contested contested
 }
 
-// View is one side of a comparison, and its outcome.
+// View is one copy of a table to compare with the shards, such as an index in a target, and the outcome.
 type View struct {
 	Target, Name string
 	// Open is called again for each recheck, since a view follows its table's shapes. Auditor is its last result.
@@ -89,11 +93,11 @@ type View struct {
 	// Err is why the view could not be compared to the end. The table's other views go on.
 	Err error
 
-	// rows counts its items in the first pass, and differing lists the buckets that are yet to be looked into.
+	// rows counts its items in the last scan. differing lists the buckets whose rows have yet to be collected.
 	rows      int64
 	differing []uint32
 	suspects  []*Difference
-	// finding is set for a copy of a reference table, and counts what Differences would list.
+	// finding is set only for a copy of a reference table. Its differences are counted there, and not listed.
 	finding *conflict.Finding
 }
 
@@ -116,7 +120,7 @@ type Difference struct {
 	// Stored is what the view has.
 	Stored []managed.Item
 
-	// places are where the view has been seen to hold the row, or should.
+	// places has an item for each address at which the view has held the row, or should hold it.
 	places []managed.Item
 	// digests are the shard's and the view's at the last recheck, or 0 on a side that lacked the row.
 	digests [2]uint64
@@ -124,8 +128,8 @@ type Difference struct {
 	confirmed int
 }
 
-// Compare fills in the outcome of each table and view. Views that are behind are judged rightly, but slowly.
-// The error is one that concerns all tables.
+// Compare fills in the outcome of each table and view. A view that lags is judged correctly, but takes longer. Compare
+// returns only the errors that concern all tables.
 func Compare(ctx context.Context, c *Comparison) error {
 	for _, t := range c.Tables {
 		c.addCopies(t)
@@ -158,12 +162,13 @@ func Compare(ctx context.Context, c *Comparison) error {
 	return nil
 }
 
-// Recheck keeps only the differences that still stand, as after a repair. A view that fails keeps all of its own.
+// Recheck drops the differences that are gone, as after a repair. A view that cannot be rechecked keeps all of its own.
 func Recheck(ctx context.Context, c *Comparison) error {
 	earlier := map[*View][]*Difference{}
 	for _, t := range c.Tables {
 		for _, view := range t.Views {
-			earlier[view], view.suspects, view.Differences = view.Differences, slices.Clone(view.Differences), nil
+			earlier[view] = view.Differences
+			view.suspects, view.Differences = slices.Clone(view.Differences), nil
 		}
 	}
 	err := c.recheck(ctx)
@@ -182,13 +187,14 @@ func (t *Table) Failed() bool {
 	return t.Err != nil || slices.ContainsFunc(t.Views, func(view *View) bool { return view.Err != nil })
 }
 
-// open lists the views and copies that can still be compared.
-func (t *Table) open() []*View {
+// active lists the views and copies that have not failed.
+func (t *Table) active() []*View {
 	failed := func(view *View) bool { return t.Err != nil || view.Err != nil }
 	return slices.DeleteFunc(slices.Concat(t.Views, t.copies), failed)
 }
 
-// Each takes a step for the tables that have not failed. An error fails its table alone.
+// Each runs a step for several tables at once, skipping those that have failed. An error is stored in its table, and
+// does not stop the others. Each itself returns only the context's error.
 func Each(ctx context.Context, tables []*Table, step func(context.Context, *Table) error) error {
 	var g errgroup.Group
 	g.SetLimit(tablesAtOnce)

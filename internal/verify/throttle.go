@@ -9,33 +9,34 @@ import (
 	"github.com/shardstream/shardstream/internal/retry"
 )
 
-// pace holds one reader to the comparison's rate.
-type pace struct {
-	limiter *rate.Limiter
-	owed    int
+// throttle holds one reader to the comparison's rate.
+type throttle struct {
+	limiter    *rate.Limiter
+	unreserved int
 }
 
 // newPace shares the rate between the readers that give the same name, as those of several tables on one shard do.
-func (c *Comparison) newPace(name string) *pace {
+func (c *Comparison) newThrottle(name string) *throttle {
 	if c.RowsPerSecond <= 0 {
-		return &pace{}
+		return &throttle{}
 	}
 	limiter, _ := c.limiters.LoadOrStore(name, rate.NewLimiter(rate.Limit(c.RowsPerSecond), max(1, c.RowsPerSecond/10)))
-	return &pace{limiter: limiter.(*rate.Limiter)}
+	return &throttle{limiter: limiter.(*rate.Limiter)}
 }
 
-// count sleeps if the reader is ahead. It asks the limiter only once for some rows, since that takes a lock.
-func (p *pace) count(ctx context.Context, rows int) error {
+// count records rows as read, and sleeps if the reader is ahead. It reserves them in steps, since the limiter takes a
+// lock.
+func (p *throttle) count(ctx context.Context, rows int) error {
 	if p.limiter == nil {
 		return nil
 	}
 	const mostRows = 100
 	step := min(p.limiter.Burst(), mostRows)
 	var delay time.Duration
-	for p.owed += rows; p.owed >= step; p.owed -= step {
+	for p.unreserved += rows; p.unreserved >= step; p.unreserved -= step {
 		delay = p.limiter.ReserveN(time.Now(), step).Delay()
 	}
-	// The limiter remembers what is owed, and many short sleeps cost more than the reading does.
+	// A short delay is skipped, since many short sleeps cost more than the reading. The limiter carries it forward.
 	if delay < 50*time.Millisecond {
 		return nil
 	}
