@@ -4,127 +4,141 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
-	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema/placement"
 )
 
-// coordinatorPatience outlasts a frozen coordinator's lease, and a restart.
-const coordinatorPatience = 30 * time.Second
+// retryPause is the first pause between two attempts at a cutover. It lets the writers that were blocked catch up.
+const retryPause = 50 * time.Millisecond
 
-// Start opens a planned move, and gives its id. An adoption is also ordered to finish.
-func (r *Resharder) Start(ctx context.Context, plan *Plan) (id int64, err error) {
-	if err := plan.Err(); err != nil {
-		return 0, err
+// runCommand works on the pending command. If it returns an error, the command stays pending for the next step.
+func (c *coordinator) runCommand(ctx context.Context) (err error) {
+	var refusal error
+	switch action, switched := c.pending(), len(c.placement.Move.Writes); {
+	case action == "":
+		return nil
+	case action == Finish && switched < len(c.units):
+		refusal = errors.New(
+			"some writes have not been switched: run `shardstream reshard switch-writes`, or cancel the move")
+	case action == Cancel && switched > 0:
+		refusal = errors.New("writes have been switched: run `shardstream reshard rollback` first, or finish the move")
+	case action.endsMove():
+		return c.end(ctx, action)
+	case action == Rollback:
+		if err = c.routeReads(ctx, nil); err == nil {
+			err = c.switchWrites(ctx, oldShard)
+		}
+	case action == SwitchReads:
+		if err = c.requireReady(); err == nil {
+			err = c.routeReads(ctx, c.units)
+		}
+	case action == SwitchWrites:
+		err = c.switchWrites(ctx, newShard)
 	}
-	move, reason := Move{ID: plan.placement.Epoch, Progress: Progress{Phase: Preparing, Adopted: plan.request.Adopt}}, "start"
-	move.Progress.Leave = plan.request.Leave
-	if plan.request.Adopt {
-		move.Serial, move.Order, reason = 1, Order{Action: Finish}, "adopt"
+	if err == nil {
+		c.completeCommand(refusal)
 	}
-	err = pgx.BeginFunc(ctx, r.Control.Pool, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, r.Control.RecordSQL(plan.placement.Routing, reason)); err != nil {
+	return err
+}
+
+func (c *coordinator) requireReady() error {
+	switch {
+	case c.Paused:
+		return waiting("the move is paused")
+	case c.State.Phase != Ready:
+		return waiting("the copy has not been verified")
+	}
+	return nil
+}
+
+// routeReads sends the reads of these units, and no others, to their new shards ahead of their writes.
+func (c *coordinator) routeReads(ctx context.Context, units []placement.Unit) error {
+	if slices.Equal(c.placement.Move.Reads, units) {
+		return nil
+	}
+	routing := c.next()
+	routing.Move.Reads = units
+	return c.announce(ctx, routing, string(c.LastCommand.Action))
+}
+
+// switchWrites cuts over each unit that is not yet on the shard that goal names, one after another.
+func (c *coordinator) switchWrites(ctx context.Context, goal func(placement.Unit) string) (err error) {
+	var sequences map[string][]sequence
+	for _, unit := range c.units {
+		src, dst := otherEnd(unit, goal(unit)), goal(unit)
+		if slices.Contains(c.placement.Move.Writes, unit) == (dst == unit.To) {
+			continue
+		}
+		if sequences == nil {
+			if sequences, err = c.prepareSwitch(ctx, goal); err != nil {
+				return err
+			}
+		}
+		t := &transfer{
+			unit: unit, source: c.shards[src], destination: c.shards[dst],
+			sequences: pairSequences(sequences[src], sequences[dst]),
+		}
+		if err := c.retryCutover(ctx, t); err != nil {
 			return err
 		}
-		_, err := tx.Exec(ctx, r.Control.Schema.SQL(`INSERT INTO {schema}.moves (id, serial, "order", progress) VALUES ($1, $2, $3, $4)`),
-			move.ID, move.Serial, move.Order, move.Progress)
-		return err
-	})
-	if pg.Is(err, "23505") {
-		err = errors.New("the placement changed meanwhile: plan the move again")
 	}
-	return move.ID, err
+	return nil
 }
 
-// AwaitVerified returns when a move's copy is verified, or with the problem that stops it.
-func (r *Resharder) AwaitVerified(ctx context.Context, id int64, show func(*Status)) error {
-	return r.await(ctx, id, show, func(move *Move) (bool, error) {
-		switch phase := move.Progress.Phase; {
-		case move.Progress.Problem != "":
-			return true, fmt.Errorf("the move has stopped, and stays open: %s", move.Progress.Problem)
-		case phase == Cancelled:
-			return true, errors.New("the move was cancelled")
-		default:
-			return phase == Ready || phase == Finished, nil
-		}
-	})
-}
-
-// Command leaves an order for the open move, and waits for the outcome. The order stands if this process ends first.
-func (r *Resharder) Command(ctx context.Context, order Order, show func(*Status)) error {
-	var id, serial int64
-	err := r.Control.Pool.QueryRow(ctx, r.Control.Schema.SQL(`
-		UPDATE {schema}.moves SET serial = serial + 1, "order" = $1 WHERE closed_at IS NULL AND (NOT progress ? 'adopted' OR $2) RETURNING id, serial`),
-		order, order.Action == Finish).Scan(&id, &serial)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return ErrNoMove
-	} else if err != nil {
-		return pg.NotSetUp(err)
+// prepareSwitch checks for what the stream cannot show, such as a dropped trigger or rows in a table that is not
+// copied. It returns each shard's sequences.
+func (c *coordinator) prepareSwitch(
+	ctx context.Context, goal func(placement.Unit) string,
+) (map[string][]sequence, error) {
+	if err := cmp.Or(c.requireReady(), c.requireCopyable()); err != nil {
+		return nil, err
 	}
-	return r.AwaitOrder(ctx, id, serial, order.Action, show)
-}
-
-// AwaitOrder waits for the outcome of an order.
-func (r *Resharder) AwaitOrder(ctx context.Context, id, serial int64, action Action, show func(*Status)) error {
-	return r.await(ctx, id, show, func(move *Move) (bool, error) {
-		switch progress := move.Progress; {
-		case progress.Ending != "" && progress.Ending != action:
-			return true, fmt.Errorf("it is too late: the move has been told to %s", progress.Ending)
-		case progress.Ending != "":
-			return move.Closed, nil
-		case progress.Answered == serial && progress.Failure != "":
-			return true, errors.New(progress.Failure)
-		case progress.Answered != serial && move.Serial != serial:
-			return true, fmt.Errorf("a later order took its place: %s", move.Order.Action)
-		default:
-			return progress.Answered == serial, nil
-		}
-	})
-}
-
-// SetPaused stops or restarts the copy, its verification and further cutovers. Replicas keep up meanwhile.
-func (r *Resharder) SetPaused(ctx context.Context, paused bool) error {
-	set, err := r.Control.Pool.Exec(ctx, r.Control.Schema.SQL(`UPDATE {schema}.moves SET paused = $1 WHERE closed_at IS NULL`), paused)
-	if err == nil && set.RowsAffected() == 0 {
-		return ErrNoMove
+	err := c.requireIntegrity(ctx, goal,
+		(*integrityCheck).checkUncopied, (*integrityCheck).checkReferrers, (*integrityCheck).checkReferents)
+	if err != nil {
+		return nil, err
 	}
-	return pg.NotSetUp(err)
+	ctx, cancel := context.WithTimeout(ctx, shardTimeout)
+	defer cancel()
+	sequences := map[string][]sequence{}
+	for name, shard := range c.shards {
+		missing, err := missingTriggers(ctx, shard, c.tables.copyableOn(name))
+		if err == nil && len(missing) > 0 {
+			err = errors.Join(c.restart(ctx, "the fence on "+name+" was incomplete"),
+				waiting("the copy is being made again"))
+		}
+		if err == nil {
+			uncopied := c.tables[name].where(func(s *source.Shape) bool { return !c.tables.canCopy(s) })
+			err = c.createTriggers(ctx, shard, uncopied)
+		}
+		if err == nil {
+			sequences[name], err = c.readSequences(ctx, shard)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return sequences, nil
 }
 
-func (r *Resharder) await(ctx context.Context, id int64, show func(*Status), over func(*Move) (bool, error)) error {
-	coordinated, shown := time.Now(), time.Now()
-	return poll(ctx, func() (bool, error) {
-		move, err := r.readMove(ctx, r.Control.Pool, id)
-		if move == nil {
-			return true, cmp.Or(err, ErrNoMove)
-		}
-		if done, err := over(move); done || time.Since(shown) < time.Second {
-			return done, err
-		}
-		status, err := r.Status(ctx)
-		if shown = time.Now(); err != nil {
-			return true, err
-		}
-		if show(status); status.Coordinated {
-			coordinated = shown
-		}
-		if time.Since(coordinated) > coordinatorPatience {
-			return true, errors.New("no process has the reshard role: start `shardstream run`, which will carry this out")
-		}
-		return false, nil
-	})
-}
-
-func poll(ctx context.Context, check func() (done bool, err error)) error {
-	for {
-		if done, err := check(); done || err != nil {
+// retryCutover repeats a cutover that gave up with nothing changed, until the command times out. Any other error ends
+// the step, since the cutover may be half done, and the next step's reconcile has to find out.
+func (c *coordinator) retryCutover(ctx context.Context, t *transfer) error {
+	for pause := retryPause; ; pause = min(2*pause, time.Second) {
+		// A table may be created at any time, and a switch can take long.
+		if err := cmp.Or(c.refreshTables(ctx), c.requireSameTables()); err != nil {
 			return err
 		}
-		if err := retry.Sleep(ctx, 50*time.Millisecond); err != nil {
+		err := c.cutover(ctx, t)
+		if _, clean := errors.AsType[waiting](err); !clean || time.Since(c.lastAdvance) > c.LastCommand.Patience {
+			return err
+		}
+		c.showWaiting("%v", err)
+		if err := retry.Sleep(ctx, pause); err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package reshard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,63 +18,67 @@ import (
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
-// askTimeout bounds one exchange with the shards.
-const askTimeout = 30 * time.Second
+// shardTimeout bounds one transaction on a shard, or one round of queries to all of a move's shards.
+const shardTimeout = 30 * time.Second
 
 // coordinator works on one move, for as long as the process holds the lease.
 type coordinator struct {
 	*Resharder
-	*course
-	*Move
+	*topology
+	*moveRecord
 	lease     *lease
 	placement *control.Placement
 	log       zerolog.Logger
-	saved     Progress
+	// saved is the State that the control database has.
+	saved moveState
 
-	// terms are the shards' tokens of this coordinator. They are nil until it has claimed them all.
+	// terms has this coordinator's fencing token for each shard. It is nil until raiseTerms has succeeded.
 	terms map[string]int64
-	// tenures is what the shards said when they were last asked.
-	tenures  control.Ownerships
-	replicas *replicas
-	// stalled is when the pending order last got any further.
-	stalled time.Time
-	// endable is the serial of the last order to finish or cancel that has passed its check.
-	endable int64
+	// ownerships is what the shards said when they were last asked.
+	ownerships control.Ownerships
+	replicas   *replicas
+	// lastAdvance is when the pending command arrived, was last seen paused, or last completed a cutover.
+	lastAdvance time.Time
+	// endChecked is the serial of the last Finish or Cancel that has passed requireEndable.
+	endChecked int64
 }
 
-// waiting is a condition that is expected to pass by itself.
+// waiting is the error of a step that is blocked by something which should pass without an operator.
 type waiting string
 
 func (w waiting) Error() string { return string(w) }
 
 func waitingFor(format string, args ...any) error { return waiting(fmt.Sprintf(format, args...)) }
 
-// coordinate returns when the move is closed, or when this process may no longer act on what it knows.
+// coordinate runs steps until the move is closed, or until another process may have become the coordinator.
 func (r *Resharder) coordinate(ctx context.Context, lease *lease, p *control.Placement) (err error) {
 	c := &coordinator{Resharder: r, lease: lease, placement: p, log: r.Log.With().Int64("move", p.Move.ID).Logger()}
-	if c.course, err = r.course(p); err != nil {
+	if c.topology, err = r.newTopology(p); err != nil {
 		return err
 	}
 	err = c.recoverMove(ctx)
 	defer c.stopReplicas()
 	for ; err == nil; err = retry.Sleep(ctx, stepInterval) {
-		move, err := c.current()
+		move, err := c.reload(p.Move.ID)
+		if move == nil {
+			return cmp.Or(err, ErrNoMove)
+		}
 		if err != nil || move.Closed {
 			return err
 		}
-		if c.Move == nil || move.Serial != c.Serial || move.Paused {
-			c.stalled = time.Now()
+		if c.moveRecord == nil || move.Serial != c.Serial || move.Paused {
+			c.lastAdvance = time.Now()
 		}
-		c.Move, c.saved = move, move.Progress
-		if err := c.report(c.interruptibly(ctx, c.step)); err != nil {
+		c.moveRecord, c.saved = move, move.State
+		if err := c.recordOutcome(c.interruptibly(ctx, c.step)); err != nil {
 			return err
 		}
 	}
 	return err
 }
 
-// recoverMove makes the move's row if it is missing. A placement that setup has recovered from the shards comes
-// without one, and may come with copies.
+// recoverMove closes any other move's row, and creates this one's if it is missing. That happens when setup has
+// recovered the placement from the shards. They may hold copies then, so the move resumes as one that must copy again.
 func (c *coordinator) recoverMove(ctx context.Context) error {
 	p, own := c.placement, c.Control.Schema
 	err := c.lease.exec(own.SQL(`UPDATE {schema}.moves SET closed_at = now() WHERE closed_at IS NULL AND id <> $1`),
@@ -81,31 +86,32 @@ func (c *coordinator) recoverMove(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, err := c.current(); !errors.Is(err, ErrNoMove) {
+	if move, err := c.reload(p.Move.ID); move != nil || err != nil {
 		return err
 	}
-	if err := c.look(ctx, c.course); err != nil {
+	if err := c.refreshTables(ctx); err != nil {
 		return err
 	}
-	progress := Progress{
-		Phase: Preparing, Generation: p.Epoch, Tables: c.tables.carried(), ReadsRecalled: len(p.Move.Reads) > 0,
+	state := moveState{
+		Phase: Preparing, Generation: p.Epoch, Tables: c.tables.copyable(), ReadsRecalled: len(p.Move.Reads) > 0,
 	}
 	return c.lease.exec(own.SQL(`INSERT INTO {schema}.moves (id, progress) VALUES ($1, $2) ON CONFLICT DO NOTHING`),
-		p.Move.ID, progress)
+		p.Move.ID, state)
 }
 
-// step does what can be done now. Every part of it is safe to repeat.
+// step does whatever the move needs next. Every part of it is safe to repeat, so after an error or a crash the next
+// step starts from the top.
 func (c *coordinator) step(ctx context.Context) error {
-	if err := c.claim(ctx); err != nil {
+	if err := c.raiseTerms(ctx); err != nil {
 		return err
 	}
-	if c.Progress.Phase == Sealing {
+	if c.State.Phase == Sealing {
 		return c.seal(ctx)
 	}
-	if err := c.look(ctx, c.course); err != nil {
+	if err := c.refreshTables(ctx); err != nil {
 		return err
 	}
-	if c.Progress.Phase == Cleaning {
+	if c.State.Phase == Cleaning {
 		return c.clean(ctx)
 	}
 	if err := c.startReplicas(); err != nil {
@@ -114,51 +120,43 @@ func (c *coordinator) step(ctx context.Context) error {
 	if err := c.reconcile(ctx); err != nil {
 		return err
 	}
-	if err := c.restartIfDisturbed(ctx); err != nil {
+	if err := c.restartIfStale(ctx); err != nil {
 		return err
 	}
-	ordered := c.carryOut(ctx)
-	if action := c.pending(); action == Finish || action == Cancel {
-		return ordered
+	// A command that is blocked must not stop the copy, which may be what it is waiting for.
+	blocked := c.runCommand(ctx)
+	if c.pending().endsMove() {
+		return blocked
 	}
-	if _, err := c.settle(ctx, false); err != nil {
+	if _, err := c.republish(ctx, false); err != nil {
 		return err
 	}
-	if err := c.advanceCopy(ctx); err != nil {
-		return err
-	}
-	return ordered
+	return cmp.Or(c.advanceCopy(ctx), blocked)
 }
 
-func (c *coordinator) current() (move *Move, err error) {
+// reload reads a move over the lease's connection. It returns nil if there is no such move.
+func (c *coordinator) reload(id int64) (move *moveRecord, err error) {
 	err = c.lease.use(func(ctx context.Context, db pg.Querier) error {
-		move, err = c.readMove(ctx, db, c.placement.Move.ID)
+		move, err = c.readMove(ctx, db, id)
 		return err
 	})
-	if err == nil && move == nil {
-		err = ErrNoMove
-	}
 	return move, err
 }
 
 var errInterrupted = waiting("the next order")
 
-// interruptibly keeps the lease alive during a long step, and ends the step when the operator asks for something else.
+// interruptibly runs a step, and cancels it when the operator sends a command, pauses or resumes. Its polls also keep
+// the lease alive during a long step.
 func (c *coordinator) interruptibly(ctx context.Context, step func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	id, serial, paused := c.ID, c.Serial, c.Paused
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		for retry.Sleep(ctx, stepInterval) == nil {
-			cancelled := c.lease.use(func(ctx context.Context, db pg.Querier) error {
-				move, err := c.readMove(ctx, db, id)
-				if err == nil && (move == nil || move.Serial != serial || move.Paused != paused) {
-					return errInterrupted
-				}
-				return err
-			})
-			if cancelled != nil {
-				cancel(cancelled)
+			if move, err := c.reload(id); err != nil {
+				cancel(err)
+			} else if move == nil || move.Serial != serial || move.Paused != paused {
+				cancel(errInterrupted)
 			}
 		}
 	})
@@ -171,84 +169,89 @@ func (c *coordinator) interruptibly(ctx context.Context, step func(context.Conte
 	return err
 }
 
-// report saves how a step ended. It gives back only the errors after which the coordinator must start afresh.
-func (c *coordinator) report(err error) error {
+// recordOutcome saves how a step ended, and fails a command that has timed out.
+// It returns only the errors after which the coordinator must start afresh. Any other is retried by the next step.
+func (c *coordinator) recordOutcome(err error) error {
 	if errors.Is(err, errLeaseLost) || errors.Is(err, errDeposed) || errors.Is(err, context.Canceled) {
 		return err
 	}
 	if !c.Paused {
-		c.Progress.Problem = ""
+		c.State.Problem = ""
 	}
-	c.Progress.Waiting = ""
+	c.State.Waiting = ""
+	if err == nil {
+		return c.save()
+	}
 	if _, needsOperator := errors.AsType[source.Problem](err); needsOperator {
-		c.Progress.Problem = err.Error()
-	} else if err != nil {
-		c.Progress.Waiting = err.Error()
+		c.State.Problem = err.Error()
+	} else {
+		c.State.Waiting = err.Error()
 	}
-	if _, routine := errors.AsType[waiting](err); err != nil && !routine && err.Error() != c.saved.Problem && err.Error() != c.saved.Waiting {
+	if _, routine := errors.AsType[waiting](err); !routine &&
+		err.Error() != c.saved.Problem && err.Error() != c.saved.Waiting {
 		c.log.Warn().Err(err).Msg("the move is held up; retrying")
 	}
-	if action := c.pending(); err != nil && action != "" && action != Finish && action != Cancel && time.Since(c.stalled) > c.Order.Patience {
-		c.answer(fmt.Errorf("gave up after %v: %w", c.Order.Patience, err))
+	if action := c.pending(); action != "" && !action.endsMove() && time.Since(c.lastAdvance) > c.LastCommand.Patience {
+		c.completeCommand(fmt.Errorf("gave up after %v: %w", c.LastCommand.Patience, err))
 	}
 	return c.save()
 }
 
-func (c *coordinator) answer(failure error) {
-	if c.Progress.Answered, c.Progress.Failure = c.Serial, ""; failure != nil {
-		c.Progress.Failure = failure.Error()
+// completeCommand records the pending command's outcome, which is nil for success. The caller saves it.
+func (c *coordinator) completeCommand(failure error) {
+	c.State.Answered, c.State.Failure = c.Serial, ""
+	if failure != nil {
+		c.State.Failure = failure.Error()
 	}
 }
 
 func (c *coordinator) save() error {
-	if reflect.DeepEqual(c.Progress, c.saved) {
+	if reflect.DeepEqual(c.State, c.saved) {
 		return nil
 	}
-	if c.Progress.Phase != c.saved.Phase {
-		c.log.Info().Str("phase", string(c.Progress.Phase)).Msg("move")
+	if c.State.Phase != c.saved.Phase {
+		c.log.Info().Str("phase", string(c.State.Phase)).Msg("move")
 	}
-	err := c.lease.exec(c.Control.Schema.SQL(`UPDATE {schema}.moves SET progress = $2 WHERE id = $1`), c.ID, c.Progress)
+	err := c.lease.exec(c.Control.Schema.SQL(`UPDATE {schema}.moves SET progress = $2 WHERE id = $1`), c.ID, c.State)
 	if err == nil {
-		c.saved = c.Progress
+		c.saved = c.State
 	}
 	return err
 }
 
 func (c *coordinator) enter(phase Phase) error {
-	c.Progress.Phase = phase
+	c.State.Phase = phase
 	return c.save()
 }
 
-// note shows what a long step is waiting for.
-func (c *coordinator) note(format string, args ...any) {
-	c.Progress.Waiting = fmt.Sprintf(format, args...)
+// showWaiting tells the operator what a long step is waiting for.
+func (c *coordinator) showWaiting(format string, args ...any) {
+	c.State.Waiting = fmt.Sprintf(format, args...)
 	_ = c.save() // a lost lease ends the step anyway
 }
 
-// publish records the next placement for routers. It must already be true on the shards.
-func (c *coordinator) publish(routing placement.Routing, reason string) error {
+// publish records the next placement in the control database, where routers read it.
+// The shards must already be enforcing it.
+func (c *coordinator) publish(routing placement.Routing, reason string) (err error) {
 	if err := c.lease.exec(c.Control.RecordSQL(routing, reason)); err != nil {
-		return errors.Join(errDeposed, err) // only a fresh look can tell which placement is recorded now
+		return errors.Join(errDeposed, err) // it may have committed, so the coordinator has to read the placement again
 	}
 	c.placement = &control.Placement{Routing: routing}
-	var err error
 	c.placement.Routes, err = routing.Compile()
 	return err
 }
 
-// next is the placement one epoch on, with a copy of its move to change.
+// next returns the current routing with the next epoch, and with a copy of its move for the caller to change.
 func (c *coordinator) next() placement.Routing {
 	routing, move := c.placement.Routing, *c.placement.Move
 	routing.Epoch, routing.Move = routing.Epoch+1, &move
 	return routing
 }
 
-// awaitReaders is waiting until the present placement has been out for the grace period.
+// awaitReaders returns a waiting error until the current placement has been published for the grace period.
 func (c *coordinator) awaitReaders(grace time.Duration) error {
-	var age time.Duration
-	err := c.lease.use(func(ctx context.Context, db pg.Querier) error {
-		return db.QueryRow(ctx, c.Control.Schema.SQL(`SELECT now() - recorded_at FROM {schema}.placements WHERE epoch = $1`), c.placement.Epoch).Scan(&age)
-	})
+	ageSQL := c.Control.Schema.SQL(`SELECT now() - recorded_at FROM {schema}.placements WHERE epoch = $1`)
+	age, err := leaseValue[time.Duration](c.lease, ageSQL, c.placement.Epoch)
 	if err == nil && age < grace {
 		return waitingFor("giving readers %v to learn of epoch %d", grace, c.placement.Epoch)
 	}

@@ -18,87 +18,92 @@ import (
 )
 
 var (
-	cutoverSeconds    = telemetry.Seconds("reshard_cutover_seconds", "Time for which a cutover held up the writers of its unit.")
-	cutoversAbandoned = telemetry.Counter("reshard_cutovers_abandoned_total", "Cutovers that held writers up, and then gave up with nothing changed.")
+	cutoverSeconds = telemetry.Seconds("reshard_cutover_seconds",
+		"Time for which a cutover held up the writers of its unit.")
+	cutoversAbandoned = telemetry.Counter("reshard_cutovers_abandoned_total",
+		"Cutovers that held writers up, and then gave up with nothing changed.")
 )
 
-// handover is one unit's way from its owner to its other shard.
-type handover struct {
-	unit         placement.Unit
-	giver, taker *source.Shard
-	sequences    []sequencePair
-	// holders are the transactions that were in the way of the last attempt.
+// transfer is one unit on its way from its current owner to its other shard. In a rollback, the source is unit.To.
+type transfer struct {
+	unit                placement.Unit
+	source, destination *source.Shard
+	sequences           []sequencePair
+	// holders names the transactions whose locks made the last attempt time out.
 	holders []string
 }
 
-// cutover hands one unit over, or gives up within the budget with nothing changed.
+// cutover transfers ownership of one unit, or gives up within the budget with nothing changed.
 //
-// The giver's commit decides. Before it, any failure ends both transactions and the writers go on where they were.
-// After it, no shard accepts the unit's writes until the taker's commit, which reconcile makes up for if need be.
-func (c *coordinator) cutover(ctx context.Context, h *handover) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+// It uses two transactions: closing on the source, and opening on the destination. The source's commit decides. Before
+// it, any failure rolls both back, and the writers go on where they were. After it, no shard accepts the unit's writes
+// until the destination commits. If that never happens, reconcile completes the cutover.
+func (c *coordinator) cutover(ctx context.Context, t *transfer) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, shardTimeout)
 	defer cancel()
-	budget, routing := c.Order.Budget, c.next()
-	given, taken := c.tables.carriedOn(h.giver.Name), c.tables.carriedOn(h.taker.Name)
-	if err := c.rehearse(ctx, h); err != nil {
+	budget, routing := c.LastCommand.Budget, c.next()
+	srcTables, dstTables := c.tables.copyableOn(t.source.Name), c.tables.copyableOn(t.destination.Name)
+	if err := c.preflight(ctx, t); err != nil {
 		return err
 	}
-	opening, err := c.begin(ctx, h.taker)
+	opening, err := c.begin(ctx, t.destination)
 	if err != nil {
 		return err
 	}
 	defer rollBack(opening)
-	closing, err := c.begin(ctx, h.giver)
+	closing, err := c.begin(ctx, t.source)
 	if err != nil {
 		return err
 	}
 	defer rollBack(closing)
-	if err := requireNoBackfill(ctx, closing, h.giver); err != nil {
+	if err := requireNoBackfill(ctx, closing, t.source); err != nil {
 		return err
 	}
 
-	// The pause begins. Taking the lock waits out the unit's open writes, and queues the later ones.
+	// The pause begins. Taking the lock waits for the unit's open writes, and queues the later ones.
 	started := time.Now()
-	paused, cancel := context.WithTimeout(ctx, budget)
+	budgeted, cancel := context.WithTimeout(ctx, budget)
 	defer cancel()
 	defer func() {
 		if err != nil {
 			cutoversAbandoned.WithLabelValues().Inc()
 		}
 	}()
-	if err := lockUnit(ctx, closing, h.giver, h.unit, budget/2, 2*budget); pg.Is(err, pg.LockNotAvailable) {
+	if err := lockUnit(ctx, closing, t.source, t.unit, budget/2, 2*budget); pg.Is(err, pg.LockNotAvailable) {
 		rollBack(closing)
-		return errors.Join(h.noteHolders(ctx), waitingFor("a transaction that wrote to the moving keys on %s outlasted the budget", h.giver.Name))
+		return errors.Join(t.readHolders(ctx),
+			waitingFor("a transaction that wrote to the moving keys on %s outlasted the budget", t.source.Name))
 	} else if err != nil {
 		return err
 	}
-	barrier, err := c.replicas.catchUp(paused, h.giver, h.taker)
+	barrier, err := c.replicas.catchUp(budgeted, t.source, t.destination)
 	if err == nil {
 		err = errors.Join(
-			c.requireRelations(paused, closing, h.giver.Name, given),
-			c.requireRelations(paused, opening, h.taker.Name, taken))
+			c.requireRelations(budgeted, closing, t.source.Name, srcTables),
+			c.requireRelations(budgeted, opening, t.destination.Name, dstTables))
 	}
 	if err == nil {
-		err = advanceSequences(paused, closing, opening, h.sequences)
+		err = advanceSequences(budgeted, closing, opening, t.sequences)
 	}
-	// Writers that the giver sends on will queue at the taker until it opens, and not be sent back.
+	// Writers that the source redirects must queue at the destination until it commits, or it would send them back.
 	if err == nil {
-		err = lockUnit(paused, opening, h.taker, h.unit, budget/2, leaseLife)
-	}
-	if err == nil {
-		err = setTenure(paused, opening, h.taker, h.unit, true, routing.Epoch, schema.Position{})
+		err = lockUnit(budgeted, opening, t.destination, t.unit, budget/2, leaseTimeout)
 	}
 	if err == nil {
-		err = setTenure(paused, closing, h.giver, h.unit, false, routing.Epoch, barrier)
+		err = recordCutover(budgeted, opening, t.destination, t.unit, true, routing.Epoch, schema.Position{})
 	}
-	if paused.Err() != nil {
-		return waitingFor("the cutover from %s to %s overran its budget of %v", h.giver.Name, h.taker.Name, budget)
+	if err == nil {
+		err = recordCutover(budgeted, closing, t.source, t.unit, false, routing.Epoch, barrier)
+	}
+	if budgeted.Err() != nil {
+		return waitingFor("the cutover from %s to %s overran its budget of %v",
+			t.source.Name, t.destination.Name, budget)
 	} else if err != nil {
 		return err
 	}
 
-	// From here no order interrupts it.
-	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), leaseLife)
+	// From here on, a new command must not interrupt the cutover.
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), leaseTimeout)
 	defer cancel()
 	if err := closing.Commit(ctx); err != nil {
 		return err
@@ -108,33 +113,38 @@ func (c *coordinator) cutover(ctx context.Context, h *handover) (err error) {
 	}
 	c.countCutover(time.Since(started))
 
-	routing.Move.Writes = slices.DeleteFunc(slices.Clone(routing.Move.Writes), func(u placement.Unit) bool { return u == h.unit })
-	if h.taker.Name == h.unit.To {
-		routing.Move.Writes = append(routing.Move.Writes, h.unit)
+	routing.Move.Writes = slices.DeleteFunc(slices.Clone(routing.Move.Writes),
+		func(u placement.Unit) bool { return u == t.unit })
+	if t.destination.Name == t.unit.To {
+		routing.Move.Writes = append(routing.Move.Writes, t.unit)
 	}
-	return c.publish(routing, fmt.Sprintf("%s: unit %v is on %s", c.Order.Action, h.unit, h.taker.Name))
+	return c.publish(routing, fmt.Sprintf("%s: unit %v is on %s", c.LastCommand.Action, t.unit, t.destination.Name))
 }
 
-// rehearse does all that needs no pause, and keeps an attempt that is bound to fail from holding anyone up.
-func (c *coordinator) rehearse(ctx context.Context, h *handover) error {
-	if len(h.holders) > 0 {
-		earlier := h.holders
-		if err := h.noteHolders(ctx); err != nil {
+// preflight does all the work that needs no pause. It also stops an attempt that is bound to fail before that blocks
+// any writer.
+func (c *coordinator) preflight(ctx context.Context, t *transfer) error {
+	if len(t.holders) > 0 {
+		earlier := t.holders
+		if err := t.readHolders(ctx); err != nil {
 			return err
 		}
-		if i := slices.IndexFunc(h.holders, func(name string) bool { return slices.Contains(earlier, name) }); i >= 0 {
-			return waitingFor("a long transaction has written to the moving keys on %s: %s", h.giver.Name, h.holders[i])
+		for _, holder := range t.holders {
+			if slices.Contains(earlier, holder) {
+				return waitingFor("a long transaction has written to the moving keys on %s: %s", t.source.Name, holder)
+			}
 		}
 	}
-	if err := advanceSequences(ctx, h.giver, h.taker, h.sequences); err != nil {
+	if err := advanceSequences(ctx, t.source, t.destination, t.sequences); err != nil {
 		return err
 	}
 	// The first round absorbs any lag, and the second measures what the pause would take.
-	for _, limit := range []time.Duration{max(time.Second, c.Order.Budget), c.Order.Budget} {
+	for _, limit := range []time.Duration{max(time.Second, c.LastCommand.Budget), c.LastCommand.Budget} {
 		limited, cancel := context.WithTimeout(ctx, limit)
-		_, err := c.replicas.catchUp(limited, h.giver, h.taker)
-		if cancel(); errors.Is(err, context.DeadlineExceeded) {
-			return waitingFor("changes on %s take longer than %v to reach %s", h.giver.Name, limit, h.taker.Name)
+		_, err := c.replicas.catchUp(limited, t.source, t.destination)
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) {
+			return waitingFor("changes on %s take longer than %v to reach %s", t.source.Name, limit, t.destination.Name)
 		} else if err != nil {
 			return err
 		}
@@ -142,19 +152,24 @@ func (c *coordinator) rehearse(ctx context.Context, h *handover) error {
 	return nil
 }
 
-func (h *handover) noteHolders(ctx context.Context) (err error) {
-	h.holders, err = pg.Column[string](ctx, h.giver, fence.HoldersSQL(h.giver, h.unit))
+func (t *transfer) readHolders(ctx context.Context) (err error) {
+	t.holders, err = pg.Column[string](ctx, t.source, fence.HoldersSQL(t.source, t.unit))
 	return err
 }
 
-// lockUnit also has the server end the transaction if this process freezes, and with it the pause.
-func lockUnit(ctx context.Context, tx pgx.Tx, shard *source.Shard, unit placement.Unit, wait, idle time.Duration) error {
-	_, err := tx.Exec(ctx, fmt.Sprintf("SET LOCAL lock_timeout = %d; SET LOCAL idle_in_transaction_session_timeout = %d; %s",
+// lockUnit blocks the unit's writers on a shard until the transaction ends. It waits for the lock no longer than wait.
+// If this process freezes for longer than idle, the server ends the transaction, and with it the pause.
+func lockUnit(
+	ctx context.Context, tx pgx.Tx, shard *source.Shard, unit placement.Unit, wait, idle time.Duration,
+) error {
+	return pg.Exec(ctx, tx, fmt.Sprintf(
+		"SET LOCAL lock_timeout = %d; SET LOCAL idle_in_transaction_session_timeout = %d; %s",
 		max(1, wait.Milliseconds()), max(1, idle.Milliseconds()), fence.LockSQL(shard, unit)))
-	return err
 }
 
 func (c *coordinator) countCutover(pause time.Duration) {
 	cutoverSeconds.WithLabelValues().Observe(pause.Seconds())
-	c.Progress.Cutovers, c.Progress.LongestPause, c.stalled = c.Progress.Cutovers+1, max(c.Progress.LongestPause, pause), time.Now()
+	c.State.Cutovers++
+	c.State.LongestPause = max(c.State.LongestPause, pause)
+	c.lastAdvance = time.Now()
 }

@@ -1,6 +1,7 @@
 package reshard
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,15 +12,16 @@ import (
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
-// end takes a move whose units are all on one side to the point of no return.
+// end executes Finish or Cancel, up to the point where it can no longer be undone. All units must be on one side. The
+// phases that follow delete the copies and close the move.
 func (c *coordinator) end(ctx context.Context, action Action) error {
-	if c.Progress.Adopted && c.Progress.Phase != Ready {
+	if c.State.Adopted && c.State.Phase != Ready {
 		if err := c.prepareAdoption(ctx); err != nil {
 			return err
 		}
 	}
-	// The check can read whole tables, so it is made when the order comes, and again when the waiting is over.
-	isNew := c.endable != c.Serial
+	// The check can read whole tables, so it runs only twice: when the command arrives, and when the waits are over.
+	isNew := c.endChecked != c.Serial
 	if isNew {
 		if ok, err := c.mayEnd(ctx, action); !ok {
 			return err
@@ -30,16 +32,12 @@ func (c *coordinator) end(ctx context.Context, action Action) error {
 			return err
 		}
 	}
-	settled, err := c.settle(ctx, true)
-	if err == nil && !settled {
-		err = waiting("publishing the moved rows from their owners")
+	if settled, err := c.republish(ctx, true); !settled {
+		return cmp.Or[error](err, waiting("publishing the moved rows from their owners"))
 	}
-	if err != nil {
-		return err
-	}
-	// Nobody can be reading copies that were never made, or never switched to.
+	// If the epoch is still the move's first, no reader was ever routed to a copy.
 	if c.placement.Epoch > c.ID {
-		if err := c.awaitReaders(c.Order.Grace); err != nil {
+		if err := c.awaitReaders(c.LastCommand.Grace); err != nil {
 			return err
 		}
 	}
@@ -48,22 +46,22 @@ func (c *coordinator) end(ctx context.Context, action Action) error {
 			return err
 		}
 	}
-	c.Progress.Ending = action
-	if c.Progress.Generation == 0 {
+	c.State.Ending = action
+	if c.State.Generation == 0 {
 		return c.enter(Sealing)
 	}
 	return c.enter(Cleaning)
 }
 
-// mayEnd answers the order if a problem stands in its way.
+// mayEnd runs requireEndable. If that finds a problem for the operator, the command fails with it.
 func (c *coordinator) mayEnd(ctx context.Context, action Action) (bool, error) {
 	err := c.requireEndable(ctx, action)
 	if _, refused := errors.AsType[source.Problem](err); refused {
-		c.answer(err)
+		c.completeCommand(err)
 		return false, nil
 	}
 	if err == nil {
-		c.endable = c.Serial
+		c.endChecked = c.Serial
 	}
 	return err == nil, err
 }
@@ -71,56 +69,60 @@ func (c *coordinator) mayEnd(ctx context.Context, action Action) (bool, error) {
 // requireEndable makes sure that deleting the copies loses no row, and none that another refers to.
 func (c *coordinator) requireEndable(ctx context.Context, action Action) error {
 	switch {
-	case c.Progress.Adopted, action == Cancel && c.Progress.Generation == 0:
+	case c.State.Adopted, action == Cancel && c.State.Generation == 0:
 		return nil
 	case action == Cancel:
-		return c.requireClear(ctx, oldShard, (*departure).checkReferrers)
+		return c.requireIntegrity(ctx, oldShard, (*integrityCheck).checkReferrers)
 	}
-	if err := c.requireStillCarried(); err != nil {
+	if err := c.requireStillCopyable(); err != nil {
 		return err
 	}
-	if err := c.requireNoStrays(ctx); err != nil {
+	if err := c.eachShard(ctx, c.requireNoStrays); err != nil {
 		return err
 	}
-	return c.requireClear(ctx, newShard, (*departure).checkUncarried, (*departure).checkReferrers)
+	return c.requireIntegrity(ctx, newShard, (*integrityCheck).checkUncopied, (*integrityCheck).checkReferrers)
 }
 
+// clean is the phase Cleaning: it deletes the copies, on whichever side does not own the keys.
 func (c *coordinator) clean(ctx context.Context) error {
 	c.stopReplicas()
-	// They may have written to a partition that is newer than the last look.
-	if err := c.look(ctx, c.course); err != nil {
+	// The replicas may have written to a partition that the inventory does not have yet.
+	if err := c.refreshTables(ctx); err != nil {
 		return err
 	}
-	if c.Progress.Ending == Finish {
-		if err := c.requireNoStrays(ctx); err != nil {
+	if c.State.Ending == Finish {
+		if err := c.eachShard(ctx, c.requireNoStrays); err != nil {
 			return err
 		}
 	}
-	if err := c.eachShard(func(shard *source.Shard) error { return c.removeCopies(ctx, shard) }); err != nil {
+	if err := c.eachShard(ctx, c.removeCopies); err != nil {
 		return err
 	}
 	return c.enter(Sealing)
 }
 
-// seal leaves one placement, on the shards and then for routers. The fence stays up for those that never learn of it.
+// seal is the phase Sealing: it installs the final placement on the shards, publishes it and closes the move. The fence
+// stays up, for routers that never learn of the new placement.
 func (c *coordinator) seal(ctx context.Context) error {
 	move := c.placement.Move
 	final, phase := placement.Routing{Epoch: c.placement.Epoch + 1, Shards: move.Shards, Spec: &move.Spec}, Finished
-	if c.Progress.Ending == Cancel {
+	if c.State.Ending == Cancel {
 		final.Shards, final.Spec, phase = c.placement.Shards, c.placement.Spec, Cancelled
 	}
-	if err := c.eachShard(func(shard *source.Shard) error { return c.install(ctx, shard, final) }); err != nil {
+	install := func(ctx context.Context, shard *source.Shard) error { return c.install(ctx, shard, final) }
+	if err := c.eachShard(ctx, install); err != nil {
 		return err
 	}
-	c.answer(nil)
-	c.Progress.Phase, c.Progress.Waiting, c.Progress.Problem = phase, "", ""
-	progress, _ := json.Marshal(c.Progress) // strings and integers cannot fail
-	err := c.lease.exec(c.Control.RecordSQL(final, string(c.Progress.Ending)) + c.Control.Schema.SQL(";\nUPDATE {schema}.moves SET closed_at = now(), progress = ") +
-		fmt.Sprintf("%s WHERE id = %d", pg.Literal(string(progress)), c.ID))
+	c.completeCommand(nil)
+	c.State.Phase, c.State.Waiting, c.State.Problem = phase, "", ""
+	state, _ := json.Marshal(c.State) // strings and integers cannot fail
+	err := c.lease.exec(c.Control.RecordSQL(final, string(c.State.Ending)) +
+		c.Control.Schema.SQL(";\nUPDATE {schema}.moves SET closed_at = now(), progress = ") +
+		fmt.Sprintf("%s WHERE id = %d", pg.Literal(string(state)), c.ID))
 	if err != nil {
 		return errors.Join(errDeposed, err)
 	}
 	c.log.Info().Str("phase", string(phase)).Msg("move")
-	c.saved = c.Progress
+	c.saved = c.State
 	return nil
 }

@@ -13,21 +13,21 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 )
 
-// fenceInterval is how often a shard is looked at for new tables between moves.
+// fenceInterval is how often a shard is checked for new tables between moves.
 const fenceInterval = 2 * time.Second
 
-// briefLock starts the creation of triggers. All of the table's writers queue behind that lock.
+// briefLock precedes the creation of triggers, because all of the table's writers queue while that waits for its lock.
 const briefLock = "SET LOCAL lock_timeout = '25ms';\n"
 
-// isFenceable includes the tables that a move does not copy, so that no row can be written where its key is not.
-// A table that is left out of capture is left alone.
+// isFenceable tells whether a table can and should be fenced. That includes tables which a move does not copy, so that
+// no row is written to a shard that has lost its key. It excludes those that are left out of capture.
 func isFenceable(shape *source.Shape) bool {
 	foreign := func(leaf source.Leaf) bool { return !leaf.Owned }
 	return hasKey(shape) && !shape.LeftOut && (shape.RelKind == "r" || shape.RelKind == "p") &&
-		shape.Owned && !slices.ContainsFunc(shape.Leaves, foreign) && printsAlike(shape.Column(shape.ShardKey))
+		shape.Owned && !slices.ContainsFunc(shape.Leaves, foreign) && hasStableText(shape.Column(shape.ShardKey))
 }
 
-// missingTriggers gives a statement for each table that is not fenced.
+// missingTriggers returns a statement for each table that is not fully fenced.
 func missingTriggers(
 	ctx context.Context, shard *source.Shard, shapes []*source.Shape,
 ) (statements []string, err error) {
@@ -43,7 +43,7 @@ func missingTriggers(
 	return statements, nil
 }
 
-// createTriggers fences those of the tables that can be, and are not.
+// createTriggers fences those of the tables that are fenceable and not yet fenced.
 func (c *coordinator) createTriggers(ctx context.Context, shard *source.Shard, shapes []*source.Shape) error {
 	shapes = slices.DeleteFunc(shapes, func(shape *source.Shape) bool { return !isFenceable(shape) })
 	statements, err := missingTriggers(ctx, shard, shapes)
@@ -56,21 +56,22 @@ func (c *coordinator) createTriggers(ctx context.Context, shard *source.Shard, s
 	return err
 }
 
+// raiseFence returns once every write to the shard's fenceable tables goes through the fence.
 func (c *coordinator) raiseFence(ctx context.Context, shard *source.Shard) error {
 	if err := c.createTriggers(ctx, shard, c.tables[shard.Name].all()); err != nil {
 		return err
 	}
 	return fence.AwaitOlderWriters(ctx, shard, c.tables[shard.Name].where(isFenceable), func(transaction string) {
-		c.note("waiting for a transaction on %s that is older than the move: %s", shard.Name, transaction)
+		c.showWaiting("waiting for a transaction on %s that is older than the move: %s", shard.Name, transaction)
 	})
 }
 
-// keepFenced extends a shard's fence between moves, to what changes with no operator.
-// During a move it stands back, because a hole in the fence must then make the coordinator copy again.
+// keepFenced extends a shard's fence between moves, as tables are created or altered without a run of setup. It does
+// nothing during a move. The coordinator must then find any hole in the fence itself, and copy again.
 func (r *Resharder) keepFenced(ctx context.Context, shard *source.Shard) error {
 	tables, due := &shardTables{}, false
 	for retry.Sleep(ctx, fenceInterval) == nil {
-		limited, cancel := context.WithTimeout(ctx, askTimeout)
+		limited, cancel := context.WithTimeout(ctx, shardTimeout)
 		ownership, err := shard.Ownership(limited)
 		if err == nil && ownership.Routing != nil && ownership.Routing.Move == nil {
 			var changed bool
@@ -89,9 +90,10 @@ func (r *Resharder) keepFenced(ctx context.Context, shard *source.Shard) error {
 	return nil
 }
 
-// extendFence covers a pattern's new tables, and lets NULL through where a shard key has come to allow it.
+// extendFence fences the new tables that match a pattern, and replaces the triggers of a table whose shard key has
+// become nullable.
 func extendFence(ctx context.Context, shard *source.Shard, shapes []*source.Shape) error {
-	var wanting []*source.Shape
+	var outdated []*source.Shape
 	raised := false
 	for _, shape := range shapes {
 		covered, err := fence.Covers(ctx, shard, shape)
@@ -100,16 +102,15 @@ func extendFence(ctx context.Context, shard *source.Shard, shapes []*source.Shap
 		}
 		raised = raised || covered
 		if covered && shape.NullableKey() || !covered && shape.Discovered() {
-			wanting = append(wanting, shape)
+			outdated = append(outdated, shape)
 		}
 	}
 	if !raised {
 		return nil // the move was cancelled before it fenced any
 	}
-	statements, err := missingTriggers(ctx, shard, wanting)
+	statements, err := missingTriggers(ctx, shard, outdated)
 	for _, sql := range statements {
-		_, failed := shard.Exec(ctx, sql)
-		err = cmp.Or(err, failed)
+		err = cmp.Or(err, pg.Exec(ctx, shard, sql))
 	}
 	return err
 }

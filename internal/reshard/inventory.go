@@ -11,8 +11,8 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// inventory is the captured tables of a move's shards, by shard. It comes from their catalogues, so it has a
-// pattern's new table before capture does.
+// inventory holds the captured tables of a move's shards, by shard. It is read from their catalogues, so it has a new
+// table that matches a pattern before capture has started on it.
 type inventory map[string]*shardTables
 
 // shardTables is one shard's catalogue, kept until its digest changes.
@@ -50,7 +50,7 @@ func (t *shardTables) where(keep func(*source.Shape) bool) []*source.Shape {
 	return slices.DeleteFunc(t.all(), func(shape *source.Shape) bool { return !keep(shape) })
 }
 
-// shape is nil if the shard lacks the table.
+// shape returns a table's first relation, or nil if the shard lacks the table.
 func (t *shardTables) shape(table string) *source.Shape {
 	if shapes := t.Catalogue[table]; len(shapes) > 0 {
 		return shapes[0]
@@ -58,12 +58,10 @@ func (t *shardTables) shape(table string) *source.Shape {
 	return nil
 }
 
-// look brings the course's inventory up to date.
-func (r *Resharder) look(ctx context.Context, c *course) error {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	return c.eachShard(func(shard *source.Shard) error {
-		_, err := c.tables[shard.Name].refresh(ctx, r.Config, shard)
+// refreshTables brings the inventory up to date.
+func (c *topology) refreshTables(ctx context.Context) error {
+	return c.eachShardBriefly(ctx, func(ctx context.Context, shard *source.Shard) error {
+		_, err := c.tables[shard.Name].refresh(ctx, c.config, shard)
 		return err
 	})
 }
@@ -73,8 +71,8 @@ func isSharded(shape *source.Shape) bool { return shape.Kind == schema.Sharded }
 // hasKey tells whether the relation is sharded, and has the column that it is sharded by.
 func hasKey(shape *source.Shape) bool { return isSharded(shape) && shape.Column(shape.ShardKey) != nil }
 
-// trouble says why a relation's changes are not being published, and ends in the fix. It is empty if they are.
-func trouble(shape *source.Shape) string {
+// whyNotPublished says why a relation's changes are not being published, and ends in the fix. It is empty if they are.
+func whyNotPublished(shape *source.Shape) string {
 	switch problems := shape.Problems(); {
 	case shape.LeftOut:
 		return "is left out of capture, because " + shape.Problem
@@ -88,27 +86,28 @@ func trouble(shape *source.Shape) string {
 	return ""
 }
 
-// whyNotCarried says what keeps a move from copying a table, and ends in the fix. It is empty if nothing does.
-func (v inventory) whyNotCarried(table string) string {
+// whyNotCopyable says what keeps a move from copying a table, and ends in the fix. It is empty if nothing does.
+func (v inventory) whyNotCopyable(table string) string {
 	for _, shard := range slices.Sorted(maps.Keys(v)) {
 		switch shape := v[shard].shape(table); {
 		case shape == nil:
 			return fmt.Sprintf("shard %s lacks the table: create it there", shard)
 		case !isSharded(shape):
 			return fmt.Sprintf("on %s it has no shard key: make the shards' tables alike", shard)
-		case trouble(shape) != "":
-			return fmt.Sprintf("on %s it %s", shard, trouble(shape))
+		case whyNotPublished(shape) != "":
+			return fmt.Sprintf("on %s it %s", shard, whyNotPublished(shape))
 		}
 	}
 	return ""
 }
 
-func (v inventory) carries(shape *source.Shape) bool { return v.whyNotCarried(shape.Name) == "" }
+func (v inventory) canCopy(shape *source.Shape) bool { return v.whyNotCopyable(shape.Name) == "" }
 
-// carried lists, sorted, the tables whose rows move: those that every shard has, sharded and captured.
-func (v inventory) carried() []string {
+// copyable lists the tables whose rows move, sorted: those that are sharded and captured on every shard of the move.
+// Any one shard has them all.
+func (v inventory) copyable() []string {
 	for _, tables := range v {
-		return namesOf(tables.where(v.carries))
+		return namesOf(tables.where(v.canCopy))
 	}
 	return nil
 }
@@ -127,14 +126,21 @@ func oidsOf(shapes []*source.Shape) (oids []uint32) {
 	return oids
 }
 
-// carriedOn gives a shard's relations of the tables whose rows move.
-func (v inventory) carriedOn(shard string) []*source.Shape { return v[shard].where(v.carries) }
+func shardKeysOf(shapes []*source.Shape) (columns []string) {
+	for _, shape := range shapes {
+		columns = append(columns, shape.ShardKey)
+	}
+	return columns
+}
 
-// relations is what Progress.Relations records of the tables that are about to be copied.
+// copyableOn returns one shard's relations of the copyable tables.
+func (v inventory) copyableOn(shard string) []*source.Shape { return v[shard].where(v.canCopy) }
+
+// relations returns the OIDs of the copyable tables, in the form of moveState.Relations.
 func (v inventory) relations() map[string][]uint32 {
 	byShard := map[string][]uint32{}
 	for shard := range v {
-		byShard[shard] = oidsOf(v.carriedOn(shard))
+		byShard[shard] = oidsOf(v.copyableOn(shard))
 	}
 	return byShard
 }

@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	// leaseLife is how long a frozen or cut-off coordinator keeps its place. A killed one loses it at once.
-	leaseLife   = 5 * time.Second
-	standbyPoll = 500 * time.Millisecond
-	leaseKeySQL = `hashtext($1), 1`
+	// leaseTimeout is how long a frozen or cut-off coordinator keeps the lease. A killed one loses it at once.
+	leaseTimeout = 5 * time.Second
+	standbyPoll  = 500 * time.Millisecond
+	leaseKeySQL  = `hashtext($1), 1`
 )
 
 var errLeaseLost = errors.New("lost the connection that made this process the coordinator")
@@ -29,9 +29,11 @@ type lease struct {
 	conn *pgx.Conn
 }
 
+// acquireLease waits until this process is the coordinator.
 func (r *Resharder) acquireLease(ctx context.Context) (*lease, error) {
+	timeout := fmt.Sprint(leaseTimeout.Milliseconds())
 	settings, err := pg.Config(r.Config.Control.URL, map[string]string{
-		"idle_session_timeout": fmt.Sprint(leaseLife.Milliseconds()), "idle_in_transaction_session_timeout": fmt.Sprint(leaseLife.Milliseconds()),
+		"idle_session_timeout": timeout, "idle_in_transaction_session_timeout": timeout,
 	})
 	if err != nil {
 		return nil, err
@@ -40,29 +42,22 @@ func (r *Resharder) acquireLease(ctx context.Context) (*lease, error) {
 	if l.conn, err = pgx.ConnectConfig(ctx, settings.ConnConfig); err != nil {
 		return nil, fmt.Errorf("control database: %w", err)
 	}
-	for {
-		var granted bool
-		err := l.use(func(ctx context.Context, db pg.Querier) error {
-			return db.QueryRow(ctx, `SELECT pg_try_advisory_lock(`+leaseKeySQL+`)`, r.Control.Schema.Name).Scan(&granted)
-		})
-		if granted {
-			return l, nil
-		}
-		if err == nil {
-			err = retry.Sleep(ctx, standbyPoll)
-		}
-		if err != nil {
-			l.release()
-			return nil, err
-		}
+	err = retry.Poll(ctx, standbyPoll, func() (bool, error) {
+		return leaseValue[bool](l, `SELECT pg_try_advisory_lock(`+leaseKeySQL+`)`, r.Control.Schema.Name)
+	})
+	if err != nil {
+		l.release()
+		return nil, err
 	}
+	return l, nil
 }
 
-// use has a context of its own, because a cancelled query would close the connection.
+// use runs queries on the lease's connection. It takes no context from the caller, because cancelling a query would
+// close the connection and so lose the lease.
 func (l *lease) use(do func(context.Context, pg.Querier) error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	ctx, cancel := context.WithTimeout(context.Background(), leaseLife)
+	ctx, cancel := context.WithTimeout(context.Background(), leaseTimeout)
 	defer cancel()
 	err := do(ctx, l.conn)
 	if l.conn.IsClosed() {
@@ -72,20 +67,25 @@ func (l *lease) use(do func(context.Context, pg.Querier) error) error {
 }
 
 func (l *lease) exec(sql string, args ...any) error {
-	return l.use(func(ctx context.Context, db pg.Querier) error {
-		_, err := db.Exec(ctx, sql, args...)
-		return err
-	})
+	return l.use(func(ctx context.Context, db pg.Querier) error { return pg.Exec(ctx, db, sql, args...) })
 }
 
+// leaseValue is pg.Value on the lease's connection.
+func leaseValue[T any](l *lease, sql string, args ...any) (value T, err error) {
+	err = l.use(func(ctx context.Context, db pg.Querier) error { return db.QueryRow(ctx, sql, args...).Scan(&value) })
+	return value, err
+}
+
+// release closes the connection. The lock ends with it, even if closing fails.
 func (l *lease) release() {
-	_ = l.use(func(ctx context.Context, _ pg.Querier) error { return l.conn.Close(ctx) }) // the lock ends with the connection
+	_ = l.use(func(ctx context.Context, _ pg.Querier) error { return l.conn.Close(ctx) })
 }
 
 // coordinated tells whether any process holds the lease.
-func (r *Resharder) coordinated(ctx context.Context) (held bool, err error) {
-	err = r.Control.Pool.QueryRow(ctx, `
-		SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND granted AND (classid::int, objid::int) = (`+leaseKeySQL+`)
-		               AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`, r.Control.Schema.Name).Scan(&held)
-	return held, err
+func (r *Resharder) coordinated(ctx context.Context) (bool, error) {
+	return pg.Value[bool](ctx, r.Control.Pool, `
+		SELECT EXISTS (
+			SELECT FROM pg_locks
+			WHERE locktype = 'advisory' AND granted AND (classid::int, objid::int) = (`+leaseKeySQL+`)
+			AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`, r.Control.Schema.Name)
 }

@@ -1,8 +1,14 @@
 // Package reshard moves shard keys between shards while the application writes.
 //
-// Commands leave an Order in the control database. One process with the reshard role at a time is the
-// coordinator: it runs the replicas and carries the order out. Who owns a key is decided on the shards alone,
-// so the coordinator can die anywhere and the next one finds out from them how far it got.
+// A move copies the keys' rows through Kafka to their new shards and verifies the copy. It then switches ownership in
+// short cutovers, one for each unit (a bucket of the keys that go from one shard to another). At the end it deletes the
+// rows from the side that does not own them.
+//
+// The CLI stores a Command in the control database (client.go). One process with the reshard role at a time is the
+// coordinator, which runs the replicas and executes the command. Ownership of a key is decided on the shards alone, so
+// the coordinator can die at any point, and the next one learns from the shards how far it got.
+//
+// Start with coordinator.step in coordinator.go, and then read cutover.go.
 package reshard
 
 import (
@@ -12,6 +18,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
@@ -19,7 +26,7 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 )
 
-// Resharder is what resharding needs of a pipeline.
+// Resharder plans moves, sends commands to their coordinator, and runs the reshard role.
 type Resharder struct {
 	Config  *config.Config
 	Kafka   *broker.Client
@@ -28,18 +35,17 @@ type Resharder struct {
 	Log     zerolog.Logger
 }
 
-// Usage is a mistake in how a command was called.
-type Usage string
+// TEMPORARY
+type Usage = blame.Usage
 
-func (u Usage) Error() string { return string(u) }
-
-// ErrNoMove is the answer to an order when no move is open.
+// ErrNoMove is returned for a command when no move is open.
 var ErrNoMove = errors.New("no move is open: begin one with `shardstream reshard start`")
 
 // Phase is how far a move's copy has got. Which keys have switched is in the placement.
 type Phase string
 
-// A move goes through these in order. Up to Ready, a loss of changes takes it back to Preparing.
+// A move goes through these phases in order, and ends in one of the last two. Up to Ready, any loss of changes takes it
+// back to Preparing. Cleaning deletes the copies, and Sealing records the final placement.
 const (
 	Preparing Phase = "preparing"
 	Copying   Phase = "copying"
@@ -51,10 +57,10 @@ const (
 	Cancelled Phase = "cancelled"
 )
 
-// Action is what an operator can order.
+// Action is what a command tells the coordinator to do.
 type Action string
 
-// Each is also the name of its command.
+// Each action is also the name of its subcommand.
 const (
 	SwitchReads  Action = "switch-reads"
 	SwitchWrites Action = "switch-writes"
@@ -63,47 +69,57 @@ const (
 	Cancel       Action = "cancel"
 )
 
-// The defaults of an Order.
+// endsMove tells whether the action closes the move. Such a command has no timeout.
+func (a Action) endsMove() bool { return a == Finish || a == Cancel }
+
+// TEMPORARY
+type Order = Command
+
+// TEMPORARY
+const DefaultPatience = DefaultTimeout
+
+// The defaults of a Command.
 const (
-	DefaultBudget   = 40 * time.Millisecond
-	DefaultPatience = 30 * time.Second
-	DefaultGrace    = 5 * time.Second
+	DefaultBudget  = 40 * time.Millisecond
+	DefaultTimeout = 30 * time.Second
+	DefaultGrace   = 5 * time.Second
 )
 
-// Order is an action with its limits.
-type Order struct {
+// Command is an action with its limits. It is stored in the column moves."order".
+type Command struct {
 	Action Action `json:"action,omitempty"`
-	// Budget is how long one cutover may hold up its unit's writers before it gives up.
+	// Budget is how long one cutover may block its unit's writers before it gives up.
 	Budget time.Duration `json:"budget,omitempty"`
-	// Patience is how long a switch keeps trying without getting any further.
+	// Patience is the timeout of a switch or rollback. It starts again after each cutover.
 	Patience time.Duration `json:"patience,omitempty"`
 	// Grace is how long readers get to learn of the last switch before the copies are deleted.
 	Grace time.Duration `json:"grace,omitempty"`
 }
 
-// Progress is the coordinator's durable state.
-type Progress struct {
+// moveState is the coordinator's durable state. It is stored in the column moves.progress.
+type moveState struct {
 	Phase Phase `json:"phase"`
 	// Adopted is set if another tool has moved the rows, so that nothing is copied or deleted.
 	Adopted bool `json:"adopted,omitempty"`
-	// Generation is the epoch at which the present copy began, or 0 before any row was copied.
+	// Generation is the epoch at which the current copy began, or 0 before any row was copied.
 	Generation int64 `json:"generation,omitempty"`
 	// Tables are those that were copied. The move deletes no row of any other.
 	Tables []string `json:"tables,omitempty"`
-	// Relations has, by shard, the OIDs of those tables, by which they are known after a rename.
+	// Relations has the OIDs of those tables, by shard, so that they are recognised after a rename.
 	Relations map[string][]uint32 `json:"relations,omitempty"`
-	// Leave is the request's.
+	// Leave is Request.Leave.
 	Leave []string `json:"leave,omitempty"`
 	// Partitions has, by shard, the OIDs of those tables' partitions.
 	Partitions map[string][]uint32 `json:"partitions,omitempty"`
-	// ReadsRecalled is set when a copy that was being read has to be made again.
+	// ReadsRecalled is set if readers may be using a copy that has to be made again. They must be routed back to the
+	// owners before it is deleted.
 	ReadsRecalled bool `json:"reads_recalled,omitempty"`
-	// Ending is Finish or Cancel, once there is no way back.
+	// Ending is Finish or Cancel, once that can no longer be undone.
 	Ending Action `json:"ending,omitempty"`
-	// Answered is the serial of the last order that was carried out or, with Failure, given up.
+	// Answered is the serial of the last command that has completed. Failure is its error, if it failed.
 	Answered int64  `json:"answered,omitempty"`
 	Failure  string `json:"failure,omitempty"`
-	// Waiting is what the coordinator is held up by, and Problem the same if it takes an operator.
+	// Waiting is what blocks the coordinator, if that should pass by itself. Problem is used if it needs an operator.
 	Waiting string `json:"waiting,omitempty"`
 	Problem string `json:"problem,omitempty"`
 
@@ -111,31 +127,32 @@ type Progress struct {
 	LongestPause time.Duration `json:"longest_pause,omitempty"`
 }
 
-// Move is a row of the control database. Its ID is that of the placement.Move that says which keys go where.
-type Move struct {
+// moveRecord is a row of the table moves. Its ID is that of the placement.Move, which says which keys go where.
+type moveRecord struct {
 	ID int64
-	// Serial counts the orders. A later one replaces an earlier one that is still under way.
-	Serial   int64
-	Order    Order
-	Paused   bool
-	Progress Progress
-	Closed   bool
+	// Serial counts the commands. A later one replaces an earlier one that is still running.
+	Serial      int64
+	LastCommand Command
+	Paused      bool
+	State       moveState
+	Closed      bool
 }
 
-// pending is the action still to be carried out, or "".
-func (m *Move) pending() Action {
-	if m.Serial == m.Progress.Answered {
+// pending returns the action of the command that has yet to complete, or "".
+func (m *moveRecord) pending() Action {
+	if m.Serial == m.State.Answered {
 		return ""
 	}
-	return m.Order.Action
+	return m.LastCommand.Action
 }
 
-// readMove gives the move with an id, or for 0 the latest. It is nil if there is none.
-func (r *Resharder) readMove(ctx context.Context, db pg.Querier, id int64) (*Move, error) {
-	moves, err := pg.All[Move](ctx, db, r.Control.Schema.SQL(`
-		SELECT id, serial, "order", paused, progress, closed_at IS NOT NULL FROM {schema}.moves WHERE $1::bigint IN (id, 0) ORDER BY id DESC LIMIT 1`), id)
-	if err != nil || len(moves) == 0 {
-		return nil, pg.NotSetUp(err)
+// readMove returns the move with an id, or the latest move if id is 0. It returns nil if there is none.
+func (r *Resharder) readMove(ctx context.Context, db pg.Querier, id int64) (*moveRecord, error) {
+	move, err := pg.One[moveRecord](ctx, r.Control.Schema.On(db), `
+		SELECT id, serial, "order", paused, progress, closed_at IS NOT NULL FROM {schema}.moves
+		WHERE $1::bigint IN (id, 0) ORDER BY id DESC LIMIT 1`, id)
+	if err != nil {
+		return nil, pg.NotSetUp(pg.IgnoreNoRows(err))
 	}
-	return &moves[0], nil
+	return &move, nil
 }

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/pg"
-	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
@@ -60,41 +60,42 @@ func (p *Plan) Err() error {
 }
 
 // ErrUnplaced means that no placement says where keys are now.
-var ErrUnplaced = errors.New("no placement says where the keys are now: describe the application's rule under placement, and run `shardstream setup`")
+var ErrUnplaced = errors.New("no placement says where the keys are now: " +
+	"describe the application's rule under placement, and run `shardstream setup`")
 
-// Plan looks at the shards, and changes nothing.
+// Plan checks a request against the shards, and changes nothing. It stops after the first stage that finds a problem.
 func (r *Resharder) Plan(ctx context.Context, request Request) (*Plan, error) {
-	plan := &Plan{Flows: []*Flow{}, Problems: []string{}, Warnings: []string{}, request: request}
-	var err error
-	if plan.placement, err = r.propose(ctx, request); err != nil {
-		return nil, err
-	}
-	course, err := r.course(plan.placement)
+	proposed, err := r.propose(ctx, request)
 	if err != nil {
 		return nil, err
 	}
-	if plan.Cutovers = len(course.units); plan.Cutovers == 0 {
+	topology, err := r.newTopology(proposed)
+	if err != nil {
+		return nil, err
+	}
+	if len(topology.units) == 0 {
 		return nil, errors.New("every key is already where this would put it")
 	}
-	if err := course.eachShard(func(shard *source.Shard) error { return checkState(ctx, plan, shard) }); err != nil {
-		return nil, err
+	p := planner{topology, &Plan{
+		Flows: []*Flow{}, Cutovers: len(topology.units), Problems: []string{}, Warnings: []string{},
+		request: request, placement: proposed,
+	}}
+	if err := p.eachShard(ctx, p.checkState); err != nil || len(p.Problems) > 0 {
+		return p.Plan, err
 	}
-	if len(plan.Problems) > 0 {
-		return plan, nil
+	if err := p.checkTables(ctx); err != nil || len(p.Problems) > 0 {
+		return p.Plan, err
 	}
-	if err := r.look(ctx, course); err != nil {
-		return nil, err
-	}
-	if err := course.check(ctx, plan); err != nil {
-		return nil, err
-	}
-	if len(plan.Problems) > 0 {
-		return plan, nil
-	}
-	return plan, course.eachShard(func(shard *source.Shard) error { return course.survey(ctx, plan, shard) })
+	return p.Plan, p.eachShard(ctx, p.estimate)
 }
 
-// propose gives the placement that would open the move.
+// planner fills in a Plan. Its checks add what they find to the plan. They return an error only if they cannot run.
+type planner struct {
+	*topology
+	*Plan
+}
+
+// propose returns the placement that would open the move.
 func (r *Resharder) propose(ctx context.Context, request Request) (*control.Placement, error) {
 	current, err := r.Control.PlacementAfter(ctx, 0)
 	switch {
@@ -107,17 +108,20 @@ func (r *Resharder) propose(ctx context.Context, request Request) (*control.Plac
 	case current.Spec == nil:
 		return nil, ErrUnplaced
 	case request.Buckets < 0 || request.Buckets > placement.MaxBuckets:
-		return nil, Usage(fmt.Sprintf("--buckets takes 1 to %d", placement.MaxBuckets))
+		return nil, blame.Usagef("--buckets takes 1 to %d", placement.MaxBuckets)
 	}
 	routing := current.Routing
 	routing.Epoch++
-	routing.Move = &placement.Move{ID: routing.Epoch, Shards: r.Config.ShardNames(), Buckets: cmp.Or(request.Buckets, DefaultBuckets)}
-	if request.Spec == nil {
-		err = r.except(current, routing.Move, request)
-	} else if routing.Move.Spec = *request.Spec; !placesSameKeys(*current.Spec, *request.Spec) {
-		err = errors.New("one of the two placements leaves keys unplaced that the other places: give both a ring, modulo or ranges")
+	routing.Move = &placement.Move{
+		ID: routing.Epoch, Shards: r.Config.ShardNames(), Buckets: cmp.Or(request.Buckets, DefaultBuckets),
 	}
-	if err != nil {
+	if request.Spec != nil {
+		if !placesSameKeys(*current.Spec, *request.Spec) {
+			return nil, errors.New("one of the two placements leaves keys unplaced that the other places: " +
+				"give both a ring, modulo or ranges")
+		}
+		routing.Move.Spec = *request.Spec
+	} else if err := r.assignKeys(current, routing.Move, request); err != nil {
 		return nil, err
 	}
 	proposed, err := control.Compile(routing)
@@ -128,15 +132,15 @@ func (r *Resharder) propose(ctx context.Context, request Request) (*control.Plac
 	return control.Compile(routing)
 }
 
-// except makes the move's placement the current one with the keys in its directory.
-func (r *Resharder) except(current *control.Placement, move *placement.Move, request Request) error {
+// assignKeys makes the move lead to the current placement, plus a directory entry for each of the request's keys.
+func (r *Resharder) assignKeys(current *control.Placement, move *placement.Move, request Request) error {
 	if r.Shards[request.To] == nil {
-		return Usage(fmt.Sprintf("there is no shard %q; there are %s", request.To, strings.Join(r.Config.ShardNames(), ", ")))
+		return blame.Usagef("there is no shard %q; there are %s", request.To, strings.Join(r.Config.ShardNames(), ", "))
 	}
 	move.Spec, move.Shards = *current.Spec, current.Shards
 	if !slices.Contains(move.Shards, request.To) {
 		move.Shards = append(slices.Clone(move.Shards), request.To)
-		// A ring that lists no members would take the new shard in.
+		// A ring that lists no members consists of all shards, and must not gain the new one.
 		if ring := move.Spec.Ring; ring != nil && len(ring.Shards) == 0 {
 			move.Spec.Ring = new(*ring)
 			move.Spec.Ring.Shards = current.Shards
@@ -146,7 +150,7 @@ func (r *Resharder) except(current *control.Placement, move *placement.Move, req
 	maps.Copy(move.Spec.Directory, current.Spec.Directory)
 	for _, key := range request.Keys {
 		if err := current.CheckKey(key); err != nil {
-			return Usage("--key " + err.Error())
+			return blame.Usage("--key " + err.Error())
 		}
 		if _, placed := current.Owner(key); !placed {
 			return ErrUnplaced
@@ -158,5 +162,6 @@ func (r *Resharder) except(current *control.Placement, move *placement.Move, req
 
 func placesSameKeys(a, b placement.Spec) bool {
 	hasRule := func(s placement.Spec) bool { return s.Ring != nil || s.Modulo != nil || s.Ranges != nil }
-	return hasRule(a) == hasRule(b) && (hasRule(a) || maps.EqualFunc(a.Directory, b.Directory, func(string, string) bool { return true }))
+	return hasRule(a) == hasRule(b) &&
+		(hasRule(a) || maps.EqualFunc(a.Directory, b.Directory, func(string, string) bool { return true }))
 }

@@ -1,6 +1,7 @@
 package reshard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shardstream/shardstream/internal/checkpoint"
+	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink/replica"
@@ -20,7 +22,7 @@ func (c *coordinator) prepare(ctx context.Context) error {
 	if err := c.requireCopyable(); err != nil {
 		return err
 	}
-	if c.Progress.ReadsRecalled {
+	if c.State.ReadsRecalled {
 		if err := c.routeReads(ctx, nil); err != nil {
 			return err
 		}
@@ -28,46 +30,34 @@ func (c *coordinator) prepare(ctx context.Context) error {
 			return err
 		}
 	}
-	// Before the first copy, the fence must not cut the application off from stray rows.
-	// Before a later one it comes first, so that none can be written after the check and be taken for a copy.
-	recopying := c.Progress.Generation > 0
-	if !recopying {
-		if err := c.requireNoStrays(ctx); err != nil {
-			return err
-		}
+	// The first copy checks for stray rows before the fence could cut the application off from them.
+	// A later one raises the fence first, so that no row is written after the check and then deleted as a copy.
+	steps := []shardStep{c.requireNoStrays, c.raiseFence}
+	if c.State.Generation > 0 {
+		steps = []shardStep{c.raiseFence, c.requireNoStrays, c.removeCopies}
 	}
-	if err := c.eachShard(func(shard *source.Shard) error { return c.raiseFence(ctx, shard) }); err != nil {
+	if err := c.eachShard(ctx, steps...); err != nil {
 		return err
 	}
-	if recopying {
-		if err := c.requireNoStrays(ctx); err != nil {
-			return err
-		}
-		if err := c.eachShard(func(shard *source.Shard) error { return c.removeCopies(ctx, shard) }); err != nil {
-			return err
-		}
-	}
-	c.Progress.Partitions = nil
+	c.State.Partitions = nil
 	if err := c.followPartitions(ctx); err != nil {
 		return err
 	}
-	c.Progress.Generation, c.Progress.ReadsRecalled = c.placement.Epoch, false
-	c.Progress.Tables, c.Progress.Relations = c.tables.carried(), c.tables.relations()
+	c.State.Generation, c.State.ReadsRecalled = c.placement.Epoch, false
+	c.State.Tables, c.State.Relations = c.tables.copyable(), c.tables.relations()
 	if err := c.save(); err != nil {
 		return err
 	}
-	if err := c.eachShard(func(shard *source.Shard) error { return c.createReplica(ctx, shard) }); err != nil {
-		return err
-	}
-	if err := c.eachShard(func(shard *source.Shard) error { return c.requestCopy(ctx, shard) }); err != nil {
+	if err := c.eachShard(ctx, c.createReplica, c.requestCopy); err != nil {
 		return err
 	}
 	return c.enter(Copying)
 }
 
-// prepareAdoption also waits until Kafka has the old owners' last changes, which must not come after the new owners' rows.
+// prepareAdoption is prepare for a move that copies nothing. It fences the shards, and waits until Kafka has the old
+// owners' last changes, which must not come after the rows that the new owners will publish.
 func (c *coordinator) prepareAdoption(ctx context.Context) error {
-	err := c.eachShard(func(shard *source.Shard) error {
+	err := c.eachShard(ctx, func(ctx context.Context, shard *source.Shard) error {
 		if err := c.raiseFence(ctx, shard); err != nil {
 			return err
 		}
@@ -79,46 +69,48 @@ func (c *coordinator) prepareAdoption(ctx context.Context) error {
 	return c.enter(Ready)
 }
 
+// awaitPublished returns once Kafka has all that the shard committed before the call, or a new era has begun.
 func (c *coordinator) awaitPublished(ctx context.Context, shard *source.Shard) error {
 	barrier, err := shard.Barrier(ctx)
 	if err != nil {
 		return err
 	}
-	c.note("waiting for capture of %s", shard.Name)
-	return poll(ctx, func() (bool, error) {
+	c.showWaiting("waiting for capture of %s", shard.Name)
+	return retry.Poll(ctx, pollInterval, func() (bool, error) {
 		state, err := shard.State(ctx)
 		if err != nil || state.Era != barrier.Era || state.Acknowledged >= barrier.Commit {
 			return true, err
 		}
-		return false, shard.Send(ctx, shard, source.Signal{Wake: true})
+		return false, shard.Wake(ctx)
 	})
 }
 
-// requireCopyable makes sure that the move can carry its tables exactly, and still all that it has copied.
+// requireCopyable fails unless the move can copy its tables exactly, including all that it has copied before.
 func (c *coordinator) requireCopyable() error {
-	if problems := c.tables.unlike(); len(problems) > 0 {
+	if problems := c.tables.mismatches(); len(problems) > 0 {
 		return problems[0]
 	}
 	for _, name := range c.names() {
-		for _, shape := range c.tables.carriedOn(name) {
-			if problems := append(keyProblems(c.placement, shape), heldBack(shape)...); len(problems) > 0 {
+		for _, shape := range c.tables.copyableOn(name) {
+			if problems := append(keyProblems(c.placement, shape), unpublishedColumns(shape)...); len(problems) > 0 {
 				return fmt.Errorf("shard %s, table %s: %w", name, shape.Name, problems[0])
 			}
 		}
 	}
-	return c.requireStillCarried()
+	return c.requireStillCopyable()
 }
 
-// createReplica starts it at the end of the log, and past all that its peers have committed: the copy brings that.
-// Without the second, a replay of old changes, even from when a peer owned other keys, would not be seen as repeats.
+// createReplica creates a shard's replica, with checkpoints at the end of the topic and past all that its peers have
+// committed. The backfill brings everything older. The peers' positions are needed because capture may publish old
+// changes again, even from when a peer owned other keys, and the replica must drop those as duplicates.
 func (c *coordinator) createReplica(ctx context.Context, shard *source.Shard) error {
 	spans, err := c.Kafka.Spans(ctx, c.Kafka.Changes)
 	if err != nil {
 		return err
 	}
-	var ledgers []*checkpoint.State
+	var checkpoints []*checkpoint.State
 	for _, span := range spans {
-		ledgers = append(ledgers, checkpoint.New(span.Next))
+		checkpoints = append(checkpoints, checkpoint.New(span.Next))
 	}
 	for _, peer := range c.peers[shard.Name] {
 		start, err := c.shards[peer].Barrier(ctx)
@@ -128,8 +120,8 @@ func (c *coordinator) createReplica(ctx context.Context, shard *source.Shard) er
 		if start.Era == 0 {
 			return waitingFor("waiting for capture of %s to begin", peer)
 		}
-		for _, ledger := range ledgers {
-			ledger.Sources[peer] = &checkpoint.Source{Highest: start}
+		for _, state := range checkpoints {
+			state.Sources[peer] = &checkpoint.Source{Highest: start}
 		}
 	}
 	replica, err := c.openReplica(shard)
@@ -138,59 +130,60 @@ func (c *coordinator) createReplica(ctx context.Context, shard *source.Shard) er
 	}
 	defer replica.Close()
 	const revisionsPerGeneration = 1 << 32
-	return c.change(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
-		return replica.Create(ctx, tx, ledgers, c.Progress.Generation*revisionsPerGeneration)
+	return c.transact(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
+		return replica.Create(ctx, tx, checkpoints, c.State.Generation*revisionsPerGeneration)
 	})
 }
 
+// requestCopy queues the backfills of the moving rows that a shard owns, if it owns any unit.
 func (c *coordinator) requestCopy(ctx context.Context, shard *source.Shard) error {
 	scope := schema.Scope{Keys: c.keys, Target: replica.MoveKind, Moving: true}
-	for _, tenure := range c.tenures[shard.Name].Units {
-		if tenure.Owned {
-			return c.change(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
-				return requestBackfills(ctx, tx, shard, c.Progress.Tables, scope)
+	for _, ownership := range c.ownerships[shard.Name].Units {
+		if ownership.Owned {
+			return c.transact(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
+				return requestBackfills(ctx, tx, shard, c.State.Tables, scope)
 			})
 		}
 	}
 	return nil
 }
 
-func (c *coordinator) restartIfDisturbed(ctx context.Context) error {
+// restartIfStale starts the copy again if a replica may have missed changes.
+func (c *coordinator) restartIfStale(ctx context.Context) error {
 	if c.replicas == nil {
 		return nil
 	}
-	if disturbed := c.replicas.disturbed(); disturbed != nil {
-		return c.restart(ctx, disturbed.Error())
+	err := cmp.Or(c.replicas.stale(), c.requireSameTables())
+	if err == nil {
+		err = c.followPartitions(ctx)
 	}
-	if changed := c.requireSameTables(); changed != nil {
-		return c.restart(ctx, changed.Error())
-	}
-	err := c.followPartitions(ctx)
-	if gone, disturbed := errors.AsType[disturbance](err); disturbed {
-		return c.restart(ctx, gone.Error())
+	if cause, stale := errors.AsType[staleCopy](err); stale {
+		return c.restart(ctx, cause.Error())
 	}
 	return err
 }
 
-// requireSameTables gives a disturbance unless the tables to carry are those that were copied.
+// requireSameTables returns a staleCopy unless the copyable tables are still the ones that were copied.
 func (c *coordinator) requireSameTables() error {
-	recorded := c.Progress.Relations
+	recorded := c.State.Relations
 	replaced := recorded != nil && !maps.EqualFunc(recorded, c.tables.relations(), slices.Equal)
-	if replaced || !slices.Equal(c.Progress.Tables, c.tables.carried()) {
-		return disturbance("the set of tables has changed")
+	if replaced || !slices.Equal(c.State.Tables, c.tables.copyable()) {
+		return staleCopy("the set of tables has changed")
 	}
 	return nil
 }
 
-// restart gives up every copy. Each key stays with its owner, and is read there again.
+// restart abandons all copies and goes back to Preparing. Each key stays with its current owner, and its reads are
+// routed there again.
 func (c *coordinator) restart(ctx context.Context, cause string) error {
 	c.log.Warn().Str("cause", cause).Msg("copying again")
 	if err := c.sweepFormerOwners(ctx); err != nil {
 		return err
 	}
-	// The new epoch names the next copy.
+	// The new epoch becomes the next copy's generation.
 	routing := c.next()
-	c.Progress.ReadsRecalled, routing.Move.Reads = len(routing.Move.Reads)+len(routing.Move.Writes) > 0, nil
+	c.State.ReadsRecalled = len(routing.Move.Reads)+len(routing.Move.Writes) > 0
+	routing.Move.Reads = nil
 	if err := c.announce(ctx, routing, "copying again: "+cause); err != nil {
 		return err
 	}

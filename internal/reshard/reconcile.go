@@ -15,87 +15,97 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// reconcile completes a cutover that only one of its shards has committed, and publishes the owners that the shards enforce.
+// reconcile completes any cutover that only one of its two shards has committed. It then publishes the owners that the
+// shards enforce, if the control database has others.
 func (c *coordinator) reconcile(ctx context.Context) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, shardTimeout)
 	defer cancel()
-	if c.tenures, err = control.AskShards(ctx, c.shards); err != nil {
+	if c.ownerships, err = control.AskShards(ctx, c.shards); err != nil {
 		return err
 	}
 	for _, unit := range c.units {
-		owner, epoch := c.tenures.Owner(c.ID, unit)
+		owner, epoch := c.ownerships.Owner(c.ID, unit)
 		for _, name := range []string{otherEnd(unit, owner), owner} {
-			tenure, known := c.tenures[name].Units[unit]
+			ownership, known := c.ownerships[name].Units[unit]
 			if !known {
 				return fmt.Errorf("shard %s has forgotten the move: %w", name, errDeposed)
 			}
-			if tenure.Epoch == epoch {
+			if ownership.Epoch == epoch {
 				continue
 			}
-			if err := c.complete(ctx, unit, c.shards[name], name == owner, epoch); err != nil {
+			if err := c.completeCutover(ctx, unit, c.shards[name], name == owner, epoch); err != nil {
 				return fmt.Errorf("complete the cutover of %v on %s: %w", unit, name, err)
 			}
-			c.tenures[name].Units[unit] = source.Tenure{Owned: name == owner, Epoch: epoch}
+			c.ownerships[name].Units[unit] = source.UnitOwnership{Owned: name == owner, Epoch: epoch}
 		}
 	}
-	enforced, published := c.tenures.Correct(c.placement), c.placement.Move.Writes
+	enforced, published := c.ownerships.Correct(c.placement), c.placement.Move.Writes
 	unpublished := func(unit placement.Unit) bool { return !slices.Contains(published, unit) }
-	if enforced.Epoch == c.placement.Epoch && len(enforced.Move.Writes) == len(published) && !slices.ContainsFunc(enforced.Move.Writes, unpublished) {
+	if enforced.Epoch == c.placement.Epoch && len(enforced.Move.Writes) == len(published) &&
+		!slices.ContainsFunc(enforced.Move.Writes, unpublished) {
 		return nil
 	}
 	enforced.Epoch = max(enforced.Epoch, c.placement.Epoch+1)
 	return c.publish(enforced, "completed an interrupted cutover")
 }
 
-func (c *coordinator) complete(ctx context.Context, unit placement.Unit, shard *source.Shard, owned bool, epoch int64) error {
+// completeCutover records on a shard the cutover that the unit's other shard has committed.
+func (c *coordinator) completeCutover(
+	ctx context.Context, unit placement.Unit, shard *source.Shard, owned bool, epoch int64,
+) error {
 	peer := c.shards[otherEnd(unit, shard.Name)]
 	var pairs []sequencePair
 	if owned {
-		// The replica had every change when the peer closed, but the shard may have been restored since.
-		if err := c.requireApplied(ctx, shard, peer, c.tenures[peer.Name].Units[unit].Barrier); err != nil {
+		// The replica had every change when the peer committed, but the shard may since have been restored from a
+		// backup.
+		if err := c.requireApplied(ctx, shard, peer, c.ownerships[peer.Name].Units[unit].Barrier); err != nil {
 			return err
 		}
-		given, err := c.readSequences(ctx, peer)
+		srcSequences, err := c.readSequences(ctx, peer)
 		if err != nil {
 			return err
 		}
-		taken, err := c.readSequences(ctx, shard)
+		dstSequences, err := c.readSequences(ctx, shard)
 		if err != nil {
 			return err
 		}
-		pairs = pairSequences(given, taken)
+		pairs = pairSequences(srcSequences, dstSequences)
 	}
 	c.log.Warn().Stringer("unit", unit).Str("shard", shard.Name).Msg("completing an interrupted cutover")
-	return c.change(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
+	return c.transact(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
 		if err := advanceSequences(ctx, peer, tx, pairs); err != nil {
 			return err
 		}
-		return setTenure(ctx, tx, shard, unit, owned, epoch, schema.Position{})
+		return recordCutover(ctx, tx, shard, unit, owned, epoch, schema.Position{})
 	})
 }
 
+// requireApplied fails unless the shard's replica has applied the peer's changes up to the barrier.
 func (c *coordinator) requireApplied(ctx context.Context, shard, peer *source.Shard, barrier schema.Position) error {
 	replica, err := c.openReplica(shard)
 	if err != nil {
 		return err
 	}
 	defer replica.Close()
-	standing, err := managed.ReadCheckpoints(ctx, replica)
+	checkpoints, err := managed.ReadCheckpoints(ctx, replica)
 	if pg.Missing(err) {
-		return c.lostHandover(shard, peer)
+		return c.lostRows(shard, peer)
 	}
-	if at := standing.Freshness(peer.Name); err == nil && barrier.Compare(schema.Position{Era: at.Era, Commit: at.Through}) > 0 {
+	at := checkpoints.Freshness(peer.Name)
+	if err == nil && barrier.Compare(schema.Position{Era: at.Era, Commit: at.Through}) > 0 {
 		return waitingFor("its replica is catching up with %s", peer.Name)
 	}
 	return err
 }
 
-// lostHandover leaves the way back to the operator: a later backup may have writes that the peer never received.
-func (c *coordinator) lostHandover(shard, peer *source.Shard) error {
+// lostRows leaves recovery to the operator, since a later backup may have writes that the peer never received.
+func (c *coordinator) lostRows(shard, peer *source.Shard) error {
 	return source.Problem{
 		Cause: "it has lost the rows that it was handed, as after a restore to before the move",
-		Fix: fmt.Sprintf("restore a later backup, or to go on from the copy on %s, advance that shard's sequences past its rows and run there: "+
-			"UPDATE %s SET owned = true, settled = false, epoch = %d WHERE %s IN (source, destination) AND NOT owned AND epoch > %d",
+		Fix: fmt.Sprintf("restore a later backup, or to go on from the copy on %s, "+
+			"advance that shard's sequences past its rows and run there: "+
+			"UPDATE %s SET owned = true, settled = false, epoch = %d "+
+			"WHERE %s IN (source, destination) AND NOT owned AND epoch > %d",
 			peer.Name, pg.Ident(peer.Schema.Name, "units"), c.placement.Epoch+1, pg.Literal(shard.Name), c.ID),
 	}
 }

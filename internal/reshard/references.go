@@ -11,14 +11,15 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// Replicas and the clean-up suspend foreign keys, so nothing else would notice a move that parts a row from the
-// one that it refers to.
+// Replicas and the deletion of copies suspend foreign keys. So only the checks in this file notice a move that would
+// separate a row from the one that it refers to.
 
 // foreignKey joins two captured tables on one shard.
 type foreignKey struct {
 	name          string
 	child, parent *source.Shape
-	// leaves are the child's that it covers, and join brings in the parent's row p for the child's row t.
+	// leaves are those of the child that the constraint covers. join is SQL that joins the parent's row p to the
+	// child's row t.
 	leaves []source.Leaf
 	join   string
 }
@@ -39,11 +40,12 @@ FROM pg_constraint, LATERAL (
 ) root(child, parent)
 WHERE contype = 'f' AND conparentid = 0 AND child = ANY ($1) AND parent = ANY ($1) ORDER BY 1, 2`
 
-// foreignKeys leaves out those that match the two shard keys, since both rows are then one tenant's.
-func (d *departure) foreignKeys(ctx context.Context, shard *source.Shard) (keys []foreignKey, err error) {
+// foreignKeys lists a shard's foreign keys between captured tables. It leaves out those that equate the two tables'
+// shard keys, since both rows then belong to one tenant and move together.
+func (c *integrityCheck) foreignKeys(ctx context.Context, shard *source.Shard) (keys []foreignKey, err error) {
 	byOID := map[uint32]*source.Shape{}
-	for _, shape := range d.tables[shard.Name].all() {
-		if !d.isLeft(shape) {
+	for _, shape := range c.tables[shard.Name].all() {
+		if !c.isLeftBehind(shape) {
 			byOID[shape.OID] = shape
 		}
 	}
@@ -67,7 +69,7 @@ func (d *departure) foreignKeys(ctx context.Context, shard *source.Shard) (keys 
 	return keys, err
 }
 
-// staysSQL is true of the rows that no move takes from their shard. It is empty if the table can have none.
+// staysSQL is an SQL condition for the rows that no move takes from their shard. It is empty if the table has none.
 func staysSQL(row string, shape *source.Shape) string {
 	switch {
 	case !isSharded(shape):
@@ -79,8 +81,8 @@ func staysSQL(row string, shape *source.Shape) string {
 }
 
 // checkReferrers finds the rows that stay, and refer to one that departs.
-func (d *departure) checkReferrers(ctx context.Context, shard *source.Shard) error {
-	keys, err := d.foreignKeys(ctx, shard)
+func (c *integrityCheck) checkReferrers(ctx context.Context, shard *source.Shard) error {
+	keys, err := c.foreignKeys(ctx, shard)
 	for _, fk := range keys {
 		stays := staysSQL("t", fk.child)
 		if stays == "" || !hasKey(fk.parent) {
@@ -88,57 +90,60 @@ func (d *departure) checkReferrers(ctx context.Context, shard *source.Shard) err
 		}
 		const fix = "give those rows the shard key of the rows that they refer to, or delete them"
 		if !isReadable(fk.child) || !isReadable(fk.parent) {
-			d.add(shard, fk.child, "this role cannot see whether its rows refer to moving rows of "+fk.parent.Name,
+			c.add(shard, fk.child, "this role cannot see whether its rows refer to moving rows of "+fk.parent.Name,
 				"make it the owner of both, free of row-level security")
 			continue
 		}
-		key, found, err := d.findKey(ctx, shard, fk.leaves, keySQL("p", fk.parent), fk.join, stays)
-		if err != nil {
-			return err
-		}
-		if found {
-			d.add(shard, fk.child, fmt.Sprintf(
+		query := rowQuery{leaves: fk.leaves, key: keySQL("p", fk.parent), join: fk.join, condition: stays}
+		err := c.eachDeparting(ctx, shard, query, func(key, _ string) bool {
+			c.add(shard, fk.child, fmt.Sprintf(
 				"its local rows stay, and refer by %s to rows of %s that move, such as those of key %q",
 				fk.name, fk.parent.Name, key), fix)
+			return true
+		})
+		if err != nil {
+			return err
 		}
 	}
 	return err
 }
 
-// rowSum is alike for equal rows p, whatever the order of their columns.
-const rowSum = `encode(sha256(convert_to(to_jsonb(p.*)::text, 'UTF8')), 'hex')`
+// rowHash is the same for equal rows p, whatever the order of their columns.
+const rowHash = `encode(sha256(convert_to(to_jsonb(p.*)::text, 'UTF8')), 'hex')`
 
-// checkReferents finds the departing rows that refer to a local one. On their new shard they would refer to nothing,
-// or to another row with the same key, unless it has an equal row, as it may of defaults that all shards share.
-func (d *departure) checkReferents(ctx context.Context, shard *source.Shard) error {
-	keys, err := d.foreignKeys(ctx, shard)
+// checkReferents finds the departing rows that refer to a local row, which stays. On their new shard they would refer
+// to nothing, or to a different row with the same key. That is allowed only if the new shard has an equal row, as it
+// may for defaults that all shards share.
+func (c *integrityCheck) checkReferents(ctx context.Context, shard *source.Shard) error {
+	keys, err := c.foreignKeys(ctx, shard)
 	for _, fk := range keys {
 		stays := staysSQL("p", fk.parent)
 		if stays == "" || fk.parent.Kind == schema.Reference || !hasKey(fk.child) || !isReadable(fk.child) {
 			continue
 		}
+		// needed has, by destination, the hashes of the local rows that the departing rows refer to.
 		needed := map[string]map[string]bool{}
-		note := func(key, sum string) bool {
-			if taker := d.taker(shard, key); d.placement.Owns(shard.Name, []byte(key)) {
-				if needed[taker] == nil {
-					needed[taker] = map[string]bool{}
+		need := func(key, hash string) bool {
+			if destination := c.destination(shard, key); c.placement.Owns(shard.Name, []byte(key)) {
+				if needed[destination] == nil {
+					needed[destination] = map[string]bool{}
 				}
-				needed[taker][sum] = true
+				needed[destination][hash] = true
 			}
-			return true
+			return false
 		}
-		err := d.eachDeparting(ctx, shard, fk.leaves, keySQL("t", fk.child), rowSum, fk.join, stays, note)
-		if err != nil {
+		query := rowQuery{fk.leaves, keySQL("t", fk.child), rowHash, fk.join, stays}
+		if err := c.eachDeparting(ctx, shard, query, need); err != nil {
 			return err
 		}
-		for _, taker := range slices.Sorted(maps.Keys(needed)) {
-			if err := d.strikePresent(ctx, d.shards[taker], fk.parent.Name, needed[taker]); err != nil {
+		for _, destination := range slices.Sorted(maps.Keys(needed)) {
+			if err := c.removePresent(ctx, c.shards[destination], fk.parent.Name, needed[destination]); err != nil {
 				return err
 			}
-			if lacking := len(needed[taker]); lacking > 0 {
-				d.add(shard, fk.child, fmt.Sprintf(
+			if lacking := len(needed[destination]); lacking > 0 {
+				c.add(shard, fk.child, fmt.Sprintf(
 					"its moving rows refer by %s to %d local rows of %s, which stay and have no equal on %s",
-					fk.name, lacking, fk.parent.Name, taker),
+					fk.name, lacking, fk.parent.Name, destination),
 					"give those rows the shard key, or copy them there; "+
 						"a table that all shards share is a reference table")
 			}
@@ -147,26 +152,25 @@ func (d *departure) checkReferents(ctx context.Context, shard *source.Shard) err
 	return err
 }
 
-// strikePresent removes from some sums those of the local rows that a shard has.
-func (d *departure) strikePresent(ctx context.Context, shard *source.Shard, table string, sums map[string]bool) error {
-	shape := d.tables[shard.Name].shape(table)
+// removePresent deletes from hashes those that are the rowHash of one of the shard's local rows.
+func (c *integrityCheck) removePresent(
+	ctx context.Context, shard *source.Shard, table string, hashes map[string]bool,
+) error {
+	shape := c.tables[shard.Name].shape(table)
 	if shape == nil || staysSQL("p", shape) == "" {
 		return nil
 	}
-	for _, leaf := range shape.Leaves {
-		ranges, err := pageRanges(ctx, shard, leaf)
-		for i := 0; err == nil && i < len(ranges) && len(sums) > 0; i++ {
-			var present []string
-			present, err = pg.Column[string](ctx, shard, fmt.Sprintf(
-				`SELECT %s FROM ONLY %s p WHERE p.ctid >= $1::tid AND p.ctid < $2::tid AND %s`,
-				rowSum, leaf.Name, staysSQL("p", shape)), ranges[i]...)
-			for _, sum := range present {
-				delete(sums, sum)
-			}
+	err := eachRange(ctx, shard, shape.Leaves, func(leaf source.Leaf, from, to string) (bool, error) {
+		present, err := pg.Column[string](ctx, shard, fmt.Sprintf(
+			`SELECT %s FROM ONLY %s p WHERE p.ctid >= $1::tid AND p.ctid < $2::tid AND %s`,
+			rowHash, leaf.Name, staysSQL("p", shape)), from, to)
+		for _, hash := range present {
+			delete(hashes, hash)
 		}
-		if err != nil {
-			return fmt.Errorf("shard %s: %w", shard.Name, err)
-		}
+		return len(hashes) == 0, err
+	})
+	if err != nil {
+		return fmt.Errorf("shard %s: %w", shard.Name, err)
 	}
 	return nil
 }

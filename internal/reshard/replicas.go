@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,8 +18,8 @@ import (
 	"github.com/shardstream/shardstream/sink/replica"
 )
 
-// faultLife outlasts the pause between a replica's attempts, so a fault that is older has passed.
-const faultLife = 5 * time.Second
+// faultExpiry is longer than the pause between a replica's attempts, so an older fault has not recurred.
+const faultExpiry = 5 * time.Second
 
 // replicas run on every shard of a move, in both directions at once. Only a key's owner publishes changes
 // to it, so nothing has to be reversed at a cutover, and a rollback finds the old shard up to date.
@@ -43,27 +42,27 @@ type fault struct {
 	at time.Time
 }
 
-// disturbance means that a replica may have missed changes.
-type disturbance string
+// staleCopy is the error for a copy that may have missed changes, and so has to be made again.
+type staleCopy string
 
-func (d disturbance) Error() string { return string(d) }
+func (d staleCopy) Error() string { return string(d) }
 
 func (c *coordinator) openReplica(shard *source.Shard) (*replica.Replica, error) {
 	routes := c.placement.Routes
 	return replica.Open(c.Config, shard, replica.Contents{
-		Kind: replica.MoveKind, Label: fmt.Sprint(c.Progress.Generation), Tables: c.Progress.Tables,
+		Kind: replica.MoveKind, Label: fmt.Sprint(c.State.Generation), Tables: c.State.Tables,
 		Takes: func(source string, key []byte) bool {
 			if source == shard.Name {
 				return false
 			}
 			unit, moving := routes.Unit(string(key))
-			return moving && joins(unit, shard.Name) && joins(unit, source)
+			return moving && involves(unit, shard.Name) && involves(unit, source)
 		},
 	})
 }
 
 func (c *coordinator) startReplicas() error {
-	if c.replicas != nil || c.Progress.Phase == Preparing || c.Progress.Adopted {
+	if c.replicas != nil || c.State.Phase == Preparing || c.State.Adopted {
 		return nil
 	}
 	ctx, stop := context.WithCancel(context.Background())
@@ -79,7 +78,8 @@ func (c *coordinator) startReplicas() error {
 		c.replicas.byShard[name] = r
 		c.replicas.running.Go(func() {
 			defer target.Close()
-			retry.Supervise(ctx, func() error { return consumer.ReadAll(ctx) }, func(err error) { r.fault.Store(&fault{err, time.Now()}) })
+			retry.Supervise(ctx, func() error { return consumer.ReadAll(ctx) },
+				func(err error) { r.fault.Store(&fault{err, time.Now()}) })
 		})
 	}
 	return nil
@@ -93,53 +93,52 @@ func (c *coordinator) stopReplicas() {
 	}
 }
 
-// disturbed gives a disturbance, or nil.
-func (rs *replicas) disturbed() error {
+// stale returns a staleCopy if any replica has met a gap or lost its checkpoints, and otherwise nil.
+func (rs *replicas) stale() error {
 	for name, r := range rs.byShard {
-		standing := r.tracker.Stored()
-		if i := slices.IndexFunc(rs.peers[name], func(peer string) bool { return standing.Losses(peer) > 0 }); i >= 0 {
-			return disturbance("the stream of " + rs.peers[name][i] + " has a gap")
+		for _, peer := range rs.peers[name] {
+			if r.tracker.Stored().Losses(peer) > 0 {
+				return staleCopy("the stream of " + peer + " has a gap")
+			}
 		}
-		if f := r.fault.Load(); f != nil && (errors.Is(f.error, sink.ErrLogLost) || errors.Is(f.error, replica.ErrReplaced) || pg.Is(f.error, pg.UndefinedSchema)) {
-			return disturbance("the replica on " + name + " has lost its place in the log")
+		if f := r.fault.Load(); f != nil && (errors.Is(f.error, sink.ErrLogLost) ||
+			errors.Is(f.error, replica.ErrReplaced) || pg.Is(f.error, pg.UndefinedSchema)) {
+			return staleCopy("the replica on " + name + " has lost its place in the log")
 		}
 	}
 	return nil
 }
 
-// failing gives the error of a replica that has failed lately, or nil.
+// failing returns the error of a replica that has failed within faultExpiry, or nil.
 func (rs *replicas) failing() error {
 	for name, r := range rs.byShard {
-		if f := r.fault.Load(); f != nil && time.Since(f.at) < faultLife {
+		if f := r.fault.Load(); f != nil && time.Since(f.at) < faultExpiry {
 			return fmt.Errorf("the replica on %s: %w", name, f.error)
 		}
 	}
 	return nil
 }
 
-// catchUp returns once the taker has every change that the giver committed before the call.
-func (rs *replicas) catchUp(ctx context.Context, giver, taker *source.Shard) (schema.Position, error) {
-	barrier, err := rs.byShard[taker.Name].tracker.Barrier(ctx, giver)
-	if disturbed := rs.disturbed(); disturbed != nil {
-		return barrier, disturbed
+// catchUp returns once dst has every change that src committed before the call. It returns that position of src.
+func (rs *replicas) catchUp(ctx context.Context, src, dst *source.Shard) (schema.Position, error) {
+	barrier, err := rs.byShard[dst.Name].tracker.Barrier(ctx, src)
+	if err != nil {
+		err = cmp.Or(rs.failing(), err) // a replica's own error says more than the timeout that it causes
 	}
-	if failing := rs.failing(); err != nil && failing != nil {
-		return barrier, failing
-	}
-	return barrier, err
+	return barrier, cmp.Or(rs.stale(), err)
 }
 
-// catchUpAll is catchUp with each of a shard's peers, for as long as that takes while the replicas work.
-func (c *coordinator) catchUpAll(ctx context.Context, taker *source.Shard) error {
-	for peers := c.peers[taker.Name]; len(peers) > 0; {
+// catchUpAll is catchUp with each of a shard's peers. It has no timeout as long as the replicas are working.
+func (c *coordinator) catchUpAll(ctx context.Context, dst *source.Shard) error {
+	for peers := c.peers[dst.Name]; len(peers) > 0; {
 		limited, cancel := context.WithTimeout(ctx, 2*time.Second)
-		_, err := c.replicas.catchUp(limited, c.shards[peers[0]], taker)
+		_, err := c.replicas.catchUp(limited, c.shards[peers[0]], dst)
 		cancel()
 		switch {
 		case err == nil:
 			peers = peers[1:]
 		case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
-			c.note("%s is catching up with %s", taker.Name, peers[0])
+			c.showWaiting("%s is catching up with %s", dst.Name, peers[0])
 		default:
 			return err
 		}

@@ -16,7 +16,8 @@ import (
 
 const stepInterval = 200 * time.Millisecond
 
-// Run is the reshard role. Until the context ends it keeps reference tables equal, and coordinates moves or stands by.
+// Run is the reshard role. Until the context ends, it replicates reference tables, keeps the shards' fences up to date,
+// and coordinates moves or stands by to do so.
 func (r *Resharder) Run(ctx context.Context) {
 	var workers sync.WaitGroup
 	defer workers.Wait()
@@ -73,11 +74,13 @@ func (r *Resharder) lead(ctx context.Context) error {
 	for epoch := int64(0); retry.Sleep(ctx, stepInterval) == nil; {
 		// A move starts with a new placement, so that is all there is to look for.
 		p, err := r.Control.PlacementAfter(ctx, epoch)
-		if err == nil && p != nil {
-			if epoch = p.Epoch; p.Move != nil {
+		if p != nil {
+			epoch = p.Epoch
+			if p.Move != nil {
 				err = r.coordinate(ctx, lease, p)
 			}
 		}
+		// The empty query keeps the lease alive.
 		if err = errors.Join(err, lease.exec("SELECT")); err != nil {
 			return err
 		}

@@ -7,12 +7,12 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestASequencePassesTheGiversValuesAndKeepsItsOwnPattern(t *testing.T) {
+func TestASequencePassesTheSourcesValuesAndKeepsItsOwnPattern(t *testing.T) {
 	from := func(start, step int64) sequence {
 		return sequence{Start: start, Step: step, Min: math.MinInt64, Max: math.MaxInt64}
 	}
 	for name, c := range map[string]struct {
-		giver, taker        sequence
+		source, destination sequence
 		reached, goal, next int64
 	}{
 		"behind":               {from(1, 1), from(1, 1), 5, 90, 91},
@@ -23,18 +23,18 @@ func TestASequencePassesTheGiversValuesAndKeepsItsOwnPattern(t *testing.T) {
 		"in a range above":     {from(1, 1), from(1e12, 1), 1e12, 90, 1e12 + 1},
 		"with a lower ceiling": {from(1, 1), sequence{Start: 1, Step: 1, Min: 1, Max: 50}, 5, 90, 6},
 	} {
-		skipped := max(0, sequencePair{c.giver, c.taker}.steps(c.reached, c.goal))
-		require.Equal(t, c.next, c.reached+(skipped+1)*c.taker.Step, name)
+		skipped := max(0, sequencePair{c.source, c.destination}.steps(c.reached, c.goal))
+		require.Equal(t, c.next, c.reached+(skipped+1)*c.destination.Step, name)
 	}
 }
 
-func TestSequencesAreApartIfTheyTakeTurnsOrHaveRangesOfTheirOwn(t *testing.T) {
+func TestSequencesAreDisjointIfTheyTakeTurnsOrHaveRangesOfTheirOwn(t *testing.T) {
 	at := func(start, step, at int64) sequence {
 		return sequence{Start: start, Step: step, At: at, Min: math.MinInt64, Max: math.MaxInt64}
 	}
 	for name, c := range map[string]struct {
-		a, b  sequence
-		apart bool
+		a, b     sequence
+		disjoint bool
 	}{
 		"alike":                     {at(1, 1, 5), at(1, 1, 90), false},
 		"taking turns":              {at(1, 2, 5), at(1, 2, 90), true},
@@ -46,7 +46,7 @@ func TestSequencesAreApartIfTheyTakeTurnsOrHaveRangesOfTheirOwn(t *testing.T) {
 		"kept in its range":         {sequence{Start: 1, Step: 1, At: 5, Min: 1, Max: 99}, at(100, 1, 100), true},
 		"ahead from the same start": {at(1, 1, 5), at(1, 1, 1e12), false},
 	} {
-		require.Equal(t, c.apart, sequencePair{c.a, c.b}.apart(), name)
-		require.Equal(t, c.apart, sequencePair{c.b, c.a}.apart(), name)
+		require.Equal(t, c.disjoint, sequencePair{c.a, c.b}.disjoint(), name)
+		require.Equal(t, c.disjoint, sequencePair{c.b, c.a}.disjoint(), name)
 	}
 }

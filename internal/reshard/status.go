@@ -15,8 +15,8 @@ type Status struct {
 	Paused bool  `json:"paused"`
 	// Coordinated is whether any process has the reshard role.
 	Coordinated bool `json:"coordinated"`
-	// Order is the one under way.
-	Order Action `json:"order,omitempty"`
+	// Command is the action of the pending command.
+	Command Action `json:"order,omitempty"`
 
 	Units int `json:"units"`
 	// Reads and Writes count the units that have been switched.
@@ -54,26 +54,31 @@ func (r *Resharder) Status(ctx context.Context) (*Status, error) {
 	if p == nil {
 		return status, err
 	}
-	if status.Epoch = p.Epoch; move != nil {
-		status.Move, status.Open, status.Paused, status.Order = move.ID, !move.Closed, move.Paused, move.pending()
-		status.Phase, status.Waiting, status.Problem = move.Progress.Phase, move.Progress.Waiting, move.Progress.Problem
-		status.Cutovers, status.LongestPause = move.Progress.Cutovers, float64(move.Progress.LongestPause.Microseconds())/1000
+	status.Epoch = p.Epoch
+	if move != nil {
+		status.Move, status.Open, status.Paused, status.Command = move.ID, !move.Closed, move.Paused, move.pending()
+		status.Phase, status.Waiting, status.Problem = move.State.Phase, move.State.Waiting, move.State.Problem
+		status.Cutovers = move.State.Cutovers
+		status.LongestPause = float64(move.State.LongestPause.Microseconds()) / 1000
 	}
 	if p.Move == nil {
 		return status, nil
 	}
-	course, err := r.course(p)
+	topology, err := r.newTopology(p)
 	if err != nil {
 		return nil, err
 	}
-	status.Units, status.Reads, status.Writes = len(course.units), max(len(p.Move.Reads), len(p.Move.Writes)), len(p.Move.Writes)
+	status.Units, status.Writes = len(topology.units), len(p.Move.Writes)
+	status.Reads = max(len(p.Move.Reads), status.Writes)
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	for _, name := range course.names() {
-		open, _ := course.shards[name].OpenBackfills(ctx) // the coordinator reports a shard that is down
+	for _, name := range topology.names() {
+		open, _ := topology.shards[name].OpenBackfills(ctx) // the coordinator reports a shard that is down
 		for _, b := range open {
 			if b.Moving {
-				status.Copies = append(status.Copies, Copy{name, b.Table, b.Progress.Rows, b.Progress.Fraction(), b.Error})
+				status.Copies = append(status.Copies, Copy{
+					name, b.Table, b.Progress.Rows, b.Progress.Fraction(), b.Error,
+				})
 			}
 		}
 	}
