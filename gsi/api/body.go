@@ -31,11 +31,11 @@ func (k *key) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-func readKeys(body io.Reader) ([][]string, error) {
+func readKeys(w http.ResponseWriter, r *http.Request) ([][]string, error) {
 	var batch struct {
 		Keys []key `json:"keys"`
 	}
-	if err := readJSON(body, &batch, `{"keys": ["ann@example.com"]}`); err != nil {
+	if err := readJSON(w, r, &batch, `{"keys": ["ann@example.com"]}`); err != nil {
 		return nil, err
 	}
 	keys := make([][]string, len(batch.Keys))
@@ -45,16 +45,19 @@ func readKeys(body io.Reader) ([][]string, error) {
 	return keys, nil
 }
 
-func readJSON(body io.Reader, into any, example string) error {
-	data, err := io.ReadAll(body)
+// readJSON takes one JSON object with no unknown member. The example is for the error.
+func readJSON(w http.ResponseWriter, r *http.Request, into any, example string) error {
+	data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return problem{Status: http.StatusRequestEntityTooLarge, Detail: fmt.Sprintf("the body is above the limit of %d MiB", maxBodyBytes>>20)}
+		return refusal(http.StatusRequestEntityTooLarge,
+			fmt.Sprintf("the body is above the limit of %d MiB", maxBodyBytes>>20))
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
-	switch err = cmp.Or(err, decoder.Decode(into)); {
+	err = cmp.Or(err, decoder.Decode(into))
+	switch {
 	case err != nil:
-	case !utf8.Valid(data): // the decoder would mend it, and so make another key
+	case !utf8.Valid(data): // the decoder replaces bad bytes, which would make it another key
 		err = errors.New("it is not UTF-8")
 	case len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0:
 		err = errors.New("more follows the object")

@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// A shared deadline comes early by at most one part in this many of a request's timeout.
+	// A shared deadline comes early by at most a request's timeout divided by earliestShare.
 	earliestShare = 50
-	// sharedFor limits how many shared contexts are made, since each lives until its deadline.
+	// sharedFor is the least time between two new shared contexts. It bounds their number, as none is cancelled.
 	sharedFor = 10 * time.Millisecond
 )
 
@@ -25,7 +25,8 @@ type sharedDeadline struct {
 	made, deadline time.Time
 }
 
-// within gives a context that outlives a client that hangs up, so it is only for work that holds nothing but a place in a queue.
+// within gives a context that does not end when the client hangs up.
+// So it is only for work that holds nothing but a place in a queue.
 func (d *deadlines) within(timeout time.Duration) (context.Context, context.CancelFunc) {
 	now, latest := time.Now(), d.latest.Load()
 	deadline := now.Add(timeout)

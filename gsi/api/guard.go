@@ -3,8 +3,8 @@ package api
 import (
 	"crypto/sha256"
 	"crypto/subtle"
-	"net"
 	"net/http"
+	"net/url"
 	"strings"
 
 	"github.com/shardstream/shardstream/internal/config"
@@ -12,6 +12,7 @@ import (
 
 var challenges = []string{"Bearer", `Basic realm="shardstream", charset="UTF-8"`}
 
+// guard lets a request through if it has one of api.tokens or, where there are none, is addressed to this machine.
 func (s *Server) guard(next http.HandlerFunc) http.HandlerFunc {
 	// Hashes are compared, so that the time taken tells nothing of a token's length either.
 	var tokens [][sha256.Size]byte
@@ -20,25 +21,19 @@ func (s *Server) guard(next http.HandlerFunc) http.HandlerFunc {
 	}
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch {
-		case len(tokens) == 0 && !config.IsLoopback(hostOf(r)):
+		case len(tokens) == 0 && !config.IsLoopback((&url.URL{Host: r.Host}).Hostname()):
 			// A web page can point its own name at 127.0.0.1, but cannot forge Host.
-			writeProblem(w, problem{Status: http.StatusForbidden, Detail: "without api.tokens, the Host header must be localhost or a loopback address"})
+			writeProblem(w, refusal(http.StatusForbidden,
+				"without api.tokens, the Host header must be localhost or a loopback address"))
 		case fromAnotherSite(r):
-			writeProblem(w, problem{Status: http.StatusForbidden, Detail: "another site's page may not use this API"})
-		case len(tokens) > 0 && !bears(r, tokens):
+			writeProblem(w, refusal(http.StatusForbidden, "another site's page may not use this API"))
+		case len(tokens) > 0 && !hasToken(r, tokens):
 			w.Header()["Www-Authenticate"] = challenges
-			writeProblem(w, problem{Status: http.StatusUnauthorized, Detail: "send one of api.tokens as Authorization: Bearer <token>"})
+			writeProblem(w, refusal(http.StatusUnauthorized, "send one of api.tokens as Authorization: Bearer <token>"))
 		default:
 			next(w, r)
 		}
 	}
-}
-
-func hostOf(r *http.Request) string {
-	if host, _, err := net.SplitHostPort(r.Host); err == nil {
-		return host
-	}
-	return strings.Trim(r.Host, "[]")
 }
 
 // fromAnotherSite spots what a browser sends for a foreign page, other than following a link. Such a page
@@ -51,12 +46,12 @@ func fromAnotherSite(r *http.Request) bool {
 		origin := r.Header.Get("Origin")
 		return origin != "" && !strings.HasSuffix(origin, "://"+r.Host)
 	}
-	return !reads(r) || r.Header.Get("Sec-Fetch-Dest") != "document"
+	return !isRead(r) || r.Header.Get("Sec-Fetch-Dest") != "document"
 }
 
-func reads(r *http.Request) bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
+func isRead(r *http.Request) bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
 
-func bears(r *http.Request, tokens [][sha256.Size]byte) bool {
+func hasToken(r *http.Request, tokens [][sha256.Size]byte) bool {
 	given, matched := sha256.Sum256([]byte(tokenOf(r))), 0
 	for _, known := range tokens {
 		matched |= subtle.ConstantTimeCompare(given[:], known[:])
@@ -70,7 +65,7 @@ func tokenOf(r *http.Request) string {
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		return strings.TrimSpace(token)
 	}
-	if _, password, ok := r.BasicAuth(); ok && reads(r) {
+	if _, password, ok := r.BasicAuth(); ok && isRead(r) {
 		return password
 	}
 	return ""

@@ -7,7 +7,7 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardstream/shardstream/gsi"
+	"github.com/shardstream/shardstream/gsi/lookup"
 	"github.com/shardstream/shardstream/internal/config"
 )
 
@@ -18,7 +18,7 @@ func TestTheOpenAPIDocumentHasTheHandlersRoutesAndParameters(t *testing.T) {
 
 	var served, described []string
 	server := &Server{
-		Config: &config.Config{}, Finder: &gsi.Finder{}, Pages: map[string]http.HandlerFunc{"/v1/status": alive},
+		Config: &config.Config{}, Finder: &lookup.Finder{}, Pages: map[string]http.HandlerFunc{"/v1/status": alive},
 	}
 	server.routes(func(path string, _ http.Handler, methods ...string) {
 		for _, method := range methods {

@@ -7,26 +7,22 @@ import (
 	"time"
 )
 
-const (
-	defaultPlacementWait = 30 * time.Second
-	maxPlacementWait     = time.Minute
-)
-
-// placement answers with a placement.Routing. With after_epoch it waits for a later one, and at the timeout gives the present one.
-func (s *Server) placement(w http.ResponseWriter, r *http.Request) {
-	query, after, wait := r.URL.Query(), int64(-1), defaultPlacementWait
-	var err error
-	if query.Has("after_epoch") {
-		if after, err = strconv.ParseInt(query.Get("after_epoch"), 10, 64); err != nil {
-			writeProblem(w, problem{Status: http.StatusBadRequest, Detail: "after_epoch takes the epoch of an earlier answer"})
-			return
-		}
+// servePlacement answers with a placement.Routing. With after_epoch it waits for a later epoch,
+// and gives the present one at the timeout.
+func (s *Server) servePlacement(w http.ResponseWriter, r *http.Request) {
+	query := r.URL.Query()
+	// A parameter's first value is the one that counts, so these are defaults.
+	query.Add("after_epoch", "-1")
+	query.Add("timeout", "30s")
+	after, err := strconv.ParseInt(query.Get("after_epoch"), 10, 64)
+	if err != nil {
+		writeProblem(w, badRequest("after_epoch takes the epoch of an earlier answer"))
+		return
 	}
-	if query.Has("timeout") {
-		if wait, err = time.ParseDuration(query.Get("timeout")); err != nil || wait < 0 || wait > maxPlacementWait {
-			writeProblem(w, problem{Status: http.StatusBadRequest, Detail: "timeout takes a duration of up to a minute, such as 30s"})
-			return
-		}
+	wait, err := time.ParseDuration(query.Get("timeout"))
+	if err != nil || wait < 0 || wait > maxTimeout {
+		writeProblem(w, badRequest("timeout takes a duration of up to a minute, such as 30s"))
+		return
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), wait)
 	defer cancel()

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/shardstream/shardstream/gsi"
+	"github.com/shardstream/shardstream/gsi/lookup"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -18,30 +18,37 @@ const maxTimeout = time.Minute
 
 // options are the parameters of any request.
 type options struct {
-	gsi.Query
+	lookup.Query
 	timeout         time.Duration
 	allowIncomplete bool
-	owner           []string
-	shard           string
-	deadline        time.Time
+	// batch is set for a lookup whose keys are in the body.
+	batch bool
+	// sharesDeadline is set for a request that holds nothing but a place in a merged statement.
+	sharesDeadline bool
+
+	// These are for claims and releases.
+	owner    []string
+	shard    string
+	ttl      time.Duration
+	deadline time.Time
 }
 
 // The parameters that each kind of request takes.
 var (
-	batchParameters   = []string{"limit", "cursor", "rows", "after", "timeout", "max_staleness", "allow_incomplete", "mode"}
+	batchParameters = []string{
+		"limit", "cursor", "rows", "after", "timeout", "max_staleness", "allow_incomplete", "mode",
+	}
 	lookupParameters  = append([]string{"key"}, batchParameters...)
 	claimParameters   = []string{"after", "timeout", "max_staleness"}
 	releaseParameters = []string{"key", "owner", "shard", "deadline", "timeout"}
 )
 
-func badRequest(format string, args ...any) problem {
-	return problem{Status: http.StatusBadRequest, Detail: fmt.Sprintf(format, args...)}
-}
-
 func (s *Server) parseOptions(r *http.Request, allowed []string) (options, error) {
 	o := options{
-		Query:   gsi.Query{Index: r.PathValue("index"), Limit: gsi.DefaultLimit, MaxStaleness: s.Config.API.MaxStaleness},
-		timeout: gsi.DefaultTimeout,
+		Query: lookup.Query{
+			Index: r.PathValue("index"), Limit: lookup.DefaultLimit, MaxStaleness: s.Config.API.MaxStaleness,
+		},
+		timeout: lookup.DefaultTimeout,
 	}
 	// URL.Query would drop a pair that it cannot parse, and so answer for another key.
 	params, err := url.ParseQuery(r.URL.RawQuery)
@@ -50,24 +57,14 @@ func (s *Server) parseOptions(r *http.Request, allowed []string) (options, error
 	}
 	for name, values := range params {
 		if !slices.Contains(allowed, name) {
-			return o, badRequest("there is no such parameter as %.50q here; there are %s", name, strings.Join(allowed, ", "))
+			return o, badRequest("there is no such parameter as %.50q here; there are %s",
+				name, strings.Join(allowed, ", "))
 		}
 		if err := o.set(name, values); err != nil {
 			return o, badRequest("parameter %s: %v", name, err)
 		}
 	}
 	return o, nil
-}
-
-func (s *Server) parseLookup(w http.ResponseWriter, r *http.Request) (options, error) {
-	if r.Method != http.MethodPost {
-		return s.parseOptions(r, lookupParameters)
-	}
-	o, err := s.parseOptions(r, batchParameters)
-	if err == nil {
-		o.Keys, err = readKeys(http.MaxBytesReader(w, r.Body, maxBodyBytes))
-	}
-	return o, err
 }
 
 func (o *options) set(name string, values []string) (err error) {
@@ -109,7 +106,8 @@ func (o *options) setSingle(name, value string) (err error) {
 	case "timeout":
 		o.timeout, err = parseDuration(value, maxTimeout)
 	case "mode":
-		if o.Scatter = value == "scatter"; !o.Scatter && value != "index" {
+		o.Scatter = value == "scatter"
+		if !o.Scatter && value != "index" {
 			return errors.New("write index or scatter")
 		}
 	case "deadline":

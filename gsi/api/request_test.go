@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/shardstream/shardstream/gsi"
+	"github.com/shardstream/shardstream/gsi/claims"
 	"github.com/shardstream/shardstream/internal/config"
 )
 
@@ -40,9 +40,9 @@ func FuzzRequestsAreParsedWithinLimitsOrRefusedAsTheCallersFault(f *testing.F) {
 			require.Equal(t, [][]string{given["key"]}, o.Keys)
 		}
 		accepted(server.parseLookup(httptest.NewRecorder(), request(http.MethodPost)))
-		accepted(server.parseOptions(request(http.MethodDelete), releaseParameters))
-		if claim, o, err := server.parseClaim(httptest.NewRecorder(), request(http.MethodPost)); accepted(o, err) {
-			require.True(t, claim.TTL > 0 && claim.TTL <= gsi.MaxTTL)
+		accepted(server.parseRelease(httptest.NewRecorder(), request(http.MethodDelete)))
+		if o, err := server.parseClaim(httptest.NewRecorder(), request(http.MethodPost)); accepted(o, err) {
+			require.True(t, o.ttl > 0 && o.ttl <= claims.MaxTTL)
 		}
 	})
 }

@@ -1,7 +1,11 @@
 // Package api is the HTTP server: lookups, claims, placement, health and metrics.
+//
+// It parses requests, and turns the answers and errors of packages lookup and claims into responses.
+// Read server.go first, which lists the routes. openapi.yaml describes them for callers.
 package api
 
 import (
+	"cmp"
 	_ "embed"
 	"encoding/json"
 	"net/http"
@@ -12,33 +16,36 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/rs/zerolog"
 
-	"github.com/shardstream/shardstream/gsi"
+	"github.com/shardstream/shardstream/gsi/claims"
+	"github.com/shardstream/shardstream/gsi/lookup"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/telemetry"
 )
 
-// stallLimit is ten heartbeats.
+// stallLimit is how long a loop may make no progress before /healthz fails. It is ten heartbeats.
 const stallLimit = 10 * time.Second
 
 //go:embed openapi.yaml
 var openAPI []byte
 
-// Server is what the handlers need.
+// Server is what the handlers need. Fill it in, and then call Handler once.
 type Server struct {
 	Config *config.Config
 	// Finder is nil in a process without the api role, which serves only health and metrics.
-	Finder    *gsi.Finder
+	Finder    *lookup.Finder
 	Placement *control.Watcher
-	// Metrics is the process's own if it is nil. Pages are more routes to GET, by pattern.
+	// Metrics are the process's own if this is nil.
 	Metrics prometheus.Gatherer
-	Pages   map[string]http.HandlerFunc
-	Log     zerolog.Logger
+	// Pages are more routes to GET, by pattern.
+	Pages map[string]http.HandlerFunc
+	Log   zerolog.Logger
 
+	claims    *claims.Service
 	deadlines deadlines
 }
 
-// Handler guards every route but the health probes.
+// Handler serves all routes. Each but the health probes is behind guard.
 func (s *Server) Handler() http.Handler {
 	mux := http.NewServeMux()
 	s.routes(func(path string, handler http.Handler, methods ...string) {
@@ -47,11 +54,12 @@ func (s *Server) Handler() http.Handler {
 		}
 		mux.Handle(path, s.guard(func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Allow", strings.Join(methods, ", "))
-			writeProblem(w, problem{Status: http.StatusMethodNotAllowed, Detail: "use " + strings.Join(methods, " or ")})
+			writeProblem(w, refusal(http.StatusMethodNotAllowed, "use "+strings.Join(methods, " or ")))
 		}))
 	})
 	mux.Handle("/", s.guard(func(w http.ResponseWriter, _ *http.Request) {
-		writeProblem(w, problem{Status: http.StatusNotFound, Detail: "no such route in this process; lookups are at /v1/indexes/{index}/lookup, in the api role"})
+		writeProblem(w, refusal(http.StatusNotFound,
+			"no such route in this process; lookups are at /v1/indexes/{index}/lookup, in the api role"))
 	}))
 	return mux
 }
@@ -60,32 +68,30 @@ func (s *Server) routes(route func(path string, handler http.Handler, methods ..
 	route("/livez", http.HandlerFunc(alive), http.MethodGet)
 	route("/readyz", http.HandlerFunc(alive), http.MethodGet)
 	route("/healthz", http.HandlerFunc(s.health), http.MethodGet)
-	metrics := s.Metrics
-	if metrics == nil {
-		metrics = telemetry.Registry
-	}
+	metrics := cmp.Or[prometheus.Gatherer](s.Metrics, telemetry.Registry)
 	route("/metrics", s.guard(promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}).ServeHTTP), http.MethodGet)
 	for path, page := range s.Pages {
 		route(path, s.guard(page), http.MethodGet)
 	}
 	if s.Finder != nil {
-		route("/v1/indexes/{index}/lookup", s.guard(s.lookup), http.MethodGet, http.MethodPost)
-		route("/v1/indexes/{index}/claims", s.guard(s.claims), http.MethodPost, http.MethodDelete)
-		route("/v1/placement", s.guard(s.placement), http.MethodGet)
+		s.claims = claims.New(s.Config, s.Finder)
+		route("/v1/indexes/{index}/lookup", s.guard(s.serveLookup), http.MethodGet, http.MethodPost)
+		route("/v1/indexes/{index}/claims", s.guard(s.serveClaims), http.MethodPost, http.MethodDelete)
+		route("/v1/placement", s.guard(s.servePlacement), http.MethodGet)
 		route("/openapi.yaml", s.guard(serveOpenAPI), http.MethodGet)
 	}
 }
 
 func serveOpenAPI(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", "application/yaml")
-	_, _ = w.Write(openAPI) // the client has gone
+	_, _ = w.Write(openAPI) // fails only if the client has gone
 }
 
 func alive(w http.ResponseWriter, _ *http.Request) { writeJSON(w, map[string]string{"status": "ok"}) }
 
 func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 	if stalled := telemetry.Stalled(stallLimit); len(stalled) > 0 {
-		writeProblem(w, problem{Status: http.StatusServiceUnavailable, Detail: "no progress: " + strings.Join(stalled, ", ")})
+		writeProblem(w, refusal(http.StatusServiceUnavailable, "no progress: "+strings.Join(stalled, ", ")))
 		return
 	}
 	alive(w, r)
@@ -93,5 +99,5 @@ func (s *Server) health(w http.ResponseWriter, r *http.Request) {
 
 func writeJSON(w http.ResponseWriter, body any) {
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(body) // the client has gone
+	_ = json.NewEncoder(w).Encode(body) // fails only if the client has gone
 }

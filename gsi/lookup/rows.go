@@ -1,0 +1,79 @@
+package lookup
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/shardstream/shardstream/gsi/internal/index"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// wantedRow is a match whose row is to be read, and the stored key that the row must still have.
+type wantedRow struct {
+	*Match
+	key []byte
+}
+
+// fetchRows reads matches' rows from the shards that hold them, and from no other.
+// It drops the matches that no longer have a row with their key.
+func (f *Finder) fetchRows(ctx context.Context, s *search, d *index.Definition, results []Result) error {
+	byShard := map[string][]wantedRow{}
+	for _, result := range results {
+		for i := range result.Matches {
+			match := &result.Matches[i]
+			byShard[match.Shard] = append(byShard[match.Shard], wantedRow{match, result.key})
+		}
+	}
+	err := inParallel(byShard, func(name string, wanted []wantedRow) error {
+		shard := f.watched[name]
+		if shard == nil {
+			return fmt.Errorf("shard %s is not in this process's configuration", name)
+		}
+		return shard.blame(shard.withConnection(ctx, func() error { return shard.fetchTenants(ctx, s, d, wanted) }))
+	})
+	for i := range results {
+		results[i].Matches = slices.DeleteFunc(results[i].Matches, func(m Match) bool { return m.Row == nil })
+	}
+	return err
+}
+
+// fetchTenants reads each relation in turn. There are several if each tenant has a schema.
+func (w *watchedShard) fetchTenants(ctx context.Context, s *search, d *index.Definition, wanted []wantedRow) error {
+	byTenant := map[string][]wantedRow{"": wanted}
+	if entry, _ := w.config.Table(d.View.Table); entry.Schemas != "" {
+		byTenant = groupBy(wanted, func(row wantedRow) string { return row.ShardKey })
+	}
+	shapes, err := w.shapesOf(ctx, d.View.Table, slices.Collect(maps.Keys(byTenant)))
+	for i := 0; err == nil && i < len(shapes); i++ {
+		err = w.query(ctx, d, shapes[i], func(shape *rowShape, p *index.Projection) error {
+			return w.fetchRelation(ctx, s, shape, p, byTenant[shape.Tenant()])
+		})
+	}
+	return err
+}
+
+func (w *watchedShard) fetchRelation(
+	ctx context.Context, s *search, shape *rowShape, p *index.Projection, wanted []wantedRow,
+) error {
+	byIdentity := groupBy(wanted, func(row wantedRow) string { return cmp.Or(row.LongID, row.ID) })
+	err := w.FetchRows(ctx, shape.Shape, shape.table, slices.Collect(maps.Keys(byIdentity)), func(tuple schema.Tuple) {
+		row := shape.table.Row(tuple)
+		for _, match := range byIdentity[string(shape.table.AppendTupleIdentity(nil, tuple))] {
+			if p.HasKey(row, match.key) {
+				match.Row = s.keep(index.AppendRow(nil, shape.table, row))
+			}
+		}
+	})
+	return cmp.Or(err, s.checkSize())
+}
+
+func groupBy(rows []wantedRow, keyOf func(wantedRow) string) map[string][]wantedRow {
+	groups := map[string][]wantedRow{}
+	for _, row := range rows {
+		groups[keyOf(row)] = append(groups[keyOf(row)], row)
+	}
+	return groups
+}

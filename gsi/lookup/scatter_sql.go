@@ -1,0 +1,72 @@
+package lookup
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/shardstream/shardstream/gsi/internal/index"
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
+)
+
+// keySQL is a condition that is true of a row t that may have a key.
+// The key's normalised values are consecutive parameters, of which the first has the number given.
+func keySQL(shape *rowShape, p *index.Projection, parameter int) string {
+	var conditions []string
+	for n, i := range p.Key {
+		c, value := shape.Column(shape.table.Columns[i].Name), fmt.Sprintf("$%d::text", parameter+n)
+		if shape.isTenant(i) || len(p.Index.Normalize) > 0 && holdsText(c) {
+			conditions = append(conditions, p.Index.NormalizedSQL(shape.columnSQL(i)+"::text", shape.utf8)+" = "+value)
+		} else {
+			conditions = append(conditions, fmt.Sprintf("%s %s %s::%s", shape.columnSQL(i), c.Equals, value, c.Cast))
+		}
+	}
+	return strings.Join(conditions, " AND ")
+}
+
+// scatterSQL selects a page of a key's rows from one relation.
+// It takes the least id, the number of rows, and the key's normalised values.
+func scatterSQL(shard string, shape *rowShape, p *index.Projection) string {
+	id := index.ShortenSQL(shape.identitySQL(shard))
+	return fmt.Sprintf("%s WHERE %s AND %s >= coalesce($1, ''::bytea) ORDER BY %[3]s LIMIT $2",
+		shape.SelectSQL(), keySQL(shape, p, 3), id)
+}
+
+// identitySQL is schema.Table.AppendIdentity for the row t.
+func (s *rowShape) identitySQL(shard string) string {
+	join := func(places []int) string {
+		var parts []string
+		for _, i := range places {
+			text := `format('%s', ` + s.columnSQL(i) + `) COLLATE "C"`
+			parts = append(parts, `replace(replace(`+text+`, '\', '\\'), ':', '\:')`)
+		}
+		return strings.Join(parts, ` || ':' || `)
+	}
+	keyed := join(s.table.Identity())
+	if !s.table.HasLocalRows() {
+		return keyed
+	}
+	local := pg.Literal(schema.LocalPrefix(shard)) + " || " + join(s.table.LocalIdentity())
+	if s.table.Kind == schema.Local {
+		return local
+	}
+	return fmt.Sprintf("CASE WHEN %s IS NULL THEN %s ELSE %s END", s.columnSQL(s.table.Identity()[0]), local, keyed)
+}
+
+// isTenant tells whether a column of the table is the name of the row's schema, which the relation does not store.
+func (s *rowShape) isTenant(column int) bool { return s.Kind == schema.PerSchema && column == 0 }
+
+func (s *rowShape) columnSQL(column int) string {
+	if s.isTenant(column) {
+		return pg.Literal(s.Tenant()) + "::text"
+	}
+	return "t." + pg.Ident(s.table.Columns[column].Name)
+}
+
+// holdsText includes enums and the types of extensions, such as citext.
+func holdsText(c *source.Column) bool {
+	return !c.Type.Array &&
+		(slices.Contains([]string{"text", "varchar", "bpchar", "name"}, c.Type.Name) || strings.Contains(c.Type.Name, "."))
+}

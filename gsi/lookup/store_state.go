@@ -1,0 +1,140 @@
+package lookup
+
+import (
+	"context"
+	"time"
+
+	"github.com/shardstream/shardstream/gsi/internal/index"
+	"github.com/shardstream/shardstream/gsi/internal/traffic"
+	"github.com/shardstream/shardstream/gsi/store"
+	"github.com/shardstream/shardstream/internal/checkpoint"
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/sink/managed"
+)
+
+// stateMaxAge is how long lookups reuse a storeState. An old one is never wrong: it only understates freshness.
+const stateMaxAge = 250 * time.Millisecond
+
+// storeState has the generations of each index in a store, and how fresh they are.
+// Entries that are read after it are at least as fresh as it says.
+type storeState map[string][]*indexState
+
+// indexState is one generation of an index in one store.
+type indexState struct {
+	*store.Index
+	serving     bool
+	checkpoints checkpoint.Set
+	sources     []sourceState
+	// asOf is the oldest of the sources' times.
+	asOf time.Time
+}
+
+// sourceState is how far an index has got with one shard.
+type sourceState struct {
+	name string
+	// The index has all that the shard committed before time, if it is complete.
+	time     time.Time
+	complete bool
+	paused   string
+}
+
+// watchedStore is a store, with what concurrent requests share about it.
+type watchedStore struct {
+	*store.Store
+	state   traffic.Shared[storeState]
+	readers traffic.Queue
+	// tokenWaiters has a queue for each shard.
+	tokenWaiters map[string]*traffic.Queue
+}
+
+func watchStore(cfg *config.Config, s *store.Store) *watchedStore {
+	limit, name := cfg.API.MaxWaiting, "store "+s.ShortName
+	w := &watchedStore{
+		Store: s, readers: traffic.Queue{What: name, Limit: limit}, tokenWaiters: map[string]*traffic.Queue{},
+	}
+	w.state.Ask = func(ctx context.Context, _ storeState) (storeState, error) { return readState(ctx, cfg, s) }
+	for shard := range cfg.Shards {
+		w.tokenWaiters[shard] = &traffic.Queue{What: name + " to catch up with shard " + shard, Limit: limit}
+	}
+	return w
+}
+
+func readState(ctx context.Context, cfg *config.Config, s *store.Store) (storeState, error) {
+	generations, err := s.Generations(ctx)
+	if err != nil {
+		return nil, err
+	}
+	checkpoints, err := managed.ReadCheckpoints(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	state := storeState{}
+	for _, g := range generations {
+		ix := &indexState{Index: g.Index, serving: g.Recorded.Serving, checkpoints: checkpoints}
+		for i, name := range source.Of(cfg, g.View.Table) {
+			from := sourceState{name: name, time: checkpoints.Freshness(name).Time}
+			from.complete, from.paused = checkpoints.Complete(g.View.ID(), name)
+			ix.sources = append(ix.sources, from)
+			if i == 0 || from.time.Before(ix.asOf) {
+				ix.asOf = from.time
+			}
+		}
+		state[g.View.Name] = append(state[g.View.Name], ix)
+	}
+	return state, nil
+}
+
+// stateOf gives this store's part of a generation, from a state that was read no earlier than since.
+func (w *watchedStore) stateOf(ctx context.Context, d *index.Definition, since time.Time) (*indexState, error) {
+	state, err := w.state.Since(ctx, since)
+	if err != nil {
+		return nil, err
+	}
+	if time.Since(state.Asked) > stateMaxAge/2 {
+		w.state.Refresh() // early, so that a steady flow of lookups never waits for it
+	}
+	var found *indexState
+	for _, ix := range state.Value[d.View.Name] {
+		if ix.serving && ix.NewerThan(d) {
+			return nil, store.ErrSuperseded
+		}
+		if found == nil && ix.SameGeneration(d) {
+			found = ix
+		}
+	}
+	if found == nil {
+		return nil, store.ErrSuperseded
+	}
+	return found, nil
+}
+
+// freshness is stateOf, with the shards that keep the index from being complete for a request.
+// It reports a shard only from a state that was read after the request started.
+func (w *watchedStore) freshness(
+	ctx context.Context, d *index.Definition, since, started time.Time, maxStaleness time.Duration,
+) (*indexState, []Lag, error) {
+	freshSince := started.Add(-maxStaleness)
+	ix, err := w.stateOf(ctx, d, since)
+	if err == nil && len(ix.lagging(freshSince)) > 0 {
+		ix, err = w.stateOf(ctx, d, started)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return ix, ix.lagging(freshSince), nil
+}
+
+func (ix *indexState) lagging(freshSince time.Time) (lags []Lag) {
+	for _, s := range ix.sources {
+		switch {
+		case s.paused != "":
+			lags = append(lags, Lag{s.name, "paused", s.paused})
+		case !s.complete:
+			lags = append(lags, Lag{Shard: s.name, Reason: "loading"})
+		case s.time.Before(freshSince):
+			lags = append(lags, Lag{Shard: s.name, Reason: "stale"})
+		}
+	}
+	return lags
+}

@@ -1,0 +1,72 @@
+package store
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/deploy/stack/stacktest"
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/sinktest"
+)
+
+func TestATableWithKeyOnlyOldRows(t *testing.T) {
+	ctx, cfg := t.Context(), sinktest.Config(stacktest.Name("p"))
+	cfg.GSI.Stores = map[string]config.Store{"g1": {URL: stacktest.Database(t, stacktest.Postgres(t)).URL}}
+	cfg.GSI.Indexes = map[string]config.Index{"by_email": {Table: "orders", Columns: []string{"email"}, Unique: true}}
+	store := openStore(t, cfg)
+	view := sinktest.Install(t, store, sinktest.Shapes(sinktest.Orders))[0]
+	edited := *sinktest.Orders
+	edited.KeyOnly = true
+	shape, err := schema.Define(edited)
+	require.NoError(t, err)
+
+	column := func(sql string) []string {
+		values, err := pg.Column[string](ctx, store.db, sql)
+		require.NoError(t, err)
+		return values
+	}
+	var version int64
+	// takes is an update that leaves an order with an email.
+	takes := func(order, email string) *sink.Change {
+		version++
+		row := sinktest.Text("1", order, email, "")
+		return sinktest.Change(shape, version, row, row)
+	}
+	apply := func(changes ...*sink.Change) {
+		require.NoError(t, store.Apply(ctx, sinktest.Pack(t, store, sinktest.Batch(view, changes...))))
+	}
+
+	t.Run("gets an index on ids, which other tables do without", func(t *testing.T) {
+		const indexes = `SELECT indexname::text FROM pg_indexes WHERE indexdef LIKE '%(id)'`
+		require.NoError(t, store.Follow(ctx, view, sinktest.Orders))
+		require.Empty(t, column(indexes))
+		require.NoError(t, store.Follow(ctx, view, shape))
+		require.Len(t, column(indexes), 1)
+	})
+
+	t.Run("confirms a claim only by an update that takes the key", func(t *testing.T) {
+		claims := store.tablesOf(view).claims
+		claim := func() { column(`INSERT INTO ` + claims + ` VALUES ('ann', '1:1', '{}', now()) RETURNING key`) }
+		claim()
+		apply(takes("1", "ann"))
+		require.Empty(t, column(`SELECT key FROM `+claims))
+
+		claim()
+		apply(takes("1", "ann"), takes("1", "ann"))
+		require.Len(t, column(`SELECT key FROM `+claims), 1)
+		apply(takes("1", "bo"), takes("1", "ann"))
+		require.Empty(t, column(`SELECT key FROM `+claims))
+	})
+
+	t.Run("ends a duplicate when one row gives the key up", func(t *testing.T) {
+		duplicates := `SELECT key FROM ` + store.tablesOf(view).duplicates
+		apply(takes("2", "cy"), takes("3", "cy"))
+		require.Equal(t, []string{"cy"}, column(duplicates))
+		apply(takes("3", "di"))
+		require.Empty(t, column(duplicates))
+	})
+}

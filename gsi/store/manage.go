@@ -1,0 +1,127 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/shardstream/shardstream/gsi/internal/index"
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
+)
+
+func (s *Store) steps(sql string) []managed.Step { return []managed.Step{managed.SQLStep(s.db, sql)} }
+
+// Prepare implements managed.Target.
+func (s *Store) Prepare(ctx context.Context) ([]managed.Step, error) {
+	encoding, err := pg.Value[string](ctx, s.db, `SELECT current_setting('server_encoding')`)
+	if err != nil {
+		return nil, pg.Unreachable(err)
+	}
+	if encoding != "UTF8" {
+		return nil, fmt.Errorf(
+			"the database's encoding is %s, which cannot hold every key: create it with ENCODING 'UTF8'", encoding)
+	}
+	pending, err := s.schema.Plan(ctx, s.db)
+	if pending == "" {
+		return nil, err
+	}
+	return s.steps(pending), nil
+}
+
+// Wanted implements managed.Target. A store that is retiring wants no index.
+func (s *Store) Wanted(table string) (indexes []string, exact bool) {
+	for _, name := range s.config.IndexNames() {
+		if s.config.GSI.Indexes[name].Table == table && slices.Contains(s.config.ActiveStores(), s.ShortName) {
+			indexes = append(indexes, name)
+		}
+	}
+	return indexes, true
+}
+
+// Define implements managed.Target.
+func (s *Store) Define(_ context.Context, view *sink.View, shapes []*schema.Table) (err error) {
+	configured := s.config.GSI.Indexes[view.Name]
+	view.Columns = slices.Concat(configured.Columns, configured.Include)
+	for n, column := range view.Columns {
+		lacks := func(table *schema.Table) bool { return table.Find(column) < 0 }
+		has := func(table *schema.Table) bool { return !lacks(table) }
+		// A key column must be on every shard. An included one may be in a migration that has reached only some.
+		if !slices.ContainsFunc(shapes, has) || n < len(configured.Columns) && slices.ContainsFunc(shapes, lacks) {
+			return fmt.Errorf("index %s: table %s has no captured column %q on every shard: "+
+				"correct the name, or add the column first (generated columns are captured from Postgres 18)",
+				view.Name, configured.Table, column)
+		}
+	}
+	recorded := index.SpecOf(configured)
+	recorded.Store, recorded.Stores = s.ShortName, s.config.ActiveStores()
+	view.Spec, err = json.Marshal(recorded)
+	return err
+}
+
+// Create implements managed.Target. The columns of the entries are those of index.Match,
+// after the three that tell a sweep which change wrote the entry.
+func (s *Store) Create(view sink.View, shapes []*schema.Table) ([]managed.Step, error) {
+	d, err := index.Parse(view)
+	if err != nil {
+		return nil, err
+	}
+	t := s.tablesOf(view)
+	sql := fmt.Sprintf(`CREATE TABLE %s (
+    version   bigint   NOT NULL,
+    part      smallint NOT NULL,
+    source    text     NOT NULL,
+    key       text     COLLATE "C",
+    id        text     COLLATE "C",
+    shard_key text     NOT NULL,
+    entry     text     NOT NULL,
+    long_id   text,
+    PRIMARY KEY (key, id)
+) WITH (fillfactor = 90);
+`, t.entries)
+	if slices.ContainsFunc(shapes, func(table *schema.Table) bool { return table.KeyOnly }) {
+		sql += s.createIDIndexSQL(view) + ";\n"
+	}
+	if d.Unique {
+		sql += "CREATE TABLE " + t.claims + claimsColumns + ";\n" +
+			"CREATE TABLE " + t.duplicates + " (key text COLLATE \"C\" PRIMARY KEY);\n"
+	}
+	claims := claimsOpen
+	if view.Generation > 1 {
+		claims = claimsAwaited
+	}
+	return s.steps(sql + fmt.Sprintf("INSERT INTO %s.indexes VALUES (%s, %s, '%s')",
+		pg.Ident(s.schema.Name), pg.Literal(view.Nonce), viewLiteral(view), claims)), nil
+}
+
+// Update implements managed.Target.
+func (s *Store) Update(view sink.View) []managed.Step {
+	return s.steps(s.schema.SQL(`UPDATE {schema}.indexes SET view = `) + viewLiteral(view) +
+		" WHERE nonce = " + pg.Literal(view.Nonce))
+}
+
+// Drop implements managed.Target.
+func (s *Store) Drop(view sink.View) (steps []managed.Step) {
+	t := s.tablesOf(view)
+	dropped := t.entries
+	if d, err := index.Parse(view); err == nil && d.Unique {
+		// This is the order in which a batch locks them, so the two cannot deadlock.
+		dropped = t.claims + ", " + t.entries + ", " + t.duplicates
+		if !view.Serving {
+			steps = append(steps, s.transferStep(view.Name))
+		}
+	}
+	forget := s.schema.SQL(`DELETE FROM {schema}.indexes WHERE nonce = `) + pg.Literal(view.Nonce)
+	return append(steps, s.steps(forget+";\nDROP TABLE IF EXISTS "+dropped)...)
+}
+
+// Destroy implements managed.Target.
+func (s *Store) Destroy() []managed.Step { return s.steps(s.schema.Drop()) }
+
+func viewLiteral(view sink.View) string {
+	data, _ := json.Marshal(view) // only Spec could fail, and Define has marshalled that
+	return pg.Literal(string(data))
+}

@@ -1,0 +1,107 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
+	"github.com/shardstream/shardstream/sink/pgcheckpoint"
+)
+
+// Apply implements sink.Target, in one transaction and one round trip.
+func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
+	var statements, recounts pgx.Batch
+	pgcheckpoint.Queue(&statements, s.schema, batch.Checkpoints)
+	for _, work := range batch.Work {
+		ix, err := s.indexOf(work.View)
+		if err != nil {
+			return err
+		}
+		p := work.Pack.(*pack)
+		if ix.Unique {
+			ix.queueConfirmations(&statements, p.writes)
+			ix.queueRecount(&recounts, p.columns, len(work.Sweeps) > 0 || p.byID != nil)
+		}
+		if p.byID != nil {
+			ix.queueRemovals(&statements, p.byID)
+		}
+		ix.queueWrites(&statements, p.columns)
+		ix.queueSweeps(&statements, work.Sweeps)
+	}
+	statements.QueuedQueries = append(statements.QueuedQueries, recounts.QueuedQueries...)
+	if batch.Awaited {
+		statements.Queue(`SELECT pg_notify($1, '')`, s.schema.Name)
+	}
+	return pgcheckpoint.Err(s.db.SendBatch(ctx, &statements).Close())
+}
+
+// lastWrites picks the last write to each entry. It sorts them by the table's primary key,
+// so that Postgres visits each page of the B-tree once.
+func lastWrites(writes []*write) []*write {
+	last := managed.Fold(writes, func(dst []byte, w *write) []byte {
+		return append(append(append(dst, w.key...), 0), w.id...) // Postgres text holds no NUL
+	})
+	slices.SortFunc(last, func(a, b *write) int {
+		if c := bytes.Compare(a.key, b.key); c != 0 {
+			return c
+		}
+		return bytes.Compare(a.id, b.id)
+	})
+	return last
+}
+
+// columns are writes as arrays, for the parameters of statements. Deletes are in deletedKeys and deletedIDs alone.
+type columns struct {
+	deletedKeys, deletedIDs                         pg.TextArray
+	keys, ids, longIDs, shardKeys, entries, sources pg.TextArray
+	partitions                                      []int16
+	versions                                        []int64
+}
+
+func columnsOf(writes []*write) *columns {
+	c := &columns{}
+	for _, w := range writes {
+		if w.entry == nil {
+			c.deletedKeys.Add(w.key)
+			c.deletedIDs.Add(w.id)
+			continue
+		}
+		c.keys.Add(w.key)
+		c.ids.Add(w.id)
+		c.longIDs.Add(w.longID)
+		c.shardKeys.Add(w.shardKey)
+		c.entries.Add(w.entry)
+		c.sources.AddString(w.source)
+		c.partitions, c.versions = append(c.partitions, w.partition), append(c.versions, w.version)
+	}
+	return c
+}
+
+func (ix *Index) queueWrites(statements *pgx.Batch, c *columns) {
+	if c.deletedKeys.Len() > 0 {
+		statements.Queue(`DELETE FROM `+ix.entries+` e USING unnest($1::text[], $2::text[]) u(key, id)
+			WHERE e.key = u.key AND e.id = u.id`, &c.deletedKeys, &c.deletedIDs)
+	}
+	if c.keys.Len() > 0 {
+		statements.Queue(`INSERT INTO `+ix.entries+` (version, part, source, key, id, shard_key, entry, long_id)
+			SELECT unnest($1::bigint[]), unnest($2::smallint[]), unnest($3::text[]), unnest($4::text[]),
+			       unnest($5::text[]), unnest($6::text[]), unnest($7::text[]), unnest($8::text[])
+			ON CONFLICT (key, id) DO UPDATE
+			SET version = excluded.version, source = excluded.source, entry = excluded.entry`,
+			c.versions, c.partitions, &c.sources, &c.keys, &c.ids, &c.shardKeys, &c.entries, &c.longIDs)
+	}
+}
+
+// queueSweeps scans the table once for each source. Sweeps are rare, and an index for them would slow every write.
+func (ix *Index) queueSweeps(statements *pgx.Batch, sweeps []sink.Sweep) {
+	for _, m := range managed.MergeSweeps(sweeps) {
+		statements.Queue(`DELETE FROM `+ix.entries+` WHERE $1 IN (source, '') AND part < $2
+			AND version < ($3::bigint[])[coalesce(($4::jsonb ->> shard_key)::int, 0) + part + 1]`,
+			m.Source, m.Partitions, m.Below, m.Starts)
+	}
+}
