@@ -89,7 +89,7 @@ func (s *Shard) RequestMissing(ctx context.Context, tables []string, seen schema
 func (s *Shard) OpenBackfills(ctx context.Context) ([]Backfill, error) {
 	return pg.All[Backfill](ctx, s.own, `
 		SELECT id, table_name, keys, target, if_missing, moving, era, begin_lsn, progress, error,
-		       CASE WHEN moving THEN held_until > now() ELSE `+Unsettled+` END
+		       CASE WHEN moving THEN held_until > now() ELSE `+unsettledSQL+` END
 		FROM {schema}.backfills WHERE finished_at IS NULL ORDER BY id`)
 }
 

@@ -44,5 +44,5 @@ func (m Metadata) LockBackfills(ctx context.Context) (running string, err error)
 	return pg.Value[string](ctx, m.own, `
 		SELECT coalesce(min(table_name), '') FROM (
 			SELECT table_name FROM {schema}.backfills
-			WHERE finished_at IS NULL AND (moving OR NOT `+Unsettled+`) LIMIT 1) running`)
+			WHERE finished_at IS NULL AND (moving OR NOT `+unsettledSQL+`) LIMIT 1) running`)
 }

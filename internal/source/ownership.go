@@ -46,9 +46,9 @@ GRANT USAGE ON SCHEMA {open} TO PUBLIC;
 GRANT EXECUTE ON FUNCTION {open}.require_owner(text) TO PUBLIC;
 `
 
-// Unsettled is an SQL condition. It is true while the shard has handed keys to another, and targets may still have
+// unsettledSQL is an SQL condition. It is true while the shard has handed keys to another, and targets may still have
 // their rows as published by this one. See UnitOwnership.Settled.
-const Unsettled = `EXISTS (SELECT FROM {schema}.units WHERE NOT owned AND NOT settled)`
+const unsettledSQL = `EXISTS (SELECT FROM {schema}.units WHERE NOT owned AND NOT settled)`
 
 // SkipSQL returns a statement after which capture ignores the transaction's changes, and the fence lets them through.
 func (s *Shard) SkipSQL() string { return s.Schema.SQL(`SELECT {schema}.skip()`) }

@@ -17,12 +17,12 @@ type Problem struct {
 
 func (p Problem) Error() string { return p.Cause + ": " + p.Fix }
 
-// AwaitingLock is the only problem that passes by itself. See IsAwaitingLock.
-const AwaitingLock = "it is not in the publication yet: capture adds it as soon as no long transaction is using it"
+// awaitingLock is the only problem that passes by itself. See IsAwaitingLock.
+const awaitingLock = "it is not in the publication yet: capture adds it as soon as no long transaction is using it"
 
 // IsAwaitingLock tells whether a table's problem will pass without an operator: capture is only waiting for a lock to
 // add the table to the publication. Problems are stored and published as text, so the text is all there is to go by.
-func IsAwaitingLock(problem string) bool { return strings.HasSuffix(problem, AwaitingLock) }
+func IsAwaitingLock(problem string) bool { return strings.HasSuffix(problem, awaitingLock) }
 
 type problems []Problem
 
@@ -156,7 +156,7 @@ func (v *Survey) Diagnose(name string) {
 	case !v.mayPublish(name) && shape.Discovered():
 		shape.Problem, shape.LeftOut = ErrOtherFile.Error(), true
 	case shape.Problem == "" && shape.OID != 0 && shape.Published == 0:
-		shape.Problem = AwaitingLock
+		shape.Problem = awaitingLock
 	}
 	if shape.Problem != "" {
 		shape.Problem = fmt.Sprintf("table %s on shard %s: %s", shape.Label(), shape.shard, shape.Problem)
