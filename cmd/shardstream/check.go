@@ -26,8 +26,8 @@ func (a *app) checkCommand() *cobra.Command {
 			return cmp.Or(a.printCheck(plan), failIf(plan.HasProblems()))
 		}),
 	})
-	command.Flags().
-		BoolVar(&grants, "grants", false, "print the grants and Kafka ACLs that the pipeline needs, asking no server")
+	command.Flags().BoolVar(&grants, "grants", false,
+		"print the grants and Kafka ACLs that the pipeline needs, asking no server")
 	return command
 }
 

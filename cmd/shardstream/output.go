@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 	"text/tabwriter"
 	"time"
 	"unicode"
@@ -79,8 +80,11 @@ func withProgress(work func(pipeline.Reporter) error) error {
 	if interactive() {
 		bar := progressbar.NewOptions(steps, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetWidth(20),
 			progressbar.OptionSetPredictTime(false), progressbar.OptionThrottle(100*time.Millisecond))
-		defer bar.Clear() //nolint:errcheck // a bar that cannot be drawn is no failure
+		defer bar.Clear()      //nolint:errcheck // a bar that cannot be drawn is no failure
+		var drawing sync.Mutex // Set reads the bar and then adds to it, which is not atomic
 		return work(func(doing string, done float64) {
+			drawing.Lock()
+			defer drawing.Unlock()
 			bar.Describe(fmt.Sprintf("%-50.50s", printable(doing)))
 			_ = bar.Set(min(steps-1, int(done*steps)))
 		})

@@ -28,8 +28,8 @@ func (a *app) reshardCommand() *cobra.Command {
 		a.pauseMoveCommand("resume", "Go on after a pause", false),
 		a.adoptCommand())
 	command.Long = "The usual order is plan, start --wait, switch-writes, finish. `shardstream run` does the work."
-	command.Example = "  shardstream reshard start --key 4920 --to s3 --wait\n  shardstream reshard switch-writes\n  " +
-		"shardstream reshard finish"
+	command.Example = "  shardstream reshard start --key 4920 --to s3 --wait\n" +
+		"  shardstream reshard switch-writes\n  shardstream reshard finish"
 	return command
 }
 
@@ -56,10 +56,10 @@ func (a *app) withMove(
 	flags.StringVar(&request.To, "to", "", "the `shard` that takes the keys")
 	flags.StringVar(&file, "placement", "", "a YAML `file` with the new placement")
 	if command.Name() != "adopt" {
-		flags.IntVar(&request.Buckets, "buckets",
-			reshard.DefaultBuckets, "how many cutovers the keys between two shards are spread over")
-		flags.StringArrayVar(&request.Leave, "leave",
-			nil, "an uncaptured `table` whose rows are meant to stay behind (repeatable)")
+		flags.IntVar(&request.Buckets, "buckets", reshard.DefaultBuckets,
+			"how many cutovers the keys between two shards are spread over")
+		flags.StringArrayVar(&request.Leave, "leave", nil,
+			"an uncaptured `table` whose rows are meant to stay behind (repeatable)")
 	}
 	return command
 }
@@ -67,8 +67,8 @@ func (a *app) withMove(
 func (a *app) planMoveCommand() *cobra.Command {
 	return a.withJSON(a.withMove(&cobra.Command{
 		Use: "plan", Short: "Show which keys would move, and what blocks that",
-		Example: "  shardstream reshard plan --key 4920 --to s3\n  shardstream reshard plan --placement " +
-			"four-shards.yaml",
+		Example: "  shardstream reshard plan --key 4920 --to s3\n" +
+			"  shardstream reshard plan --placement four-shards.yaml",
 	}, func(ctx context.Context, p *pipeline.Pipeline, request reshard.Request) error {
 		plan, err := ops.PlanMove(ctx, p, request)
 		if err != nil {
@@ -119,7 +119,7 @@ func (a *app) adoptCommand() *cobra.Command {
 
 // actionCommand makes a command that asks the move's coordinator for an action, and waits until that is done.
 func (a *app) actionCommand(action reshard.Action, short, done string) *cobra.Command {
-	request := reshard.Order{Action: action, Budget: reshard.DefaultBudget}
+	request := reshard.Command{Action: action, Budget: reshard.DefaultBudget}
 	command := &cobra.Command{
 		Use: string(action), Short: short, Args: cobra.NoArgs, Example: "  shardstream reshard " + string(action),
 		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, _ []string) error {
@@ -133,15 +133,15 @@ func (a *app) actionCommand(action reshard.Action, short, done string) *cobra.Co
 	}
 	flags := command.Flags()
 	if action == reshard.Finish || action == reshard.Cancel {
-		flags.DurationVar(&request.Grace, "grace",
-			reshard.DefaultGrace, "how long after the last switch the copies are kept for readers that are behind")
+		flags.DurationVar(&request.Grace, "grace", reshard.DefaultGrace,
+			"how long after the last switch the copies are kept for readers that are behind")
 		return command
 	}
-	flags.DurationVar(&request.Patience, "timeout",
-		reshard.DefaultPatience, "give up after this long without getting any further")
+	flags.DurationVar(&request.Patience, "timeout", reshard.DefaultTimeout,
+		"give up after this long without getting any further")
 	if action != reshard.SwitchReads {
-		flags.DurationVar(&request.Budget, "budget",
-			request.Budget, "how long one cutover may hold up its keys' writers before it gives up and is tried again")
+		flags.DurationVar(&request.Budget, "budget", request.Budget,
+			"how long one cutover may hold up its keys' writers before it gives up and is tried again")
 	}
 	return command
 }

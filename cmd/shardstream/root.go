@@ -30,11 +30,11 @@ func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "shardstream",
 		Short: "Change data capture for sharded PostgreSQL",
-		Long: "Shardstream streams every shard's WAL through Kafka into global secondary indexes, Elasticsearch and " +
-			"ClickHouse.\n" +
+		Long: "Shardstream streams every shard's WAL through Kafka " +
+			"into global secondary indexes, Elasticsearch and ClickHouse.\n" +
 			"Exit status: 0 done, 1 failed or found a difference, 2 wrong usage.",
-		Example: "  shardstream init postgres://db1/shop postgres://db2/shop > shardstream.yaml\n  shardstream " +
-			"setup\n  shardstream run",
+		Example: "  shardstream init postgres://db1/shop postgres://db2/shop > shardstream.yaml\n" +
+			"  shardstream setup\n  shardstream run",
 		Version:       version(),
 		SilenceErrors: true, SilenceUsage: true,
 	}

@@ -18,8 +18,8 @@ func (a *app) runCommand() *cobra.Command {
 	var profilePath string
 	command := &cobra.Command{
 		Use: "run", Short: "Run the pipeline until it is stopped", Args: cobra.NoArgs,
-		Long: "Run keeps no local state. Several processes with the same file share the work, and take over from " +
-			"one another.",
+		Long: "Run keeps no local state. " +
+			"Several processes with the same file share the work, and take over from one another.",
 		Example: "  shardstream run\n  shardstream run --roles capture --listen 127.0.0.1:9100",
 		RunE: a.action(func(ctx context.Context, _ []string) error {
 			process.Log = a.log

@@ -31,8 +31,8 @@ func (a *app) setupCommand() *cobra.Command {
 	var dryRun bool
 	command := &cobra.Command{
 		Use: "setup", Short: "Create what the configuration needs", Args: cobra.NoArgs,
-		Long: "Setup creates topics, publications, slots and targets, and removes the derived data of what has left " +
-			"the file.\n" +
+		Long: "Setup creates topics, publications, slots and targets, " +
+			"and removes the derived data of what has left the file.\n" +
 			"It changes nothing unless every check passes. Run it again after each change to the file; " +
 			"running processes follow.",
 		Example: "  shardstream setup --dry-run > for-the-dba.sql\n  shardstream setup",
@@ -86,9 +86,9 @@ func (a *app) teardownCommand() *cobra.Command {
 		}),
 	}
 	command.Flags().BoolVar(&yes, "yes", false, "confirm")
-	command.Flags().
-		BoolVar(&targets, "targets", false, "also delete the topics, the control tables and all derived data")
-	command.Flags().
-		BoolVar(&abandonMove, "abandon-move", false, "go on though a move is open, leaving its rows on both shards")
+	command.Flags().BoolVar(&targets, "targets", false,
+		"also delete the topics, the control tables and all derived data")
+	command.Flags().BoolVar(&abandonMove, "abandon-move", false,
+		"go on though a move is open, leaving its rows on both shards")
 	return command
 }

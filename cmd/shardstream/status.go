@@ -35,10 +35,10 @@ func (a *app) statusCommand() *cobra.Command {
 			return cmp.Or(show(a, current, printStatus), failIf(len(current.Problems()) > 0))
 		}),
 	})
-	command.Flags().BoolVarP(&watch, "watch", "w",
-		false, "show it again each second, with the traffic, until stopped; with --json, one line each time")
-	command.Flags().BoolVar(&traffic, "traffic",
-		false, "first listen for a few seconds, to add each shard's share of writes and the hottest shard keys")
+	command.Flags().BoolVarP(&watch, "watch", "w", false,
+		"show it again each second, with the traffic, until stopped; with --json, one line each time")
+	command.Flags().BoolVar(&traffic, "traffic", false,
+		"first listen for a few seconds, to add each shard's share of writes and the hottest shard keys")
 	return command
 }
 

@@ -39,8 +39,8 @@ func (a *app) verifyCommand() *cobra.Command {
 		}),
 	})
 	command.Flags().BoolVar(&request.Repair, "repair", false, "mend what differs, by a backfill of those shard keys")
-	command.Flags().IntVar(&request.RowsPerSecond, "rate",
-		250_000, "the most `rows` a second to read from each shard and target; 0 for no cap")
+	command.Flags().IntVar(&request.RowsPerSecond, "rate", 250_000,
+		"the most `rows` a second to read from each shard and target; 0 for no cap")
 	return a.withSelection(a.withTimeout("give up", command))
 }
 

@@ -87,7 +87,7 @@ func (m *viewMaintainer) report(ctx context.Context, err error) {
 		}
 		failure = err.Error()
 	}
-	record := m.Control.SetSQL(control.UpkeepError(m.kind), failure)
+	record := m.Control.SetSQL(control.MaintenanceError(m.kind), failure)
 	if failure != m.recorded && pg.Exec(ctx, m.Control.Pool, record) == nil {
 		m.recorded = failure
 	}

@@ -56,8 +56,10 @@ func (r *Process) serve(certificate *config.ServerTLS) (stop func(), err error) 
 			(*r.handler.Load()).ServeHTTP(w, req)
 		}),
 		ReadHeaderTimeout: 10 * time.Second,
-		ReadTimeout:       2 * time.Minute, WriteTimeout: 2 * time.Minute, IdleTimeout: 2 * time.Minute,
-		ErrorLog: slog.NewLogLogger(zerolog.NewSlogHandler(r.Log), slog.LevelWarn),
+		ReadTimeout:       2 * time.Minute,
+		WriteTimeout:      2 * time.Minute,
+		IdleTimeout:       2 * time.Minute,
+		ErrorLog:          slog.NewLogLogger(zerolog.NewSlogHandler(r.Log), slog.LevelWarn),
 	}
 	r.Log.Info().Stringer("address", listener.Addr()).Bool("tls", secure != nil).Msg("listening")
 	go func() {

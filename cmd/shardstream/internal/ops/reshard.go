@@ -54,8 +54,8 @@ func Adopt(ctx context.Context, p *pipeline.Pipeline, request reshard.Request, s
 	plan, err := PlanMove(ctx, p, request)
 	if errors.Is(err, reshard.ErrUnplaced) && len(request.Keys) > 0 {
 		// Without a placement a row belongs to the shard that published it last.
-		if _, err := Backfill(ctx, p,
-			pipeline.Selection{Shards: []string{request.To}, Keys: request.Keys}); err != nil {
+		moved := pipeline.Selection{Shards: []string{request.To}, Keys: request.Keys}
+		if _, err := Backfill(ctx, p, moved); err != nil {
 			return err
 		}
 		return p.Wait(ctx, nil, pipeline.Unreported)

@@ -16,9 +16,8 @@ type Shapes map[string][]*schema.Table
 
 // Add records a shape under its table's name, and tells whether it is new.
 func (s Shapes) Add(shape *schema.Table) bool {
-	if slices.ContainsFunc(s[shape.Name], func(known *schema.Table) bool {
-		return known.Version() == shape.Version()
-	}) {
+	same := func(known *schema.Table) bool { return known.Version() == shape.Version() }
+	if slices.ContainsFunc(s[shape.Name], same) {
 		return false
 	}
 	s[shape.Name] = append(s[shape.Name], shape)

@@ -38,7 +38,7 @@ func (p permanent) Unwrap() error { return p.error }
 // is down or a condition that does not hold yet. It is reported, and the last one is returned if the context ends.
 //
 // A check that times out gets twice as long the next time. With a fixed timeout, a server that is merely slow
-// would never be heard.
+// would never get to answer.
 func Poll(ctx context.Context, report Reporter, check func(context.Context) error) error {
 	var last error
 	timeout := RequestTimeout

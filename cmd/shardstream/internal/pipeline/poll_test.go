@@ -11,7 +11,7 @@ import (
 	"github.com/shardstream/shardstream/internal/retry"
 )
 
-func TestWaitHearsAServerThatIsAlwaysSlow(t *testing.T) {
+func TestPollGetsTheAnswerOfAServerThatIsAlwaysSlow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
@@ -21,7 +21,7 @@ func TestWaitHearsAServerThatIsAlwaysSlow(t *testing.T) {
 	})
 }
 
-func TestWaitEndsSoonAfterALongSilence(t *testing.T) {
+func TestPollEndsSoonAfterALongSilence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		back := time.Now().Add(time.Hour)
 		require.NoError(t, Poll(t.Context(), Unreported, func(ctx context.Context) error {

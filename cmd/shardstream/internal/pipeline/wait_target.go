@@ -114,7 +114,7 @@ func (w *waiter) checkMaintenance(ctx context.Context, target managed.Target, vi
 		return nil
 	}
 	what := fmt.Sprintf("%s is following a migration of %s", target.Name(), left[i])
-	failure, err := w.Control.Setting(ctx, control.UpkeepError(KindOf(target)))
+	failure, err := w.Control.Setting(ctx, control.MaintenanceError(KindOf(target)))
 	if failure != "" {
 		return w.stuck(left[i], what+", and has failed so far: "+failure)
 	}

@@ -41,18 +41,15 @@ func (p planner) compareRelations(table string, relations []shardRelation, shape
 		p.checkKeyType(r.plan, table, r.Shape)
 	}
 	entry, _ := p.Config.Table(table)
-	lacking := func(column string) bool {
-		return !entry.Matched && !anyHas(relations, column)
-	}
 	for _, column := range entry.Exclude {
-		if lacking(column) {
+		if !entry.Matched && !anyHas(relations, column) {
 			report(first.plan.ServerPlan, "table %s has no column %q to exclude: "+
 				"correct the name, since a misspelt one would be published", table, column)
 		}
 	}
 	checkAliases(relations)
 	for _, column := range entry.Only {
-		if lacking(column) {
+		if !entry.Matched && !anyHas(relations, column) {
 			first.plan.warn("table %s has no column %q, which its only lists: correct the name, or remove it",
 				table, column)
 		}

@@ -63,8 +63,8 @@ func (p planner) planPlacement(ctx context.Context, plan *ServerPlan) error {
 		plan.addSQL(db.RecordSQL(file.Routing, "setup") + ";\n" + remember)
 	case edited && !placesAlike(file, recorded):
 		plan.block("the file's placement was edited, but keys have been moved, so that only a move can change it: " +
-			"undo the edit, " +
-			"and use `shardstream reshard start --placement FILE`, or `reshard adopt` if the rows are already there")
+			"undo the edit, and use `shardstream reshard start --placement FILE`, " +
+			"or `reshard adopt` if the rows are already there")
 	case edited:
 		plan.addSQL(remember)
 	}

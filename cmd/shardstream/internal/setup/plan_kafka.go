@@ -34,10 +34,10 @@ func (p planner) planKafka(ctx context.Context) *ServerPlan {
 				plan.block("%v: correct kafka.replication or the ACLs, or have it created with %s",
 					err, createCommand(topic))
 			}
-			plan.Steps = append(plan.Steps, managed.Step{Text: "-- " + createCommand(topic),
-				Run: func(ctx context.Context) error {
-					return p.Kafka.CreateTopic(ctx, topic, false)
-				}})
+			plan.Steps = append(plan.Steps, managed.Step{
+				Text: "-- " + createCommand(topic),
+				Run:  func(ctx context.Context) error { return p.Kafka.CreateTopic(ctx, topic, false) },
+			})
 		case !plan.failed(err):
 			existing[topic.Topic] = len(partitions)
 			replicas, settings = len(partitions[0].Replicas), p.checkTopic(ctx, plan, topic.Topic)
@@ -50,8 +50,7 @@ func (p planner) planKafka(ctx context.Context) *ServerPlan {
 		plan.block("the ACLs keep this client from the topics: %s", kafkaACLs(p.Config)[0])
 	}
 	// Other errors are ignored: a new cluster has no group coordinator until it is first asked for one.
-	if err := p.Kafka.FindGroup(ctx, p.Config.Name+"."+p.Targets[0].Name()); errors.Is(err,
-		kafka.GroupAuthorizationFailed) {
+	if errors.Is(p.Kafka.FindGroup(ctx, p.Config.Name+"."+p.Targets[0].Name()), kafka.GroupAuthorizationFailed) {
 		plan.block("the ACLs keep this client from its consumer groups: %s", kafkaACLs(p.Config)[1])
 	}
 	if len(weak) > 0 && !refused {

@@ -54,7 +54,8 @@ func (s *shardPlan) checkServer(ctx context.Context) bool {
 		       current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots),
 		       concat(pg_postmaster_start_time(), current_setting('port'), current_database())`)
 	if err != nil {
-		return !s.failed(pg.Unreachable(err))
+		s.failed(pg.Unreachable(err))
+		return false
 	}
 	if s.server.Version < source.OldestSupported {
 		s.block("it runs Postgres %d: upgrade it to 14 or later", s.server.Version/10000)
@@ -69,8 +70,8 @@ func (s *shardPlan) checkServer(ctx context.Context) bool {
 			"a slot that passes it is healed by backfill")
 	}
 	if s.server.WALLevel != "logical" {
-		s.block("wal_level is %s: run ALTER SYSTEM SET wal_level = logical and restart Postgres (on RDS, set "+
-			"rds.logical_replication = 1)", s.server.WALLevel)
+		s.block("wal_level is %s: run ALTER SYSTEM SET wal_level = logical and restart Postgres "+
+			"(on RDS, set rds.logical_replication = 1)", s.server.WALLevel)
 	} else {
 		s.checkReplication(ctx)
 	}
@@ -128,8 +129,8 @@ func (p planner) planCapture(ctx context.Context, plan *shardPlan) error {
 	switch {
 	case slot.Exists || state.Paused:
 	case plan.server.FreeSlots < 1:
-		plan.block("it has no free replication slot: raise max_replication_slots and restart Postgres, or drop an " +
-			"unused slot")
+		plan.block("it has no free replication slot: " +
+			"raise max_replication_slots and restart Postgres, or drop an unused slot")
 	case state.Era == 0:
 		// Once the shard has been captured, only capture may replace the slot, because that starts an era.
 		plan.createSlot = shard.CreateSlotSQL(plan.server.Version)

@@ -95,8 +95,7 @@ func approvals(shards []*shardPlan) map[string][]string {
 			if len(columns) > 0 {
 				approved[shape.Name] = append(approved[shape.Name], columns...)
 				plan.warn("table %s: setup publishes its columns %q, though the file keeps those names back "+
-					"elsewhere: exclude them here too if they are secret",
-					shape.Name, columns)
+					"elsewhere: exclude them here too if they are secret", shape.Name, columns)
 			}
 		}
 	}

@@ -17,8 +17,6 @@ import (
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/reshard"
-	"github.com/shardstream/shardstream/internal/source"
-	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // timeout bounds the reading of all servers.
@@ -89,24 +87,23 @@ func Read(ctx context.Context, p *pipeline.Pipeline) *Status { return reader{p}.
 func (p reader) read(ctx context.Context) *Status {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	status := &Status{Name: p.Config.Name, At: time.Now().UTC()}
+	status := &Status{
+		Name: p.Config.Name, At: time.Now().UTC(),
+		Shards: make([]Shard, len(p.Shards)), Targets: make([]Target, len(p.Targets)),
+	}
 	var asking sync.WaitGroup
-	asking.Go(func() {
-		status.Shards = pipeline.Each(p.ShardList(), func(shard *source.Shard) Shard {
-			return p.shardStatus(ctx, shard)
-		})
-	})
+	for i, shard := range p.ShardList() {
+		asking.Go(func() { status.Shards[i] = p.shardStatus(ctx, shard) })
+	}
 	tables := sync.OnceValue(func() pipeline.CapturedTables {
 		ctx, cancel := context.WithTimeout(ctx, timeout/2)
 		defer cancel()
 		tables, _ := p.ListTables(ctx) // the shards and the control database report their own errors
 		return tables
 	})
-	asking.Go(func() {
-		status.Targets = pipeline.Each(p.Targets, func(target managed.Target) Target {
-			return p.targetStatus(ctx, target, tables)
-		})
-	})
+	for i, target := range p.Targets {
+		asking.Go(func() { status.Targets[i] = p.targetStatus(ctx, target, tables) })
+	}
 	asking.Go(func() { status.Kafka = p.kafkaStatus(ctx) })
 	asking.Go(func() { status.Control, status.Move = p.controlStatus(ctx) })
 	asking.Wait()

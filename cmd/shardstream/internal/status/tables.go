@@ -67,7 +67,7 @@ func (p reader) readViewChanges(
 		return
 	}
 	// The control database reports its own errors.
-	if failure, _ := p.Control.Setting(ctx, control.UpkeepError(pipeline.KindOf(target))); failure != "" {
+	if failure, _ := p.Control.Setting(ctx, control.MaintenanceError(pipeline.KindOf(target))); failure != "" {
 		status.Problems = append(status.Problems, "its views cannot follow a migration: "+failure)
 	}
 }

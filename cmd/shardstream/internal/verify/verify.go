@@ -1,5 +1,5 @@
 // Package verify is `shardstream verify`. It waits for the targets to catch up, picks the tables and views to compare,
-// has package compare compare them, repairs what differs if asked to, and sums all that up in a Verdict.
+// hands them to the row-by-row comparison, repairs what differs if asked to, and sums all that up in a Verdict.
 //
 // Read verify.go first, then tables.go and repair.go.
 package verify

@@ -7,7 +7,7 @@ const toneOf = (part) => (part.problems.length > 0 ? "bad" : tones[part.state] ?
 
 const pill = (part) => el("span", { class: `pill ${toneOf(part)}` }, part.state);
 
-// slowest gives the shard that a target is furthest behind, if it has heard from any.
+// slowest gives the shard that a target is furthest behind, if it has applied a heartbeat of any.
 export const slowest = (target) =>
   target.shards.filter((from) => from.lag_seconds !== null).sort((a, b) => b.lag_seconds - a.lag_seconds)[0];
 
