@@ -34,8 +34,8 @@ func (c *coordinator) advanceCopy(ctx context.Context) error {
 	return c.replicas.failing()
 }
 
-// IsCopy tells whether a backfill fills a move's replicas, and so no other target.
-func IsCopy(b source.Backfill) bool { return b.Moving && b.Target == replica.MoveKind }
+// isCopy tells whether a backfill fills a move's replicas, and so no other target.
+func isCopy(b source.Backfill) bool { return b.Moving && b.Target == replica.MoveKind }
 
 // paceCopy holds the backfills while the move is paused or a replica lags, and enters Verifying once all are done.
 // Capture itself slows them down when their shard is slow.
@@ -43,7 +43,7 @@ func (c *coordinator) paceCopy(ctx context.Context) error {
 	copied := true
 	err := c.eachShardBriefly(ctx, func(ctx context.Context, shard *source.Shard) error {
 		open, err := shard.OpenBackfills(ctx)
-		if err != nil || !slices.ContainsFunc(open, IsCopy) {
+		if err != nil || !slices.ContainsFunc(open, isCopy) {
 			return err
 		}
 		copied = false

@@ -18,7 +18,6 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
@@ -34,9 +33,6 @@ type Resharder struct {
 	Control *control.DB
 	Log     zerolog.Logger
 }
-
-// TEMPORARY
-type Usage = blame.Usage
 
 // ErrNoMove is returned for a command when no move is open.
 var ErrNoMove = errors.New("no move is open: begin one with `shardstream reshard start`")
