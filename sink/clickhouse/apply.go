@@ -1,19 +1,20 @@
 package clickhouse
 
 import (
+	"cmp"
 	"context"
-	"fmt"
-
-	"golang.org/x/sync/errgroup"
+	"slices"
 
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
-
-const concurrentViews = 4
 
 // Apply stores each view's work, and then the checkpoints.
 func (t *Target) Apply(ctx context.Context, batch *sink.Batch) error {
-	if err := t.checkRevisions(ctx, batch.Checkpoints); err != nil {
+	// This stops a writer that another has overtaken. The check and the writes are not atomic,
+	// but a writer that slips through does no harm, since its versions are the older ones.
+	revisions, err := t.readCheckpoints(ctx, "''")
+	if err := cmp.Or(err, managed.CheckRevisions(revisions, batch.Checkpoints)); err != nil {
 		return err
 	}
 	if len(batch.Work) > 0 {
@@ -25,50 +26,45 @@ func (t *Target) Apply(ctx context.Context, batch *sink.Batch) error {
 }
 
 func (t *Target) applyWork(ctx context.Context, works []*sink.Work) error {
-	lettered, err := t.viewsWithLetters(ctx)
-	if err != nil {
+	// Few views have dead letters, and knowing which spares the others the statements that clear them.
+	var withDeadLetters []string
+	query := "SELECT groupUniqArray(view) FROM " + t.table(deadLettersTable) + " FINAL WHERE _deleted = 0"
+	if err := t.one(ctx, query, &withDeadLetters); err != nil {
 		return err
 	}
-	g, ctx := errgroup.WithContext(ctx)
-	g.SetLimit(concurrentViews)
-	for _, work := range works {
-		g.Go(func() error {
-			if err := t.applyView(ctx, work, lettered[work.View.ID()]); err != nil {
-				return fmt.Errorf("table %s: %w", work.View.Table, err)
-			}
-			return nil
-		})
-	}
-	return g.Wait()
+	return managed.EachView(ctx, "table", works, func(ctx context.Context, work *sink.Work) error {
+		return t.applyView(ctx, work, slices.Contains(withDeadLetters, work.View.ID()))
+	})
 }
 
-func (t *Target) applyView(ctx context.Context, work *sink.Work, lettered bool) error {
+func (t *Target) applyView(ctx context.Context, work *sink.Work, hasDeadLetters bool) error {
 	p := work.Pack.(*pack)
-	if err := t.writePack(ctx, p); err != nil {
+	if err := p.insert(ctx); err != nil {
 		return err
 	}
-	if lettered = lettered || p.rejected.reasons.rows > 0; lettered {
-		if err := t.updateLetters(ctx, p); err != nil {
+	hasDeadLetters = hasDeadLetters || p.rejected.reasons.rows > 0
+	if hasDeadLetters {
+		if err := t.updateDeadLetters(ctx, p); err != nil {
 			return err
 		}
 	}
 	if len(work.Sweeps) == 0 {
 		return nil
 	}
-	return t.sweepView(ctx, work, lettered)
+	return t.sweepView(ctx, work, hasDeadLetters)
 }
 
-func (t *Target) sweepView(ctx context.Context, work *sink.Work, lettered bool) (err error) {
-	l := t.knownLayout(work.View) // its key columns never change
-	if l == nil {
-		if l, err = t.readLayout(ctx, work.View); err != nil {
+func (t *Target) sweepView(ctx context.Context, work *sink.Work, hasDeadLetters bool) (err error) {
+	st := t.knownStorageTable(work.View) // its key columns never change
+	if st == nil {
+		if st, err = t.readStorageTable(ctx, work.View); err != nil {
 			return err
 		}
 	}
 	s := mergeSweeps(work.Sweeps)
-	keys := list(append(l.identityColumns(), l.placeColumns()...), column.sql)
-	if err := t.sweep(ctx, s, storageName(work.View), keys, "true"); err != nil || !lettered {
+	keys := list(st.keyColumns(), column.sql)
+	if err := t.sweep(ctx, s, storageName(work.View), keys, "true"); err != nil || !hasDeadLetters {
 		return err
 	}
-	return t.sweep(ctx, s, lettersTable, "view, identity", "view = "+literal(work.View.ID()))
+	return t.sweep(ctx, s, deadLettersTable, "view, identity", "view = "+literal(work.View.ID()))
 }

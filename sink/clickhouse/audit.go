@@ -18,58 +18,50 @@ import (
 // so a scan carries only an identity and a digest for each row.
 type auditor struct {
 	*Target
-	layout *layout
+	storage *storageTable
 	// keyTypes are the source's types of the identity columns, and identity the SQL for a stored row's.
 	keyTypes []schema.Type
 	identity string
+	bindings managed.Bindings[auditBinding]
 	scratch  sync.Pool
 }
 
+// auditScratch is the memory that one call of Expect works in.
 type auditScratch struct {
-	// bindings are by the shape's version and the shard of a local row.
-	bindings map[[2]string]*auditBinding
-	vectors  []*vector
-	bytes    []byte
+	vectors []*vector
+	bytes   []byte
 }
 
 type auditBinding struct {
-	*binding
+	binding
 	// unstored are the places of columns that the table should have and lacks.
 	unstored []int
 }
 
 // Audit compares the columns that the view's table has now.
 func (t *Target) Audit(ctx context.Context, view sink.View, shapes []*schema.Table) (managed.Auditor, error) {
-	l, err := t.readLayout(ctx, view)
+	st, err := t.readStorageTable(ctx, view)
 	if err != nil {
 		return nil, err
 	}
-	a := &auditor{Target: t, layout: l, keyTypes: l.keyTypes(shapes)}
-	a.identity = l.identitySQL(a.keyTypes)
-	a.scratch.New = func() any {
-		s := &auditScratch{bindings: map[[2]string]*auditBinding{}}
-		for _, c := range l.columns {
-			s.vectors = append(s.vectors, newVector(c.typ))
-		}
-		return s
-	}
+	a := &auditor{Target: t, storage: st, keyTypes: st.keyTypes(shapes)}
+	a.identity = st.identitySQL(a.keyTypes)
+	a.scratch.New = func() any { return &auditScratch{vectors: newVectors(st.columns)} }
 	return a, nil
 }
 
 // Expect also gives an item for a row that would be a dead letter, so that verify reports it missing.
 func (a *auditor) Expect(shape *schema.Table, row schema.Row) (managed.Item, bool) {
+	b, _ := a.bindings.Get(a.storage.view, shape, func() (auditBinding, error) { return a.bind(shape), nil })
+	if !b.projection.Holds(row) {
+		return managed.Item{}, false
+	}
 	s := a.scratch.Get().(*auditScratch)
 	defer a.scratch.Put(s)
 	s.bytes = shape.AppendIdentity(s.bytes[:0], row)
-	identity, shard := string(s.bytes), ""
+	identity := string(s.bytes)
 	if shape.IsLocal(row) {
-		shard, _ = schema.SplitIdentity(identity)
-	}
-	key := [2]string{shape.Version(), shard}
-	b := s.bindings[key]
-	if b == nil {
-		b = a.bind(shape, shard)
-		s.bindings[key] = b
+		b.shard, _ = schema.SplitIdentity(identity) // b is this call's own copy
 	}
 	s.bytes = s.bytes[:0]
 	for i, v := range s.vectors {
@@ -83,14 +75,10 @@ func (a *auditor) Expect(shape *schema.Table, row schema.Row) (managed.Item, boo
 	return managed.Item{Identity: identity, Digest: xxhash.Sum64(s.bytes)}, true
 }
 
-func (a *auditor) bind(shape *schema.Table, shard string) *auditBinding {
-	b := &auditBinding{binding: a.layout.bind(shape, shard)}
-	for i := range shape.Columns {
-		if a.layout.spec.copies(shape, i) && !slices.Contains(b.at, i) {
-			b.unstored = append(b.unstored, i)
-		}
-	}
-	return b
+func (a *auditor) bind(shape *schema.Table) auditBinding {
+	b := a.storage.bind(shape, "")
+	wanted, _ := shape.Project(a.storage.spec.Columns, nil)
+	return auditBinding{*b, slices.DeleteFunc(wanted.Columns, func(i int) bool { return slices.Contains(b.at, i) })}
 }
 
 func (a *auditor) Scan(ctx context.Context, visit func(managed.Item) error) error {
@@ -98,12 +86,12 @@ func (a *auditor) Scan(ctx context.Context, visit func(managed.Item) error) erro
 }
 
 func (a *auditor) read(ctx context.Context, condition string, visit func(managed.Item) error, data ...*ext.Table) error {
-	table := storageName(a.layout.view)
-	if err := a.catchUp(ctx, table); err != nil {
+	table := storageName(a.storage.view)
+	if err := a.syncReplica(ctx, table); err != nil {
 		return err
 	}
 	// The casts keep the digests comparable if a column is widened during the audit.
-	values := list(a.layout.columns, func(c column) string { return "CAST(" + c.sql() + ", " + literal(newVector(c.typ).typ.String()) + ")" })
+	values := list(a.storage.columns, func(c column) string { return "CAST(" + c.sql() + ", " + literal(newVector(c.typ).typ.String()) + ")" })
 	query := fmt.Sprintf("SELECT CAST(%s, 'String'), xxHash64(formatRowNoNewline('RowBinary', %s)) FROM %s FINAL WHERE _deleted = 0 AND %s",
 		a.identity, values, a.table(table), condition)
 	var item managed.Item
@@ -112,14 +100,11 @@ func (a *auditor) read(ctx context.Context, condition string, visit func(managed
 
 // Fetch looks rows up by their key columns, which the table's index serves.
 func (a *auditor) Fetch(ctx context.Context, items []managed.Item) (found []managed.Item, err error) {
-	columns := a.layout.identityColumns()
-	var vectors []*vector
-	for _, c := range columns {
-		vectors = append(vectors, newVector(c.typ))
-	}
+	columns := a.storage.identityColumns()
+	vectors := newVectors(columns)
 	wanted := map[string]bool{}
 	for _, item := range items {
-		for i, value := range a.layout.keyValues(item.Identity) {
+		for i, value := range a.storage.keyValues(item.Identity) {
 			if value != nil {
 				value = a.keyTypes[i].AppendJSON(nil, value)
 			}
@@ -130,8 +115,8 @@ func (a *auditor) Fetch(ctx context.Context, items []managed.Item) (found []mana
 	if len(wanted) == 0 {
 		return nil, nil
 	}
-	sent := func(c column) string { return fmt.Sprint("_wanted.c", slices.Index(namesOf(columns), c.name)) }
-	err = a.read(ctx, a.layout.among(column.sql, sent, "_wanted"), func(item managed.Item) error {
+	sentName := func(c column) string { return fmt.Sprint("_wanted.c", slices.Index(namesOf(columns), c.name)) }
+	err = a.read(ctx, a.storage.among(column.sql, sentName, "_wanted"), func(item managed.Item) error {
 		// A key that does not fit was looked up as its stand-in, which may be another row's.
 		if wanted[item.Identity] {
 			found = append(found, item)
@@ -145,7 +130,7 @@ func (a *auditor) Fetch(ctx context.Context, items []managed.Item) (found []mana
 func (a *auditor) Evict(ctx context.Context, items []managed.Item) error {
 	for chunk := range slices.Chunk(items, 10_000) {
 		identities := list(chunk, func(item managed.Item) string { return literal(item.Identity) })
-		if err := a.deleteRows(ctx, storageName(a.layout.view), a.identity+" IN ("+identities+")"); err != nil {
+		if err := a.deleteRows(ctx, storageName(a.storage.view), a.identity+" IN ("+identities+")"); err != nil {
 			return err
 		}
 	}

@@ -1,14 +1,15 @@
 package clickhouse
 
 import (
-	"bytes"
-
 	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // binding says where the rows of one shape have each of a layout's columns.
 type binding struct {
 	shape *schema.Table
+	// projection is that of the columns which the storage table has. They include all that the view asks for.
+	projection *schema.Projection
 	// at is a place in the row, or -1 if the shape lacks the column.
 	at []int
 	// local is the place of localName among the layout's columns, or -1. shard is its value for a local row.
@@ -17,16 +18,15 @@ type binding struct {
 }
 
 // bind takes the shard whose rows will come, which matters only for local rows.
-func (l *layout) bind(shape *schema.Table, shard string) *binding {
-	b := &binding{shape: shape, local: l.index(localName), shard: shard}
-	for _, c := range l.columns {
-		at := shape.Index(c.name)
+func (st *storageTable) bind(shape *schema.Table, shard string) *binding {
+	projection, _ := shape.Project(namesOf(st.columns), nil)
+	at := managed.Map(st.columns, func(c column) int {
 		if c.key && !c.identity {
-			at = shape.Find(c.name)
+			return shape.Find(c.name) // a sort key keeps its stored name when the source's column is renamed
 		}
-		b.at = append(b.at, at)
-	}
-	return b
+		return shape.Index(c.name)
+	})
+	return &binding{shape: shape, projection: projection, at: at, local: st.index(localName), shard: shard}
 }
 
 func (b *binding) value(row schema.Row, column int) []byte {
@@ -50,16 +50,6 @@ func (b *binding) add(v *vector, row schema.Row, column int) rules {
 		v.addText("")
 	}
 	return exact
-}
-
-// same tells whether two rows agree in all that is stored.
-func (b *binding) same(before, after schema.Row) bool {
-	for _, at := range b.at {
-		if at >= 0 && !bytes.Equal(before[at], after[at]) {
-			return false
-		}
-	}
-	return true
 }
 
 // refuses tells whether a value is changed too much for its row to be stored.

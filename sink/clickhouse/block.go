@@ -15,8 +15,8 @@ var valuesAdjusted = telemetry.Counter("analytics_values_adjusted_total",
 
 // block is the entries of one insert, by column. An entry is a version of a row, or a tombstone.
 type block struct {
-	layout *layout
-	stamps stamps
+	storage *storageTable
+	origins origins
 	// reloaded is set if the row may be stored in a place that no Before has told of. Its entry displaces it from all others.
 	deleted, reloaded *vector
 	values            []*vector
@@ -28,22 +28,24 @@ type block struct {
 	// folded is set for what fold gave, and for its parts.
 	folded bool
 	// adjusted counts by column and rule. applied holds the rules of the row being added.
-	adjusted [][len(ruleNames)]int
+	adjusted map[adjustment]int
 	applied  []rules
+}
+
+type adjustment struct {
+	column int
+	rules  rules
 }
 
 // firstValue is the place of a block's first source column: after the stamps, deleted and reloaded.
 const firstValue = 6
 
-func (l *layout) newBlock() *block {
-	b := &block{
-		layout: l, stamps: newStamps(), deleted: newVector(simpleTypes["UInt8"]), reloaded: newVector(simpleTypes["UInt8"]),
-		adjusted: make([][len(ruleNames)]int, len(l.columns)), applied: make([]rules, len(l.columns)),
+func (st *storageTable) newBlock() *block {
+	return &block{
+		storage: st, origins: newOrigins(), values: newVectors(st.columns),
+		deleted: newVector(simpleTypes["UInt8"]), reloaded: newVector(simpleTypes["UInt8"]),
+		adjusted: map[adjustment]int{}, applied: make([]rules, len(st.columns)),
 	}
-	for _, c := range l.columns {
-		b.values = append(b.values, newVector(c.typ))
-	}
-	return b
 }
 
 func (b *block) release() {
@@ -53,7 +55,7 @@ func (b *block) release() {
 }
 
 func (b *block) vectors() []*vector {
-	return slices.Concat(b.stamps.vectors(), []*vector{b.deleted, b.reloaded}, b.values)
+	return slices.Concat(b.origins.vectors(), []*vector{b.deleted, b.reloaded}, b.values)
 }
 
 func (b *block) rows() int { return b.deleted.rows }
@@ -62,26 +64,30 @@ func (b *block) rows() int { return b.deleted.rows }
 type entryKind int
 
 const (
-	isHere entryKind = iota
-	isGone
-	// hasLeft is for the place that an update has moved the row from.
-	hasLeft
+	liveEntry entryKind = iota
+	deleteEntry
+	// oldKeyEntry is for the place that an update has moved the row from.
+	oldKeyEntry
 )
 
 // add appends an entry and gives its size, or else gives the column that refuses it.
 func (b *block) add(from *binding, change *sink.Change, kind entryKind) (size int, refusing *column) {
-	row, deleted := change.Row(), kind != isHere
+	row, deleted := change.Row(), kind != liveEntry
 	keyOnly := change.Table.KeyOnly && change.Before != nil
 	// The bare identity is a place that fits even if the new values do not.
-	if kind == hasLeft || kind == isGone && keyOnly {
+	if kind == oldKeyEntry || kind == deleteEntry && keyOnly {
 		row = change.Before
 	}
 	changed := exact
 	for i, v := range b.values {
-		c, rule := &b.layout.columns[i], exact
-		if v.turnPage(); deleted && !c.key {
+		c, rule := &b.storage.columns[i], exact
+		v.startPageIfFull()
+		if deleted && !c.key {
 			v.add(&schema.Type{}, nil)
-		} else if rule = from.add(v, row, i); rule != exact && c.refuses(rule) {
+		} else {
+			rule = from.add(v, row, i)
+		}
+		if rule != exact && c.refuses(rule) {
 			for _, added := range b.values[:i+1] {
 				added.undo()
 			}
@@ -93,31 +99,31 @@ func (b *block) add(from *binding, change *sink.Change, kind entryKind) (size in
 		b.count()
 	}
 	// Searching a table for each batch of its first load would take time by the square of its size.
-	reloaded := keyOnly || (change.Reloading || change.Op == schema.Read) && !change.FirstLoad && kind != hasLeft
+	reloaded := keyOnly || (change.Reloading || change.Op == schema.Read) && !change.FirstLoad && kind != oldKeyEntry
 	b.deleted.addBool(deleted)
 	b.reloaded.addBool(reloaded)
 	b.anyReloaded, b.anyKeyOnly = b.anyReloaded || reloaded, b.anyKeyOnly || keyOnly
 	if change.Before != nil {
 		b.rewrites++
 	}
-	return size + b.stamps.add(change), nil
+	return size + b.origins.add(change), nil
 }
 
 // pick copies some of the entries.
 func (b *block) pick(picked func(row int) bool) *block {
-	part, whole := b.layout.newBlock(), b.vectors()
+	part, all := b.storage.newBlock(), b.vectors()
 	for i, v := range part.vectors() {
-		v.addRows(whole[i], picked)
+		v.addRows(all[i], picked)
 	}
 	part.anyReloaded, part.anyKeyOnly, part.folded, part.adjusted = b.anyReloaded, b.anyKeyOnly, b.folded, b.adjusted
 	return part
 }
 
-// entomb turns the block's only entry into a tombstone.
-func (b *block) entomb() {
+// makeTombstone turns the block's only entry into a tombstone.
+func (b *block) makeTombstone() {
 	b.deleted.data[0] = 1
 	for i, v := range b.values {
-		if !b.layout.columns[i].key {
+		if !b.storage.columns[i].key {
 			v.reset()
 			v.add(&schema.Type{}, nil)
 		}
@@ -126,23 +132,21 @@ func (b *block) entomb() {
 
 func (b *block) count() {
 	for i, applied := range b.applied {
-		for bit := range ruleNames {
-			b.adjusted[i][bit] += int(applied >> bit & 1)
+		if applied != exact {
+			b.adjusted[adjustment{i, applied}]++
 		}
 	}
 }
 
 func (b *block) table() *ext.Table {
-	return b.stamps.table(append([]*vector{b.deleted, b.reloaded}, b.values...)...)
+	return b.origins.table(append([]*vector{b.deleted, b.reloaded}, b.values...)...)
 }
 
 // report adds the counts to the metric, once the block is stored.
 func (b *block) report() {
-	for i, counts := range b.adjusted {
-		for bit, count := range counts {
-			if count > 0 {
-				valuesAdjusted.WithLabelValues(b.layout.view.Table, b.layout.columns[i].name, ruleNames[bit]).Add(float64(count))
-			}
+	for a, count := range b.adjusted {
+		for rule := range a.rules.Names() {
+			valuesAdjusted.WithLabelValues(b.storage.view.Table, b.storage.columns[a.column].name, rule).Add(float64(count))
 		}
 	}
 }

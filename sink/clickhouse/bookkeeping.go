@@ -20,7 +20,7 @@ var formatComment = fmt.Sprintf("%sformat %d", ownComment, format)
 const (
 	viewsTable       = "views"
 	checkpointsTable = "checkpoints"
-	lettersTable     = "dead_letters"
+	deadLettersTable = "dead_letters"
 	floorsTable      = "floors"
 	purgesTable      = "purges"
 	freshnessView    = "freshness"
@@ -29,7 +29,7 @@ const (
 var bookkeeping = []struct{ name, columns, versions, key string }{
 	{viewsTable, "name String, generation Int64, id String, serving Bool, definition String, format UInt32, revision UInt64, dropped UInt8", "revision, dropped", "name, generation"},
 	{checkpointsTable, "partition Int64, revision UInt64, ledger String", "revision", "partition"},
-	{lettersTable, "view String, identity String, table String, reason String, at DateTime64(3, 'UTC') DEFAULT now64(3), " + versionColumns, "_version, _deleted", "view, identity"},
+	{deadLettersTable, "view String, identity String, table String, reason String, at DateTime64(3, 'UTC') DEFAULT now64(3), " + versionColumns, "_version, _deleted", "view, identity"},
 	{floorsTable, "view String, partition UInt32, floor UInt64", "floor", "view, partition"},
 	{purgesTable, "view String, started DateTime64(3, 'UTC')", "started", "view"},
 }
@@ -79,7 +79,7 @@ func (t *Target) bookkeepingObjects() (objects []object) {
 		// These tables take a small insert each second. Merged parts are synced, so that the others can go soon.
 		objects = append(objects, object{table.name, fmt.Sprintf(
 			"CREATE TABLE IF NOT EXISTS %s%s (%s)\n%s ORDER BY (%s)\n%s, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 10\nCOMMENT %s",
-			t.table(table.name), t.onCluster(), table.columns, t.engine(table.name, table.versions), table.key, t.durable(), literal(formatComment))})
+			t.table(table.name), t.onCluster(), table.columns, t.engine(table.name, table.versions), table.key, t.durabilitySettings(), literal(formatComment))})
 	}
 	return append(objects, object{freshnessView, t.createFreshness()})
 }
@@ -113,12 +113,7 @@ func (t *Target) privileges() []string {
 func grantSQL(privilege string) string { return "GRANT " + privilege + " TO <user>;" }
 
 // Grants lists what the pipeline's user needs.
-func (t *Target) Grants() (statements []string) {
-	for _, privilege := range t.privileges() {
-		statements = append(statements, grantSQL(privilege))
-	}
-	return statements
-}
+func (t *Target) Grants() []string { return managed.Map(t.privileges(), grantSQL) }
 
 func (t *Target) checkGrants(ctx context.Context) error {
 	var missing []string

@@ -15,8 +15,8 @@ import (
 func asString(text []byte) (any, error) { return string(text), nil }
 func asInt(text []byte) (any, error)    { return strconv.ParseInt(string(text), 10, 64) }
 
-func asTime(layout string) func([]byte) (any, error) {
-	return func(text []byte) (any, error) { return time.Parse(layout, string(text)) }
+func asTime(pattern string) func([]byte) (any, error) {
+	return func(text []byte) (any, error) { return time.Parse(pattern, string(text)) }
 }
 
 // BenchmarkColumn encodes a thousand values of a record: with a vector, and with the driver's column, which wraps
@@ -55,7 +55,7 @@ func BenchmarkColumn(b *testing.B) {
 			for b.Loop() {
 				v.Reset()
 				for range rows {
-					parsed, err := c.parse(bare(value))
+					parsed, err := c.parse(unquoted(value))
 					if err != nil || v.AppendRow(parsed) != nil {
 						b.Fatal("the driver refuses the value")
 					}
@@ -70,22 +70,17 @@ func BenchmarkColumn(b *testing.B) {
 	}
 }
 
-// BenchmarkParse compares the parsers alone with the standard library's.
-func BenchmarkParse(b *testing.B) {
-	integer, timestamp := []byte("1234567"), []byte("2027-01-02T10:00:00.123456Z")
-	for _, c := range []struct {
-		name  string
-		parse func()
-	}{
-		{"int8/own", func() { parseSmall(integer, 0) }},
-		{"int8/library", func() { _, _ = strconv.ParseInt(string(integer), 10, 64) }},
-		{"timestamptz/own", func() { parseTime(timestamp) }},
-		{"timestamptz/library", func() { _ = new(time.Time).UnmarshalText(timestamp) }},
-	} {
-		b.Run(c.name, func(b *testing.B) {
-			for b.Loop() {
-				c.parse()
-			}
-		})
-	}
+// BenchmarkParseInteger compares the parser alone with the standard library's.
+func BenchmarkParseInteger(b *testing.B) {
+	text := []byte("1234567")
+	b.Run("own", func(b *testing.B) {
+		for b.Loop() {
+			parseSmall(text, 0)
+		}
+	})
+	b.Run("library", func(b *testing.B) {
+		for b.Loop() {
+			_, _ = strconv.ParseInt(string(text), 10, 64)
+		}
+	})
 }

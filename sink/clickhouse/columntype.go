@@ -1,6 +1,7 @@
 package clickhouse
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -93,11 +94,7 @@ func parseScalarType(name string) (columnType, bool) {
 		return columnType{kind: kindDateTime, width: 4, zone: m[1]}, true
 	}
 	if m := dateTime64Syntax.FindStringSubmatch(name); m != nil {
-		t := columnType{kind: kindDateTime, width: 8, scale: int(m[1][0] - '0'), zone: m[2]}
-		if t.zone == "" {
-			t.zone = "UTC"
-		}
-		return t, true
+		return columnType{kind: kindDateTime, width: 8, scale: int(m[1][0] - '0'), zone: cmp.Or(m[2], "UTC")}, true
 	}
 	t, known := simpleTypes[name]
 	return t, known

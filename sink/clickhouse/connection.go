@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"time"
 
@@ -20,8 +21,8 @@ import (
 
 const (
 	dialTimeout = 5 * time.Second
-	// mergePatience is how long an insert waits for the server's merges before it reports the delay.
-	mergePatience = time.Minute
+	// mergeWaitLimit is how long an insert waits for the server's merges before it reports the delay.
+	mergeWaitLimit = time.Minute
 )
 
 var insertsDeferred = telemetry.Counter("analytics_inserts_deferred_total", "Inserts that ClickHouse put off for having too many parts.").WithLabelValues()
@@ -66,10 +67,12 @@ func parseURL(analytics *config.Analytics) (*clickhouse.Options, error) {
 		options.Settings["optimize_on_insert"] = 0
 	}
 	// These win over the URL and the user's profile, because checkpoints rely on them.
-	options.Settings["async_insert"] = 0
-	options.Settings["max_partitions_per_insert_block"] = 0
-	options.Settings["timeout_overflow_mode"] = "throw"
-	options.Settings["max_query_size"] = 64 << 20 // the sweeps of many shards and partitions make a long statement
+	maps.Copy(options.Settings, clickhouse.Settings{
+		"async_insert":                    0,
+		"max_partitions_per_insert_block": 0,
+		"timeout_overflow_mode":           "throw",
+		"max_query_size":                  64 << 20, // the sweeps of many shards and partitions make a long statement
+	})
 	if analytics.Replicated && options.Settings["insert_quorum"] == nil {
 		options.Settings["insert_quorum"] = "auto"
 	}
@@ -127,8 +130,8 @@ func scrub(err error) error {
 	return nil
 }
 
-// explain is scrub for a statement that touches no row.
-func explain(err error) error {
+// keepMessage is scrub for a statement that touches no row.
+func keepMessage(err error) error {
 	if exception, ok := errors.AsType[*clickhouse.Exception](err); ok {
 		return &serverError{code: proto.Error(exception.Code), message: exception.Message}
 	}
@@ -142,7 +145,7 @@ func (t *Target) exec(ctx context.Context, statement string, data ...*ext.Table)
 
 // insert backs off while the server has too many parts.
 func (t *Target) insert(ctx context.Context, statement string, data ...*ext.Table) error {
-	return retry.For(ctx, mergePatience, func() error {
+	return retry.For(ctx, mergeWaitLimit, func() error {
 		err := t.exec(ctx, statement, data...)
 		if codeOf(err) == proto.ErrTooManyParts {
 			insertsDeferred.Inc()
@@ -182,11 +185,11 @@ func (t *Target) one(ctx context.Context, query string, into ...any) error {
 
 // step makes a Step of a statement that touches no row.
 func (t *Target) step(statement string) managed.Step {
-	return managed.Step{Text: statement, Run: func(ctx context.Context) error { return explain(t.conn.Exec(ctx, statement)) }}
+	return managed.Step{Text: statement, Run: func(ctx context.Context) error { return keepMessage(t.conn.Exec(ctx, statement)) }}
 }
 
-// catchUp makes the replica that answers hold all that was written through any other.
-func (t *Target) catchUp(ctx context.Context, table string) error {
+// syncReplica makes the replica that answers hold all that was written through any other.
+func (t *Target) syncReplica(ctx context.Context, table string) error {
 	if !t.config.Replicated {
 		return nil
 	}

@@ -24,35 +24,21 @@ var (
 
 // parseTime reads a date, or a timestamp in UTC. What lies outside the years 1 to 9999 becomes an extreme.
 func parseTime(text []byte) (int64, bool) {
-	const date, timestamp = len("2006-01-02"), len("2006-01-02T15:04:05")
+	var rfc3339 [len("2006-01-02T15:04:05.000000Z")]byte
 	switch {
 	case string(text) == "-infinity" || bytes.HasSuffix(text, []byte(" BC")):
 		return math.MinInt64, true
-	case string(text) == "infinity" || len(text) > date && allDigits(text[:5]):
+	case string(text) == "infinity" || len(text) > len(time.DateOnly) && allDigits(text[:5]):
 		return math.MaxInt64, true
-	case len(text) != date && len(text) < timestamp:
-		return 0, false
+	case len(text) == len(time.DateOnly):
+		text = append(append(rfc3339[:0], text...), "T00:00:00Z"...)
+	case !bytes.HasSuffix(text, []byte("Z")):
+		text = append(append(rfc3339[:0], text...), 'Z')
 	}
-	valid := true
-	pair := func(at int) int {
-		tens, ones := text[at]-'0', text[at+1]-'0'
-		valid = valid && max(tens, ones) <= 9
-		return int(tens)*10 + int(ones)
-	}
-	at := time.Date(pair(0)*100+pair(2), time.Month(pair(5)), pair(8), 0, 0, 0, 0, time.UTC).UnixMicro()
-	if len(text) == date {
-		return at, valid
-	}
-	at += int64(pair(11)*3600+pair(14)*60+pair(17)) * second
-	fraction := bytes.TrimPrefix(bytes.TrimSuffix(text[timestamp:], []byte("Z")), []byte("."))
-	if len(fraction) == 0 {
-		return at, valid
-	}
-	digits, ok := parseSmall(fraction, 0)
-	if !ok || len(fraction) >= len(ticks) {
-		return 0, false
-	}
-	return at + int64(digits)*ticks[len(fraction)], valid
+	// UnmarshalText has a fast path for this one format, and unlike time.Parse it needs no string.
+	var at time.Time
+	err := at.UnmarshalText(text)
+	return at.UnixMicro(), err == nil
 }
 
 func (t *columnType) appendTime(dst []byte, source *schema.Type, text []byte) ([]byte, rules) {

@@ -10,13 +10,13 @@ import (
 
 // A token is a quoted name, a string, a number, a word, or one character of an operator.
 var (
-	token = regexp.MustCompile("^(?s:" + quotedToken("`") + "|" + quotedToken(`"`) + "|" + quotedToken("'") +
+	sqlToken = regexp.MustCompile("^(?s:" + quotedPattern("`") + "|" + quotedPattern(`"`) + "|" + quotedPattern("'") +
 		`|\d[\w.]*|[\pL_][\pL\pN_]*|[-+*/%<>=!|?:,()\[\]\s])`)
 	word    = regexp.MustCompile(`^[\pL_]`)
 	escaped = regexp.MustCompile(`(?s)\\(.)`)
 )
 
-func quotedToken(quote string) string {
+func quotedPattern(quote string) string {
 	return fmt.Sprintf(`%[1]s(?:[^%[1]s\\]|\\.|%[1]s%[1]s)*%[1]s`, quote)
 }
 
@@ -31,7 +31,7 @@ func translate(entry string, columns []string) (sql string, reads []string, err 
 	var out strings.Builder
 	depth := 0
 	for rest := entry; rest != ""; {
-		next := token.FindString(rest)
+		next := sqlToken.FindString(rest)
 		if next == "" || slices.Contains([]string{"--", "/*", "//"}, rest[:min(2, len(rest))]) {
 			return "", nil, errNotOneExpression
 		}
@@ -62,10 +62,10 @@ func translate(entry string, columns []string) (sql string, reads []string, err 
 	return out.String(), reads, nil
 }
 
-func unquoteName(token string) (name string, quoted bool) {
-	quote := token[:1]
+func unquoteName(sqlToken string) (name string, quoted bool) {
+	quote := sqlToken[:1]
 	if quote != "`" && quote != `"` {
-		return token, false
+		return sqlToken, false
 	}
-	return escaped.ReplaceAllString(strings.ReplaceAll(token[1:len(token)-1], quote+quote, quote), "$1"), true
+	return escaped.ReplaceAllString(strings.ReplaceAll(sqlToken[1:len(sqlToken)-1], quote+quote, quote), "$1"), true
 }

@@ -104,9 +104,9 @@ func (f *fixture) applySweeps(sweeps ...sink.Sweep) {
 }
 
 // checkpoint stores a ledger of partition 0 that follows the view.
-func (f *fixture) checkpoint(next int64, account *checkpoint.Source) {
+func (f *fixture) checkpoint(next int64, state *checkpoint.Source) {
 	ledger := checkpoint.New(next)
-	ledger.Views, ledger.Sources["a"] = []string{f.view.ID()}, account
+	ledger.Views, ledger.Sources["a"] = []string{f.view.ID()}, state
 	require.NoError(f.t,
 		f.Apply(f.t.Context(), &sink.Batch{Checkpoints: []sink.Checkpoint{{Revision: next, Ledger: ledger.JSON()}}}))
 }
@@ -119,12 +119,12 @@ func (f *fixture) rows(columns string, clauses ...string) []string {
 
 func (f *fixture) storage() string { return f.table(storageName(f.view)) }
 
-func (f *fixture) letters() (identities []string) {
-	letters, total, err := f.DeadLetters(f.t.Context(), 100)
+func (f *fixture) deadLetters() (identities []string) {
+	deadLetters, total, err := f.DeadLetters(f.t.Context(), 100)
 	require.NoError(f.t, err)
-	require.Len(f.t, letters, total)
-	for _, letter := range letters {
-		identities = append(identities, letter.Identity)
+	require.Len(f.t, deadLetters, total)
+	for _, deadLetter := range deadLetters {
+		identities = append(identities, deadLetter.Identity)
 	}
 	return identities
 }

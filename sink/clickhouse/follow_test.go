@@ -93,7 +93,7 @@ func TestASlowerProcessCannotNarrowAColumn(t *testing.T) {
 	t.Parallel()
 	withN := func(name string) *schema.Table { return shapeOf(t, id, col("n", typeOf(name))) }
 	f := newFixture(t, config.AnalyticsTable{}, withN("int2"))
-	read, err := f.readLayout(t.Context(), f.view)
+	read, err := f.readStorageTable(t.Context(), f.view)
 	require.NoError(t, err)
 	alterations, err := read.alterations(withN("int4"))
 	require.NoError(t, err)

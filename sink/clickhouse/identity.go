@@ -6,47 +6,48 @@ import (
 	"strings"
 
 	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // keyTypes gives the source's type of each identity column.
-func (l *layout) keyTypes(shapes []*schema.Table) (types []schema.Type) {
-	for _, c := range l.identityColumns() {
-		source := schema.Type{Name: "text", Modifier: -1}
-		if i := slices.IndexFunc(shapes, func(s *schema.Table) bool { return s.Index(c.name) >= 0 }); i >= 0 {
-			source = shapes[i].Columns[shapes[i].Index(c.name)].Type
+func (st *storageTable) keyTypes(shapes []*schema.Table) []schema.Type {
+	return managed.Map(st.identityColumns(), func(c column) schema.Type {
+		for _, shape := range shapes {
+			if i := shape.Index(c.name); i >= 0 {
+				return shape.Columns[i].Type
+			}
 		}
-		types = append(types, source)
-	}
-	return types
+		return schema.Type{Name: "text", Modifier: -1}
+	})
 }
 
 // identitySQL is schema.Table.AppendIdentity for a stored row.
-func (l *layout) identitySQL(types []schema.Type) string {
+func (st *storageTable) identitySQL(types []schema.Type) string {
 	var parts []string
-	for i, c := range l.identityColumns()[:len(l.key.names)] {
+	for i, c := range st.identityColumns()[:len(st.key.names)] {
 		parts = append(parts, keyPartSQL(c, types[i]))
 	}
 	local := localColumn().sql()
 	shard := "concat(" + literal(strings.TrimSuffix(schema.LocalPrefix(""), ":")) + ", " + local + ")"
 	switch {
-	case l.key.nullable:
+	case st.key.nullable:
 		parts[0] = fmt.Sprintf("if(%s = '', ifNull(%s, ''), %s)", local, parts[0], shard)
-	case l.key.local:
+	case st.key.local:
 		parts = slices.Insert(parts, 0, shard)
 	}
 	return "concat('', " + strings.Join(parts, ", ':', ") + ")"
 }
 
 // keyValues gives an identity's text for each identity column, or nil if no row of the table can have it.
-func (l *layout) keyValues(identity string) (values [][]byte) {
+func (st *storageTable) keyValues(identity string) (values [][]byte) {
 	shard, parts := schema.SplitIdentity(identity)
-	if l.key.nullable && shard != "" {
+	if st.key.nullable && shard != "" {
 		values = append(values, nil)
 	}
-	if len(values)+len(parts) != len(l.key.names) || shard != "" && !l.key.local {
+	if len(values)+len(parts) != len(st.key.names) || shard != "" && !st.key.local {
 		return nil
 	}
-	if l.key.local {
+	if st.key.local {
 		parts = append(parts, shard)
 	}
 	for _, part := range parts {

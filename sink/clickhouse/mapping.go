@@ -29,11 +29,11 @@ func defaultType(source schema.Type) columnType {
 	return t
 }
 
-func decimalOrString(whole, scale int) columnType {
-	if whole+scale > maxPrecision {
+func decimalOrString(integral, scale int) columnType {
+	if integral+scale > maxPrecision {
 		return columnType{kind: kindString}
 	}
-	return decimalType(whole+scale, scale)
+	return decimalType(integral+scale, scale)
 }
 
 // identityType keeps as text the types in which two different texts could be stored alike.
@@ -85,7 +85,7 @@ func widenScalar(stored, wanted columnType) (columnType, bool) {
 	case both(columnType.isTemporal):
 		return timestampType, true
 	case both(func(t columnType) bool { return t.kind == kindInt || t.kind == kindDecimal }):
-		wide := decimalOrString(max(stored.wholeDigits(), wanted.wholeDigits()), max(stored.scale, wanted.scale))
+		wide := decimalOrString(max(stored.integralDigits(), wanted.integralDigits()), max(stored.scale, wanted.scale))
 		return wide, wide.kind == kindDecimal
 	case both(func(t columnType) bool { return t.kind == kindFloat || t.kind == kindInt && t.width <= 4 }):
 		return simpleTypes["Float64"], true
@@ -93,7 +93,7 @@ func widenScalar(stored, wanted columnType) (columnType, bool) {
 	return stored, false
 }
 
-func (t columnType) wholeDigits() int {
+func (t columnType) integralDigits() int {
 	if t.kind == kindInt {
 		return map[int]int{1: 3, 2: 5, 4: 10, 8: 19}[t.width]
 	}

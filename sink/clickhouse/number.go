@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"math"
 	"math/bits"
+	"slices"
 	"strconv"
 
 	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 func isFloat(source *schema.Type) bool { return source.Name == "float4" || source.Name == "float8" }
@@ -33,19 +35,17 @@ type scaled struct {
 // parse rounds half away from zero, as Postgres does. It gives nulled for what is no number or has too many digits.
 func (s *scaled) parse(text []byte, precision, scale int) rules {
 	text, s.negative = bytes.CutPrefix(text, []byte("-"))
-	whole, fraction, _ := bytes.Cut(text, []byte("."))
-	if len(whole) == 0 || !allDigits(whole) || !allDigits(fraction) {
+	integral, fraction, _ := bytes.Cut(text, []byte("."))
+	if len(integral) == 0 || !allDigits(integral) || !allDigits(fraction) {
 		return nulled
 	}
-	for len(whole) > 0 && whole[0] == '0' {
-		whole = whole[1:]
-	}
-	if len(whole) > precision-scale {
+	integral = bytes.TrimLeft(integral, "0")
+	if len(integral) > precision-scale {
 		return nulled
 	}
 	kept, cut := fraction[:min(scale, len(fraction))], fraction[min(scale, len(fraction)):]
 	words := s.words[:min(len(s.words), precision/19+1)]
-	for _, digit := range whole {
+	for _, digit := range integral {
 		multiplyAdd(words, 10, uint64(digit-'0'))
 	}
 	for _, digit := range kept {
@@ -58,7 +58,7 @@ func (s *scaled) parse(text []byte, precision, scale int) rules {
 		return exact
 	}
 	if cut[0] >= '5' {
-		if bytes.Count(whole, []byte("9"))+bytes.Count(kept, []byte("9")) == precision {
+		if bytes.Count(integral, []byte("9"))+bytes.Count(kept, []byte("9")) == precision {
 			return nulled
 		}
 		multiplyAdd(words, 1, 1)
@@ -75,12 +75,7 @@ func multiplyAdd(words []uint64, factor, carry uint64) {
 }
 
 func allDigits(text []byte) bool {
-	for _, c := range text {
-		if c < '0' || c > '9' {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(text, func(c byte) bool { return c < '0' || c > '9' })
 }
 
 // appendTo appends the two's complement.
@@ -173,20 +168,11 @@ func (t *columnType) appendFloat(dst []byte, source *schema.Type, text []byte) (
 	}
 	rule := exact
 	native := source.Name == "float4" || source.Name == "float8" && t.width == 8
-	if !native && !math.IsInf(f, 0) && !readsBack(f, size, plainNumber(source, text)) {
+	if !native && !math.IsInf(f, 0) && !managed.RoundTrips(f, size, plainNumber(source, text)) {
 		rule = rounded
 	}
 	if t.width == 4 {
 		return appendFixed(dst, uint64(math.Float32bits(float32(f))), 4), rule
 	}
 	return appendFixed(dst, math.Float64bits(f), 8), rule
-}
-
-// readsBack tells whether a float prints as the number that it was parsed from.
-func readsBack(f float64, size int, text []byte) bool {
-	if bytes.ContainsRune(text, '.') {
-		text = bytes.TrimSuffix(bytes.TrimRight(text, "0"), []byte("."))
-	}
-	var space [32]byte
-	return bytes.Equal(strconv.AppendFloat(space[:0], f, 'f', -1, size), text)
 }

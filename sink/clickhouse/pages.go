@@ -13,8 +13,8 @@ const (
 
 var sparePages = sync.Pool{New: func() any { return new([pageBytes]byte) }}
 
-// turnPage is called between rows.
-func (v *vector) turnPage() {
+// startPageIfFull is called between rows.
+func (v *vector) startPageIfFull() {
 	if len(v.data) > pageBytes-pageMargin {
 		v.pages, v.data = append(v.pages, v.data), sparePages.Get().(*[pageBytes]byte)[:0]
 	}

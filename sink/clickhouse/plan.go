@@ -12,15 +12,12 @@ import (
 
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // Wanted implements managed.Target. A table's view has the table's name.
 func (t *Target) Wanted(table string) (views []string, exact bool) {
-	if _, kept := t.config.Table(table); !kept {
-		return nil, false
-	}
-	_, exact = t.config.Tables[table]
-	return []string{table}, exact
+	return managed.WantedByTable(table, t.config.Table, t.config.Tables)
 }
 
 // Define implements managed.Target.
@@ -31,12 +28,12 @@ func (t *Target) Define(ctx context.Context, view *sink.View, shapes []*schema.T
 		Columns: view.Columns, OrderBy: entry.OrderBy,
 		PartitionBy: entry.PartitionBy, Types: entry.Types, ShardColumn: entry.ShardColumn,
 	})
-	return errors.Join(t.try(ctx, *view, shapes), t.checkName(ctx, view.Name))
+	return errors.Join(t.tryDefinition(ctx, *view, shapes), t.checkName(ctx, view.Name))
 }
 
-// try has the server judge the user's expressions and types, in a table that ends with its connection.
-func (t *Target) try(ctx context.Context, view sink.View, shapes []*schema.Table) error {
-	d, err := newDesign(view, shapes)
+// tryDefinition has the server judge the user's expressions and types, in a table that ends with its connection.
+func (t *Target) tryDefinition(ctx context.Context, view sink.View, shapes []*schema.Table) error {
+	d, err := planTable(view, shapes)
 	if err != nil || len(d.spec.OrderBy)+len(d.spec.PartitionBy)+len(d.spec.Types) == 0 {
 		return err
 	}
@@ -45,7 +42,7 @@ func (t *Target) try(ctx context.Context, view sink.View, shapes []*schema.Table
 		return scrub(err)
 	}
 	defer conn.Close()
-	err = explain(conn.Exec(ctx, "CREATE TEMPORARY TABLE trial "+d.definition("ENGINE = ReplacingMergeTree(_version, _deleted)", t.durable())))
+	err = keepMessage(conn.Exec(ctx, "CREATE TEMPORARY TABLE trial "+d.definition("ENGINE = ReplacingMergeTree(_version, _deleted)", t.durabilitySettings())))
 	if code := codeOf(err); code != 0 && code != errAccessDenied {
 		return fmt.Errorf("analytics.tables.%s: correct its order_by, partition_by or types: %w", view.Name, err)
 	}

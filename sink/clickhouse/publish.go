@@ -14,40 +14,40 @@ func (t *Target) publicName(name string) string { return identifier(t.public) + 
 // shardColumn is where analysts see the shard that a row last came from.
 const shardColumn = "_shard"
 
-func (l *layout) showsShard() bool { return l.key.local || l.spec.ShardColumn }
+func (st *storageTable) showsShard() bool { return st.key.local || st.spec.ShardColumn }
 
 // shownName is a column's own name, with one more underscore if that keeps it apart from shardColumn.
-func (l *layout) shownName(c column) string {
-	if l.showsShard() && strings.TrimRight(c.name, "_") == shardColumn {
+func (st *storageTable) shownName(c column) string {
+	if st.showsShard() && strings.TrimRight(c.name, "_") == shardColumn {
 		return c.name + "_"
 	}
 	return c.name
 }
 
 // replaceView gives the statement for the analysts' view of a table, and the comment that tells it from any other.
-func (t *Target) replaceView(l *layout) (statement, comment string) {
+func (t *Target) replaceView(st *storageTable) (statement, comment string) {
 	// A column's alias would shadow a table's alias, or a stored name that is not qualified.
 	alias := "stored"
-	for slices.ContainsFunc(l.columns, func(c column) bool { return strings.HasPrefix(c.name, alias) }) {
+	for slices.ContainsFunc(st.columns, func(c column) bool { return strings.HasPrefix(c.name, alias) }) {
 		alias += "_"
 	}
-	columns := list(l.copied(), func(c column) string {
-		return alias + "." + c.sql() + " AS " + identifier(l.shownName(c))
+	columns := list(st.copied(), func(c column) string {
+		return alias + "." + c.sql() + " AS " + identifier(st.shownName(c))
 	})
-	if l.showsShard() {
+	if st.showsShard() {
 		columns += ", " + alias + "._source AS " + identifier(shardColumn)
 	}
-	query := fmt.Sprintf("SELECT %s\nFROM %s AS %s FINAL WHERE %[3]s._deleted = 0", columns, t.table(storageName(l.view)), alias)
-	types := list(l.columns, func(c column) string { return c.typ.String() })
+	query := fmt.Sprintf("SELECT %s\nFROM %s AS %s FINAL WHERE %[3]s._deleted = 0", columns, t.table(storageName(st.view)), alias)
+	types := list(st.columns, func(c column) string { return c.typ.String() })
 	comment = fmt.Sprintf("%sview %016x", ownComment, xxhash.Sum64String(query+types))
-	return fmt.Sprintf("CREATE OR REPLACE VIEW %s%s AS (\n%s\n) COMMENT %s", t.publicName(l.view.Name), t.onCluster(), query, literal(comment)), comment
+	return fmt.Sprintf("CREATE OR REPLACE VIEW %s%s AS (\n%s\n) COMMENT %s", t.publicName(st.view.Name), t.onCluster(), query, literal(comment)), comment
 }
 
 // publish makes the analysts' view show the present columns of the generation that serves, if one does.
 // Processes race to do so. Each looks again after it has written, so the last one leaves it right.
 func (t *Target) publish(ctx context.Context, name string) (served bool, err error) {
 	for {
-		if err := t.catchUp(ctx, viewsTable); err != nil {
+		if err := t.syncReplica(ctx, viewsTable); err != nil {
 			return false, err
 		}
 		serving, err := t.readViews(ctx, "AND serving AND name = "+literal(name)+" ORDER BY revision DESC LIMIT 1")
@@ -57,13 +57,13 @@ func (t *Target) publish(ctx context.Context, name string) (served bool, err err
 		if serving[0].Frozen {
 			return true, nil // it gains no columns, and its table may be gone
 		}
-		l, err := t.readLayout(ctx, serving[0])
+		st, err := t.readStorageTable(ctx, serving[0])
 		if err != nil {
 			return false, err
 		}
 		var present string
 		err = t.one(ctx, fmt.Sprintf("SELECT comment FROM system.tables WHERE database = %s AND name = %s", literal(t.public), literal(name)), &present)
-		statement, wanted := t.replaceView(l)
+		statement, wanted := t.replaceView(st)
 		if err != nil || present == wanted {
 			return true, err
 		}

@@ -1,7 +1,6 @@
 package clickhouse
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,15 +47,11 @@ func (t *Target) purgeDue(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var id string
-	var started, now time.Time
-	last := map[string]time.Time{}
-	query := "SELECT view, max(started) FROM " + t.table(purgesTable) + " GROUP BY view"
-	err = t.each(ctx, query, []any{&id, &started}, func() error {
-		last[id] = started
-		return nil
-	})
-	if err := cmp.Or(err, t.one(ctx, "SELECT now64(3)", &now)); err != nil {
+	var last map[string]time.Time
+	var now time.Time
+	query := "SELECT mapFromArrays(groupArray(view), groupArray(started)), now64(3) FROM " +
+		t.table(purgesTable) + " FINAL"
+	if err := t.one(ctx, query, &last, &now); err != nil {
 		return err
 	}
 	var due []sink.View
@@ -87,23 +82,22 @@ func (t *Target) purge(ctx context.Context, started time.Time, views ...sink.Vie
 	if err != nil {
 		return err
 	}
-	if err := t.outwaitInserts(ctx); err != nil {
+	if err := t.awaitRunningInserts(ctx); err != nil {
 		return err
 	}
-	var failures []error
 	for _, view := range views {
-		if err := t.purgeView(ctx, started, view, floors[view.ID()]); err != nil {
-			failures = append(failures, fmt.Errorf("purge table %s: %w", view.Table, err))
+		if failure := t.purgeView(ctx, started, view, floors[view.ID()]); failure != nil {
+			err = errors.Join(err, fmt.Errorf("purge table %s: %w", view.Table, failure))
 		}
 	}
-	return errors.Join(failures...)
+	return err
 }
 
 func (t *Target) purgeView(ctx context.Context, started time.Time, view sink.View, floors bounds) error {
 	if err := t.purgeTable(ctx, storageName(view), "true", floors); err != nil {
 		return err
 	}
-	if err := t.purgeTable(ctx, lettersTable, "view = "+literal(view.ID()), floors); err != nil {
+	if err := t.purgeTable(ctx, deadLettersTable, "view = "+literal(view.ID()), floors); err != nil {
 		return err
 	}
 	err := t.insert(ctx, fmt.Sprintf("INSERT INTO %s (view, started) SELECT %s, fromUnixTimestamp64Milli(%d)",
@@ -116,13 +110,13 @@ func (t *Target) purgeView(ctx context.Context, started time.Time, view sink.Vie
 
 // raiseFloors gives the new floors by view ID.
 func (t *Target) raiseFloors(ctx context.Context, views []sink.View) (map[string]bounds, error) {
-	standing, err := managed.ReadCheckpoints(ctx, t)
+	checkpoints, err := managed.ReadCheckpoints(ctx, t)
 	if err != nil {
 		return nil, err
 	}
 	floors, ids, partitions, offsets := map[string]bounds{}, stringVector(), int64Vector(), int64Vector()
 	for _, view := range views {
-		floors[view.ID()] = floorsOf(view, standing)
+		floors[view.ID()] = floorsOf(view, checkpoints)
 		for partition, floor := range floors[view.ID()] {
 			addString(ids, view.ID())
 			partitions.addInt(int64(partition))
@@ -140,16 +134,16 @@ func (t *Target) raiseFloors(ctx context.Context, views []sink.View) (map[string
 	return floors, t.exec(ctx, "SYSTEM SYNC REPLICA"+t.onCluster()+" "+t.table(floorsTable)+" LIGHTWEIGHT")
 }
 
-func floorsOf(view sink.View, standing checkpoint.Set) bounds {
+func floorsOf(view sink.View, checkpoints checkpoint.Set) bounds {
 	floors, id := bounds{}, view.ID()
-	for partition, ledger := range standing {
+	for partition, ledger := range checkpoints {
 		// The offsets of a ledger that does not follow the view may be those of another log.
 		if view.Frozen || !slices.Contains(ledger.Views, id) {
 			continue
 		}
 		floors[partition] = ledger.Next - ledger.Rewind
-		for _, account := range ledger.Sources {
-			for _, open := range account.Open {
+		for _, state := range ledger.Sources {
+			for _, open := range state.Open {
 				// Its sweep will write tombstones at this offset, which the merge may not have seen.
 				if slices.Contains(open.Views, id) {
 					floors[partition] = min(floors[partition], open.Offset)
@@ -160,32 +154,27 @@ func floorsOf(view sink.View, standing checkpoint.Set) bounds {
 	return floors
 }
 
-// outwaitInserts returns once those now running have ended. An insert reads the floors only after it has
+// awaitRunningInserts returns once those now running have ended. An insert reads the floors only after it has
 // all its rows, so a frozen client cannot hold an old floor for long.
-func (t *Target) outwaitInserts(ctx context.Context) error {
+func (t *Target) awaitRunningInserts(ctx context.Context) error {
 	processes := "system.processes"
 	if t.config.Cluster != "" {
 		processes = "clusterAllReplicas(" + literal(t.config.Cluster) + ", system.processes)"
 	}
 	query := fmt.Sprintf("SELECT groupArray(query_id) FROM %s WHERE startsWith(query, %s)", processes, literal("INSERT INTO "+identifier(t.private)+"."))
 	var awaited []string
-	for first := true; ; first = false {
-		var running []string
-		if err := t.one(ctx, query, &running); err != nil {
-			return err
-		}
-		awaited = slices.DeleteFunc(running, func(id string) bool { return !first && !slices.Contains(awaited, id) })
-		if len(awaited) == 0 {
-			return nil
-		}
-		if err := retry.Sleep(ctx, 50*time.Millisecond); err != nil {
-			return err
-		}
+	if err := t.one(ctx, query, &awaited); err != nil || len(awaited) == 0 {
+		return err
 	}
+	query += " AND query_id IN (" + list(awaited, literal) + ")"
+	return retry.Poll(ctx, 50*time.Millisecond, func() (bool, error) {
+		err := t.one(ctx, query, &awaited)
+		return len(awaited) == 0, err
+	})
 }
 
 func (t *Target) purgeTable(ctx context.Context, table, filter string, floors bounds) error {
-	if err := t.catchUp(ctx, table); err != nil {
+	if err := t.syncReplica(ctx, table); err != nil {
 		return err
 	}
 	// A merge that was passed over must be an error: its old versions would come back with their tombstones gone.

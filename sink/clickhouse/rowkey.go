@@ -76,12 +76,12 @@ func commonKey(shapes []*schema.Table) (rowKey, error) {
 
 // among is the condition that a row's identity is one of those in a table. left names an identity column of
 // the row, and right one of the table. IN never matches a NULL, so rows without a shard key go by the other columns.
-func (l *layout) among(left, right func(column) string, table string) string {
+func (st *storageTable) among(left, right func(column) string, table string) string {
 	in := func(columns []column) string {
 		return fmt.Sprintf("(%s) IN (SELECT %s FROM %s)", list(columns, left), list(columns, right), table)
 	}
-	columns := l.identityColumns()
-	if !l.key.nullable {
+	columns := st.identityColumns()
+	if !st.key.nullable {
 		return in(columns)
 	}
 	return fmt.Sprintf("(%s OR isNull(%s) AND %s)", in(columns), left(columns[0]), in(columns[1:]))

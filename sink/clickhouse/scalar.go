@@ -5,26 +5,24 @@ import (
 	"encoding/hex"
 	"slices"
 
+	"github.com/google/uuid"
+
 	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// rules is the set of things done to a value that does not fit its column.
-type rules uint8
+type rules = managed.Rules
 
+// These are the rules that ClickHouse applies to values which do not fit, beside managed.JSONArray's.
 const (
-	rounded rules = 1 << iota
-	clamped
-	// nulled is for a value that has no stand-in. An encoder that returns it has appended nothing.
-	nulled
-	emptied
-	flattened
-	rebased
-
-	exact rules = 0
+	exact   rules = 0
+	rounded       = managed.Rounded
+	clamped       = managed.Clamped
+	// An encoder that returns nulled has appended nothing. Its caller appends the NULL.
+	nulled    = managed.Nulled
+	emptied   = managed.Emptied
+	flattened = managed.Flattened
 )
-
-// ruleNames are in the order of the bits.
-var ruleNames = [...]string{"rounded", "clamped", "nulled", "emptied", "flattened", "rebased"}
 
 // appendScalar appends the binary form of a record's value, which is not NULL.
 func (t *columnType) appendScalar(dst []byte, source *schema.Type, value []byte) ([]byte, rules) {
@@ -32,15 +30,15 @@ func (t *columnType) appendScalar(dst []byte, source *schema.Type, value []byte)
 	case kindString:
 		return appendText(dst, source, value)
 	case kindInt, kindUInt:
-		return t.appendInteger(dst, source, bare(value))
+		return t.appendInteger(dst, source, unquoted(value))
 	case kindDecimal:
-		return t.appendDecimal(dst, plainNumber(source, bare(value)))
+		return t.appendDecimal(dst, plainNumber(source, unquoted(value)))
 	case kindFloat:
-		return t.appendFloat(dst, source, bare(value))
+		return t.appendFloat(dst, source, unquoted(value))
 	case kindDate, kindDateTime:
-		return t.appendTime(dst, source, bare(value))
+		return t.appendTime(dst, source, unquoted(value))
 	case kindUUID:
-		return appendUUID(dst, bare(value))
+		return appendUUID(dst, unquoted(value))
 	}
 	if value[0] == 't' {
 		return append(dst, 1), exact
@@ -48,8 +46,8 @@ func (t *columnType) appendScalar(dst []byte, source *schema.Type, value []byte)
 	return append(dst, 0), exact
 }
 
-// bare strips the quotes of a value that has no escapes if it is valid. Unlike Type.Text it never allocates.
-func bare(value []byte) []byte {
+// unquoted strips the quotes of a value that has no escapes if it is valid. Unlike Type.Text it never allocates.
+func unquoted(value []byte) []byte {
 	if len(value) >= 2 && value[0] == '"' {
 		return value[1 : len(value)-1]
 	}
@@ -86,16 +84,8 @@ func appendBytea(dst, text []byte) ([]byte, rules) {
 }
 
 func appendUUID(dst, text []byte) ([]byte, rules) {
-	if len(text) != 36 || text[8] != '-' || text[13] != '-' || text[18] != '-' || text[23] != '-' {
-		return dst, nulled
-	}
-	var digits [32]byte
-	n := 0
-	for _, group := range [...][]byte{text[:8], text[9:13], text[14:18], text[19:23], text[24:]} {
-		n += copy(digits[n:], group)
-	}
-	var id [16]byte
-	if _, err := hex.Decode(id[:], digits[:]); err != nil {
+	id, err := uuid.ParseBytes(text)
+	if err != nil || len(text) != 36 { // the parser also takes forms that Postgres never prints
 		return dst, nulled
 	}
 	// ClickHouse holds two little-endian halves.

@@ -78,9 +78,9 @@ func TestWhatIsAppliedSurvivesAKilledServer(t *testing.T) {
 	require.NoError(t, server.Start(t.Context()))
 
 	f.requireAudited(change)
-	standing, err := managed.ReadCheckpoints(t.Context(), f)
+	checkpoints, err := managed.ReadCheckpoints(t.Context(), f)
 	require.NoError(t, err)
-	require.EqualValues(t, 2, standing[0].Next)
+	require.EqualValues(t, 2, checkpoints[0].Next)
 }
 
 func TestASilentServerDoesNotOutlastTheContext(t *testing.T) {

@@ -16,24 +16,6 @@ type spec struct {
 	ShardColumn bool              `json:"shard_column,omitempty"`
 }
 
-// copies tells whether the view stores a column of a shape.
-func (s *spec) copies(shape *schema.Table, index int) bool {
-	return len(s.Columns) == 0 || shape.Columns[index].Among(s.Columns) || slices.Contains(shape.Identity(), index)
-}
-
-// copiedNames lists the present and former names of the columns that the view stores.
-func (s *spec) copiedNames(shapes []*schema.Table) (names []string) {
-	for _, shape := range shapes {
-		for i, c := range shape.Columns {
-			if s.copies(shape, i) {
-				names = append(names, c.Names()...)
-			}
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
 // keyExpressions translates partition_by and order_by, leaving out any entry that is wrong.
 func (s *spec) keyExpressions(names []string) (expressions, reads []string) {
 	for _, entry := range append([]string{s.PartitionBy}, s.OrderBy...) {
@@ -46,14 +28,13 @@ func (s *spec) keyExpressions(names []string) (expressions, reads []string) {
 
 // columnsFor gives the columns of a table made for one shape alone. placing names those that order_by and
 // partition_by read. A sort key cannot be altered, so such a column is also stored under that name after a rename.
-func (s *spec) columnsFor(shape *schema.Table, placing []string) (columns []column, err error) {
-	for i, source := range shape.Columns {
-		if !s.copies(shape, i) {
-			continue
-		}
+func (s *spec) columnsFor(shape *schema.Table, mutableKeys []string) (columns []column, err error) {
+	projection, _ := shape.Project(s.Columns, nil)
+	for _, i := range projection.Columns {
+		source := shape.Columns[i]
 		for _, name := range source.Names() {
 			present := name == source.Name
-			if !present && !slices.Contains(placing, name) {
+			if !present && !slices.Contains(mutableKeys, name) {
 				continue
 			}
 			c, err := s.newColumn(name, source, present && slices.Contains(shape.Identity(), i))

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 var escaper = strings.NewReplacer(`\`, `\\`, "`", "\\`", `'`, `\'`, "\x00", `\0`, "\n", `\n`)
@@ -18,11 +19,7 @@ func literal(text string) string { return "'" + escaper.Replace(text) + "'" }
 
 // list joins what render makes of each item with commas.
 func list[T any](items []T, render func(T) string) string {
-	parts := make([]string, len(items))
-	for i, item := range items {
-		parts[i] = render(item)
-	}
-	return strings.Join(parts, ", ")
+	return strings.Join(managed.Map(items, render), ", ")
 }
 
 var plainName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]*$`)
@@ -78,9 +75,9 @@ func (t *Target) engine(table, arguments string) string {
 	return "ENGINE = ReplicatedReplacingMergeTree(" + literal(path) + ", '{replica}', " + arguments + ")"
 }
 
-// durable holds the settings of every table. An insert is on disk when it is acknowledged, and is never
+// durabilitySettings holds the settings of every table. An insert is on disk when it is acknowledged, and is never
 // dropped for looking like an earlier one: the rows of that one may have been removed since.
-func (t *Target) durable() string {
+func (t *Target) durabilitySettings() string {
 	window := "non_replicated_deduplication_window"
 	if t.config.Replicated {
 		window = "replicated_deduplication_window"

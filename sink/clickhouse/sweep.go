@@ -67,10 +67,10 @@ func (s *sweeps) start(starts map[string]int) string {
 // sweep has the server write the tombstones. Each takes its sweep's bound as its version,
 // which is above that of any change that the sweep undoes, and below that of any that follows it.
 func (t *Target) sweep(ctx context.Context, s sweeps, table, keyColumns, filter string) error {
-	if err := t.catchUp(ctx, table); err != nil {
+	if err := t.syncReplica(ctx, table); err != nil {
 		return err
 	}
 	return t.insert(ctx, fmt.Sprintf(`INSERT INTO %[1]s (%[2]s, _deleted, %[3]s)
 		SELECT %[4]s AS _below, _partition, _source, _key, 1, %[3]s FROM %[1]s FINAL WHERE _deleted = 0 AND _version < _below AND %[5]s`,
-		t.table(table), stampNames, keyColumns, s.below, filter), s.keys...)
+		t.table(table), originColumns, keyColumns, s.below, filter), s.keys...)
 }

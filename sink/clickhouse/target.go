@@ -26,8 +26,8 @@ type Target struct {
 	public, private string
 
 	mu sync.Mutex
-	// layouts holds, by view ID, each storage table as this process last followed it.
-	layouts map[string]*layout
+	// storageTables holds, by view ID, each storage table as this process last followed it.
+	storageTables map[string]*storageTable
 }
 
 var _ managed.Target = (*Target)(nil)
@@ -36,15 +36,6 @@ const targetName = "analytics"
 
 // Kind is the analytics target's entry in the registry.
 var Kind = managed.Kind{Name: targetName, Open: openConfigured}
-
-// Open is TEMPORARY.
-func Open(cfg *config.Config) (managed.Target, error) {
-	targets, err := openConfigured(cfg, nil)
-	if err != nil {
-		return nil, err
-	}
-	return targets[0], nil
-}
 
 // openConfigured checks the URL. The target connects on demand.
 func openConfigured(cfg *config.Config, _ source.Shards) ([]managed.Target, error) {
@@ -61,7 +52,7 @@ func openConfigured(cfg *config.Config, _ source.Shards) ([]managed.Target, erro
 	}
 	return []managed.Target{&Target{
 		config: cfg.Analytics, options: options, conn: conn,
-		public: cfg.Name, private: "_" + cfg.Name, layouts: map[string]*layout{},
+		public: cfg.Name, private: "_" + cfg.Name, storageTables: map[string]*storageTable{},
 	}}, nil
 }
 

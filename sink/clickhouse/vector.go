@@ -1,7 +1,6 @@
 package clickhouse
 
 import (
-	"bytes"
 	"encoding/binary"
 	"strconv"
 
@@ -10,6 +9,7 @@ import (
 	chcolumn "github.com/ClickHouse/clickhouse-go/v2/lib/column"
 
 	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // vector is one column of a block, kept in the Native format as it goes on the wire.
@@ -31,6 +31,10 @@ type vector struct {
 func newVector(typ columnType) *vector {
 	typ.lowCardinality = false // the server makes its own dictionary
 	return &vector{typ: typ}
+}
+
+func newVectors(columns []column) []*vector {
+	return managed.Map(columns, func(c column) *vector { return newVector(c.typ) })
 }
 
 func (v *vector) Name() string        { return v.name }
@@ -86,16 +90,11 @@ func (v *vector) add(source *schema.Type, value []byte) rules {
 	if !v.typ.array {
 		return v.addScalar(source, value)
 	}
-	var rule rules
-	element := source.Element()
-	switch {
-	case value == nil:
-		rule = emptied
-	case schema.IsArray(value):
-		rule = v.addElements(&element, value)
-	default: // Postgres text with bounds, such as [0:1]={1,2}
-		_, elements, _ := bytes.Cut(source.Text(value), []byte("="))
-		rule = rebased | v.addElements(&element, source.AppendJSON(nil, elements))
+	rule := emptied
+	if value != nil {
+		element := source.Element()
+		array, rebased := managed.JSONArray(source, value)
+		rule = rebased | v.addElements(&element, array)
 	}
 	v.endArray()
 	return rule
@@ -129,7 +128,8 @@ var zeros [32]byte
 
 func (v *vector) addScalar(source *schema.Type, value []byte) (rule rules) {
 	if value != nil {
-		if v.data, rule = v.typ.appendScalar(v.data, source, value); rule != nulled {
+		v.data, rule = v.typ.appendScalar(v.data, source, value)
+		if rule != nulled {
 			v.nulls = append(v.nulls, 0)
 			return rule
 		}

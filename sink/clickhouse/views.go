@@ -23,7 +23,7 @@ func (t *Target) Views(ctx context.Context) ([]sink.View, error) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	maps.DeleteFunc(t.layouts, func(id string, _ *layout) bool { return !recorded[id] })
+	maps.DeleteFunc(t.storageTables, func(id string, _ *storageTable) bool { return !recorded[id] })
 	return views, nil
 }
 
@@ -55,7 +55,7 @@ func (t *Target) dropStorage(view sink.View) managed.Step {
 
 // Create makes a view's storage table, and if the view is Serving, points the analysts' name at it.
 func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]managed.Step, error) {
-	d, err := newDesign(view, shapes)
+	d, err := planTable(view, shapes)
 	if err != nil {
 		return nil, err
 	}
@@ -63,11 +63,11 @@ func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]managed.Step,
 	steps := []managed.Step{
 		t.dropStorage(view),
 		t.step(fmt.Sprintf("CREATE TABLE %s%s %s\nCOMMENT %s", t.table(name), t.onCluster(),
-			d.definition(t.engine(name, "_version, _deleted"), t.durable()), literal(ownComment+"rows of "+view.Name))),
+			d.definition(t.engine(name, "_version, _deleted"), t.durabilitySettings()), literal(ownComment+"rows of "+view.Name))),
 	}
 	if view.Serving {
 		// This comes first because a recorded view is not made again, and its table may never change.
-		statement, _ := t.replaceView(d.layout)
+		statement, _ := t.replaceView(d.storageTable)
 		steps = append(steps, t.step(statement))
 	}
 	return append(steps, t.record(view, false)), nil
@@ -99,7 +99,7 @@ func (t *Target) Drop(view sink.View) []managed.Step {
 		leave.Text = "-- unless another generation serves:\n" + dropName.Text
 	}
 	steps := []managed.Step{t.record(view, true), leave, t.dropStorage(view)}
-	for _, table := range []string{lettersTable, floorsTable, purgesTable} {
+	for _, table := range []string{deadLettersTable, floorsTable, purgesTable} {
 		steps = append(steps, t.step("ALTER TABLE "+t.table(table)+" DELETE WHERE view = "+literal(view.ID())))
 	}
 	return steps

@@ -1,13 +1,14 @@
 package elastic
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
-	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // write is a row's last change in a batch, for one view.
@@ -21,17 +22,20 @@ func (w *write) action() action {
 	return action{index: w.encoder.index, id: documentID(w.identity), version: w.Version}
 }
 
+// isDelete tells whether the view has no document for the row after the change.
+func (w *write) isDelete() bool { return !w.encoder.Holds(w.After) }
+
 // Apply writes the rows, then their dead letters, then the sweeps, and last the checkpoints.
 // Each step is versioned, so a crash between two is mended by doing all of them again.
 func (t *Target) Apply(ctx context.Context, batch *sink.Batch) error {
-	if !t.tenure.unbroken(batch.Checkpoints) {
-		t.letters = letterCache{} // another writer may have added some
+	if !t.ownership.uninterrupted(batch.Checkpoints) {
+		t.deadLetters = deadLetterCache{} // another writer may have added some
 	}
 	err := t.apply(ctx, batch)
 	if err == nil {
-		t.tenure.renew(batch.Checkpoints)
+		t.ownership.renew(batch.Checkpoints)
 	} else {
-		t.letters = letterCache{}
+		t.deadLetters = deadLetterCache{}
 	}
 	// A shard that is down must not stop the target: its repairs are asked for again with later batches.
 	if unqueued := t.repairs.flush(ctx); err != nil && unqueued != nil {
@@ -63,47 +67,41 @@ func (t *Target) apply(ctx context.Context, batch *sink.Batch) error {
 }
 
 // lastWrites leaves out updates that change nothing stored before it picks each row's last change, so none hides an earlier one.
-func (t *Target) lastWrites(batch *sink.Batch) ([]write, error) {
-	total := 0
-	for _, work := range batch.Work {
-		total += len(work.Changes)
-	}
-	writes := make([]write, 0, total)
+func (t *Target) lastWrites(batch *sink.Batch) (last []write, err error) {
 	var identity []byte
 	for _, work := range batch.Work {
-		places := make(map[string]int, len(work.Changes))
+		writes := make([]write, 0, len(work.Changes))
 		var e *encoder
 		for _, change := range work.Changes {
-			if e == nil || e.table.Version() != change.Table.Version() {
-				var err error
-				if e, err = t.encoders.get(t.names, work.View, change.Table); err != nil {
+			if e == nil || e.Table.Version() != change.Table.Version() {
+				if e, err = t.encoderFor(work.View, change.Table); err != nil {
 					return nil, err
 				}
 			}
-			if change.Op == schema.Update && !change.Reloading && e.same(change.Before, change.After) {
-				continue
-			}
-			identity = change.Table.AppendIdentity(identity[:0], change.Row())
-			next := write{change, e, string(identity)}
-			if place, seen := places[next.identity]; !seen {
-				places[next.identity], writes = len(writes), append(writes, next)
-			} else if writes[place].Version <= change.Version {
-				writes[place] = next
+			if !change.IsNoOp(e.Projection) {
+				identity = change.Table.AppendIdentity(identity[:0], change.Row())
+				writes = append(writes, write{change, e, string(identity)})
 			}
 		}
+		last = append(last, managed.Fold(writes, func(dst []byte, w write) []byte {
+			return append(dst, w.identity...)
+		})...)
 	}
-	return writes, nil
+	return last, nil
 }
 
 func (t *Target) writeRows(ctx context.Context, writes []write, checkpoints []sink.Checkpoint) error {
 	w := t.newWriter(ctx)
 	size := 0
 	for i := range writes {
-		w.slow = min(w.slow, writes[i].encoder.deleteMemory/2)
+		w.slowAfter = min(w.slowAfter, writes[i].encoder.tombstoneLife/2)
 		size += len(writes[i].Value) + 128
 	}
-	if !t.tenure.renewed.IsZero() && time.Since(t.tenure.renewed) > w.slow {
-		if err := t.requireUnfenced(ctx, checkpoints); err != nil {
+	if !t.ownership.renewed.IsZero() && time.Since(t.ownership.renewed) > w.slowAfter {
+		// This writer has been idle for so long that it may have lost its partitions. Asking first
+		// spares it writes that it would have to repair.
+		current, err := t.Checkpoints(ctx)
+		if err := cmp.Or(err, managed.CheckRevisions(current, checkpoints)); err != nil {
 			return err
 		}
 	}
@@ -111,21 +109,21 @@ func (t *Target) writeRows(ctx context.Context, writes []write, checkpoints []si
 	var doc document
 	for i := 0; i < len(writes) && !w.failed(); i++ {
 		row := &writes[i]
-		if row.Op == schema.Delete {
+		if row.isDelete() {
 			w.delete(row.action())
 			continue
 		}
 		w.index(row.action(), func(dst []byte) []byte { return doc.append(dst, row) })
 		doc.count(row.Table.Name)
 	}
-	result, err := w.finish()
-	for _, number := range result.doubtful {
+	err := w.wait()
+	for _, number := range w.doubtful {
 		t.repairs.add(&writes[number])
 	}
 	if err != nil {
 		return fmt.Errorf("write rows: %w", err)
 	}
-	if err := t.fileLetters(ctx, writes, result.rejected); err != nil {
+	if err := t.updateDeadLetters(ctx, writes, w.rejected); err != nil {
 		return fmt.Errorf("write dead letters: %w", err)
 	}
 	return nil

@@ -20,8 +20,6 @@ type auditor struct {
 	target *Target
 	view   sink.View
 	spec   *spec
-	// encoders holds an *encoder for each shape's version.
-	encoders sync.Map
 }
 
 func (t *Target) Audit(_ context.Context, view sink.View, _ []*schema.Table) (managed.Auditor, error) {
@@ -35,27 +33,30 @@ func (t *Target) Audit(_ context.Context, view sink.View, _ []*schema.Table) (ma
 var auditBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func (a *auditor) Expect(table *schema.Table, row schema.Row) (managed.Item, bool) {
-	e, known := a.encoders.Load(table.Version())
-	if !known {
-		e, _ = a.encoders.LoadOrStore(table.Version(), newEncoder(a.spec, table))
+	e, _ := a.target.encoderFor(a.view, table) // only a bad spec fails, and Audit has parsed it
+	if !e.Holds(row) {
+		return managed.Item{}, false
 	}
 	buffer := auditBuffers.Get().(*[]byte)
 	defer auditBuffers.Put(buffer)
 	identity := string(table.AppendIdentity((*buffer)[:0], row))
-	*buffer = new(document).append((*buffer)[:0], &write{&sink.Change{After: row, Key: []byte(identity)}, e.(*encoder), identity})
+	*buffer = new(document).append((*buffer)[:0], &write{
+		Change: &sink.Change{After: row, Key: []byte(identity)}, encoder: e, identity: identity,
+	})
 	sum, _ := digest(*buffer)
 	return managed.Item{Identity: identity, Digest: sum}, true
 }
 
 func (a *auditor) Scan(ctx context.Context, visit func(managed.Item) error) error {
-	return a.target.scan(ctx, a.target.names.index(a.view), nil, func(h *hit) error { return visit(h.item()) })
+	return scan(ctx, a.target, a.target.names.index(a.view), nil, func(h *hit) error { return visit(itemOf(h)) })
 }
 
-// item has a Place only for a document that is not where the pipeline would put it.
-func (h *hit) item() managed.Item {
+// itemOf has a Place only for a document that is not where the pipeline would put it.
+func itemOf(h *hit) managed.Item {
 	sum, quoted := digest(h.Source)
 	item := managed.Item{Identity: h.ID, Digest: sum}
-	if identity := ""; quoted != nil && json.Unmarshal(quoted, &identity) == nil && documentID(identity) == h.ID {
+	var identity string
+	if quoted != nil && json.Unmarshal(quoted, &identity) == nil && documentID(identity) == h.ID {
 		item.Identity = identity
 	}
 	if h.Routing != "" {
@@ -71,13 +72,9 @@ func addressOf(item managed.Item) address {
 	return address{ID: documentID(item.Identity)}
 }
 
-func (a *auditor) get(ctx context.Context, items []managed.Item, visit func(*fetched)) error {
+func (a *auditor) get(ctx context.Context, items []managed.Item, visit func(*hit)) error {
 	for group := range slices.Chunk(items, pageSize) {
-		var addresses []address
-		for _, item := range group {
-			addresses = append(addresses, addressOf(item))
-		}
-		if err := a.target.get(ctx, a.target.names.index(a.view), addresses, visit); err != nil {
+		if err := get(ctx, a.target, a.target.names.index(a.view), managed.Map(group, addressOf), visit); err != nil {
 			return err
 		}
 	}
@@ -87,8 +84,8 @@ func (a *auditor) get(ctx context.Context, items []managed.Item, visit func(*fet
 func (a *auditor) Fetch(ctx context.Context, items []managed.Item) ([]managed.Item, error) {
 	var found []managed.Item
 	seen := map[managed.Item]bool{}
-	err := a.get(ctx, items, func(doc *fetched) {
-		if item := doc.item(); !seen[item] {
+	err := a.get(ctx, items, func(doc *hit) {
+		if item := itemOf(doc); !seen[item] {
 			seen[item], found = true, append(found, item)
 		}
 	})
@@ -98,29 +95,28 @@ func (a *auditor) Fetch(ctx context.Context, items []managed.Item) ([]managed.It
 // Evict deletes each document at the version that it has.
 func (a *auditor) Evict(ctx context.Context, items []managed.Item) error {
 	w := a.target.newWriter(ctx)
-	getErr := a.get(ctx, items, func(doc *fetched) {
+	getErr := a.get(ctx, items, func(doc *hit) {
 		w.delete(action{index: a.target.names.writer(a.view), id: doc.ID, routing: doc.Routing, version: doc.Version})
 	})
-	result, err := w.finish()
-	if err := cmp.Or(getErr, err, result.requireStored()); err != nil || w.added == 0 {
+	if err := cmp.Or(getErr, w.finish()); err != nil || w.added == 0 {
 		return err
 	}
-	return a.forgetDeletes(ctx)
+	return a.dropTombstones(ctx)
 }
 
 // serverClockTick outlasts two ticks of the cached clock by which the server ages its tombstones.
 const serverClockTick = 500 * time.Millisecond
 
-// forgetDeletes has the server drop its tombstones now. One with a version made up by hand would beat the backfill
+// dropTombstones has the server drop its tombstones now. One with a version made up by hand would beat the backfill
 // that restores the row. A write that this lets in late is one that its writer repairs in any case.
-func (a *auditor) forgetDeletes(ctx context.Context) error {
+func (a *auditor) dropTombstones(ctx context.Context) error {
 	index := a.target.names.index(a.view)
 	set := func(ctx context.Context, memory any) error {
-		return a.target.client.call(ctx, request{method: http.MethodPut, path: "/" + index + "/_settings", body: object{gcDeletes: memory}, explain: true}, nil)
+		return a.target.client.call(ctx, request{method: http.MethodPut, path: "/" + index + "/_settings", body: object{gcDeletes: memory}, showReason: true}, nil)
 	}
 	// The first refresh moves the deletes out of the live version map, and the second prunes them.
 	err := cmp.Or(a.target.refresh(ctx, index), set(ctx, "0s"), retry.Sleep(ctx, serverClockTick), a.target.refresh(ctx, index))
-	restoring, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	restoring, cancel := context.WithTimeout(context.WithoutCancel(ctx), retryLimit)
 	defer cancel()
 	return errors.Join(err, set(restoring, a.spec.Settings[gcDeletes]))
 }

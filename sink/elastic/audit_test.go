@@ -39,7 +39,7 @@ func TestDocumentsWrittenByHandAreFoundAndCanBeReplaced(t *testing.T) {
 }
 
 func TestDigestTellsMisfitsApartButNotNullFromAbsent(t *testing.T) {
-	a := &auditor{spec: &spec{}}
+	a := &auditor{target: &Target{}}
 	digestOf := func(definitions []string, values ...string) uint64 {
 		table := sinktest.Table("t", definitions...)
 		item, _ := a.Expect(table, sinktest.Change(table, 0, nil, sinktest.Text(values...)).After)

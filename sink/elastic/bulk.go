@@ -50,23 +50,18 @@ type bulkAnswer struct {
 
 // deliver sends a request until each of its items has a final answer.
 func (w *writer) deliver(b bulk) error {
-	return retry.For(w.ctx, w.client.patience, func() error {
+	return retry.For(w.ctx, w.client.retryLimit, func() error {
 		if err := w.ctx.Err(); err != nil {
 			return retry.Stop(err)
 		}
 		answer, err := w.attempt(b)
 		if f := asFailure(err); f != nil && f.tooLarge(len(b.body)) {
-			if err := w.halve(b, f); err != nil {
-				return retry.Stop(err)
-			}
-			return nil
+			return retry.Stop(w.deliverHalves(b, f))
 		}
 		if err == nil {
-			if b, err = w.account(b, answer); err == nil {
-				return nil
-			}
+			b, err = w.recordAnswers(b, answer)
 		}
-		if f := asFailure(err); f != nil && !f.transient() {
+		if f := asFailure(err); err == nil || f != nil && !f.transient() {
 			return retry.Stop(err)
 		}
 		retries.WithLabelValues().Inc()
@@ -74,7 +69,7 @@ func (w *writer) deliver(b bulk) error {
 	})
 }
 
-func (w *writer) halve(b bulk, refusal *failure) error {
+func (w *writer) deliverHalves(b bulk, refusal *failure) error {
 	if half := len(b.items) / 2; half > 0 {
 		if err := w.deliver(b.only(b.items[:half])); err != nil {
 			return err
@@ -83,7 +78,7 @@ func (w *writer) halve(b bulk, refusal *failure) error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.outcome.rejected[b.items[0].number] = &failure{status: http.StatusRequestEntityTooLarge, cause: cause{Type: refusal.Type}}
+	w.rejected[b.items[0].number] = &failure{status: http.StatusRequestEntityTooLarge, cause: cause{Type: refusal.Type}}
 	return nil
 }
 
@@ -97,20 +92,20 @@ func (w *writer) attempt(b bulk) (*bulkAnswer, error) {
 
 	answer, started := &bulkAnswer{}, time.Now()
 	err := w.client.send(ctx, esapi.BulkRequest{
-		Body: bytes.NewReader(b.body), Header: http.Header{"Content-Type": {"application/x-ndjson"}}, Timeout: w.client.patience / 2,
+		Body: bytes.NewReader(b.body), Header: http.Header{"Content-Type": {"application/x-ndjson"}}, Timeout: w.client.retryLimit / 2,
 		FilterPath: []string{"items.*.status", "items.*.error"},
-	}, into(answer))
+	}, answer)
 	if err == nil && len(answer.Items) != len(b.items) {
 		err = fmt.Errorf("search server answered for %d of %d writes", len(answer.Items), len(b.items))
 	}
 
 	// Any status but a gateway's comes from a server that has finished with the request.
 	unknown := err != nil && asFailure(err) == nil || failedWith(err, http.StatusBadGateway) || failedWith(err, http.StatusGatewayTimeout)
-	if sent.Load() && (unknown || time.Since(started) > w.slow) {
+	if sent.Load() && (unknown || time.Since(started) > w.slowAfter) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		for _, it := range b.items {
-			w.outcome.doubtful = append(w.outcome.doubtful, it.number)
+			w.doubtful = append(w.doubtful, it.number)
 		}
 	}
 	if errors.Is(err, context.Canceled) {
@@ -119,8 +114,8 @@ func (w *writer) attempt(b bulk) (*bulkAnswer, error) {
 	return answer, err
 }
 
-// account records the final answers. It returns the items to send again, with the reason, or an error that a retry cannot mend.
-func (w *writer) account(b bulk, answer *bulkAnswer) (rest bulk, err error) {
+// recordAnswers records the final answers. It returns the items to send again, with the reason, or an error that a retry cannot mend.
+func (w *writer) recordAnswers(b bulk, answer *bulkAnswer) (rest bulk, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var again []item
@@ -132,11 +127,11 @@ func (w *writer) account(b bulk, answer *bulkAnswer) (rest bulk, err error) {
 		f := &failure{status: a.Status, cause: *cmp.Or(a.Error, &cause{})}
 		switch {
 		case f.Type == "version_conflict_engine_exception":
-			w.outcome.superseded = append(w.outcome.superseded, it.number)
+			w.superseded = append(w.superseded, it.number)
 		case f.transient():
 			again, err = append(again, it), f
-		case f.blamesDocument():
-			w.outcome.rejected[it.number] = f
+		case f.rejectsDocument():
+			w.rejected[it.number] = f
 		default:
 			return bulk{}, f
 		}

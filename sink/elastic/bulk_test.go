@@ -42,7 +42,7 @@ func TestBusyServerGetsWhatIsLeftAgain(t *testing.T) {
 	})
 	f.write(f.put("1", "1", "1"), f.put("1", "2", "2"), f.put("1", "3", "x"), f.put("1", "4", "4"))
 	f.expect(everything, "1:1", "1:2", "1:4")
-	f.expectLetters("1:3")
+	f.expectDeadLetters("1:3")
 	require.Empty(t, f.repaired)
 }
 
@@ -52,7 +52,7 @@ func TestAnswerThatLacksAnItemStoresNoCheckpoint(t *testing.T) {
 	f.intercept(func(w http.ResponseWriter, _ *http.Request, _ string) {
 		fmt.Fprint(w, `{"items":[{"index":{"status":201}}]}`)
 	})
-	f.client.patience = 100 * time.Millisecond
+	f.client.retryLimit = 100 * time.Millisecond
 	batch := sinktest.Batch(f.view, f.put("1", "1", "a"), f.put("1", "2", "b"))
 	batch.Checkpoints = []sink.Checkpoint{{Revision: 1}}
 	require.ErrorContains(t, f.Apply(t.Context(), batch), "1 of 2 writes")
@@ -62,13 +62,13 @@ func TestBlockedOrClosedIndexIsAnErrorAndNoLetter(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, notes, config.SearchTable{})
 	hasty := f.open(serverURL(t))
-	hasty.client.patience = 200 * time.Millisecond
+	hasty.client.retryLimit = 200 * time.Millisecond
 	batch := sinktest.Batch(f.view, f.put("1", "1", "a"))
 	must(t, "PUT", f.indexPath()+"/_settings", `{"index.blocks.write":true}`)
 	require.ErrorContains(t, hasty.Apply(t.Context(), batch), "lift the block")
 	must(t, "POST", f.indexPath()+"/_close", "")
 	require.Error(t, hasty.Apply(t.Context(), batch))
-	f.expectLetters()
+	f.expectDeadLetters()
 	require.Empty(t, f.repaired)
 }
 
@@ -96,7 +96,7 @@ func TestRequestsAreBoundedAndHalvedWhenTooLarge(t *testing.T) {
 	}
 	f.write(append(rows, f.put("2", "1", strings.Repeat("x", 600_000)))...)
 	f.expectAudited(rows...)
-	f.expectLetters("2:1")
+	f.expectDeadLetters("2:1")
 }
 
 func TestOnlyARowsLastRealChangeIsSent(t *testing.T) {

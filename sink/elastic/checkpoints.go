@@ -2,8 +2,8 @@ package elastic
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -15,7 +15,7 @@ import (
 type storedCheckpoint struct {
 	Partition int    `json:"partition"`
 	Revision  int64  `json:"revision"`
-	Ledger    string `json:"ledger"`
+	Content   string `json:"ledger"`
 }
 
 func checkpointID(partition int) string { return "checkpoint-" + strconv.Itoa(partition) }
@@ -26,31 +26,30 @@ const checkpointsPerRequest = 64
 //
 // Past the configured partitions, it stops at a run that has none. Later ones can have some only until the owners
 // of that run have started, and a writer that overlooks its own is fenced and tries again.
-func (t *Target) Checkpoints(ctx context.Context) (checkpoints []sink.Checkpoint, err error) {
+func (t *Target) Checkpoints(ctx context.Context) ([]sink.Checkpoint, error) {
+	found := map[int]sink.Checkpoint{}
 	addresses := make([]address, checkpointsPerRequest)
 	for first := 0; ; first += len(addresses) {
 		for i := range addresses {
 			addresses[i].ID = checkpointID(first + i)
 		}
-		found := map[string]json.RawMessage{}
-		err := t.get(ctx, t.names.state(), addresses, func(doc *fetched) { found[doc.ID] = doc.Source })
+		before := len(found)
+		err := get(ctx, t, t.names.state(), addresses, func(doc *stored[storedCheckpoint]) {
+			c := doc.Source
+			found[c.Partition] = sink.Checkpoint{
+				Partition: c.Partition, Revision: c.Revision, Ledger: []byte(c.Content),
+			}
+		})
 		if err != nil {
 			return nil, err
 		}
-		for _, asked := range addresses {
-			if source := found[asked.ID]; source != nil {
-				var stored storedCheckpoint
-				if err := json.Unmarshal(source, &stored); err != nil {
-					return nil, unreadable(err)
-				}
-				checkpoints = append(checkpoints, sink.Checkpoint{Partition: stored.Partition, Revision: stored.Revision, Ledger: []byte(stored.Ledger)})
-			}
-		}
-		if len(found) == 0 && first+len(addresses) >= t.partitions {
-			return checkpoints, nil
+		if len(found) == before && first+len(addresses) >= t.partitions {
+			return slices.SortedFunc(maps.Values(found), byPartition), nil
 		}
 	}
 }
+
+func byPartition(a, b sink.Checkpoint) int { return a.Partition - b.Partition }
 
 func (t *Target) writeCheckpoints(ctx context.Context, checkpoints []sink.Checkpoint) error {
 	w := t.newWriter(ctx)
@@ -58,12 +57,9 @@ func (t *Target) writeCheckpoints(ctx context.Context, checkpoints []sink.Checkp
 		w.put(action{index: writeAlias(t.names.state()), id: checkpointID(c.Partition), version: c.Revision, strict: true},
 			storedCheckpoint{c.Partition, c.Revision, string(c.Ledger)})
 	}
-	result, err := w.finish()
-	if len(result.superseded) > 0 {
+	err := w.finish()
+	if len(w.superseded) > 0 {
 		return sink.ErrFenced
-	}
-	if err == nil {
-		err = result.requireStored()
 	}
 	if err != nil {
 		return fmt.Errorf("write checkpoints: %w", err)
@@ -71,37 +67,23 @@ func (t *Target) writeCheckpoints(ctx context.Context, checkpoints []sink.Checkp
 	return nil
 }
 
-// tenure is what this writer knows of its hold on its partitions.
-type tenure struct {
+// ownership is what this writer knows of its hold on its partitions.
+type ownership struct {
 	revisions map[int]int64
 	renewed   time.Time
 }
 
-func (t *tenure) renew(checkpoints []sink.Checkpoint) {
-	if t.revisions == nil {
-		t.revisions = map[int]int64{}
-	}
+func (t *ownership) renew(checkpoints []sink.Checkpoint) {
 	for _, c := range checkpoints {
 		t.revisions[c.Partition] = c.Revision
 	}
 	t.renewed = time.Now()
 }
 
-// unbroken tells whether these checkpoints directly follow this writer's own, so that no other has written between.
-func (t *tenure) unbroken(checkpoints []sink.Checkpoint) bool {
+// uninterrupted tells whether these checkpoints directly follow this writer's own, so that no other has written between.
+func (t *ownership) uninterrupted(checkpoints []sink.Checkpoint) bool {
 	return len(checkpoints) > 0 && !slices.ContainsFunc(checkpoints, func(c sink.Checkpoint) bool {
 		last, known := t.revisions[c.Partition]
 		return !known || c.Revision != last+1
 	})
-}
-
-// requireUnfenced spares a writer that has slept the writes that it would have to repair.
-func (t *Target) requireUnfenced(ctx context.Context, next []sink.Checkpoint) error {
-	stored, err := t.Checkpoints(ctx)
-	for _, s := range stored {
-		if slices.ContainsFunc(next, func(c sink.Checkpoint) bool { return c.Partition == s.Partition && c.Revision <= s.Revision }) {
-			return sink.ErrFenced
-		}
-	}
-	return err
 }

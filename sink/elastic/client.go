@@ -16,15 +16,15 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// patience is how long a call backs off before it fails, and the consumer starts again from the checkpoints.
-const patience = 15 * time.Second
+// retryLimit is how long a call backs off before it fails, and the consumer starts again from the checkpoints.
+const retryLimit = 15 * time.Second
 
 type object = map[string]any
 
 type client struct {
 	transport   esapi.Transport
 	connections *http.Transport
-	patience    time.Duration
+	retryLimit  time.Duration
 	// openSearch is known from the first successful answer on.
 	openSearch atomic.Bool
 }
@@ -33,8 +33,8 @@ type client struct {
 type request struct {
 	method, path string
 	body         any
-	// explain lets an error quote the server's reason. It is for requests that involve no row.
-	explain bool
+	// showReason lets an error quote the server's reason. It is for requests that involve no row.
+	showReason bool
 }
 
 func (r request) Do(ctx context.Context, transport esapi.Transport) (*esapi.Response, error) {
@@ -74,7 +74,7 @@ func mustJSON(value any) []byte {
 }
 
 // send makes one attempt, and gives a successful answer to read.
-func (c *client) send(ctx context.Context, req esapi.Request, read func(*json.Decoder) error) error {
+func (c *client) send(ctx context.Context, req esapi.Request, answer any) error {
 	res, err := req.Do(ctx, c.transport)
 	if err != nil {
 		return fmt.Errorf("search server: %w", err)
@@ -84,46 +84,32 @@ func (c *client) send(ctx context.Context, req esapi.Request, read func(*json.De
 		return readFailure(res)
 	}
 	c.openSearch.Store(res.Header.Get("X-Elastic-Product") == "")
-	if err := read(json.NewDecoder(res.Body)); err != nil {
-		return err
+	if answer != nil {
+		if err := readInto(json.NewDecoder(res.Body), answer); err != nil {
+			return scrubDecodeError(err)
+		}
 	}
 	_, _ = io.Copy(io.Discard, res.Body) // only so that the connection is used again
 	return nil
 }
 
-// into reads a whole answer, or with nil none of it.
-func into(answer any) func(*json.Decoder) error {
-	return func(d *json.Decoder) error {
-		if answer == nil {
-			return nil
-		}
-		return unreadable(d.Decode(answer))
-	}
-}
-
-// call backs off for as long as the server says that it is busy.
+// call is send, repeated with a backoff for as long as the server says that it is busy.
 func (c *client) call(ctx context.Context, req request, answer any) error {
-	return c.stream(ctx, req, into(answer))
-}
-
-func (c *client) stream(ctx context.Context, req request, read func(*json.Decoder) error) error {
-	return retry.For(ctx, c.patience, func() error {
-		err := c.send(ctx, req, read)
+	return retry.For(ctx, c.retryLimit, func() error {
+		err := c.send(ctx, req, answer)
 		if f := asFailure(err); f != nil {
-			if f.explain = req.explain; f.transient() {
+			f.showReason = req.showReason
+			if f.transient() {
 				return err
 			}
 		}
-		if err != nil {
-			return retry.Stop(err)
-		}
-		return nil
+		return retry.Stop(err)
 	})
 }
 
 // step is a request that may also end in one of the given error types.
 func (c *client) step(req request, harmless ...string) managed.Step {
-	req.explain = true
+	req.showReason = true
 	return managed.Step{Text: req.String(), Run: func(ctx context.Context) error {
 		if err := c.call(ctx, req, nil); err != nil && !failedAs(err, harmless...) {
 			return fmt.Errorf("%s %s: %w", req.method, req.path, err)

@@ -46,7 +46,7 @@ func BenchmarkDocument(b *testing.B) {
 	})
 	b.Run("library", func(b *testing.B) {
 		for b.Loop() {
-			doc := object{ownField: object{
+			doc := object{metadataField: object{
 				"shard": row.Source, "key": string(row.Key), "partition": row.Partition, "version": row.Version,
 			}}
 			for i, column := range row.Table.Columns {
@@ -70,14 +70,13 @@ func (acceptingServer) Perform(req *http.Request) (*http.Response, error) {
 func BenchmarkBulkOfTenThousand(b *testing.B) {
 	writes, source := sampleWrites(b, 10_000), sampleDocument(b)
 	b.Run("own", func(b *testing.B) {
-		target := &Target{client: &client{transport: acceptingServer{}, patience: patience}}
+		target := &Target{client: &client{transport: acceptingServer{}, retryLimit: retryLimit}}
 		for b.Loop() {
 			w := target.newWriter(b.Context())
 			for i := range writes {
 				w.index(writes[i].action(), func(dst []byte) []byte { return append(dst, source...) })
 			}
-			_, err := w.finish()
-			require.NoError(b, err)
+			require.NoError(b, w.finish())
 		}
 	})
 	b.Run("library", func(b *testing.B) {
@@ -131,8 +130,8 @@ func BenchmarkReadPage(b *testing.B) {
 	answer := []byte(`{"_scroll_id":"s","hits":{"hits":[` + hits[1:] + `]}}`)
 	b.Run("own", func(b *testing.B) {
 		for b.Loop() {
-			p := page{visit: func(*hit) error { return nil }}
-			require.NoError(b, p.read(json.NewDecoder(bytes.NewReader(answer))))
+			p := page[json.RawMessage]{visit: func(*hit) error { return nil }}
+			require.NoError(b, readInto(json.NewDecoder(bytes.NewReader(answer)), p.answer()))
 			require.Equal(b, pageSize, p.visited)
 		}
 	})

@@ -37,18 +37,18 @@ func newClient(cfg *config.Search) (*client, error) {
 		elastictransport.WithURLs(address),
 		elastictransport.WithBasicAuth(username, password),
 		elastictransport.WithAPIKey(cfg.APIKey),
-		elastictransport.WithTransport(askingFirst{connections}),
+		elastictransport.WithTransport(expectContinue{connections}),
 		elastictransport.WithUserAgent("shardstream"),
 		elastictransport.WithDisableRetry(), // its retries have no backoff
 	)
-	return &client{transport: transport, connections: connections, patience: patience}, err
+	return &client{transport: transport, connections: connections, retryLimit: retryLimit}, err
 }
 
-// askingFirst lets the server refuse a huge request before its body is sent. Otherwise the server hangs up
+// expectContinue lets the server refuse a huge request before its body is sent. Otherwise the server hangs up
 // on the upload, and its 413 is lost. Unless the connection is to be closed, Go sends even a refused body.
-type askingFirst struct{ http.RoundTripper }
+type expectContinue struct{ http.RoundTripper }
 
-func (t askingFirst) RoundTrip(req *http.Request) (*http.Response, error) {
+func (t expectContinue) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.ContentLength > requestBytes {
 		req = req.Clone(req.Context())
 		req.Header.Set("Expect", "100-continue")

@@ -11,7 +11,7 @@ import (
 // as they are, which the server returns unchanged. It also gives the identity of a row whose id is a hash.
 func digest(source []byte) (sum uint64, quotedIdentity []byte) {
 	for name, value := range members(source) {
-		if string(name) != ownField {
+		if string(name) != metadataField {
 			sum += digestMember(0, name, value)
 			continue
 		}

@@ -3,6 +3,7 @@ package elastic
 import (
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -81,7 +82,7 @@ tables: {orders: {shard_key: merchant_id}}
 }
 
 func TestPageNamesEveryRuleAndTheHashedAlias(t *testing.T) {
-	for _, name := range append(ruleNames[:], Alias("shop", "Order Items")) {
+	for _, name := range append(slices.Collect(searchRules.Names()), names("shop").alias("Order Items")) {
 		require.Contains(t, readPage(t), "`"+name+"`")
 	}
 }

@@ -2,9 +2,7 @@ package elastic
 
 import (
 	"bytes"
-	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/shardstream/shardstream/internal/telemetry"
@@ -16,10 +14,10 @@ var misfitValues = telemetry.Counter("search_misfits_total", "Values written tha
 
 // encoder is what can be worked out once for one shape in one view.
 type encoder struct {
-	table        *schema.Table
-	view, index  string
-	fields       []field
-	deleteMemory time.Duration
+	*schema.Projection
+	view, index   string
+	fields        []field
+	tombstoneLife time.Duration
 }
 
 type field struct {
@@ -31,42 +29,25 @@ type field struct {
 	encode encodeValue
 }
 
-type encoders struct{ byShape sync.Map }
-
-func (c *encoders) get(n names, view sink.View, table *schema.Table) (*encoder, error) {
-	key := view.ID() + table.Version()
-	if known, ok := c.byShape.Load(key); ok {
-		return known.(*encoder), nil
-	}
-	s, err := parseSpec(view)
-	if err != nil {
-		return nil, err
-	}
-	e := newEncoder(s, table)
-	e.view, e.index = view.ID(), n.writer(view)
-	c.byShape.Store(key, e)
-	return e, nil
-}
-
-func newEncoder(s *spec, table *schema.Table) *encoder {
-	e := &encoder{table: table, deleteMemory: s.deleteMemory()}
-	for _, i := range s.stored(table) {
-		column := table.Columns[i]
-		name := Field(column.Name)
-		e.fields = append(e.fields, field{
-			name: name, member: append(schema.AppendString(nil, name), ':'), place: i, typ: column.Type,
-			encode: encoderFor(column.Type, typeOf(s.property(column))),
-		})
-	}
-	return e
-}
-
-// same tells whether an update is known to change nothing stored.
-func (e *encoder) same(before, after schema.Row) bool {
-	if e.table.KeyOnly {
-		return false
-	}
-	return !slices.ContainsFunc(e.fields, func(f field) bool { return !bytes.Equal(before[f.place], after[f.place]) })
+func (t *Target) encoderFor(view sink.View, table *schema.Table) (*encoder, error) {
+	return t.encoders.Get(view, table, func() (*encoder, error) {
+		s, err := parseSpec(view)
+		if err != nil {
+			return nil, err
+		}
+		e := &encoder{
+			Projection: s.project(table), view: view.ID(), index: t.names.writer(view), tombstoneLife: s.tombstoneLife(),
+		}
+		for _, i := range e.Columns {
+			column := table.Columns[i]
+			name := fieldName(column.Name)
+			e.fields = append(e.fields, field{
+				name: name, member: append(schema.AppendString(nil, name), ':'), place: i, typ: column.Type,
+				encode: valueEncoder(column.Type, typeOf(s.property(column))),
+			})
+		}
+		return e, nil
+	})
 }
 
 // document is scratch space for encoding one row after another.
@@ -83,12 +64,13 @@ func (d *document) append(dst []byte, w *write) []byte {
 	for i := range w.encoder.fields {
 		f := &w.encoder.fields[i]
 		var applied rules
-		if dst, applied = f.encode.orNull(append(dst, f.member...), w.After[f.place]); applied != 0 {
+		dst, applied = f.encode.orNull(append(dst, f.member...), w.After[f.place])
+		if applied != 0 {
 			d.misfits = append(d.misfits, misfit{f, applied})
 		}
 		dst = append(dst, ',')
 	}
-	dst = appendOrigin(append(dst, `"`+ownField+`":`...), w.Change)
+	dst = appendOrigin(append(dst, `"`+metadataField+`":`...), w.Change)
 	if documentID(w.identity) != w.identity {
 		dst = schema.AppendString(append(dst, `,"id":`...), w.identity)
 	}
@@ -128,10 +110,8 @@ func (d *document) appendMisfits(dst []byte, row schema.Row) []byte {
 // count adds the last document's misfits to the metric.
 func (d *document) count(table string) {
 	for _, m := range d.misfits {
-		for bit, name := range ruleNames {
-			if m.rules&(1<<bit) != 0 {
-				misfitValues.WithLabelValues(table, name).Inc()
-			}
+		for rule := range m.rules.Names() {
+			misfitValues.WithLabelValues(table, rule).Inc()
 		}
 	}
 }

@@ -17,8 +17,8 @@ import (
 const (
 	indexMissing = "index_not_found_exception"
 	indexExists  = "resource_already_exists_exception"
-	// writerMissing is the server's refusal to create an index with the name of a write alias.
-	writerMissing = "invalid_index_name_exception"
+	// writeAliasMissing is the server's refusal to create an index with the name of a write alias.
+	writeAliasMissing = "invalid_index_name_exception"
 )
 
 // cause is an error as the server describes it. Its reason may quote a row's values.
@@ -32,7 +32,7 @@ type cause struct {
 type failure struct {
 	status int
 	cause
-	explain bool
+	showReason bool
 }
 
 func readFailure(res *esapi.Response) *failure {
@@ -45,14 +45,14 @@ func (f *failure) Error() string {
 	text := fmt.Sprintf("search server answered %d %s", f.status, http.StatusText(f.status))
 	for c := &f.cause; c != nil && c.Type != ""; c = c.CausedBy {
 		text += ": " + c.Type
-		if f.explain || slices.Contains([]string{"cluster_block_exception", "security_exception", indexMissing, writerMissing}, c.Type) {
+		if f.showReason || slices.Contains([]string{"cluster_block_exception", "security_exception", indexMissing, writeAliasMissing}, c.Type) {
 			text += " (" + c.Reason + ")"
 		}
 	}
 	switch {
 	case f.Type == "cluster_block_exception":
 		return text + ": lift the block, or free disk space if that caused it"
-	case f.Type == indexMissing || f.Type == writerMissing:
+	case f.Type == indexMissing || f.Type == writeAliasMissing:
 		return text + ": an index is missing: run `shardstream setup`, or if it was deleted, `shardstream rebuild search`"
 	case f.status == http.StatusUnauthorized:
 		return text + ": check search.username and search.password, or search.api_key"
@@ -66,8 +66,8 @@ func (f *failure) transient() bool {
 	return f.status == http.StatusTooManyRequests || f.status >= http.StatusInternalServerError
 }
 
-// blamesDocument tells whether the same document would always be refused, though others are taken.
-func (f *failure) blamesDocument() bool {
+// rejectsDocument tells whether the same document would always be refused, though others are taken.
+func (f *failure) rejectsDocument() bool {
 	switch f.Type {
 	case "mapper_parsing_exception", "document_parsing_exception", "strict_dynamic_mapping_exception", "mapper_exception":
 		return true
@@ -104,11 +104,8 @@ func failedWith(err error, status int) bool {
 	return f != nil && f.status == status
 }
 
-// unreadable drops the text of a decoding error that may quote the answer.
-func unreadable(err error) error {
-	if err == nil {
-		return nil
-	}
+// scrubDecodeError drops the text of a decoding error that may quote the answer.
+func scrubDecodeError(err error) error {
 	_, syntax := errors.AsType[*json.SyntaxError](err)
 	if _, mismatch := errors.AsType[*json.UnmarshalTypeError](err); syntax || mismatch {
 		return errors.New("the answer is not one of Elasticsearch or OpenSearch: check search.url")

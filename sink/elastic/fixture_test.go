@@ -184,7 +184,7 @@ func (f *fixture) search(query string) []hit {
 	f.t.Helper()
 	require.NoError(f.t, f.Refresh(f.t.Context()))
 	return hitsOf(f.t,
-		must(f.t, "POST", "/"+Alias(f.cfg.Name, f.table.Name)+"/_search?size=10000", `{"query":`+query+`}`))
+		must(f.t, "POST", "/"+names(f.cfg.Name).alias(f.table.Name)+"/_search?size=10000", `{"query":`+query+`}`))
 }
 
 const everything = `{"match_all":{}}`
@@ -205,17 +205,17 @@ func (f *fixture) source(id string) object {
 	return decode[object](f.t, hits[0].Source)
 }
 
-func (f *fixture) expectLetters(identities ...string) []managed.DeadLetter {
+func (f *fixture) expectDeadLetters(identities ...string) []managed.DeadLetter {
 	f.t.Helper()
-	letters, total, err := f.DeadLetters(f.t.Context(), 100)
+	deadLetters, total, err := f.DeadLetters(f.t.Context(), 100)
 	require.NoError(f.t, err)
 	var found []string
-	for _, l := range letters {
+	for _, l := range deadLetters {
 		found = append(found, l.Identity)
 	}
-	require.ElementsMatch(f.t, identities, found, "%v", letters)
-	require.Len(f.t, letters, total)
-	return letters
+	require.ElementsMatch(f.t, identities, found, "%v", deadLetters)
+	require.Len(f.t, deadLetters, total)
+	return deadLetters
 }
 
 // expectAudited requires that verify would find the index equal to these rows.

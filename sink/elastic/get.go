@@ -11,33 +11,40 @@ type address struct {
 	Routing string `json:"routing,omitempty"`
 }
 
-type fetched struct {
-	hit
+// stored is a document as a search or a get returns it. T is the type of its source.
+type stored[T any] struct {
+	ID      string `json:"_id"`
+	Routing string `json:"_routing"`
+	Source  T      `json:"_source"`
+
+	// Fields is set by a search that asks for these doc values.
+	Fields struct {
+		Partition []int   `json:"_shardstream.partition"`
+		Version   []int64 `json:"_shardstream.version"`
+	} `json:"fields"`
+
+	// The rest is set by a get.
 	Found   bool
 	Version int64 `json:"_version"`
 	Error   *cause
 }
 
-// get reads documents by id, which sees writes that no refresh has shown yet.
-// It visits those that exist, and after a busy answer some of them again.
-func (t *Target) get(ctx context.Context, index string, addresses []address, visit func(*fetched)) error {
+// hit is a document whose source is left as the server sent it.
+type hit = stored[json.RawMessage]
+
+// get reads documents by id. Unlike a search, that sees writes which no refresh has made visible yet.
+// It visits the documents that exist. If the server is busy and the request is repeated, it visits some twice.
+func get[T any](ctx context.Context, t *Target, index string, addresses []address, visit func(*stored[T])) error {
 	req := request{method: http.MethodPost, path: "/" + index + "/_mget", body: object{"docs": addresses}}
-	return t.client.stream(ctx, req, func(d *json.Decoder) error {
-		readDocument := func() error {
-			var doc fetched
-			if err := d.Decode(&doc); err != nil {
-				return err
-			}
-			if doc.Error != nil {
-				return documentFailure(*doc.Error)
-			}
-			if doc.Found {
-				visit(&doc)
-			}
-			return nil
+	return t.client.call(ctx, req, answerFields{"docs": visitEach(func(doc *stored[T]) error {
+		if doc.Error != nil {
+			return documentFailure(*doc.Error)
 		}
-		return unreadable(readObject(d, map[string]func() error{"docs": func() error { return readEach(d, readDocument) }}))
-	})
+		if doc.Found {
+			visit(doc)
+		}
+		return nil
+	})})
 }
 
 // documentFailure supplies the status that the answer leaves out for one document.

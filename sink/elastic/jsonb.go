@@ -34,7 +34,8 @@ func jsonEncoder(t schema.Type, flat bool) encodeValue {
 		}
 		var applied rules
 		if flat {
-			if tree = prune(tree, 0, &applied); !onlyObjects(tree) {
+			tree = prune(tree, 0, &applied)
+			if !onlyObjects(tree) {
 				tree, applied = object{"value": tree}, applied|wrapped
 			}
 		}
@@ -58,7 +59,8 @@ func withinLimits(text []byte) bool {
 			}
 			i = end - 1
 		case '{', '[':
-			if depth++; depth > maxJSONDepth {
+			depth++
+			if depth > maxJSONDepth {
 				return false
 			}
 		case '}', ']':
@@ -66,7 +68,8 @@ func withinLimits(text []byte) bool {
 		case ',', ':':
 			digits = 0
 		default:
-			if digits++; digits > maxNumberLength {
+			digits++
+			if digits > maxNumberLength {
 				return false
 			}
 		}
@@ -79,21 +82,16 @@ func stringLength(text []byte) int { return cmp.Or(schema.StringLength(text), le
 
 // prune drops keys that are too long, and puts null in place of what is too long or too deep.
 func prune(node any, depth int, applied *rules) any {
-	fits := true
+	if !fits(node, depth) {
+		*applied |= pruned
+		return nil
+	}
 	switch node := node.(type) {
-	case string:
-		fits = len(node) <= maxJSONLeaf
-	case json.Number:
-		fits = len(node) <= maxNumberLength
 	case []any:
-		fits = depth < maxJSONDepth
-		for i := 0; fits && i < len(node); i++ {
-			node[i] = prune(node[i], depth+1, applied)
+		for i, child := range node {
+			node[i] = prune(child, depth+1, applied)
 		}
 	case object:
-		if fits = depth < maxJSONDepth; !fits {
-			break
-		}
 		for key, child := range node {
 			if len(key) > maxJSONKey || strings.ContainsRune(key, 0) {
 				delete(node, key)
@@ -103,11 +101,20 @@ func prune(node any, depth int, applied *rules) any {
 			}
 		}
 	}
-	if !fits {
-		*applied |= pruned
-		return nil
-	}
 	return node
+}
+
+// fits looks at the node itself, and not at its children.
+func fits(node any, depth int) bool {
+	switch node := node.(type) {
+	case string:
+		return len(node) <= maxJSONLeaf
+	case json.Number:
+		return len(node) <= maxNumberLength
+	case []any, object:
+		return depth < maxJSONDepth
+	}
+	return true
 }
 
 // onlyObjects tells whether a flat field takes the value: an object, or an array of them.

@@ -28,29 +28,32 @@ func checkFormat(index string, found int) error {
 func (t *Target) Prepare(ctx context.Context) ([]managed.Step, error) {
 	keyword := object{"type": "keyword"}
 	var steps []managed.Step
-	for _, book := range []struct {
+	for _, wanted := range []struct {
 		index      string
 		properties object
 	}{
-		{t.names.letters(), object{"view": keyword, "row": keyword, ownField: ownMapping()}},
+		{t.names.deadLetters(), object{"view": keyword, "row": keyword, metadataField: metadataMapping()}},
 		{t.names.state(), object{"partition": object{"type": "integer"}}},
 	} {
-		exists, err := t.checkBookkeeping(ctx, book.index)
+		exists, err := t.checkBookkeeping(ctx, wanted.index)
 		if err != nil {
 			return nil, err
 		}
-		if exists {
-			continue
+		if !exists {
+			steps = append(steps, t.createBookkeeping(wanted.index, wanted.properties))
 		}
-		settings := erasureSettings()
-		settings["index.number_of_shards"], settings["index.auto_expand_replicas"] = 1, "0-2"
-		steps = append(steps, t.client.step(request{method: http.MethodPut, path: "/" + book.index, body: object{
-			"settings": settings,
-			"mappings": object{"dynamic": false, "_meta": object{"format": format}, "properties": book.properties},
-			"aliases":  hiddenAlias(writeAlias(book.index)),
-		}}, indexExists))
 	}
 	return steps, nil
+}
+
+func (t *Target) createBookkeeping(index string, properties object) managed.Step {
+	settings := erasureSettings()
+	settings["index.number_of_shards"], settings["index.auto_expand_replicas"] = 1, "0-2"
+	return t.client.step(request{method: http.MethodPut, path: "/" + index, body: object{
+		"settings": settings,
+		"mappings": object{"dynamic": false, "_meta": object{"format": format}, "properties": properties},
+		"aliases":  hiddenAlias(writeAlias(index)),
+	}}, indexExists)
 }
 
 func hiddenAlias(name string) object { return object{name: object{"is_hidden": true}} }
@@ -61,7 +64,7 @@ func (t *Target) checkBookkeeping(ctx context.Context, index string) (exists boo
 			Meta struct{ Format int } `json:"_meta"`
 		}
 	}
-	err = t.client.call(ctx, request{method: http.MethodGet, path: "/" + index + "/_mapping", explain: true}, &answer)
+	err = t.client.call(ctx, request{method: http.MethodGet, path: "/" + index + "/_mapping", showReason: true}, &answer)
 	switch {
 	case failedAs(err, indexMissing):
 		return false, nil
@@ -103,7 +106,7 @@ func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]managed.Step,
 	if view.Serving {
 		steps = append(steps, t.serve(view))
 	}
-	return append(steps, t.viewsStep("record", view, func(_ context.Context, views []sink.View) ([]sink.View, error) {
+	return append(steps, t.viewsStep("record", view, func(views []sink.View) ([]sink.View, error) {
 		return setFlags(append(slices.DeleteFunc(views, sameGeneration(view)), view), view), nil
 	})), nil
 }
@@ -114,7 +117,7 @@ func (t *Target) Update(view sink.View) []managed.Step {
 	if view.Serving && !view.Frozen {
 		steps = append(steps, t.serve(view))
 	}
-	return append(steps, t.viewsStep("update", view, func(_ context.Context, views []sink.View) ([]sink.View, error) {
+	return append(steps, t.viewsStep("update", view, func(views []sink.View) ([]sink.View, error) {
 		if !slices.ContainsFunc(views, sameGeneration(view)) {
 			return nil, fmt.Errorf("index %s is no longer recorded: run `shardstream setup`", t.names.index(view))
 		}
@@ -132,23 +135,22 @@ func (t *Target) serve(view sink.View) managed.Step {
 
 // Drop forgets the view last, so that an interrupted drop leaves no rows that nothing knows of. The alias goes with its index.
 func (t *Target) Drop(view sink.View) []managed.Step {
-	frozen := view
-	frozen.Frozen, frozen.Serving = true, false
+	view.Frozen, view.Serving = true, false
 	return []managed.Step{
-		t.viewsStep("freeze", view, func(_ context.Context, views []sink.View) ([]sink.View, error) { return setFlags(views, frozen), nil }),
+		t.viewsStep("freeze", view, func(views []sink.View) ([]sink.View, error) { return setFlags(views, view), nil }),
 		t.deleteIndex(t.names.index(view)),
 		{
-			Text: fmt.Sprintf("# delete the dead letters of %s from %s", t.names.index(view), t.names.letters()),
-			Run:  func(ctx context.Context) error { return t.dropLetters(ctx, view) },
+			Text: fmt.Sprintf("# delete the dead letters of %s from %s", t.names.index(view), t.names.deadLetters()),
+			Run:  func(ctx context.Context) error { return t.dropDeadLetters(ctx, view) },
 		},
-		t.viewsStep("forget", view, func(_ context.Context, views []sink.View) ([]sink.View, error) {
+		t.viewsStep("forget", view, func(views []sink.View) ([]sink.View, error) {
 			return slices.DeleteFunc(views, sameGeneration(view)), nil
 		}),
 	}
 }
 
 func (t *Target) Destroy() []managed.Step {
-	return []managed.Step{t.deleteIndex(t.names.letters()), t.deleteIndex(t.names.state())}
+	return []managed.Step{t.deleteIndex(t.names.deadLetters()), t.deleteIndex(t.names.state())}
 }
 
 func (t *Target) deleteIndex(index string) managed.Step {

@@ -1,6 +1,7 @@
 package elastic
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -11,66 +12,41 @@ import (
 	"github.com/shardstream/shardstream/sink"
 )
 
-// kind is a family of Postgres types with one mapping, so that a widening within it changes nothing.
-type kind int
+// fieldTypes gives the default field type of the Postgres types that are not keywords. A family of types shares one,
+// so that widening a column within its family changes no mapping.
+var fieldTypes = map[string]string{
+	"int2": "long", "int4": "long", "int8": "long",
+	"float4": "double", "float8": "double", "numeric": "double",
+	"bool": "boolean",
+	"date": "date", "timestamp": "date", "timestamptz": "date",
+	"json": "flattened", "jsonb": "flattened",
+	"text": "text", "varchar": "text", "bpchar": "text", "name": "text", "xml": "text",
+}
 
-const (
-	kindKeyword kind = iota
-	kindText
-	kindInteger
-	kindFloat
-	kindNumeric
-	kindBoolean
-	kindDate
-	kindJSON
-)
-
-func kindOf(t schema.Type) kind {
-	switch t.Name {
-	case "int2", "int4", "int8":
-		return kindInteger
-	case "float4", "float8":
-		return kindFloat
-	case "numeric":
-		return kindNumeric
-	case "bool":
-		return kindBoolean
-	case "date", "timestamp", "timestamptz":
-		return kindDate
-	case "json", "jsonb":
-		return kindJSON
-	case "text", "varchar", "bpchar", "name", "xml":
-		return kindText
-	}
+// defaultFieldType uses Elasticsearch's names.
+func defaultFieldType(t schema.Type) string {
 	if strings.Contains(t.Name, ".") { // citext, enums and other types outside pg_catalog
-		return kindText
+		return "text"
 	}
-	return kindKeyword
+	return cmp.Or(fieldTypes[t.Name], "keyword")
 }
 
 // maxKeyword is how many characters always fit in Lucene's longest term.
 const maxKeyword = 8191
 
-func defaultMapping(k kind, openSearch bool) object {
+func defaultMapping(fieldType string, openSearch bool) object {
 	keyword := object{"type": "keyword", "ignore_above": maxKeyword}
-	switch k {
-	case kindText:
+	switch {
+	case fieldType == "keyword":
+		return keyword
+	case fieldType == "text":
 		return object{"type": "text", "fields": object{"keyword": keyword}}
-	case kindInteger:
-		return object{"type": "long"}
-	case kindFloat, kindNumeric:
-		return object{"type": "double"}
-	case kindBoolean:
-		return object{"type": "boolean"}
-	case kindDate:
-		return object{"type": "date"}
-	case kindJSON:
-		if openSearch {
-			return object{"type": "flat_object"}
-		}
+	case fieldType == "flattened" && openSearch:
+		return object{"type": "flat_object"}
+	case fieldType == "flattened":
 		return object{"type": "flattened", "depth_limit": maxJSONDepth + 1} // a wrapped value is one deeper
 	}
-	return keyword
+	return object{"type": fieldType}
 }
 
 // typeOf is empty for a mapping that only has parameters.
@@ -85,7 +61,7 @@ func typeOf(mapping any) string {
 
 // mapping lays the user's mapping of a column over the default, or in its place if it has another type.
 func (s *spec) mapping(column schema.Column, openSearch bool) object {
-	mapping := defaultMapping(kindOf(column.Type), openSearch)
+	mapping := defaultMapping(defaultFieldType(column.Type), openSearch)
 	user := s.property(column)
 	if name := typeOf(user); name != "" && name != typeOf(mapping) {
 		return user
@@ -99,8 +75,8 @@ func (s *spec) mapping(column schema.Column, openSearch bool) object {
 	return mapping
 }
 
-// ownMapping is that of ownField, in documents and dead letters alike, so that one query sweeps both.
-func ownMapping() object {
+// metadataMapping is that of metadataField, in documents and dead letters alike, so that one query sweeps both.
+func metadataMapping() object {
 	keyword := object{"type": "keyword"}
 	return object{"dynamic": false, "properties": object{
 		"shard": keyword, "key": keyword, "partition": object{"type": "integer"}, "version": object{"type": "long"},
@@ -112,9 +88,9 @@ func ownMapping() object {
 func (s *spec) definition(shapes []*schema.Table, openSearch bool) (object, error) {
 	properties := object{}
 	for _, table := range shapes {
-		for _, i := range s.stored(table) {
+		for _, i := range s.project(table).Columns {
 			column := table.Columns[i]
-			field, mapping := Field(column.Name), s.mapping(column, openSearch)
+			field, mapping := fieldName(column.Name), s.mapping(column, openSearch)
 			if other := properties[field]; other != nil && typeOf(other) != typeOf(mapping) {
 				return nil, fmt.Errorf("column %q needs a field of type %s on one shard and %s on another: finish the migration, or give it a type in mappings",
 					column.Name, typeOf(other), typeOf(mapping))
@@ -123,11 +99,11 @@ func (s *spec) definition(shapes []*schema.Table, openSearch bool) (object, erro
 		}
 	}
 	for name, mapping := range s.properties() {
-		if properties[Field(name)] == nil && typeOf(mapping) != "" {
-			properties[Field(name)] = mapping
+		if properties[fieldName(name)] == nil && typeOf(mapping) != "" {
+			properties[fieldName(name)] = mapping
 		}
 	}
-	properties[ownField] = ownMapping()
+	properties[metadataField] = metadataMapping()
 	mappings := object{"dynamic": false}
 	maps.Copy(mappings, s.Mappings)
 	mappings["properties"] = properties
@@ -147,14 +123,14 @@ func (t *Target) Follow(ctx context.Context, view sink.View, table *schema.Table
 	index := t.names.index(view)
 	path := "/" + index + "/_mapping"
 	var answer map[string]struct{ Mappings struct{ Properties object } }
-	if err := t.client.call(ctx, request{method: http.MethodGet, path: path, explain: true}, &answer); err != nil {
+	if err := t.client.call(ctx, request{method: http.MethodGet, path: path, showReason: true}, &answer); err != nil {
 		return err
 	}
 	const fix = "once every shard has the change, run `shardstream rebuild search`"
 	present, added := answer[index].Mappings.Properties, object{}
-	for _, i := range s.stored(table) {
+	for _, i := range s.project(table).Columns {
 		column := table.Columns[i]
-		field, mapping := Field(column.Name), s.mapping(column, t.client.openSearch.Load())
+		field, mapping := fieldName(column.Name), s.mapping(column, t.client.openSearch.Load())
 		if present[field] == nil {
 			added[field] = mapping
 		} else if has, needs := typeOf(present[field]), typeOf(mapping); has != needs && has != "" {
@@ -165,7 +141,7 @@ func (t *Target) Follow(ctx context.Context, view sink.View, table *schema.Table
 	if len(added) == 0 {
 		return nil
 	}
-	err = t.client.call(ctx, request{method: http.MethodPut, path: path, body: object{"properties": added}, explain: true}, nil)
+	err = t.client.call(ctx, request{method: http.MethodPut, path: path, body: object{"properties": added}, showReason: true}, nil)
 	if failedAs(err, "illegal_argument_exception", "mapper_parsing_exception") {
 		return sink.CannotFollow(fmt.Sprintf("the search index cannot take the new columns of table %s: %v: %s", table.Name, err, fix))
 	}

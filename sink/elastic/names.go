@@ -15,9 +15,9 @@ import (
 // and all else with a dot, so that <name>-* finds each row once, even during a rebuild.
 type names string
 
-func (n names) all() string     { return string(n) + ".*" }
-func (n names) state() string   { return string(n) + ".state" }
-func (n names) letters() string { return string(n) + ".dead-letters" }
+func (n names) all() string         { return string(n) + ".*" }
+func (n names) state() string       { return string(n) + ".state" }
+func (n names) deadLetters() string { return string(n) + ".dead-letters" }
 
 func (n names) alias(table string) string { return string(n) + "-" + tablePart(table) }
 
@@ -39,9 +39,6 @@ func (n names) writer(view sink.View) string {
 // can create an index that was deleted. require_alias does not do that: it lets a versioned delete through.
 func writeAlias(index string) string { return index + ".WRITE" }
 
-// Alias is the name that users query for a table.
-func Alias(pipeline, table string) string { return names(pipeline).alias(table) }
-
 var (
 	plainTable = regexp.MustCompile(`^[a-z0-9_]+([.-][a-z0-9_]+)*$`)
 	notPlain   = regexp.MustCompile(`[^a-z0-9_]+`)
@@ -62,11 +59,11 @@ func hash(text string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// ownField holds what the pipeline adds to a document.
-const ownField = "_shardstream"
+// metadataField holds what the pipeline adds to a document.
+const metadataField = "_shardstream"
 
 var reservedFields = []string{
-	ownField, "__soft_deletes", "_all", "_data_stream_timestamp", "_doc", "_doc_count", "_feature", "_field_names", "_id",
+	metadataField, "__soft_deletes", "_all", "_data_stream_timestamp", "_doc", "_doc_count", "_feature", "_field_names", "_id",
 	"_ignored", "_ignored_source", "_index", "_index_mode", "_inference_fields", "_meta", "_nested_path", "_parent",
 	"_primary_term", "_recovery_source", "_recovery_source_size", "_routing", "_score", "_seq_no", "_shard_doc", "_size",
 	"_source", "_tier", "_tombstone", "_ts_routing_hash", "_tsid", "_type", "_uid", "_version",
@@ -75,9 +72,9 @@ var reservedFields = []string{
 // A dot would make an object, and a blank name is refused. A percent sign is escaped only where it looks like an escape.
 var needsPercent = regexp.MustCompile(`\.|%[0-9A-F]{2}|^[\pZ\pC]+$`)
 
-// Field is a column's name in documents: its own, unless the server would give that a meaning.
+// fieldName is a column's name in documents: its own, unless the server would give that a meaning.
 // No two columns share one.
-func Field(column string) string {
+func fieldName(column string) string {
 	if slices.Contains(reservedFields, strings.TrimRight(column, "_")) {
 		return column + "_"
 	}

@@ -32,10 +32,10 @@ func TestAnyTableGetsAnIndexOfItsOwn(t *testing.T) {
 	require.NoError(t, f.Apply(t.Context(), batch))
 	f.expect(everything)
 	for _, name := range tables {
-		require.Len(t, hitsOf(t, must(t, "GET", "/"+Alias(f.cfg.Name, name)+"/_search", "")), 1, name)
+		require.Len(t, hitsOf(t, must(t, "GET", "/"+names(f.cfg.Name).alias(name)+"/_search", "")), 1, name)
 	}
 	require.Len(t, hitsOf(t, must(t, "GET", "/"+f.cfg.Name+"-*/_search", "")), len(tables), "and no bookkeeping")
-	require.Equal(t, "shop-sales.order_items", Alias("shop", "sales.order_items"))
+	require.Equal(t, "shop-sales.order_items", names("shop").alias("sales.order_items"))
 }
 
 func TestAnyColumnGetsAFieldOfItsOwn(t *testing.T) {
@@ -88,8 +88,8 @@ func FuzzColumnsNeverShareAField(f *testing.F) {
 	f.Add("_id", "_id_")
 	f.Add(" ", "%20")
 	f.Fuzz(func(t *testing.T, a, b string) {
-		require.Equal(t, a == b, Field(a) == Field(b), fmt.Sprint(Field(a), Field(b)))
-		require.NotContains(t, Field(a), ".")
-		require.NotContains(t, reservedFields, Field(a))
+		require.Equal(t, a == b, fieldName(a) == fieldName(b), fmt.Sprint(fieldName(a), fieldName(b)))
+		require.NotContains(t, fieldName(a), ".")
+		require.NotContains(t, reservedFields, fieldName(a))
 	})
 }

@@ -14,15 +14,12 @@ import (
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // Wanted implements managed.Target. A table's view has the table's name.
 func (t *Target) Wanted(table string) (views []string, exact bool) {
-	if _, kept := t.config.Table(table); !kept {
-		return nil, false
-	}
-	_, exact = t.config.Tables[table]
-	return []string{table}, exact
+	return managed.WantedByTable(table, t.config.Table, t.config.Tables)
 }
 
 // Define implements managed.Target.
@@ -33,7 +30,7 @@ func (t *Target) Define(ctx context.Context, view *sink.View, shapes []*schema.T
 func (t *Target) define(ctx context.Context, view *sink.View, shapes []*schema.Table) (err error) {
 	configured, _ := t.config.Table(view.Table)
 	view.Columns = slices.Sorted(slices.Values(configured.Columns))
-	s := &spec{Columns: view.Columns, Mappings: configured.Mappings, Settings: flatSettings(configured.Settings)}
+	s := &spec{Columns: view.Columns, Mappings: configured.Mappings, Settings: flatSettings("", configured.Settings)}
 	if view.Spec, err = json.Marshal(s); err != nil {
 		return fmt.Errorf("mappings and settings must be expressible in JSON: %w", err)
 	}
@@ -51,19 +48,14 @@ func (t *Target) define(ctx context.Context, view *sink.View, shapes []*schema.T
 }
 
 func (s *spec) checkColumns(shapes []*schema.Table) error {
-	stored := map[string]bool{}
 	for _, table := range shapes {
 		if err := s.checkReferences(table); err != nil {
 			return err
 		}
-		for _, i := range s.stored(table) {
-			for _, name := range table.Columns[i].Names() {
-				stored[name] = true
-			}
-		}
 	}
+	names := managed.StoredNames(s.Columns, shapes)
 	for _, column := range s.Columns {
-		if !stored[column] {
+		if !slices.Contains(names, column) {
 			return fmt.Errorf("no shard has column %q: correct it, or take it out of columns", column)
 		}
 	}
@@ -73,7 +65,7 @@ func (s *spec) checkColumns(shapes []*schema.Table) error {
 		if !ok {
 			return fmt.Errorf("mappings.properties.%s must be a mapping, like {type: keyword}", name)
 		}
-		if !stored[name] && !slices.Contains(copies, name) && typeOf(mapping) != "alias" {
+		if !slices.Contains(names, name) && !slices.Contains(copies, name) && typeOf(mapping) != "alias" {
 			return fmt.Errorf("mappings.properties.%s is no stored column, alias or target of copy_to: correct it, or add the column", name)
 		}
 	}
@@ -85,7 +77,7 @@ func (s *spec) checkOptions() error {
 	if properties, given := s.Mappings["properties"]; given && s.properties() == nil && properties != nil {
 		return errors.New("mappings.properties must map column names to their mappings")
 	}
-	if s.deleteMemory() < time.Second {
+	if s.tombstoneLife() < time.Second {
 		return fmt.Errorf("raise %s to 1s or more: writes that take half as long are repaired by a backfill", gcDeletes)
 	}
 	const (
@@ -118,8 +110,10 @@ func (s *spec) checkOptions() error {
 // checkAlias refuses to take over a name that something else already has.
 func (t *Target) checkAlias(ctx context.Context, table string) error {
 	alias := t.names.alias(table)
-	holders, err := t.holders(ctx, alias)
-	for _, index := range holders {
+	var holders map[string]json.RawMessage // by the name of each index that the alias stands for
+	path := "/" + alias + "/_settings/index.uuid?ignore_unavailable=true"
+	err := t.client.call(ctx, request{method: http.MethodGet, path: path, showReason: true}, &holders)
+	for _, index := range slices.Sorted(maps.Keys(holders)) {
 		if !t.names.isIndexOf(table, index) {
 			return fmt.Errorf("the name %s belongs to index %s, which is not the pipeline's: remove it, or rename the pipeline", alias, index)
 		}
@@ -127,18 +121,10 @@ func (t *Target) checkAlias(ctx context.Context, table string) error {
 	return err
 }
 
-// holders lists the indexes that a name stands for.
-func (t *Target) holders(ctx context.Context, name string) ([]string, error) {
-	var answer map[string]json.RawMessage
-	path := "/" + name + "/_settings/index.uuid?ignore_unavailable=true"
-	err := t.client.call(ctx, request{method: http.MethodGet, path: path, explain: true}, &answer)
-	return slices.Sorted(maps.Keys(answer)), err
-}
-
 // simulate has the server check a definition without keeping it. For a user who may not, creating the index is the check.
 func (t *Target) simulate(ctx context.Context, view sink.View, definition object) error {
 	template := object{"index_patterns": []string{t.names.index(view)}, "priority": math.MaxInt32, "template": definition}
-	err := t.client.call(ctx, request{method: http.MethodPost, path: "/_index_template/_simulate", body: template, explain: true}, nil)
+	err := t.client.call(ctx, request{method: http.MethodPost, path: "/_index_template/_simulate", body: template, showReason: true}, nil)
 	switch {
 	case failedWith(err, http.StatusForbidden):
 		return nil

@@ -39,7 +39,7 @@ func (s *spec) checkReferences(table *schema.Table) error {
 	for _, reference := range slices.Concat(references(s.Mappings, "path"), references(s.Mappings, "copy_to")) {
 		field, _, _ := strings.Cut(reference, ".")
 		for _, column := range table.Columns {
-			if slices.ContainsFunc(column.Former, func(name string) bool { return Field(name) == field }) {
+			if slices.ContainsFunc(column.Former, func(name string) bool { return fieldName(name) == field }) {
 				return fmt.Errorf("a path or copy_to in mappings names %q, and that column is now %q: "+
 					"write the new name", field, column.Name)
 			}

@@ -28,7 +28,7 @@ func (t *Target) readRegistry(ctx context.Context) (_ *registry, unchanged strin
 		Term   int64    `json:"_primary_term"`
 		Source registry `json:"_source"`
 	}
-	err = t.client.call(ctx, request{method: http.MethodGet, path: t.registryPath(), explain: true}, &answer)
+	err = t.client.call(ctx, request{method: http.MethodGet, path: t.registryPath(), showReason: true}, &answer)
 	if failedWith(err, http.StatusNotFound) && asFailure(err).Type == "" {
 		// A proxy's 404 looks the same, and must not pass for a target without views.
 		if _, err := t.checkBookkeeping(ctx, t.names.state()); err != nil {
@@ -45,15 +45,15 @@ func (t *Target) readRegistry(ctx context.Context) (_ *registry, unchanged strin
 
 // editRegistry edits again when another process wrote first.
 func (t *Target) editRegistry(ctx context.Context, edit func(*registry) error) error {
-	return retry.For(ctx, t.client.patience, func() error {
+	return retry.For(ctx, t.client.retryLimit, func() error {
 		r, unchanged, err := t.readRegistry(ctx)
 		if err == nil {
 			err = edit(r)
 		}
 		if err == nil {
-			err = t.client.call(ctx, request{method: http.MethodPut, path: t.registryPath() + "?" + unchanged, body: r, explain: true}, nil)
+			err = t.client.call(ctx, request{method: http.MethodPut, path: t.registryPath() + "?" + unchanged, body: r, showReason: true}, nil)
 		}
-		if err == nil || failedWith(err, http.StatusConflict) {
+		if failedWith(err, http.StatusConflict) {
 			return err
 		}
 		return retry.Stop(err)
@@ -68,12 +68,12 @@ func (t *Target) Views(ctx context.Context) ([]sink.View, error) {
 	return r.Views, nil
 }
 
-func (t *Target) viewsStep(verb string, view sink.View, edit func(context.Context, []sink.View) ([]sink.View, error)) managed.Step {
+func (t *Target) viewsStep(verb string, view sink.View, edit func([]sink.View) ([]sink.View, error)) managed.Step {
 	return managed.Step{
 		Text: fmt.Sprintf("# %s %s in %s", verb, t.names.index(view), t.names.state()),
 		Run: func(ctx context.Context) error {
 			return t.editRegistry(ctx, func(r *registry) (err error) {
-				r.Views, err = edit(ctx, r.Views)
+				r.Views, err = edit(r.Views)
 				return err
 			})
 		},

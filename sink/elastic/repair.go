@@ -52,7 +52,7 @@ func queueOn(shards source.Shards) queueBackfill {
 }
 
 func (r *repairs) add(w *write) {
-	if w.Op == schema.Delete {
+	if w.isDelete() {
 		return // a late delete loses to the live document's version, which is never forgotten
 	}
 	place := repairScope{w.Source, w.Table.Name}

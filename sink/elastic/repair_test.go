@@ -85,7 +85,7 @@ func TestWriterThatSleptBetweenBatchesWritesNothing(t *testing.T) {
 	f := newFixture(t, notes, config.SearchTable{})
 	require.NoError(t, f.Apply(t.Context(), f.batchAt(1)))
 	require.NoError(t, f.open(serverURL(t)).Apply(t.Context(), f.batchAt(2)))
-	f.tenure.renewed = time.Now().Add(-time.Minute)
+	f.ownership.renewed = time.Now().Add(-time.Minute)
 	require.ErrorIs(t, f.Apply(t.Context(), f.batchAt(2, f.put("1", "1", "x"))), sink.ErrFenced)
 	f.expect(everything)
 	require.Empty(t, f.repaired)
@@ -125,7 +125,7 @@ func TestOutageOrShutdownAloneNeedsNoRepair(t *testing.T) {
 	stopped := httptest.NewServer(nil)
 	stopped.Close()
 	unreachable := f.open(stopped.URL)
-	unreachable.client.patience = 100 * time.Millisecond
+	unreachable.client.retryLimit = 100 * time.Millisecond
 	require.ErrorContains(t, unreachable.Apply(t.Context(), f.batchAt(1, f.put("1", "1", "x"))), "refused")
 
 	ctx, cancel := context.WithCancel(t.Context())

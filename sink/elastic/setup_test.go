@@ -113,7 +113,7 @@ func TestWritesNeverCreateADeletedIndexAndARebuildReplacesIt(t *testing.T) {
 	must(t, "DELETE", f.indexPath(), "")
 	require.ErrorContains(t, f.try(f.put("1", "1", "x")), "shardstream rebuild search")
 	require.ErrorContains(t, f.try(f.del("1", "1", "x")), "shardstream rebuild search")
-	f.expectLetters()
+	f.expectDeadLetters()
 
 	f.view.Frozen = true
 	f.run(f.Update(f.view))

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -35,14 +34,10 @@ func parseSpec(view sink.View) (*spec, error) {
 	return s, nil
 }
 
-// stored gives the places of the columns that documents hold. The row's identity is always among them.
-func (s *spec) stored(table *schema.Table) (places []int) {
-	for i, column := range table.Columns {
-		if len(s.Columns) == 0 || column.Among(s.Columns) || slices.Contains(table.Identity(), i) {
-			places = append(places, i)
-		}
-	}
-	return places
+// project chooses the columns that documents hold.
+func (s *spec) project(table *schema.Table) *schema.Projection {
+	projection, _ := table.Project(s.Columns, nil)
+	return projection
 }
 
 // properties are the user's, by column name.
@@ -62,19 +57,15 @@ func (s *spec) property(column schema.Column) object {
 }
 
 // flatSettings gives each setting one spelling, of the several that the server takes.
-func flatSettings(settings object) object {
+func flatSettings(prefix string, settings object) object {
 	flat := object{}
-	var walk func(prefix string, group object)
-	walk = func(prefix string, group object) {
-		for key, value := range group {
-			if inner, ok := value.(object); ok {
-				walk(prefix+key+".", inner)
-			} else {
-				flat["index."+strings.TrimPrefix(prefix+key, "index.")] = value
-			}
+	for key, value := range settings {
+		if group, ok := value.(object); ok {
+			maps.Copy(flat, flatSettings(prefix+key+".", group))
+		} else {
+			flat["index."+strings.TrimPrefix(prefix+key, "index.")] = value
 		}
 	}
-	walk("", settings)
 	return flat
 }
 
@@ -94,13 +85,13 @@ func (s *spec) settings() object {
 	return settings
 }
 
-const defaultDeleteMemory = time.Minute
+const defaultTombstoneLife = time.Minute
 
-// deleteMemory is how long the server remembers a deleted document's version.
-func (s *spec) deleteMemory() time.Duration {
+// tombstoneLife is how long the server remembers a deleted document's version.
+func (s *spec) tombstoneLife() time.Duration {
 	text, _ := s.Settings[gcDeletes].(string)
 	if memory, err := time.ParseDuration(text); err == nil {
 		return memory
 	}
-	return defaultDeleteMemory
+	return defaultTombstoneLife
 }

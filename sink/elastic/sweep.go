@@ -3,13 +3,11 @@ package elastic
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"math"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // These keep a query within the servers' default limits of 1,024 clauses and 65,536 terms.
@@ -18,34 +16,21 @@ const (
 	keysPerSweep   = 50_000
 )
 
-// concurrentSweeps hides the wait for each index's refresh, when a batch sweeps many.
-const concurrentSweeps = 4
-
 func (t *Target) sweepAll(ctx context.Context, works []*sink.Work) error {
 	works = slices.DeleteFunc(slices.Clone(works), func(work *sink.Work) bool { return len(work.Sweeps) == 0 })
 	if len(works) == 0 {
 		return nil
 	}
-	if err := t.loadLetters(ctx); err != nil {
+	if err := t.loadDeadLetters(ctx); err != nil {
 		return err
 	}
-	g, ctx := errgroup.WithContext(ctx)
-	g.SetLimit(concurrentSweeps)
-	for _, work := range works {
-		g.Go(func() error {
-			if err := t.sweep(ctx, work.View, work.Sweeps); err != nil {
-				return fmt.Errorf("sweep table %s: %w", work.View.Table, err)
-			}
-			return nil
-		})
-	}
-	return g.Wait()
+	return managed.EachView(ctx, "sweep table", works, t.sweep)
 }
 
 // sweep deletes by id and version. Delete-by-query would give each tombstone a version that is no offset.
-func (t *Target) sweep(ctx context.Context, view sink.View, sweeps []sink.Sweep) error {
+func (t *Target) sweep(ctx context.Context, work *sink.Work) error {
 	var bounded []sink.Sweep
-	for _, s := range sweeps {
+	for _, s := range work.Sweeps {
 		if len(s.Keys) == 0 {
 			bounded = append(bounded, s)
 		}
@@ -54,18 +39,15 @@ func (t *Target) sweep(ctx context.Context, view sink.View, sweeps []sink.Sweep)
 		}
 	}
 	for group := range slices.Chunk(bounded, sweepsPerQuery) {
-		var covered []object
-		for _, s := range group {
-			covered = append(covered, sweepQuery(s))
-		}
-		query, version := object{"bool": object{"should": covered}}, tombstoneVersions(group)
-		if err := t.deleteAll(ctx, t.names.writer(view), query, version); err != nil {
+		query, version := object{"bool": object{"should": managed.Map(group, sweepQuery)}}, tombstoneVersions(group)
+		if err := t.deleteAll(ctx, t.names.writer(work.View), query, version); err != nil {
 			return err
 		}
-		if !t.letters.mayHave(view.ID()) {
+		if !t.deadLetters.mayHave(work.View.ID()) {
 			continue
 		}
-		if err := t.deleteAll(ctx, writeAlias(t.names.letters()), allOf(term("view", view.ID()), query), version); err != nil {
+		query = allOf(term("view", work.View.ID()), query)
+		if err := t.deleteAll(ctx, writeAlias(t.names.deadLetters()), query, version); err != nil {
 			return err
 		}
 	}
@@ -76,16 +58,12 @@ func term(field string, value any) object { return object{"term": object{field: 
 func allOf(filters ...object) object      { return object{"bool": object{"filter": filters}} }
 
 func sweepQuery(s sink.Sweep) object {
-	filters := []object{term(ownField+".partition", s.Partition), {"range": object{ownField + ".version": object{"lt": s.Below}}}}
+	filters := []object{term(metadataField+".partition", s.Partition), {"range": object{metadataField + ".version": object{"lt": s.Below}}}}
 	if s.Source != "" {
-		filters = append(filters, term(ownField+".shard", s.Source))
+		filters = append(filters, term(metadataField+".shard", s.Source))
 	}
 	if len(s.Keys) > 0 {
-		keys := make([]string, len(s.Keys))
-		for i, key := range s.Keys {
-			keys[i] = documentID(key)
-		}
-		filters = append(filters, object{"terms": object{ownField + ".key": keys}})
+		filters = append(filters, object{"terms": object{metadataField + ".key": managed.Map(s.Keys, documentID)}})
 	}
 	return allOf(filters...)
 }
@@ -106,16 +84,15 @@ func tombstoneVersions(sweeps []sink.Sweep) func(partition int, version int64) i
 
 func (t *Target) deleteAll(ctx context.Context, index string, query object, tombstone func(partition int, version int64) int64) error {
 	w := t.newWriter(ctx)
-	search := object{"query": query, "_source": false, "docvalue_fields": []string{ownField + ".partition", ownField + ".version"}}
-	scanErr := t.scan(ctx, index, search, func(h *hit) error {
+	search := object{"query": query, "_source": false, "docvalue_fields": []string{metadataField + ".partition", metadataField + ".version"}}
+	scanErr := scan(ctx, t, index, search, func(h *hit) error {
 		if w.failed() {
-			return errEnough
+			return errStopEarly
 		}
 		if len(h.Fields.Partition) > 0 && len(h.Fields.Version) > 0 {
 			w.delete(action{index: index, id: h.ID, routing: h.Routing, version: tombstone(h.Fields.Partition[0], h.Fields.Version[0]), strict: true})
 		}
 		return nil
 	})
-	result, err := w.finish()
-	return cmp.Or(scanErr, err, result.requireStored())
+	return cmp.Or(scanErr, w.finish())
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/source"
-	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -27,10 +26,10 @@ type Target struct {
 	// partitions is as configured. The topic may have more.
 	partitions int
 
-	encoders encoders
-	tenure   tenure
-	letters  letterCache
-	repairs  repairs
+	encoders    managed.Bindings[*encoder]
+	ownership   ownership
+	deadLetters deadLetterCache
+	repairs     repairs
 }
 
 var _ managed.Target = (*Target)(nil)
@@ -46,18 +45,9 @@ func openConfigured(cfg *config.Config, shards source.Shards) ([]managed.Target,
 	}
 	return []managed.Target{&Target{
 		config: cfg.Search, names: names(cfg.Name), client: c, partitions: cfg.Kafka.Partitions,
-		repairs: repairs{queue: queueOn(shards), keys: map[repairScope]map[string]bool{}},
+		ownership: ownership{revisions: map[int]int64{}},
+		repairs:   repairs{queue: queueOn(shards), keys: map[repairScope]map[string]bool{}},
 	}}, nil
-}
-
-// Open is TEMPORARY.
-func Open(cfg *config.Config, repair func(context.Context, string, schema.Scope) error) (managed.Target, error) {
-	targets, err := openConfigured(cfg, nil)
-	if err != nil {
-		return nil, err
-	}
-	targets[0].(*Target).repairs.queue = repair
-	return targets[0], nil
 }
 
 func (t *Target) Name() string { return targetName }

@@ -3,28 +3,27 @@ package elastic
 import (
 	"bytes"
 	"strconv"
+	"unicode/utf16"
 
 	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// rules is the set of things done to a value that its field cannot hold as it is.
-type rules uint8
+type rules = managed.Rules
 
+// These are the rules that search applies to values which do not fit, beside managed.JSONArray's.
 const (
-	nulled rules = 1 << iota
-	rounded
-	clamped
-	rebased
-	wrapped
-	pruned
-	flattened
-	unfilterable
+	nulled       = managed.Nulled
+	rounded      = managed.Rounded
+	clamped      = managed.Clamped
+	wrapped      = managed.Wrapped
+	pruned       = managed.Pruned
+	flattened    = managed.Flattened
+	unfilterable = managed.Unfilterable
 
 	// sourceIntact rules only change what queries see, so the document needs no second copy of the value.
 	sourceIntact = flattened | unfilterable
 )
-
-var ruleNames = [...]string{"nulled", "rounded", "clamped", "rebased", "wrapped", "pruned", "flattened", "unfilterable"}
 
 // encodeValue appends a value of a Row, which is not NULL, as a document holds it.
 type encodeValue func(dst, value []byte) ([]byte, rules)
@@ -36,28 +35,26 @@ func (encode encodeValue) orNull(dst, value []byte) ([]byte, rules) {
 	return encode(dst, value)
 }
 
-// encoderFor takes the field type that the user chose, if any.
-func encoderFor(t schema.Type, mapped string) encodeValue {
+// valueEncoder takes the field type that the user chose, if any.
+func valueEncoder(t schema.Type, mapped string) encodeValue {
 	if t.Array {
-		return arrayEncoder(t, encoderFor(t.Element(), mapped))
+		return arrayEncoder(t, valueEncoder(t.Element(), mapped))
 	}
 	switch mapped {
 	case "text", "match_only_text", "search_as_you_type", "keyword", "wildcard":
 		return appendVerbatim
 	}
-	switch kindOf(t) {
-	case kindFloat:
-		return appendFloat
-	case kindNumeric:
+	switch fieldType := defaultFieldType(t); {
+	case t.Name == "numeric":
 		return appendNumeric
-	case kindDate:
+	case fieldType == "double":
+		return appendFloat
+	case fieldType == "date":
 		return appendDate
-	case kindJSON:
+	case fieldType == "flattened":
 		return jsonEncoder(t, mapped == "" || mapped == "flattened" || mapped == "flat_object")
-	case kindText, kindKeyword:
-		if mapped == "" {
-			return appendText
-		}
+	case mapped == "" && (fieldType == "text" || fieldType == "keyword"):
+		return appendText
 	}
 	return appendVerbatim
 }
@@ -74,9 +71,7 @@ func appendText(dst, value []byte) ([]byte, rules) {
 // javaLength counts UTF-16 units, as ignore_above does.
 func javaLength(text []byte) (units int) {
 	for _, r := range string(text) {
-		if units++; r > 0xffff {
-			units++
-		}
+		units += utf16.RuneLen(r)
 	}
 	return units
 }
@@ -112,12 +107,7 @@ func appendNumeric(dst, value []byte) ([]byte, rules) {
 	if len(text) > maxNumberLength {
 		return strconv.AppendFloat(dst, nearest, 'g', -1, 64), rounded
 	}
-	significant := text
-	if bytes.IndexByte(text, '.') >= 0 {
-		significant = bytes.TrimSuffix(bytes.TrimRight(text, "0"), []byte("."))
-	}
-	var shortest [32]byte
-	if !bytes.Equal(strconv.AppendFloat(shortest[:0], nearest, 'f', -1, 64), significant) {
+	if !managed.RoundTrips(nearest, 64, text) {
 		return append(dst, text...), rounded
 	}
 	return append(dst, text...), 0
@@ -150,12 +140,8 @@ func arrayEncoder(t schema.Type, element encodeValue) encodeValue {
 		return append(bytes.TrimSuffix(dst, []byte(",")), ']'), applied
 	}
 	return func(dst, value []byte) ([]byte, rules) {
-		if schema.IsArray(value) {
-			return appendArray(dst, value)
-		}
-		// It is Postgres text with bounds, like [0:1]={7,8}.
-		_, elements, _ := bytes.Cut(t.Text(value), []byte("="))
-		dst, applied := appendArray(dst, t.AppendJSON(nil, elements))
+		array, rebased := managed.JSONArray(&t, value)
+		dst, applied := appendArray(dst, array)
 		return dst, applied | rebased
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -136,7 +137,7 @@ func TestEveryValueIsIndexedByItsRule(t *testing.T) {
 	f := newFixture(t, sinktest.Table("values", columns...), config.SearchTable{})
 	var changes []*sink.Change
 	misfits := map[string]float64{}
-	for _, rule := range ruleNames {
+	for rule := range searchRules.Names() {
 		misfits[rule] = counted(t, misfitValues.WithLabelValues("values", rule))
 	}
 	for i, c := range cases {
@@ -146,7 +147,7 @@ func TestEveryValueIsIndexedByItsRule(t *testing.T) {
 		misfits[c.rule]++
 	}
 	f.write(changes...)
-	f.expectLetters()
+	f.expectDeadLetters()
 
 	for i, c := range cases {
 		id, field, name := fmt.Sprint("1:", i), fieldOf(c), fmt.Sprintf("%s %.40s", c.typ, c.text)
@@ -156,7 +157,7 @@ func TestEveryValueIsIndexedByItsRule(t *testing.T) {
 		}
 		assert.True(t, assert.ObjectsAreEqual(decode[any](t, []byte(c.holds)), source[field]), "%s: holds %.80v",
 			name, source[field])
-		own := source[ownField].(object)
+		own := source[metadataField].(object)
 		switch c.rule {
 		case "":
 			assert.Nil(t, own["misfits"], name)
@@ -171,7 +172,7 @@ func TestEveryValueIsIndexedByItsRule(t *testing.T) {
 			f.expect(strings.ReplaceAll(c.finds, "@", field), id)
 		}
 	}
-	for _, rule := range ruleNames {
+	for rule := range searchRules.Names() {
 		assert.Equal(t, misfits[rule], counted(t, misfitValues.WithLabelValues("values", rule)), rule)
 	}
 	f.expectAudited(changes...)
@@ -181,7 +182,9 @@ func TestEncodingARowAllocatesNothing(t *testing.T) {
 	table := sinktest.Table("orders", "tenant int8", "id int8", "note text", "total numeric", "at timestamptz",
 		"tags jsonb")
 	change := sinktest.Change(table, 1, nil, sinktest.Text("1", "2", "a note", "12.50", "2027-01-02 10:00:00+00", "{}"))
-	row, buffer := &write{change, newEncoder(&spec{}, table), "1:2"}, make([]byte, 0, 1024)
+	e, err := new(Target).encoderFor(sink.View{}, table)
+	require.NoError(t, err)
+	row, buffer := &write{change, e, "1:2"}, make([]byte, 0, 1024)
 	var doc document
 	require.Zero(t, testing.AllocsPerRun(100, func() { doc.append(buffer, row) }))
 }
@@ -223,3 +226,5 @@ func FuzzMembersAgreeWithTheStandardDecoder(f *testing.F) {
 		require.Equal(t, want, got)
 	})
 }
+
+const searchRules = nulled | rounded | clamped | managed.Rebased | wrapped | pruned | flattened | unfilterable

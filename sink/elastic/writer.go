@@ -1,6 +1,7 @@
 package elastic
 
 import (
+	"cmp"
 	"context"
 	"strconv"
 	"sync"
@@ -48,31 +49,24 @@ type outcome struct {
 	doubtful []int
 }
 
-func (o *outcome) requireStored() error {
-	for _, f := range o.rejected {
-		return f
-	}
-	return nil
-}
-
 // writer packs writes into bulk requests, and fills the next while some are in flight.
 // They may be applied in any order, so each document should have only one.
 type writer struct {
 	client   *client
 	ctx      context.Context
 	requests *errgroup.Group
-	// slow is how long a request may take before its writes are doubtful.
-	slow time.Duration
+	// slowAfter is how long a request may take before its writes are doubtful.
+	slowAfter time.Duration
 
 	next  bulk
 	added int
 
-	mu      sync.Mutex
-	outcome outcome
+	mu sync.Mutex
+	outcome
 }
 
 func (t *Target) newWriter(ctx context.Context) *writer {
-	w := &writer{client: t.client, slow: defaultDeleteMemory / 2, outcome: outcome{rejected: map[int]*failure{}}}
+	w := &writer{client: t.client, slowAfter: defaultTombstoneLife / 2, outcome: outcome{rejected: map[int]*failure{}}}
 	w.requests, w.ctx = errgroup.WithContext(ctx)
 	w.requests.SetLimit(requestsInFlight)
 	return w
@@ -111,12 +105,19 @@ func (w *writer) flush() {
 // failed tells a long producer to stop, and get the error from finish.
 func (w *writer) failed() bool { return w.ctx.Err() != nil }
 
-// finish waits for every request. Even with an error, the outcome has all doubtful writes.
-func (w *writer) finish() (*outcome, error) {
+// wait sends what is left and waits for every request. The outcome may be read afterwards.
+// Even after an error it has all doubtful writes.
+func (w *writer) wait() error {
 	w.flush()
 	stopped := w.ctx.Err() // a producer may have stopped for it, with no request left to fail
-	if err := w.requests.Wait(); err != nil {
-		return &w.outcome, err
+	return cmp.Or(w.requests.Wait(), stopped)
+}
+
+// finish is wait for writes that have no dead letters, so that a rejected one is an error.
+func (w *writer) finish() error {
+	err := w.wait()
+	for _, refusal := range w.rejected {
+		return cmp.Or(err, error(refusal))
 	}
-	return &w.outcome, stopped
+	return err
 }

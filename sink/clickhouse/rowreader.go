@@ -47,7 +47,7 @@ func (v *vector) addRows(other *vector, picked func(row int) bool) {
 	reader := rowReader{v: other}
 	for row := range other.rows {
 		if nulls, data := reader.next(); picked(row) {
-			v.turnPage()
+			v.startPageIfFull()
 			v.rows, v.nulls, v.data = v.rows+1, append(v.nulls, nulls...), append(v.data, data...)
 			v.endArray()
 		}

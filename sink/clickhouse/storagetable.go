@@ -10,6 +10,7 @@ import (
 
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // column is a source's column as a storage table holds it.
@@ -26,8 +27,8 @@ type column struct {
 
 func (c column) sql() string { return identifier(storedName(c.name)) }
 
-// layout is a storage table's columns. It does not change once it is shared.
-type layout struct {
+// storageTable is a storage table's columns. It does not change once it is shared.
+type storageTable struct {
 	view    sink.View
 	spec    spec
 	columns []column
@@ -43,54 +44,56 @@ const (
 	revisionPrefix = "_revision_"
 )
 
-func newLayout(view sink.View) (*layout, error) {
-	l := &layout{view: view}
+func newStorageTable(view sink.View) (*storageTable, error) {
+	st := &storageTable{view: view}
 	if len(view.Spec) > 0 {
-		if err := json.Unmarshal(view.Spec, &l.spec); err != nil {
+		if err := json.Unmarshal(view.Spec, &st.spec); err != nil {
 			return nil, fmt.Errorf("definition of view %s: %w", view.Name, err)
 		}
 	}
-	return l, nil
+	return st, nil
 }
 
-func (l *layout) index(name string) int {
-	return slices.IndexFunc(l.columns, func(c column) bool { return c.name == name })
+func (st *storageTable) index(name string) int {
+	return slices.IndexFunc(st.columns, func(c column) bool { return c.name == name })
 }
 
 // copied lists the columns that come from the source.
-func (l *layout) copied() []column {
-	return slices.DeleteFunc(slices.Clone(l.columns), func(c column) bool { return c.name == localName })
+func (st *storageTable) copied() []column {
+	return slices.DeleteFunc(slices.Clone(st.columns), func(c column) bool { return c.name == localName })
 }
 
-func namesOf(columns []column) (names []string) {
-	for _, c := range columns {
-		names = append(names, c.name)
-	}
-	return names
+func namesOf(columns []column) []string {
+	return managed.Map(columns, func(c column) string { return c.name })
 }
 
-func (l *layout) identityColumns() (columns []column) {
-	for _, name := range l.key.names {
-		columns = append(columns, l.columns[l.index(name)])
+func (st *storageTable) identityColumns() (columns []column) {
+	for _, name := range st.key.names {
+		columns = append(columns, st.columns[st.index(name)])
 	}
-	if l.key.local {
+	if st.key.local {
 		columns = append(columns, localColumn())
 	}
 	return columns
 }
 
-// placeColumns are the key columns that can change while the row's identity does not.
-func (l *layout) placeColumns() []column {
-	return slices.DeleteFunc(slices.Clone(l.columns), func(c column) bool { return !c.key || c.identity })
+// mutableKeyColumns are the key columns that can change while the row's identity does not.
+func (st *storageTable) mutableKeyColumns() []column {
+	return slices.DeleteFunc(slices.Clone(st.columns), func(c column) bool { return !c.key || c.identity })
 }
 
-// declare is a column as CREATE TABLE and ADD COLUMN take it. Its comment has what readLayout needs to know.
-func (l *layout) declare(c column) string {
+// keyColumns are all those that the sort key reads.
+func (st *storageTable) keyColumns() []column {
+	return append(st.identityColumns(), st.mutableKeyColumns()...)
+}
+
+// declare is a column as CREATE TABLE and ADD COLUMN take it. Its comment has what readStorageTable needs to know.
+func (st *storageTable) declare(c column) string {
 	declaration, comment := c.sql()+" "+c.typ.String(), ""
-	if rank := slices.Index(l.key.names, c.name); rank >= 0 {
+	if rank := slices.Index(st.key.names, c.name); rank >= 0 {
 		comment = identityComment + strconv.Itoa(rank)
 	}
-	if c.chosen && l.spec.Types[c.name] == "" {
+	if c.chosen && st.spec.Types[c.name] == "" {
 		comment += chosenComment
 	}
 	if comment == "" {
@@ -99,9 +102,9 @@ func (l *layout) declare(c column) string {
 	return declaration + " COMMENT " + literal(comment)
 }
 
-// readLayout asks the server, since other processes alter the table too.
-func (t *Target) readLayout(ctx context.Context, view sink.View) (*layout, error) {
-	l, err := newLayout(view)
+// readStorageTable asks the server, since other processes alter the table too.
+func (t *Target) readStorageTable(ctx context.Context, view sink.View) (*storageTable, error) {
+	st, err := newStorageTable(view)
 	if err != nil {
 		return nil, err
 	}
@@ -112,35 +115,35 @@ func (t *Target) readLayout(ctx context.Context, view sink.View) (*layout, error
 		WHERE database = %s AND table = %s ORDER BY position`, literal(t.private), literal(storageName(view)))
 	err = t.each(ctx, query, []any{&stored, &typ, &comment, &key}, func() (err error) {
 		if strings.HasPrefix(stored, revisionPrefix) {
-			l.revision++
+			st.revision++
 		}
 		if stored == storedName(localName) {
-			l.columns, l.key.local = append(l.columns, localColumn()), true
+			st.columns, st.key.local = append(st.columns, localColumn()), true
 		}
 		name, copied := sourceName(stored)
 		if !copied {
 			return nil
 		}
 		comment, marked := strings.CutSuffix(comment, chosenComment)
-		c := column{name: name, key: key, chosen: marked || l.spec.Types[name] != ""}
+		c := column{name: name, key: key, chosen: marked || st.spec.Types[name] != ""}
 		if c.typ, err = parseType(typ); err != nil {
 			return fmt.Errorf("column %q of %s was altered by hand: run `shardstream rebuild analytics`: %w", name, view.Name, err)
 		}
 		if rank, err := strconv.Atoi(strings.TrimPrefix(comment, identityComment)); err == nil && key {
 			c.identity, identity[rank] = true, name
 		}
-		l.columns = append(l.columns, c)
+		st.columns = append(st.columns, c)
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
 	for rank := 0; identity[rank] != ""; rank++ {
-		l.key.names = append(l.key.names, identity[rank])
+		st.key.names = append(st.key.names, identity[rank])
 	}
-	if len(l.key.names) == 0 {
+	if len(st.key.names) == 0 {
 		return nil, fmt.Errorf("table %s is gone from ClickHouse: run `shardstream rebuild analytics`", t.table(storageName(view)))
 	}
-	l.key.nullable = l.key.local && l.identityColumns()[0].typ.nullable
-	return l, nil
+	st.key.nullable = st.key.local && st.identityColumns()[0].typ.nullable
+	return st, nil
 }

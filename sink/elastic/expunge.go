@@ -30,12 +30,12 @@ func (t *Target) Maintain(ctx context.Context) (again time.Duration, err error) 
 	err = t.editRegistry(ctx, func(r *registry) error {
 		due = !started.Before(r.ExpungeAt)
 		if !due {
-			return errEnough
+			return errStopEarly
 		}
 		r.ExpungeAt = started.Add(expungeLease)
 		return nil
 	})
-	if errors.Is(err, errEnough) {
+	if errors.Is(err, errStopEarly) {
 		return expungeCheck, nil
 	}
 	if err == nil {

@@ -23,11 +23,11 @@ func TestRejectedRowBecomesALetterWithoutValuesAndLosesItsDocument(t *testing.T)
 	f.expect(everything, "1:2")
 
 	f.Target = f.open(serverURL(t))
-	l := f.expectLetters("1:1")[0]
+	l := f.expectDeadLetters("1:1")[0]
 	require.Equal(t, []string{"notes", "a", "1"}, []string{l.Table, l.Source, l.ShardKey})
 	require.Contains(t, l.Reason, `column "note" does not fit its mapping`)
 	require.WithinDuration(t, time.Now(), l.At, time.Minute)
-	require.NotContains(t, string(must(t, "GET", "/"+f.names.letters()+"/_search", "")), "s3cret")
+	require.NotContains(t, string(must(t, "GET", "/"+f.names.deadLetters()+"/_search", "")), "s3cret")
 }
 
 func TestLetterClearsWhenItsRowIsStoredDeletedOrSwept(t *testing.T) {
@@ -41,17 +41,17 @@ func TestLetterClearsWhenItsRowIsStoredDeletedOrSwept(t *testing.T) {
 	}
 	apply(f.Target, 1, nil, f.put("1", "1", "x"))
 	apply(f.Target, 2, nil, f.put("1", "1", "1"))
-	f.expectLetters()
+	f.expectDeadLetters()
 
 	// These come from a writer that had the partition for a while.
 	apply(f.open(serverURL(t)), 3, nil, f.put("1", "2", "x"), f.put("1", "3", "x"), f.put("2", "4", "x"),
 		f.put("3", "5", "x"))
-	f.expectLetters("1:2", "1:3", "2:4", "3:5")
+	f.expectDeadLetters("1:2", "1:3", "2:4", "3:5")
 	stored, deleted := f.put("1", "2", "2"), f.del("1", "3", "x")
 	apply(f.Target, 4, []sink.Sweep{
 		{Below: f.version, Source: "a", Keys: []string{"2"}}, {Below: f.version, Source: "b"},
 	}, stored, deleted)
-	f.expectLetters("3:5")
+	f.expectDeadLetters("3:5")
 	f.expect(everything, "1:1", "1:2")
 }
 
@@ -62,7 +62,7 @@ func TestReplayNeitherRevivesNorClearsALetterOutOfTurn(t *testing.T) {
 	f.write(f.put("1", "1", "1"), f.put("1", "2", "x"))
 	f.write(earlier...)
 	f.expect(everything, "1:1")
-	f.expectLetters("1:2")
+	f.expectDeadLetters("1:2")
 }
 
 func TestRowRejectedByTwoGenerationsIsListedOnce(t *testing.T) {
@@ -75,16 +75,16 @@ func TestRowRejectedByTwoGenerationsIsListedOnce(t *testing.T) {
 	}
 	f.write(rows...)
 	require.NoError(t, f.Apply(t.Context(), sinktest.Batch(next, rows[:2]...)))
-	f.expectLetters("1:0", "1:1", "1:2", "1:3", "1:4")
+	f.expectDeadLetters("1:0", "1:1", "1:2", "1:3", "1:4")
 	for _, limit := range []int{0, 2} {
-		letters, total, err := f.DeadLetters(t.Context(), limit)
+		deadLetters, total, err := f.DeadLetters(t.Context(), limit)
 		require.NoError(t, err)
-		require.Equal(t, []int{limit, 5}, []int{len(letters), total})
+		require.Equal(t, []int{limit, 5}, []int{len(deadLetters), total})
 	}
 
 	f.run(f.Drop(f.view))
-	f.expectLetters("1:0", "1:1")
-	require.Len(t, hitsOf(t, must(t, "GET", "/"+f.names.letters()+"/_search", "")), 2)
+	f.expectDeadLetters("1:0", "1:1")
+	require.Len(t, hitsOf(t, must(t, "GET", "/"+f.names.deadLetters()+"/_search", "")), 2)
 }
 
 func TestDocumentBeyondTheServersLimitIsALetter(t *testing.T) {
@@ -95,6 +95,6 @@ func TestDocumentBeyondTheServersLimitIsALetter(t *testing.T) {
 	f.write(f.put("1", "0", "before"), f.put("1", "1", strings.Repeat("x", 101<<20)),
 		f.put("1", "2", strings.Repeat("three megabytes ", 200_000)))
 	f.expect(everything, "1:0", "1:2")
-	require.Contains(t, f.expectLetters("1:1")[0].Reason, "larger than the server takes")
+	require.Contains(t, f.expectDeadLetters("1:1")[0].Reason, "larger than the server takes")
 	require.Empty(t, f.repaired)
 }

@@ -25,23 +25,23 @@ func TestARejectedRowIsADeadLetterUntilItIsStoredDeletedOrSwept(t *testing.T) {
 		f.created(3, row("2", "-1")...), f.created(4, row("3", "256")...), f.created(5, row("4", "256")...), kept)
 	f.requireAudited(kept)
 
-	letters, total, err := open(t, f.cfg).DeadLetters(t.Context(), 1)
+	deadLetters, total, err := open(t, f.cfg).DeadLetters(t.Context(), 1)
 	require.NoError(t, err)
 	require.Equal(t, 4, total)
 	require.Equal(t, []managed.DeadLetter{
-		{Table: "t", Source: "a", ShardKey: "1", Identity: "1", Reason: letters[0].Reason, At: letters[0].At},
-	}, letters)
-	require.Contains(t, letters[0].Reason, `column "n"`)
-	require.NotContains(t, letters[0].Reason, "31337")
+		{Table: "t", Source: "a", ShardKey: "1", Identity: "1", Reason: deadLetters[0].Reason, At: deadLetters[0].At},
+	}, deadLetters)
+	require.Contains(t, deadLetters[0].Reason, `column "n"`)
+	require.NotContains(t, deadLetters[0].Reason, "31337")
 
 	f.apply(f.reread(11, row("1", "2")...), f.deleted(12, row("2", "-1")...), f.reread(13, row("3", "256")...))
-	require.ElementsMatch(t, []string{"3", "4"}, f.letters())
+	require.ElementsMatch(t, []string{"3", "4"}, f.deadLetters())
 	f.applySweeps(sink.Sweep{Below: 10, Source: "a"})
-	require.Equal(t, []string{"3"}, f.letters())
+	require.Equal(t, []string{"3"}, f.deadLetters())
 	require.Equal(t, []string{"1\t2"}, f.rows("id, n"))
 
 	require.NoError(t, managed.Run(t.Context(), f.Drop(f.view)))
-	require.Empty(t, f.letters())
+	require.Empty(t, f.deadLetters())
 }
 
 func TestAKeyThatDoesNotFitNeverTouchesAnotherRow(t *testing.T) {
@@ -50,7 +50,7 @@ func TestAKeyThatDoesNotFitNeverTouchesAnotherRow(t *testing.T) {
 	f.apply(f.created(1, "2299-12-31", "1"), f.created(2, "9999-12-31", "2"), f.created(3, "infinity", "3"))
 	f.apply(f.deleted(4, "infinity", "3"))
 	require.Equal(t, []string{"2299-12-31\t1"}, f.rows("*"))
-	require.Equal(t, []string{"9999-12-31"}, f.letters())
+	require.Equal(t, []string{"9999-12-31"}, f.deadLetters())
 }
 
 func TestARowLeavesItsPlaceForOneThatDoesNotFitThoughBothAreStoredAlike(t *testing.T) {
@@ -60,7 +60,7 @@ func TestARowLeavesItsPlaceForOneThatDoesNotFitThoughBothAreStoredAlike(t *testi
 	f.apply(f.created(1, "1", "2149-06-06"), f.created(2, "2", "2149-06-06"))
 	f.apply(sinktest.Change(f.shape, 3, text("1", "2149-06-06"), text("1", "infinity")))
 	require.Equal(t, []string{"2"}, f.rows("id"))
-	require.Equal(t, []string{"1"}, f.letters())
+	require.Equal(t, []string{"1"}, f.deadLetters())
 }
 
 func TestARowThatTheServerRejectsStopsNoOther(t *testing.T) {
@@ -71,13 +71,13 @@ func TestARowThatTheServerRejectsStopsNoOther(t *testing.T) {
 	f.apply(f.created(2, "2", "2027-01-01"), sinktest.Change(f.shape, 3, text("1", "2027-01-01"), text("1", "secret")),
 		f.created(4, "3", "2027-01-02"))
 	require.Equal(t, []string{"2", "3"}, f.rows("id"))
-	letters, _, err := f.DeadLetters(t.Context(), 10)
+	deadLetters, _, err := f.DeadLetters(t.Context(), 10)
 	require.NoError(t, err)
-	require.Len(t, letters, 1)
-	require.NotContains(t, fmt.Sprint(letters), "secret")
+	require.Len(t, deadLetters, 1)
+	require.NotContains(t, fmt.Sprint(deadLetters), "secret")
 
 	f.apply(f.deleted(5, "1", "secret"))
-	require.Empty(t, f.letters())
+	require.Empty(t, f.deadLetters())
 }
 
 func TestARowThatIsMendedWithinItsBatchLeavesNoLetter(t *testing.T) {
@@ -86,7 +86,7 @@ func TestARowThatIsMendedWithinItsBatchLeavesNoLetter(t *testing.T) {
 		shapeOf(t, id, col("n", typeOf("int4"))))
 	mended := sinktest.Change(f.shape, 3, text("1", "256"), text("1", "1"))
 	f.apply(f.created(1, "1", "256"), f.created(2, "2", "256"), mended)
-	require.Equal(t, []string{"2"}, f.letters())
+	require.Equal(t, []string{"2"}, f.deadLetters())
 	f.requireAudited(mended)
 }
 
@@ -104,7 +104,7 @@ func TestHalvingALargeBlockKeepsEveryOtherRowsValues(t *testing.T) {
 		changes = append(changes, f.created(int64(i), fmt.Sprint(i), day, strings.Repeat(`"n`, i%150), tags))
 	}
 	f.apply(changes...)
-	require.Equal(t, []string{fmt.Sprint(bad)}, f.letters())
+	require.Equal(t, []string{fmt.Sprint(bad)}, f.deadLetters())
 	f.requireAudited(slices.Delete(changes, bad, bad+1)...)
 }
 
@@ -122,7 +122,7 @@ func TestTheVersionsOfARejectedRowAreNotTriedOneByOne(t *testing.T) {
 			sinktest.Change(f.shape, 1000+n, text("0", "never", fmt.Sprint(n)), text("0", "never", fmt.Sprint(n+1))))
 	}
 	p := f.batch(changes...).Work[0].Pack.(*pack)
-	require.NoError(t, f.writePack(t.Context(), p))
+	require.NoError(t, p.insert(t.Context()))
 	require.Equal(t, 1, p.rejected.reasons.rows)
 	f.requireAudited(changes[:2*updates]...)
 }

@@ -9,22 +9,23 @@ import (
 
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// design is a storage table that is yet to be made.
-type design struct {
-	*layout
+// tablePlan is a storage table that is yet to be made.
+type tablePlan struct {
+	*storageTable
 	orderBy     []string
 	partitionBy string
 }
 
-func newDesign(view sink.View, shapes []*schema.Table) (*design, error) {
-	l, err := newLayout(view)
+func planTable(view sink.View, shapes []*schema.Table) (*tablePlan, error) {
+	st, err := newStorageTable(view)
 	if err != nil {
 		return nil, err
 	}
-	d := &design{layout: l}
-	for _, part := range []func([]*schema.Table) error{d.unite, d.checkNames, d.chooseKeys} {
+	d := &tablePlan{storageTable: st}
+	for _, part := range []func([]*schema.Table) error{d.addColumnsOf, d.checkNames, d.chooseKeys} {
 		if err := part(shapes); err != nil {
 			return nil, fmt.Errorf("analytics.tables.%s: %w", view.Name, err)
 		}
@@ -32,16 +33,16 @@ func newDesign(view sink.View, shapes []*schema.Table) (*design, error) {
 	return d, nil
 }
 
-func (d *design) unite(shapes []*schema.Table) (err error) {
+func (d *tablePlan) addColumnsOf(shapes []*schema.Table) (err error) {
 	if len(shapes) == 0 {
 		return errors.New("no shard has the table: create it, or remove it from the file")
 	}
 	if d.key, err = commonKey(shapes); err != nil {
 		return err
 	}
-	_, placing := d.spec.keyExpressions(d.spec.copiedNames(shapes))
+	_, mutableKeys := d.spec.keyExpressions(managed.StoredNames(d.spec.Columns, shapes))
 	for _, shape := range shapes {
-		columns, err := d.spec.columnsFor(shape, placing)
+		columns, err := d.spec.columnsFor(shape, mutableKeys)
 		if err != nil {
 			return err
 		}
@@ -58,27 +59,27 @@ func (d *design) unite(shapes []*schema.Table) (err error) {
 	return nil
 }
 
-func (d *design) include(c column) {
+func (d *tablePlan) include(c column) {
 	switch at := d.index(c.name); {
 	case at < 0:
 		d.columns = append(d.columns, c)
 	case c.chosen:
 		d.columns[at] = c
 	case !d.columns[at].chosen:
-		d.columns[at].typ = common(d.columns[at].typ, c.typ)
+		d.columns[at].typ = commonType(d.columns[at].typ, c.typ)
 	}
 }
 
-// common is widen for a table with no rows yet, which can always fall back on text.
-func common(a, b columnType) columnType {
+// commonType is widen for a table with no rows yet, which can always fall back on text.
+func commonType(a, b columnType) columnType {
 	if wide, ok := widen(a, b); ok {
 		return wide
 	}
 	return columnType{kind: kindString, array: a.array && b.array, nullable: a.nullable}
 }
 
-func (d *design) checkNames(shapes []*schema.Table) error {
-	copied := d.spec.copiedNames(shapes)
+func (d *tablePlan) checkNames(shapes []*schema.Table) error {
+	copied := managed.StoredNames(d.spec.Columns, shapes)
 	for _, name := range d.spec.Columns {
 		if !slices.Contains(copied, name) {
 			return fmt.Errorf("columns: no shard has a column %q: correct or remove it", name)
@@ -95,7 +96,7 @@ func (d *design) checkNames(shapes []*schema.Table) error {
 // chooseKeys makes the sort key: the user's entries, the identity, and then the columns that the entries and
 // partition_by read. So versions that replace each other always share a partition, and no pruning
 // can hide a tombstone from the row that it deletes.
-func (d *design) chooseKeys([]*schema.Table) (err error) {
+func (d *tablePlan) chooseKeys([]*schema.Table) (err error) {
 	for _, entry := range d.spec.OrderBy {
 		sql, err := d.keyExpression("order_by", entry)
 		if err != nil {
@@ -108,7 +109,7 @@ func (d *design) chooseKeys([]*schema.Table) (err error) {
 			return err
 		}
 	}
-	for _, c := range append(d.identityColumns(), d.placeColumns()...) {
+	for _, c := range d.keyColumns() {
 		d.sortBy(c.sql())
 	}
 	for i, c := range d.columns {
@@ -120,13 +121,13 @@ func (d *design) chooseKeys([]*schema.Table) (err error) {
 	return nil
 }
 
-func (d *design) sortBy(sql string) {
+func (d *tablePlan) sortBy(sql string) {
 	if !slices.Contains(d.orderBy, sql) {
 		d.orderBy = append(d.orderBy, sql)
 	}
 }
 
-func (d *design) keyExpression(setting, entry string) (string, error) {
+func (d *tablePlan) keyExpression(setting, entry string) (string, error) {
 	names := namesOf(d.copied())
 	sql, reads, err := translate(entry, names)
 	if err != nil {
@@ -146,21 +147,16 @@ func (d *design) keyExpression(setting, entry string) (string, error) {
 const versionColumns = "_version UInt64, _deleted UInt8, _partition UInt32, _source LowCardinality(String), _key String"
 
 // definition is what follows the name in CREATE TABLE.
-func (d *design) definition(engine, settings string) string {
-	var b strings.Builder
-	b.WriteString("(\n")
-	for _, c := range d.columns {
-		b.WriteString("  " + d.declare(c) + ",\n")
-	}
-	b.WriteString("  " + versionColumns)
+func (d *tablePlan) definition(engine, settings string) string {
+	lines := append(managed.Map(d.columns, d.declare), versionColumns)
 	if len(d.spec.OrderBy) > 0 {
 		// Where keys rise with the sort key, as ids do with time, this spares most of a backfill's search for rows that have moved.
-		fmt.Fprintf(&b, ",\n  INDEX _identity (%s) TYPE minmax GRANULARITY 1", list(d.identityColumns(), column.sql))
+		identity := list(d.identityColumns(), column.sql)
+		lines = append(lines, "INDEX _identity ("+identity+") TYPE minmax GRANULARITY 1")
 	}
-	b.WriteString("\n) " + engine)
 	if d.partitionBy != "" {
-		b.WriteString("\nPARTITION BY " + d.partitionBy)
+		engine += "\nPARTITION BY " + d.partitionBy
 	}
-	fmt.Fprintf(&b, "\nORDER BY (%s)\n%s, allow_nullable_key = 1", strings.Join(d.orderBy, ", "), settings)
-	return b.String()
+	return fmt.Sprintf("(\n  %s\n) %s\nORDER BY (%s)\n%s, allow_nullable_key = 1",
+		strings.Join(lines, ",\n  "), engine, strings.Join(d.orderBy, ", "), settings)
 }

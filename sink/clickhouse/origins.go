@@ -6,30 +6,30 @@ import (
 	"github.com/shardstream/shardstream/sink"
 )
 
-const stampNames = "_version, _partition, _source, _key"
+const originColumns = "_version, _partition, _source, _key"
 
-// stamps say which change of which row each entry comes from. All but the identity are stored with it.
-type stamps struct {
+// origins say which change of which row each entry comes from. All but the identity are stored with it.
+type origins struct {
 	version, partition, source, key, identity *vector
 	scratch                                   []byte
 }
 
-func newStamps() stamps {
-	return stamps{
+func newOrigins() origins {
+	return origins{
 		version: newVector(simpleTypes["UInt64"]), partition: newVector(simpleTypes["UInt32"]),
 		source: stringVector(), key: stringVector(), identity: stringVector(),
 	}
 }
 
-func (s *stamps) vectors() []*vector {
+func (s *origins) vectors() []*vector {
 	return []*vector{s.version, s.partition, s.source, s.key, s.identity}
 }
 
 // add gives about the bytes added.
-func (s *stamps) add(change *sink.Change) int {
+func (s *origins) add(change *sink.Change) int {
 	const fixedBytes = 16
 	for _, v := range s.vectors() {
-		v.turnPage()
+		v.startPageIfFull()
 	}
 	s.version.addInt(change.Version)
 	s.partition.addInt(int64(change.Partition))
@@ -41,6 +41,6 @@ func (s *stamps) add(change *sink.Change) int {
 }
 
 // table names the stored stamps c0 to c3, and the other vectors from c4.
-func (s *stamps) table(others ...*vector) *ext.Table {
+func (s *origins) table(others ...*vector) *ext.Table {
 	return external("batch", append([]*vector{s.version, s.partition, s.source, s.key}, others...)...)
 }
