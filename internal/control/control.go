@@ -48,9 +48,6 @@ const (
 // MaintenanceError names the setting that says why the running pipeline cannot change the views of a kind of target.
 func MaintenanceError(kind string) string { return "upkeep error of " + kind }
 
-// TEMPORARY
-func UpkeepError(kind string) string { return MaintenanceError(kind) }
-
 // DB is a pipeline's control database.
 type DB struct {
 	Pool   *pgxpool.Pool

@@ -68,12 +68,6 @@ const (
 // endsMove tells whether the action closes the move. Such a command has no timeout.
 func (a Action) endsMove() bool { return a == Finish || a == Cancel }
 
-// TEMPORARY
-type Order = Command
-
-// TEMPORARY
-const DefaultPatience = DefaultTimeout
-
 // The defaults of a Command.
 const (
 	DefaultBudget  = 40 * time.Millisecond
