@@ -38,21 +38,6 @@ type Work struct {
 	Pack Pack
 }
 
-// Packed is TEMPORARY.
-func (w *Work) Packed(ctx context.Context, start func(View) Pack) (Pack, error) {
-	if w.Pack != nil {
-		return w.Pack, nil
-	}
-	pack := start(w.View)
-	for _, change := range w.Changes {
-		if _, err := pack.Add(ctx, change); err != nil {
-			return nil, err
-		}
-	}
-	pack.Seal()
-	return pack, nil
-}
-
 // Change is one row's change. An update never changes the row's identity: that arrives as a delete and a create.
 type Change struct {
 	Table *schema.Table
