@@ -31,20 +31,6 @@ func (k *key) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-func readKeys(w http.ResponseWriter, r *http.Request) ([][]string, error) {
-	var batch struct {
-		Keys []key `json:"keys"`
-	}
-	if err := readJSON(w, r, &batch, `{"keys": ["ann@example.com"]}`); err != nil {
-		return nil, err
-	}
-	keys := make([][]string, len(batch.Keys))
-	for i, k := range batch.Keys {
-		keys[i] = k
-	}
-	return keys, nil
-}
-
 // readJSON takes one JSON object with no unknown member. The example is for the error.
 func readJSON(w http.ResponseWriter, r *http.Request, into any, example string) error {
 	data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))

@@ -18,7 +18,13 @@ func (s *Server) parseLookup(w http.ResponseWriter, r *http.Request) (o options,
 		o, err = s.parseOptions(r, lookupParameters)
 	} else if o, err = s.parseOptions(r, batchParameters); err == nil {
 		o.batch = true
-		o.Keys, err = readKeys(w, r)
+		var body struct {
+			Keys []key `json:"keys"`
+		}
+		err = readJSON(w, r, &body, `{"keys": ["ann@example.com"]}`)
+		for _, k := range body.Keys {
+			o.Keys = append(o.Keys, k)
+		}
 	}
 	o.sharesDeadline = len(o.Keys) == 1 && len(o.After) == 0 && !o.Rows && !o.Scatter
 	return o, err

@@ -14,20 +14,19 @@ func (s *Server) servePlacement(w http.ResponseWriter, r *http.Request) {
 	// A parameter's first value is the one that counts, so these are defaults.
 	query.Add("after_epoch", "-1")
 	query.Add("timeout", "30s")
-	after, err := strconv.ParseInt(query.Get("after_epoch"), 10, 64)
-	if err != nil {
+	after, badEpoch := strconv.ParseInt(query.Get("after_epoch"), 10, 64)
+	wait, badTimeout := time.ParseDuration(query.Get("timeout"))
+	switch {
+	case badEpoch != nil:
 		writeProblem(w, badRequest("after_epoch takes the epoch of an earlier answer"))
-		return
-	}
-	wait, err := time.ParseDuration(query.Get("timeout"))
-	if err != nil || wait < 0 || wait > maxTimeout {
+	case badTimeout != nil || wait < 0 || wait > maxTimeout:
 		writeProblem(w, badRequest("timeout takes a duration of up to a minute, such as 30s"))
-		return
+	default:
+		ctx, cancel := context.WithTimeout(r.Context(), wait)
+		defer cancel()
+		w.Header().Set("Cache-Control", "no-store")
+		routing := s.Placement.After(ctx, after).Routing
+		routing.Pipeline = s.Config.Name
+		writeJSON(w, routing)
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), wait)
-	defer cancel()
-	w.Header().Set("Cache-Control", "no-store")
-	routing := s.Placement.After(ctx, after).Routing
-	routing.Pipeline = s.Config.Name
-	writeJSON(w, routing)
 }

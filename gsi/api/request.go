@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -43,6 +44,8 @@ var (
 	releaseParameters = []string{"key", "owner", "shard", "deadline", "timeout"}
 )
 
+var repeatableParameters = []string{"key", "owner", "after"}
+
 func (s *Server) parseOptions(r *http.Request, allowed []string) (options, error) {
 	o := options{
 		Query: lookup.Query{
@@ -60,15 +63,26 @@ func (s *Server) parseOptions(r *http.Request, allowed []string) (options, error
 			return o, badRequest("there is no such parameter as %.50q here; there are %s",
 				name, strings.Join(allowed, ", "))
 		}
+		if len(values) > 1 && !slices.Contains(repeatableParameters, name) {
+			return o, badRequest("parameter %s: give it once", name)
+		}
 		if err := o.set(name, values); err != nil {
-			return o, badRequest("parameter %s: %v", name, err)
+			return o, badRequest("parameter %s: %s", name, cmp.Or(advice[name], err.Error()))
 		}
 	}
 	return o, nil
 }
 
+// advice says how to write the parameters whose parsers' own errors would not help a caller.
+var advice = map[string]string{
+	"limit":            "write a whole number",
+	"rows":             "write true or false",
+	"allow_incomplete": "write true or false",
+	"deadline":         "write it as the claim gave it",
+}
+
 func (o *options) set(name string, values []string) (err error) {
-	switch name {
+	switch value := values[0]; name {
 	case "key":
 		o.Keys = [][]string{values}
 	case "owner":
@@ -78,29 +92,16 @@ func (o *options) set(name string, values []string) (err error) {
 		for i := 0; i < len(values) && err == nil; i++ {
 			o.After[i], err = schema.ParseToken(values[i])
 		}
-	default:
-		if len(values) > 1 {
-			return errors.New("give it once")
-		}
-		return o.setSingle(name, values[0])
-	}
-	return err
-}
-
-func (o *options) setSingle(name, value string) (err error) {
-	switch name {
 	case "limit":
-		if o.Limit, err = strconv.Atoi(value); err != nil {
-			return errors.New("write a whole number")
-		}
+		o.Limit, err = strconv.Atoi(value)
 	case "cursor":
 		o.Cursor = value
 	case "shard":
 		o.shard = value
 	case "rows":
-		o.Rows, err = parseBool(value)
+		o.Rows, err = strconv.ParseBool(value)
 	case "allow_incomplete":
-		o.allowIncomplete, err = parseBool(value)
+		o.allowIncomplete, err = strconv.ParseBool(value)
 	case "max_staleness":
 		o.MaxStaleness, err = parseDuration(value, 365*24*time.Hour)
 	case "timeout":
@@ -111,19 +112,9 @@ func (o *options) setSingle(name, value string) (err error) {
 			return errors.New("write index or scatter")
 		}
 	case "deadline":
-		if o.deadline, err = time.Parse(time.RFC3339, value); err != nil {
-			return errors.New("write it as the claim gave it")
-		}
+		o.deadline, err = time.Parse(time.RFC3339, value)
 	}
 	return err
-}
-
-func parseBool(value string) (bool, error) {
-	b, err := strconv.ParseBool(value)
-	if err != nil {
-		return false, errors.New("write true or false")
-	}
-	return b, nil
 }
 
 func parseDuration(value string, most time.Duration) (time.Duration, error) {

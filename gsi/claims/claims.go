@@ -168,14 +168,13 @@ func (s *Service) Release(ctx context.Context, request Request, deadline time.Ti
 // atStore runs work at the key's store, in the generation that is served.
 // If that has yet to get its claims from the one before, it transfers them and runs work again.
 func (s *Service) atStore(ctx context.Context, request Request, work func(*located) error) error {
-	if len(request.Owner) == 0 {
+	switch badValue := lookup.CheckKeys(request.Key, request.Owner); {
+	case len(request.Owner) == 0:
 		return lookup.BadQuery("no owner was given")
-	}
-	if request.Shard != "" && s.finder.Shards[request.Shard] == nil {
+	case request.Shard != "" && s.finder.Shards[request.Shard] == nil:
 		return lookup.BadQueryf("the owner is on shard %.30q; there are %q", request.Shard, s.config.ShardNames())
-	}
-	if err := lookup.CheckKeys(request.Key, request.Owner); err != nil {
-		return err
+	case badValue != nil:
+		return badValue
 	}
 	return s.finder.AtKey(ctx, request.Index, request.Key, func(at *lookup.Location) error {
 		if err := s.waiting[at.Store.ShortName].Enter(); err != nil {

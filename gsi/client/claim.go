@@ -19,12 +19,13 @@ type Claim struct {
 	Key, Owner Key
 	// Shard is set if the owner is a local row.
 	Shard string
-	// Confirmed is set, and Deadline is zero, if the owner's row has the key already. There is then nothing to write.
+	// Confirmed is set, and Deadline is zero, if the owner's row has the key already.
+	// There is then nothing to write.
 	Confirmed bool
 	Deadline  time.Time
 }
 
-// ClaimOptions are optional.
+// ClaimOptions adjust a claim. The zero value suits a row that has a shard key.
 type ClaimOptions struct {
 	// Shard is needed for an owner that is a local row, and for no other. It is the shard that the row is to be on.
 	Shard string
@@ -39,19 +40,21 @@ type ClaimOptions struct {
 // The owner is the row that is to have the key: its shard key, then the rest of its row key.
 // For a local row it is the row key, and ClaimOptions.Shard names the shard.
 func (c *Client) Claim(ctx context.Context, index string, key, owner Key, o ClaimOptions) (Claim, error) {
-	body := map[string]any{"key": key, "owner": owner}
-	if o.Shard != "" {
-		body["shard"] = o.Shard
-	}
+	body := struct {
+		Key   Key    `json:"key"`
+		Owner Key    `json:"owner"`
+		Shard string `json:"shard,omitempty"`
+		TTL   string `json:"ttl,omitempty"`
+	}{Key: key, Owner: owner, Shard: o.Shard}
 	if o.TTL != 0 {
-		body["ttl"] = o.TTL.String()
+		body.TTL = o.TTL.String()
 	}
 	var grant struct {
 		State    string
 		Deadline time.Time
 	}
-	err := c.call(ctx, http.MethodPost, indexPath(index, "claims"), Query{After: o.After, MaxStaleness: o.MaxStaleness}.params(), body, &grant)
-	if err != nil {
+	params := Query{After: o.After, MaxStaleness: o.MaxStaleness}.params()
+	if err := c.call(ctx, http.MethodPost, indexPath(index, "claims"), params, body, &grant); err != nil {
 		return Claim{}, err
 	}
 	return Claim{
@@ -60,7 +63,8 @@ func (c *Client) Claim(ctx context.Context, index string, key, owner Key, o Clai
 	}, nil
 }
 
-// Check belongs in the transaction that writes the key, after the write. Commit only if it succeeds.
+// Check compares the deadline with the shard's clock. Call it in the transaction that writes the key,
+// after the write, and commit only if it succeeds.
 func (c Claim) Check(ctx context.Context, tx pgx.Tx) error {
 	var inTime bool
 	if err := tx.QueryRow(ctx, `SELECT clock_timestamp() < $1`, c.Deadline).Scan(&inTime); err != nil || inTime {
@@ -69,12 +73,15 @@ func (c Claim) Check(ctx context.Context, tx pgx.Tx) error {
 	return ErrClaimExpired
 }
 
-// Release gives a claim up early. It is safe whether or not the write committed, but none may begin under it afterwards.
+// Release gives a claim up early. It is safe whether or not the write committed,
+// but no write may begin under the claim afterwards.
 func (c *Client) Release(ctx context.Context, claim Claim) error {
 	if claim.Deadline.IsZero() {
 		return nil
 	}
-	params := url.Values{"key": claim.Key, "owner": claim.Owner, "deadline": {claim.Deadline.Format(time.RFC3339Nano)}}
+	params := url.Values{
+		"key": claim.Key, "owner": claim.Owner, "deadline": {claim.Deadline.Format(time.RFC3339Nano)},
+	}
 	if claim.Shard != "" {
 		params.Set("shard", claim.Shard)
 	}

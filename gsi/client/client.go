@@ -1,5 +1,3 @@
-// Package client is the application's side of Shardstream: lookups and claims over the HTTP API,
-// a router to the shards, and ids. It imports nothing of Kafka, Elasticsearch or ClickHouse.
 package client
 
 import (
@@ -28,24 +26,31 @@ type Client struct {
 	http        *http.Client
 }
 
-// Options are optional.
+// Options configure a Client. The zero value suits an API that needs no token.
 type Options struct {
 	// Bearer is one of api.tokens.
-	Bearer     string
+	Bearer string
+	// HTTPClient replaces the default, which keeps up to 256 idle connections.
 	HTTPClient *http.Client
 }
 
 // New takes the API's root, such as http://127.0.0.1:8080.
 func New(root string, o Options) *Client {
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: idlePerHost, IdleConnTimeout: time.Minute}
-	return &Client{url: strings.TrimSuffix(root, "/"), bearer: o.Bearer, http: cmp.Or(o.HTTPClient, &http.Client{Transport: transport})}
+	transport := &http.Transport{
+		Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: idlePerHost, IdleConnTimeout: time.Minute,
+	}
+	return &Client{
+		url: strings.TrimSuffix(root, "/"), bearer: o.Bearer,
+		http: cmp.Or(o.HTTPClient, &http.Client{Transport: transport}),
+	}
 }
 
 func indexPath(index, action string) string {
 	return "/v1/indexes/" + url.PathEscape(index) + "/" + action
 }
 
-// call gives the server a little less time than the context has, so that its reason for giving up arrives.
+// call sends one request, and decodes the answer.
+// It gives the server a little less time than the context has, so that the server's reason for giving up arrives.
 func (c *Client) call(ctx context.Context, method, path string, params url.Values, body, answer any) error {
 	if _, bounded := ctx.Deadline(); !bounded {
 		limited, cancel := context.WithTimeout(ctx, defaultTimeout)
@@ -53,7 +58,8 @@ func (c *Client) call(ctx context.Context, method, path string, params url.Value
 		ctx = limited
 	}
 	if deadline, _ := ctx.Deadline(); !params.Has("timeout") {
-		params.Set("timeout", min(max(time.Until(deadline)*9/10, time.Millisecond), maxTimeout).Round(time.Millisecond).String())
+		params.Set("timeout",
+			min(max(time.Until(deadline)*9/10, time.Millisecond), maxTimeout).Round(time.Millisecond).String())
 	}
 	var data []byte
 	if body != nil {
@@ -85,7 +91,7 @@ func (c *Client) call(ctx context.Context, method, path string, params url.Value
 	return json.Unmarshal(data, answer)
 }
 
-// withoutURL keeps keys out of the application's logs.
+// withoutURL removes the URL that net/http puts in its errors, to keep keys out of the application's logs.
 func withoutURL(err error) error {
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		return failed.Err

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,7 +15,7 @@ var (
 	ErrBadRequest   = errors.New("the request is malformed or above a limit")
 	ErrUnauthorized = errors.New("the API does not accept this client")
 	ErrNoIndex      = errors.New("no such index")
-	// ErrTaken is final. ErrReserved may pass, if the other claim lapses.
+	// ErrTaken is final. ErrReserved may end, if the other claim lapses.
 	ErrTaken    = errors.New("another row has the key")
 	ErrReserved = errors.New("another claim has the key")
 	// ErrIncomplete must not be taken for "not found".
@@ -31,12 +32,13 @@ var (
 		"urn:shardstream:incomplete": ErrIncomplete, "urn:shardstream:not-reached": ErrNotReached,
 	}
 	kindsByStatus = map[int]error{
-		http.StatusBadRequest: ErrBadRequest, http.StatusRequestEntityTooLarge: ErrBadRequest, http.StatusNotFound: ErrNoIndex,
-		http.StatusUnauthorized: ErrUnauthorized, http.StatusForbidden: ErrUnauthorized, http.StatusTooManyRequests: ErrOverloaded,
+		http.StatusBadRequest: ErrBadRequest, http.StatusRequestEntityTooLarge: ErrBadRequest,
+		http.StatusUnauthorized: ErrUnauthorized, http.StatusForbidden: ErrUnauthorized,
+		http.StatusNotFound: ErrNoIndex, http.StatusTooManyRequests: ErrOverloaded,
 	}
 )
 
-// Error is the API's refusal.
+// Error is the API's refusal of a request. Test for its kind with errors.Is.
 type Error struct {
 	Status       int
 	Type, Detail string
@@ -47,7 +49,7 @@ type Error struct {
 
 func refusal(response *http.Response, body []byte) *Error {
 	e := &Error{Detail: http.StatusText(response.StatusCode)}
-	_ = json.Unmarshal(body, e) // a proxy's page is no problem document
+	_ = json.Unmarshal(body, e) // the body may be a proxy's error page, and the status then has to do
 	seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
 	e.Status, e.RetryAfter = response.StatusCode, time.Duration(seconds)*time.Second
 	return e
@@ -55,13 +57,7 @@ func refusal(response *http.Response, body []byte) *Error {
 
 func (e *Error) Error() string { return fmt.Sprintf("shardstream answered %d: %s", e.Status, e.Detail) }
 
-// Unwrap gives the error's kind.
+// Unwrap gives the error's kind, such as ErrTaken.
 func (e *Error) Unwrap() error {
-	if kind, known := kindsByType[e.Type]; known {
-		return kind
-	}
-	if kind, known := kindsByStatus[e.Status]; known {
-		return kind
-	}
-	return ErrUnavailable
+	return cmp.Or(kindsByType[e.Type], kindsByStatus[e.Status], ErrUnavailable)
 }

@@ -8,7 +8,8 @@ import (
 )
 
 // IDsSchema is the one table that IDs needs. Add it to a database that every process can reach.
-const IDsSchema = `CREATE TABLE IF NOT EXISTS shardstream_ids (worker smallint PRIMARY KEY, reserved_until bigint NOT NULL)`
+const IDsSchema = `CREATE TABLE IF NOT EXISTS shardstream_ids ` +
+	`(worker smallint PRIMARY KEY, reserved_until bigint NOT NULL)`
 
 // An id is 41 bits of milliseconds since 2025-01-01 UTC, 10 of worker and 12 of sequence.
 const (
@@ -34,7 +35,7 @@ type IDs struct {
 	// turn is a lock that a context can give up on.
 	turn chan struct{}
 
-	// last and end hold milliseconds and sequence together. The reservation ends before end.
+	// last is the latest id given, and end the first that is not reserved. Both are without the worker's bits.
 	last, end int64
 	// clock is the database's, in milliseconds, as of synced.
 	clock  int64
@@ -57,7 +58,8 @@ func (g *IDs) Next(ctx context.Context) (int64, error) {
 	case <-ctx.Done():
 		return 0, ctx.Err()
 	}
-	next := max(g.last+1, (g.clock+time.Since(g.synced).Milliseconds())<<sequenceBits) // above end before the first reservation
+	// Before the first reservation, this is above end.
+	next := max(g.last+1, (g.clock+time.Since(g.synced).Milliseconds())<<sequenceBits)
 	if next >= g.end {
 		if err := g.reserve(ctx); err != nil {
 			return 0, err
@@ -74,10 +76,12 @@ func (g *IDs) reserve(ctx context.Context) error {
 	err := g.db.QueryRow(ctx, `
 		WITH clock AS (
 			SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint - $2 AS now,
-			       set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true))
+			       set_config('synchronous_commit',
+			                  replace(current_setting('synchronous_commit'), 'off', 'on'), true))
 		INSERT INTO shardstream_ids AS ids SELECT $1, greatest(now, $4) + $3 FROM clock
 		ON CONFLICT (worker) DO UPDATE SET reserved_until = greatest(ids.reserved_until + $3, excluded.reserved_until)
-		RETURNING reserved_until, (SELECT now FROM clock)`, g.worker, idEpochMillis, spanMillis, g.end>>sequenceBits).Scan(&until, &clock)
+		RETURNING reserved_until, (SELECT now FROM clock)`,
+		g.worker, idEpochMillis, spanMillis, g.end>>sequenceBits).Scan(&until, &clock)
 	if err != nil {
 		return fmt.Errorf("reserve ids: %w", err)
 	}

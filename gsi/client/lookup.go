@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -11,7 +12,7 @@ import (
 	"time"
 )
 
-// Key has a value for each of some columns, in the form that Postgres prints.
+// Key has one value for each column of an index, or of a row's key, in the form that Postgres prints.
 type Key []string
 
 // Query holds a lookup's options. The zero value takes the API's defaults.
@@ -22,7 +23,8 @@ type Query struct {
 	// Rows reads each row from its shard, and drops matches that no longer have the key.
 	Rows bool
 	// After are writes that the answer must show. Zero tokens are ignored.
-	After        []Token
+	After []Token
+	// MaxStaleness is how far the index may be behind a shard and still count as complete.
 	MaxStaleness time.Duration
 	// AllowIncomplete takes an empty Result that is not Complete, instead of ErrIncomplete.
 	AllowIncomplete bool
@@ -46,7 +48,7 @@ type Result struct {
 type Match struct {
 	Shard    string
 	ShardKey string `json:"shard_key"`
-	// NoShardKey is set for a local or a reference row. No placement places it, so reach it by Shard.
+	// NoShardKey is set for a local or a reference row. The placement does not cover it, so reach it by Shard.
 	NoShardKey bool `json:"-"`
 	// Key is the row key, by column.
 	Key map[string]string
@@ -62,10 +64,7 @@ func (m *Match) UnmarshalJSON(data []byte) error {
 		ShardKey *string `json:"shard_key"`
 	}{fields: (*fields)(m)}
 	err := json.Unmarshal(data, &wire)
-	m.ShardKey, m.NoShardKey = "", wire.ShardKey == nil
-	if wire.ShardKey != nil {
-		m.ShardKey = *wire.ShardKey
-	}
+	m.ShardKey, m.NoShardKey = *cmp.Or(wire.ShardKey, new("")), wire.ShardKey == nil
 	return err
 }
 
@@ -108,7 +107,8 @@ func (c *Client) Batch(ctx context.Context, index string, keys []Key, q Query) (
 		Results []Result
 		Epoch   int64
 	}
-	err := c.call(ctx, http.MethodPost, indexPath(index, "lookup"), q.params(), map[string]any{"keys": keys}, &answer)
+	err := c.call(ctx, http.MethodPost, indexPath(index, "lookup"), q.params(),
+		map[string]any{"keys": keys}, &answer)
 	for i := range answer.Results {
 		answer.Results[i].Epoch = answer.Epoch
 	}
@@ -132,9 +132,10 @@ func (c *Client) All(ctx context.Context, index string, key Key, q Query) iter.S
 					return
 				}
 			}
-			if q.Cursor = page.Next; q.Cursor == "" {
+			if page.Next == "" {
 				return
 			}
+			q.Cursor = page.Next
 		}
 	}
 }

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// A replica that does not answer in replicaPatience is left alone for replicaRest.
-	replicaPatience = 500 * time.Millisecond
-	replicaRest     = 2 * time.Second
+	// A replica that does not answer in replicaTimeout is not tried again for replicaBackoff.
+	replicaTimeout = 500 * time.Millisecond
+	replicaBackoff = 2 * time.Second
 )
 
 type replica struct {
@@ -51,7 +51,7 @@ func (r *Router) ReadShard(ctx context.Context, name string, after Token, work f
 	var conn *pgxpool.Conn
 	// After a move, the token's LSN says nothing of the new owner's replicas.
 	if after.Shard == name || after == (Token{}) {
-		conn = shard.replayed(ctx, after)
+		conn = shard.replicaWith(ctx, after)
 	}
 	if conn == nil {
 		if conn, err = shard.primary.Acquire(ctx); err != nil {
@@ -74,15 +74,15 @@ func (r *Router) owns(ctx context.Context, known *routing, name, key string) (bo
 	return err == nil, err
 }
 
-// replayed tries the replicas in turn, and gives nil if none has the write.
-func (p *pools) replayed(ctx context.Context, token Token) *pgxpool.Conn {
+// replicaWith gives a connection to a replica that has replayed the token's write, or nil if none has.
+func (p *pools) replicaWith(ctx context.Context, token Token) *pgxpool.Conn {
 	first := p.turn.Add(1)
 	for i := range uint32(len(p.replicas)) {
 		replica := p.replicas[(first+i)%uint32(len(p.replicas))]
-		if failed := replica.failed.Load(); failed != nil && time.Since(*failed) < replicaRest {
+		if failed := replica.failed.Load(); failed != nil && time.Since(*failed) < replicaBackoff {
 			continue
 		}
-		conn, err := replica.replayed(ctx, token)
+		conn, err := replica.acquireIfReplayed(ctx, token)
 		if conn != nil {
 			return conn
 		}
@@ -93,16 +93,18 @@ func (p *pools) replayed(ctx context.Context, token Token) *pgxpool.Conn {
 	return nil
 }
 
-// replayed asks on the connection that it gives. Another could lead to another server, or to this one after a restart.
-func (r *replica) replayed(ctx context.Context, token Token) (*pgxpool.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, replicaPatience)
+// acquireIfReplayed asks on the very connection that it gives.
+// Another connection could lead to another server, or to this one after a restart.
+func (r *replica) acquireIfReplayed(ctx context.Context, token Token) (*pgxpool.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, replicaTimeout)
 	defer cancel()
 	conn, err := r.Acquire(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var has bool
-	err = conn.QueryRow(ctx, `SELECT pg_is_in_recovery() AND pg_last_wal_replay_lsn() >= $1::text::pg_lsn`, token.LSN.String()).Scan(&has)
+	err = conn.QueryRow(ctx, `SELECT pg_is_in_recovery() AND pg_last_wal_replay_lsn() >= $1::text::pg_lsn`,
+		token.LSN.String()).Scan(&has)
 	if err != nil || !has {
 		conn.Release()
 		return nil, err

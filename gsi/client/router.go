@@ -29,7 +29,7 @@ var (
 	ErrNotPlaced      = errors.New("the placement does not say where the key belongs")
 )
 
-// RouterOptions need only Shards.
+// RouterOptions configure a Router. Only Shards is required.
 type RouterOptions struct {
 	Shards map[string]Shard
 	// MaxAge is how long the last known placement is used while the API is silent. It is 5 minutes if zero.
@@ -38,11 +38,13 @@ type RouterOptions struct {
 	Configure func(*pgxpool.Config)
 }
 
-// Router sends each shard key to its shard, and follows the placement as it changes. It is safe for concurrent use.
+// Router sends each shard key to its shard, and follows the placement as it changes.
+// It is safe for concurrent use.
 type Router struct {
 	api    *Client
 	maxAge time.Duration
 	shards map[string]*pools
+	opened []*pgxpool.Pool
 	known  atomic.Pointer[routing]
 	stop   context.CancelFunc
 }
@@ -63,14 +65,11 @@ func NewRouter(ctx context.Context, api *Client, o RouterOptions) (*Router, erro
 	following, stop := context.WithCancel(context.Background())
 	r := &Router{api: api, maxAge: cmp.Or(o.MaxAge, defaultMaxAge), shards: map[string]*pools{}, stop: stop}
 	r.known.Store(&routing{epoch: -1, replaced: make(chan struct{})})
-	for name, shard := range o.Shards {
-		r.shards[name] = &pools{}
-		if err := r.shards[name].open(shard, o.Configure); err != nil {
-			r.Close()
-			return nil, fmt.Errorf("shard %s: %w", name, err)
-		}
+	err := r.openShards(o)
+	if err == nil {
+		_, err = r.poll(ctx)
 	}
-	if _, err := r.poll(ctx); err != nil {
+	if err != nil {
 		r.Close()
 		return nil, err
 	}
@@ -81,11 +80,12 @@ func NewRouter(ctx context.Context, api *Client, o RouterOptions) (*Router, erro
 // Close closes the pools, once their connections have been returned.
 func (r *Router) Close() {
 	r.stop()
-	for _, shard := range r.shards {
-		shard.close()
+	for _, pool := range r.opened {
+		pool.Close()
 	}
 }
 
+// follow long-polls the API until the Router is closed.
 func (r *Router) follow(ctx context.Context) {
 	for ctx.Err() == nil {
 		if later, _ := r.poll(ctx); !later { // a silent API shows as ErrStalePlacement
@@ -104,21 +104,23 @@ func (r *Router) poll(ctx context.Context) (later bool, err error) {
 	defer cancel()
 	var answer placement.Routing
 	params := url.Values{"after_epoch": {strconv.FormatInt(old.epoch, 10)}, "timeout": {wait.String()}}
-	if err := r.api.call(ctx, http.MethodGet, "/v1/placement", params, nil, &answer); err != nil || answer.Epoch < old.epoch {
-		return false, err // an earlier epoch comes from a process that is behind
+	err = r.api.call(ctx, http.MethodGet, "/v1/placement", params, nil, &answer)
+	if err != nil || answer.Epoch < old.epoch {
+		return false, err // an earlier epoch comes from an API process that is behind, and confirms nothing
 	}
 	next := &routing{Routes: old.Routes, epoch: answer.Epoch, confirmed: time.Now(), replaced: make(chan struct{})}
 	if answer.Pipeline != "" {
-		next.ownerCheck = "SELECT " + pgx.Identifier{placement.OwnerCheckSchema(answer.Pipeline), "require_owner"}.Sanitize() + "($1)"
+		function := pgx.Identifier{placement.OwnerCheckSchema(answer.Pipeline), "require_owner"}
+		next.ownerCheck = "SELECT " + function.Sanitize() + "($1)"
 	}
-	if later = answer.Epoch > old.epoch; later {
+	if answer.Epoch > old.epoch {
 		if next.Routes, err = answer.Compile(); err != nil {
 			return false, err
 		}
 	}
 	r.known.Store(next)
 	close(old.replaced)
-	return later, nil
+	return next.epoch > old.epoch, nil
 }
 
 // Epoch is that of the last known placement.
@@ -126,12 +128,14 @@ func (r *Router) Epoch() int64 { return r.known.Load().epoch }
 
 // route gives the last known placement, with the key's write owner in it.
 func (r *Router) route(key string) (known *routing, owner string, err error) {
-	if known = r.known.Load(); time.Since(known.confirmed) > r.maxAge {
+	known = r.known.Load()
+	if time.Since(known.confirmed) > r.maxAge {
 		return nil, "", ErrStalePlacement
 	}
 	owner, placed := known.WriteOwner(key)
 	if !placed {
-		return nil, "", fmt.Errorf("%w: write the key as Postgres prints it, and set placement in the pipeline's configuration", ErrNotPlaced)
+		return nil, "", fmt.Errorf(
+			"%w: write the key as Postgres prints it, and set placement in the pipeline's configuration", ErrNotPlaced)
 	}
 	return known, owner, nil
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
-const patience = time.Minute
+const waitLimit = time.Minute
 
 func TestMain(m *testing.M) { stacktest.Main(m) }
 
@@ -80,23 +80,23 @@ func TestARouterFollowsThePlacementAndKeepsItForABoundedTime(t *testing.T) {
 		return shard
 	}
 	c.place(2, "s2")
-	require.Eventually(t, func() bool { return owner() == "s2" }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return owner() == "s2" }, waitLimit, time.Millisecond)
 	_, _, err := c.router.Pool("8")
 	require.ErrorIs(t, err, client.ErrNotPlaced)
 
-	// A process that is behind neither takes the router back nor vouches for what it knows.
+	// A process that is behind neither takes the router back nor confirms what it knows.
 	c.place(1, "s1")
-	require.Eventually(t, func() bool { return owner() != "s2" }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return owner() != "s2" }, waitLimit, time.Millisecond)
 	require.Equal(t, "stale", owner())
 	c.place(2, "s2")
-	require.Eventually(t, func() bool { return owner() == "s2" }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return owner() == "s2" }, waitLimit, time.Millisecond)
 }
 
 func TestARefusedWriteRunsAgainOnTheNewOwnerThoughTheAPIIsDown(t *testing.T) {
 	c := newCluster(t, 0)
 	c.routing.Store(nil)
 	polls := c.polls.Load()
-	require.Eventually(t, func() bool { return c.polls.Load() > polls+1 }, patience, time.Millisecond)
+	require.Eventually(t, func() bool { return c.polls.Load() > polls+1 }, waitLimit, time.Millisecond)
 	_, err := c.shards["s1"].Exec(t.Context(), fmt.Sprintf(`
 		CREATE FUNCTION fence() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE '%s' USING ERRCODE = '%s'; END $$;
 		CREATE TRIGGER fence AFTER INSERT ON notes FOR EACH ROW EXECUTE FUNCTION fence()`,

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -18,13 +19,14 @@ type Shard struct {
 }
 
 // ShardsFromFile reads the shards of a pipeline's configuration.
+// It needs only the environment variables that the shards' section uses, and so no other server's credentials.
 func ShardsFromFile(path string) (map[string]Shard, error) {
-	cfg, err := config.Load(path)
+	configured, err := config.LoadShards(path)
 	if err != nil {
 		return nil, err
 	}
 	shards := map[string]Shard{}
-	for name, shard := range cfg.Shards {
+	for name, shard := range configured {
 		shards[name] = Shard{URL: shard.URL, Replicas: shard.Replicas}
 	}
 	return shards, nil
@@ -34,36 +36,33 @@ func ShardsFromFile(path string) (map[string]Shard, error) {
 type pools struct {
 	primary  *pgxpool.Pool
 	replicas []*replica
-	turn     atomic.Uint32
+	// turn rotates the replica that is tried first.
+	turn atomic.Uint32
 }
 
-func (p *pools) open(shard Shard, configure func(*pgxpool.Config)) error {
-	for i, url := range append([]string{shard.URL}, shard.Replicas...) {
-		cfg, err := pgxpool.ParseConfig(url)
-		if err != nil {
-			return errors.New("a Postgres URL does not parse") // the library's error may quote it
+// openShards adds each pool to r.opened as it goes, so that Close can undo a partial success.
+func (r *Router) openShards(o RouterOptions) error {
+	for name, shard := range o.Shards {
+		var servers []*replica
+		for _, url := range append([]string{shard.URL}, shard.Replicas...) {
+			pool, err := openPool(url, o.Configure)
+			if err != nil {
+				return fmt.Errorf("shard %s: %w", name, err)
+			}
+			r.opened, servers = append(r.opened, pool), append(servers, &replica{Pool: pool})
 		}
-		if configure != nil {
-			configure(cfg)
-		}
-		pool, err := pgxpool.NewWithConfig(context.Background(), cfg)
-		switch {
-		case err != nil:
-			return err
-		case i == 0:
-			p.primary = pool
-		default:
-			p.replicas = append(p.replicas, &replica{Pool: pool})
-		}
+		r.shards[name] = &pools{primary: servers[0].Pool, replicas: servers[1:]}
 	}
 	return nil
 }
 
-func (p *pools) close() {
-	if p.primary != nil {
-		p.primary.Close()
+func openPool(url string, configure func(*pgxpool.Config)) (*pgxpool.Pool, error) {
+	cfg, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		return nil, errors.New("a Postgres URL does not parse") // pgx's error may quote the password
 	}
-	for _, replica := range p.replicas {
-		replica.Close()
+	if configure != nil {
+		configure(cfg)
 	}
+	return pgxpool.NewWithConfig(context.Background(), cfg)
 }

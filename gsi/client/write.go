@@ -13,12 +13,12 @@ import (
 )
 
 const (
-	// refusalPatience bounds the retries of a write whose key no shard takes.
-	refusalPatience = 30 * time.Second
-	longestPause    = 100 * time.Millisecond
+	// refusalTimeout bounds the retries of a write whose key no shard takes.
+	refusalTimeout = 30 * time.Second
+	longestPause   = 100 * time.Millisecond
 )
 
-// What Write can add to the errors of the transaction itself.
+// The errors that Write can give besides those of the transaction itself.
 var (
 	ErrOutcomeUnknown = errors.New("the transaction may or may not have committed")
 	ErrNoToken        = errors.New("the transaction has committed, but its token could not be read")
@@ -27,8 +27,11 @@ var (
 // Write runs a transaction on the shard that owns a key, and gives its token.
 //
 // If a shard refuses it with NOT_OWNER, nothing has committed, and it runs again on the new owner;
-// so work must return the errors of its statements, and have no other effects. It is never run again for anything else.
-// The transaction has begun when work is called: choose another isolation level through RouterOptions.Configure.
+// so work must return the errors of its statements, and have no other effects.
+// No other error makes it run again.
+//
+// The transaction has run a statement by the time work is called,
+// so choose another isolation level through RouterOptions.Configure.
 func (r *Router) Write(ctx context.Context, key string, work func(pgx.Tx) error) (Token, error) {
 	var refusal placement.NotOwner
 	for started := time.Now(); ; {
@@ -40,7 +43,8 @@ func (r *Router) Write(ctx context.Context, key string, work func(pgx.Tx) error)
 			owner = refusal.Owner // the shards learn of a cutover before the API does
 		}
 		token, err := r.WriteShard(ctx, owner, func(tx pgx.Tx) error {
-			// The fence sees only rows, so on a former owner an update that matches none would pass for a success.
+			// A shard's fence is a row trigger. Without this check, an update that matches no row on a former owner
+			// would pass for a success.
 			if known.ownerCheck != "" {
 				if _, err := tx.Exec(ctx, known.ownerCheck, key); err != nil {
 					return err
@@ -49,7 +53,8 @@ func (r *Router) Write(ctx context.Context, key string, work func(pgx.Tx) error)
 			return work(tx)
 		})
 		var refused bool
-		if refusal, refused = placement.AsNotOwner(err); !refused || time.Since(started) > refusalPatience {
+		refusal, refused = placement.AsNotOwner(err)
+		if !refused || time.Since(started) > refusalTimeout {
 			return token, err
 		}
 		select {
@@ -89,7 +94,8 @@ func (r *Router) WriteShard(ctx context.Context, name string, work func(pgx.Tx) 
 	return token, nil
 }
 
-// rolledBack is false for a FATAL answer, which a server that is shutting down can give after it has committed.
+// rolledBack tells whether a commit's error proves that nothing committed.
+// A FATAL one does not: a server that is shutting down can give it after it has committed.
 func rolledBack(commit error) bool {
 	answer, ok := errors.AsType[*pgconn.PgError](commit)
 	return ok && answer.SeverityUnlocalized == "ERROR" || errors.Is(commit, pgx.ErrTxCommitRollback)

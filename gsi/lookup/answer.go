@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
+	"github.com/shardstream/shardstream/gsi/store"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -25,7 +26,8 @@ type Result struct {
 	// Next is the cursor of the following page, if there is one.
 	Next string
 
-	key []byte
+	// page is what the store was asked for. A scatter leaves it empty.
+	page store.Page
 }
 
 // Match is one row that has the key.

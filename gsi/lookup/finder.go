@@ -13,6 +13,7 @@
 package lookup
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -45,9 +46,9 @@ func NewFinder(cfg *config.Config, stores []*store.Store, shards source.Shards, 
 	f := &Finder{
 		Shards: shards, config: cfg, placement: placement,
 		stores: map[string]*watchedStore{}, watched: map[string]*watchedShard{},
-	}
-	f.placementRefresh.Ask = func(ctx context.Context, none struct{}) (struct{}, error) {
-		return none, placement.Refresh(ctx)
+		placementRefresh: traffic.Shared[struct{}]{
+			Ask: func(ctx context.Context, none struct{}) (struct{}, error) { return none, placement.Refresh(ctx) },
+		},
 	}
 	f.history.Ask = f.readHistory
 	for _, s := range stores {
@@ -61,16 +62,12 @@ func NewFinder(cfg *config.Config, stores []*store.Store, shards source.Shards, 
 
 // Find answers a query. It reads one store for each key, unless the query scatters.
 func (f *Finder) Find(ctx context.Context, q Query) (answer *Answer, err error) {
-	s := &search{Query: q, started: time.Now()}
-	if err = q.check(); err != nil {
+	firstID, badCursor := firstIDAfter(q.Cursor)
+	tokens, badToken := f.CheckTokens(q.After)
+	if err := cmp.Or(q.check(), badCursor, badToken); err != nil {
 		return nil, err
 	}
-	if s.firstID, err = firstIDAfter(q.Cursor); err != nil {
-		return nil, err
-	}
-	if s.tokens, err = f.CheckTokens(q.After); err != nil {
-		return nil, err
-	}
+	s := &search{Query: q, started: time.Now(), firstID: firstID, tokens: tokens}
 	if q.Scatter {
 		return f.scatter(ctx, s)
 	}
@@ -93,7 +90,7 @@ func (f *Finder) answerFromIndex(
 		if err != nil {
 			return nil, err
 		}
-		answer.Results[i].key = key
+		answer.Results[i].page = store.Page{Key: key, FirstID: s.firstID, Limit: s.Limit, AnswerBytes: &s.size}
 		byStore[w] = append(byStore[w], &answer.Results[i])
 	}
 	err := inParallel(byStore, func(w *watchedStore, results []*Result) error {

@@ -24,13 +24,13 @@ type history struct {
 	epoch int64
 	// recorded is a time on this process's clock, no earlier than when that placement was recorded.
 	recorded time.Time
-	// neverMoved has, unless the history is complete, the shards that say they have been in no move.
-	neverMoved map[string]bool
+	// ownerships has, unless the history is complete, what the shards say of themselves. A silent one is left out.
+	ownerships control.Ownerships
 }
 
 // readHistory never fails. Without an answer, it assumes that any key may have moved to or from any shard.
 func (f *Finder) readHistory(ctx context.Context, previous *history) (*history, error) {
-	h := &history{epoch: f.placement.Placement().Epoch, neverMoved: map[string]bool{}}
+	h := &history{epoch: f.placement.Placement().Epoch}
 	limited, cancel := context.WithTimeout(ctx, ShardTimeout)
 	defer cancel()
 	h.History, _ = f.placement.History(limited) // the watcher reports an outage
@@ -43,10 +43,7 @@ func (f *Finder) readHistory(ctx context.Context, previous *history) (*history, 
 	}
 	limited, cancel = context.WithTimeout(ctx, ShardTimeout)
 	defer cancel()
-	ownerships, _ := control.AskShards(limited, f.Shards) // a silent shard is left out
-	for name, ownership := range ownerships {
-		h.neverMoved[name] = ownership.Routing == nil
-	}
+	h.ownerships, _ = control.AskShards(limited, f.Shards)
 	return h, nil
 }
 
@@ -64,7 +61,8 @@ func (f *Finder) historyAt(ctx context.Context, epoch int64) (_ *history, err er
 // moved tells whether a move may have taken a key from a shard or brought it there.
 func (h *history) moved(key, shard string) bool {
 	if !h.Complete {
-		return !h.neverMoved[shard]
+		ownership, answered := h.ownerships[shard]
+		return !answered || ownership.Routing != nil // a shard has a routing only once it has been in a move
 	}
 	return slices.ContainsFunc(h.Moves, func(move *placement.Routes) bool { return isMoving(move, key, shard) })
 }

@@ -22,32 +22,20 @@ func (w *watchedStore) fillResults(
 	if err != nil {
 		return err
 	}
-	for _, result := range results {
-		result.Lagging, result.AsOf = lagging, ix.asOf
-	}
 	if len(results) == 1 {
-		page, err := ix.ReadPage(ctx, s.pageFor(results[0]))
-		results[0].setPage(&page)
-		return cmp.Or(err, s.checkSize())
+		results[0].page, err = ix.ReadPage(ctx, results[0].page)
+	} else {
+		pages := make([]*store.Page, len(results))
+		for i, result := range results {
+			pages[i] = &result.page
+		}
+		err = ix.ReadPages(ctx, pages)
 	}
-	pages := make([]*store.Page, len(results))
-	for i, result := range results {
-		pages[i] = new(s.pageFor(result))
-	}
-	err = ix.ReadPages(ctx, pages)
-	for i, result := range results {
-		result.setPage(pages[i])
+	for _, result := range results {
+		result.Matches, result.Lagging, result.AsOf = result.page.Matches, lagging, ix.asOf
+		if result.page.More {
+			result.Next = encodeCursor(result.Matches[s.Limit-1].ID)
+		}
 	}
 	return cmp.Or(err, s.checkSize())
-}
-
-func (s *search) pageFor(result *Result) store.Page {
-	return store.Page{Key: result.key, FirstID: s.firstID, Limit: s.Limit, AnswerBytes: &s.size}
-}
-
-func (r *Result) setPage(page *store.Page) {
-	r.Matches = page.Matches
-	if page.More {
-		r.Next = encodeCursor(page.Matches[page.Limit-1].ID)
-	}
 }

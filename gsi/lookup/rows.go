@@ -24,7 +24,7 @@ func (f *Finder) fetchRows(ctx context.Context, s *search, d *index.Definition, 
 	for _, result := range results {
 		for i := range result.Matches {
 			match := &result.Matches[i]
-			byShard[match.Shard] = append(byShard[match.Shard], wantedRow{match, result.key})
+			byShard[match.Shard] = append(byShard[match.Shard], wantedRow{match, result.page.Key})
 		}
 	}
 	err := inParallel(byShard, func(name string, wanted []wantedRow) error {

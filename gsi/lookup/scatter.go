@@ -20,7 +20,8 @@ type gathering struct {
 	*search
 	definition *index.Definition
 	owners     owners
-	// values are the key's, normalised.
+	// key is in its stored form, and values are its parts, normalised.
+	key    []byte
 	values []any
 
 	mu     sync.Mutex
@@ -45,7 +46,7 @@ func (f *Finder) scatter(ctx context.Context, s *search) (*Answer, error) {
 	if err != nil {
 		return nil, BadQuery(err.Error())
 	}
-	g := &gathering{search: s, definition: d, owners: f.owners(ctx, s), result: Result{key: key, AsOf: s.started}}
+	g := &gathering{search: s, definition: d, owners: f.owners(ctx, s), key: key, result: Result{AsOf: s.started}}
 	for _, value := range s.Keys[0] {
 		g.values = append(g.values, string(d.Normalized([]byte(value))))
 	}
@@ -61,7 +62,9 @@ func (f *Finder) scatter(ctx context.Context, s *search) (*Answer, error) {
 	// A row that is not where the placement says could be a stale copy of one on a shard that has not answered.
 	g.result.Matches = slices.DeleteFunc(g.result.Matches, func(m Match) bool {
 		owner := g.owners.placed(&m)
-		return owner != m.Shard && slices.ContainsFunc(g.result.Lagging, func(lag Lag) bool { return lag.Shard == owner })
+		return owner != m.Shard && slices.ContainsFunc(g.result.Lagging, func(lag Lag) bool {
+			return lag.Shard == owner
+		})
 	})
 	if g.lastID != "" {
 		g.result.Next = encodeCursor(g.lastID)
@@ -148,7 +151,7 @@ func (g *gathering) askRelation(
 	err := shard.QueryRows(ctx, shape.Shape, scatterSQL(shard.Name, shape, p), args, func(tuple schema.Tuple) {
 		row, id := shape.table.Row(tuple), string(index.Shorten(shape.table.AppendTupleIdentity(nil, tuple), 0))
 		count, last = count+1, max(last, id)
-		if !p.HasKey(row, g.result.key) || !g.mayHold(id) {
+		if !p.HasKey(row, g.key) || !g.mayHold(id) {
 			return
 		}
 		match := Match{Shard: shard.Name, ShardKey: string(shape.table.PlacementKey(row)), ID: id}
@@ -203,9 +206,7 @@ func (g *gathering) add(matches []Match, readTo string) {
 		return cmp.Or(strings.Compare(rank(a), rank(b)), strings.Compare(a.Shard, b.Shard))
 	})
 	page = slices.CompactFunc(page, func(a, b Match) bool { return a.ID == b.ID && (rank(a) != "" || rank(b) != "") })
-	if readTo != "" {
-		g.endAt(readTo)
-	}
+	g.endAt(readTo)
 	if len(page) > g.Limit {
 		g.endAt(page[g.Limit-1].ID)
 	}
@@ -217,8 +218,9 @@ func (g *gathering) add(matches []Match, readTo string) {
 	g.result.Matches = page
 }
 
+// endAt lowers lastID. The empty id sets no bound.
 func (g *gathering) endAt(id string) {
-	if g.lastID == "" || id < g.lastID {
+	if g.lastID == "" || id != "" && id < g.lastID {
 		g.lastID = id
 	}
 }

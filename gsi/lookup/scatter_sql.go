@@ -68,5 +68,6 @@ func (s *rowShape) columnSQL(column int) string {
 // holdsText includes enums and the types of extensions, such as citext.
 func holdsText(c *source.Column) bool {
 	return !c.Type.Array &&
-		(slices.Contains([]string{"text", "varchar", "bpchar", "name"}, c.Type.Name) || strings.Contains(c.Type.Name, "."))
+		(slices.Contains([]string{"text", "varchar", "bpchar", "name"}, c.Type.Name) ||
+			strings.Contains(c.Type.Name, "."))
 }

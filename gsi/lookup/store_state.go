@@ -2,6 +2,7 @@ package lookup
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
@@ -52,8 +53,10 @@ func watchStore(cfg *config.Config, s *store.Store) *watchedStore {
 	limit, name := cfg.API.MaxWaiting, "store "+s.ShortName
 	w := &watchedStore{
 		Store: s, readers: traffic.Queue{What: name, Limit: limit}, tokenWaiters: map[string]*traffic.Queue{},
+		state: traffic.Shared[storeState]{
+			Ask: func(ctx context.Context, _ storeState) (storeState, error) { return readState(ctx, cfg, s) },
+		},
 	}
-	w.state.Ask = func(ctx context.Context, _ storeState) (storeState, error) { return readState(ctx, cfg, s) }
 	for shard := range cfg.Shards {
 		w.tokenWaiters[shard] = &traffic.Queue{What: name + " to catch up with shard " + shard, Limit: limit}
 	}
@@ -94,19 +97,12 @@ func (w *watchedStore) stateOf(ctx context.Context, d *index.Definition, since t
 	if time.Since(state.Asked) > stateMaxAge/2 {
 		w.state.Refresh() // early, so that a steady flow of lookups never waits for it
 	}
-	var found *indexState
-	for _, ix := range state.Value[d.View.Name] {
-		if ix.serving && ix.NewerThan(d) {
-			return nil, store.ErrSuperseded
-		}
-		if found == nil && ix.SameGeneration(d) {
-			found = ix
-		}
-	}
-	if found == nil {
+	generations := state.Value[d.View.Name]
+	i := slices.IndexFunc(generations, func(ix *indexState) bool { return ix.SameGeneration(d) })
+	if i < 0 || slices.ContainsFunc(generations, func(ix *indexState) bool { return ix.serving && ix.NewerThan(d) }) {
 		return nil, store.ErrSuperseded
 	}
-	return found, nil
+	return generations[i], nil
 }
 
 // freshness is stateOf, with the shards that keep the index from being complete for a request.

@@ -59,7 +59,7 @@ func (ix *Index) whileClaimsAre(state string) string {
 
 // withKeysLocked runs statements in a transaction that excludes every other on the same keys, and any change of the
 // claims' state. It is sent in one round trip, so a process that freezes cannot be left holding the locks.
-func (ix *Index) withKeysLocked(ctx context.Context, keys *pg.TextArray, queue func(*pgx.Batch)) error {
+func (ix *Index) withKeysLocked(ctx context.Context, keys []string, queue func(*pgx.Batch)) error {
 	var batch pgx.Batch
 	var state string
 	batch.Queue(commitDurably)
@@ -83,9 +83,7 @@ func (ix *Index) withKeysLocked(ctx context.Context, keys *pg.TextArray, queue f
 
 // ReleaseClaim marks an owner's claim as released. Unless the deadline is zero, the claim must have that one.
 func (ix *Index) ReleaseClaim(ctx context.Context, key, owner string, deadline time.Time) error {
-	var keys pg.TextArray
-	keys.AddString(key)
-	return ix.withKeysLocked(ctx, &keys, func(batch *pgx.Batch) {
+	return ix.withKeysLocked(ctx, []string{key}, func(batch *pgx.Batch) {
 		batch.Queue(`UPDATE `+ix.claims+` SET released = true
 			WHERE key = $1 AND owner = $2 AND deadline = coalesce($3, deadline)`,
 			key, owner, zeronull.Timestamptz(deadline))

@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/shardstream/shardstream/internal/pg"
 )
 
 // Attempt is one try to claim a key, and then its outcome.
@@ -46,28 +44,26 @@ func (ix *Index) grantSQL() string {
 
 // tryClaims lets only the first attempt at each key claim it. The others see what came of that.
 func (ix *Index) tryClaims(ctx context.Context, attempts []*Attempt) error {
-	var keys, owners pg.TextArray
-	var given []string
+	var keys, owners, given []string
 	var ttls []time.Duration
 	first := map[string]*Attempt{}
 	for _, a := range attempts {
 		if first[a.Key] == nil {
 			first[a.Key] = a
-			keys.AddString(a.Key)
-			owners.AddString(a.Owner)
+			keys, owners = append(keys, a.Key), append(owners, a.Owner)
 			given, ttls = append(given, a.Given...), append(ttls, a.TTL)
 		}
 	}
-	err := ix.withKeysLocked(ctx, &keys, func(batch *pgx.Batch) {
+	err := ix.withKeysLocked(ctx, keys, func(batch *pgx.Batch) {
 		var c Claim
-		batch.Queue(ix.grantSQL(), &keys, &owners, given, len(ix.Columns), ttls).
+		batch.Queue(ix.grantSQL(), keys, owners, given, len(ix.Columns), ttls).
 			Query(forEachRow(func() { first[c.Key].Granted = c.Deadline }, &c.Key, &c.Deadline))
-		batch.Queue(ix.selectClaimsSQL()+` WHERE key = ANY($1::text[])`, &keys).
+		batch.Queue(ix.selectClaimsSQL()+` WHERE key = ANY($1::text[])`, keys).
 			Query(forEachRow(func() { first[c.Key].Claims = append(first[c.Key].Claims, c) },
 				&c.Key, &c.Owner, &c.Deadline, &c.Released, &c.Live))
 		var key, id string
 		batch.Queue(`SELECT u.key, id FROM unnest($1::text[]) u(key),
-			LATERAL (SELECT id FROM `+ix.entries+` WHERE key = u.key LIMIT 2) e`, &keys).
+			LATERAL (SELECT id FROM `+ix.entries+` WHERE key = u.key LIMIT 2) e`, keys).
 			Query(forEachRow(func() { first[key].EntryIDs = append(first[key].EntryIDs, id) }, &key, &id))
 	})
 	for _, a := range attempts {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shardstream/shardstream/gsi/internal/index"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -64,8 +65,7 @@ func (s *Store) TransferClaims(ctx context.Context, name string) error {
 		if !current.NewerThan(old.Definition) {
 			continue
 		}
-		sameKeys := old.View.Table == current.View.Table && slices.Equal(old.Columns, current.Columns)
-		if err := t.takeFrom(ctx, old.Index, sameKeys); err != nil {
+		if err := t.takeFrom(ctx, old.Index, current); err != nil {
 			return old.store.Blame(err)
 		}
 	}
@@ -78,8 +78,8 @@ func (s *Store) TransferClaims(ctx context.Context, name string) error {
 }
 
 // takeFrom seals an old generation, reads its claims, and only then reads how far its store has got.
-// Unless the new generation has the same keys, the claims mean nothing to it and are left behind.
-func (t *transfer) takeFrom(ctx context.Context, old *Index, sameKeys bool) error {
+// Unless the new generation is on the same columns, the claims mean nothing to it and are left behind.
+func (t *transfer) takeFrom(ctx context.Context, old *Index, current *index.Definition) error {
 	if err := old.setClaimsState(ctx, claimsOpen, claimsSealed, &pgx.Batch{}); err != nil {
 		return err
 	}
@@ -88,7 +88,7 @@ func (t *transfer) takeFrom(ctx context.Context, old *Index, sameKeys bool) erro
 	if pg.IgnoreMissing(err) != nil { // the table is dropped only once another process has finished the transfer
 		return err
 	}
-	if sameKeys {
+	if old.View.Table == current.View.Table && slices.Equal(old.Columns, current.Columns) {
 		t.claims = append(t.claims, claims...)
 	}
 	checkpoints, err := managed.ReadCheckpoints(ctx, old.store)

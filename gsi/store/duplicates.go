@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// MaxDuplicates is where counting stops.
-	MaxDuplicates = 1000
+	// maxDuplicates is where counting stops.
+	maxDuplicates = 1000
 	// shownRows limits the rows in the example of one key.
 	shownRows = 3
 )
@@ -21,7 +21,7 @@ const (
 // They hold no value beyond the rows' primary keys.
 type Duplicates struct {
 	Index string `json:"index"`
-	// Keys counts them, up to MaxDuplicates.
+	// Keys counts them, up to 1,000.
 	Keys int `json:"keys"`
 	// Examples has a few rows for each of some keys.
 	Examples [][]DuplicateRow `json:"examples"`
@@ -49,7 +49,7 @@ func (s *Store) Duplicates(ctx context.Context, limit int) (all []Duplicates, er
 				SELECT json_agg((
 					SELECT json_agg(json_build_object('shard', source, 'key', `+index.PrimaryKeySQL("entry")+`))
 					FROM (SELECT source, entry FROM `+g.entries+` WHERE key = k.key ORDER BY id LIMIT $3) e))
-				FROM (TABLE keys LIMIT $2) k)`, MaxDuplicates, limit, shownRows).Scan(&found.Keys, &found.Examples)
+				FROM (TABLE keys LIMIT $2) k)`, maxDuplicates, limit, shownRows).Scan(&found.Keys, &found.Examples)
 		if pg.IgnoreMissing(err) != nil { // a rebuild may just have dropped the tables
 			return nil, pg.WithoutValues(err)
 		}

@@ -34,8 +34,9 @@ type pack struct {
 	writes []*write
 	// columns, which Seal makes, hold the last write to each entry.
 	columns *columns
-	// byID is nil unless a write is keyOnly.
-	byID *removals
+	// anyKeyOnly is set if any of the writes is. Seal then fills byID in.
+	anyKeyOnly bool
+	byID       removals
 
 	// To save allocations, writes are cut from slab and their bytes from arena.
 	// Slices of the arena stay valid when it grows, since they keep the memory that it outgrew.
@@ -46,7 +47,7 @@ type pack struct {
 func (s *Store) newPack(view sink.View) sink.Pack { return &pack{store: s, view: view} }
 
 func (p *pack) Seal() {
-	if p.byID != nil {
+	if p.anyKeyOnly {
 		p.writes = p.byID.resolve(p.writes)
 	}
 	p.columns = columnsOf(lastWrites(p.writes))
@@ -80,9 +81,7 @@ func (p *pack) addWrites(change *sink.Change) {
 	if oldKey == nil && newKey == nil && !keyOnly {
 		return
 	}
-	if keyOnly && p.byID == nil {
-		p.byID = &removals{}
-	}
+	p.anyKeyOnly = p.anyKeyOnly || keyOnly
 	w := write{
 		key: oldKey, id: p.cut(change.Table.AppendIdentity(p.arena, change.Row())), keyOnly: keyOnly,
 		source: change.Source, version: change.Version, partition: int16(change.Partition),

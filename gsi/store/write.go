@@ -25,10 +25,10 @@ func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 		p := work.Pack.(*pack)
 		if ix.Unique {
 			ix.queueConfirmations(&statements, p.writes)
-			ix.queueRecount(&recounts, p.columns, len(work.Sweeps) > 0 || p.byID != nil)
+			ix.queueRecount(&recounts, p.columns, len(work.Sweeps) > 0 || p.anyKeyOnly)
 		}
-		if p.byID != nil {
-			ix.queueRemovals(&statements, p.byID)
+		if p.anyKeyOnly {
+			ix.queueRemovals(&statements, &p.byID)
 		}
 		ix.queueWrites(&statements, p.columns)
 		ix.queueSweeps(&statements, work.Sweeps)

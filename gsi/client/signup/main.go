@@ -17,7 +17,10 @@ import (
 	"github.com/shardstream/shardstream/gsi/client"
 )
 
-const index = "merchants_by_email"
+const (
+	index          = "merchants_by_email"
+	insertMerchant = `INSERT INTO merchants (merchant_id, name, owner_email, country) VALUES ($1, $2, $3, 'DE')`
+)
 
 type shop struct {
 	api    *client.Client
@@ -37,7 +40,7 @@ func (s *shop) signUp(ctx context.Context, name, email string) (client.Token, er
 		return client.Token{}, err
 	}
 	token, err := s.router.Write(ctx, shardKey, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, `INSERT INTO merchants (merchant_id, name, owner_email, country) VALUES ($1, $2, $3, 'DE')`, id, name, email); err != nil {
+		if _, err := tx.Exec(ctx, insertMerchant, id, name, email); err != nil {
 			return err
 		}
 		return claim.Check(ctx, tx)
@@ -64,7 +67,9 @@ func (s *shop) signIn(ctx context.Context, email string, session client.Token) (
 	return name, err
 }
 
-func run(ctx context.Context, file, root, email string) error {
+func run(file, root, email string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
 	shards, err := client.ShardsFromFile(file)
 	if err != nil {
 		return err
@@ -94,7 +99,8 @@ func run(ctx context.Context, file, root, email string) error {
 	return err
 }
 
-// openIDs uses one fixed database for as long as the process lives. A real application creates the table in a migration.
+// openIDs uses one fixed database for as long as the process lives.
+// A real application creates the table in a migration.
 func openIDs(ctx context.Context, url string) (*client.IDs, error) {
 	conn, err := pgx.Connect(ctx, url)
 	if err == nil {
@@ -107,15 +113,14 @@ func openIDs(ctx context.Context, url string) (*client.IDs, error) {
 }
 
 func main() {
-	file, root := flag.String("c", "shardstream.yaml", "the pipeline's configuration"), flag.String("api", "http://127.0.0.1:8080", "the API's root")
-	if flag.Parse(); flag.NArg() != 1 {
+	file := flag.String("c", "shardstream.yaml", "the pipeline's configuration")
+	root := flag.String("api", "http://127.0.0.1:8080", "the API's root")
+	flag.Parse()
+	if flag.NArg() != 1 {
 		fmt.Fprintln(os.Stderr, "usage: signup [-c FILE] [-api URL] EMAIL")
 		os.Exit(2)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-	err := run(ctx, *file, *root, flag.Arg(0))
-	cancel()
-	if err != nil {
+	if err := run(*file, *root, flag.Arg(0)); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
