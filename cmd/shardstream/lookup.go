@@ -10,12 +10,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
-	"github.com/shardstream/shardstream/gsi"
+	"github.com/shardstream/shardstream/gsi/lookup"
 	"github.com/shardstream/shardstream/internal/blame"
 )
 
 func (a *app) lookupCommand() *cobra.Command {
-	var query gsi.Query
+	var query lookup.Query
 	command := a.withJSON(&cobra.Command{
 		Use: "lookup INDEX KEY...", Short: "Look one key up in an index", Args: cobra.MinimumNArgs(2),
 		Long:    "Lookup reads the index store directly. Give one KEY for each column of a composite index.",
@@ -23,13 +23,13 @@ func (a *app) lookupCommand() *cobra.Command {
 		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, args []string) error {
 			query.Index, query.Keys, query.MaxStaleness = args[0], [][]string{args[1:]}, p.Config.API.MaxStaleness
 			finder := p.Finder(p.Placement(ctx))
-			ctx, cancel := context.WithTimeout(ctx, gsi.DefaultTimeout)
+			ctx, cancel := context.WithTimeout(ctx, lookup.DefaultTimeout)
 			defer cancel()
 			answer, err := finder.Find(ctx, query)
-			if _, bad := errors.AsType[gsi.BadQuery](err); bad {
+			if _, bad := errors.AsType[lookup.BadQuery](err); bad {
 				return blame.Usage(err.Error())
 			}
-			if errors.Is(err, gsi.ErrNoIndex) {
+			if errors.Is(err, lookup.ErrNoIndex) {
 				return blame.Usagef("there is no index %q; there are %q", query.Index, p.Config.IndexNames())
 			}
 			if err != nil {
@@ -38,13 +38,13 @@ func (a *app) lookupCommand() *cobra.Command {
 			return a.printAnswer(answer)
 		}),
 	})
-	command.Flags().IntVar(&query.Limit, "limit", gsi.DefaultLimit, "the most matches to print")
+	command.Flags().IntVar(&query.Limit, "limit", lookup.DefaultLimit, "the most matches to print")
 	command.Flags().StringVar(&query.Cursor, "cursor", "", "go on from an earlier page")
 	command.Flags().BoolVar(&query.Rows, "rows", false, "also read each row from its shard")
 	return command
 }
 
-func (a *app) printAnswer(answer *gsi.Answer) (err error) {
+func (a *app) printAnswer(answer *lookup.Answer) (err error) {
 	result := &answer.Results[0]
 	for _, lag := range result.Lagging {
 		fmt.Fprintf(os.Stderr, "The index is incomplete: %s (shard %s). %s\n", lag.Reason, lag.Shard, lag.Detail)
@@ -63,7 +63,7 @@ func (a *app) printAnswer(answer *gsi.Answer) (err error) {
 	return err
 }
 
-func printMatches(result *gsi.Result) error {
+func printMatches(result *lookup.Result) error {
 	t := table{{"SHARD", "SHARD KEY", "KEY", "VALUES"}}
 	for _, match := range result.Matches {
 		var shown struct{ Key, Include, Row json.RawMessage }

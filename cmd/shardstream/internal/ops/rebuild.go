@@ -12,6 +12,7 @@ import (
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/setup"
+	"github.com/shardstream/shardstream/gsi/store"
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/retry"
@@ -34,7 +35,7 @@ func Rebuild(ctx context.Context, p *pipeline.Pipeline, what string, tables []st
 	_, isIndex := p.Config.GSI.Indexes[what]
 	oneIndex := isIndex && !slices.Contains(pipeline.KindNames(), what)
 	if oneIndex {
-		kind = "gsi"
+		kind = store.Kind.Name
 	}
 	selection, err := p.Resolve(ctx, pipeline.Selection{Target: kind, Tables: tables})
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardstream/shardstream/gsi/store"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -17,7 +18,7 @@ import (
 // kinds is the registry of targets. To add a kind of target, add its line here. Opening its targets, its role in
 // `run`, the help and completion of --target, and its name in `rebuild` all follow from this list.
 var kinds = []managed.Kind{
-	{Name: "gsi", Open: openStores},
+	store.Kind,
 	elastic.Kind,
 	clickhouse.Kind,
 }

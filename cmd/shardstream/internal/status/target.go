@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
-	"github.com/shardstream/shardstream/gsi"
+	"github.com/shardstream/shardstream/gsi/store"
 	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
@@ -33,7 +33,7 @@ type Target struct {
 	Problems    []string  `json:"problems"`
 	LeftOut     []LeftOut `json:"left_out"`
 	// Duplicates are not counted as problems, since a shard that lags can make one appear for a while.
-	Duplicates []gsi.Duplicates `json:"duplicates,omitempty"`
+	Duplicates []store.Duplicates `json:"duplicates,omitempty"`
 
 	// counted tells which counts could be read. The metrics leave out the others, rather than show them as 0.
 	counted struct{ backlog, deadLetters, duplicates bool }
@@ -100,7 +100,7 @@ func (p reader) readTargetStatus(
 		return err
 	}
 	status.counted.deadLetters = true
-	if indexes, ok := target.(*gsi.Store); ok {
+	if indexes, ok := target.(*store.Store); ok {
 		if status.Duplicates, err = indexes.Duplicates(ctx, duplicatesShown); err != nil {
 			return err
 		}

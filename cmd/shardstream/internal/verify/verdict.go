@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/shardstream/shardstream/gsi"
+	"github.com/shardstream/shardstream/gsi/store"
 	"github.com/shardstream/shardstream/internal/conflict"
 	compare "github.com/shardstream/shardstream/internal/verify"
 )
@@ -20,7 +20,7 @@ type Verdict struct {
 	// Busy counts the rows that changed too often to be compared.
 	Busy int `json:"busy_rows"`
 	// Duplicates are keys of unique indexes that the shards themselves have twice, which no repair can mend.
-	Duplicates []gsi.Duplicates `json:"duplicates"`
+	Duplicates []store.Duplicates `json:"duplicates"`
 	// Conflicts are rows that the shards disagree about, which no repair can mend either.
 	Conflicts []conflict.Finding `json:"conflicts"`
 	// Unverified lists what could not be compared, or repaired.

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
-	"github.com/shardstream/shardstream/gsi"
+	"github.com/shardstream/shardstream/gsi/store"
 	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/control"
 	compare "github.com/shardstream/shardstream/internal/verify"
@@ -42,7 +42,7 @@ type verifier struct {
 func Run(ctx context.Context, p *pipeline.Pipeline, request Request, report pipeline.Reporter) (_ *Verdict, err error) {
 	started := time.Now()
 	v := &verifier{Pipeline: p, Request: request, report: report, verdict: &Verdict{
-		Differences: []Difference{}, Truncated: []string{}, Duplicates: []gsi.Duplicates{},
+		Differences: []Difference{}, Truncated: []string{}, Duplicates: []store.Duplicates{},
 		Conflicts: []conflict.Finding{}, Unverified: []Remark{}, Notes: []Remark{},
 	}}
 	if v.Selection, err = p.ResolveNames(request.Selection); err != nil {
@@ -156,7 +156,7 @@ func (v *verifier) addOutcome(t *compare.Table) {
 
 func (v *verifier) addDuplicates(ctx context.Context, tables []string) {
 	for _, target := range v.TargetsNamed(v.Target) {
-		indexes, ok := target.(*gsi.Store)
+		indexes, ok := target.(*store.Store)
 		if !ok {
 			continue
 		}
