@@ -204,7 +204,7 @@ func TestTheImagesBuildContextHoldsEveryPackageOfTheBinary(t *testing.T) {
 	kept := strings.Split(readFile(t, repository, "deploy/Dockerfile.dockerignore"), "\n")
 	const ours = `{{with .Module}}{{if .Main}}{{slice $.ImportPath (len .Path)}}{{end}}{{end}}`
 	packages := strings.Fields(mustOutput(t, repository, nil, "go", "list", "-deps", "-f", ours, "./cmd/shardstream"))
-	isStatusPage := func(path string) bool { return filepath.Base(path) == "statuspage" }
+	isStatusPage := func(path string) bool { return filepath.Base(path) == "page" }
 	require.True(t, slices.ContainsFunc(packages, isStatusPage), packages)
 	for _, path := range packages {
 		require.Contains(t, kept, "!"+strings.Split(path, "/")[1])
