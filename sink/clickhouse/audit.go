@@ -14,12 +14,12 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// auditor digests a row as the hash of its RowBinary form. The server computes that from the stored values,
-// so a scan carries only an identity and a digest for each row.
+// auditor uses the hash of a row's RowBinary encoding as its digest. The server computes that hash from the stored
+// values, so a scan transfers only an identity and a digest for each row.
 type auditor struct {
 	*Target
 	storage *storageTable
-	// keyTypes are the source's types of the identity columns, and identity the SQL for a stored row's.
+	// keyTypes are the Postgres types of the identity columns. identity is the SQL that gives a stored row's identity.
 	keyTypes []schema.Type
 	identity string
 	bindings managed.Bindings[auditBinding]
@@ -34,7 +34,8 @@ type auditScratch struct {
 
 type auditBinding struct {
 	binding
-	// unstored are the places of columns that the table should have and lacks.
+	// unstored has the indexes, in a row, of columns that the view should store but the storage table lacks. Their
+	// values go into the expected digest, so that verify reports a row which has such a value.
 	unstored []int
 }
 
@@ -85,14 +86,19 @@ func (a *auditor) Scan(ctx context.Context, visit func(managed.Item) error) erro
 	return a.read(ctx, "true", visit)
 }
 
-func (a *auditor) read(ctx context.Context, condition string, visit func(managed.Item) error, data ...*ext.Table) error {
+func (a *auditor) read(
+	ctx context.Context, condition string, visit func(managed.Item) error, data ...*ext.Table,
+) error {
 	table := storageName(a.storage.view)
 	if err := a.syncReplica(ctx, table); err != nil {
 		return err
 	}
 	// The casts keep the digests comparable if a column is widened during the audit.
-	values := list(a.storage.columns, func(c column) string { return "CAST(" + c.sql() + ", " + literal(newVector(c.typ).typ.String()) + ")" })
-	query := fmt.Sprintf("SELECT CAST(%s, 'String'), xxHash64(formatRowNoNewline('RowBinary', %s)) FROM %s FINAL WHERE _deleted = 0 AND %s",
+	values := list(a.storage.columns, func(c column) string {
+		return "CAST(" + c.sql() + ", " + literal(newVector(c.typ).typ.String()) + ")"
+	})
+	query := fmt.Sprintf("SELECT CAST(%s, 'String'), xxHash64(formatRowNoNewline('RowBinary', %s)) FROM %s FINAL "+
+		"WHERE _deleted = 0 AND %s",
 		a.identity, values, a.table(table), condition)
 	var item managed.Item
 	return a.each(ctx, query, []any{&item.Identity, &item.Digest}, func() error { return visit(item) }, data...)
@@ -117,7 +123,7 @@ func (a *auditor) Fetch(ctx context.Context, items []managed.Item) (found []mana
 	}
 	sentName := func(c column) string { return fmt.Sprint("_wanted.c", slices.Index(namesOf(columns), c.name)) }
 	err = a.read(ctx, a.storage.among(column.sql, sentName, "_wanted"), func(item managed.Item) error {
-		// A key that does not fit was looked up as its stand-in, which may be another row's.
+		// A key that does not fit its column was clamped or rounded for the lookup, and may have matched another row.
 		if wanted[item.Identity] {
 			found = append(found, item)
 		}
@@ -126,7 +132,8 @@ func (a *auditor) Fetch(ctx context.Context, items []managed.Item) (found []mana
 	return found, err
 }
 
-// Evict deletes every version. A tombstone would have to outrank the row, and then would outrank its repair too.
+// Evict deletes every version of the rows with a mutation. A tombstone would not do: it would need a higher version
+// than the stray row has, and would then also hide the backfill that repairs the row.
 func (a *auditor) Evict(ctx context.Context, items []managed.Item) error {
 	for chunk := range slices.Chunk(items, 10_000) {
 		identities := list(chunk, func(item managed.Item) string { return literal(item.Identity) })

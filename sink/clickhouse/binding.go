@@ -5,14 +5,14 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// binding says where the rows of one shape have each of a layout's columns.
+// binding maps each column of a storage table to its value in the rows of one shape.
 type binding struct {
 	shape *schema.Table
 	// projection is that of the columns which the storage table has. They include all that the view asks for.
 	projection *schema.Projection
-	// at is a place in the row, or -1 if the shape lacks the column.
+	// at has, for each column of the storage table, its index in a row, or -1 if the shape lacks it.
 	at []int
-	// local is the place of localName among the layout's columns, or -1. shard is its value for a local row.
+	// local is the index of the column localName in the storage table, or -1. shard is its value for a local row.
 	local int
 	shard string
 }
@@ -36,7 +36,7 @@ func (b *binding) value(row schema.Row, column int) []byte {
 	return row[b.at[column]]
 }
 
-// add appends a row's value of one of the layout's columns.
+// add appends a row's value for one column of the storage table.
 func (b *binding) add(v *vector, row schema.Row, column int) rules {
 	at := b.at[column]
 	switch {
@@ -52,8 +52,9 @@ func (b *binding) add(v *vector, row schema.Row, column int) rules {
 	return exact
 }
 
-// refuses tells whether a value is changed too much for its row to be stored.
-// A changed identity could be another row's, and a chosen type is the user's word that the values fit.
+// refuses tells whether a row must become a dead letter because a value for this column needed these rules. An adjusted
+// identity could collide with another row's, so it must be exact. A type that the user chose may round, but a value
+// that is out of its range shows that the choice was wrong.
 func (c *column) refuses(rule rules) bool {
 	return c.identity && rule != exact || c.chosen && rule&(clamped|nulled) != 0
 }

@@ -13,21 +13,24 @@ import (
 var valuesAdjusted = telemetry.Counter("analytics_values_adjusted_total",
 	"Values that did not fit their ClickHouse column, by the rule applied.", "table", "column", "rule")
 
-// block is the entries of one insert, by column. An entry is a version of a row, or a tombstone.
+// block holds the rows of one insert, column by column. Each is called an entry, and is either a version of a source
+// row or a tombstone.
 type block struct {
 	storage *storageTable
 	origins origins
-	// reloaded is set if the row may be stored in a place that no Before has told of. Its entry displaces it from all others.
+	// reloaded marks an entry whose row may be stored under a sort key that the change does not reveal, because it has
+	// no complete Before. The insert then looks for the row under other sort keys: see Target.displaced.
 	deleted, reloaded *vector
 	values            []*vector
 	anyReloaded       bool
-	// anyKeyOnly is set if some of those entries are updates or deletes, whose old places no sweep will empty.
+	// anyKeyOnly is set if a reloaded entry is an update or delete of a KeyOnly table. No backfill's sweep follows such
+	// an entry, so the search is needed even if nobody reads the view yet.
 	anyKeyOnly bool
 	// rewrites counts the entries of updates and deletes.
 	rewrites int
-	// folded is set for what fold gave, and for its parts.
+	// folded is set for the result of fold, and for the blocks that are picked from it.
 	folded bool
-	// adjusted counts by column and rule. applied holds the rules of the row being added.
+	// adjusted counts the values that did not fit. applied has each column's rules for the entry being added.
 	adjusted map[adjustment]int
 	applied  []rules
 }
@@ -37,7 +40,8 @@ type adjustment struct {
 	rules  rules
 }
 
-// firstValue is the place of a block's first source column: after the stamps, deleted and reloaded.
+// firstValue is the number of the first source column in the table that a block is sent as. c0 to c3 are the origins,
+// c4 is deleted, and c5 is reloaded.
 const firstValue = 6
 
 func (st *storageTable) newBlock() *block {
@@ -60,21 +64,22 @@ func (b *block) vectors() []*vector {
 
 func (b *block) rows() int { return b.deleted.rows }
 
-// entryKind is what an entry says of a change's row.
+// entryKind says which entry to make of a change.
 type entryKind int
 
 const (
 	liveEntry entryKind = iota
 	deleteEntry
-	// oldKeyEntry is for the place that an update has moved the row from.
+	// oldKeyEntry is a tombstone under the sort key that a row had before an update.
 	oldKeyEntry
 )
 
-// add appends an entry and gives its size, or else gives the column that refuses it.
+// add appends an entry and gives its size in bytes. If a column refuses its value, add appends nothing and gives that
+// column.
 func (b *block) add(from *binding, change *sink.Change, kind entryKind) (size int, refusing *column) {
 	row, deleted := change.Row(), kind != liveEntry
 	keyOnly := change.Table.KeyOnly && change.Before != nil
-	// The bare identity is a place that fits even if the new values do not.
+	// A KeyOnly table's Before has only the identity. That makes a sort key which fits even if the new values do not.
 	if kind == oldKeyEntry || kind == deleteEntry && keyOnly {
 		row = change.Before
 	}
@@ -98,7 +103,7 @@ func (b *block) add(from *binding, change *sink.Change, kind entryKind) (size in
 	if changed != exact && !deleted {
 		b.count()
 	}
-	// Searching a table for each batch of its first load would take time by the square of its size.
+	// A first load is not marked as reloaded. Searching the table for each of its batches would take quadratic time.
 	reloaded := keyOnly || (change.Reloading || change.Op == schema.Read) && !change.FirstLoad && kind != oldKeyEntry
 	b.deleted.addBool(deleted)
 	b.reloaded.addBool(reloaded)
@@ -130,6 +135,7 @@ func (b *block) makeTombstone() {
 	}
 }
 
+// count notes the rules that were applied to the last entry.
 func (b *block) count() {
 	for i, applied := range b.applied {
 		if applied != exact {
@@ -138,6 +144,7 @@ func (b *block) count() {
 	}
 }
 
+// table gives the block as the external table "batch".
 func (b *block) table() *ext.Table {
 	return b.origins.table(append([]*vector{b.deleted, b.reloaded}, b.values...)...)
 }
@@ -146,7 +153,8 @@ func (b *block) table() *ext.Table {
 func (b *block) report() {
 	for a, count := range b.adjusted {
 		for rule := range a.rules.Names() {
-			valuesAdjusted.WithLabelValues(b.storage.view.Table, b.storage.columns[a.column].name, rule).Add(float64(count))
+			valuesAdjusted.WithLabelValues(b.storage.view.Table, b.storage.columns[a.column].name, rule).
+				Add(float64(count))
 		}
 	}
 }

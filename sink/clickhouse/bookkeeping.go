@@ -9,7 +9,7 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// format is the version of all that is in the private database.
+// format is the version of the private database's tables.
 const format = 1
 
 // ownComment starts the comment of every table and view that this package makes.
@@ -26,12 +26,30 @@ const (
 	freshnessView    = "freshness"
 )
 
+// bookkeeping lists the private database's own tables. versions has the arguments of a table's ReplacingMergeTree.
 var bookkeeping = []struct{ name, columns, versions, key string }{
-	{viewsTable, "name String, generation Int64, id String, serving Bool, definition String, format UInt32, revision UInt64, dropped UInt8", "revision, dropped", "name, generation"},
-	{checkpointsTable, "partition Int64, revision UInt64, ledger String", "revision", "partition"},
-	{deadLettersTable, "view String, identity String, table String, reason String, at DateTime64(3, 'UTC') DEFAULT now64(3), " + versionColumns, "_version, _deleted", "view, identity"},
-	{floorsTable, "view String, partition UInt32, floor UInt64", "floor", "view, partition"},
-	{purgesTable, "view String, started DateTime64(3, 'UTC')", "started", "view"},
+	{
+		name: viewsTable, versions: "revision, dropped", key: "name, generation",
+		columns: "name String, generation Int64, id String, serving Bool, definition String, format UInt32, " +
+			"revision UInt64, dropped UInt8",
+	},
+	{
+		name: checkpointsTable, versions: "revision", key: "partition",
+		columns: "partition Int64, revision UInt64, ledger String",
+	},
+	{
+		name: deadLettersTable, versions: "_version, _deleted", key: "view, identity",
+		columns: "view String, identity String, table String, reason String, " +
+			"at DateTime64(3, 'UTC') DEFAULT now64(3), " + versionColumns,
+	},
+	{
+		name: floorsTable, versions: "floor", key: "view, partition",
+		columns: "view String, partition UInt32, floor UInt64",
+	},
+	{
+		name: purgesTable, versions: "started", key: "view",
+		columns: "view String, started DateTime64(3, 'UTC')",
+	},
 }
 
 // Prepare checks the server and gives the steps for the databases and the bookkeeping that are missing.
@@ -52,7 +70,8 @@ func (t *Target) Prepare(ctx context.Context) ([]managed.Step, error) {
 		}
 	}
 	var comments map[string]string
-	query := "SELECT mapFromArrays(groupArray(name), groupArray(comment)) FROM system.tables WHERE database = " + literal(t.private)
+	query := "SELECT mapFromArrays(groupArray(name), groupArray(comment)) FROM system.tables WHERE database = " +
+		literal(t.private)
 	if err := t.one(ctx, query, &comments); err != nil {
 		return nil, err
 	}
@@ -61,7 +80,8 @@ func (t *Target) Prepare(ctx context.Context) ([]managed.Step, error) {
 		if !exists {
 			steps = append(steps, t.step(object.statement))
 		} else if comment != formatComment {
-			return nil, fmt.Errorf("%s is marked %q and this build reads %q: upgrade shardstream, or drop the table if it is not Shardstream's",
+			return nil, fmt.Errorf("%s is marked %q and this build reads %q: "+
+				"upgrade shardstream, or drop the table if it is not Shardstream's",
 				t.table(object.name), comment, formatComment)
 		}
 	}
@@ -76,10 +96,13 @@ type object struct{ name, statement string }
 
 func (t *Target) bookkeepingObjects() (objects []object) {
 	for _, table := range bookkeeping {
-		// These tables take a small insert each second. Merged parts are synced, so that the others can go soon.
+		// These tables get a small insert each second. Merged parts are synced to disk, so that it is safe to remove
+		// the parts which they replace after only ten seconds.
 		objects = append(objects, object{table.name, fmt.Sprintf(
-			"CREATE TABLE IF NOT EXISTS %s%s (%s)\n%s ORDER BY (%s)\n%s, min_rows_to_fsync_after_merge = 1, old_parts_lifetime = 10\nCOMMENT %s",
-			t.table(table.name), t.onCluster(), table.columns, t.engine(table.name, table.versions), table.key, t.durabilitySettings(), literal(formatComment))})
+			"CREATE TABLE IF NOT EXISTS %s%s (%s)\n%s ORDER BY (%s)\n%s, min_rows_to_fsync_after_merge = 1, "+
+				"old_parts_lifetime = 10\nCOMMENT %s",
+			t.table(table.name), t.onCluster(), table.columns, t.engine(table.name, table.versions), table.key,
+			t.durabilitySettings(), literal(formatComment))})
 	}
 	return append(objects, object{freshnessView, t.createFreshness()})
 }
@@ -99,13 +122,16 @@ func (t *Target) checkVersion(ctx context.Context) error {
 func (t *Target) privileges() []string {
 	grants := []string{
 		// Replacing a view takes INSERT and CREATE TABLE.
-		"SELECT, INSERT, CREATE DATABASE, CREATE TABLE, CREATE VIEW, DROP VIEW, DROP TABLE, DROP DATABASE ON " + identifier(t.public) + ".*",
-		"SELECT, INSERT, ALTER TABLE, OPTIMIZE, CREATE DATABASE, CREATE TABLE, CREATE VIEW, DROP VIEW, DROP TABLE, DROP DATABASE ON " + identifier(t.private) + ".*",
+		"SELECT, INSERT, CREATE DATABASE, CREATE TABLE, CREATE VIEW, DROP VIEW, DROP TABLE, DROP DATABASE ON " +
+			identifier(t.public) + ".*",
+		"SELECT, INSERT, ALTER TABLE, OPTIMIZE, CREATE DATABASE, CREATE TABLE, CREATE VIEW, DROP VIEW, DROP TABLE, " +
+			"DROP DATABASE ON " + identifier(t.private) + ".*",
 		"SELECT ON system.processes",
 		"TABLE ENGINE ON ReplacingMergeTree",
 	}
 	if t.config.Replicated {
-		grants = append(grants, "SYSTEM SYNC REPLICA ON "+identifier(t.private)+".*", "TABLE ENGINE ON ReplicatedReplacingMergeTree")
+		grants = append(grants, "SYSTEM SYNC REPLICA ON "+identifier(t.private)+".*",
+			"TABLE ENGINE ON ReplicatedReplacingMergeTree")
 	}
 	return grants
 }
@@ -132,22 +158,27 @@ func (t *Target) checkGrants(ctx context.Context) error {
 	return nil
 }
 
-// checkCluster refuses a cluster in which some host would lack rows: they are written through one host only.
+// checkCluster refuses a cluster in which some host would lack rows. The target writes through one host only, so every
+// other host must be a replica of it.
 func (t *Target) checkCluster(ctx context.Context) error {
 	if t.config.Cluster == "" {
 		return nil
 	}
 	var shards, hosts uint64
-	err := t.one(ctx, "SELECT uniqExact(shard_num), count() FROM system.clusters WHERE cluster = "+literal(t.config.Cluster), &shards, &hosts)
+	err := t.one(ctx, "SELECT uniqExact(shard_num), count() FROM system.clusters WHERE cluster = "+
+		literal(t.config.Cluster), &shards, &hosts)
 	switch {
 	case err != nil:
 		return err
 	case hosts == 0:
-		return fmt.Errorf("ClickHouse has no cluster %q: set analytics.cluster to a name in system.clusters", t.config.Cluster)
+		return fmt.Errorf("ClickHouse has no cluster %q: set analytics.cluster to a name in system.clusters",
+			t.config.Cluster)
 	case shards > 1:
-		return fmt.Errorf("cluster %q has %d shards: set analytics.cluster to one with a single shard", t.config.Cluster, shards)
+		return fmt.Errorf("cluster %q has %d shards: set analytics.cluster to one with a single shard",
+			t.config.Cluster, shards)
 	case hosts > 1 && !t.config.Replicated:
-		return fmt.Errorf("cluster %q has %d hosts: set analytics.replicated, so that each holds the rows", t.config.Cluster, hosts)
+		return fmt.Errorf("cluster %q has %d hosts: set analytics.replicated, so that each holds the rows",
+			t.config.Cluster, hosts)
 	}
 	return nil
 }
@@ -158,11 +189,15 @@ func (t *Target) Destroy() []managed.Step {
 		return t.step("DROP DATABASE IF EXISTS " + identifier(database) + t.onCluster() + " SYNC")
 	}
 	public := drop(t.public)
-	return []managed.Step{drop(t.private), {Text: "-- only if it is empty:\n" + public.Text, Run: func(ctx context.Context) error {
-		var tables uint64
-		if err := t.one(ctx, "SELECT count() FROM system.tables WHERE database = "+literal(t.public), &tables); err != nil || tables > 0 {
-			return err
-		}
-		return public.Run(ctx)
-	}}}
+	return []managed.Step{drop(t.private), {
+		Text: "-- only if it is empty:\n" + public.Text,
+		Run: func(ctx context.Context) error {
+			var tables uint64
+			query := "SELECT count() FROM system.tables WHERE database = " + literal(t.public)
+			if err := t.one(ctx, query, &tables); err != nil || tables > 0 {
+				return err
+			}
+			return public.Run(ctx)
+		},
+	}}
 }

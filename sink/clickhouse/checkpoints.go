@@ -15,7 +15,8 @@ func (t *Target) Checkpoints(ctx context.Context) (checkpoints []sink.Checkpoint
 	return t.readCheckpoints(ctx, "ledger")
 }
 
-// readCheckpoints takes the SQL for a checkpoint's content.
+// readCheckpoints reads each partition's latest checkpoint. content is the SQL for its JSON, so that a caller who needs
+// only the revisions can leave that out.
 func (t *Target) readCheckpoints(ctx context.Context, content string) (checkpoints []sink.Checkpoint, err error) {
 	var partition, revision int64
 	var text string
@@ -29,7 +30,7 @@ func (t *Target) readCheckpoints(ctx context.Context, content string) (checkpoin
 	return checkpoints, err
 }
 
-// writeCheckpoints makes one part, whatever the number of partitions.
+// writeCheckpoints uses one insert for all partitions, since each insert makes a part that the server must merge.
 func (t *Target) writeCheckpoints(ctx context.Context, checkpoints []sink.Checkpoint) error {
 	if len(checkpoints) == 0 {
 		return nil

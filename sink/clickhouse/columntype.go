@@ -37,11 +37,21 @@ type columnType struct {
 }
 
 var simpleTypes = map[string]columnType{
-	"String": {kind: kindString}, "Bool": {kind: kindBool, width: 1}, "UUID": {kind: kindUUID, width: 16},
-	"Int8": {kind: kindInt, width: 1}, "Int16": {kind: kindInt, width: 2}, "Int32": {kind: kindInt, width: 4}, "Int64": {kind: kindInt, width: 8},
-	"UInt8": {kind: kindUInt, width: 1}, "UInt16": {kind: kindUInt, width: 2}, "UInt32": {kind: kindUInt, width: 4}, "UInt64": {kind: kindUInt, width: 8},
-	"Float32": {kind: kindFloat, width: 4}, "Float64": {kind: kindFloat, width: 8},
-	"Date": {kind: kindDate, width: 2}, "Date32": {kind: kindDate, width: 4},
+	"String":   {kind: kindString},
+	"Bool":     {kind: kindBool, width: 1},
+	"UUID":     {kind: kindUUID, width: 16},
+	"Int8":     {kind: kindInt, width: 1},
+	"Int16":    {kind: kindInt, width: 2},
+	"Int32":    {kind: kindInt, width: 4},
+	"Int64":    {kind: kindInt, width: 8},
+	"UInt8":    {kind: kindUInt, width: 1},
+	"UInt16":   {kind: kindUInt, width: 2},
+	"UInt32":   {kind: kindUInt, width: 4},
+	"UInt64":   {kind: kindUInt, width: 8},
+	"Float32":  {kind: kindFloat, width: 4},
+	"Float64":  {kind: kindFloat, width: 8},
+	"Date":     {kind: kindDate, width: 2},
+	"Date32":   {kind: kindDate, width: 4},
 	"DateTime": {kind: kindDateTime, width: 4, zone: "UTC"},
 }
 
@@ -77,8 +87,10 @@ func parseType(written string) (columnType, error) {
 	array, lowCardinality, nullable := unwrap("Array"), unwrap("LowCardinality"), unwrap("Nullable")
 	t, known := parseScalarType(name)
 	if !known || lowCardinality && t.kind != kindString {
-		return t, fmt.Errorf("type %q is not supported: use String, LowCardinality(String), Int8 to Int64, UInt8 to UInt64, "+
-			"Float32, Float64, Decimal(P, S), Bool, UUID, Date, Date32, DateTime, DateTime64(0 to 6), or an Array of one", written)
+		return t, fmt.Errorf(
+			"type %q is not supported: use String, LowCardinality(String), Int8 to Int64, UInt8 to UInt64, "+
+				"Float32, Float64, Decimal(P, S), Bool, UUID, Date, Date32, DateTime, DateTime64(0 to 6), or an "+
+				"Array of one", written)
 	}
 	t.array, t.lowCardinality, t.nullable = array, lowCardinality, nullable
 	return t, nil

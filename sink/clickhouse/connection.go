@@ -25,10 +25,12 @@ const (
 	mergeWaitLimit = time.Minute
 )
 
-var insertsDeferred = telemetry.Counter("analytics_inserts_deferred_total", "Inserts that ClickHouse put off for having too many parts.").WithLabelValues()
+var insertsDeferred = telemetry.Counter("analytics_inserts_deferred_total",
+	"Inserts that ClickHouse put off for having too many parts.").WithLabelValues()
 
-// The parsers' own errors quote the URL.
-var errBadURL = errors.New("analytics.url has a bad part or option: write it like clickhouse://user:password@host:9440?secure=true")
+// errBadURL stands in for the URL parsers' own errors, which quote the URL and so the password.
+var errBadURL = errors.New(
+	"analytics.url has a bad part or option: write it like clickhouse://user:password@host:9440?secure=true")
 
 func parseURL(analytics *config.Analytics) (*clickhouse.Options, error) {
 	address, err := url.Parse(analytics.URL)
@@ -61,12 +63,15 @@ func parseURL(analytics *config.Analytics) (*clickhouse.Options, error) {
 		}
 	}
 	options.DialTimeout = cmp.Or(options.DialTimeout, dialTimeout)
-	options.MaxCompressionBuffer = cmp.Or(options.MaxCompressionBuffer, 256<<10) // the driver copies a column at a time, not 10 MiB of them
-	// Looking for replaced versions takes a third of an insert's time, and a block that has many is folded already.
+	// With a small buffer the driver copies one column at a time, and not 10 MiB of them.
+	options.MaxCompressionBuffer = cmp.Or(options.MaxCompressionBuffer, 256<<10)
+	// Removing replaced versions during an insert takes a third of its time, and pack.Seal has already folded any block
+	// that has many.
 	if options.Settings["optimize_on_insert"] == nil {
 		options.Settings["optimize_on_insert"] = 0
 	}
-	// These win over the URL and the user's profile, because checkpoints rely on them.
+	// These override the URL and the user's profile. A checkpoint is right only if the inserts before it were stored
+	// completely when they were acknowledged.
 	maps.Copy(options.Settings, clickhouse.Settings{
 		"async_insert":                    0,
 		"max_partitions_per_insert_block": 0,
@@ -82,12 +87,13 @@ func parseURL(analytics *config.Analytics) (*clickhouse.Options, error) {
 // serverError is an exception without its message, in which the server may quote a row's values.
 type serverError struct {
 	code proto.Error
-	// message is kept only where it cannot hold one.
+	// message is a hint of this package's, or the server's message where that cannot quote a value.
 	message string
 }
 
 func (e *serverError) Error() string {
-	return fmt.Sprintf("ClickHouse: %s: %s", e.code.Error(), cmp.Or(e.message, "the message may quote rows, so it is only in the server's log"))
+	return fmt.Sprintf("ClickHouse: %s: %s",
+		e.code.Error(), cmp.Or(e.message, "the message may quote rows, so it is only in the server's log"))
 }
 
 func codeOf(err error) proto.Error {
@@ -102,7 +108,7 @@ const (
 	errViolatedConstraint proto.Error = 469
 )
 
-// scrub keeps of an error only what can hold no password and no row value.
+// scrub removes from an error whatever could hold a password or a row's value.
 func scrub(err error) error {
 	if exception, ok := errors.AsType[*clickhouse.Exception](err); ok {
 		scrubbed := &serverError{code: proto.Error(exception.Code)}
@@ -110,7 +116,8 @@ func scrub(err error) error {
 		case proto.ErrAuthenticationFailed, proto.ErrRequiredPassword, proto.ErrWrongPassword, proto.ErrUnknownUser:
 			scrubbed.message = "check the user and password in analytics.url"
 		case proto.ErrUnknownDatabase, proto.ErrUnknownTable:
-			scrubbed.message = "run `shardstream setup`, or `shardstream rebuild analytics` if a table was dropped by hand"
+			scrubbed.message = "run `shardstream setup`, or `shardstream rebuild analytics` if a table was " +
+				"dropped by hand"
 		case proto.ErrTooManyParts:
 			scrubbed.message = "merges are behind; see that they run, and that partition_by makes few partitions"
 		case errAccessDenied, proto.ErrReadonly, proto.ErrUnknownSetting:
@@ -130,7 +137,7 @@ func scrub(err error) error {
 	return nil
 }
 
-// keepMessage is scrub for a statement that touches no row.
+// keepMessage is scrub for a statement that touches no row, so that the server's message is safe to show.
 func keepMessage(err error) error {
 	if exception, ok := errors.AsType[*clickhouse.Exception](err); ok {
 		return &serverError{code: proto.Error(exception.Code), message: exception.Message}
@@ -138,12 +145,13 @@ func keepMessage(err error) error {
 	return scrub(err)
 }
 
-// No statement has arguments, so the driver never looks for placeholders in it.
+// exec runs a statement, with external tables if any. Statements take no arguments, so the driver never treats a
+// character in a user's name as a placeholder.
 func (t *Target) exec(ctx context.Context, statement string, data ...*ext.Table) error {
 	return scrub(t.conn.Exec(clickhouse.Context(ctx, clickhouse.WithExternalTable(data...)), statement))
 }
 
-// insert backs off while the server has too many parts.
+// insert is exec, retried for as long as the server refuses the statement for having too many parts.
 func (t *Target) insert(ctx context.Context, statement string, data ...*ext.Table) error {
 	return retry.For(ctx, mergeWaitLimit, func() error {
 		err := t.exec(ctx, statement, data...)
@@ -185,13 +193,20 @@ func (t *Target) one(ctx context.Context, query string, into ...any) error {
 
 // step makes a Step of a statement that touches no row.
 func (t *Target) step(statement string) managed.Step {
-	return managed.Step{Text: statement, Run: func(ctx context.Context) error { return keepMessage(t.conn.Exec(ctx, statement)) }}
+	return managed.Step{
+		Text: statement, Run: func(ctx context.Context) error { return keepMessage(t.conn.Exec(ctx, statement)) },
+	}
 }
 
-// syncReplica makes the replica that answers hold all that was written through any other.
+// syncReplica waits until the replica that this target is connected to has all that was written through the others.
 func (t *Target) syncReplica(ctx context.Context, table string) error {
 	if !t.config.Replicated {
 		return nil
 	}
 	return t.exec(ctx, "SYSTEM SYNC REPLICA "+t.table(table)+" LIGHTWEIGHT")
+}
+
+// syncAllReplicas waits until every replica of a replicated table has all that was written.
+func (t *Target) syncAllReplicas(ctx context.Context, table string) error {
+	return t.exec(ctx, "SYSTEM SYNC REPLICA"+t.onCluster()+" "+t.table(table)+" LIGHTWEIGHT")
 }

@@ -15,14 +15,16 @@ const (
 )
 
 var (
-	// This is the range in which every supported server's date functions work.
+	// earliest and latest bound the range in which the date functions of every supported server work.
 	earliest = time.Date(1900, 1, 1, 0, 0, 0, 0, time.UTC).UnixMicro()
 	latest   = time.Date(2300, 1, 1, 0, 0, 0, 0, time.UTC).UnixMicro() - 1
 
+	// ticks has the microseconds in one unit of a DateTime64, by its scale.
 	ticks = [...]int64{second, 1e5, 1e4, 1e3, 100, 10, 1}
 )
 
-// parseTime reads a date, or a timestamp in UTC. What lies outside the years 1 to 9999 becomes an extreme.
+// parseTime reads a date or timestamp as a record holds it, in UTC. A time outside the years 1 to 9999 gives the lowest
+// or highest int64, which the caller clamps.
 func parseTime(text []byte) (int64, bool) {
 	var rfc3339 [len("2006-01-02T15:04:05.000000Z")]byte
 	switch {
@@ -57,7 +59,7 @@ func (t *columnType) appendTime(dst []byte, source *schema.Type, text []byte) ([
 		last -= last % day
 	}
 	within := min(max(at, first), last)
-	// Counting from the first value rounds down before 1970 too.
+	// Go's division rounds towards zero. Counting from the first value makes it round down before 1970 too.
 	count := (within-first)/tick + first/tick
 	dst = appendFixed(dst, uint64(count), t.width)
 	switch {

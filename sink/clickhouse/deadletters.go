@@ -8,7 +8,7 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// deadLetters are the changes that can never be stored.
+// deadLetters collects a pack's changes that can never be stored.
 type deadLetters struct {
 	origins origins
 	reasons *vector
@@ -16,7 +16,7 @@ type deadLetters struct {
 
 func newDeadLetters() deadLetters { return deadLetters{newOrigins(), stringVector()} }
 
-// add gives about the bytes added.
+// add records a change, and gives roughly how many bytes that took.
 func (d *deadLetters) add(change *sink.Change, reason string) int {
 	addString(d.reasons, reason)
 	return d.origins.add(change) + len(reason)
@@ -31,11 +31,13 @@ func (d *deadLetters) addEntry(b *block, reason string) {
 	}
 }
 
-// updateDeadLetters stores a pack's letters, and then ends each letter whose row has changed since.
+// updateDeadLetters stores a pack's dead letters. Then it writes a tombstone for each stored dead letter whose row has
+// a later change in the pack.
 func (t *Target) updateDeadLetters(ctx context.Context, p *pack) error {
 	table, view := t.table(deadLettersTable), literal(p.view.ID())
 	if d := &p.rejected; d.reasons.rows > 0 {
-		statement := fmt.Sprintf("INSERT INTO %s (%s, identity, reason, view, table) SELECT *, %s, %s FROM batch WHERE %s",
+		statement := fmt.Sprintf(
+			"INSERT INTO %s (%s, identity, reason, view, table) SELECT *, %s, %s FROM batch WHERE %s",
 			table, originColumns, view, literal(p.view.Table), t.aboveFloor(p.view))
 		if err := t.insert(ctx, statement, d.origins.table(d.origins.identity, d.reasons)); err != nil {
 			return err
@@ -69,9 +71,10 @@ func (t *Target) DeadLetters(ctx context.Context, limit int) (listed []managed.D
 		return nil, int(count), err
 	}
 	var d managed.DeadLetter
-	err = t.each(ctx, fmt.Sprintf("%s LIMIT %d", rows, limit), []any{&d.Table, &d.Source, &d.ShardKey, &d.Identity, &d.Reason, &d.At}, func() error {
-		listed = append(listed, d)
-		return nil
-	})
+	err = t.each(ctx, fmt.Sprintf("%s LIMIT %d", rows, limit),
+		[]any{&d.Table, &d.Source, &d.ShardKey, &d.Identity, &d.Reason, &d.At}, func() error {
+			listed = append(listed, d)
+			return nil
+		})
 	return listed, max(int(count), len(listed)), err
 }

@@ -53,7 +53,7 @@ func TestAKeyThatDoesNotFitNeverTouchesAnotherRow(t *testing.T) {
 	require.Equal(t, []string{"9999-12-31"}, f.deadLetters())
 }
 
-func TestARowLeavesItsPlaceForOneThatDoesNotFitThoughBothAreStoredAlike(t *testing.T) {
+func TestARowLeavesItsSortKeyForOneThatDoesNotFitThoughBothAreStoredAlike(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, config.AnalyticsTable{OrderBy: []string{"day"}, Types: map[string]string{"day": "Date"}},
 		shapeOf(t, id, col("day", typeOf("date"))))
@@ -80,7 +80,7 @@ func TestARowThatTheServerRejectsStopsNoOther(t *testing.T) {
 	require.Empty(t, f.deadLetters())
 }
 
-func TestARowThatIsMendedWithinItsBatchLeavesNoLetter(t *testing.T) {
+func TestARowThatIsMendedWithinItsBatchLeavesNoDeadLetter(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, config.AnalyticsTable{Types: map[string]string{"n": "UInt8"}},
 		shapeOf(t, id, col("n", typeOf("int4"))))

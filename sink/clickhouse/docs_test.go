@@ -58,9 +58,9 @@ tables: {"*": {shard_key: merchant_id}}
 		"refunds":     sinktest.Change(refunds, 4, nil, text("1", "7", "9.95")),
 	}
 	target := open(t, configFor(t, documented.Name, documented.Analytics.Tables))
-	ledger := checkpoint.New(4)
-	ledger.Partitions, ledger.Sources["s1"] = 1, &checkpoint.Source{Time: time.Now()}
-	batch := &sink.Batch{Checkpoints: []sink.Checkpoint{{Revision: 1, Ledger: ledger.JSON()}}}
+	content := checkpoint.New(4)
+	content.Partitions, content.Sources["s1"] = 1, &checkpoint.Source{Time: time.Now()}
+	batch := &sink.Batch{Checkpoints: []sink.Checkpoint{{Revision: 1, Ledger: content.JSON()}}}
 	for _, view := range sinktest.Install(t, target, sinktest.Shapes(merchants, orders, items, refunds)) {
 		batch.Work = append(batch.Work, &sink.Work{View: view, Changes: []*sink.Change{rows[view.Table]}})
 	}

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// A token is a quoted name, a string, a number, a word, or one character of an operator.
+// sqlToken matches a quoted name, a string, a number, a word, or one character of an operator.
 var (
 	sqlToken = regexp.MustCompile("^(?s:" + quotedPattern("`") + "|" + quotedPattern(`"`) + "|" + quotedPattern("'") +
 		`|\d[\w.]*|[\pL_][\pL\pN_]*|[-+*/%<>=!|?:,()\[\]\s])`)

@@ -103,12 +103,12 @@ func (f *fixture) applySweeps(sweeps ...sink.Sweep) {
 	require.NoError(f.t, f.Apply(f.t.Context(), batch))
 }
 
-// checkpoint stores a ledger of partition 0 that follows the view.
+// checkpoint stores a checkpoint of partition 0 that follows the view.
 func (f *fixture) checkpoint(next int64, state *checkpoint.Source) {
-	ledger := checkpoint.New(next)
-	ledger.Views, ledger.Sources["a"] = []string{f.view.ID()}, state
+	content := checkpoint.New(next)
+	content.Views, content.Sources["a"] = []string{f.view.ID()}, state
 	require.NoError(f.t,
-		f.Apply(f.t.Context(), &sink.Batch{Checkpoints: []sink.Checkpoint{{Revision: next, Ledger: ledger.JSON()}}}))
+		f.Apply(f.t.Context(), &sink.Batch{Checkpoints: []sink.Checkpoint{{Revision: next, Ledger: content.JSON()}}}))
 }
 
 // rows reads the analysts' view, in order.

@@ -2,8 +2,8 @@ package clickhouse
 
 import "github.com/shardstream/shardstream/sink/managed"
 
-// fold gives a block with only the last entry for each place of each row, which is all that a merge would keep.
-// The last that is reloaded stays too, since it has other places to empty.
+// fold gives a block with only the last entry for each sort key, which is all that a merge would keep. The last
+// reloaded entry is kept as well, because it makes the insert look for the row under other sort keys.
 func (b *block) fold() *block {
 	readers := []rowReader{{v: b.origins.identity}, {v: b.reloaded}}
 	for _, c := range b.storage.mutableKeyColumns() {

@@ -29,6 +29,8 @@ func (t *Target) follow(ctx context.Context, view sink.View, shape *schema.Table
 	return st, nil
 }
 
+// alterFor alters the storage table until it holds the shape. An ALTER fails if another process got there first, so a
+// failure is only reported if the table's revision is still the same afterwards.
 func (t *Target) alterFor(ctx context.Context, view sink.View, shape *schema.Table) (*storageTable, error) {
 	var failure error
 	for failedAt := -1; ; {
@@ -47,8 +49,9 @@ func (t *Target) alterFor(ctx context.Context, view sink.View, shape *schema.Tab
 	}
 }
 
-// alter is a compare-and-set. It also adds a marker column for the next revision, so it fails as a whole if another
-// process has altered the table since it was read. Otherwise the slower of two could narrow a column again.
+// alter builds an ALTER TABLE that works as a compare-and-set. Besides the alterations it adds a marker column for the
+// next revision, so the whole statement fails if another process has altered the table since it was read. Otherwise the
+// slower of two processes could narrow a column that the faster one had widened.
 func (t *Target) alter(st *storageTable, alterations []string) string {
 	statement := fmt.Sprintf("ALTER TABLE %s%s %s, ADD COLUMN %s%d UInt8 ALIAS 0",
 		t.table(storageName(st.view)), t.onCluster(), strings.Join(alterations, ", "), revisionPrefix, st.revision+1)
@@ -62,7 +65,8 @@ func (t *Target) alter(st *storageTable, alterations []string) string {
 // alterations gives the clauses that make the table hold a shape, or CannotFollow.
 func (st *storageTable) alterations(shape *schema.Table) (clauses []string, err error) {
 	if !st.key.holds(shape) {
-		return nil, st.refuse(true, "its key is now %s, and ClickHouse tells its rows apart by %s", keyOf(shape), st.key)
+		return nil, st.refuse(true, "its key is now %s, and ClickHouse tells its rows apart by %s",
+			keyOf(shape), st.key)
 	}
 	columns, err := st.spec.columnsFor(shape, namesOf(st.mutableKeyColumns()))
 	if err != nil {
@@ -90,7 +94,8 @@ func (st *storageTable) alterations(shape *schema.Table) (clauses []string, err 
 	return clauses, nil
 }
 
-// refuse leaves the rebuild to the pipeline if the sort key is the cause, and to the operator otherwise.
+// refuse builds the error that pauses the view. If the sort key is the cause (rekeyed), the running pipeline rebuilds
+// the view by itself. Otherwise the error asks the operator to.
 func (st *storageTable) refuse(rekeyed bool, format string, arguments ...any) sink.CannotFollow {
 	cause := "table " + st.view.Table + ": " + fmt.Sprintf(format, arguments...)
 	if rekeyed {
@@ -99,7 +104,7 @@ func (st *storageTable) refuse(rekeyed bool, format string, arguments ...any) si
 	return sink.CannotFollow(cause + ": run `shardstream rebuild analytics`")
 }
 
-// storageTableFor gives a layout that holds a shape. It is nearly always the one at hand.
+// storageTableFor gives the view's storage table, once it can hold a shape. The cached one nearly always can.
 func (t *Target) storageTableFor(ctx context.Context, view sink.View, shape *schema.Table) (*storageTable, error) {
 	if st := t.knownStorageTable(view); st != nil {
 		if alterations, err := st.alterations(shape); err == nil && len(alterations) == 0 {

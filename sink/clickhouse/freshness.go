@@ -2,7 +2,8 @@ package clickhouse
 
 import "fmt"
 
-// The view computes from the ledgers what checkpoint.Set does, for the views that analysts read.
+// freshnessSQL defines the view that tells analysts, for each shard, how recent their data is and whether it is
+// complete. It computes from the stored checkpoints what checkpoint.Set computes in Go.
 const freshnessSQL = `CREATE VIEW IF NOT EXISTS %[1]s%[2]s AS (
 WITH
   (SELECT max(JSONExtractUInt(ledger, 'partitions')) FROM %[3]s FINAL) AS in_use,
@@ -23,5 +24,6 @@ FROM (
 ) COMMENT %[5]s`
 
 func (t *Target) createFreshness() string {
-	return fmt.Sprintf(freshnessSQL, t.table(freshnessView), t.onCluster(), t.table(checkpointsTable), t.table(viewsTable), literal(formatComment))
+	return fmt.Sprintf(freshnessSQL, t.table(freshnessView), t.onCluster(), t.table(checkpointsTable),
+		t.table(viewsTable), literal(formatComment))
 }

@@ -28,10 +28,10 @@ func TestFreshnessIsThatOfEachShardsSlowestPartition(t *testing.T) {
 			"rebuilding": {Time: later},
 		},
 	} {
-		ledger := checkpoint.New(1)
-		ledger.Partitions, ledger.Views, ledger.Sources = 2, []string{f.view.ID()}, sources
+		content := checkpoint.New(1)
+		content.Partitions, content.Views, content.Sources = 2, []string{f.view.ID()}, sources
 		batch.Checkpoints = append(batch.Checkpoints, sink.Checkpoint{
-			Partition: partition, Revision: 1, Ledger: ledger.JSON(),
+			Partition: partition, Revision: 1, Ledger: content.JSON(),
 		})
 	}
 	require.NoError(t, f.Apply(t.Context(), batch))

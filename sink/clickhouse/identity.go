@@ -38,7 +38,8 @@ func (st *storageTable) identitySQL(types []schema.Type) string {
 	return "concat('', " + strings.Join(parts, ", ':', ") + ")"
 }
 
-// keyValues gives an identity's text for each identity column, or nil if no row of the table can have it.
+// keyValues splits an identity into the Postgres text of each identity column. It gives nil if no row of the table can
+// have that identity.
 func (st *storageTable) keyValues(identity string) (values [][]byte) {
 	shard, parts := schema.SplitIdentity(identity)
 	if st.key.nullable && shard != "" {

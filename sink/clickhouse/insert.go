@@ -21,8 +21,8 @@ func (p *pack) insert(ctx context.Context) error {
 	return nil
 }
 
-// write stores a block in one insert, and a tombstone in place of each entry that is rejected.
-// The server does not say which one it cannot take, so then the block is halved until that one is alone.
+// write stores a block in one insert. If the server rejects it because of a row, the error does not say which, so the
+// block is halved until that entry is alone. The entry then becomes a dead letter and a tombstone.
 func (p *pack) write(ctx context.Context, b *block) error {
 	if b.rows() == 0 {
 		return nil
@@ -43,35 +43,48 @@ func (p *pack) write(ctx context.Context, b *block) error {
 		}
 		return p.write(ctx, b.pick(func(row int) bool { return row >= b.rows()/2 }))
 	case b.deleted.data[0] == 0:
-		p.rejected.addEntry(b, fmt.Sprintf("ClickHouse rejects the row with %s: correct the row, or the table's order_by, partition_by or constraint", code))
+		p.rejected.addEntry(b, fmt.Sprintf("ClickHouse rejects the row with %s: "+
+			"correct the row, or the table's order_by, partition_by or constraint", code))
 		b.makeTombstone()
 		return p.write(ctx, b)
 	case badKey:
-		return p.store(ctx, b) // no row can be in a place that cannot be computed, but it may have left one that can
+		// Nothing is stored under a sort key that cannot be computed, but the row may still be under an older one.
+		return p.store(ctx, b)
 	}
 	return fmt.Errorf("a constraint on %s rejects tombstones, so drop it: %w", p.target.table(storageName(p.view)), err)
 }
 
 // expressionFailures are what a key's expression gives for a value that it cannot take.
 var expressionFailures = []proto.Error{
-	proto.ErrCannotParseText, proto.ErrCannotParseInputAssertionFailed, proto.ErrCannotParseDate, proto.ErrCannotParseDatetime,
-	proto.ErrCannotParseNumber, proto.ErrCannotParseUUID, proto.ErrArgumentOutOfBound, proto.ErrCannotConvertType, proto.ErrIllegalDivision,
-	proto.ErrValueIsOutOfRangeOfDataType, proto.ErrCannotInsertNullInOrdinaryColumn, proto.ErrDecimalOverflow,
+	proto.ErrCannotParseText,
+	proto.ErrCannotParseInputAssertionFailed,
+	proto.ErrCannotParseDate,
+	proto.ErrCannotParseDatetime,
+	proto.ErrCannotParseNumber,
+	proto.ErrCannotParseUUID,
+	proto.ErrArgumentOutOfBound,
+	proto.ErrCannotConvertType,
+	proto.ErrIllegalDivision,
+	proto.ErrValueIsOutOfRangeOfDataType,
+	proto.ErrCannotInsertNullInOrdinaryColumn,
+	proto.ErrDecimalOverflow,
 }
 
-// keyFails tells a failure of order_by or partition_by from one of anything else attached to the table,
-// for which no row may be given up.
+// keyFails tells whether order_by or partition_by cannot be computed for some entry. The same errors can come from
+// other things that users attach to the table, and those must not turn rows into dead letters.
 func (t *Target) keyFails(ctx context.Context, b *block) bool {
 	st := b.storage
 	expressions, _ := st.spec.keyExpressions(namesOf(st.columns))
 	expressions = append(expressions, "0")
 	columns := list(st.columns, func(c column) string { return "_sent." + st.sentName(c) + " AS " + c.sql() })
-	query := fmt.Sprintf("SELECT uniq(%s) FROM (SELECT %s FROM batch AS _sent)", strings.Join(expressions, ", "), columns)
+	query := fmt.Sprintf("SELECT uniq(%s) FROM (SELECT %s FROM batch AS _sent)",
+		strings.Join(expressions, ", "), columns)
 	err := t.each(ctx, query, []any{new(uint64)}, func() error { return nil }, b.table())
 	return slices.Contains(expressionFailures, codeOf(err))
 }
 
-// store inserts what the queries select from a block, and with it the tombstones of the rows that it displaces.
+// store inserts what the queries select from a block. The same statement inserts the tombstones that displaced selects,
+// if any are needed.
 func (p *pack) store(ctx context.Context, b *block, queries ...string) error {
 	t, st, table := p.target, b.storage, storageName(p.view)
 	if (p.view.Serving && b.anyReloaded || b.anyKeyOnly) && len(st.mutableKeyColumns()) > 0 {
@@ -87,14 +100,14 @@ func (p *pack) store(ctx context.Context, b *block, queries ...string) error {
 		t.table(table), originColumns, list(st.columns, column.sql), strings.Join(queries, " UNION ALL ")), b.table())
 }
 
-// sentName is a column's name in the block.
+// sentName is a column's name in the external table that a block is sent as.
 func (st *storageTable) sentName(c column) string {
 	return fmt.Sprintf("c%d", firstValue+st.index(c.name))
 }
 
-// displaced selects a tombstone for each other place that holds an older version of a reloaded row, in the table or the block.
-// A backfill's sweep would remove those too, but until then analysts would count the row twice.
-// After a change of a KeyOnly table nothing else would.
+// displaced selects a tombstone for each older version of a reloaded row that has a different sort key, whether that
+// version is in the storage table or in the same block. A backfill's sweep would remove those too, but until then
+// analysts would count the row twice. After a change of a KeyOnly table, nothing else would remove them.
 func (t *Target) displaced(st *storageTable) string {
 	identity := st.identityColumns()
 	same := managed.Map(identity, func(c column) string {
@@ -119,6 +132,8 @@ func (t *Target) displaced(st *storageTable) string {
 	inBlock := fmt.Sprintf("SELECT c0, %s FROM batch WHERE c4 = 0 AND %s",
 		list(keys, st.sentName), st.among(st.sentName, st.sentName, reloaded))
 	return fmt.Sprintf(`SELECT _new.c0, _new.c1, _new.c2, _new.c3, 1, %s FROM (%s UNION ALL %s) AS _old
-		JOIN (SELECT c0, c1, c2, c3, %s FROM batch WHERE c5 AND %s ORDER BY c0 DESC LIMIT 1 BY %s) AS _new ON %s WHERE _old._version < _new.c0 AND (%s)`,
-		values, stored, inBlock, list(keys, st.sentName), t.aboveFloor(st.view), list(identity, st.sentName), strings.Join(same, " AND "), strings.Join(moved, " OR "))
+		JOIN (SELECT c0, c1, c2, c3, %s FROM batch WHERE c5 AND %s ORDER BY c0 DESC LIMIT 1 BY %s) AS _new
+		ON %s WHERE _old._version < _new.c0 AND (%s)`,
+		values, stored, inBlock, list(keys, st.sentName), t.aboveFloor(st.view), list(identity, st.sentName),
+		strings.Join(same, " AND "), strings.Join(moved, " OR "))
 }

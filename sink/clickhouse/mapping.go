@@ -4,17 +4,25 @@ import "github.com/shardstream/shardstream/schema"
 
 var (
 	timestampType = columnType{kind: kindDateTime, width: 8, scale: 6, zone: "UTC"}
-	// Postgres divides to about 20 places, so this keeps most computed values whole.
+	// Postgres divides to about 20 decimal places, so 30 keep most computed values exact.
 	unconstrainedNumericType = decimalType(maxPrecision, 30)
 )
 
-// Whatever is not listed is a String.
+// nativeTypes maps Postgres types to ClickHouse types. Any other is stored as a String.
 var nativeTypes = map[string]columnType{
-	"bool": simpleTypes["Bool"], "uuid": simpleTypes["UUID"],
-	"int2": simpleTypes["Int16"], "int4": simpleTypes["Int32"], "int8": simpleTypes["Int64"], "oid": simpleTypes["Int64"],
-	"float4": simpleTypes["Float32"], "float8": simpleTypes["Float64"],
-	"numeric": unconstrainedNumericType, "money": decimalType(19, 2),
-	"date": simpleTypes["Date32"], "timestamp": timestampType, "timestamptz": timestampType,
+	"bool":        simpleTypes["Bool"],
+	"uuid":        simpleTypes["UUID"],
+	"int2":        simpleTypes["Int16"],
+	"int4":        simpleTypes["Int32"],
+	"int8":        simpleTypes["Int64"],
+	"oid":         simpleTypes["Int64"],
+	"float4":      simpleTypes["Float32"],
+	"float8":      simpleTypes["Float64"],
+	"numeric":     unconstrainedNumericType,
+	"money":       decimalType(19, 2),
+	"date":        simpleTypes["Date32"],
+	"timestamp":   timestampType,
+	"timestamptz": timestampType,
 }
 
 // defaultType is the type of a column that is not part of the row's identity.
@@ -36,7 +44,8 @@ func decimalOrString(integral, scale int) columnType {
 	return decimalType(integral+scale, scale)
 }
 
-// identityType keeps as text the types in which two different texts could be stored alike.
+// identityType is the type of an identity column. It is String wherever the default type could store two different keys
+// as the same value.
 func identityType(source schema.Type) columnType {
 	t := defaultType(source)
 	_, _, constrained := source.Numeric()
@@ -58,11 +67,13 @@ func (t columnType) canWrite(source schema.Type) bool {
 	case t.kind == kindUUID:
 		return native.kind == kindUUID || source.Name == "text" || source.Name == "varchar"
 	}
-	return t.kind == kindString || t.kind == native.kind || t.isNumber() && native.isNumber() || t.isTemporal() && native.isTemporal()
+	return t.kind == kindString || t.kind == native.kind || t.isNumber() && native.isNumber() ||
+		t.isTemporal() && native.isTemporal()
 }
 
-// widen gives a type for the values of both. It is false if there is none to which the server would convert
-// the stored values just as they would have been written. So a writer that still uses the old type does no harm.
+// widen gives a type that holds the values of both. It allows only those changes for which the server converts a stored
+// value to exactly what this package would have written. A process that still inserts the old type then does no harm.
+// If there is no such type, it gives false.
 func widen(stored, wanted columnType) (columnType, bool) {
 	if stored.isText() {
 		return stored, true

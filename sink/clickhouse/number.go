@@ -32,7 +32,8 @@ type scaled struct {
 	words    [4]uint64
 }
 
-// parse rounds half away from zero, as Postgres does. It gives nulled for what is no number or has too many digits.
+// parse rounds half away from zero, as Postgres does. It gives nulled if the text is not a number, or has too many
+// digits before the point.
 func (s *scaled) parse(text []byte, precision, scale int) rules {
 	text, s.negative = bytes.CutPrefix(text, []byte("-"))
 	integral, fraction, _ := bytes.Cut(text, []byte("."))
@@ -91,7 +92,8 @@ func (s *scaled) appendTo(dst []byte, width int) []byte {
 	return dst
 }
 
-// parseSmall is the short way for most numbers: those with no sign, few digits and just as many places as the column.
+// parseSmall is the fast path for most numbers: those with no sign, at most 18 characters, and exactly scale digits
+// after the point. It gives the number times ten to the power of scale.
 func parseSmall(text []byte, scale int) (n uint64, ok bool) {
 	point := -1
 	if scale > 0 {
@@ -143,7 +145,8 @@ func (t *columnType) appendInteger(dst []byte, source *schema.Type, text []byte)
 	return n.appendTo(dst, t.width), rule
 }
 
-// The server converts each of these to the other, which keeps digests equal when a column is widened.
+// Every NaN is stored with these bits. The server converts nan32 to nan64, so a row's digest stays as expected when its
+// column is widened.
 const (
 	nan32 = 0x7fc00000
 	nan64 = 0x7ff8000000000000

@@ -8,7 +8,8 @@ import (
 
 const originColumns = "_version, _partition, _source, _key"
 
-// origins say which change of which row each entry comes from. All but the identity are stored with it.
+// origins holds, for each entry of a block, which change of which row it comes from. All but the identity are stored
+// with the entry, as originColumns.
 type origins struct {
 	version, partition, source, key, identity *vector
 	scratch                                   []byte
@@ -25,7 +26,7 @@ func (s *origins) vectors() []*vector {
 	return []*vector{s.version, s.partition, s.source, s.key, s.identity}
 }
 
-// add gives about the bytes added.
+// add records a change, and gives roughly how many bytes that took.
 func (s *origins) add(change *sink.Change) int {
 	const fixedBytes = 16
 	for _, v := range s.vectors() {
@@ -40,7 +41,7 @@ func (s *origins) add(change *sink.Change) int {
 	return fixedBytes + len(change.Source) + len(change.Key) + len(s.scratch)
 }
 
-// table names the stored stamps c0 to c3, and the other vectors from c4.
+// table makes the external table "batch", with the originColumns as c0 to c3 and the other vectors from c4 on.
 func (s *origins) table(others ...*vector) *ext.Table {
 	return external("batch", append([]*vector{s.version, s.partition, s.source, s.key}, others...)...)
 }

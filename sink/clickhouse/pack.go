@@ -9,24 +9,26 @@ import (
 	"github.com/shardstream/shardstream/sink"
 )
 
-// pack is one view's part of a batch, as the blocks to insert.
+// pack is one view's part of a batch, encoded as the blocks to insert.
 //
-// The table replaces versions that have the same place: the identity and the other key columns. A row that changes
-// a key column leaves a tombstone in the place that it has left. Then every place ends on its highest version,
-// however the log is cut into batches and in whatever order these arrive. A change of a KeyOnly table does not tell
-// where the row was, so the server looks for it: see Target.displaced.
+// A ReplacingMergeTree only replaces versions that have the same sort key. The sort key has the identity, and may have
+// columns that an update changes. Such an update therefore also writes a tombstone under the old sort key. Each sort
+// key then ends with its highest version, however the log is cut into batches and in whatever order they arrive. A
+// change of a KeyOnly table does not tell the old sort key, so the server looks for it: see Target.displaced.
 type pack struct {
 	target *Target
 	view   sink.View
-	// blocks has one for each layout that the table has had meanwhile. The last is being filled.
+	// blocks has one block for each set of columns that the storage table has had during the batch. The last is being
+	// filled.
 	blocks   []*block
 	rejected deadLetters
-	// keylessDeletes are the deletes of rows whose key does not fit. They have no entry, but still end a letter.
+	// keylessDeletes are the deletes of rows whose sort key does not fit. Nothing is stored under such a key, so they
+	// need no tombstone, but they still clear the row's dead letter.
 	keylessDeletes origins
-	// binding is the last change's, and bindings are all those to the last block's layout.
+	// binding is the one for the last change's shape. bindings caches all those to the last block's storage table.
 	binding  *binding
 	bindings map[*schema.Table]*binding
-	// mutableKeys are that layout's key columns outside the identity.
+	// mutableKeys are that table's mutableKeyColumns.
 	mutableKeys []mutableKeyColumn
 }
 
@@ -40,7 +42,7 @@ func (t *Target) newPack(view sink.View) sink.Pack {
 	return &pack{target: t, view: view, rejected: newDeadLetters(), keylessDeletes: newOrigins()}
 }
 
-// Add leaves out an update that changes nothing stored. In place of a row that does not fit, it adds a tombstone and a letter.
+// Add skips an update that changes nothing stored. For a row that does not fit, it adds a tombstone and a dead letter.
 func (p *pack) Add(ctx context.Context, change *sink.Change) (int, error) {
 	if p.binding == nil || p.binding.shape != change.Table {
 		if err := p.bind(ctx, change.Table, change.Source); err != nil {
@@ -66,9 +68,10 @@ func (p *pack) Add(ctx context.Context, change *sink.Change) (int, error) {
 		size = p.keylessDeletes.add(change)
 	default:
 		size = p.rejected.add(change, fmt.Sprintf(
-			"the value of column %q does not fit %s: correct it, or give the column another type in types and run `shardstream rebuild analytics`",
+			"the value of column %q does not fit %s: correct it, or give the column another type in types and run "+
+				"`shardstream rebuild analytics`",
 			refusing.name, refusing.typ))
-		// This is refused too if it is the key that does not fit, and then nothing is stored under it.
+		// If it is the sort key that does not fit, the tombstone is refused too. Nothing can be stored under that key.
 		tombstone, _ := b.add(p.binding, change, deleteEntry)
 		size += tombstone
 	}
@@ -95,25 +98,27 @@ func (p *pack) bind(ctx context.Context, shape *schema.Table, source string) err
 	return nil
 }
 
-// moved compares stored values, since two that are clamped or rounded alike share a place. One that is refused has none.
+// moved tells whether an update changes the row's sort key. It compares encoded values, since two different values may
+// be clamped or rounded to the same one. A new value that is refused counts as a change.
 func (p *pack) moved(update *sink.Change) bool {
-	for _, keyColumn := range p.mutableKeys {
-		if bytes.Equal(p.binding.value(update.Before, keyColumn.index), p.binding.value(update.After, keyColumn.index)) {
+	for _, key := range p.mutableKeys {
+		if bytes.Equal(p.binding.value(update.Before, key.index), p.binding.value(update.After, key.index)) {
 			continue
 		}
-		v := keyColumn.scratch
+		v := key.scratch
 		v.reset()
-		p.binding.add(v, update.Before, keyColumn.index)
+		p.binding.add(v, update.Before, key.index)
 		first := len(v.data)
-		rule := p.binding.add(v, update.After, keyColumn.index)
-		if keyColumn.refuses(rule) || v.nulls[0] != v.nulls[1] || !bytes.Equal(v.data[:first], v.data[first:]) {
+		rule := p.binding.add(v, update.After, key.index)
+		if key.refuses(rule) || v.nulls[0] != v.nulls[1] || !bytes.Equal(v.data[:first], v.data[first:]) {
 			return true
 		}
 	}
 	return false
 }
 
-// Seal folds the blocks that could shrink by half. In the others, replaced versions are left to the server's merges.
+// Seal folds each block in which most entries are updates or deletes. In other blocks folding would save little, so
+// their replaced versions are left to the server's merges.
 func (p *pack) Seal() {
 	for i, b := range p.blocks {
 		if 2*b.rewrites > b.rows() {

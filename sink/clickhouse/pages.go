@@ -2,18 +2,19 @@ package clickhouse
 
 import "sync"
 
-// A block's vectors grow by pages that all blocks share. Growing in one piece would copy each many times,
-// and fresh memory costs as much to touch as the encoding does.
+// A vector grows by fixed pages, from a pool that all blocks share. One growing slice would be copied many times, and
+// touching fresh memory costs as much as the encoding does.
 
 const (
 	pageBytes = 64 << 10
-	// pageMargin is the room that a page must have for the next value. A larger one makes it grow.
+	// pageMargin is the free space below which a page counts as full. A value that needs more than is left makes append
+	// reallocate the page.
 	pageMargin = 4 << 10
 )
 
 var sparePages = sync.Pool{New: func() any { return new([pageBytes]byte) }}
 
-// startPageIfFull is called between rows.
+// startPageIfFull must only be called between rows, so that no row spans two pages.
 func (v *vector) startPageIfFull() {
 	if len(v.data) > pageBytes-pageMargin {
 		v.pages, v.data = append(v.pages, v.data), sparePages.Get().(*[pageBytes]byte)[:0]

@@ -31,7 +31,8 @@ func (t *Target) Define(ctx context.Context, view *sink.View, shapes []*schema.T
 	return errors.Join(t.tryDefinition(ctx, *view, shapes), t.checkName(ctx, view.Name))
 }
 
-// tryDefinition has the server judge the user's expressions and types, in a table that ends with its connection.
+// tryDefinition has the server check the user's expressions and types, by creating a temporary table on a connection of
+// its own.
 func (t *Target) tryDefinition(ctx context.Context, view sink.View, shapes []*schema.Table) error {
 	d, err := planTable(view, shapes)
 	if err != nil || len(d.spec.OrderBy)+len(d.spec.PartitionBy)+len(d.spec.Types) == 0 {
@@ -42,14 +43,15 @@ func (t *Target) tryDefinition(ctx context.Context, view sink.View, shapes []*sc
 		return scrub(err)
 	}
 	defer conn.Close()
-	err = keepMessage(conn.Exec(ctx, "CREATE TEMPORARY TABLE trial "+d.definition("ENGINE = ReplacingMergeTree(_version, _deleted)", t.durabilitySettings())))
+	err = keepMessage(conn.Exec(ctx, "CREATE TEMPORARY TABLE trial "+
+		d.definition("ENGINE = ReplacingMergeTree(_version, _deleted)", t.durabilitySettings())))
 	if code := codeOf(err); code != 0 && code != errAccessDenied {
 		return fmt.Errorf("analytics.tables.%s: correct its order_by, partition_by or types: %w", view.Name, err)
 	}
 	return err
 }
 
-// checkName keeps a view from replacing something of the user's, and from a name that the server would refuse.
+// checkName refuses a view's name if the server would, or if the view would replace a table of the user's.
 func (t *Target) checkName(ctx context.Context, name string) error {
 	if room := maxFileName - fileNameLength(t.public); fileNameLength(name) > room {
 		return fmt.Errorf("analytics.tables.%s: ClickHouse takes names of up to %d characters here, "+
@@ -65,7 +67,8 @@ func (t *Target) checkName(ctx context.Context, name string) error {
 	})
 }
 
-// maxFileName is what the server leaves for a database's and a table's name, in the name of a dropped table's file.
+// maxFileName is the longest that a database's and a table's escaped names may be together. The server puts both in a
+// file's name when it drops the table.
 const maxFileName = 213
 
 var unescaped = regexp.MustCompile(`\w`)

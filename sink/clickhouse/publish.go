@@ -16,7 +16,8 @@ const shardColumn = "_shard"
 
 func (st *storageTable) showsShard() bool { return st.key.local || st.spec.ShardColumn }
 
-// shownName is a column's own name, with one more underscore if that keeps it apart from shardColumn.
+// shownName is the name under which analysts see a column. It is the source's name, with an underscore added if that
+// could be confused with shardColumn.
 func (st *storageTable) shownName(c column) string {
 	if st.showsShard() && strings.TrimRight(c.name, "_") == shardColumn {
 		return c.name + "_"
@@ -24,9 +25,11 @@ func (st *storageTable) shownName(c column) string {
 	return c.name
 }
 
-// replaceView gives the statement for the analysts' view of a table, and the comment that tells it from any other.
+// replaceView gives the statement that defines the analysts' view of a storage table, and the view's comment. The
+// comment has a hash of the definition, so that publish can tell whether the view is up to date.
 func (t *Target) replaceView(st *storageTable) (statement, comment string) {
-	// A column's alias would shadow a table's alias, or a stored name that is not qualified.
+	// ClickHouse lets a column's alias shadow the table's alias and any unqualified column. So every column is
+	// qualified, with an alias that no column's name starts with.
 	alias := "stored"
 	for slices.ContainsFunc(st.columns, func(c column) bool { return strings.HasPrefix(c.name, alias) }) {
 		alias += "_"
@@ -37,14 +40,17 @@ func (t *Target) replaceView(st *storageTable) (statement, comment string) {
 	if st.showsShard() {
 		columns += ", " + alias + "._source AS " + identifier(shardColumn)
 	}
-	query := fmt.Sprintf("SELECT %s\nFROM %s AS %s FINAL WHERE %[3]s._deleted = 0", columns, t.table(storageName(st.view)), alias)
+	query := fmt.Sprintf("SELECT %s\nFROM %s AS %s FINAL WHERE %[3]s._deleted = 0",
+		columns, t.table(storageName(st.view)), alias)
 	types := list(st.columns, func(c column) string { return c.typ.String() })
 	comment = fmt.Sprintf("%sview %016x", ownComment, xxhash.Sum64String(query+types))
-	return fmt.Sprintf("CREATE OR REPLACE VIEW %s%s AS (\n%s\n) COMMENT %s", t.publicName(st.view.Name), t.onCluster(), query, literal(comment)), comment
+	return fmt.Sprintf("CREATE OR REPLACE VIEW %s%s AS (\n%s\n) COMMENT %s",
+		t.publicName(st.view.Name), t.onCluster(), query, literal(comment)), comment
 }
 
-// publish makes the analysts' view show the present columns of the generation that serves, if one does.
-// Processes race to do so. Each looks again after it has written, so the last one leaves it right.
+// publish points the analysts' view at the generation that serves, with that table's current columns. served is false
+// if none does. Several processes may do this at once. Each checks again after it has replaced the view, so the last to
+// finish leaves it right.
 func (t *Target) publish(ctx context.Context, name string) (served bool, err error) {
 	for {
 		if err := t.syncReplica(ctx, viewsTable); err != nil {
@@ -62,7 +68,8 @@ func (t *Target) publish(ctx context.Context, name string) (served bool, err err
 			return false, err
 		}
 		var present string
-		err = t.one(ctx, fmt.Sprintf("SELECT comment FROM system.tables WHERE database = %s AND name = %s", literal(t.public), literal(name)), &present)
+		err = t.one(ctx, fmt.Sprintf("SELECT comment FROM system.tables WHERE database = %s AND name = %s",
+			literal(t.public), literal(name)), &present)
 		statement, wanted := t.replaceView(st)
 		if err != nil || present == wanted {
 			return true, err

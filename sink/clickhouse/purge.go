@@ -14,10 +14,14 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// A tombstone is all that stops an older version of its row, so it may go only once no such version can arrive.
-// Each view has a floor in each partition: an offset below which it has been given every change and sweep.
-// The server drops whatever is inserted below it, be it from a replay or from a writer that was frozen for days.
-// A purge raises the floors, waits out the inserts that read the old ones, merges away the replaced versions,
+// A purge erases old versions of rows, and then tombstones.
+//
+// Only its tombstone keeps a deleted row from coming back when an older version is inserted late, so a tombstone may be
+// removed only once that cannot happen. For this each view has a floor in each Kafka partition: an offset below which
+// it has been given every change and sweep. Every insert filters out the versions below the floor, whether they come
+// from a replay or from a writer that was suspended for days.
+//
+// A purge raises the floors, waits for the inserts that may have read the old ones, merges away the replaced versions,
 // and only then deletes the tombstones below the floors.
 
 const (
@@ -26,11 +30,13 @@ const (
 	purgeRecheck = time.Minute
 )
 
-var lastPurge = telemetry.Gauge("analytics_purged_timestamp_seconds", "When the last finished purge of a table's serving generation began.", "table")
+var lastPurge = telemetry.Gauge("analytics_purged_timestamp_seconds",
+	"When the last finished purge of a table's serving generation began.", "table")
 
-// aboveFloor is the condition on a block's stamps that every insert of changes carries.
+// aboveFloor is the condition, on a block's version (c0) and partition (c1), that every insert of changes must have.
 func (t *Target) aboveFloor(view sink.View) string {
-	floors := fmt.Sprintf("(SELECT maxMap([partition], [floor]) FROM %s WHERE view = %s)", t.table(floorsTable), literal(view.ID()))
+	floors := fmt.Sprintf("(SELECT maxMap([partition], [floor]) FROM %s WHERE view = %s)",
+		t.table(floorsTable), literal(view.ID()))
 	return fmt.Sprintf("c0 >= tupleElement(%[1]s, 2)[indexOf(tupleElement(%[1]s, 1), c1)]", floors)
 }
 
@@ -76,7 +82,7 @@ func reportPurge(view sink.View, started time.Time) {
 	}
 }
 
-// purge does once what the views can share. A view that fails keeps no other from being purged.
+// purge raises the floors and waits for inserts once for all the views. If one view fails, the others are still purged.
 func (t *Target) purge(ctx context.Context, started time.Time, views ...sink.View) error {
 	floors, err := t.raiseFloors(ctx, views)
 	if err != nil {
@@ -131,20 +137,21 @@ func (t *Target) raiseFloors(ctx context.Context, views []sink.View) (map[string
 	if err != nil || !t.config.Replicated {
 		return floors, err
 	}
-	return floors, t.exec(ctx, "SYSTEM SYNC REPLICA"+t.onCluster()+" "+t.table(floorsTable)+" LIGHTWEIGHT")
+	return floors, t.syncAllReplicas(ctx, floorsTable)
 }
 
 func floorsOf(view sink.View, checkpoints checkpoint.Set) bounds {
 	floors, id := bounds{}, view.ID()
 	for partition, ledger := range checkpoints {
-		// The offsets of a ledger that does not follow the view may be those of another log.
+		// If the checkpoint does not list the view, its offsets may be those of an earlier topic.
 		if view.Frozen || !slices.Contains(ledger.Views, id) {
 			continue
 		}
 		floors[partition] = ledger.Next - ledger.Rewind
 		for _, state := range ledger.Sources {
 			for _, open := range state.Open {
-				// Its sweep will write tombstones at this offset, which the merge may not have seen.
+				// This open backfill's sweep will write tombstones at its offset, possibly after the purge's merge.
+				// They must not be deleted before another merge has removed the versions that they hide.
 				if slices.Contains(open.Views, id) {
 					floors[partition] = min(floors[partition], open.Offset)
 				}
@@ -154,14 +161,15 @@ func floorsOf(view sink.View, checkpoints checkpoint.Set) bounds {
 	return floors
 }
 
-// awaitRunningInserts returns once those now running have ended. An insert reads the floors only after it has
-// all its rows, so a frozen client cannot hold an old floor for long.
+// awaitRunningInserts waits until the inserts that are running now have ended. The server reads the floors only after
+// it has received all of an insert's rows, so a stalled client cannot keep using an old floor.
 func (t *Target) awaitRunningInserts(ctx context.Context) error {
 	processes := "system.processes"
 	if t.config.Cluster != "" {
 		processes = "clusterAllReplicas(" + literal(t.config.Cluster) + ", system.processes)"
 	}
-	query := fmt.Sprintf("SELECT groupArray(query_id) FROM %s WHERE startsWith(query, %s)", processes, literal("INSERT INTO "+identifier(t.private)+"."))
+	query := fmt.Sprintf("SELECT groupArray(query_id) FROM %s WHERE startsWith(query, %s)",
+		processes, literal("INSERT INTO "+identifier(t.private)+"."))
 	var awaited []string
 	if err := t.one(ctx, query, &awaited); err != nil || len(awaited) == 0 {
 		return err
@@ -177,8 +185,10 @@ func (t *Target) purgeTable(ctx context.Context, table, filter string, floors bo
 	if err := t.syncReplica(ctx, table); err != nil {
 		return err
 	}
-	// A merge that was passed over must be an error: its old versions would come back with their tombstones gone.
-	err := t.exec(ctx, "OPTIMIZE TABLE "+t.table(table)+" FINAL SETTINGS optimize_throw_if_noop = 1, optimize_skip_merged_partitions = 1, alter_sync = 2")
+	// A merge that the server skips must be an error. The old versions would still be there, and would become visible
+	// when their tombstones are deleted.
+	err := t.exec(ctx, "OPTIMIZE TABLE "+t.table(table)+
+		" FINAL SETTINGS optimize_throw_if_noop = 1, optimize_skip_merged_partitions = 1, alter_sync = 2")
 	if err != nil || len(floors) == 0 {
 		return err
 	}
@@ -188,7 +198,8 @@ func (t *Target) purgeTable(ctx context.Context, table, filter string, floors bo
 // deleteRows rewrites the parts that hold such rows, if any does, and waits for that.
 func (t *Target) deleteRows(ctx context.Context, table, condition string) error {
 	var found uint8
-	if err := t.one(ctx, "SELECT 1 FROM "+t.table(table)+" WHERE "+condition+" LIMIT 1", &found); err != nil || found == 0 {
+	query := "SELECT 1 FROM " + t.table(table) + " WHERE " + condition + " LIMIT 1"
+	if err := t.one(ctx, query, &found); err != nil || found == 0 {
 		return err
 	}
 	return t.exec(ctx, "ALTER TABLE "+t.table(table)+" DELETE WHERE "+condition+" SETTINGS mutations_sync = 2")

@@ -8,9 +8,9 @@ import (
 )
 
 // localName is the column that keeps the local rows of different shards apart. It holds a local row's shard, and is
-// empty for any other row. Only a table that can have local rows has it. No column of Postgres can have its name.
+// empty for any other row. Only a table that can have local rows has it. No Postgres column can have this name.
 //
-// The source cannot stand in for it: a row that belongs to a tenant stays the same row when it moves to another shard.
+// The column _source cannot serve instead, since a tenant's row must keep its key when it moves to another shard.
 const localName = "\x00local"
 
 func localColumn() column {
@@ -46,7 +46,7 @@ func (k rowKey) String() string {
 	return fmt.Sprintf("%q", k.names)
 }
 
-// holds tells whether each row of a shape has exactly one value of the key, which no other row has.
+// holds tells whether the key identifies the rows of a shape: each row has one value of it, and no two share one.
 func (k rowKey) holds(shape *schema.Table) bool {
 	other := keyOf(shape)
 	switch {
@@ -58,7 +58,7 @@ func (k rowKey) holds(shape *schema.Table) bool {
 	return slices.Equal(other.names, k.names) && shape.ShardKey != ""
 }
 
-// commonKey holds all the shapes. Where only some have local rows, that takes a nullable shard key.
+// commonKey gives a key that holds all the shapes. If only some have local rows, its shard key is nullable.
 func commonKey(shapes []*schema.Table) (rowKey, error) {
 	key := keyOf(shapes[0])
 	sharded := slices.IndexFunc(shapes, func(shape *schema.Table) bool { return shape.ShardKey != "" })
@@ -74,8 +74,9 @@ func commonKey(shapes []*schema.Table) (rowKey, error) {
 	return key, nil
 }
 
-// among is the condition that a row's identity is one of those in a table. left names an identity column of
-// the row, and right one of the table. IN never matches a NULL, so rows without a shard key go by the other columns.
+// among builds the condition that a row's identity is among those in a table. left gives the SQL for an identity column
+// of the row, and right for one of the table. IN never matches a NULL, so a row whose shard key is NULL is matched by
+// its other columns.
 func (st *storageTable) among(left, right func(column) string, table string) string {
 	in := func(columns []column) string {
 		return fmt.Sprintf("(%s) IN (SELECT %s FROM %s)", list(columns, left), list(columns, right), table)

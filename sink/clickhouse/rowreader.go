@@ -2,7 +2,7 @@ package clickhouse
 
 import "encoding/binary"
 
-// rowReader goes through a vector's rows as they are encoded.
+// rowReader iterates over a vector's rows, and gives each in its encoded form.
 type rowReader struct {
 	v                  *vector
 	row, element, page int
@@ -16,7 +16,8 @@ func (r *rowReader) next() (nulls, data []byte) {
 	}
 	// No row lies across two pages.
 	if len(r.data) == 0 && r.page <= len(v.pages) {
-		if r.data = v.data; r.page < len(v.pages) {
+		r.data = v.data
+		if r.page < len(v.pages) {
 			r.data = v.pages[r.page]
 		}
 		r.page++
@@ -30,7 +31,7 @@ func (r *rowReader) next() (nulls, data []byte) {
 	return nulls, data
 }
 
-// measure gives the size of the first values in a vector's data.
+// measure gives the size in bytes of so many values at the start of a vector's data.
 func (t *columnType) measure(data []byte, values int) (size int) {
 	if t.width > 0 {
 		return values * t.width

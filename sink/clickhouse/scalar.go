@@ -46,7 +46,8 @@ func (t *columnType) appendScalar(dst []byte, source *schema.Type, value []byte)
 	return append(dst, 0), exact
 }
 
-// unquoted strips the quotes of a value that has no escapes if it is valid. Unlike Type.Text it never allocates.
+// unquoted strips the quotes of a JSON value that needs no escapes, such as a number, a time or a UUID. Unlike
+// Type.Text it never allocates.
 func unquoted(value []byte) []byte {
 	if len(value) >= 2 && value[0] == '"' {
 		return value[1 : len(value)-1]
@@ -62,7 +63,7 @@ func appendText(dst []byte, source *schema.Type, value []byte) ([]byte, rules) {
 	if source.Name == "bytea" && !source.Array {
 		return appendBytea(dst, source.Text(value))
 	}
-	// The length is known only afterwards, and nearly always takes one byte.
+	// The length comes first but is known only afterwards. Reserve one byte, which is nearly always enough.
 	start := len(dst)
 	dst = source.AppendText(append(dst, 0), value)
 	length := len(dst) - start - 1

@@ -79,7 +79,8 @@ func TestStatementsForAClusterAreReplicatedAndParse(t *testing.T) {
 	require.Contains(t, steps[1].Text,
 		"ReplicatedReplacingMergeTree('/clickhouse/shardstream/clustered/t_v1', '{replica}', _version, _deleted)")
 	statements := []string{
-		target.createDatabase(target.private).Text, target.alter(&storageTable{view: view}, []string{"ADD COLUMN x Int8"}),
+		target.createDatabase(target.private).Text,
+		target.alter(&storageTable{view: view}, []string{"ADD COLUMN x Int8"}),
 	}
 	for _, object := range target.bookkeepingObjects() {
 		statements = append(statements, object.statement)

@@ -77,7 +77,7 @@ func TestRowsThatMoveEndRightWhateverTheBatchesAndTheirOrder(t *testing.T) {
 	require.Equal(t, []string{fmt.Sprint(len(expected))}, f.rows("count()"))
 }
 
-func TestAStaleWriterCannotFillAPlaceThatARowOnlyPassedThrough(t *testing.T) {
+func TestAStaleWriterCannotFillASortKeyThatARowOnlyPassedThrough(t *testing.T) {
 	t.Parallel()
 	f := newUnmerged(t, byTime)
 	log := []*sink.Change{

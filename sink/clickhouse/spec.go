@@ -16,7 +16,8 @@ type spec struct {
 	ShardColumn bool              `json:"shard_column,omitempty"`
 }
 
-// keyExpressions translates partition_by and order_by, leaving out any entry that is wrong.
+// keyExpressions translates partition_by and order_by, and lists the columns that they read. It skips an invalid entry,
+// which chooseKeys reports.
 func (s *spec) keyExpressions(names []string) (expressions, reads []string) {
 	for _, entry := range append([]string{s.PartitionBy}, s.OrderBy...) {
 		if sql, read, err := translate(entry, names); err == nil {
@@ -26,8 +27,9 @@ func (s *spec) keyExpressions(names []string) (expressions, reads []string) {
 	return expressions, reads
 }
 
-// columnsFor gives the columns of a table made for one shape alone. placing names those that order_by and
-// partition_by read. A sort key cannot be altered, so such a column is also stored under that name after a rename.
+// columnsFor gives the columns that a storage table needs for one shape. mutableKeys names the columns that order_by
+// and partition_by read. A sort key cannot be altered, so after a rename such a column is stored twice: under its new
+// name, and under the name that the sort key has.
 func (s *spec) columnsFor(shape *schema.Table, mutableKeys []string) (columns []column, err error) {
 	projection, _ := shape.Project(s.Columns, nil)
 	for _, i := range projection.Columns {

@@ -81,7 +81,8 @@ func BenchmarkDriverAlone(b *testing.B) {
 	f := newFixture(b, config.AnalyticsTable{}, shopOrders(b))
 	ask(b, "CREATE TABLE "+f.publicName("plain")+
 		` (merchant_id Int64, order_id Int64, customer_email String, customer_name String,
-		status String, cents Int64, note String, attributes String, created_at DateTime64(6)) ENGINE = MergeTree ORDER BY (merchant_id, order_id)`)
+		status String, cents Int64, note String, attributes String, created_at DateTime64(6))
+		ENGINE = MergeTree ORDER BY (merchant_id, order_id)`)
 	var merchants, orders, cents []int64
 	var emails, names, statuses, notes, attributes []string
 	var times []time.Time

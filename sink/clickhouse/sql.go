@@ -26,8 +26,9 @@ var plainName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]*$`)
 
 const encodedPrefix = "_x"
 
-// storedName is a column's name in a storage table. There a leading underscore could clash with our columns
-// or the server's, and a dot would mean a Nested structure, so all but plain names are in hexadecimal.
+// storedName is a column's name in a storage table. A leading underscore could clash with the bookkeeping columns or
+// the server's virtual ones, and a dot would mean a Nested structure, so any name that is not plain is encoded in
+// hexadecimal.
 func storedName(column string) string {
 	switch {
 	case column == localName:
@@ -47,7 +48,7 @@ func sourceName(stored string) (string, bool) {
 	return stored, plainName.MatchString(stored)
 }
 
-// storageName names a view's table. No bookkeeping table ends like it.
+// storageName names a view's storage table. The suffix _v<generation> keeps it apart from the bookkeeping tables.
 func storageName(view sink.View) string {
 	if plainName.MatchString(view.Name) {
 		return fmt.Sprintf("%s_v%d", view.Name, view.Generation)
@@ -75,8 +76,8 @@ func (t *Target) engine(table, arguments string) string {
 	return "ENGINE = ReplicatedReplacingMergeTree(" + literal(path) + ", '{replica}', " + arguments + ")"
 }
 
-// durabilitySettings holds the settings of every table. An insert is on disk when it is acknowledged, and is never
-// dropped for looking like an earlier one: the rows of that one may have been removed since.
+// durabilitySettings is the SETTINGS clause of every table. An insert is on disk when it is acknowledged. The server
+// must also not drop an insert as a duplicate of an earlier one, whose rows may have been removed since.
 func (t *Target) durabilitySettings() string {
 	window := "non_replicated_deduplication_window"
 	if t.config.Replicated {

@@ -13,13 +13,14 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// column is a source's column as a storage table holds it.
+// column is a source column as a storage table holds it.
 type column struct {
 	name string
 	typ  columnType
-	// source is the type in the shape that the column was made for. It is unset for one read from the server.
+	// source is the Postgres type that the column was planned for. It is unset if the column was read from the server.
 	source schema.Type
-	// identity is set for a part of the row's identity, and key for those and what order_by and partition_by read.
+	// identity is set for a part of the row's identity. key is set for every column in the sort key: the identity's,
+	// and those that order_by and partition_by read.
 	identity, key bool
 	// chosen is set if the user chose the type.
 	chosen bool
@@ -27,7 +28,8 @@ type column struct {
 
 func (c column) sql() string { return identifier(storedName(c.name)) }
 
-// storageTable is a storage table's columns. It does not change once it is shared.
+// storageTable describes the ReplacingMergeTree that holds a view's rows. It is immutable once it is shared: an ALTER
+// leads to a new one.
 type storageTable struct {
 	view    sink.View
 	spec    spec
@@ -77,7 +79,8 @@ func (st *storageTable) identityColumns() (columns []column) {
 	return columns
 }
 
-// mutableKeyColumns are the key columns that can change while the row's identity does not.
+// mutableKeyColumns are the columns of the sort key outside the identity. An update can change them, and so move the
+// row to another sort key.
 func (st *storageTable) mutableKeyColumns() []column {
 	return slices.DeleteFunc(slices.Clone(st.columns), func(c column) bool { return !c.key || c.identity })
 }
@@ -102,7 +105,7 @@ func (st *storageTable) declare(c column) string {
 	return declaration + " COMMENT " + literal(comment)
 }
 
-// readStorageTable asks the server, since other processes alter the table too.
+// readStorageTable reads the columns from the server and not from a cache, since other processes alter the table too.
 func (t *Target) readStorageTable(ctx context.Context, view sink.View) (*storageTable, error) {
 	st, err := newStorageTable(view)
 	if err != nil {
@@ -127,7 +130,8 @@ func (t *Target) readStorageTable(ctx context.Context, view sink.View) (*storage
 		comment, marked := strings.CutSuffix(comment, chosenComment)
 		c := column{name: name, key: key, chosen: marked || st.spec.Types[name] != ""}
 		if c.typ, err = parseType(typ); err != nil {
-			return fmt.Errorf("column %q of %s was altered by hand: run `shardstream rebuild analytics`: %w", name, view.Name, err)
+			return fmt.Errorf("column %q of %s was altered by hand: run `shardstream rebuild analytics`: %w",
+				name, view.Name, err)
 		}
 		if rank, err := strconv.Atoi(strings.TrimPrefix(comment, identityComment)); err == nil && key {
 			c.identity, identity[rank] = true, name
@@ -142,7 +146,8 @@ func (t *Target) readStorageTable(ctx context.Context, view sink.View) (*storage
 		st.key.names = append(st.key.names, identity[rank])
 	}
 	if len(st.key.names) == 0 {
-		return nil, fmt.Errorf("table %s is gone from ClickHouse: run `shardstream rebuild analytics`", t.table(storageName(view)))
+		return nil, fmt.Errorf("table %s is gone from ClickHouse: run `shardstream rebuild analytics`",
+			t.table(storageName(view)))
 	}
 	st.key.nullable = st.key.local && st.identityColumns()[0].typ.nullable
 	return st, nil

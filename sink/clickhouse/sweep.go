@@ -14,19 +14,21 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// bounds holds a version for some partitions.
+// bounds maps Kafka partitions to versions.
 type bounds map[int]int64
 
 // sql gives the bound of a stored row's partition, or 0.
 func (b bounds) sql() string {
 	partitions := slices.Sorted(maps.Keys(b))
 	versions := list(partitions, func(p int) string { return strconv.FormatInt(b[p], 10) })
-	return fmt.Sprintf("transform(_partition, [%s]::Array(UInt32), [%s]::Array(UInt64), toUInt64(0))", list(partitions, strconv.Itoa), versions)
+	return fmt.Sprintf("transform(_partition, [%s]::Array(UInt32), [%s]::Array(UInt64), toUInt64(0))",
+		list(partitions, strconv.Itoa), versions)
 }
 
-// sweeps is any number of them as one pass over a table.
+// sweeps is the SQL that applies any number of sweeps in one pass over a table.
 type sweeps struct {
-	// below gives, for a stored row, the highest bound of the sweeps that cover it, or 0.
+	// below is an expression that gives the highest bound among the sweeps that cover a stored row, or 0. keys are the
+	// external tables that it reads.
 	below string
 	keys  []*ext.Table
 }
@@ -48,7 +50,8 @@ func mergeSweeps(all []sink.Sweep) sweeps {
 	return merged
 }
 
-// start gives the SQL that looks a stored row's key up in a map.
+// start gives the SQL that looks up a stored row's key in managed.MergedSweep.Starts. The map is sent as an external
+// table, since it can be too large for a statement.
 func (s *sweeps) start(starts map[string]int) string {
 	if len(starts) == 0 {
 		return "0"
@@ -64,13 +67,14 @@ func (s *sweeps) start(starts map[string]int) string {
 	return fmt.Sprintf("transform(_key, tupleElement(%[1]s, 1), tupleElement(%[1]s, 2), toInt64(0))", pairs)
 }
 
-// sweep has the server write the tombstones. Each takes its sweep's bound as its version,
-// which is above that of any change that the sweep undoes, and below that of any that follows it.
+// sweep has the server select the covered rows and insert their tombstones. A tombstone's version is its sweep's bound,
+// which is above every change that the sweep removes, and below every change that follows the sweep.
 func (t *Target) sweep(ctx context.Context, s sweeps, table, keyColumns, filter string) error {
 	if err := t.syncReplica(ctx, table); err != nil {
 		return err
 	}
 	return t.insert(ctx, fmt.Sprintf(`INSERT INTO %[1]s (%[2]s, _deleted, %[3]s)
-		SELECT %[4]s AS _below, _partition, _source, _key, 1, %[3]s FROM %[1]s FINAL WHERE _deleted = 0 AND _version < _below AND %[5]s`,
+		SELECT %[4]s AS _below, _partition, _source, _key, 1, %[3]s FROM %[1]s FINAL
+		WHERE _deleted = 0 AND _version < _below AND %[5]s`,
 		t.table(table), originColumns, keyColumns, s.below, filter), s.keys...)
 }

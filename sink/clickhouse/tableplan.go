@@ -12,7 +12,7 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// tablePlan is a storage table that is yet to be made.
+// tablePlan is the definition of a storage table that does not exist yet.
 type tablePlan struct {
 	*storageTable
 	orderBy     []string
@@ -33,6 +33,7 @@ func planTable(view sink.View, shapes []*schema.Table) (*tablePlan, error) {
 	return d, nil
 }
 
+// addColumnsOf gives the table the union of the shapes' columns, and a row key that suits them all.
 func (d *tablePlan) addColumnsOf(shapes []*schema.Table) (err error) {
 	if len(shapes) == 0 {
 		return errors.New("no shard has the table: create it, or remove it from the file")
@@ -59,6 +60,7 @@ func (d *tablePlan) addColumnsOf(shapes []*schema.Table) (err error) {
 	return nil
 }
 
+// include adds a column. If another shape has already added it, the user's type wins, or else one that holds both.
 func (d *tablePlan) include(c column) {
 	switch at := d.index(c.name); {
 	case at < 0:
@@ -70,7 +72,8 @@ func (d *tablePlan) include(c column) {
 	}
 }
 
-// commonType is widen for a table with no rows yet, which can always fall back on text.
+// commonType gives a type for the values of both. Unlike widen it cannot fail: the table has no rows to convert yet, so
+// String is always possible.
 func commonType(a, b columnType) columnType {
 	if wide, ok := widen(a, b); ok {
 		return wide
@@ -93,9 +96,9 @@ func (d *tablePlan) checkNames(shapes []*schema.Table) error {
 	return nil
 }
 
-// chooseKeys makes the sort key: the user's entries, the identity, and then the columns that the entries and
-// partition_by read. So versions that replace each other always share a partition, and no pruning
-// can hide a tombstone from the row that it deletes.
+// chooseKeys builds the sort key: the entries of order_by, then the identity, then every column that order_by or
+// partition_by reads. With those columns in the key, versions that replace each other are always in the same partition,
+// and a query's filter cannot skip a tombstone while it reads the row that the tombstone deletes.
 func (d *tablePlan) chooseKeys([]*schema.Table) (err error) {
 	for _, entry := range d.spec.OrderBy {
 		sql, err := d.keyExpression("order_by", entry)
@@ -113,7 +116,7 @@ func (d *tablePlan) chooseKeys([]*schema.Table) (err error) {
 		d.sortBy(c.sql())
 	}
 	for i, c := range d.columns {
-		// A key's type can never be altered, and integer keys are what migrations widen.
+		// ClickHouse cannot alter a key column's type, and migrations often widen integer keys, so start at 64 bits.
 		if c.key && !c.chosen && c.typ.kind == kindInt {
 			d.columns[i].typ.width = 8
 		}
@@ -136,7 +139,8 @@ func (d *tablePlan) keyExpression(setting, entry string) (string, error) {
 	for _, name := range reads {
 		c := &d.columns[d.index(name)]
 		if c.typ.array || c.typ.kind == kindFloat {
-			return "", fmt.Errorf("%s: %q is a float or an array, which cannot place a row: use another column, or give it a Decimal or String in types", setting, name)
+			return "", fmt.Errorf("%s: %q is a float or an array, which cannot place a row: "+
+				"use another column, or give it a Decimal or String in types", setting, name)
 		}
 		c.key = true
 	}
@@ -150,7 +154,8 @@ const versionColumns = "_version UInt64, _deleted UInt8, _partition UInt32, _sou
 func (d *tablePlan) definition(engine, settings string) string {
 	lines := append(managed.Map(d.columns, d.declare), versionColumns)
 	if len(d.spec.OrderBy) > 0 {
-		// Where keys rise with the sort key, as ids do with time, this spares most of a backfill's search for rows that have moved.
+		// A backfill searches by identity for rows whose sort key has changed. Where identities rise with the sort key,
+		// as ids do with time, this index lets it skip most of the table.
 		identity := list(d.identityColumns(), column.sql)
 		lines = append(lines, "INDEX _identity ("+identity+") TYPE minmax GRANULARITY 1")
 	}

@@ -1,8 +1,13 @@
-// Package clickhouse keeps the analytics target: for each table a ReplacingMergeTree of row versions,
-// under a view that shows the current rows.
+// Package clickhouse is the analytics target. For each table it keeps a storage table, which is a ReplacingMergeTree of
+// row versions and tombstones, and a ClickHouse view over it that shows analysts the current rows. A row's version is
+// the Kafka offset of its change, so replays and late inserts lose to what is newer.
 //
-// The views are in a database named after the pipeline. All else is in one with an underscore before that name,
-// which no pipeline can have.
+// The analysts' views are in a database named after the pipeline. The storage tables and the bookkeeping are in a
+// private database, whose name is the same with a leading underscore. No pipeline can have such a name.
+//
+// Read pack.go first, which turns changes into blocks of columns (block.go, vector.go), and then apply.go and
+// insert.go, which store them. tableplan.go designs a storage table, follow.go alters it after a migration, purge.go
+// erases old versions, and audit.go serves verify.
 package clickhouse
 
 import (
@@ -26,7 +31,7 @@ type Target struct {
 	public, private string
 
 	mu sync.Mutex
-	// storageTables holds, by view ID, each storage table as this process last followed it.
+	// storageTables holds, by view ID, each storage table as it was when this process last called Follow for it.
 	storageTables map[string]*storageTable
 }
 

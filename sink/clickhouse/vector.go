@@ -12,10 +12,11 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// vector is one column of a block, kept in the Native format as it goes on the wire.
-// The driver's own columns take Go values, at the cost of a conversion each, and wrap those out of range.
+// vector is one column of a block, held in ClickHouse's Native format, ready to send. The driver's own columns take Go
+// values, which makes them several times slower (see BenchmarkColumn), and they let a value that is out of range wrap
+// around.
 type vector struct {
-	// The driver calls only the methods below on a column that it sends.
+	// The embedded interface is nil. To send a column, the driver only calls the methods that vector defines.
 	chcolumn.Interface
 	name string
 	typ  columnType
@@ -24,7 +25,7 @@ type vector struct {
 	ends, nulls, data []byte
 	// pages hold what comes before data, in a large vector.
 	pages [][]byte
-	// before is the lengths of nulls and data ahead of the last add.
+	// before has the lengths of nulls and data before the last add, for undo and lastSize.
 	before [2]int
 }
 

@@ -33,7 +33,8 @@ func (t *Target) readViews(ctx context.Context, clauses string) (views []sink.Vi
 	query := "SELECT definition, format FROM " + t.table(viewsTable) + " FINAL WHERE NOT dropped " + clauses
 	err = t.each(ctx, query, []any{&definition, &written}, func() error {
 		if written != format {
-			return fmt.Errorf("a view in ClickHouse has format %d and this build reads %d: upgrade shardstream", written, format)
+			return fmt.Errorf("a view in ClickHouse has format %d and this build reads %d: upgrade shardstream",
+				written, format)
 		}
 		views = append(views, sink.View{})
 		return json.Unmarshal([]byte(definition), &views[len(views)-1])
@@ -41,16 +42,20 @@ func (t *Target) readViews(ctx context.Context, clauses string) (views []sink.Vi
 	return views, err
 }
 
-// record takes its revision from the table, so that no clock decides which flags are the latest.
+// record inserts a new version of a view's record. Its revision is one more than the table's highest, so that clocks
+// play no part in which version is the latest.
 func (t *Target) record(view sink.View, dropped bool) managed.Step {
 	definition, _ := json.Marshal(view) // the Spec is JSON of this package's making
-	return t.step(fmt.Sprintf("INSERT INTO %[1]s (name, generation, id, serving, definition, format, revision, dropped)\n"+
-		"SELECT %[2]s, %[3]d, %[4]s, %[5]t, %[6]s, %[7]d, max(revision) + 1, %[8]t FROM %[1]s",
-		t.table(viewsTable), literal(view.Name), view.Generation, literal(view.ID()), view.Serving, literal(string(definition)), format, dropped))
+	return t.step(
+		fmt.Sprintf("INSERT INTO %[1]s (name, generation, id, serving, definition, format, revision, dropped)\n"+
+			"SELECT %[2]s, %[3]d, %[4]s, %[5]t, %[6]s, %[7]d, max(revision) + 1, %[8]t FROM %[1]s",
+			t.table(viewsTable), literal(view.Name), view.Generation, literal(view.ID()), view.Serving,
+			literal(string(definition)), format, dropped))
 }
 
 func (t *Target) dropStorage(view sink.View) managed.Step {
-	return t.step("DROP TABLE IF EXISTS " + t.table(storageName(view)) + t.onCluster() + " SYNC SETTINGS max_table_size_to_drop = 0")
+	return t.step("DROP TABLE IF EXISTS " + t.table(storageName(view)) + t.onCluster() +
+		" SYNC SETTINGS max_table_size_to_drop = 0")
 }
 
 // Create makes a view's storage table, and if the view is Serving, points the analysts' name at it.
@@ -63,10 +68,12 @@ func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]managed.Step,
 	steps := []managed.Step{
 		t.dropStorage(view),
 		t.step(fmt.Sprintf("CREATE TABLE %s%s %s\nCOMMENT %s", t.table(name), t.onCluster(),
-			d.definition(t.engine(name, "_version, _deleted"), t.durabilitySettings()), literal(ownComment+"rows of "+view.Name))),
+			d.definition(t.engine(name, "_version, _deleted"), t.durabilitySettings()),
+			literal(ownComment+"rows of "+view.Name))),
 	}
 	if view.Serving {
-		// This comes first because a recorded view is not made again, and its table may never change.
+		// The analysts' view is defined before the record is written. After an interruption, setup would not create a
+		// recorded view again, and nothing else might ever define it.
 		statement, _ := t.replaceView(d.storageTable)
 		steps = append(steps, t.step(statement))
 	}
@@ -78,8 +85,9 @@ func (t *Target) Update(view sink.View) []managed.Step {
 	steps := []managed.Step{t.record(view, false)}
 	if view.Serving && !view.Frozen {
 		steps = append(steps, managed.Step{
-			Text: fmt.Sprintf("-- CREATE OR REPLACE VIEW %s%s, with the columns that %s then has", t.publicName(view.Name), t.onCluster(), t.table(storageName(view))),
-			Run:  func(ctx context.Context) error { _, err := t.publish(ctx, view.Name); return err },
+			Text: fmt.Sprintf("-- CREATE OR REPLACE VIEW %s%s, with the columns that %s then has",
+				t.publicName(view.Name), t.onCluster(), t.table(storageName(view))),
+			Run: func(ctx context.Context) error { _, err := t.publish(ctx, view.Name); return err },
 		})
 	}
 	return steps
@@ -88,13 +96,16 @@ func (t *Target) Update(view sink.View) []managed.Step {
 // Drop forgets a view and removes all that was kept for it.
 func (t *Target) Drop(view sink.View) []managed.Step {
 	dropName := t.step("DROP VIEW IF EXISTS " + t.publicName(view.Name) + t.onCluster() + " SYNC")
-	leave := managed.Step{Text: "-- see that " + t.publicName(view.Name) + " reads the generation that serves", Run: func(ctx context.Context) error {
-		served, err := t.publish(ctx, view.Name)
-		if err != nil || served || !view.Serving {
-			return err
-		}
-		return dropName.Run(ctx)
-	}}
+	leave := managed.Step{
+		Text: "-- see that " + t.publicName(view.Name) + " reads the generation that serves",
+		Run: func(ctx context.Context) error {
+			served, err := t.publish(ctx, view.Name)
+			if err != nil || served || !view.Serving {
+				return err
+			}
+			return dropName.Run(ctx)
+		},
+	}
 	if view.Serving {
 		leave.Text = "-- unless another generation serves:\n" + dropName.Text
 	}
@@ -115,7 +126,7 @@ func (t *Target) Refresh(ctx context.Context) error {
 		return err
 	}
 	for _, view := range views {
-		if err := t.exec(ctx, "SYSTEM SYNC REPLICA"+t.onCluster()+" "+t.table(storageName(view))+" LIGHTWEIGHT"); err != nil {
+		if err := t.syncAllReplicas(ctx, storageName(view)); err != nil {
 			return err
 		}
 	}

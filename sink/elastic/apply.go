@@ -25,8 +25,8 @@ func (w *write) action() action {
 // isDelete tells whether the view has no document for the row after the change.
 func (w *write) isDelete() bool { return !w.encoder.Holds(w.After) }
 
-// Apply writes the rows, then their dead letters, then the sweeps, and last the checkpoints.
-// Each step is versioned, so a crash between two is mended by doing all of them again.
+// Apply writes the rows, then their dead letters, then the sweeps, and last the checkpoints. There is no transaction.
+// Every write is versioned, so after a crash it is safe to apply the whole batch again.
 func (t *Target) Apply(ctx context.Context, batch *sink.Batch) error {
 	if !t.ownership.uninterrupted(batch.Checkpoints) {
 		t.deadLetters = deadLetterCache{} // another writer may have added some
@@ -37,7 +37,8 @@ func (t *Target) Apply(ctx context.Context, batch *sink.Batch) error {
 	} else {
 		t.deadLetters = deadLetterCache{}
 	}
-	// A shard that is down must not stop the target: its repairs are asked for again with later batches.
+	// A shard that is down must not stop the target, so a repair that cannot be queued does not fail the batch. It is
+	// kept, and tried again after later batches.
 	if unqueued := t.repairs.flush(ctx); err != nil && unqueued != nil {
 		return errors.Join(err, unqueued)
 	}
@@ -58,6 +59,7 @@ func (t *Target) apply(ctx context.Context, batch *sink.Batch) error {
 		return err
 	}
 	err = t.writeCheckpoints(ctx, batch.Checkpoints)
+	// Another writer has the partition, so any of these writes may have come after one of that writer's deletes.
 	if errors.Is(err, sink.ErrFenced) {
 		for i := range writes {
 			t.repairs.add(&writes[i])
@@ -66,7 +68,8 @@ func (t *Target) apply(ctx context.Context, batch *sink.Batch) error {
 	return err
 }
 
-// lastWrites leaves out updates that change nothing stored before it picks each row's last change, so none hides an earlier one.
+// lastWrites gives each row's last change in each view. It drops no-op updates before it folds, because a no-op that
+// came last would otherwise hide the real change before it.
 func (t *Target) lastWrites(batch *sink.Batch) (last []write, err error) {
 	var identity []byte
 	for _, work := range batch.Work {

@@ -22,6 +22,7 @@ type auditor struct {
 	spec   *spec
 }
 
+// Audit implements managed.Target.
 func (t *Target) Audit(_ context.Context, view sink.View, _ []*schema.Table) (managed.Auditor, error) {
 	s, err := parseSpec(view)
 	if err != nil {
@@ -51,7 +52,8 @@ func (a *auditor) Scan(ctx context.Context, visit func(managed.Item) error) erro
 	return scan(ctx, a.target, a.target.names.index(a.view), nil, func(h *hit) error { return visit(itemOf(h)) })
 }
 
-// itemOf has a Place only for a document that is not where the pipeline would put it.
+// itemOf converts a stored document. Place is set only if the document has a custom routing, which the pipeline never
+// gives, so that Fetch and Evict can still find a document that was written by hand.
 func itemOf(h *hit) managed.Item {
 	sum, quoted := digest(h.Source)
 	item := managed.Item{Identity: h.ID, Digest: sum}
@@ -104,18 +106,20 @@ func (a *auditor) Evict(ctx context.Context, items []managed.Item) error {
 	return a.dropTombstones(ctx)
 }
 
-// serverClockTick outlasts two ticks of the cached clock by which the server ages its tombstones.
+// serverClockTick is longer than two updates of the cached clock by which the server expires its tombstones.
 const serverClockTick = 500 * time.Millisecond
 
-// dropTombstones has the server drop its tombstones now. One with a version made up by hand would beat the backfill
-// that restores the row. A write that this lets in late is one that its writer repairs in any case.
+// dropTombstones makes the server forget the versions of deleted documents at once. An evicted document may have had a
+// very high version, set by hand, and its tombstone would reject the backfill that restores the row. Without tombstones
+// a delayed write could get in, but the writer of such a write queues a repair anyway.
 func (a *auditor) dropTombstones(ctx context.Context) error {
 	index := a.target.names.index(a.view)
 	set := func(ctx context.Context, memory any) error {
-		return a.target.client.call(ctx, request{method: http.MethodPut, path: "/" + index + "/_settings", body: object{gcDeletes: memory}, showReason: true}, nil)
+		return a.target.client.manage(ctx, http.MethodPut, "/"+index+"/_settings", object{gcDeletes: memory}, nil)
 	}
 	// The first refresh moves the deletes out of the live version map, and the second prunes them.
-	err := cmp.Or(a.target.refresh(ctx, index), set(ctx, "0s"), retry.Sleep(ctx, serverClockTick), a.target.refresh(ctx, index))
+	err := cmp.Or(a.target.refresh(ctx, index), set(ctx, "0s"), retry.Sleep(ctx, serverClockTick),
+		a.target.refresh(ctx, index))
 	restoring, cancel := context.WithTimeout(context.WithoutCancel(ctx), retryLimit)
 	defer cancel()
 	return errors.Join(err, set(restoring, a.spec.Settings[gcDeletes]))

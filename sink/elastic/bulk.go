@@ -17,19 +17,23 @@ import (
 	"github.com/shardstream/shardstream/internal/telemetry"
 )
 
-var retries = telemetry.Counter("search_retries_total", "Bulk requests that failed in whole or in part, and were backed off from.")
+var retries = telemetry.Counter("search_retries_total",
+	"Bulk requests that failed in whole or in part, and were backed off from.")
 
-// graceAfterCancel lets a request in flight be answered, so that a shutdown or a rebalance leaves nothing to repair.
+// graceAfterCancel is how long a request in flight may go on after its context ends. An unanswered request makes its
+// writes doubtful, so without this each shutdown or rebalance would cause repairs.
 const graceAfterCancel = 2 * time.Second
 
+// bulk is the body of one bulk request.
 type bulk struct {
 	body  []byte
 	items []item
 }
 
-// item is one write's lines in a body.
+// item locates one write in a body. number is the write's position among all that the writer was given.
 type item struct{ number, start, end int }
 
+// only copies some of the writes into a new request.
 func (b bulk) only(items []item) (part bulk) {
 	for _, it := range items {
 		start := len(part.body)
@@ -69,6 +73,7 @@ func (w *writer) deliver(b bulk) error {
 	})
 }
 
+// deliverHalves splits a request that is too large. A single write that is still too large is rejected.
 func (w *writer) deliverHalves(b bulk, refusal *failure) error {
 	if half := len(b.items) / 2; half > 0 {
 		if err := w.deliver(b.only(b.items[:half])); err != nil {
@@ -82,7 +87,7 @@ func (w *writer) deliverHalves(b bulk, refusal *failure) error {
 	return nil
 }
 
-// attempt sends a request once, and notes if its writes are doubtful.
+// attempt sends a request once. Its writes become doubtful if it was sent and the answer was lost or slow.
 func (w *writer) attempt(b bulk) (*bulkAnswer, error) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(w.ctx))
 	defer cancel()
@@ -92,15 +97,17 @@ func (w *writer) attempt(b bulk) (*bulkAnswer, error) {
 
 	answer, started := &bulkAnswer{}, time.Now()
 	err := w.client.send(ctx, esapi.BulkRequest{
-		Body: bytes.NewReader(b.body), Header: http.Header{"Content-Type": {"application/x-ndjson"}}, Timeout: w.client.retryLimit / 2,
+		Body: bytes.NewReader(b.body), Header: http.Header{"Content-Type": {"application/x-ndjson"}},
+		Timeout:    w.client.retryLimit / 2,
 		FilterPath: []string{"items.*.status", "items.*.error"},
 	}, answer)
 	if err == nil && len(answer.Items) != len(b.items) {
 		err = fmt.Errorf("search server answered for %d of %d writes", len(answer.Items), len(b.items))
 	}
 
-	// Any status but a gateway's comes from a server that has finished with the request.
-	unknown := err != nil && asFailure(err) == nil || failedWith(err, http.StatusBadGateway) || failedWith(err, http.StatusGatewayTimeout)
+	// A 502 or 504 comes from a proxy, and the server may still be working. Any other status means that it is done.
+	unknown := err != nil && asFailure(err) == nil || failedWith(err, http.StatusBadGateway) ||
+		failedWith(err, http.StatusGatewayTimeout)
 	if sent.Load() && (unknown || time.Since(started) > w.slowAfter) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -114,7 +121,8 @@ func (w *writer) attempt(b bulk) (*bulkAnswer, error) {
 	return answer, err
 }
 
-// recordAnswers records the final answers. It returns the items to send again, with the reason, or an error that a retry cannot mend.
+// recordAnswers notes the outcome of each write that has a final answer. It returns the writes to send again together
+// with their transient error, or else an error that no retry can fix.
 func (w *writer) recordAnswers(b bulk, answer *bulkAnswer) (rest bulk, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -31,7 +31,8 @@ func TestBusyServerGetsWhatIsLeftAgain(t *testing.T) {
 		case 3: // the first two items are turned away, and the server gets the rest
 			answer := httptest.NewRecorder()
 			f.forward(answer, r, strings.SplitN(body, "\n", 5)[4])
-			const busy = `[{"index":{"status":429,"error":{"type":"rejected_execution_exception"}}},{"index":{"status":503,"error":{"type":"unavailable_shards_exception"}}},`
+			const busy = `[{"index":{"status":429,"error":{"type":"rejected_execution_exception"}}},` +
+				`{"index":{"status":503,"error":{"type":"unavailable_shards_exception"}}},`
 			fmt.Fprint(w, strings.Replace(answer.Body.String(), "[", busy, 1))
 		case 4:
 			assert.Equal(t, 4, strings.Count(body, "\n"))
@@ -58,7 +59,7 @@ func TestAnswerThatLacksAnItemStoresNoCheckpoint(t *testing.T) {
 	require.ErrorContains(t, f.Apply(t.Context(), batch), "1 of 2 writes")
 }
 
-func TestBlockedOrClosedIndexIsAnErrorAndNoLetter(t *testing.T) {
+func TestBlockedOrClosedIndexIsAnErrorAndNoDeadLetter(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, notes, config.SearchTable{})
 	hasty := f.open(serverURL(t))
@@ -85,7 +86,8 @@ func TestRequestsAreBoundedAndHalvedWhenTooLarge(t *testing.T) {
 		case len(body) > 500_000:
 			w.WriteHeader(http.StatusTooManyRequests)
 			fmt.Fprint(w,
-				`{"error":{"type":"es_rejected_execution_exception","reason":"rejected execution [max_coordinating_bytes=500000]"}}`)
+				`{"error":{"type":"es_rejected_execution_exception",`+
+					`"reason":"rejected execution [max_coordinating_bytes=500000]"}}`)
 		default:
 			f.forward(w, r, body)
 		}

@@ -11,7 +11,8 @@ import (
 	"github.com/shardstream/shardstream/sink"
 )
 
-// storedCheckpoint has its revision as the document's external version too, which makes the server do the fencing.
+// storedCheckpoint is a document of the state index. Its revision is also the document's external version, so the
+// server itself rejects the checkpoint of a writer that has been fenced.
 type storedCheckpoint struct {
 	Partition int    `json:"partition"`
 	Revision  int64  `json:"revision"`
@@ -22,10 +23,11 @@ func checkpointID(partition int) string { return "checkpoint-" + strconv.Itoa(pa
 
 const checkpointsPerRequest = 64
 
-// Checkpoints reads by id, since a search needs a refresh, and each of those makes the server write a segment.
+// Checkpoints reads documents by id. A search would need a refresh, and each refresh writes a segment.
 //
-// Past the configured partitions, it stops at a run that has none. Later ones can have some only until the owners
-// of that run have started, and a writer that overlooks its own is fenced and tries again.
+// The number of partitions is not known, so it reads in groups, and stops at the first empty group past the configured
+// number. A later partition can have a checkpoint only until the owners of that group write their first. A writer that
+// misses its own checkpoint in that way is fenced, and starts again.
 func (t *Target) Checkpoints(ctx context.Context) ([]sink.Checkpoint, error) {
 	found := map[int]sink.Checkpoint{}
 	addresses := make([]address, checkpointsPerRequest)
@@ -52,10 +54,12 @@ func (t *Target) Checkpoints(ctx context.Context) ([]sink.Checkpoint, error) {
 func byPartition(a, b sink.Checkpoint) int { return a.Partition - b.Partition }
 
 func (t *Target) writeCheckpoints(ctx context.Context, checkpoints []sink.Checkpoint) error {
-	w := t.newWriter(ctx)
+	w, index := t.newWriter(ctx), writeAlias(t.names.state())
 	for _, c := range checkpoints {
-		w.put(action{index: writeAlias(t.names.state()), id: checkpointID(c.Partition), version: c.Revision, strict: true},
-			storedCheckpoint{c.Partition, c.Revision, string(c.Ledger)})
+		w.put(
+			action{index: index, id: checkpointID(c.Partition), version: c.Revision, strict: true},
+			storedCheckpoint{c.Partition, c.Revision, string(c.Ledger)},
+		)
 	}
 	err := w.finish()
 	if len(w.superseded) > 0 {
@@ -67,7 +71,7 @@ func (t *Target) writeCheckpoints(ctx context.Context, checkpoints []sink.Checkp
 	return nil
 }
 
-// ownership is what this writer knows of its hold on its partitions.
+// ownership is what this writer knows about its hold on its partitions: the revisions that it last stored, and when.
 type ownership struct {
 	revisions map[int]int64
 	renewed   time.Time
@@ -80,7 +84,8 @@ func (t *ownership) renew(checkpoints []sink.Checkpoint) {
 	t.renewed = time.Now()
 }
 
-// uninterrupted tells whether these checkpoints directly follow this writer's own, so that no other has written between.
+// uninterrupted tells whether these checkpoints directly follow the ones that this writer stored last. If they do, no
+// other writer has had the partitions in between.
 func (t *ownership) uninterrupted(checkpoints []sink.Checkpoint) bool {
 	return len(checkpoints) > 0 && !slices.ContainsFunc(checkpoints, func(c sink.Checkpoint) bool {
 		last, known := t.revisions[c.Partition]

@@ -16,7 +16,7 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// retryLimit is how long a call backs off before it fails, and the consumer starts again from the checkpoints.
+// retryLimit is how long a call is retried. Then it fails, and the consumer starts again from the checkpoints.
 const retryLimit = 15 * time.Second
 
 type object = map[string]any
@@ -25,7 +25,7 @@ type client struct {
 	transport   esapi.Transport
 	connections *http.Transport
 	retryLimit  time.Duration
-	// openSearch is known from the first successful answer on.
+	// openSearch tells the two engines apart. It is valid once a request has succeeded.
 	openSearch atomic.Bool
 }
 
@@ -33,7 +33,7 @@ type client struct {
 type request struct {
 	method, path string
 	body         any
-	// showReason lets an error quote the server's reason. It is for requests that involve no row.
+	// showReason lets an error quote the server's reason. Set it only if the request involves no row's values.
 	showReason bool
 }
 
@@ -64,7 +64,7 @@ func (r request) String() string {
 	return string(bytes.TrimSpace(fmt.Appendf(nil, "%s %s\n%s", r.method, r.path, r.json())))
 }
 
-// mustJSON is for values that came from JSON, or are strings and integers.
+// mustJSON is for values that cannot fail to encode: strings, integers, and whatever was decoded from JSON.
 func mustJSON(value any) []byte {
 	data, err := json.Marshal(value)
 	if err != nil {
@@ -73,7 +73,7 @@ func mustJSON(value any) []byte {
 	return data
 }
 
-// send makes one attempt, and gives a successful answer to read.
+// send makes one attempt. It decodes a successful response into answer, as readInto does, unless that is nil.
 func (c *client) send(ctx context.Context, req esapi.Request, answer any) error {
 	res, err := req.Do(ctx, c.transport)
 	if err != nil {
@@ -107,7 +107,12 @@ func (c *client) call(ctx context.Context, req request, answer any) error {
 	})
 }
 
-// step is a request that may also end in one of the given error types.
+// manage is call for a request that involves no row, so that its error may quote the server's reason.
+func (c *client) manage(ctx context.Context, method, path string, body, answer any) error {
+	return c.call(ctx, request{method: method, path: path, body: body, showReason: true}, answer)
+}
+
+// step makes a setup step of a request. The step also succeeds if the server answers with a harmless error type.
 func (c *client) step(req request, harmless ...string) managed.Step {
 	req.showReason = true
 	return managed.Step{Text: req.String(), Run: func(ctx context.Context) error {

@@ -44,8 +44,9 @@ func newClient(cfg *config.Search) (*client, error) {
 	return &client{transport: transport, connections: connections, retryLimit: retryLimit}, err
 }
 
-// expectContinue lets the server refuse a huge request before its body is sent. Otherwise the server hangs up
-// on the upload, and its 413 is lost. Unless the connection is to be closed, Go sends even a refused body.
+// expectContinue sends "Expect: 100-continue" with a very large request, so that the server can refuse it before the
+// body is sent. Otherwise the server hangs up during the upload, and its 413 is lost. The request also asks to close
+// the connection, because Go sends even a refused body on a connection that it means to reuse.
 type expectContinue struct{ http.RoundTripper }
 
 func (t expectContinue) RoundTrip(req *http.Request) (*http.Response, error) {

@@ -16,21 +16,24 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-var rowsRejected = telemetry.Counter("search_rejected_total", "Rows that the search server rejected, and that became dead letters.", "table")
+var rowsRejected = telemetry.Counter("search_rejected_total",
+	"Rows that the search server rejected, and that became dead letters.", "table")
 
-// deadLetter is a dead letter of one view. It has the version of the rejected change, so that only a later one clears it.
+// deadLetter is a document of the dead-letter index. Its external version is that of the rejected change, so only a
+// later change of the row can delete it.
 type deadLetter struct {
 	managed.DeadLetter
 	View string `json:"view"`
-	// Row is the same in all generations of a view.
+	// Row identifies the row regardless of the view's generation, so that a listing can show it once.
 	Row      string          `json:"row"`
 	Metadata json.RawMessage `json:"_shardstream"`
 }
 
-// deadLetterCache knows the rows that may have a letter, which spares every other row a delete.
+// deadLetterCache has the rows that may have a dead letter. Without it, each row that is stored would cost a second
+// write, to delete a dead letter that almost never exists. rows is nil until it is loaded.
 type deadLetterCache struct {
 	rows map[deadLetterKey]bool
-	// overflowed is set when there are too many to remember.
+	// overflowed is set when there are too many to remember. Any row may then have one.
 	overflowed bool
 }
 
@@ -68,7 +71,7 @@ func (t *Target) loadDeadLetters(ctx context.Context) error {
 	})
 }
 
-// updateDeadLetters writes the letters of the rejected rows, and clears those of the others.
+// updateDeadLetters writes the dead letters of the rejected rows, and deletes those of the other rows.
 func (t *Target) updateDeadLetters(ctx context.Context, writes []write, rejected map[int]*failure) error {
 	if err := t.loadDeadLetters(ctx); err != nil {
 		return err
@@ -85,7 +88,9 @@ func (t *Target) updateDeadLetters(ctx context.Context, writes []write, rejected
 		if outdated[number] || refusal == nil && !t.deadLetters.overflowed && !t.deadLetters.rows[key] {
 			continue
 		}
-		a := action{index: writeAlias(t.names.deadLetters()), id: hash(key.view + "\x00" + key.id), version: row.Version}
+		a := action{
+			index: writeAlias(t.names.deadLetters()), id: hash(key.view + "\x00" + key.id), version: row.Version,
+		}
 		if refusal == nil {
 			w.delete(a)
 			cleared = append(cleared, key)
@@ -104,9 +109,12 @@ func (t *Target) updateDeadLetters(ctx context.Context, writes []write, rejected
 	return nil
 }
 
-// removeRejected deletes the earlier documents of rejected rows. The server parses a document before it
-// looks at the version, so only this shows which of them are replays that a later change has outdated.
-func (t *Target) removeRejected(ctx context.Context, writes []write, rejected map[int]*failure) (outdated map[int]bool, err error) {
+// removeRejected deletes the earlier documents of rejected rows, so that users do not read stale values. It also tells
+// which rejected writes were replays of a change that a later one has replaced. Only the delete can show that, because
+// the server parses a document before it compares versions.
+func (t *Target) removeRejected(
+	ctx context.Context, writes []write, rejected map[int]*failure,
+) (outdated map[int]bool, err error) {
 	w, numbers := t.newWriter(ctx), slices.Collect(maps.Keys(rejected))
 	for _, number := range numbers {
 		w.delete(writes[number].action())
@@ -131,17 +139,19 @@ func newDeadLetter(row *write, refusal *failure) deadLetter {
 	}
 }
 
-// rejectionReason has only the types of the server's errors and a column's name, because their text quotes values.
+// rejectionReason describes a rejection by the types of the server's errors and the column's name. It leaves out the
+// server's own text, which quotes values.
 func rejectionReason(e *encoder, refusal *failure) string {
 	if refusal.status == http.StatusRequestEntityTooLarge {
-		return "the document is larger than the server takes: raise http.max_content_length or indexing_pressure.memory.limit, or store fewer columns"
+		return "the document is larger than the server takes: " +
+			"raise http.max_content_length or indexing_pressure.memory.limit, or store fewer columns"
 	}
 	var types []string
 	for c := &refusal.cause; c != nil; c = c.CausedBy {
 		types = append(types, c.Type)
 	}
 	text := strings.Join(types, ": ")
-	// The field is named before any value is.
+	// The server's text names the field before it quotes any value, so the first match cannot come from a value.
 	if _, named, ok := strings.Cut(strings.Replace(refusal.Reason, `field="`, "field [", 1), "field ["); ok {
 		named = named[:max(0, strings.IndexAny(named, `]".`))]
 		if i := slices.IndexFunc(e.fields, func(f field) bool { return f.name == named }); i >= 0 {
@@ -160,29 +170,34 @@ func (t *Target) DeadLetters(ctx context.Context, limit int) (deadLetters []mana
 	query := object{"terms": object{"view": managed.Map(views, sink.View.ID)}}
 	var last string
 	more := false
-	err = scan(ctx, t, t.names.deadLetters(), object{"query": query, "sort": "row"}, func(doc *stored[deadLetter]) error {
-		if doc.Source.Row == last {
+	err = scan(ctx, t, t.names.deadLetters(), object{"query": query, "sort": "row"},
+		func(doc *stored[deadLetter]) error {
+			if doc.Source.Row == last {
+				return nil
+			}
+			more = len(deadLetters) >= limit
+			if more {
+				return errStopEarly
+			}
+			deadLetters, last = append(deadLetters, doc.Source.DeadLetter), doc.Source.Row
 			return nil
-		}
-		more = len(deadLetters) >= limit
-		if more {
-			return errStopEarly
-		}
-		deadLetters, last = append(deadLetters, doc.Source.DeadLetter), doc.Source.Row
-		return nil
-	})
+		})
 	if err != nil || !more {
 		return deadLetters, len(deadLetters), err
 	}
 	var answer struct {
 		Aggregations struct{ Rows struct{ Value int } }
 	}
-	err = t.client.call(ctx, request{method: http.MethodPost, path: "/" + t.names.deadLetters() + "/_search?allow_partial_search_results=false", body: object{
-		"size": 0, "query": query, "aggs": object{"rows": object{"cardinality": object{"field": "row", "precision_threshold": 40_000}}},
-	}}, &answer)
+	distinctRows := object{"cardinality": object{"field": "row", "precision_threshold": 40_000}}
+	err = t.client.call(ctx, request{
+		method: http.MethodPost,
+		path:   "/" + t.names.deadLetters() + "/_search?allow_partial_search_results=false",
+		body:   object{"size": 0, "query": query, "aggs": object{"rows": distinctRows}},
+	}, &answer)
 	return deadLetters, max(answer.Aggregations.Rows.Value, len(deadLetters)+1), err
 }
 
 func (t *Target) dropDeadLetters(ctx context.Context, view sink.View) error {
-	return t.deleteAll(ctx, writeAlias(t.names.deadLetters()), term("view", view.ID()), func(_ int, version int64) int64 { return version + 1 })
+	return t.deleteAll(ctx, writeAlias(t.names.deadLetters()), term("view", view.ID()),
+		func(_ int, version int64) int64 { return version + 1 })
 }

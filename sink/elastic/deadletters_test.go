@@ -13,7 +13,7 @@ import (
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
-func TestRejectedRowBecomesALetterWithoutValuesAndLosesItsDocument(t *testing.T) {
+func TestRejectedRowBecomesADeadLetterWithoutValuesAndLosesItsDocument(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, notes, numbersOnly)
 	f.write(f.put("1", "1", "10"), f.put("1", "2", "20"))
@@ -30,7 +30,7 @@ func TestRejectedRowBecomesALetterWithoutValuesAndLosesItsDocument(t *testing.T)
 	require.NotContains(t, string(must(t, "GET", "/"+f.names.deadLetters()+"/_search", "")), "s3cret")
 }
 
-func TestLetterClearsWhenItsRowIsStoredDeletedOrSwept(t *testing.T) {
+func TestDeadLetterClearsWhenItsRowIsStoredDeletedOrSwept(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, notes, numbersOnly)
 	apply := func(target *Target, revision int64, sweeps []sink.Sweep, changes ...*sink.Change) {
@@ -55,7 +55,7 @@ func TestLetterClearsWhenItsRowIsStoredDeletedOrSwept(t *testing.T) {
 	f.expect(everything, "1:1", "1:2")
 }
 
-func TestReplayNeitherRevivesNorClearsALetterOutOfTurn(t *testing.T) {
+func TestReplayNeitherRevivesNorClearsADeadLetterOutOfTurn(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, notes, numbersOnly)
 	earlier := []*sink.Change{f.put("1", "1", "x"), f.put("1", "2", "2")}
@@ -87,7 +87,7 @@ func TestRowRejectedByTwoGenerationsIsListedOnce(t *testing.T) {
 	require.Len(t, hitsOf(t, must(t, "GET", "/"+f.names.deadLetters()+"/_search", "")), 2)
 }
 
-func TestDocumentBeyondTheServersLimitIsALetter(t *testing.T) {
+func TestDocumentBeyondTheServersLimitIsADeadLetter(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, notes, config.SearchTable{})
 	f.Target = f.open(serverURL(t))

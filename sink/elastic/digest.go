@@ -7,8 +7,9 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// digest covers what users read of a document, in any order of fields. It hashes the bytes
-// as they are, which the server returns unchanged. It also gives the identity of a row whose id is a hash.
+// digest hashes what users read of a document, regardless of the order of its fields. It hashes each value's JSON text,
+// which the server returns as it was sent. If the document's id is a hash, digest also gives the row's identity from
+// the metadata, as a JSON string.
 func digest(source []byte) (sum uint64, quotedIdentity []byte) {
 	for name, value := range members(source) {
 		if string(name) != metadataField {
@@ -29,6 +30,7 @@ func digest(source []byte) (sum uint64, quotedIdentity []byte) {
 	return sum, quotedIdentity
 }
 
+// digestMember gives 0 for null, so that a NULL and a missing column have the same digest.
 func digestMember(seed uint64, name, value []byte) uint64 {
 	if string(value) == "null" {
 		return 0

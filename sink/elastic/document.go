@@ -10,16 +10,19 @@ import (
 	"github.com/shardstream/shardstream/sink"
 )
 
-var misfitValues = telemetry.Counter("search_misfits_total", "Values written that the search index cannot hold as they are, by the rule applied.", "table", "rule")
+var misfitValues = telemetry.Counter("search_misfits_total",
+	"Values written that the search index cannot hold as they are, by the rule applied.", "table", "rule")
 
-// encoder is what can be worked out once for one shape in one view.
+// encoder turns the rows of one shape into the documents of one view.
 type encoder struct {
 	*schema.Projection
+	// view is the view's ID, and index its write alias.
 	view, index   string
 	fields        []field
 	tombstoneLife time.Duration
 }
 
+// field is one column of a document. place is its index in a row.
 type field struct {
 	name string
 	// member is the name in JSON, with its colon.
@@ -36,7 +39,8 @@ func (t *Target) encoderFor(view sink.View, table *schema.Table) (*encoder, erro
 			return nil, err
 		}
 		e := &encoder{
-			Projection: s.project(table), view: view.ID(), index: t.names.writer(view), tombstoneLife: s.tombstoneLife(),
+			Projection: s.project(table), view: view.ID(), index: t.names.writer(view),
+			tombstoneLife: s.tombstoneLife(),
 		}
 		for _, i := range e.Columns {
 			column := table.Columns[i]
@@ -53,11 +57,13 @@ func (t *Target) encoderFor(view sink.View, table *schema.Table) (*encoder, erro
 // document is scratch space for encoding one row after another.
 type document struct{ misfits []misfit }
 
+// misfit is a value that its field cannot hold as it is, with the rules that were applied to it.
 type misfit struct {
 	field *field
 	rules rules
 }
 
+// append appends a row's document: its columns, and then the metadata object.
 func (d *document) append(dst []byte, w *write) []byte {
 	d.misfits = d.misfits[:0]
 	dst = append(dst, '{')
@@ -80,7 +86,7 @@ func (d *document) append(dst []byte, w *write) []byte {
 	return append(dst, "}}"...)
 }
 
-// appendOrigin opens the object that sweeps search by.
+// appendOrigin appends the start of the metadata object, with the fields that sweeps search by. The caller closes it.
 func appendOrigin(dst []byte, change *sink.Change) []byte {
 	dst = schema.AppendString(append(dst, `{"shard":`...), change.Source)
 	dst = append(dst, `,"key":`...)
@@ -93,6 +99,7 @@ func appendOrigin(dst []byte, change *sink.Change) []byte {
 	return strconv.AppendInt(append(dst, `,"version":`...), change.Version, 10)
 }
 
+// appendMisfits lists the misfits' names, and keeps under "exact" the Postgres text of each value that was changed.
 func (d *document) appendMisfits(dst []byte, row schema.Row) []byte {
 	dst = append(dst, `,"misfits":[`...)
 	for _, m := range d.misfits {

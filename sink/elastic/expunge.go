@@ -9,15 +9,19 @@ import (
 )
 
 var (
-	expungeFailures = telemetry.Counter("search_expunge_failures_total", "Failed attempts to merge away deleted and replaced documents.")
-	expungedAt      = telemetry.Gauge("search_expunged_timestamp_seconds", "When this process last merged away deleted and replaced documents.")
+	expungeFailures = telemetry.Counter("search_expunge_failures_total",
+		"Failed attempts to merge away deleted and replaced documents.")
+	expungedAt = telemetry.Gauge("search_expunged_timestamp_seconds",
+		"When this process last merged away deleted and replaced documents.")
 )
 
 const (
-	// A pass misses what was deleted just before it, so two must fit in the day that is promised.
+	// expungeEvery is the time between passes. Old values must be gone within a day, and a pass can miss what was
+	// deleted just before it, so two passes must fit in that day.
 	expungeEvery = 8 * time.Hour
-	// expungeLease is how long other processes leave a pass to the one that began it.
+	// expungeLease is how long other processes wait after one has begun a pass, before they take it to have failed.
 	expungeLease = time.Hour
+	// expungeCheck is how often a process reads the schedule.
 	expungeCheck = time.Minute
 )
 
@@ -48,10 +52,13 @@ func (t *Target) Maintain(ctx context.Context) (again time.Duration, err error) 
 	return expungeCheck, err
 }
 
-// expunge rewrites each segment that holds an old version. A merge drops only those below the last commit,
-// and the old files stay for as long as a reader has them open, hence the flush before and the refresh after.
+// expunge rewrites each segment that holds an old version, and schedules the next pass. A merge only drops versions
+// from before the last Lucene commit, so a flush comes first. The old files stay on disk while a searcher has them
+// open, so a refresh comes last.
 func (t *Target) expunge(ctx context.Context, started time.Time) error {
-	for _, operation := range []string{"_refresh", "_flush?force=true", "_forcemerge?only_expunge_deletes=true", "_refresh"} {
+	for _, operation := range []string{
+		"_refresh", "_flush?force=true", "_forcemerge?only_expunge_deletes=true", "_refresh",
+	} {
 		if err := t.onEveryShard(ctx, "/"+t.names.all()+"/"+operation); err != nil {
 			return err
 		}

@@ -17,9 +17,13 @@ import (
 const (
 	indexMissing = "index_not_found_exception"
 	indexExists  = "resource_already_exists_exception"
-	// writeAliasMissing is the server's refusal to create an index with the name of a write alias.
+	// writeAliasMissing is the answer to a write whose alias is gone. The server tries to create an index of that name,
+	// and cannot: see writeAlias.
 	writeAliasMissing = "invalid_index_name_exception"
 )
+
+// safeReasons are the types of error whose reason never quotes a row.
+var safeReasons = []string{"cluster_block_exception", "security_exception", indexMissing, writeAliasMissing}
 
 // cause is an error as the server describes it. Its reason may quote a row's values.
 type cause struct {
@@ -28,7 +32,7 @@ type cause struct {
 	CausedBy *cause `json:"caused_by"`
 }
 
-// failure is the server's answer to a request, or to one item of a bulk request.
+// failure is the server's error for a request, or for one item of a bulk request.
 type failure struct {
 	status int
 	cause
@@ -37,7 +41,8 @@ type failure struct {
 
 func readFailure(res *esapi.Response) *failure {
 	var answer struct{ Error cause }
-	_ = json.NewDecoder(io.LimitReader(res.Body, 1<<20)).Decode(&answer) // a proxy answers in any form; the status is enough
+	// a proxy answers in any form; the status is enough
+	_ = json.NewDecoder(io.LimitReader(res.Body, 1<<20)).Decode(&answer)
 	return &failure{status: res.StatusCode, cause: answer.Error}
 }
 
@@ -45,7 +50,7 @@ func (f *failure) Error() string {
 	text := fmt.Sprintf("search server answered %d %s", f.status, http.StatusText(f.status))
 	for c := &f.cause; c != nil && c.Type != ""; c = c.CausedBy {
 		text += ": " + c.Type
-		if f.showReason || slices.Contains([]string{"cluster_block_exception", "security_exception", indexMissing, writeAliasMissing}, c.Type) {
+		if f.showReason || slices.Contains(safeReasons, c.Type) {
 			text += " (" + c.Reason + ")"
 		}
 	}
@@ -53,7 +58,8 @@ func (f *failure) Error() string {
 	case f.Type == "cluster_block_exception":
 		return text + ": lift the block, or free disk space if that caused it"
 	case f.Type == indexMissing || f.Type == writeAliasMissing:
-		return text + ": an index is missing: run `shardstream setup`, or if it was deleted, `shardstream rebuild search`"
+		return text +
+			": an index is missing: run `shardstream setup`, or if it was deleted, `shardstream rebuild search`"
 	case f.status == http.StatusUnauthorized:
 		return text + ": check search.username and search.password, or search.api_key"
 	case f.status == http.StatusForbidden:
@@ -66,10 +72,11 @@ func (f *failure) transient() bool {
 	return f.status == http.StatusTooManyRequests || f.status >= http.StatusInternalServerError
 }
 
-// rejectsDocument tells whether the same document would always be refused, though others are taken.
+// rejectsDocument tells whether the fault is in the document, so that sending it again would never help.
 func (f *failure) rejectsDocument() bool {
 	switch f.Type {
-	case "mapper_parsing_exception", "document_parsing_exception", "strict_dynamic_mapping_exception", "mapper_exception":
+	case "mapper_parsing_exception", "document_parsing_exception", "strict_dynamic_mapping_exception",
+		"mapper_exception":
 		return true
 	case "illegal_argument_exception": // also the type for a broken alias or ingest pipeline
 		reason := strings.ToLower(f.Reason)
@@ -80,7 +87,8 @@ func (f *failure) rejectsDocument() bool {
 
 var indexingBudget = regexp.MustCompile(`max_(?:coordinating|primary|coordinating_and_primary)_bytes=(\d+)`)
 
-// tooLarge tells whether a request of this size can never pass. A node answers 429 to one beyond its whole indexing memory.
+// tooLarge tells whether a request of this size can never succeed. Besides 413, that is a 429 for a request which is
+// larger than all of the node's indexing memory.
 func (f *failure) tooLarge(size int) bool {
 	if match := indexingBudget.FindStringSubmatch(f.Reason); match != nil && f.status == http.StatusTooManyRequests {
 		budget, err := strconv.Atoi(match[1])
@@ -104,7 +112,7 @@ func failedWith(err error, status int) bool {
 	return f != nil && f.status == status
 }
 
-// scrubDecodeError drops the text of a decoding error that may quote the answer.
+// scrubDecodeError replaces the text of a JSON error, which may quote the answer and so a row's values.
 func scrubDecodeError(err error) error {
 	_, syntax := errors.AsType[*json.SyntaxError](err)
 	if _, mismatch := errors.AsType[*json.UnmarshalTypeError](err); syntax || mismatch {
@@ -113,6 +121,7 @@ func scrubDecodeError(err error) error {
 	return fmt.Errorf("read the search server's answer: %w", err)
 }
 
+// shardReport is the "_shards" member of an answer. These are the shards of an index, and not of Postgres.
 type shardReport struct{ Failed int }
 
 func (s shardReport) err() error {

@@ -47,7 +47,8 @@ func get[T any](ctx context.Context, t *Target, index string, addresses []addres
 	})})
 }
 
-// documentFailure supplies the status that the answer leaves out for one document.
+// documentFailure makes a failure of one document's error in a multi-get. The server gives no status there, so this
+// picks one that tells whether to retry.
 func documentFailure(c cause) *failure {
 	switch c.Type {
 	case "no_shard_available_action_exception", "illegal_index_shard_state_exception",

@@ -10,16 +10,19 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// A flat field indexes each leaf as one term with its whole path. These keep that under Lucene's 32,766 bytes.
+// A flat field (flattened or flat_object) indexes each leaf of a JSON value as one term, which includes its path. These
+// limits keep such a term under Lucene's maximum of 32,766 bytes.
 const (
 	maxJSONDepth = 32
 	maxJSONKey   = 512
 	maxJSONLeaf  = 8191
 )
 
-// jsonEncoder embeds a value as JSON. For a field that is not flat, the user's mapping decides what fits.
+// jsonEncoder embeds a json or jsonb value in the document. It enforces the limits above only for a flat field. For any
+// other, the user's mapping decides what fits.
 func jsonEncoder(t schema.Type, flat bool) encodeValue {
-	// json keeps line breaks, which would end a bulk line, and repeated keys, which the servers refuse.
+	// Only jsonb can be copied as it is. A json value may have line breaks, which would end a line of the bulk request,
+	// and repeated keys, which the servers refuse.
 	canonical := t.Name == "jsonb"
 	return func(dst, value []byte) ([]byte, rules) {
 		text := t.Text(value)
@@ -43,7 +46,7 @@ func jsonEncoder(t schema.Type, flat bool) encodeValue {
 	}
 }
 
-// withinLimits is true only if prune would change nothing. It spares nearly every value the decoding.
+// withinLimits is true only if prune would change nothing. It scans the text, so that few values need decoding.
 func withinLimits(text []byte) bool {
 	depth, digits := 0, 0
 	for i := 0; i < len(text); i++ {

@@ -64,7 +64,7 @@ func (t *Target) checkBookkeeping(ctx context.Context, index string) (exists boo
 			Meta struct{ Format int } `json:"_meta"`
 		}
 	}
-	err = t.client.call(ctx, request{method: http.MethodGet, path: "/" + index + "/_mapping", showReason: true}, &answer)
+	err = t.client.manage(ctx, http.MethodGet, "/"+index+"/_mapping", nil, &answer)
 	switch {
 	case failedAs(err, indexMissing):
 		return false, nil
@@ -94,7 +94,8 @@ func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]managed.Step,
 	if err != nil {
 		return nil, err
 	}
-	// The mappings depend on the engine, which a target that has not yet connected learns from the step before.
+	// The mappings differ between Elasticsearch and OpenSearch. A target that has not connected yet learns which it has
+	// only when the step before this one runs, so the request is built again then.
 	planned.Run = func(ctx context.Context) error {
 		step, err := create()
 		if err != nil {
@@ -111,7 +112,8 @@ func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]managed.Step,
 	})), nil
 }
 
-// Update moves the alias first, so that an interrupted swap is still to be done by the record.
+// Update moves the alias before it records the flags. If it is interrupted in between, the record still shows the swap
+// as pending, and it is done again.
 func (t *Target) Update(view sink.View) []managed.Step {
 	var steps []managed.Step
 	if view.Serving && !view.Frozen {
@@ -125,6 +127,7 @@ func (t *Target) Update(view sink.View) []managed.Step {
 	}))
 }
 
+// serve points the alias that users query at a view's index, atomically.
 func (t *Target) serve(view sink.View) managed.Step {
 	alias := t.names.alias(view.Name)
 	return t.client.step(request{method: http.MethodPost, path: "/_aliases", body: object{"actions": []object{
@@ -133,7 +136,8 @@ func (t *Target) serve(view sink.View) managed.Step {
 	}}})
 }
 
-// Drop forgets the view last, so that an interrupted drop leaves no rows that nothing knows of. The alias goes with its index.
+// Drop removes the view's record last, so that an interrupted drop leaves no index that nothing refers to. The server
+// removes the alias together with its index.
 func (t *Target) Drop(view sink.View) []managed.Step {
 	view.Frozen, view.Serving = true, false
 	return []managed.Step{
@@ -149,6 +153,7 @@ func (t *Target) Drop(view sink.View) []managed.Step {
 	}
 }
 
+// Destroy deletes the bookkeeping indexes.
 func (t *Target) Destroy() []managed.Step {
 	return []managed.Step{t.deleteIndex(t.names.deadLetters()), t.deleteIndex(t.names.state())}
 }

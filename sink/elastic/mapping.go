@@ -31,7 +31,7 @@ func defaultFieldType(t schema.Type) string {
 	return cmp.Or(fieldTypes[t.Name], "keyword")
 }
 
-// maxKeyword is how many characters always fit in Lucene's longest term.
+// maxKeyword is the most characters that always fit in a Lucene term, at four bytes each.
 const maxKeyword = 8191
 
 func defaultMapping(fieldType string, openSearch bool) object {
@@ -49,7 +49,7 @@ func defaultMapping(fieldType string, openSearch bool) object {
 	return object{"type": fieldType}
 }
 
-// typeOf is empty for a mapping that only has parameters.
+// typeOf gives a mapping's field type. It is empty for a mapping that only sets parameters.
 func typeOf(mapping any) string {
 	m, _ := mapping.(object)
 	name, _ := m["type"].(string)
@@ -59,7 +59,8 @@ func typeOf(mapping any) string {
 	return name
 }
 
-// mapping lays the user's mapping of a column over the default, or in its place if it has another type.
+// mapping gives a column's mapping: the default with the user's parameters added, or the user's alone if that has
+// another type.
 func (s *spec) mapping(column schema.Column, openSearch bool) object {
 	mapping := defaultMapping(defaultFieldType(column.Type), openSearch)
 	user := s.property(column)
@@ -75,7 +76,7 @@ func (s *spec) mapping(column schema.Column, openSearch bool) object {
 	return mapping
 }
 
-// metadataMapping is that of metadataField, in documents and dead letters alike, so that one query sweeps both.
+// metadataMapping is the mapping of metadataField. Documents and dead letters share it, so one query can sweep either.
 func metadataMapping() object {
 	keyword := object{"type": "keyword"}
 	return object{"dynamic": false, "properties": object{
@@ -92,7 +93,8 @@ func (s *spec) definition(shapes []*schema.Table, openSearch bool) (object, erro
 			column := table.Columns[i]
 			field, mapping := fieldName(column.Name), s.mapping(column, openSearch)
 			if other := properties[field]; other != nil && typeOf(other) != typeOf(mapping) {
-				return nil, fmt.Errorf("column %q needs a field of type %s on one shard and %s on another: finish the migration, or give it a type in mappings",
+				return nil, fmt.Errorf("column %q needs a field of type %s on one shard and %s on another: "+
+					"finish the migration, or give it a type in mappings",
 					column.Name, typeOf(other), typeOf(mapping))
 			}
 			properties[field] = mapping
@@ -123,7 +125,7 @@ func (t *Target) Follow(ctx context.Context, view sink.View, table *schema.Table
 	index := t.names.index(view)
 	path := "/" + index + "/_mapping"
 	var answer map[string]struct{ Mappings struct{ Properties object } }
-	if err := t.client.call(ctx, request{method: http.MethodGet, path: path, showReason: true}, &answer); err != nil {
+	if err := t.client.manage(ctx, http.MethodGet, path, nil, &answer); err != nil {
 		return err
 	}
 	const fix = "once every shard has the change, run `shardstream rebuild search`"
@@ -134,16 +136,18 @@ func (t *Target) Follow(ctx context.Context, view sink.View, table *schema.Table
 		if present[field] == nil {
 			added[field] = mapping
 		} else if has, needs := typeOf(present[field]), typeOf(mapping); has != needs && has != "" {
-			return sink.CannotFollow(fmt.Sprintf("column %q of table %s is now %s, which needs a search field of type %s and not %s: %s",
-				column.Name, table.Name, column.Type.Name, needs, has, fix))
+			return sink.CannotFollow(
+				fmt.Sprintf("column %q of table %s is now %s, which needs a search field of type %s and not %s: %s",
+					column.Name, table.Name, column.Type.Name, needs, has, fix))
 		}
 	}
 	if len(added) == 0 {
 		return nil
 	}
-	err = t.client.call(ctx, request{method: http.MethodPut, path: path, body: object{"properties": added}, showReason: true}, nil)
+	err = t.client.manage(ctx, http.MethodPut, path, object{"properties": added}, nil)
 	if failedAs(err, "illegal_argument_exception", "mapper_parsing_exception") {
-		return sink.CannotFollow(fmt.Sprintf("the search index cannot take the new columns of table %s: %v: %s", table.Name, err, fix))
+		return sink.CannotFollow(fmt.Sprintf("the search index cannot take the new columns of table %s: %v: %s",
+			table.Name, err, fix))
 	}
 	return err
 }

@@ -11,8 +11,9 @@ import (
 	"github.com/shardstream/shardstream/sink"
 )
 
-// names is a pipeline's name, which has neither dots nor hyphens. Users' aliases follow it with a hyphen
-// and all else with a dot, so that <name>-* finds each row once, even during a rebuild.
+// names derives the names of a pipeline's indexes and aliases from the pipeline's name, which has no dot or hyphen. The
+// aliases that users query are <name>-<table>, and everything else starts with <name> and a dot. A search of <name>-*
+// therefore finds each row once, even while a rebuild keeps two indexes of a table.
 type names string
 
 func (n names) all() string         { return string(n) + ".*" }
@@ -30,13 +31,15 @@ func (n names) isIndexOf(table, index string) bool {
 	return ok && strings.Trim(generation, "0123456789") == ""
 }
 
-// writer has the nonce, so that a late write misses a view that was dropped and made again.
+// writer is a view's write alias. It includes the nonce, so that a delayed write cannot reach a view that was dropped
+// and created again with the same generation.
 func (n names) writer(view sink.View) string {
 	return writeAlias(n.index(view)) + "-" + hash(view.Nonce)[:8]
 }
 
-// writeAlias is the name that all writes go to. Capitals are legal in an alias but not in an index, so no write
-// can create an index that was deleted. require_alias does not do that: it lets a versioned delete through.
+// writeAlias is the name that all writes to an index go to. The server creates an index when a write names one that is
+// missing, which would hide that the index was deleted. Capitals are legal in an alias but not in an index, so such a
+// write fails instead. The require_alias option is not enough: it lets a versioned delete through.
 func writeAlias(index string) string { return index + ".WRITE" }
 
 var (
@@ -44,7 +47,8 @@ var (
 	notPlain   = regexp.MustCompile(`[^a-z0-9_]+`)
 )
 
-// tablePart sets a hash off with two hyphens, which no plain name has.
+// tablePart is a table's name as part of an index's name. A name that the server would refuse is simplified, and
+// followed by two hyphens and a hash. No plain name has two hyphens in a row, so the two forms cannot collide.
 func tablePart(table string) string {
 	const longest = 127
 	if len(table) <= longest && plainTable.MatchString(table) {
@@ -59,21 +63,22 @@ func hash(text string) string {
 	return hex.EncodeToString(sum[:])
 }
 
-// metadataField holds what the pipeline adds to a document.
+// metadataField is the object that holds what the pipeline adds to each document.
 const metadataField = "_shardstream"
 
 var reservedFields = []string{
-	metadataField, "__soft_deletes", "_all", "_data_stream_timestamp", "_doc", "_doc_count", "_feature", "_field_names", "_id",
-	"_ignored", "_ignored_source", "_index", "_index_mode", "_inference_fields", "_meta", "_nested_path", "_parent",
-	"_primary_term", "_recovery_source", "_recovery_source_size", "_routing", "_score", "_seq_no", "_shard_doc", "_size",
-	"_source", "_tier", "_tombstone", "_ts_routing_hash", "_tsid", "_type", "_uid", "_version",
+	metadataField, "__soft_deletes", "_all", "_data_stream_timestamp", "_doc", "_doc_count", "_feature", "_field_names",
+	"_id", "_ignored", "_ignored_source", "_index", "_index_mode", "_inference_fields", "_meta", "_nested_path",
+	"_parent", "_primary_term", "_recovery_source", "_recovery_source_size", "_routing", "_score", "_seq_no",
+	"_shard_doc", "_size", "_source", "_tier", "_tombstone", "_ts_routing_hash", "_tsid", "_type", "_uid", "_version",
 }
 
-// A dot would make an object, and a blank name is refused. A percent sign is escaped only where it looks like an escape.
+// needsPercent matches what must be percent-encoded in a field's name. A dot would make a nested object, and the server
+// refuses a blank name. A percent sign is encoded only where it would look like an escape.
 var needsPercent = regexp.MustCompile(`\.|%[0-9A-F]{2}|^[\pZ\pC]+$`)
 
-// fieldName is a column's name in documents: its own, unless the server would give that a meaning.
-// No two columns share one.
+// fieldName is a column's name in documents. It is the column's own, unless that means something to the server. No two
+// columns get the same field.
 func fieldName(column string) string {
 	if slices.Contains(reservedFields, strings.TrimRight(column, "_")) {
 		return column + "_"
@@ -88,7 +93,8 @@ func fieldName(column string) string {
 
 const maxIDBytes = 512
 
-// documentID is the identity itself where the server takes it as an id. No identity has a backslash before a '#'.
+// documentID is the identity itself, or its hash if it is empty or too long for an id. The hash's prefix cannot collide
+// with an identity, in which a backslash never precedes a '#'.
 func documentID(identity string) string {
 	if identity == "" || len(identity) > maxIDBytes {
 		return `\#` + hash(identity)

@@ -66,13 +66,14 @@ func (s *spec) checkColumns(shapes []*schema.Table) error {
 			return fmt.Errorf("mappings.properties.%s must be a mapping, like {type: keyword}", name)
 		}
 		if !slices.Contains(names, name) && !slices.Contains(copies, name) && typeOf(mapping) != "alias" {
-			return fmt.Errorf("mappings.properties.%s is no stored column, alias or target of copy_to: correct it, or add the column", name)
+			return fmt.Errorf("mappings.properties.%s is no stored column, alias or target of copy_to: "+
+				"correct it, or add the column", name)
 		}
 	}
 	return nil
 }
 
-// checkOptions refuses what the server would take, but would break a promise of the pipeline.
+// checkOptions refuses mappings and settings that the server would accept but that would break a guarantee.
 func (s *spec) checkOptions() error {
 	if properties, given := s.Mappings["properties"]; given && s.properties() == nil && properties != nil {
 		return errors.New("mappings.properties must map column names to their mappings")
@@ -112,19 +113,23 @@ func (t *Target) checkAlias(ctx context.Context, table string) error {
 	alias := t.names.alias(table)
 	var holders map[string]json.RawMessage // by the name of each index that the alias stands for
 	path := "/" + alias + "/_settings/index.uuid?ignore_unavailable=true"
-	err := t.client.call(ctx, request{method: http.MethodGet, path: path, showReason: true}, &holders)
+	err := t.client.manage(ctx, http.MethodGet, path, nil, &holders)
 	for _, index := range slices.Sorted(maps.Keys(holders)) {
 		if !t.names.isIndexOf(table, index) {
-			return fmt.Errorf("the name %s belongs to index %s, which is not the pipeline's: remove it, or rename the pipeline", alias, index)
+			return fmt.Errorf("the name %s belongs to index %s, which is not the pipeline's: "+
+				"remove it, or rename the pipeline", alias, index)
 		}
 	}
 	return err
 }
 
-// simulate has the server check a definition without keeping it. For a user who may not, creating the index is the check.
+// simulate has the server validate an index's definition without creating it. If the login may not simulate, the
+// mistake shows later, when the index is created.
 func (t *Target) simulate(ctx context.Context, view sink.View, definition object) error {
-	template := object{"index_patterns": []string{t.names.index(view)}, "priority": math.MaxInt32, "template": definition}
-	err := t.client.call(ctx, request{method: http.MethodPost, path: "/_index_template/_simulate", body: template, showReason: true}, nil)
+	template := object{
+		"index_patterns": []string{t.names.index(view)}, "priority": math.MaxInt32, "template": definition,
+	}
+	err := t.client.manage(ctx, http.MethodPost, "/_index_template/_simulate", template, nil)
 	switch {
 	case failedWith(err, http.StatusForbidden):
 		return nil

@@ -11,7 +11,7 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// registry is one document of the state index. Reading it by id needs no refresh.
+// registry is the document of the state index that lists the views. It is read by id, which needs no refresh.
 type registry struct {
 	Format int         `json:"format"`
 	Views  []sink.View `json:"views"`
@@ -21,16 +21,17 @@ type registry struct {
 
 func (t *Target) registryPath() string { return "/" + writeAlias(t.names.state()) + "/_doc/registry" }
 
-// readRegistry also gives the query string with which a write succeeds only if no other came between.
+// readRegistry also gives the query parameters that make a write conditional on the document being unchanged since.
 func (t *Target) readRegistry(ctx context.Context) (_ *registry, unchanged string, err error) {
 	var answer struct {
 		SeqNo  int64    `json:"_seq_no"`
 		Term   int64    `json:"_primary_term"`
 		Source registry `json:"_source"`
 	}
-	err = t.client.call(ctx, request{method: http.MethodGet, path: t.registryPath(), showReason: true}, &answer)
+	err = t.client.manage(ctx, http.MethodGet, t.registryPath(), nil, &answer)
 	if failedWith(err, http.StatusNotFound) && asFailure(err).Type == "" {
-		// A proxy's 404 looks the same, and must not pass for a target without views.
+		// The document does not exist yet. A proxy's 404 looks the same, though, and must not be taken for a target
+		// with no views, so check that the index is there.
 		if _, err := t.checkBookkeeping(ctx, t.names.state()); err != nil {
 			return nil, "", err
 		}
@@ -43,7 +44,7 @@ func (t *Target) readRegistry(ctx context.Context) (_ *registry, unchanged strin
 	return &answer.Source, unchanged, checkFormat(t.names.state(), answer.Source.Format)
 }
 
-// editRegistry edits again when another process wrote first.
+// editRegistry reads, edits and writes the registry, and starts over if another process wrote it in between.
 func (t *Target) editRegistry(ctx context.Context, edit func(*registry) error) error {
 	return retry.For(ctx, t.client.retryLimit, func() error {
 		r, unchanged, err := t.readRegistry(ctx)
@@ -51,7 +52,7 @@ func (t *Target) editRegistry(ctx context.Context, edit func(*registry) error) e
 			err = edit(r)
 		}
 		if err == nil {
-			err = t.client.call(ctx, request{method: http.MethodPut, path: t.registryPath() + "?" + unchanged, body: r, showReason: true}, nil)
+			err = t.client.manage(ctx, http.MethodPut, t.registryPath()+"?"+unchanged, r, nil)
 		}
 		if failedWith(err, http.StatusConflict) {
 			return err
@@ -60,6 +61,7 @@ func (t *Target) editRegistry(ctx context.Context, edit func(*registry) error) e
 	})
 }
 
+// Views lists the recorded views.
 func (t *Target) Views(ctx context.Context) ([]sink.View, error) {
 	r, _, err := t.readRegistry(ctx)
 	if err != nil {
@@ -68,6 +70,7 @@ func (t *Target) Views(ctx context.Context) ([]sink.View, error) {
 	return r.Views, nil
 }
 
+// viewsStep is a step that edits the list of views. The verb and the view only describe it.
 func (t *Target) viewsStep(verb string, view sink.View, edit func([]sink.View) ([]sink.View, error)) managed.Step {
 	return managed.Step{
 		Text: fmt.Sprintf("# %s %s in %s", verb, t.names.index(view), t.names.state()),
@@ -84,7 +87,7 @@ func sameGeneration(view sink.View) func(sink.View) bool {
 	return func(other sink.View) bool { return other.Name == view.Name && other.Generation == view.Generation }
 }
 
-// setFlags copies a view's flags and Keying to its record. Only one generation serves.
+// setFlags copies a view's flags and Keying to its record. If the view serves, its other generations stop serving.
 func setFlags(views []sink.View, view sink.View) []sink.View {
 	for i := range views {
 		if recorded := &views[i]; sameGeneration(view)(*recorded) {

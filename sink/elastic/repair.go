@@ -14,24 +14,27 @@ import (
 )
 
 var (
-	repairsQueued  = telemetry.Counter("search_repairs_total", "Backfills asked for because a write may have brought back a deleted row.")
+	repairsQueued = telemetry.Counter("search_repairs_total",
+		"Backfills asked for because a write may have brought back a deleted row.")
 	repairsWaiting = telemetry.Gauge("search_repairs_waiting", "Such backfills that their shard has not yet taken.")
 )
 
 const (
 	repairTimeout = 2 * time.Second
-	// Past this many keys a repair covers the whole table, which bounds its memory and its begin record.
+	// With more than maxRepairKeys keys, a repair covers the whole table. That bounds the memory here, and the size of
+	// the Kafka record that begins the backfill.
 	maxRepairKeys = 10_000
 )
 
-// repairs holds the shard keys whose documents may be wrong.
+// repairs holds the shard keys whose documents may be wrong, until a backfill of them is queued.
 //
-// The server forgets a deleted document's version after gc_deletes, and then takes any write for it, however old.
-// No condition on the write can prevent that, so a writer whose write may have been that late has the row's key
-// backfilled, and the backfill's sweep removes the row if it is gone.
+// The server forgets a deleted document's version after index.gc_deletes, and then accepts any write of it, however
+// old. So a write that is delayed for that long can bring a deleted row back, and no condition on the write can prevent
+// it. Instead, a writer whose write may have been that late (a doubtful write) asks for a backfill of the row's shard
+// key. The sweep at the end of that backfill removes the row if the shard no longer has it.
 type repairs struct {
 	queue queueBackfill
-	// keys has a nil set for a whole table.
+	// keys has the shard keys to repair. A nil set stands for the whole table.
 	keys      map[repairScope]map[string]bool
 	notBefore time.Time
 }
@@ -67,7 +70,8 @@ func (r *repairs) add(w *write) {
 	r.notBefore = time.Time{}
 }
 
-// flush keeps what a shard did not take. It goes on after a cancel, which is how a writer that lost its partition is ended.
+// flush queues the backfills, and keeps for later those that a shard did not accept. It ignores cancellation, because a
+// writer that has lost its partition is stopped that way, and that is when repairs matter most.
 func (r *repairs) flush(ctx context.Context) error {
 	if len(r.keys) == 0 || time.Now().Before(r.notBefore) {
 		return nil
@@ -78,17 +82,20 @@ func (r *repairs) flush(ctx context.Context) error {
 			continue
 		}
 		limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), repairTimeout)
-		err := r.queue(limited, place.source, schema.Scope{Table: place.table, Keys: slices.Sorted(maps.Keys(keys)), Target: targetName})
+		err := r.queue(limited, place.source, schema.Scope{
+			Table: place.table, Keys: slices.Sorted(maps.Keys(keys)), Target: targetName,
+		})
 		cancel()
 		if err != nil {
-			failures[place.source] = fmt.Errorf("queue a repair of table %s on shard %s: %w", place.table, place.source, err)
+			failures[place.source] = fmt.Errorf("queue a repair of table %s on shard %s: %w",
+				place.table, place.source, err)
 			continue
 		}
 		delete(r.keys, place)
 		repairsQueued.WithLabelValues().Inc()
 	}
 	repairsWaiting.WithLabelValues().Set(float64(len(r.keys)))
-	// Shards that do not answer get a tenth of the target's time at most.
+	// Wait nine times as long as this took, so that shards which do not answer cost at most a tenth of the time.
 	r.notBefore = time.Now().Add(9 * time.Since(started))
 	return errors.Join(slices.Collect(maps.Values(failures))...)
 }

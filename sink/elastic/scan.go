@@ -11,11 +11,11 @@ import (
 
 const (
 	pageSize = 2000
-	// scrollLife outlasts a visitor that is throttled or backs off.
+	// scrollLife is how long the server keeps a scroll between pages. It allows for a visitor that is throttled.
 	scrollLife = "5m"
 )
 
-// errStopEarly ends a scan early, and without an error.
+// errStopEarly is what a callback returns to stop when nothing has gone wrong. scan then returns nil.
 var errStopEarly = errors.New("enough")
 
 // scan refreshes an index and visits each hit of a search, holding one in memory at a time.
@@ -28,13 +28,19 @@ func scan[T any](ctx context.Context, t *Target, index string, search object, vi
 	maps.Copy(body, search)
 	p := &page[T]{visit: visit}
 	defer func() { t.endScroll(ctx, p.scrollID) }()
-	// There is no filter_path, which would make the server rewrite the numbers in each source.
-	first := request{method: http.MethodPost, path: "/" + index + "/_search?allow_partial_search_results=false&scroll=" + scrollLife, body: body}
+	// Do not add filter_path: it makes the server rewrite the numbers in each source, which changes their digests.
+	first := request{
+		method: http.MethodPost, path: "/" + index + "/_search?allow_partial_search_results=false&scroll=" + scrollLife,
+		body: body,
+	}
 	err := cmp.Or(t.client.call(ctx, first, p.answer()), p.incomplete())
 	for total := p.total.Value; err == nil && p.visited < total; {
-		// A page is never asked for twice: the scroll may have moved on.
+		// This request is not retried. The scroll may have advanced even if it failed, and a page would be skipped.
 		before := p.visited
-		next := request{method: http.MethodPost, path: "/_search/scroll", body: object{"scroll": scrollLife, "scroll_id": p.scrollID}}
+		next := request{
+			method: http.MethodPost, path: "/_search/scroll",
+			body: object{"scroll": scrollLife, "scroll_id": p.scrollID},
+		}
 		err = cmp.Or(t.client.send(ctx, next, p.answer()), p.incomplete())
 		if err == nil && p.visited == before {
 			err = errors.New("a scan of a search index ended early: check the cluster's health")
@@ -52,8 +58,10 @@ func (t *Target) endScroll(ctx context.Context, id string) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 	defer cancel()
-	// One that is left expires.
-	_ = t.client.send(ctx, request{method: http.MethodDelete, path: "/_search/scroll", body: object{"scroll_id": id}}, nil)
+	// The error does not matter, since a scroll expires by itself.
+	_ = t.client.send(ctx, request{
+		method: http.MethodDelete, path: "/_search/scroll", body: object{"scroll_id": id},
+	}, nil)
 }
 
 // page reads the answers of one scroll.

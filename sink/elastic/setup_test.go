@@ -28,7 +28,8 @@ func TestUsersColumnsMappingsAndSettingsAreHonoured(t *testing.T) {
 		"settings": {"number_of_shards": 2, "index": {"analysis": {"analyzer": {"cased": {"tokenizer": "standard"}}}}},
 		"mappings": {"properties": {
 			"title": {"analyzer": "cased", "copy_to": "all"}, "all": {"type": "text"},
-			"state": {"type": "keyword"}, "price": {"type": "keyword"}, "spec": {"properties": {"watts": {"type": "long"}}}}}}`))
+			"state": {"type": "keyword"}, "price": {"type": "keyword"},
+			"spec": {"properties": {"watts": {"type": "long"}}}}}}`))
 	f.config.Tables = nil // a view goes by its recorded spec
 	require.NoError(t, f.Follow(t.Context(), f.view, table))
 	f.write(f.put("1", "1", "Red Lamp", "In Stock", "NaN", `{"watts": 100}`, "hidden"))

@@ -29,7 +29,8 @@ func parseSpec(view sink.View) (*spec, error) {
 	d.UseNumber()
 	d.DisallowUnknownFields()
 	if err := d.Decode(s); err != nil {
-		return nil, fmt.Errorf("the search index of table %s was defined by a newer release: upgrade shardstream: %w", view.Table, err)
+		return nil, fmt.Errorf("the search index of table %s was defined by a newer release: upgrade shardstream: %w",
+			view.Table, err)
 	}
 	return s, nil
 }
@@ -40,7 +41,7 @@ func (s *spec) project(table *schema.Table) *schema.Projection {
 	return projection
 }
 
-// properties are the user's, by column name.
+// properties gives the user's mappings, by column name.
 func (s *spec) properties() object {
 	properties, _ := s.Mappings["properties"].(object)
 	return properties
@@ -56,7 +57,8 @@ func (s *spec) property(column schema.Column) object {
 	return nil
 }
 
-// flatSettings gives each setting one spelling, of the several that the server takes.
+// flatSettings converts settings to dotted keys that start with "index.". The server also accepts nested objects and
+// keys without that prefix, so one setting has several spellings. prefix is empty at the top level.
 func flatSettings(prefix string, settings object) object {
 	flat := object{}
 	for key, value := range settings {
@@ -75,7 +77,8 @@ const (
 	gcDeletes        = "index.gc_deletes"
 )
 
-// erasureSettings let an expunge take every old version, and a lost replica hold them back for an hour at most.
+// erasureSettings make an expunge rewrite every segment that has an old version, however few. They also limit to an
+// hour how long the server keeps old versions for a replica that has gone away.
 func erasureSettings() object { return object{expungeThreshold: 0, leasePeriod: "1h"} }
 
 func (s *spec) settings() object {

@@ -27,7 +27,8 @@ func (t *Target) sweepAll(ctx context.Context, works []*sink.Work) error {
 	return managed.EachView(ctx, "sweep table", works, t.sweep)
 }
 
-// sweep deletes by id and version. Delete-by-query would give each tombstone a version that is no offset.
+// sweep searches for the covered documents and dead letters, and deletes each by id with a version. Delete-by-query
+// would leave tombstones whose versions are not Kafka offsets, and which would not stop a replay.
 func (t *Target) sweep(ctx context.Context, work *sink.Work) error {
 	var bounded []sink.Sweep
 	for _, s := range work.Sweeps {
@@ -58,7 +59,10 @@ func term(field string, value any) object { return object{"term": object{field: 
 func allOf(filters ...object) object      { return object{"bool": object{"filter": filters}} }
 
 func sweepQuery(s sink.Sweep) object {
-	filters := []object{term(metadataField+".partition", s.Partition), {"range": object{metadataField + ".version": object{"lt": s.Below}}}}
+	filters := []object{
+		term(metadataField+".partition", s.Partition),
+		{"range": object{metadataField + ".version": object{"lt": s.Below}}},
+	}
 	if s.Source != "" {
 		filters = append(filters, term(metadataField+".shard", s.Source))
 	}
@@ -68,8 +72,9 @@ func sweepQuery(s sink.Sweep) object {
 	return allOf(filters...)
 }
 
-// tombstoneVersions gives a swept document the bound of the first sweep after it. That beats
-// any replay of what was swept, and loses to a row that another writer has stored since the search.
+// tombstoneVersions chooses the version with which to delete a swept document: the lowest bound among the sweeps that
+// is above the document's version. That is higher than any replay of the swept change, and lower than any change which
+// another writer has stored since the search.
 func tombstoneVersions(sweeps []sink.Sweep) func(partition int, version int64) int64 {
 	return func(partition int, version int64) int64 {
 		below := int64(math.MaxInt64)
@@ -82,15 +87,24 @@ func tombstoneVersions(sweeps []sink.Sweep) func(partition int, version int64) i
 	}
 }
 
-func (t *Target) deleteAll(ctx context.Context, index string, query object, tombstone func(partition int, version int64) int64) error {
+// deleteAll deletes the documents that a query finds, each with the version that tombstone gives for it.
+func (t *Target) deleteAll(
+	ctx context.Context, index string, query object, tombstone func(partition int, version int64) int64,
+) error {
 	w := t.newWriter(ctx)
-	search := object{"query": query, "_source": false, "docvalue_fields": []string{metadataField + ".partition", metadataField + ".version"}}
+	search := object{
+		"query": query, "_source": false,
+		"docvalue_fields": []string{metadataField + ".partition", metadataField + ".version"},
+	}
 	scanErr := scan(ctx, t, index, search, func(h *hit) error {
 		if w.failed() {
 			return errStopEarly
 		}
 		if len(h.Fields.Partition) > 0 && len(h.Fields.Version) > 0 {
-			w.delete(action{index: index, id: h.ID, routing: h.Routing, version: tombstone(h.Fields.Partition[0], h.Fields.Version[0]), strict: true})
+			w.delete(action{
+				index: index, id: h.ID, routing: h.Routing,
+				version: tombstone(h.Fields.Partition[0], h.Fields.Version[0]), strict: true,
+			})
 		}
 		return nil
 	})

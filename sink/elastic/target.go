@@ -1,4 +1,12 @@
-// Package elastic keeps one search index per table, in Elasticsearch 8 or OpenSearch.
+// Package elastic is the search target. It keeps one index for each table, in Elasticsearch 8 or OpenSearch.
+//
+// Each row is one document, whose id is the row's identity and whose external version is the Kafka offset of its last
+// change. The server therefore ignores a change that is replayed or arrives late. The target's own state is in two more
+// indexes: one has the checkpoints and the list of views, and the other has the dead letters.
+//
+// Read apply.go first. It encodes rows with document.go, and sends them with writer.go and bulk.go. repair.go covers
+// the one case in which versions are not enough. plan.go, manage.go and mapping.go serve setup, and audit.go serves
+// verify.
 package elastic
 
 import (
@@ -23,7 +31,7 @@ type Target struct {
 	config *config.Search
 	names  names
 	client *client
-	// partitions is as configured. The topic may have more.
+	// partitions is the configured number of Kafka partitions. The topic may have more.
 	partitions int
 
 	encoders    managed.Bindings[*encoder]
@@ -50,9 +58,11 @@ func openConfigured(cfg *config.Config, shards source.Shards) ([]managed.Target,
 	}}, nil
 }
 
+// Name is "search".
 func (t *Target) Name() string { return targetName }
 
-// Pace gives a full batch several requests to overlap. The interval is small beside the server's one-second refresh.
+// Pace makes a full batch large enough for several bulk requests to be in flight at once. The interval adds little
+// delay, since the server only makes writes visible once a second.
 func (t *Target) Pace() sink.Pace {
 	return sink.Pace{MaxBytes: 16 << 20, Interval: 50 * time.Millisecond}
 }
@@ -64,7 +74,8 @@ func (t *Target) refresh(ctx context.Context, index string) error {
 	return t.onEveryShard(ctx, "/"+index+"/_refresh")
 }
 
-// onEveryShard posts a request that reports failed shards in a successful answer.
+// onEveryShard posts a request that runs on each shard of an index. The server answers 200 even if some of those fail,
+// and counts them in the body.
 func (t *Target) onEveryShard(ctx context.Context, path string) error {
 	var answer struct {
 		Shards shardReport `json:"_shards"`
@@ -75,6 +86,7 @@ func (t *Target) onEveryShard(ctx context.Context, path string) error {
 	return answer.Shards.err()
 }
 
+// Close ends the idle connections.
 func (t *Target) Close() {
 	t.client.connections.CloseIdleConnections()
 }

@@ -35,7 +35,7 @@ func (encode encodeValue) orNull(dst, value []byte) ([]byte, rules) {
 	return encode(dst, value)
 }
 
-// valueEncoder takes the field type that the user chose, if any.
+// valueEncoder chooses the encoder of a column. mapped is the field type that the user chose, or empty.
 func valueEncoder(t schema.Type, mapped string) encodeValue {
 	if t.Array {
 		return arrayEncoder(t, valueEncoder(t.Element(), mapped))
@@ -113,7 +113,8 @@ func appendNumeric(dst, value []byte) ([]byte, rules) {
 	return append(dst, text...), 0
 }
 
-// appendDate clamps rather than drops, so that a range such as "valid after today" still finds infinity.
+// appendDate clamps a date outside the years 1 to 9999. With null in its place, a range query such as "valid after
+// today" would miss a row whose date is infinity.
 func appendDate(dst, value []byte) ([]byte, rules) {
 	switch {
 	case bytes.HasSuffix(value, []byte(` BC"`)) || bytes.HasPrefix(value, []byte(`"-`)):

@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	// requestBytes bounds a bulk request. A larger document travels alone. One thread of the server
-	// works through a request for a shard, so larger ones leave the others idle at the end of a batch.
+	// requestBytes bounds a bulk request, except that a larger document is sent in a request of its own. The server
+	// handles a request's writes to one of its shards on one thread, so larger requests would leave its other threads
+	// idle at the end of a batch.
 	requestBytes     = 1 << 20
 	requestsInFlight = 3
 )
@@ -23,7 +24,8 @@ const (
 type action struct {
 	index, id, routing string
 	version            int64
-	// strict makes the write lose to an equal version too. Otherwise it wins, so that a replay does the same again.
+	// strict makes the write fail if the stored version is equal, and not only if it is higher. Other writes succeed in
+	// that case, so that a replay has the same effect as the first attempt.
 	strict bool
 }
 
@@ -40,17 +42,17 @@ func (a action) appendLine(dst []byte, verb string) []byte {
 	return append(dst, `,"version_type":"external_gte"}}`+"\n"...)
 }
 
-// outcome lists the writes that were not simply done, by their numbers in the order that they were added.
+// outcome lists the writes that did not simply succeed. Writes are numbered from 0 in the order they were added.
 type outcome struct {
 	// superseded writes lost to a later version.
 	superseded []int
 	rejected   map[int]*failure
-	// doubtful writes may have reached, or may yet reach, the index after a later delete was forgotten.
+	// doubtful writes may have reached the index, or may yet reach it, after a later delete was forgotten. See repairs.
 	doubtful []int
 }
 
-// writer packs writes into bulk requests, and fills the next while some are in flight.
-// They may be applied in any order, so each document should have only one.
+// writer packs writes into bulk requests, and fills the next request while others are in flight. The requests may be
+// applied in any order, so give it at most one write for each document.
 type writer struct {
 	client   *client
 	ctx      context.Context
@@ -82,7 +84,8 @@ func (w *writer) put(a action, document any) {
 
 func (w *writer) delete(a action) { w.add(a.appendLine(w.next.body, "delete")) }
 
-// add takes the body with one more write at its end.
+// add records a write. body is the current request's body with that write appended. If that makes the request too
+// large, the earlier writes are sent and this one starts the next.
 func (w *writer) add(body []byte) {
 	if start := len(w.next.body); len(body) > requestBytes && start > 0 {
 		w.next.body = body[:start]
@@ -102,7 +105,7 @@ func (w *writer) flush() {
 	w.next = bulk{}
 }
 
-// failed tells a long producer to stop, and get the error from finish.
+// failed tells whether a request has failed. The caller should then stop adding writes, and get the error from wait.
 func (w *writer) failed() bool { return w.ctx.Err() != nil }
 
 // wait sends what is left and waits for every request. The outcome may be read afterwards.
