@@ -1,7 +1,10 @@
 package elastic
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -48,4 +51,30 @@ func TestOldVersionsLeaveTheSegmentsOnSchedule(t *testing.T) {
 	require.NoError(t, err)
 	require.WithinDuration(t, time.Now().Add(expungeEvery), r.ExpungeAt, time.Minute)
 	require.Len(t, f.search(everything), 499)
+}
+
+func TestOnlyAPassThatWasDueCountsAsFailed(t *testing.T) {
+	f := newFixture(t, notes, config.SearchTable{})
+	require.NoError(t, f.editRegistry(t.Context(), func(r *registry) error {
+		r.ExpungeAt = time.Now()
+		return nil
+	}))
+	// failures runs the maintenance through a proxy that refuses some requests.
+	failures := func(refused string) float64 {
+		proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if strings.HasSuffix(r.URL.Path, refused) {
+				w.WriteHeader(http.StatusForbidden)
+				return
+			}
+			f.server.ServeHTTP(w, r)
+		}))
+		defer proxy.Close()
+		before := counted(t, expungeFailures.WithLabelValues())
+		again, err := f.open(proxy.URL).Maintain(t.Context())
+		require.ErrorContains(t, err, "403")
+		require.Equal(t, expungeCheck, again)
+		return counted(t, expungeFailures.WithLabelValues()) - before
+	}
+	require.Zero(t, failures("/registry"))
+	require.EqualValues(t, 1, failures("/_forcemerge"))
 }
