@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -66,5 +67,5 @@ func publishedTables(ctx context.Context, kafka *broker.Client, named []string) 
 		}
 		tables = append(tables, table.Name)
 	}
-	return slices.Compact(slices.Sorted(slices.Values(tables))), nil
+	return lists.Union(tables), nil
 }

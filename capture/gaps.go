@@ -3,9 +3,9 @@ package capture
 import (
 	"context"
 	"encoding/json"
-	"maps"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -43,7 +43,7 @@ func (c *catalogue) record(ctx context.Context, changes []relationChange, catalo
 		if err := tx.Track(ctx, stored, forgotten); err != nil {
 			return err
 		}
-		for _, table := range slices.Sorted(maps.Keys(byTable)) {
+		for _, table := range lists.Keys(byTable) {
 			if err := signalEmptied(ctx, tx, table, byTable[table]); err != nil {
 				return err
 			}

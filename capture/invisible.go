@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -39,11 +40,7 @@ func (v *invisibleCommits) forget(snapshot source.Snapshot) {
 func (v *invisibleCommits) xids() []uint32 {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	xids := make([]uint32, len(v.commits))
-	for i, c := range v.commits {
-		xids[i] = c.xid
-	}
-	return xids
+	return lists.Map(v.commits, func(c commit) uint32 { return c.xid })
 }
 
 // limit lowers an LSN to that of the first invisible commit. A slot that is at that LSN still sends the commit.

@@ -2,9 +2,9 @@ package sink
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -32,7 +32,7 @@ func KeyingOf(shapes []*schema.Table) *Keying {
 			k.ShardKey = append(k.ShardKey, shape.Columns[shape.Identity()[0]].Names()...)
 		}
 	}
-	k.ShardKey = slices.Compact(slices.Sorted(slices.Values(k.ShardKey)))
+	k.ShardKey = lists.Union(k.ShardKey)
 	return k
 }
 

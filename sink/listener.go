@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/checkpoint"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -41,10 +42,7 @@ func (plainViews) Pace() Pace { return Pace{MaxBytes: 4 << 20} }
 func (plainViews) Follow(context.Context, View, *schema.Table) error { return nil }
 
 func (tables plainViews) Views(context.Context) (views []View, _ error) {
-	for _, table := range tables {
-		views = append(views, plainView(table))
-	}
-	return views, nil
+	return lists.Map(tables, plainView), nil
 }
 
 // plainView has all columns of a table, and the table's name.

@@ -16,6 +16,7 @@ import (
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
@@ -113,8 +114,7 @@ func (s *Subscription) tables(ctx context.Context, shard *source.Shard) ([]strin
 			tables = append(tables, plainTable(id))
 		}
 	}
-	slices.Sort(tables)
-	return slices.Compact(tables), err
+	return lists.Union(tables), err
 }
 
 func (s *Subscription) backfill(ctx context.Context, shard *source.Shard, tables []string) error {

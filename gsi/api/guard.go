@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 var challenges = []string{"Bearer", `Basic realm="shardstream", charset="UTF-8"`}
@@ -15,10 +16,7 @@ var challenges = []string{"Bearer", `Basic realm="shardstream", charset="UTF-8"`
 // guard lets a request through if it has one of api.tokens or, where there are none, is addressed to this machine.
 func (s *Server) guard(next http.HandlerFunc) http.HandlerFunc {
 	// Hashes are compared, so that the time taken tells nothing of a token's length either.
-	var tokens [][sha256.Size]byte
-	for _, token := range s.Config.API.Tokens {
-		tokens = append(tokens, sha256.Sum256([]byte(token)))
-	}
+	tokens := lists.Map(s.Config.API.Tokens, func(token string) [32]byte { return sha256.Sum256([]byte(token)) })
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case len(tokens) == 0 && !config.IsLoopback((&url.URL{Host: r.Host}).Hostname()):

@@ -7,6 +7,7 @@ import (
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
 	"github.com/shardstream/shardstream/gsi/store"
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // fillResults reads the store's freshness and then its entries. In the other order, a write that arrived between
@@ -25,10 +26,7 @@ func (w *watchedStore) fillResults(
 	if len(results) == 1 {
 		results[0].page, err = ix.ReadPage(ctx, results[0].page)
 	} else {
-		pages := make([]*store.Page, len(results))
-		for i, result := range results {
-			pages[i] = &result.page
-		}
+		pages := lists.Map(results, func(result *Result) *store.Page { return &result.page })
 		err = ix.ReadPages(ctx, pages)
 	}
 	for _, result := range results {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -71,9 +72,5 @@ func (w *watchedShard) fetchRelation(
 }
 
 func groupBy(rows []wantedRow, keyOf func(wantedRow) string) map[string][]wantedRow {
-	groups := map[string][]wantedRow{}
-	for _, row := range rows {
-		groups[keyOf(row)] = append(groups[keyOf(row)], row)
-	}
-	return groups
+	return lists.Group(rows, keyOf)
 }

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -126,11 +127,7 @@ func (g *gathering) sift(ctx context.Context, shard *watchedShard, group []*rowS
 	if err != nil {
 		return group
 	}
-	kept := make([]*rowShape, len(places))
-	for n, i := range places {
-		kept[n] = group[i]
-	}
-	return kept
+	return lists.Map(places, func(i int) *rowShape { return group[i] })
 }
 
 // mayHold tells whether an id that starts with a prefix could be on the page.

@@ -16,6 +16,7 @@ import (
 	"github.com/shardstream/shardstream/gsi/internal/index"
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -102,11 +103,7 @@ func (s *Store) Pace() sink.Pace {
 // Views implements sink.Target.
 func (s *Store) Views(ctx context.Context) ([]sink.View, error) {
 	generations, err := s.Generations(ctx)
-	views := make([]sink.View, len(generations))
-	for i, g := range generations {
-		views[i] = g.Recorded
-	}
-	return views, err
+	return lists.Map(generations, func(g Generation) sink.View { return g.Recorded }), err
 }
 
 // Checkpoints implements sink.Target.

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -88,7 +89,7 @@ func (s *Source) NeedsBackfill(view string) bool {
 // Problem is why no backfill can make the view complete, or empty.
 func (s *Source) Problem(view string) string {
 	gaps := s.tenantGaps(view)
-	for _, key := range slices.Sorted(maps.Keys(gaps)) {
+	for _, key := range lists.Keys(gaps) {
 		if gaps[key].Problem != "" && s.Paused[view] == "" {
 			return gaps[key].Problem
 		}

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // checkTables tells whether any entry is usable. If none is, every reference to a table would only echo that fault.
@@ -62,7 +64,7 @@ func splitEntries[T any](
 	c checker, group path, tables map[string]T, check func(at path, name tableName, entry *T) (skip bool, err error),
 ) (exact map[string]T, rest patterns[T]) {
 	exact, spellings := map[string]T{}, map[string]string{}
-	for _, written := range sortedKeys(tables) {
+	for _, written := range lists.Keys(tables) {
 		if c.full() {
 			break
 		}

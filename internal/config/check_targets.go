@@ -1,6 +1,10 @@
 package config
 
-import "cmp"
+import (
+	"cmp"
+
+	"github.com/shardstream/shardstream/internal/lists"
+)
 
 func (c checker) checkIndexes() {
 	if len(c.GSI.Indexes) > 0 && len(c.ActiveStores()) == 0 {
@@ -106,7 +110,7 @@ func (c checker) checkAnalyticsTable(at path, t *AnalyticsTable, source Table) (
 		c.checkExpression(at.key("order_by").index(i), expression, source)
 	}
 	c.checkExpression(at.key("partition_by"), t.PartitionBy, source)
-	for _, column := range sortedKeys(t.Types) {
+	for _, column := range lists.Keys(t.Types) {
 		c.require(at.key("types", column), t.Types[column], "name a ClickHouse type")
 		c.checkNotExcluded(at.key("types", column), column, source)
 	}

@@ -7,10 +7,10 @@
 package config
 
 import (
-	"maps"
 	"slices"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
@@ -175,13 +175,13 @@ type Backfill struct {
 }
 
 // ShardNames returns the shards' names, sorted.
-func (c *Config) ShardNames() []string { return sortedKeys(c.Shards) }
+func (c *Config) ShardNames() []string { return lists.Keys(c.Shards) }
 
 // TableNames returns the canonical names of the tables that the file names exactly, sorted.
-func (c *Config) TableNames() []string { return sortedKeys(c.Tables) }
+func (c *Config) TableNames() []string { return lists.Keys(c.Tables) }
 
 // StoreNames returns the index stores' names, sorted.
-func (c *Config) StoreNames() []string { return sortedKeys(c.GSI.Stores) }
+func (c *Config) StoreNames() []string { return lists.Keys(c.GSI.Stores) }
 
 // ActiveStores returns the names of the stores that are not retiring, sorted.
 func (c *Config) ActiveStores() []string {
@@ -189,7 +189,7 @@ func (c *Config) ActiveStores() []string {
 }
 
 // IndexNames returns the indexes' names, sorted.
-func (c *Config) IndexNames() []string { return sortedKeys(c.GSI.Indexes) }
+func (c *Config) IndexNames() []string { return lists.Keys(c.GSI.Indexes) }
 
 // Topic is the Kafka topic of changes.
 func (c *Config) Topic() string { return c.Name + ".changes" }
@@ -199,5 +199,3 @@ func (c *Config) SchemaTopic() string { return c.Name + ".schemas" }
 
 // Placer returns the compiled placement. If the file has none it returns nil, which is usable and places no key.
 func (c *Config) Placer() *placement.Placement { return c.placer }
-
-func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

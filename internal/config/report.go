@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 const maxReportedErrors = 20
@@ -74,9 +76,6 @@ func (r *report) err() error {
 	slices.SortStableFunc(r.faults, func(a, b Error) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
 	})
-	var errs []error
-	for _, fault := range r.shown() {
-		errs = append(errs, &fault)
-	}
+	errs := lists.Map(r.shown(), func(fault Error) error { return &fault })
 	return errors.Join(errs...)
 }

@@ -1,6 +1,10 @@
 package config
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/shardstream/shardstream/internal/lists"
+)
 
 // Table gives the entry that captures the table with a canonical name, whether or not any shard has that table.
 func (c *Config) Table(name string) (table Table, captured bool) {
@@ -83,13 +87,12 @@ func (c *Config) NamedTables() []string {
 		names = append(names, index.Table)
 	}
 	if c.Search != nil {
-		names = append(names, sortedKeys(c.Search.Tables)...)
+		names = append(names, lists.Keys(c.Search.Tables)...)
 	}
 	if c.Analytics != nil {
-		names = append(names, sortedKeys(c.Analytics.Tables)...)
+		names = append(names, lists.Keys(c.Analytics.Tables)...)
 	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	return lists.Union(names)
 }
 
 // Names tells whether a table is among NamedTables.
@@ -103,8 +106,7 @@ func (c *Config) ExcludedColumns() (names []string) {
 	for _, p := range c.patterns {
 		names = append(names, p.Entry.Exclude...)
 	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	return lists.Union(names)
 }
 
 // entryNames lists the names and patterns that capture tables.

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -45,7 +46,7 @@ func (f *Fleet) Check(ctx context.Context, shards []*source.Shard) ([]Finding, e
 	}
 	var checking errgroup.Group
 	checking.SetLimit(parallelChecks)
-	for _, table := range union(tables) {
+	for _, table := range lists.Union(tables) {
 		checking.Go(func() error {
 			if err := cmp.Or(c.checkKeyed(ctx, table), c.checkCopies(ctx, table)); err != nil {
 				return fmt.Errorf("table %s: %w", table, err)
@@ -102,7 +103,7 @@ func (c *checker) read(ctx context.Context, s *side, table string) (sample, erro
 		}
 	}
 	if read.share < 1 {
-		read.identities = union(read.identities, c.known[table])
+		read.identities = lists.Union(read.identities, c.known[table])
 	}
 	return read, nil
 }
@@ -139,7 +140,7 @@ func (c *checker) checkPair(ctx context.Context, table string, a, b sample) erro
 	if b.share == 1 {
 		candidates = intersect(candidates, b.identities)
 	} else if a.share < 1 {
-		candidates = union(candidates, b.identities)
+		candidates = lists.Union(candidates, b.identities)
 	}
 	theirs, err := b.held(ctx, table, candidates)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -53,10 +54,7 @@ func pairCopies(ctx context.Context, cfg *config.Config, table string, captured,
 func (c *copies) compare(read func(s *side, r relation, visit func(schema.Tuple)) error) error {
 	rows := map[string]rowSums{}
 	for i, r := range c.relations {
-		places := make([]int, len(c.columns))
-		for n, name := range c.columns {
-			places[n] = r.table.Index(name)
-		}
+		places := lists.Map(c.columns, r.table.Index)
 		var hash maphash.Hash
 		err := read(c.sides[i], r, func(row schema.Tuple) {
 			hash.SetSeed(hashSeed)
@@ -99,7 +97,7 @@ func (c *copies) compareSamples(ctx context.Context, known []string) error {
 	if err != nil || !c.sampled {
 		return err
 	}
-	return c.compareRows(ctx, union(c.identities(), known))
+	return c.compareRows(ctx, lists.Union(c.identities(), known))
 }
 
-func (c *copies) identities() []string { return slices.Sorted(maps.Keys(c.differing)) }
+func (c *copies) identities() []string { return lists.Keys(c.differing) }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // batch is several entries of the queue that are handled together.
@@ -93,7 +95,7 @@ func (r *round) handle(ctx context.Context, batches []*batch) error {
 
 // ask handles one batch, and returns the peers that could not be asked.
 func (r *round) ask(ctx context.Context, b *batch) (missed []string, cause error) {
-	items := union(b.items)
+	items := lists.Union(b.items)
 	if b.kind == written && (len(items) == 0 || r.Placement.Placement().Spec != nil) {
 		if err := r.updateScan(ctx, b.table, "unsure = true"); err != nil {
 			return b.peers, err

@@ -3,7 +3,8 @@ package conflict
 import (
 	"fmt"
 	"slices"
-	"strings"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // Kind is what is wrong with the rows of a Finding.
@@ -100,9 +101,7 @@ func (f Finding) examples() string {
 	if len(f.Examples) == 0 {
 		return ""
 	}
-	quoted := make([]string, len(f.Examples))
-	for i, identity := range f.Examples {
-		quoted[i] = fmt.Sprintf("%.80q", identity)
-	}
-	return " (such as " + strings.Join(quoted, ", ") + ")"
+	return " (such as " + lists.Join(f.Examples, ", ", func(identity string) string {
+		return fmt.Sprintf("%.80q", identity)
+	}) + ")"
 }

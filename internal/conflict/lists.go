@@ -20,11 +20,6 @@ func (l textList) texts() []string {
 	return texts[:len(texts)-1]
 }
 
-// union returns the distinct texts of all the lists, in order.
-func union(lists ...[]string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
-}
-
 // intersect returns the texts that are among the others.
 func intersect(texts, others []string) []string { return filter(texts, others, true) }
 

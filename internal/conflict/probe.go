@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -40,7 +41,7 @@ func (s *side) held(ctx context.Context, table string, identities []string) (hel
 		}
 	}
 	// Values that are equal in Postgres and printed differently, such as 1.0 and 1.00, are different identities.
-	return s.owned(ctx, intersect(union(held), identities))
+	return s.owned(ctx, intersect(lists.Union(held), identities))
 }
 
 // candidates drops the identities of tenants that have no rows in the relation, if one index lookup for each tenant can
@@ -109,5 +110,5 @@ func (s *side) owned(ctx context.Context, identities []string) (owned []string, 
 	if pg.Missing(err) && s.beforeSetup {
 		return identities, nil
 	}
-	return union(owned), pg.IgnoreMissing(err)
+	return lists.Union(owned), pg.IgnoreMissing(err)
 }

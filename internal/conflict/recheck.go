@@ -5,16 +5,15 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // recheck looks up the rows of each stored finding, and drops those that are no longer in conflict. A finding stays as
 // it is if one of its shards does not answer.
 func (w *Worker) recheck(ctx context.Context) error {
 	stored := slices.Collect(maps.Values(w.findings))
-	var tables []string
-	for _, known := range stored {
-		tables = append(tables, known.Table)
-	}
+	tables := lists.Map(stored, func(known storedFinding) string { return known.Table })
 	r := w.newRound(tables, nil)
 	for _, known := range stored {
 		var left []string

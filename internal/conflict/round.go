@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -22,7 +23,7 @@ type round struct {
 }
 
 func (w *Worker) newRound(tables, tenants []string) *round {
-	return &round{w, source.Pick{Tables: union(tables), Tenants: union(tenants)}, map[string]*side{}}
+	return &round{w, source.Pick{Tables: lists.Union(tables), Tenants: lists.Union(tenants)}, map[string]*side{}}
 }
 
 func (w *Worker) isDown(shard string) bool { return time.Since(w.down[shard]) < downPause }

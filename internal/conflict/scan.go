@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -40,7 +41,7 @@ func (w *Worker) versions() map[string]string {
 	}
 	versions := map[string]string{}
 	for table, variants := range keys {
-		versions[table] = fmt.Sprintf("%x %s", w.placedSum[:8], strings.Join(union(variants), ", "))
+		versions[table] = fmt.Sprintf("%x %s", w.placedSum[:8], strings.Join(lists.Union(variants), ", "))
 	}
 	return versions
 }
@@ -169,10 +170,7 @@ func (w *Worker) scanSmall(ctx context.Context) error {
 		if err != nil || len(scans) == 0 {
 			return err
 		}
-		var tables []string
-		for _, s := range scans {
-			tables = append(tables, s.Table)
-		}
+		tables := lists.Map(scans, func(s scan) string { return s.Table })
 		r, finished := w.newRound(tables, nil), false
 		for _, s := range scans {
 			for more := r.isSmall(ctx, s.Table); more; finished = true {

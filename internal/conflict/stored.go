@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
@@ -29,14 +30,14 @@ type storedFinding struct {
 
 // add returns the finding with more identities. If they are too many to store, it prefers one from each shard key.
 func (r storedFinding) add(identities []string) storedFinding {
-	all := union(r.Identities.texts(), identities)
+	all := lists.Union(r.Identities.texts(), identities)
 	if len(all) > maxStoredRows {
 		var firsts []string
 		for _, rows := range byKey(all) {
 			firsts = append(firsts, rows[0])
 		}
 		slices.Sort(firsts)
-		all = union(append(firsts, without(all, firsts...)...)[:maxStoredRows])
+		all = lists.Union(append(firsts, without(all, firsts...)...)[:maxStoredRows])
 		r.More = true
 	}
 	r.Identities = listOf(all)

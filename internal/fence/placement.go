@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
@@ -17,11 +18,7 @@ func literal(text string) string {
 }
 
 func textArray(texts []string) string {
-	quoted := make([]string, len(texts))
-	for i, text := range texts {
-		quoted[i] = literal(text)
-	}
-	return "ARRAY[" + strings.Join(quoted, ", ") + "]::text[]"
+	return "ARRAY[" + lists.Join(texts, ", ", literal) + "]::text[]"
 }
 
 // ownerSQL is placement.Placement.Owner as an SQL expression over key and digest, the key's SHA-256. Its value is NULL

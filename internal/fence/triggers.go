@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
@@ -92,10 +93,7 @@ func leavesUnder(shape *source.Shape, root bool) (oids []uint32) {
 func AwaitOlderWriters(
 	ctx context.Context, shard *source.Shard, shapes []*source.Shape, waiting func(transaction string),
 ) error {
-	var leaves []uint32
-	for _, shape := range shapes {
-		leaves = append(leaves, leavesUnder(shape, true)...)
-	}
+	leaves := lists.FlatMap(shapes, func(shape *source.Shape) []uint32 { return leavesUnder(shape, true) })
 	const writersSQL = lockersSQL + ` AND mode = 'RowExclusiveLock' AND relation = ANY ($1)`
 	// A transaction changes its name when it is prepared, and the second round finds it under the new one.
 	for range 2 {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // The SQLSTATEs that the pipeline acts on.
@@ -66,11 +67,7 @@ func Literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "'
 func Literals(texts []string, separator string) string { return joinQuoted(texts, separator, Literal) }
 
 func joinQuoted(texts []string, separator string, quote func(string) string) string {
-	quoted := make([]string, len(texts))
-	for i, text := range texts {
-		quoted[i] = quote(text)
-	}
-	return strings.Join(quoted, separator)
+	return lists.Join(texts, separator, quote)
 }
 
 // Exec runs a statement whose command tag is of no interest.

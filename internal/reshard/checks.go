@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -221,7 +221,7 @@ func (p planner) checkTriggers(ctx context.Context, shard *source.Shard) error {
 
 // mismatches finds the tables that differ between the move's shards, so that one could not hold another's rows exactly.
 func (v inventory) mismatches() (problems []source.Problem) {
-	names := slices.Sorted(maps.Keys(v))
+	names := lists.Keys(v)
 	for _, table := range v.copyable() {
 		for _, name := range names[1:] {
 			if what := difference(v[names[0]].shape(table), v[name].shape(table)); what != "" {
@@ -243,7 +243,7 @@ func difference(a, b *source.Shape) string {
 		return parts
 	}
 	ours, theirs := describe(a), describe(b)
-	for _, part := range slices.Concat(slices.Sorted(maps.Keys(ours)), slices.Sorted(maps.Keys(theirs))) {
+	for _, part := range slices.Concat(lists.Keys(ours), lists.Keys(theirs)) {
 		if ours[part] != theirs[part] {
 			return part
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
@@ -66,10 +67,7 @@ func (p *Plan) flow(from, to string) *Flow {
 func sample(ctx context.Context, shard *source.Shard, shapes []*source.Shape) (map[string]float64, error) {
 	rowsByKey := map[string]float64{}
 	for _, shape := range shapes {
-		var leaves []uint32
-		for _, leaf := range shape.Leaves {
-			leaves = append(leaves, leaf.OID)
-		}
+		leaves := lists.Map(shape.Leaves, func(leaf source.Leaf) uint32 { return leaf.OID })
 		pages, err := pg.Value[float64](ctx, shard, `
 			SELECT coalesce(sum(pg_relation_size(leaf)), 0) / current_setting('block_size')::int
 			FROM unnest($1::oid[]) leaf`, leaves)

@@ -3,10 +3,10 @@ package reshard
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -39,11 +39,8 @@ func (t *shardTables) refresh(ctx context.Context, cfg *config.Config, shard *so
 }
 
 // all lists the relations in the order of their tables' names.
-func (t *shardTables) all() (shapes []*source.Shape) {
-	for _, name := range slices.Sorted(maps.Keys(t.Catalogue)) {
-		shapes = append(shapes, t.Catalogue[name]...)
-	}
-	return shapes
+func (t *shardTables) all() []*source.Shape {
+	return lists.FlatMap(lists.Keys(t.Catalogue), func(name string) []*source.Shape { return t.Catalogue[name] })
 }
 
 func (t *shardTables) where(keep func(*source.Shape) bool) []*source.Shape {
@@ -88,7 +85,7 @@ func whyNotPublished(shape *source.Shape) string {
 
 // whyNotCopyable says what keeps a move from copying a table, and ends in the fix. It is empty if nothing does.
 func (v inventory) whyNotCopyable(table string) string {
-	for _, shard := range slices.Sorted(maps.Keys(v)) {
+	for _, shard := range lists.Keys(v) {
 		switch shape := v[shard].shape(table); {
 		case shape == nil:
 			return fmt.Sprintf("shard %s lacks the table: create it there", shard)
@@ -112,25 +109,16 @@ func (v inventory) copyable() []string {
 	return nil
 }
 
-func namesOf(shapes []*source.Shape) (names []string) {
-	for _, shape := range shapes {
-		names = append(names, shape.Name)
-	}
-	return names
+func namesOf(shapes []*source.Shape) []string {
+	return lists.Map(shapes, func(shape *source.Shape) string { return shape.Name })
 }
 
-func oidsOf(shapes []*source.Shape) (oids []uint32) {
-	for _, shape := range shapes {
-		oids = append(oids, shape.OID)
-	}
-	return oids
+func oidsOf(shapes []*source.Shape) []uint32 {
+	return lists.Map(shapes, func(shape *source.Shape) uint32 { return shape.OID })
 }
 
-func shardKeysOf(shapes []*source.Shape) (columns []string) {
-	for _, shape := range shapes {
-		columns = append(columns, shape.ShardKey)
-	}
-	return columns
+func shardKeysOf(shapes []*source.Shape) []string {
+	return lists.Map(shapes, func(shape *source.Shape) string { return shape.ShardKey })
 }
 
 // copyableOn returns one shard's relations of the copyable tables.

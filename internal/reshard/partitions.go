@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
@@ -33,10 +34,7 @@ func (c *coordinator) followPartitions(ctx context.Context) error {
 // or has lost a partition. Capture reports that only after it next reads the catalogue, and until then the replica may
 // be missing changes.
 func (c *coordinator) requireRelations(ctx context.Context, db pg.Querier, shard string, shapes []*source.Shape) error {
-	var names []string
-	for _, shape := range shapes {
-		names = append(names, shape.Qualified())
-	}
+	names := lists.Map(shapes, (*source.Shape).Qualified)
 	renamed, err := pg.Column[string](ctx, db, `
 		SELECT name FROM unnest($1::text[], $2::oid[]) t(name, oid) WHERE to_regclass(name) IS DISTINCT FROM oid`,
 		names, oidsOf(shapes))

@@ -10,7 +10,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/checkpoint"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -108,10 +110,7 @@ func (c *coordinator) createReplica(ctx context.Context, shard *source.Shard) er
 	if err != nil {
 		return err
 	}
-	var checkpoints []*checkpoint.State
-	for _, span := range spans {
-		checkpoints = append(checkpoints, checkpoint.New(span.Next))
-	}
+	checkpoints := lists.Map(spans, func(span broker.Span) *checkpoint.State { return checkpoint.New(span.Next) })
 	for _, peer := range c.peers[shard.Name] {
 		start, err := c.shards[peer].Barrier(ctx)
 		if err != nil {

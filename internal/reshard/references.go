@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -136,7 +137,7 @@ func (c *integrityCheck) checkReferents(ctx context.Context, shard *source.Shard
 		if err := c.eachDeparting(ctx, shard, query, need); err != nil {
 			return err
 		}
-		for _, destination := range slices.Sorted(maps.Keys(needed)) {
+		for _, destination := range lists.Keys(needed) {
 			if err := c.removePresent(ctx, c.shards[destination], fk.parent.Name, needed[destination]); err != nil {
 				return err
 			}

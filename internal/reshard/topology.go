@@ -3,11 +3,11 @@ package reshard
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema/placement"
 )
@@ -49,7 +49,7 @@ func (r *Resharder) newTopology(p *control.Placement) (*topology, error) {
 	return c, nil
 }
 
-func (c *topology) names() []string { return slices.Sorted(maps.Keys(c.shards)) }
+func (c *topology) names() []string { return lists.Keys(c.shards) }
 
 // A shardStep does one part of a move's work on one shard.
 type shardStep func(context.Context, *source.Shard) error

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // A pattern in the file captures new tables and columns that nobody has reviewed. One could be a copy of data that the
@@ -59,7 +61,7 @@ func (v *Survey) signatures() (all []signature) {
 			all = append(all, fullCopy)
 		}
 	}
-	for _, name := range sortedSet(names) {
+	for _, name := range lists.Union(names) {
 		all = append(all, signature{[]string{name}, []string{name}})
 	}
 	return all

@@ -3,9 +3,9 @@ package source
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -22,7 +22,7 @@ func (v *Survey) interpret() {
 	v.siblings = map[string]*siblings{}
 	// Published relations go first, because a new tenant's relation takes over their renames. See siblings.
 	for _, fresh := range []bool{false, true} {
-		for _, name := range slices.Sorted(maps.Keys(v.Shapes)) {
+		for _, name := range lists.Keys(v.Shapes) {
 			if v.neverPublished(name) == fresh {
 				v.applyEntry(name, stored(name))
 			}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -77,7 +78,7 @@ func (s *Shard) Resume(ctx context.Context, cfg *config.Config) (changed []strin
 	for _, name := range slices.Concat(doubtful, written) {
 		changed = append(changed, TableOf(cfg, name))
 	}
-	changed = sortedSet(changed)
+	changed = lists.Union(changed)
 	return changed, s.Transact(ctx, func(tx Metadata) error {
 		if err := tx.Track(ctx, slices.Collect(maps.Values(tracked)), nil); err != nil {
 			return err

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // restrictions are the `exclude` and `only` lists of an entry.
@@ -31,7 +32,7 @@ func (r *restrictions) and(other restrictions) *restrictions {
 	if r == nil {
 		return &other
 	}
-	other.Exclude = sortedSet(slices.Concat(r.Exclude, other.Exclude))
+	other.Exclude = lists.Union(slices.Concat(r.Exclude, other.Exclude))
 	if other.Only == nil {
 		other.Only = r.Only
 	} else if r.Only != nil {

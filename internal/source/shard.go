@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 
@@ -14,6 +13,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/schema/placement"
@@ -158,7 +158,7 @@ func (s Shards) Tables(ctx context.Context, cfg *config.Config) ([]string, error
 		})
 	}
 	err := asking.Wait()
-	return sortedSet(names), err
+	return lists.Union(names), err
 }
 
 // Of lists the shards that a table is captured from. On a shard that lacks the table, it counts as empty.
@@ -174,6 +174,3 @@ func (s *Shard) Captures(cfg *config.Config, table string) bool {
 	entry, captured := cfg.Table(table)
 	return captured && (entry.Reference == "" || entry.Reference == s.Name)
 }
-
-// sortedSet returns the distinct names in order.
-func sortedSet(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }

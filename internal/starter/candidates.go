@@ -2,9 +2,9 @@ package starter
 
 import (
 	"cmp"
-	"maps"
-	"slices"
 	"strings"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // ownKeys are names that many tables give their own keys, so sharing one does not relate two tables.
@@ -35,7 +35,7 @@ func candidates(tables []*table) (all []*candidate) {
 			}
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(names)) {
+	for _, name := range lists.Keys(names) {
 		if c := newCandidate(tables, name); c.plausible() {
 			all = append(all, c)
 		}
@@ -45,7 +45,7 @@ func candidates(tables []*table) (all []*candidate) {
 
 func newCandidate(tables []*table, name string) *candidate {
 	c := &candidate{name: name, keys: map[*table]string{}}
-	having := filter(tables, func(t *table) bool { return t.has(name) })
+	having := lists.Filter(tables, func(t *table) bool { return t.has(name) })
 	c.named, c.root = len(having), cmp.Or(rootByForeignKeys(having, name), rootByName(tables, name))
 	for _, t := range tables {
 		if key := c.keyOf(t); key != "" {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
@@ -38,7 +39,9 @@ func (f *fleet) overlapOf(ctx context.Context, t *table, shardKey string) overla
 	}
 	columns := t.rowKey()
 	if shardKey != "" {
-		columns = slices.Concat([]string{shardKey}, filter(columns, func(name string) bool { return name != shardKey }))
+		columns = slices.Concat([]string{shardKey}, lists.Filter(columns, func(name string) bool {
+			return name != shardKey
+		}))
 	}
 	large := make([]bool, len(f.shards))
 	samples, err := askAll(ctx, f, func(ctx context.Context, shard int) ([][]string, error) {
@@ -47,13 +50,13 @@ func (f *fleet) overlapOf(ctx context.Context, t *table, shardKey string) overla
 		}
 		sample, err := pg.Column[[]string](ctx, f.samples[shard], endsSQL(t, columns))
 		large[shard] = len(sample) == 2*identityRows
-		return filter(sample, func(identity []string) bool { return len(identity) > 0 }), err
+		return lists.Filter(sample, func(identity []string) bool { return len(identity) > 0 }), err
 	})
 	splitTenant := shardKey != "" && onTwoShards(samples, 0, 1)
 	switch {
 	case err != nil:
 		return doubtful
-	case len(filter(samples, func(sample [][]string) bool { return len(sample) > 0 })) < 2:
+	case len(lists.Filter(samples, func(sample [][]string) bool { return len(sample) > 0 })) < 2:
 		return alone
 	case onTwoShards(samples, 0, len(columns)):
 		return colliding
@@ -76,8 +79,8 @@ func (f *fleet) overlapOf(ctx context.Context, t *table, shardKey string) overla
 // endsSQL selects the first and the last identities of a table. A row whose shard key is NULL is local and cannot
 // collide, so it gets an empty identity.
 func endsSQL(t *table, columns []string) string {
-	texts := mapped(columns, func(name string) string { return pg.Ident(name) + "::text" })
-	descending := mapped(t.rowKey(), func(name string) string { return pg.Ident(name) + " DESC" })
+	texts := lists.Map(columns, func(name string) string { return pg.Ident(name) + "::text" })
+	descending := lists.Map(t.rowKey(), func(name string) string { return pg.Ident(name) + " DESC" })
 	end := func(order string) string {
 		return fmt.Sprintf("(SELECT ARRAY[%s] FROM %s ORDER BY %s LIMIT %d)",
 			strings.Join(texts, ", "), t.qualified(), order, identityRows)

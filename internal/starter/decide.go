@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // kind is the part of an entry that says which shard owns a table's rows, as YAML text.
@@ -56,7 +58,7 @@ func decide(ctx context.Context, f *fleet, found *survey, shardKey string) (*dec
 	if found.tenants != nil {
 		tables = d.addTenants(ctx, f, found.tenants, tables)
 	}
-	sampleEach(filter(tables, (*table).capturable), func(t *table) { t.content = f.compare(ctx, t) })
+	sampleEach(lists.Filter(tables, (*table).capturable), func(t *table) { t.content = f.compare(ctx, t) })
 	key := &candidate{}
 	switch {
 	case shardKey != "":
@@ -74,7 +76,7 @@ func decide(ctx context.Context, f *fleet, found *survey, shardKey string) (*dec
 	if err := d.addTables(ctx, f, tables, key, found.tenants); err != nil {
 		return nil, err
 	}
-	for _, e := range filter(d.entries, func(e *entry) bool { return e.kind != skip }) {
+	for _, e := range lists.Filter(d.entries, func(e *entry) bool { return e.kind != skip }) {
 		e.secrets = findSecrets(e.table, e.shardKey)
 	}
 	if !slices.ContainsFunc(d.entries, func(e *entry) bool { return e.table.capturable() }) {
@@ -87,10 +89,10 @@ func decide(ctx context.Context, f *fleet, found *survey, shardKey string) (*dec
 
 // addTables decides on the tables outside the tenants' schemas, and adds a pattern for each of their schemas.
 func (d *decision) addTables(ctx context.Context, f *fleet, tables []*table, key *candidate, n *tenants) error {
-	entries := mapped(tables, func(t *table) *entry {
+	entries := lists.Map(tables, func(t *table) *entry {
 		return &entry{table: t, name: exactName(t.schema, t.relation), kind: local, implied: local}
 	})
-	keyed := filter(entries, func(e *entry) bool { return key.keys[e.table] != "" && e.table.capturable() })
+	keyed := lists.Filter(entries, func(e *entry) bool { return key.keys[e.table] != "" && e.table.capturable() })
 	suitsMost, err := d.assignShardKeys(ctx, f, keyed, key)
 	if err != nil {
 		return err
@@ -123,7 +125,7 @@ func (d *decision) addTables(ctx context.Context, f *fleet, tables []*table, key
 // names a schema keeps it from being taken for a tenant's.
 func schemaPatterns(schemas []string, besideTenants bool) []string {
 	const many = 8
-	patterns := mapped(schemas, func(schema string) string { return inSchema(schema, "*") })
+	patterns := lists.Map(schemas, func(schema string) string { return inSchema(schema, "*") })
 	slices.Sort(patterns)
 	patterns = slices.Compact(patterns)
 	if len(patterns) > many && !besideTenants {

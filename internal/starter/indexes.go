@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -48,7 +49,7 @@ func suggestIndexes(entries []*entry, key *candidate) []index {
 		}
 	}
 	slices.SortStableFunc(offers, func(a, b index) int { return a.rank - b.rank })
-	best := filter(offers, func(i index) bool { return i.rank/2 == onEmail })
+	best := lists.Filter(offers, func(i index) bool { return i.rank/2 == onEmail })
 	if len(best) == 0 {
 		best = offers[:min(len(offers), 1)]
 	}

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 const (
@@ -95,7 +96,7 @@ func (d *decision) findReferences(entries []*entry, key *candidate, besideTenant
 		perShard[t] = t.content != equal || key.keys[t] != "" || isMigrations(t.relation)
 	}
 	spreadToChildren(tables, perShard)
-	references := filter(entries, func(e *entry) bool { return !perShard[e.table] })
+	references := lists.Filter(entries, func(e *entry) bool { return !perShard[e.table] })
 	if len(references) > 0 && !besideTenants && areCopies(tables, key) {
 		d.note("The shards look like copies of one database, so none of the tables that are " +
 			"equal now is taken for a reference table.")
@@ -110,10 +111,10 @@ func (d *decision) findReferences(entries []*entry, key *candidate, besideTenant
 // If no table is known to be one of those, they all have to be equal.
 func areCopies(tables []*table, key *candidate) bool {
 	same := func(t *table) bool { return t.content == equal || t.content == startsEqual }
-	filled := filter(tables, func(t *table) bool { return t.content != empty && t.capturable() })
-	keyed := filter(filled, func(t *table) bool { return key.keys[t] != "" && t != key.root.table })
+	filled := lists.Filter(tables, func(t *table) bool { return t.content != empty && t.capturable() })
+	keyed := lists.Filter(filled, func(t *table) bool { return key.keys[t] != "" && t != key.root.table })
 	if len(key.keys) > 0 {
-		return 2*len(filter(keyed, same)) > len(keyed)
+		return 2*len(lists.Filter(keyed, same)) > len(keyed)
 	}
-	return len(filter(filled, same)) == len(filled)
+	return len(lists.Filter(filled, same)) == len(filled)
 }

@@ -2,10 +2,11 @@ package starter
 
 import (
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 var hasPassword = regexp.MustCompile(`://[^/]*:.*@|(?i:password)\s*=`)
@@ -37,9 +38,9 @@ func (o Options) render(d *decision) File {
 	notes := slices.Concat(d.notes, summary(d.entries))
 	if len(w.variables) > 0 {
 		notes = append(notes, "URLs with a password are not in the file. Export them as "+
-			strings.Join(slices.Sorted(maps.Keys(w.variables)), ", ")+".")
+			strings.Join(lists.Keys(w.variables), ", ")+".")
 	}
-	return File{Text: w.text.String(), Notes: mapped(notes, oneLine)}
+	return File{Text: w.text.String(), Notes: lists.Map(notes, oneLine)}
 }
 
 // url writes a URL or, if it has a password, a variable that stands for it.
@@ -148,7 +149,7 @@ func (e *entry) remarks() string {
 // publish.
 func summary(entries []*entry) (notes []string) {
 	var refused, leftOut, inKey []string
-	for _, e := range filter(entries, func(e *entry) bool { return e.kind != skip }) {
+	for _, e := range lists.Filter(entries, func(e *entry) bool { return e.kind != skip }) {
 		if !e.table.capturable() {
 			refused = append(refused, e.name)
 			continue

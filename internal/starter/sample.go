@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
@@ -39,7 +40,7 @@ func (f *fleet) compare(ctx context.Context, t *table) content {
 	if len(f.shards) == 1 || len(t.copies) < len(f.shards) {
 		return differs
 	}
-	names := mapped(t.columns(), func(c source.Column) string { return c.Name })
+	names := lists.Map(t.columns(), func(c source.Column) string { return c.Name })
 	for _, limit := range []int{firstRows, fullRows} {
 		// A shard that lacks one of the columns fails the query, and so differs.
 		query := fmt.Sprintf(`SELECT count(*), coalesce(sum(hashtextextended(ROW(r.*)::text, 0)), 0)::text
@@ -73,7 +74,7 @@ const (
 // values in common. Up to a tenth may repeat, which allows for a system tenant that is on every shard.
 func (f *fleet) spreadOf(ctx context.Context, columns []column) spread {
 	samples, err := askAll(ctx, f, func(ctx context.Context, shard int) (values []string, err error) {
-		for _, c := range filter(columns, func(c column) bool { return c.table.on(shard) != nil }) {
+		for _, c := range lists.Filter(columns, func(c column) bool { return c.table.on(shard) != nil }) {
 			found, err := pg.Column[string](ctx, f.samples[shard], fmt.Sprintf(
 				`SELECT DISTINCT v::text FROM (SELECT %s FROM %s LIMIT %d) r(v) WHERE v IS NOT NULL`,
 				pg.Ident(c.name), c.table.qualified(), valueRows))
@@ -85,7 +86,7 @@ func (f *fleet) spreadOf(ctx context.Context, columns []column) spread {
 		slices.Sort(values)
 		return slices.Compact(values), nil
 	})
-	samples = filter(samples, func(values []string) bool { return len(values) > 0 })
+	samples = lists.Filter(samples, func(values []string) bool { return len(values) > 0 })
 	if err != nil || len(samples) < 2 {
 		return unknown
 	}
@@ -102,7 +103,7 @@ func (f *fleet) spreadOf(ctx context.Context, columns []column) spread {
 func (f *fleet) anyRows(ctx context.Context, tables ...*table) bool {
 	const batch = 100 // each table takes a lock
 	found, err := askAll(ctx, f, func(ctx context.Context, shard int) (found bool, err error) {
-		here := filter(tables, func(t *table) bool { return t.on(shard) != nil })
+		here := lists.Filter(tables, func(t *table) bool { return t.on(shard) != nil })
 		for part := range slices.Chunk(here, batch) {
 			query := "SELECT false"
 			for _, t := range part {

@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // A candidate's score is a weighted count of the tables that it covers, multiplied by the factors that apply.
@@ -38,7 +40,7 @@ func (f *fleet) rank(ctx context.Context, tables []*table) []*candidate {
 	byScore := func(a, b *candidate) int { return cmp.Compare(b.score, a.score) }
 	slices.SortStableFunc(all, byScore)
 	roots := map[column]bool{}
-	all = filter(all, func(c *candidate) bool {
+	all = lists.Filter(all, func(c *candidate) bool {
 		repeated := c.root.table != nil && roots[c.root]
 		roots[c.root] = true
 		return !repeated

@@ -90,19 +90,3 @@ func abridged(names []string) string {
 	}
 	return strings.Join(names, ", ")
 }
-
-func filter[T any](all []T, keep func(T) bool) (kept []T) {
-	for _, item := range all {
-		if keep(item) {
-			kept = append(kept, item)
-		}
-	}
-	return kept
-}
-
-func mapped[T, U any](all []T, convert func(T) U) (converted []U) {
-	for _, item := range all {
-		converted = append(converted, convert(item))
-	}
-	return converted
-}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
@@ -60,7 +61,7 @@ func (f *fleet) survey(ctx context.Context) (*survey, error) {
 		return nil, err
 	}
 	found := &survey{tenants: findTenants(all, len(f.shards))}
-	found.tables = filter(all, func(t *table) bool { return !found.tenants.has(t.schema) })
+	found.tables = lists.Filter(all, func(t *table) bool { return !found.tenants.has(t.schema) })
 	return found, f.linkForeignKeys(ctx, found.tables)
 }
 

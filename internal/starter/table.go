@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
@@ -45,7 +46,7 @@ func (t *table) on(shard int) *source.Shape {
 
 // problem gives the first reason why the table cannot be captured, with its fix, or "".
 func (t *table) problem() string {
-	unfit := filter(t.copies, tableCopy.unfit)
+	unfit := lists.Filter(t.copies, tableCopy.unfit)
 	if len(unfit) == 0 {
 		return ""
 	}

@@ -2,15 +2,16 @@ package starter
 
 import (
 	"context"
-	"maps"
 	"slices"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // addTenants adds entries for the tables in the tenants' schemas. Such an entry takes over the name of a table in
 // public that is called the same. It returns the tables that still need an entry.
 func (d *decision) addTenants(ctx context.Context, f *fleet, n *tenants, tables []*table) (rest []*table) {
 	var all []*tenantTable
-	for _, relation := range slices.Sorted(maps.Keys(n.parts)) {
+	for _, relation := range lists.Keys(n.parts) {
 		t := &tenantTable{tenants: n, relation: relation}
 		if i := slices.IndexFunc(tables, t.isNamesake); i >= 0 {
 			t.public = tables[i]
@@ -21,12 +22,12 @@ func (d *decision) addTenants(ctx context.Context, f *fleet, n *tenants, tables 
 	n.ambiguous = slices.ContainsFunc(all, func(t *tenantTable) bool {
 		return t.oftenCollides() && !isMigrations(t.relation)
 	})
-	d.note("Each tenant has a schema: %s.", abridged(slices.Sorted(maps.Keys(n.schemas))))
+	d.note("Each tenant has a schema: %s.", abridged(lists.Keys(n.schemas)))
 	if n.ambiguous {
 		d.note("Each schema's tables are local tables of their own, because in %s %s.",
 			abridged(n.doubled), whyColliding)
 		d.patterns = append(d.patterns, &entry{name: n.glob + ".*", kind: local})
-		d.entries = append(d.entries, mapped(all, (*tenantTable).separately)...)
+		d.entries = append(d.entries, lists.Map(all, (*tenantTable).separately)...)
 		return tables
 	}
 	d.patterns = append(d.patterns, &entry{name: "*", kind: inSchemas(n.glob)})
@@ -59,7 +60,9 @@ func (t *tenantTable) isNamesake(other *table) bool {
 func (t *tenantTable) sample(ctx context.Context, f *fleet) {
 	parts, probed := t.parts[t.relation], t.probed()
 	collides := func(part *table) bool { return part.capturable() && f.overlapOf(ctx, part, "") >= doubtful }
-	t.collided = filter(parts, func(part *table) bool { return slices.Contains(probed, part.schema) && collides(part) })
+	t.collided = lists.Filter(parts, func(part *table) bool {
+		return slices.Contains(probed, part.schema) && collides(part)
+	})
 	t.rowsInPublic = t.public != nil && f.anyRows(ctx, t.public)
 	t.rowsInTenants = t.rowsInPublic && f.anyRows(ctx, parts...)
 }
@@ -118,9 +121,9 @@ func (t *tenantTable) separately() *entry {
 // that cannot be captured, unless that is all of them, so that one broken tenant does not hold back the others.
 func (t *tenantTable) merged() *table {
 	parts := t.parts[t.relation]
-	if capturable := filter(parts, (*table).capturable); len(capturable) > 0 {
+	if capturable := lists.Filter(parts, (*table).capturable); len(capturable) > 0 {
 		parts = capturable
 	}
-	copies := mapped(parts, func(part *table) []tableCopy { return part.copies })
+	copies := lists.Map(parts, func(part *table) []tableCopy { return part.copies })
 	return &table{schema: publicSchema, relation: t.relation, copies: slices.Concat(copies...)}
 }

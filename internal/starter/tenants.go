@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // probedSchemas is how many of the schemas that are on several shards are searched for collisions.
@@ -26,10 +28,7 @@ type tenants struct {
 // findTenants looks for the largest family of schemas with much the same tables, and gives nil if that does not
 // look like tenants.
 func findTenants(tables []*table, shards int) *tenants {
-	schemas := map[string][]*table{}
-	for _, t := range tables {
-		schemas[t.schema] = append(schemas[t.schema], t)
-	}
+	schemas := lists.Group(tables, func(t *table) string { return t.schema })
 	inPublic := len(schemas[publicSchema])
 	delete(schemas, publicSchema)
 	family, size := largestFamily(schemas)
@@ -65,8 +64,8 @@ var firstTenant = regexp.MustCompile(`(?i)^tenant[_-]|\d$`)
 func largestFamily(schemas map[string][]*table) (family []string, size int) {
 	const models = 20
 	alike := map[string][]string{}
-	for _, name := range slices.Sorted(maps.Keys(schemas)) {
-		key := strings.Join(mapped(schemas[name], func(t *table) string { return t.relation }), "\x00")
+	for _, name := range lists.Keys(schemas) {
+		key := strings.Join(lists.Map(schemas[name], func(t *table) string { return t.relation }), "\x00")
 		alike[key] = append(alike[key], name)
 	}
 	groups := slices.SortedFunc(maps.Values(alike), func(a, b []string) int {
@@ -97,7 +96,7 @@ func similar(a, b []*table) bool {
 	for _, t := range a {
 		inA[t.relation] = true
 	}
-	both := len(filter(b, func(t *table) bool { return inA[t.relation] }))
+	both := len(lists.Filter(b, func(t *table) bool { return inA[t.relation] }))
 	return 2*both >= len(a)+len(b)-both
 }
 
@@ -107,7 +106,7 @@ var leadingWord = regexp.MustCompile(`^\pL+[_\d-]`)
 // commonPrefix gives the word that all the names start with, or "". Part of a word does not count: what acme and acorn
 // have in common says nothing of the next tenant's name.
 func commonPrefix(names []string) string {
-	prefixes := mapped(names, func(name string) string {
+	prefixes := lists.Map(names, func(name string) string {
 		return strings.TrimRight(leadingWord.FindString(name), "0123456789")
 	})
 	if len(slices.Compact(prefixes)) != 1 {

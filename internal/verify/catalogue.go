@@ -12,6 +12,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -44,11 +45,8 @@ func Describe(ctx context.Context, cfg *config.Config, shards source.Shards, tab
 }
 
 // Relations lists a table's relations on the shards that it is captured from.
-func (c Catalogues) Relations(t *Table) (relations []*source.Shape) {
-	for _, shard := range t.Shards {
-		relations = append(relations, c[shard.Name][t.Name]...)
-	}
-	return relations
+func (c Catalogues) Relations(t *Table) []*source.Shape {
+	return lists.FlatMap(t.Shards, func(shard *source.Shard) []*source.Shape { return c[shard.Name][t.Name] })
 }
 
 // shapes lists a table's distinct shapes. It fails if capture has paused or refused any of its relations.
@@ -120,11 +118,8 @@ func (c *Comparison) prepare(ctx context.Context, tables []*Table) (err error) {
 }
 
 // Names lists the tables' names.
-func Names(tables []*Table) (names []string) {
-	for _, t := range tables {
-		names = append(names, t.Name)
-	}
-	return names
+func Names(tables []*Table) []string {
+	return lists.Map(tables, func(t *Table) string { return t.Name })
 }
 
 // relation is a table, or one tenant's part of it, on one shard.

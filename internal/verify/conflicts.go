@@ -3,12 +3,12 @@ package verify
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -112,7 +112,7 @@ func (c *Comparison) confirmConflicts(ctx context.Context) error {
 }
 
 func (c *Comparison) recheckConflicts(ctx context.Context, t *Table) error {
-	identities, found := slices.Sorted(maps.Keys(t.contested.identities)), findings{}
+	identities, found := lists.Keys(t.contested.identities), findings{}
 	t.Findings = nil
 	for batch := range slices.Chunk(identities, chunkRows) {
 		holders, err := c.locate(ctx, t, batch, func(string, *schema.Table, schema.Row) {})

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -106,10 +107,7 @@ func (r *referenceCopy) Fetch(ctx context.Context, items []managed.Item) (found 
 	if err := r.awaitReplica(ctx); err != nil {
 		return nil, err
 	}
-	identities := make([]string, len(items))
-	for i, item := range items {
-		identities[i] = item.Identity
-	}
+	identities := lists.Map(items, func(item managed.Item) string { return item.Identity })
 	err = r.fetch(ctx, r.shard, r.table.Name, identities, func(table *schema.Table, row schema.Row) {
 		item, _ := r.Expect(table, row)
 		found = append(found, item)

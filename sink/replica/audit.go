@@ -7,6 +7,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -90,10 +91,7 @@ func (a *auditor) Scan(ctx context.Context, visit func(managed.Item) error) erro
 }
 
 func (a *auditor) Fetch(ctx context.Context, items []managed.Item) (found []managed.Item, err error) {
-	identities := make([]string, len(items))
-	for i, item := range items {
-		identities[i] = item.Identity
-	}
+	identities := lists.Map(items, func(item managed.Item) string { return item.Identity })
 	err = a.shard.FetchRows(ctx, a.shape, a.table, identities, func(tuple schema.Tuple) { a.collect(&found, tuple) })
 	return found, err
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -157,11 +158,10 @@ func (r *Replica) Views(ctx context.Context) ([]sink.View, error) {
 	return r.views(), err
 }
 
-func (r *Replica) views() (views []sink.View) {
-	for _, table := range r.Tables {
-		views = append(views, sink.View{Name: table, Table: table, Nonce: r.Label, Serving: true})
-	}
-	return views
+func (r *Replica) views() []sink.View {
+	return lists.Map(r.Tables, func(table string) sink.View {
+		return sink.View{Name: table, Table: table, Nonce: r.Label, Serving: true}
+	})
 }
 
 // Checkpoints implements sink.Target.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -155,10 +156,7 @@ func (r *Replica) sweepSQL(ctx context.Context, table string) (string, error) {
 	if shape == nil {
 		return deleteVersions, err
 	}
-	var key []string
-	for _, column := range shape.PrimaryKey {
-		key = append(key, "t."+pg.Ident(column))
-	}
+	key := lists.Map(shape.PrimaryKey, func(column string) string { return "t." + pg.Ident(column) })
 	return fmt.Sprintf(`WITH forgotten AS (%s) DELETE FROM %s t WHERE NOT EXISTS (
 		SELECT FROM %s v WHERE v.table_name = %s AND v.identity = ROW(%s)::text AND v.version >= $1)`,
 		deleteVersions, shape.Qualified(), versions, name, commas(key)), nil

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
@@ -58,10 +59,9 @@ func (r *Replica) queueWork(ctx context.Context, queue *pgx.Batch, work *sink.Wo
 	taken := without(work.Changes, func(c *sink.Change) bool {
 		return c.Table.IsLocal(c.Row()) || !r.Takes(c.Source, c.Key)
 	})
-	byShape := map[string][]*sink.Change{}
-	for _, change := range managed.LastChanges(taken) {
-		byShape[change.Table.Version()] = append(byShape[change.Table.Version()], change)
-	}
+	byShape := lists.Group(managed.LastChanges(taken), func(change *sink.Change) string {
+		return change.Table.Version()
+	})
 	below := r.sweptBelow(work)
 	stays := func(c *sink.Change) bool { return c.After != nil && c.Version >= below }
 	var inserts []*pgx.QueuedQuery
