@@ -38,7 +38,7 @@ type job struct {
 func newJob(s *session, entry source.Backfill) *job {
 	j := &job{Backfill: entry, session: s}
 	j.scanner = source.Scanner{
-		Shard: s.Shard, Keys: j.Keys, Progress: &j.Progress,
+		Shard: s.Shard, Keys: j.Keys, Cursor: &j.Cursor,
 		MaxRows: s.Config.Backfill.ChunkRows, MaxBytes: s.shardBudget(16<<20, 512<<10, 2<<20),
 	}
 	if j.Moving {
@@ -189,7 +189,7 @@ func (j *job) ensureBegun(ctx context.Context) error {
 		return err
 	}
 	j.Era, j.BeginLSN, j.begun = s.history.Era, at, true
-	j.Progress, j.catalogue = source.BackfillProgress{}, nil
+	j.Cursor, j.catalogue = source.ScanCursor{}, nil
 	// Refresh again, so that the scan includes every partition that had rows at the begin record.
 	if err := s.catalogue.refresh(ctx); err != nil {
 		return fatal{err}
@@ -285,7 +285,7 @@ func (j *job) finish(ctx context.Context) error {
 	if err := j.save(ctx, true); err != nil {
 		return err
 	}
-	j.session.Log.Info().Str("table", j.Table).Int64("backfill", j.ID).Int64("rows", j.Progress.Rows).
+	j.session.Log.Info().Str("table", j.Table).Int64("backfill", j.ID).Int64("rows", j.Cursor.Rows).
 		Msg("backfill published")
 	return nil
 }

@@ -120,7 +120,7 @@ func (s *Subscription) tables(ctx context.Context, shard *source.Shard) ([]strin
 func (s *Subscription) backfill(ctx context.Context, shard *source.Shard, tables []string) error {
 	var scopes []schema.Scope
 	for _, table := range tables {
-		if slices.Contains(source.Of(s.consumer.Config, table), shard.Name) {
+		if slices.Contains(source.ShardsOf(s.consumer.Config, table), shard.Name) {
 			scopes = append(scopes, schema.Scope{Table: table, Keys: s.target.keysOf(table), Target: s.target.Name()})
 		}
 	}
@@ -192,7 +192,7 @@ func (s *Subscription) sources() []*source.Shard {
 	}
 	picked := source.Shards{}
 	for _, table := range s.target.Tables {
-		for _, name := range source.Of(s.consumer.Config, table) {
+		for _, name := range source.ShardsOf(s.consumer.Config, table) {
 			picked[name] = s.shards[name]
 		}
 	}

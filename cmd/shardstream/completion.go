@@ -20,7 +20,7 @@ func (a *app) addCompletions(command *cobra.Command) {
 	targets := a.completing(configuredKinds)
 	for flag, complete := range map[string]cobra.CompletionFunc{
 		"shard": shards, "to": shards, "target": targets, "table": a.completing((*config.Config).TableNames),
-		"roles":     cobra.FixedCompletions(daemon.Roles, noFiles),
+		"roles":     cobra.FixedCompletions(daemon.Roles(), noFiles),
 		"log-level": cobra.FixedCompletions([]string{"debug", "info", "warn", "error"}, noFiles),
 	} {
 		_ = command.RegisterFlagCompletionFunc(flag, complete) // it fails for a flag that the command lacks

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/starter"
 	"github.com/shardstream/shardstream/internal/blame"
-	"github.com/shardstream/shardstream/internal/starter"
 )
 
 func (a *app) initCommand() *cobra.Command {

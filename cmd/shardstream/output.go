@@ -13,6 +13,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // show prints a command's result: as JSON with --json, and otherwise by the given function.
@@ -65,10 +66,7 @@ type (
 func (t table) print() error {
 	aligned := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	for _, cells := range t {
-		texts := make([]string, len(cells))
-		for i, cell := range cells {
-			texts[i] = printable(fmt.Sprint(cell))
-		}
+		texts := lists.Map(cells, func(cell any) string { return printable(fmt.Sprint(cell)) })
 		fmt.Fprintln(aligned, strings.Join(texts, "\t"))
 	}
 	return aligned.Flush()

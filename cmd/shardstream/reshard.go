@@ -9,8 +9,8 @@ import (
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/ops"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/internal/blame"
-	"github.com/shardstream/shardstream/internal/reshard"
 )
 
 func (a *app) reshardCommand() *cobra.Command {
@@ -91,13 +91,13 @@ func (a *app) startMoveCommand() *cobra.Command {
 		if err := a.printMovePlan(plan); err != nil {
 			return err
 		}
-		id, err := ops.Resharder(p).Start(ctx, plan)
+		id, err := reshard.New(p).Start(ctx, plan)
 		if err != nil || !follow {
 			return a.sayUnless(err, "The move has started. `shardstream reshard status` follows it.")
 		}
 		const verified = "The copy is verified, and is kept up to date. Next: switch-writes."
 		return a.followMove(verified, func(update func(*reshard.Status)) error {
-			return ops.Resharder(p).AwaitVerified(ctx, id, update)
+			return reshard.New(p).AwaitVerified(ctx, id, update)
 		})
 	})
 	command.Flags().BoolVar(&follow, "wait", false, "return when the copy is verified")
@@ -127,7 +127,7 @@ func (a *app) actionCommand(action reshard.Action, short, done string) *cobra.Co
 				return blame.Usage("--budget takes 1ms to 10s")
 			}
 			return a.followMove(done, func(update func(*reshard.Status)) error {
-				return ops.Resharder(p).Command(ctx, request, update)
+				return reshard.New(p).Send(ctx, request, update)
 			})
 		}),
 	}
@@ -137,7 +137,7 @@ func (a *app) actionCommand(action reshard.Action, short, done string) *cobra.Co
 			"how long after the last switch the copies are kept for readers that are behind")
 		return command
 	}
-	flags.DurationVar(&request.Patience, "timeout", reshard.DefaultTimeout,
+	flags.DurationVar(&request.Timeout, "timeout", reshard.DefaultTimeout,
 		"give up after this long without getting any further")
 	if action != reshard.SwitchReads {
 		flags.DurationVar(&request.Budget, "budget", request.Budget,
@@ -150,7 +150,7 @@ func (a *app) pauseMoveCommand(use, short string, paused bool) *cobra.Command {
 	return &cobra.Command{
 		Use: use, Short: short, Args: cobra.NoArgs, Example: "  shardstream reshard " + use,
 		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, _ []string) error {
-			return a.sayUnless(ops.Resharder(p).SetPaused(ctx, paused), "The move is "+use+"d.")
+			return a.sayUnless(reshard.New(p).SetPaused(ctx, paused), "The move is "+use+"d.")
 		}),
 	}
 }
@@ -160,7 +160,7 @@ func (a *app) moveStatusCommand() *cobra.Command {
 		Use: "status", Short: "Show the open move, or the last one", Args: cobra.NoArgs,
 		Example: "  shardstream reshard status --json",
 		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, _ []string) error {
-			move, err := ops.Resharder(p).Status(ctx)
+			move, err := reshard.New(p).Status(ctx)
 			if err != nil {
 				return err
 			}

@@ -6,7 +6,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/shardstream/shardstream/internal/reshard"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/reshard"
 )
 
 // printMovePlan fails if the plan is blocked.

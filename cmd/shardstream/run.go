@@ -26,7 +26,7 @@ func (a *app) runCommand() *cobra.Command {
 			return profiled(profilePath, func() error { return process.Run(ctx) })
 		}),
 	}
-	command.Flags().StringSliceVar(&process.Roles, "roles", daemon.Roles, "the `roles` to run")
+	command.Flags().StringSliceVar(&process.Roles, "roles", daemon.Roles(), "the `roles` to run")
 	command.Flags().StringVar(&process.Listen, "listen", "",
 		"the HTTP `address`, in place of api.listen; without the api role it serves health and metrics")
 	command.Flags().StringVar(&profilePath, "cpu-profile", "", "write a CPU profile to this `file`")

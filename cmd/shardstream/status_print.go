@@ -9,6 +9,8 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/status"
+	"github.com/shardstream/shardstream/gsi/store"
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 func printStatus(s *status.Status) error {
@@ -91,10 +93,9 @@ func duplicateTable(s *status.Status) table {
 	t := table{{"UNIQUE INDEX", "STORE", "DUPLICATE KEYS", "ROWS THAT SHARE ONE"}}
 	for _, target := range s.Targets {
 		for _, index := range target.Duplicates {
-			var sharers []string
-			for _, sharer := range index.Examples[0] {
-				sharers = append(sharers, sharer.Shard+" "+string(sharer.Key))
-			}
+			sharers := lists.Map(index.Examples[0], func(sharer store.DuplicateRow) string {
+				return sharer.Shard + " " + string(sharer.Key)
+			})
 			t = append(t, row{index.Index, target.Name, index.Keys, strings.Join(sharers, ", ")})
 		}
 	}

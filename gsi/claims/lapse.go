@@ -39,7 +39,7 @@ func (s *Service) lapse(ctx context.Context, r *located, claims []store.Claim) e
 		})
 	}
 	var drains errgroup.Group
-	for _, shard := range source.Of(s.config, r.index.View.Table) {
+	for _, shard := range source.ShardsOf(s.config, r.index.View.Table) {
 		drains.Go(func() error { return s.awaitDrain(ctx, shard, r.index.View.Table, lateEnough) })
 	}
 	if err := drains.Wait(); err != nil {

@@ -42,7 +42,7 @@ func (s *Service) checkOwner(ctx context.Context, r *located, repeat bool) error
 	case neverLocal, !repeat && !entry.Matched && r.Shard == "":
 		return nil
 	}
-	shards := source.Of(s.config, name)
+	shards := source.ShardsOf(s.config, name)
 	for _, shard := range shards {
 		if table := s.finder.CachedTable(shard, name); !repeat && table != nil && r.fits(table) {
 			return nil

@@ -74,7 +74,7 @@ func (w *watchedShard) withConnection(ctx context.Context, work func() error) er
 // eachSource works on all shards that a table is captured from, at once.
 func (f *Finder) eachSource(table string, do func(*watchedShard) error) error {
 	var g errgroup.Group
-	for _, name := range source.Of(f.config, table) {
+	for _, name := range source.ShardsOf(f.config, table) {
 		g.Go(func() error { return do(f.watched[name]) })
 	}
 	return g.Wait()

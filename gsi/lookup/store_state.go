@@ -75,7 +75,7 @@ func readState(ctx context.Context, cfg *config.Config, s *store.Store) (storeSt
 	state := storeState{}
 	for _, g := range generations {
 		ix := &indexState{Index: g.Index, serving: g.Recorded.Serving, checkpoints: checkpoints}
-		for i, name := range source.Of(cfg, g.View.Table) {
+		for i, name := range source.ShardsOf(cfg, g.View.Table) {
 			from := sourceState{name: name, time: checkpoints.Freshness(name).Time}
 			from.complete, from.paused = checkpoints.Complete(g.View.ID(), name)
 			ix.sources = append(ix.sources, from)

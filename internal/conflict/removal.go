@@ -10,10 +10,10 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 )
 
-// Entangled is called before a shard is removed. It returns the tables in which that shard may have been the last to
-// publish a row that another shard also has, so that erasing its rows would remove that row from the targets. If the
-// shard is nil or does not answer, that is every table.
-func Entangled(ctx context.Context, cfg *config.Config, shard *source.Shard, tables []string) []string {
+// TablesToRepublish is called before a shard is removed. It returns the tables in which that shard may have been the
+// last to publish a row that another shard also has, so that erasing its rows would remove that row from the targets.
+// If the shard is nil or does not answer, that is every table.
+func TablesToRepublish(ctx context.Context, cfg *config.Config, shard *source.Shard, tables []string) []string {
 	if shard == nil {
 		return tables
 	}

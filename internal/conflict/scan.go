@@ -25,7 +25,7 @@ const (
 // scan is a pass over a table, which examines every row as if it had been written.
 type scan struct {
 	Table    string
-	Progress source.BackfillProgress
+	Progress source.ScanCursor
 }
 
 // versions returns, for each table, a text made of what a scan's result depends on: the placement and the table's keys.
@@ -114,7 +114,7 @@ func (r *round) readStep(ctx context.Context, s *scan) (identities []string, mor
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	placement, started, rows := r.Placement.Placement(), time.Now(), 0
-	scanner := source.Scanner{Shard: mine.shard, Progress: &s.Progress, MaxRows: stepRows / 2, MaxBytes: maxNoteBytes}
+	scanner := source.Scanner{Shard: mine.shard, Cursor: &s.Progress, MaxRows: stepRows / 2, MaxBytes: maxNoteBytes}
 	for advanced := false; ; {
 		next := slices.IndexFunc(shapes, func(shape *source.Shape) bool { return !scanner.Done(shape) })
 		if next < 0 || rows >= stepRows || advanced && time.Since(started) > stepTime {

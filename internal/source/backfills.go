@@ -18,30 +18,30 @@ type Backfill struct {
 	// Era and BeginLSN say where its begin record was published. Era is 0 until then.
 	Era      uint64
 	BeginLSN schema.LSN
-	Progress BackfillProgress
+	Cursor   ScanCursor
 	// Error is why the last attempt failed.
 	Error string
 	// Deferred is set while an open move keeps it from running. See UnitOwnership.Settled.
 	Deferred bool
 }
 
-// BackfillProgress is the cursor of a table scan. A backfill saves it only once the rows before it are safely in Kafka.
-type BackfillProgress struct {
+// ScanCursor is the cursor of a table scan. A backfill saves it only once the rows before it are safely in Kafka.
+type ScanCursor struct {
 	Rows int64 `json:"rows"`
 	// Leaves is keyed by the OID of the table, or of each of its partitions.
-	Leaves map[uint32]LeafProgress `json:"leaves,omitempty"`
+	Leaves map[uint32]LeafCursor `json:"leaves,omitempty"`
 }
 
-// LeafProgress is the range of row addresses that is still to be read in one leaf. They are valid only while the leaf
+// LeafCursor is the range of row addresses that is still to be read in one leaf. They are valid only while the leaf
 // has the same File (its relfilenode), which a rewrite changes.
-type LeafProgress struct {
+type LeafCursor struct {
 	File uint32 `json:"file"`
 	Next int64  `json:"next"`
 	End  int64  `json:"end"`
 }
 
 // Fraction is how much has been read, from 0 to 1.
-func (p BackfillProgress) Fraction() float64 {
+func (p ScanCursor) Fraction() float64 {
 	var next, end int64
 	for _, leaf := range p.Leaves {
 		next, end = next+leaf.Next, end+leaf.End
@@ -100,7 +100,7 @@ func (s *Shard) SaveBackfill(ctx context.Context, b *Backfill, finished bool) er
 		WITH expired AS (DELETE FROM {schema}.backfills WHERE $5 AND finished_at < now() - interval '7 days')
 		UPDATE {schema}.backfills
 		SET era = $2, begin_lsn = $3, progress = $4, error = '', finished_at = CASE WHEN $5 THEN now() END
-		WHERE id = $1 AND finished_at IS NULL`, b.ID, b.Era, uint64(b.BeginLSN), b.Progress, finished)
+		WHERE id = $1 AND finished_at IS NULL`, b.ID, b.Era, uint64(b.BeginLSN), b.Cursor, finished)
 }
 
 // HoldBackfills stops the backfills that have begun from reading for a time, so that a target can catch up.

@@ -11,9 +11,9 @@ import (
 // lockTimeout bounds how long the application can queue behind the pipeline's DDL.
 const lockTimeout = "250ms"
 
-// Briefly wraps a statement in a transaction under lockTimeout. It then fails when it cannot get a lock, and does not
-// make the application's queries queue behind it.
-func Briefly(statement string) string {
+// WithLockTimeout wraps a statement in a transaction under lockTimeout. It then fails when it cannot get a lock, and
+// does not make the application's queries queue behind it.
+func WithLockTimeout(statement string) string {
 	return fmt.Sprintf("BEGIN; SET LOCAL lock_timeout = '%s'; %s; COMMIT;", lockTimeout, statement)
 }
 
@@ -37,7 +37,7 @@ func (s *Shard) PublishSQL(shape *Shape) []string {
 	var statements []string
 	for _, leaf := range shape.Leaves {
 		if wanted := shape.replicaIdentity(); leaf.ReplicaIdentity != wanted {
-			statements = append(statements, Briefly("ALTER TABLE "+leaf.Name+" REPLICA IDENTITY "+wanted))
+			statements = append(statements, WithLockTimeout("ALTER TABLE "+leaf.Name+" REPLICA IDENTITY "+wanted))
 		}
 	}
 	if shape.Published == 0 {
@@ -45,14 +45,15 @@ func (s *Shard) PublishSQL(shape *Shape) []string {
 		// backfill that starts before they commit would not see it either.
 		name := shape.Qualified()
 		add := unless("duplicate_object", s.Schema.SQL("ALTER PUBLICATION {schema} ADD TABLE ONLY ")+name)
-		statements = append(statements, Briefly("LOCK TABLE "+name+" IN SHARE MODE; "+add))
+		statements = append(statements, WithLockTimeout("LOCK TABLE "+name+" IN SHARE MODE; "+add))
 	}
 	return statements
 }
 
 // unpublishSQL takes a table out of the publication. Its name is qualified and quoted.
 func (s *Shard) unpublishSQL(qualified string) string {
-	return Briefly(unless("undefined_object", s.Schema.SQL("ALTER PUBLICATION {schema} DROP TABLE ONLY ")+qualified))
+	return WithLockTimeout(unless("undefined_object",
+		s.Schema.SQL("ALTER PUBLICATION {schema} DROP TABLE ONLY ")+qualified))
 }
 
 // unless makes a statement ignore one error condition. Setup and capture may both be making the same change.

@@ -30,7 +30,7 @@ type Scanner struct {
 	Holding Holding
 	// MaxRows and MaxBytes are the size that a chunk aims for. It can reach twice that, plus one large row.
 	MaxRows, MaxBytes int
-	Progress          *BackfillProgress
+	Cursor            *ScanCursor
 
 	// span is how many addresses the next chunk covers. Read adapts it to how full the last chunk was.
 	span int64
@@ -54,7 +54,7 @@ var (
 type Chunk struct {
 	Rows     int
 	leaf     uint32
-	progress LeafProgress
+	progress LeafCursor
 }
 
 // Done tells whether every leaf of the shape has been read.
@@ -65,7 +65,7 @@ func (s *Scanner) unread(shape *Shape) *Leaf {
 		return nil
 	}
 	for i, leaf := range shape.Leaves {
-		if progress, begun := s.Progress.Leaves[leaf.OID]; !begun || progress.Next < progress.End {
+		if progress, begun := s.Cursor.Leaves[leaf.OID]; !begun || progress.Next < progress.End {
 			return &shape.Leaves[i]
 		}
 	}
@@ -74,11 +74,11 @@ func (s *Scanner) unread(shape *Shape) *Leaf {
 
 // Advance records a chunk in Progress.
 func (s *Scanner) Advance(chunk Chunk) {
-	if s.Progress.Leaves == nil {
-		s.Progress.Leaves = map[uint32]LeafProgress{}
+	if s.Cursor.Leaves == nil {
+		s.Cursor.Leaves = map[uint32]LeafCursor{}
 	}
-	s.Progress.Leaves[chunk.leaf] = chunk.progress
-	s.Progress.Rows += int64(chunk.Rows)
+	s.Cursor.Leaves[chunk.leaf] = chunk.progress
+	s.Cursor.Rows += int64(chunk.Rows)
 }
 
 // Read visits the captured columns of the next chunk's rows. The scan must not be Done. Read returns ErrReadAgain if
@@ -140,9 +140,9 @@ func (s *Scanner) locate(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Lea
 	case slices.ContainsFunc(mustSee, func(xid uint32) bool { return !now.Snapshot.Sees(xid) }):
 		return Chunk{}, ErrReadAgain
 	}
-	progress := s.Progress.Leaves[leaf.OID]
+	progress := s.Cursor.Leaves[leaf.OID]
 	if progress.File != now.File {
-		progress = LeafProgress{File: now.File, End: now.Pages * addressesPerPage}
+		progress = LeafCursor{File: now.File, End: now.Pages * addressesPerPage}
 	}
 	return Chunk{leaf: leaf.OID, progress: progress}, nil
 }

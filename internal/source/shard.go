@@ -161,8 +161,8 @@ func (s Shards) Tables(ctx context.Context, cfg *config.Config) ([]string, error
 	return lists.Union(names), err
 }
 
-// Of lists the shards that a table is captured from. On a shard that lacks the table, it counts as empty.
-func Of(cfg *config.Config, table string) []string {
+// ShardsOf lists the shards that a table is captured from. On a shard that lacks the table, it counts as empty.
+func ShardsOf(cfg *config.Config, table string) []string {
 	if entry, _ := cfg.Table(table); entry.Reference != "" {
 		return []string{entry.Reference}
 	}

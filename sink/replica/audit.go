@@ -67,7 +67,7 @@ func (a *auditor) collect(items *[]managed.Item, tuple schema.Tuple) {
 func (a *auditor) Scan(ctx context.Context, visit func(managed.Item) error) error {
 	scanner := source.Scanner{
 		Shard: a.shard, Keys: a.keys, Holding: source.Copied, MaxRows: 10_000, MaxBytes: 4 << 20,
-		Progress: &source.BackfillProgress{},
+		Cursor: &source.ScanCursor{},
 	}
 	for !scanner.Done(a.shape) {
 		var items []managed.Item

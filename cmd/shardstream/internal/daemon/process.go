@@ -19,8 +19,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/shardstream/shardstream/capture"
-	"github.com/shardstream/shardstream/cmd/shardstream/internal/ops"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
@@ -30,7 +30,9 @@ import (
 )
 
 // Roles are the parts that a process can run. Each kind of target is one.
-var Roles = slices.Concat([]string{"capture"}, pipeline.KindNames(), []string{"reshard", "api"})
+func Roles() []string {
+	return slices.Concat([]string{"capture"}, pipeline.KindNames(), []string{"reshard", "api"})
+}
 
 const (
 	reloadPoll    = time.Second
@@ -54,8 +56,8 @@ type Process struct {
 // Run works until the context ends. Once it has started, no server's failure ends it.
 func (r *Process) Run(ctx context.Context) error {
 	for _, role := range r.Roles {
-		if !slices.Contains(Roles, role) {
-			return blame.Usagef("there is no role %q; there are %s", role, strings.Join(Roles, ", "))
+		if !slices.Contains(Roles(), role) {
+			return blame.Usagef("there is no role %q; there are %s", role, strings.Join(Roles(), ", "))
 		}
 	}
 	cfg, err := r.Load()
@@ -109,7 +111,7 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 	var workers sync.WaitGroup
 	workers.Go(func() { placement.Run(ctx, r.Log) })
 	if r.has("reshard") {
-		workers.Go(func() { ops.Resharder(p).Run(ctx) })
+		workers.Go(func() { reshard.New(p).Run(ctx) })
 	}
 	if r.has("capture") {
 		fleet := p.Fleet(placement)

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"slices"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/setup"
 	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 )
@@ -64,7 +64,7 @@ func (m *viewMaintainer) rebuildTasks(ctx context.Context, states map[string]*re
 		return states[table] == nil || len(states[table].next) == 0
 	})
 	maps.DeleteFunc(states, func(table string, s *rebuildState) bool { return !s.rekeyed && m.building[table] == "" })
-	tables := slices.Sorted(maps.Keys(states))
+	tables := lists.Keys(states)
 	found := m.Describe(ctx, tables)
 	for _, table := range tables {
 		state, key := states[table], found.AgreedKey(table)

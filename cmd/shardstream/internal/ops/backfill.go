@@ -30,7 +30,7 @@ func Backfill(ctx context.Context, p *pipeline.Pipeline, s pipeline.Selection) (
 	}
 	queued := []Queued{}
 	for _, table := range s.Tables {
-		for _, name := range source.Of(p.Config, table) {
+		for _, name := range source.ShardsOf(p.Config, table) {
 			if !slices.Contains(s.Shards, name) {
 				continue
 			}

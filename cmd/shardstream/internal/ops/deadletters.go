@@ -7,6 +7,7 @@ import (
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -78,7 +79,7 @@ func RetryDeadLetters(ctx context.Context, p *pipeline.Pipeline, dead []DeadLett
 // longer fit the type of the table's shard key.
 func queueRetry(ctx context.Context, p *pipeline.Pipeline, shard *source.Shard, scope schema.Scope) (int64, error) {
 	if !slices.ContainsFunc(scope.Keys, schema.IsLocalKey) {
-		scope.Keys = slices.Compact(slices.Sorted(slices.Values(scope.Keys)))
+		scope.Keys = lists.Union(scope.Keys)
 		id, err := p.QueueBackfill(ctx, shard, scope)
 		if _, unfit := errors.AsType[blame.Usage](err); !unfit {
 			return id, err

@@ -6,16 +6,10 @@ import (
 	"errors"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/internal/blame"
-	"github.com/shardstream/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/internal/source"
 )
-
-// Resharder runs the reshard role and its commands.
-func Resharder(p *pipeline.Pipeline) *reshard.Resharder {
-	log := p.Log.With().Str("role", "reshard").Logger()
-	return &reshard.Resharder{Config: p.Config, Kafka: p.Kafka, Shards: p.Shards, Control: p.Control, Log: log}
-}
 
 // PlanMove is Resharder.Plan for keys as an operator typed them, such as 007 for 7.
 func PlanMove(ctx context.Context, p *pipeline.Pipeline, request reshard.Request) (*reshard.Plan, error) {
@@ -28,7 +22,7 @@ func PlanMove(ctx context.Context, p *pipeline.Pipeline, request reshard.Request
 			return nil, err
 		}
 	}
-	return Resharder(p).Plan(ctx, request)
+	return reshard.New(p).Plan(ctx, request)
 }
 
 // canonicalTenants is Pipeline.CanonicalKeys for keys that belong to no one table. It uses the type of the first shard
@@ -63,9 +57,9 @@ func Adopt(ctx context.Context, p *pipeline.Pipeline, request reshard.Request, s
 	if err != nil {
 		return err
 	}
-	id, err := Resharder(p).Start(ctx, plan)
+	id, err := reshard.New(p).Start(ctx, plan)
 	if err != nil {
 		return err
 	}
-	return Resharder(p).AwaitOrder(ctx, id, 1, reshard.Finish, show)
+	return reshard.New(p).AwaitCommand(ctx, id, 1, reshard.Finish, show)
 }

@@ -106,7 +106,7 @@ func RemoveShard(
 	asking, cancel := context.WithTimeout(ctx, pipeline.RequestTimeout)
 	defer cancel()
 	tables, _ := p.Shards.Tables(asking, p.Config) // RepublishOthers reports another shard that does not answer
-	entangled := conflict.Entangled(asking, p.Config, shard, tables)
+	entangled := conflict.TablesToRepublish(asking, p.Config, shard, tables)
 	if shard != nil {
 		limited, cancel := context.WithTimeout(ctx, pipeline.RequestTimeout)
 		defer cancel()

@@ -22,7 +22,7 @@ func ReadTarget(ctx context.Context, target sink.Target) ([]sink.View, checkpoin
 // Completeness tells whether a view has all rows of every shard, and gives the reasons for which it is paused.
 func (p *Pipeline) Completeness(checkpoints checkpoint.Set, view sink.View) (complete bool, paused []string) {
 	complete = true
-	for _, shard := range source.Of(p.Config, view.Table) {
+	for _, shard := range source.ShardsOf(p.Config, view.Table) {
 		hasAll, reason := checkpoints.Complete(view.ID(), shard)
 		complete = complete && hasAll
 		if reason != "" {

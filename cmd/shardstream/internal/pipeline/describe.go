@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -51,7 +52,7 @@ func (p *Pipeline) Describe(ctx context.Context, tables []string) Description {
 		catalogue, err := shard.Describe(ctx, p.Config, source.Pick{Tables: tables})
 		return answer{shard, catalogue, err}
 	}
-	for _, a := range Each(p.ShardList(), ask) {
+	for _, a := range parallel.Map(p.ShardList(), ask) {
 		d.unanswered = errors.Join(d.unanswered, blame.On("shard "+a.shard.Name, a.err))
 		for table, relations := range a.catalogue {
 			for _, relation := range relations {

@@ -97,14 +97,3 @@ func (p *Pipeline) ShardNamed(name string) (*source.Shard, error) {
 func (p *Pipeline) ShardList() []*source.Shard {
 	return slices.SortedFunc(maps.Values(p.Shards), func(a, b *source.Shard) int { return cmp.Compare(a.Name, b.Name) })
 }
-
-// Each calls a function for all items concurrently, and gives the results in the order of the items.
-func Each[T, R any](items []T, do func(T) R) []R {
-	results := make([]R, len(items))
-	var all sync.WaitGroup
-	for i, item := range items {
-		all.Go(func() { results[i] = do(item) })
-	}
-	all.Wait()
-	return results
-}

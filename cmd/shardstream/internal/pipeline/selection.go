@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -45,7 +45,7 @@ func (p *Pipeline) Resolve(ctx context.Context, s Selection) (Selection, error) 
 // canonical names, and fills in the shards if none is named. An empty list of tables stays empty.
 func (p *Pipeline) ResolveNames(s Selection) (Selection, error) {
 	if len(p.TargetsNamed(s.Target)) == 0 {
-		names := strings.Join(Each(p.Targets, managed.Target.Name), ", ")
+		names := lists.Join(p.Targets, ", ", managed.Target.Name)
 		return s, blame.Usagef("there is no target %q; there are %s", s.Target, names)
 	}
 	for _, name := range s.Shards {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/shardstream/shardstream/gsi/store"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -24,11 +25,8 @@ var kinds = []managed.Kind{
 }
 
 // KindNames lists the kinds of target, whether or not a configuration uses them.
-func KindNames() (names []string) {
-	for _, kind := range kinds {
-		names = append(names, kind.Name)
-	}
-	return names
+func KindNames() []string {
+	return lists.Map(kinds, func(kind managed.Kind) string { return kind.Name })
 }
 
 // KindOf names a target's kind, which is also the role that runs it: "gsi" for the target gsi.main.

@@ -82,7 +82,7 @@ func (w *waiter) backfillsEnded(shard *source.Shard) func(context.Context) error
 			return w.stuck(b.Table,
 				fmt.Sprintf("the backfill of %s from %s is failing: %s", b.Table, shard.Name, b.Error))
 		}
-		return partlyDone{fmt.Errorf("backfilling %s from %s", b.Table, shard.Name), b.Progress.Fraction()}
+		return partlyDone{fmt.Errorf("backfilling %s from %s", b.Table, shard.Name), b.Cursor.Fraction()}
 	}
 }
 

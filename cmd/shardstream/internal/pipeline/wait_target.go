@@ -14,6 +14,7 @@ import (
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -58,7 +59,7 @@ func (w *waiter) awaitTarget(ctx context.Context, target managed.Target) error {
 func (w *waiter) checkTarget(
 	ctx context.Context, target managed.Target, views []sink.View, checkpoints checkpoint.Set,
 ) (Paused, error) {
-	for _, shard := range slices.Sorted(maps.Keys(w.goals)) {
+	for _, shard := range lists.Keys(w.goals) {
 		if !w.goals[shard].appliedIn(checkpoints, shard) {
 			return nil, fmt.Errorf("%s is catching up with %s; is `shardstream run` running its role?",
 				target.Name(), shard)

@@ -3,7 +3,6 @@ package setup
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -11,6 +10,7 @@ import (
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
@@ -32,7 +32,7 @@ func ListGrants(p *pipeline.Pipeline) (all []Grants) {
 	}
 	add("kafka", kafkaACLs(p.Config))
 	urls := databaseURLs(p.Config)
-	for _, server := range slices.Sorted(maps.Keys(urls)) {
+	for _, server := range lists.Keys(urls) {
 		add(server, postgresGrants(urls[server], strings.HasPrefix(server, "shard ")))
 	}
 	for _, target := range p.Targets {

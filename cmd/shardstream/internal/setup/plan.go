@@ -12,6 +12,7 @@ import (
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -50,7 +51,7 @@ func (p planner) plan(ctx context.Context) *Plan {
 	kafkaPlan, controlPlan := make(chan *ServerPlan, 1), make(chan *ServerPlan, 1)
 	go func() { kafkaPlan <- p.planKafka(ctx) }()
 	go func() { controlPlan <- p.planControl(ctx) }()
-	shards := pipeline.Each(p.ShardList(), func(shard *source.Shard) *shardPlan { return p.planShard(ctx, shard) })
+	shards := parallel.Map(p.ShardList(), func(shard *source.Shard) *shardPlan { return p.planShard(ctx, shard) })
 	plan := &Plan{
 		Servers: []*ServerPlan{<-kafkaPlan},
 		Shapes:  pipeline.Shapes{}, Unusable: map[string]error{}, captured: pipeline.Shapes{},

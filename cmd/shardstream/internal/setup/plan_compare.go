@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema/placement"
 )
@@ -67,7 +68,7 @@ func checkAliases(relations []shardRelation) {
 	for _, r := range relations {
 		maps.Copy(aliases, r.Aliases)
 	}
-	for _, name := range slices.Sorted(maps.Keys(aliases)) {
+	for _, name := range lists.Keys(aliases) {
 		i := slices.IndexFunc(relations, func(r shardRelation) bool {
 			return r.Column(name).Captured() && r.Published == 0
 		})
@@ -83,7 +84,7 @@ func checkAliases(relations []shardRelation) {
 func (p planner) checkPatterns(relations map[string][]shardRelation) {
 	type use struct{ key, column string }
 	found, where := map[use]bool{}, map[use]shardRelation{}
-	for _, table := range slices.Sorted(maps.Keys(relations)) {
+	for _, table := range lists.Keys(relations) {
 		entry, _ := p.Config.Table(table)
 		uses := []use{{"shard_key", entry.ShardKey}}
 		for _, column := range entry.Exclude {

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema/placement"
@@ -73,7 +73,7 @@ func (p planner) planPlacement(ctx context.Context, plan *ServerPlan) error {
 
 // wasCaptured tells whether capture has ever run on any shard.
 func (p planner) wasCaptured(ctx context.Context) bool {
-	return slices.Contains(pipeline.Each(p.ShardList(), func(shard *source.Shard) bool {
+	return slices.Contains(parallel.Map(p.ShardList(), func(shard *source.Shard) bool {
 		state, err := shard.State(ctx)
 		return err == nil && state.Era > 0
 	}), true)

@@ -3,12 +3,13 @@ package setup
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -38,7 +39,7 @@ func (p planner) planTables(ctx context.Context, all *Plan, shards []*shardPlan)
 			all.addCaptured(t.Shape)
 		}
 	}
-	for _, table := range slices.Sorted(maps.Keys(relations)) {
+	for _, table := range lists.Keys(relations) {
 		p.checkTable(all, table, relations[table], setUp[table])
 	}
 	p.checkPatterns(relations)
@@ -71,7 +72,7 @@ func (p *Plan) addCaptured(stored *source.Shape) {
 
 // hasView tells whether any target has a view of a table, which shows that the table has existed.
 func (p planner) hasView(ctx context.Context, table string) bool {
-	return slices.Contains(pipeline.Each(p.Targets, func(target managed.Target) bool {
+	return slices.Contains(parallel.Map(p.Targets, func(target managed.Target) bool {
 		views, _ := target.Views(ctx) // the target's own plan reports an error
 		return slices.ContainsFunc(views, func(view sink.View) bool { return view.Table == table })
 	}), true)
@@ -100,7 +101,7 @@ func approvals(shards []*shardPlan) map[string][]string {
 		}
 	}
 	for table, columns := range approved {
-		approved[table] = slices.Compact(slices.Sorted(slices.Values(columns)))
+		approved[table] = lists.Union(columns)
 	}
 	return approved
 }
@@ -181,7 +182,7 @@ func (p planner) planPublication(ctx context.Context, plan *shardPlan, approved 
 	next := source.Applied{Fingerprint: p.Config.TablesFingerprint(), Approved: approved, Skipped: survey.Skipped}
 	plan.addSQL(shard.ApplySQL(survey.Applied, next))
 	var added, removed []string
-	for _, name := range slices.Sorted(maps.Keys(survey.Shapes)) {
+	for _, name := range lists.Keys(survey.Shapes) {
 		shape := survey.Shapes[name]
 		if shape.Problem != "" {
 			continue
@@ -201,7 +202,7 @@ func (p planner) planPublication(ctx context.Context, plan *shardPlan, approved 
 	}
 	// A relation that is gone while its table is still captured is left to capture, which also takes its rows out of
 	// the targets.
-	for _, name := range slices.Sorted(maps.Keys(survey.Tracked)) {
+	for _, name := range lists.Keys(survey.Tracked) {
 		table := source.TableOf(p.Config, name)
 		if shape := survey.Tracked[name].Shape; shape != nil {
 			table = shape.Name

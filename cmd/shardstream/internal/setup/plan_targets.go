@@ -4,12 +4,13 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -34,7 +35,7 @@ func (t *targetPlan) key(view sink.View) viewKey {
 // readTargets starts a plan for each target, with the views that it has and those that it should have for these shapes.
 // With nil shapes it only checks the servers.
 func readTargets(ctx context.Context, targets []managed.Target, shapes pipeline.Shapes) []*targetPlan {
-	return pipeline.Each(targets, func(target managed.Target) *targetPlan {
+	return parallel.Map(targets, func(target managed.Target) *targetPlan {
 		plan := &targetPlan{ServerPlan: newServerPlan(target.Name(), nil), target: target, refused: map[string]error{}}
 		var err error
 		if plan.Steps, err = target.Prepare(ctx); plan.failed(err) || shapes == nil {
@@ -43,7 +44,7 @@ func readTargets(ctx context.Context, targets []managed.Target, shapes pipeline.
 		if plan.recorded, err = target.Views(ctx); len(plan.Steps) == 0 && plan.failed(err) {
 			return plan
 		}
-		for _, table := range slices.Sorted(maps.Keys(shapes)) {
+		for _, table := range lists.Keys(shapes) {
 			views, err := managed.Plan(ctx, target, pipeline.Shapes{table: shapes[table]})
 			if ctx.Err() != nil && plan.failed(ctx.Err()) {
 				break
@@ -60,7 +61,7 @@ func readTargets(ctx context.Context, targets []managed.Target, shapes pipeline.
 // reportRefusals reports the tables that the target cannot hold. One that the file asks for by its exact name blocks
 // setup, unless its view was created under this same file: then the table has changed, and not the file.
 func (t *targetPlan) reportRefusals(applied bool) {
-	for _, table := range slices.Sorted(maps.Keys(t.refused)) {
+	for _, table := range lists.Keys(t.refused) {
 		switch _, exact := t.target.Wanted(table); {
 		case applied && slices.ContainsFunc(t.recorded, func(view sink.View) bool { return view.Table == table }):
 			t.problem("%v", t.refused[table])

@@ -7,6 +7,8 @@ import (
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -20,11 +22,11 @@ func Teardown(ctx context.Context, p *pipeline.Pipeline, targets, abandonMove bo
 		return errors.New("a move is open, and without the fence two shards would accept writes for its keys: " +
 			"run `shardstream reshard finish` or `cancel` first, or pass --abandon-move")
 	}
-	failures := pipeline.Each(p.ShardList(), func(shard *source.Shard) error {
+	failures := parallel.Map(p.ShardList(), func(shard *source.Shard) error {
 		return blame.On("shard "+shard.Name, ReleaseShard(ctx, p.Config, shard))
 	})
 	if targets {
-		destroyed := pipeline.Each(p.Targets, func(target managed.Target) error {
+		destroyed := parallel.Map(p.Targets, func(target managed.Target) error {
 			return blame.On(target.Name(), destroy(ctx, target))
 		})
 		failures = append(failures, errors.Join(destroyed...), p.Kafka.DeleteTopics(ctx),
@@ -43,7 +45,7 @@ func ReleaseShard(ctx context.Context, cfg *config.Config, shard *source.Shard) 
 		managed.SQLStep(shard, replica.Schema(cfg, replica.MoveKind).Drop()+"; "+
 			replica.Schema(cfg, replica.ReferenceKind).Drop()),
 		managed.SQLStep(shard,
-			source.Briefly(shard.Schema.SQL(`DROP PUBLICATION IF EXISTS {schema}; `)+shard.Schema.Drop())),
+			source.WithLockTimeout(shard.Schema.SQL(`DROP PUBLICATION IF EXISTS {schema}; `)+shard.Schema.Drop())),
 		managed.SQLStep(shard, shard.DropSlotSQL()),
 	})
 }
@@ -58,9 +60,6 @@ func destroy(ctx context.Context, target managed.Target) error {
 	if err != nil && len(pending) == 0 {
 		return err
 	}
-	var steps []managed.Step
-	for _, view := range views {
-		steps = append(steps, target.Drop(view)...)
-	}
+	steps := lists.FlatMap(views, target.Drop)
 	return managed.Run(ctx, append(steps, target.Destroy()...))
 }

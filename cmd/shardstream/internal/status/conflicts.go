@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // scansNamed is how many of a shard's unfinished scans a note names.
@@ -12,10 +13,7 @@ const scansNamed = 5
 // addConflicts lists each conflict once, though both of its shards may have found it.
 // It goes among the problems of the shard that the merged finding names first.
 func (s *Status) addConflicts() {
-	var findings []conflict.Finding
-	for _, shard := range s.Shards {
-		findings = append(findings, shard.comparison.Findings...)
-	}
+	findings := lists.FlatMap(s.Shards, func(shard Shard) []conflict.Finding { return shard.comparison.Findings })
 	findings = conflict.Merge(findings)
 	for i := range s.Shards {
 		shard := &s.Shards[i]

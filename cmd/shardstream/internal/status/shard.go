@@ -100,7 +100,7 @@ func (s *Shard) read(ctx context.Context, shard *source.Shard) error {
 	backfills, err := shard.OpenBackfills(ctx)
 	for _, b := range backfills {
 		s.Backfills = append(s.Backfills, Backfill{
-			b.ID, b.Table, b.Progress.Rows, 100 * b.Progress.Fraction(), b.Error != "",
+			b.ID, b.Table, b.Cursor.Rows, 100 * b.Cursor.Fraction(), b.Error != "",
 		})
 		if b.Error != "" {
 			s.Problems = append(s.Problems, "the backfill of "+b.Table+" is failing: "+b.Error)

@@ -12,11 +12,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/shardstream/shardstream/cmd/shardstream/internal/ops"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/pg"
-	"github.com/shardstream/shardstream/internal/reshard"
 )
 
 // timeout bounds the reading of all servers.
@@ -128,7 +127,7 @@ func (p reader) controlStatus(ctx context.Context) (Control, *reshard.Status) {
 	if err := p.Control.Pool.Ping(ctx); err != nil {
 		return Control{State: unreachable, Problems: problemsOf(err)}, nil
 	}
-	move, err := ops.Resharder(p.Pipeline).Status(ctx)
+	move, err := reshard.New(p.Pipeline).Status(ctx)
 	if err != nil || !move.Open {
 		move = nil
 	}

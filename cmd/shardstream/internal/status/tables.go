@@ -3,12 +3,11 @@ package status
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -54,11 +53,11 @@ func (p reader) readViewChanges(
 	ctx context.Context, target managed.Target, views []sink.View, tables pipeline.CapturedTables, status *Target,
 ) {
 	changes := p.ViewChanges(ctx, target, views, tables)
-	for _, table := range slices.Sorted(maps.Keys(changes.Refused)) {
+	for _, table := range lists.Keys(changes.Refused) {
 		status.LeftOut = append(status.LeftOut, LeftOut{table, changes.Refused[table].Error()})
 	}
 	for i := range status.Shards {
-		status.Shards[i].Loading = append(status.Shards[i].Loading, slices.Sorted(maps.Keys(changes.Create))...)
+		status.Shards[i].Loading = append(status.Shards[i].Loading, lists.Keys(changes.Create)...)
 	}
 	if len(changes.Create) > 0 && (status.State == "current" || status.State == "behind") {
 		status.State = "loading"
@@ -84,8 +83,8 @@ func (s *Status) notes(cfg *config.Config) []string {
 			absences[table]++
 		}
 	}
-	for _, table := range slices.Sorted(maps.Keys(absences)) {
-		if absences[table] == len(source.Of(cfg, table)) {
+	for _, table := range lists.Keys(absences) {
+		if absences[table] == len(source.ShardsOf(cfg, table)) {
 			notes = append(notes, pipeline.GoneNote(table))
 		}
 	}

@@ -131,7 +131,7 @@ func (p reader) sourceStatus(
 	}
 	for _, view := range views {
 		complete, paused := checkpoints.Complete(view.ID(), shard)
-		if !complete && slices.Contains(source.Of(p.Config, view.Table), shard) {
+		if !complete && slices.Contains(source.ShardsOf(p.Config, view.Table), shard) {
 			from.Loading = appendNew(from.Loading, view.Name)
 		}
 		if paused != "" {

@@ -6,10 +6,10 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/verify/compare"
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
-	compare "github.com/shardstream/shardstream/internal/verify"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink/managed"
 )

@@ -9,11 +9,12 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/verify/compare"
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
-	compare "github.com/shardstream/shardstream/internal/verify"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -47,7 +48,7 @@ func (v *verifier) compareOnce(ctx context.Context, names []string, named bool) 
 		}
 		names = slices.DeleteFunc(names, func(name string) bool { return !v.Config.Captures(name) })
 	}
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+	for _, name := range lists.Union(names) {
 		t := v.newTable(name, views[name])
 		included, err := v.include(t, c.Catalogues, named)
 		if err != nil {

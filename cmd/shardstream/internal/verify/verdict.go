@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/verify/compare"
 	"github.com/shardstream/shardstream/gsi/store"
 	"github.com/shardstream/shardstream/internal/conflict"
-	compare "github.com/shardstream/shardstream/internal/verify"
 )
 
 // Verdict is the outcome of Run.

@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/verify/compare"
 	"github.com/shardstream/shardstream/gsi/store"
 	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/control"
-	compare "github.com/shardstream/shardstream/internal/verify"
 	"github.com/shardstream/shardstream/schema"
 )
 

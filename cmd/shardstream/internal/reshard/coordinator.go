@@ -191,8 +191,8 @@ func (c *coordinator) recordOutcome(err error) error {
 		err.Error() != c.saved.Problem && err.Error() != c.saved.Waiting {
 		c.log.Warn().Err(err).Msg("the move is held up; retrying")
 	}
-	if action := c.pending(); action != "" && !action.endsMove() && time.Since(c.lastAdvance) > c.LastCommand.Patience {
-		c.completeCommand(fmt.Errorf("gave up after %v: %w", c.LastCommand.Patience, err))
+	if action := c.pending(); action != "" && !action.endsMove() && time.Since(c.lastAdvance) > c.LastCommand.Timeout {
+		c.completeCommand(fmt.Errorf("gave up after %v: %w", c.LastCommand.Timeout, err))
 	}
 	return c.save()
 }

@@ -1,4 +1,4 @@
-// Package verify compares targets with the shards, and the shards with each other, while all of them keep changing.
+// Package compare compares targets with the shards, and the shards with each other, while all of them keep changing.
 // Start with Compare, in verify.go. It has three steps:
 //
 //  1. sum hashes the rows of both sides into buckets (buckets.go).
@@ -7,7 +7,7 @@
 //     no change to it meanwhile (recheck.go).
 //
 // All tables go through each step together, so that they share the waits and the reads of the catalogue and the log.
-package verify
+package compare
 
 import (
 	"context"

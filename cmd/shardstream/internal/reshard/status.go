@@ -77,7 +77,7 @@ func (r *Resharder) Status(ctx context.Context) (*Status, error) {
 		for _, b := range open {
 			if b.Moving {
 				status.Copies = append(status.Copies, Copy{
-					name, b.Table, b.Progress.Rows, b.Progress.Fraction(), b.Error,
+					name, b.Table, b.Cursor.Rows, b.Cursor.Fraction(), b.Error,
 				})
 			}
 		}

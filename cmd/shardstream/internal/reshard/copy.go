@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/verify/compare"
 	"github.com/shardstream/shardstream/internal/source"
-	"github.com/shardstream/shardstream/internal/verify"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/replica"
@@ -81,13 +81,13 @@ func (c *coordinator) verifyCopy(ctx context.Context) error {
 // compare counts the rows of a table that differ between the holder's copies and the shards that own them.
 func (c *coordinator) compare(ctx context.Context, holder *source.Shard, table string) (differences int, err error) {
 	p := c.placement
-	view := &verify.View{
+	view := &compare.View{
 		Target: holder.Name, Name: table,
 		Open: func(ctx context.Context, _ []*schema.Table) (managed.Auditor, error) {
 			return c.replicas.byShard[holder.Name].Audit(ctx, table, c.keys)
 		},
 	}
-	compared := &verify.Table{Name: table, Keys: c.keys, Views: []*verify.View{view}}
+	compared := &compare.Table{Name: table, Keys: c.keys, Views: []*compare.View{view}}
 	for _, unit := range c.units {
 		// The holder has the copy if it is the old shard of a switched unit, or the new shard of any other.
 		holdsCopy := involves(unit, holder.Name) && slices.Contains(p.Move.Writes, unit) == (unit.From == holder.Name)
@@ -99,10 +99,10 @@ func (c *coordinator) compare(ctx context.Context, holder *source.Shard, table s
 		return 0, nil
 	}
 	c.showWaiting("comparing %s on %s", table, holder.Name)
-	err = verify.Compare(ctx, &verify.Comparison{
-		Config: c.Config, Kafka: c.Kafka, Tables: []*verify.Table{compared},
+	err = compare.Compare(ctx, &compare.Comparison{
+		Config: c.Config, Kafka: c.Kafka, Tables: []*compare.Table{compared},
 		RowsPerSecond: c.Config.Backfill.RowsPerSecond,
-		CatchUp:       func(ctx context.Context, _ []*verify.Table) error { return c.catchUpAll(ctx, holder) },
+		CatchUp:       func(ctx context.Context, _ []*compare.Table) error { return c.catchUpAll(ctx, holder) },
 		Counts: func(shard string, key []byte) bool {
 			unit, moving := p.Unit(string(key))
 			return moving && involves(unit, holder.Name) && p.Owns(shard, key)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
@@ -32,6 +33,12 @@ type Resharder struct {
 	Shards  source.Shards
 	Control *control.DB
 	Log     zerolog.Logger
+}
+
+// New works on a pipeline's servers.
+func New(p *pipeline.Pipeline) *Resharder {
+	log := p.Log.With().Str("role", "reshard").Logger()
+	return &Resharder{Config: p.Config, Kafka: p.Kafka, Shards: p.Shards, Control: p.Control, Log: log}
 }
 
 // ErrNoMove is returned for a command when no move is open.
@@ -80,8 +87,8 @@ type Command struct {
 	Action Action `json:"action,omitempty"`
 	// Budget is how long one cutover may block its unit's writers before it gives up.
 	Budget time.Duration `json:"budget,omitempty"`
-	// Patience is the timeout of a switch or rollback. It starts again after each cutover.
-	Patience time.Duration `json:"patience,omitempty"`
+	// Timeout is how long a switch or rollback may go on failing. It starts again after each cutover.
+	Timeout time.Duration `json:"patience,omitempty"`
 	// Grace is how long readers get to learn of the last switch before the copies are deleted.
 	Grace time.Duration `json:"grace,omitempty"`
 }

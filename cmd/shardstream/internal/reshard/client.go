@@ -63,9 +63,9 @@ func (r *Resharder) AwaitVerified(ctx context.Context, id int64, show func(*Stat
 	})
 }
 
-// Command stores a command for the open move and waits for its outcome. The coordinator executes it even if this
+// Send stores a command for the open move and waits for its outcome. The coordinator executes it even if this
 // process ends first. An adopted move accepts only Finish.
-func (r *Resharder) Command(ctx context.Context, command Command, show func(*Status)) error {
+func (r *Resharder) Send(ctx context.Context, command Command, show func(*Status)) error {
 	var id, serial int64
 	err := r.Control.Schema.On(r.Control.Pool).QueryRow(ctx, `
 		UPDATE {schema}.moves SET serial = serial + 1, "order" = $1
@@ -76,11 +76,11 @@ func (r *Resharder) Command(ctx context.Context, command Command, show func(*Sta
 	} else if err != nil {
 		return pg.NotSetUp(err)
 	}
-	return r.AwaitOrder(ctx, id, serial, command.Action, show)
+	return r.AwaitCommand(ctx, id, serial, command.Action, show)
 }
 
-// AwaitOrder waits for the outcome of the command with this serial.
-func (r *Resharder) AwaitOrder(ctx context.Context, id, serial int64, action Action, show func(*Status)) error {
+// AwaitCommand waits for the outcome of the command with this serial.
+func (r *Resharder) AwaitCommand(ctx context.Context, id, serial int64, action Action, show func(*Status)) error {
 	return r.await(ctx, id, show, func(move *moveRecord) (bool, error) {
 		switch state := move.State; {
 		case state.Ending != "" && state.Ending != action:

@@ -134,7 +134,7 @@ func (c *coordinator) retryCutover(ctx context.Context, t *transfer) error {
 			return err
 		}
 		err := c.cutover(ctx, t)
-		if _, clean := errors.AsType[waiting](err); !clean || time.Since(c.lastAdvance) > c.LastCommand.Patience {
+		if _, clean := errors.AsType[waiting](err); !clean || time.Since(c.lastAdvance) > c.LastCommand.Timeout {
 			return err
 		}
 		c.showWaiting("%v", err)

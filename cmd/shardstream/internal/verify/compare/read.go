@@ -1,4 +1,4 @@
-package verify
+package compare
 
 import (
 	"context"
@@ -56,7 +56,7 @@ func (c *Comparison) readAll(ctx context.Context, shard *source.Shard, t *Table,
 				if err := read.next(ctx, scanner); err != nil {
 					return err
 				}
-				read.done = (float64(n) + scanner.Progress.Fraction()) / float64(len(shapes))
+				read.done = (float64(n) + scanner.Cursor.Fraction()) / float64(len(shapes))
 				err = errors.Join(visit(&read), throttle.count(ctx, len(read.rows)))
 			}
 			return err
@@ -70,7 +70,7 @@ func (c *Comparison) readAll(ctx context.Context, shard *source.Shard, t *Table,
 
 func (c *Comparison) newScanner(shard *source.Shard, keys []string) *source.Scanner {
 	scanner := &source.Scanner{
-		Shard: shard, Keys: keys, MaxRows: chunkRows, MaxBytes: chunkBytes, Progress: &source.BackfillProgress{},
+		Shard: shard, Keys: keys, MaxRows: chunkRows, MaxBytes: chunkBytes, Cursor: &source.ScanCursor{},
 	}
 	if c.Placement != nil {
 		scanner.Holding = source.Stored // the fence would hide a misplaced row
