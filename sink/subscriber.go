@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/checkpoint"
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // subscriber is a Subscription's Target. It filters each batch for the handler, and asks for a backfill after a gap.
@@ -19,13 +20,9 @@ type subscriber struct {
 }
 
 func newSubscriber(s *Subscription, filter Filter, handler Handler) *subscriber {
-	t := &subscriber{
-		Filter: filter, plainViews: filter.Tables, handler: handler, subscription: s, wanted: map[string]bool{},
+	return &subscriber{
+		Filter: filter, plainViews: filter.Tables, handler: handler, subscription: s, wanted: lists.Set(filter.Keys),
 	}
-	for _, key := range filter.Keys {
-		t.wanted[key] = true
-	}
-	return t
 }
 
 func (t *subscriber) Name() string { return "subscriber." + t.Filter.Name }

@@ -110,9 +110,7 @@ func (s *Subscription) tables(ctx context.Context, shard *source.Shard) ([]strin
 	}
 	tables, err := source.Shards{shard.Name: shard}.Tables(ctx, s.consumer.Config)
 	for _, state := range s.tracker.Stored() {
-		for _, id := range state.Views {
-			tables = append(tables, plainTable(id))
-		}
+		tables = append(tables, lists.Map(state.Views, plainTable)...)
 	}
 	return lists.Union(tables), err
 }

@@ -5,11 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/shardstream/shardstream/gsi/internal/traffic"
 	"github.com/shardstream/shardstream/gsi/store"
 	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -38,11 +37,9 @@ func (s *Service) lapse(ctx context.Context, r *located, claims []store.Claim) e
 			return !m.clock.After(c.Deadline) && (!c.Released || m.asked.Before(seen))
 		})
 	}
-	var drains errgroup.Group
-	for _, shard := range source.ShardsOf(s.config, r.index.View.Table) {
-		drains.Go(func() error { return s.awaitDrain(ctx, shard, r.index.View.Table, lateEnough) })
-	}
-	if err := drains.Wait(); err != nil {
+	table := r.index.View.Table
+	awaitDrain := func(shard string) error { return s.awaitDrain(ctx, shard, table, lateEnough) }
+	if err := parallel.Each(source.ShardsOf(s.config, table), parallel.Unlimited, awaitDrain); err != nil {
 		return err
 	}
 	if err := r.at.CatchUp(ctx); err != nil {

@@ -26,8 +26,7 @@ func (w *watchedStore) fillResults(
 	if len(results) == 1 {
 		results[0].page, err = ix.ReadPage(ctx, results[0].page)
 	} else {
-		pages := lists.Map(results, func(result *Result) *store.Page { return &result.page })
-		err = ix.ReadPages(ctx, pages)
+		err = ix.ReadPages(ctx, lists.Map(results, func(result *Result) *store.Page { return &result.page }))
 	}
 	for _, result := range results {
 		result.Matches, result.Lagging, result.AsOf = result.page.Matches, lagging, ix.asOf

@@ -45,7 +45,7 @@ func (f *Finder) fetchRows(ctx context.Context, s *search, d *index.Definition, 
 func (w *watchedShard) fetchTenants(ctx context.Context, s *search, d *index.Definition, wanted []wantedRow) error {
 	byTenant := map[string][]wantedRow{"": wanted}
 	if entry, _ := w.config.Table(d.View.Table); entry.Schemas != "" {
-		byTenant = groupBy(wanted, func(row wantedRow) string { return row.ShardKey })
+		byTenant = lists.Group(wanted, func(row wantedRow) string { return row.ShardKey })
 	}
 	shapes, err := w.shapesOf(ctx, d.View.Table, slices.Collect(maps.Keys(byTenant)))
 	for i := 0; err == nil && i < len(shapes); i++ {
@@ -59,7 +59,7 @@ func (w *watchedShard) fetchTenants(ctx context.Context, s *search, d *index.Def
 func (w *watchedShard) fetchRelation(
 	ctx context.Context, s *search, shape *rowShape, p *index.Projection, wanted []wantedRow,
 ) error {
-	byIdentity := groupBy(wanted, func(row wantedRow) string { return cmp.Or(row.LongID, row.ID) })
+	byIdentity := lists.Group(wanted, func(row wantedRow) string { return cmp.Or(row.LongID, row.ID) })
 	err := w.FetchRows(ctx, shape.Shape, shape.table, slices.Collect(maps.Keys(byIdentity)), func(tuple schema.Tuple) {
 		row := shape.table.Row(tuple)
 		for _, match := range byIdentity[string(shape.table.AppendTupleIdentity(nil, tuple))] {
@@ -69,8 +69,4 @@ func (w *watchedShard) fetchRelation(
 		}
 	})
 	return cmp.Or(err, s.checkSize())
-}
-
-func groupBy(rows []wantedRow, keyOf func(wantedRow) string) map[string][]wantedRow {
-	return lists.Group(rows, keyOf)
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -36,19 +37,15 @@ func scatterSQL(shard string, shape *rowShape, p *index.Projection) string {
 
 // identitySQL is schema.Table.AppendIdentity for the row t.
 func (s *rowShape) identitySQL(shard string) string {
-	join := func(places []int) string {
-		var parts []string
-		for _, i := range places {
-			text := `format('%s', ` + s.columnSQL(i) + `) COLLATE "C"`
-			parts = append(parts, `replace(replace(`+text+`, '\', '\\'), ':', '\:')`)
-		}
-		return strings.Join(parts, ` || ':' || `)
+	escaped := func(column int) string {
+		return `replace(replace(format('%s', ` + s.columnSQL(column) + `) COLLATE "C", '\', '\\'), ':', '\:')`
 	}
-	keyed := join(s.table.Identity())
+	const colon = ` || ':' || `
+	keyed := lists.Join(s.table.Identity(), colon, escaped)
 	if !s.table.HasLocalRows() {
 		return keyed
 	}
-	local := pg.Literal(schema.LocalPrefix(shard)) + " || " + join(s.table.LocalIdentity())
+	local := pg.Literal(schema.LocalPrefix(shard)) + " || " + lists.Join(s.table.LocalIdentity(), colon, escaped)
 	if s.table.Kind == schema.Local {
 		return local
 	}

@@ -5,12 +5,12 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/shardstream/shardstream/gsi/internal/traffic"
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -73,9 +73,7 @@ func (w *watchedShard) withConnection(ctx context.Context, work func() error) er
 
 // eachSource works on all shards that a table is captured from, at once.
 func (f *Finder) eachSource(table string, do func(*watchedShard) error) error {
-	var g errgroup.Group
-	for _, name := range source.ShardsOf(f.config, table) {
-		g.Go(func() error { return do(f.watched[name]) })
-	}
-	return g.Wait()
+	return parallel.Each(source.ShardsOf(f.config, table), parallel.Unlimited, func(name string) error {
+		return do(f.watched[name])
+	})
 }

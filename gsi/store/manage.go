@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -34,12 +35,10 @@ func (s *Store) Prepare(ctx context.Context) ([]managed.Step, error) {
 
 // Wanted implements managed.Target. A store that is retiring wants no index.
 func (s *Store) Wanted(table string) (indexes []string, exact bool) {
-	for _, name := range s.config.IndexNames() {
-		if s.config.GSI.Indexes[name].Table == table && slices.Contains(s.config.ActiveStores(), s.ShortName) {
-			indexes = append(indexes, name)
-		}
-	}
-	return indexes, true
+	active := slices.Contains(s.config.ActiveStores(), s.ShortName)
+	return lists.Filter(s.config.IndexNames(), func(name string) bool {
+		return active && s.config.GSI.Indexes[name].Table == table
+	}), true
 }
 
 // Define implements managed.Target.

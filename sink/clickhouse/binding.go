@@ -1,8 +1,8 @@
 package clickhouse
 
 import (
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
-	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // binding maps each column of a storage table to its value in the rows of one shape.
@@ -20,7 +20,7 @@ type binding struct {
 // bind takes the shard whose rows will come, which matters only for local rows.
 func (st *storageTable) bind(shape *schema.Table, shard string) *binding {
 	projection, _ := shape.Project(namesOf(st.columns), nil)
-	at := managed.Map(st.columns, func(c column) int {
+	at := lists.Map(st.columns, func(c column) int {
 		if c.key && !c.identity {
 			return shape.Find(c.name) // a sort key keeps its stored name when the source's column is renamed
 		}

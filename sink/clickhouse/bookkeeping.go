@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
@@ -139,7 +140,7 @@ func (t *Target) privileges() []string {
 func grantSQL(privilege string) string { return "GRANT " + privilege + " TO <user>;" }
 
 // Grants lists what the pipeline's user needs.
-func (t *Target) Grants() []string { return managed.Map(t.privileges(), grantSQL) }
+func (t *Target) Grants() []string { return lists.Map(t.privileges(), grantSQL) }
 
 func (t *Target) checkGrants(ctx context.Context) error {
 	var missing []string

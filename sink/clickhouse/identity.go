@@ -5,13 +5,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
-	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // keyTypes gives the source's type of each identity column.
 func (st *storageTable) keyTypes(shapes []*schema.Table) []schema.Type {
-	return managed.Map(st.identityColumns(), func(c column) schema.Type {
+	return lists.Map(st.identityColumns(), func(c column) schema.Type {
 		for _, shape := range shapes {
 			if i := shape.Index(c.name); i >= 0 {
 				return shape.Columns[i].Type

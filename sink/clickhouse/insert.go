@@ -8,7 +8,7 @@ import (
 
 	"github.com/ClickHouse/ch-go/proto"
 
-	"github.com/shardstream/shardstream/sink/managed"
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // insert stores the pack's blocks. The rows that the server rejects join the pack's dead letters.
@@ -111,13 +111,13 @@ func (st *storageTable) sentName(c column) string {
 // analysts would count the row twice. After a change of a KeyOnly table, nothing else would remove them.
 func (t *Target) displaced(st *storageTable) string {
 	identity := st.identityColumns()
-	same := managed.Map(identity, func(c column) string {
+	same := lists.Map(identity, func(c column) string {
 		if c.typ.nullable {
 			return fmt.Sprintf("isNotDistinctFrom(_old.%s, _new.%s)", c.sql(), st.sentName(c))
 		}
 		return fmt.Sprintf("_old.%s = _new.%s", c.sql(), st.sentName(c))
 	})
-	moved := managed.Map(st.mutableKeyColumns(), func(c column) string {
+	moved := lists.Map(st.mutableKeyColumns(), func(c column) string {
 		return fmt.Sprintf("ifNull(_old.%[1]s != _new.%[2]s, isNull(_old.%[1]s) != isNull(_new.%[2]s))",
 			c.sql(), st.sentName(c))
 	})

@@ -7,8 +7,8 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/sink"
-	"github.com/shardstream/shardstream/sink/managed"
 )
 
 var escaper = strings.NewReplacer(`\`, `\\`, "`", "\\`", `'`, `\'`, "\x00", `\0`, "\n", `\n`)
@@ -19,7 +19,7 @@ func literal(text string) string { return "'" + escaper.Replace(text) + "'" }
 
 // list joins what render makes of each item with commas.
 func list[T any](items []T, render func(T) string) string {
-	return strings.Join(managed.Map(items, render), ", ")
+	return lists.Join(items, ", ", render)
 }
 
 var plainName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_]*$`)

@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
-	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // column is a source column as a storage table holds it.
@@ -66,7 +66,7 @@ func (st *storageTable) copied() []column {
 }
 
 func namesOf(columns []column) []string {
-	return managed.Map(columns, func(c column) string { return c.name })
+	return lists.Map(columns, func(c column) string { return c.name })
 }
 
 func (st *storageTable) identityColumns() (columns []column) {

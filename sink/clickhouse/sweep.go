@@ -3,13 +3,12 @@ package clickhouse
 import (
 	"context"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/ClickHouse/clickhouse-go/v2/ext"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -19,7 +18,7 @@ type bounds map[int]int64
 
 // sql gives the bound of a stored row's partition, or 0.
 func (b bounds) sql() string {
-	partitions := slices.Sorted(maps.Keys(b))
+	partitions := lists.Keys(b)
 	versions := list(partitions, func(p int) string { return strconv.FormatInt(b[p], 10) })
 	return fmt.Sprintf("transform(_partition, [%s]::Array(UInt32), [%s]::Array(UInt64), toUInt64(0))",
 		list(partitions, strconv.Itoa), versions)

@@ -3,10 +3,10 @@ package clickhouse
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -88,7 +88,7 @@ func (d *tablePlan) checkNames(shapes []*schema.Table) error {
 			return fmt.Errorf("columns: no shard has a column %q: correct or remove it", name)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(d.spec.Types)) {
+	for _, name := range lists.Keys(d.spec.Types) {
 		if !slices.Contains(copied, name) {
 			return fmt.Errorf("types: %q is not a copied column: correct it, or add it to columns", name)
 		}
@@ -152,7 +152,7 @@ const versionColumns = "_version UInt64, _deleted UInt8, _partition UInt32, _sou
 
 // definition is what follows the name in CREATE TABLE.
 func (d *tablePlan) definition(engine, settings string) string {
-	lines := append(managed.Map(d.columns, d.declare), versionColumns)
+	lines := append(lists.Map(d.columns, d.declare), versionColumns)
 	if len(d.spec.OrderBy) > 0 {
 		// A backfill searches by identity for rows whose sort key has changed. Where identities rise with the sort key,
 		// as ids do with time, this index lets it skip most of the table.

@@ -8,6 +8,7 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2/ext"
 	chcolumn "github.com/ClickHouse/clickhouse-go/v2/lib/column"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -35,7 +36,7 @@ func newVector(typ columnType) *vector {
 }
 
 func newVectors(columns []column) []*vector {
-	return managed.Map(columns, func(c column) *vector { return newVector(c.typ) })
+	return lists.Map(columns, func(c column) *vector { return newVector(c.typ) })
 }
 
 func (v *vector) Name() string        { return v.name }

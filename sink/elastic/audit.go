@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -76,7 +77,7 @@ func addressOf(item managed.Item) address {
 
 func (a *auditor) get(ctx context.Context, items []managed.Item, visit func(*hit)) error {
 	for group := range slices.Chunk(items, pageSize) {
-		if err := get(ctx, a.target, a.target.names.index(a.view), managed.Map(group, addressOf), visit); err != nil {
+		if err := get(ctx, a.target, a.target.names.index(a.view), lists.Map(group, addressOf), visit); err != nil {
 			return err
 		}
 	}

@@ -18,6 +18,7 @@ func TestCheckpointsOfManyPartitionsAreReadWithNoRefresh(t *testing.T) {
 	f := newFixture(t, notes, config.SearchTable{})
 	state := "/" + f.names.state()
 	must(t, http.MethodPut, state+"/_settings", `{"index.refresh_interval": -1}`)
+	must(t, http.MethodPost, state+"/_refresh", "") // so that one which is already scheduled has nothing left to do
 	var written []sink.Checkpoint
 	for partition := range 2*checkpointsPerRequest + 1 {
 		written = append(written, sink.Checkpoint{

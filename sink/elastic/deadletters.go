@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/telemetry"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -167,7 +168,7 @@ func (t *Target) DeadLetters(ctx context.Context, limit int) (deadLetters []mana
 	if err != nil {
 		return nil, 0, err
 	}
-	query := object{"terms": object{"view": managed.Map(views, sink.View.ID)}}
+	query := object{"terms": object{"view": lists.Map(views, sink.View.ID)}}
 	var last string
 	more := false
 	err = scan(ctx, t, t.names.deadLetters(), object{"query": query, "sort": "row"},

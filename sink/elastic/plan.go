@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -114,7 +115,7 @@ func (t *Target) checkAlias(ctx context.Context, table string) error {
 	var holders map[string]json.RawMessage // by the name of each index that the alias stands for
 	path := "/" + alias + "/_settings/index.uuid?ignore_unavailable=true"
 	err := t.client.manage(ctx, http.MethodGet, path, nil, &holders)
-	for _, index := range slices.Sorted(maps.Keys(holders)) {
+	for _, index := range lists.Keys(holders) {
 		if !t.names.isIndexOf(table, index) {
 			return fmt.Errorf("the name %s belongs to index %s, which is not the pipeline's: "+
 				"remove it, or rename the pipeline", alias, index)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/telemetry"
 	"github.com/shardstream/shardstream/schema"
@@ -83,7 +84,7 @@ func (r *repairs) flush(ctx context.Context) error {
 		}
 		limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), repairTimeout)
 		err := r.queue(limited, place.source, schema.Scope{
-			Table: place.table, Keys: slices.Sorted(maps.Keys(keys)), Target: targetName,
+			Table: place.table, Keys: lists.Keys(keys), Target: targetName,
 		})
 		cancel()
 		if err != nil {

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -40,7 +41,7 @@ func (t *Target) sweep(ctx context.Context, work *sink.Work) error {
 		}
 	}
 	for group := range slices.Chunk(bounded, sweepsPerQuery) {
-		query, version := object{"bool": object{"should": managed.Map(group, sweepQuery)}}, tombstoneVersions(group)
+		query, version := object{"bool": object{"should": lists.Map(group, sweepQuery)}}, tombstoneVersions(group)
 		if err := t.deleteAll(ctx, t.names.writer(work.View), query, version); err != nil {
 			return err
 		}
@@ -67,7 +68,7 @@ func sweepQuery(s sink.Sweep) object {
 		filters = append(filters, term(metadataField+".shard", s.Source))
 	}
 	if len(s.Keys) > 0 {
-		filters = append(filters, object{"terms": object{metadataField + ".key": managed.Map(s.Keys, documentID)}})
+		filters = append(filters, object{"terms": object{metadataField + ".key": lists.Map(s.Keys, documentID)}})
 	}
 	return allOf(filters...)
 }

@@ -1,9 +1,7 @@
 package managed
 
 import (
-	"maps"
-	"slices"
-
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/sink"
 )
 
@@ -21,15 +19,11 @@ type MergedSweep struct {
 }
 
 // MergeSweeps gives one MergedSweep for each value of Source, in its order.
-func MergeSweeps(sweeps []sink.Sweep) (merged []MergedSweep) {
-	bySource := map[string][]sink.Sweep{}
-	for _, s := range sweeps {
-		bySource[s.Source] = append(bySource[s.Source], s)
-	}
-	for _, source := range slices.Sorted(maps.Keys(bySource)) {
-		merged = append(merged, mergeSource(source, bySource[source]))
-	}
-	return merged
+func MergeSweeps(sweeps []sink.Sweep) []MergedSweep {
+	bySource := lists.Group(sweeps, func(s sink.Sweep) string { return s.Source })
+	return lists.Map(lists.Keys(bySource), func(source string) MergedSweep {
+		return mergeSource(source, bySource[source])
+	})
 }
 
 func mergeSource(source string, sweeps []sink.Sweep) MergedSweep {
@@ -46,10 +40,9 @@ func mergeSource(source string, sweeps []sink.Sweep) MergedSweep {
 	// sharers counts the keys of each run. A sweep that names only some of them gives those a run of their own.
 	sharers := map[int]int{}
 	for _, s := range sweeps {
-		byStart := map[int][]string{}
-		for _, key := range slices.Compact(slices.Sorted(slices.Values(s.Keys))) {
-			byStart[m.Starts[key]] = append(byStart[m.Starts[key]], key)
-		}
+		byStart := lists.Group(lists.Union(s.Keys), func(key string) int {
+			return m.Starts[key]
+		})
 		for start, keys := range byStart {
 			if sharers[start] != len(keys) {
 				sharers[start] = max(0, sharers[start]-len(keys))

@@ -13,11 +13,10 @@ package managed
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -97,7 +96,7 @@ func Keeps(target Target, table string) bool {
 // Plan defines the views that the configuration asks a target for, of the tables in shapes.
 // They have no generation yet.
 func Plan(ctx context.Context, target Target, shapes map[string][]*schema.Table) (views []sink.View, err error) {
-	for _, table := range slices.Sorted(maps.Keys(shapes)) {
+	for _, table := range lists.Keys(shapes) {
 		names, _ := target.Wanted(table)
 		for _, name := range names {
 			view := sink.View{Name: name, Table: table, Keying: sink.KeyingOf(shapes[table])}
