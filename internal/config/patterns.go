@@ -107,8 +107,8 @@ func (all patterns[T]) appendTo(parts []any) []any {
 // targetEntry finds a target's entry for a captured table. In a target, the pattern * matches the tables of every
 // schema, whereas under tables it matches only those of public.
 func targetEntry[T any](exact map[string]T, rest patterns[T], table string) (entry T, ok bool) {
-	if entry, ok = exact[table]; ok {
-		return entry, true
+	if named, ok := exact[table]; ok {
+		return named, true
 	}
 	schema, relation, _ := ParseTableName(table) // it is canonical
 	p := rest.match(schema, relation)

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -196,12 +197,8 @@ func (d *document) lacksColon(key, value *yaml.Node) bool {
 	return strings.Count(written, ":") <= strings.Count(key.Value, ":")
 }
 
-func followAlias(n *yaml.Node) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		return n.Alias
-	}
-	return n
-}
+// followAlias returns the value that an alias stands for, and any other node as it is.
+func followAlias(n *yaml.Node) *yaml.Node { return cmp.Or(n.Alias, n) }
 
 func isTagged(n *yaml.Node) bool  { return n.Style&yaml.TaggedStyle != 0 || n.Tag == "!" }
 func isNull(n *yaml.Node) bool    { return n.Tag == "!!null" }

@@ -2,6 +2,8 @@ package starter
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/shardstream/shardstream/internal/lists"
@@ -24,7 +26,7 @@ type candidate struct {
 }
 
 // candidates gives a candidate for each column name that looks like a reference to something.
-func candidates(tables []*table) (all []*candidate) {
+func candidates(tables []*table) []*candidate {
 	names := map[string]bool{}
 	for _, t := range tables {
 		for _, c := range t.columns() {
@@ -35,12 +37,8 @@ func candidates(tables []*table) (all []*candidate) {
 			}
 		}
 	}
-	for _, name := range lists.Keys(names) {
-		if c := newCandidate(tables, name); c.plausible() {
-			all = append(all, c)
-		}
-	}
-	return all
+	all := lists.Map(lists.Keys(names), func(name string) *candidate { return newCandidate(tables, name) })
+	return lists.Filter(all, (*candidate).plausible)
 }
 
 func newCandidate(tables []*table, name string) *candidate {
@@ -142,10 +140,7 @@ func sameWords(a, b string) bool {
 
 // countBelow counts the tables that lack the column, and whose foreign keys lead to a table that has it.
 func (c *candidate) countBelow(tables []*table) int {
-	reached := map[*table]bool{}
-	for t := range c.keys {
-		reached[t] = true
-	}
+	reached := lists.Set(slices.Collect(maps.Keys(c.keys)))
 	spreadToChildren(tables, reached)
 	return len(reached) - len(c.keys)
 }

@@ -79,14 +79,13 @@ func (f *fleet) overlapOf(ctx context.Context, t *table, shardKey string) overla
 // endsSQL selects the first and the last identities of a table. A row whose shard key is NULL is local and cannot
 // collide, so it gets an empty identity.
 func endsSQL(t *table, columns []string) string {
-	texts := lists.Map(columns, func(name string) string { return pg.Ident(name) + "::text" })
-	descending := lists.Map(t.rowKey(), func(name string) string { return pg.Ident(name) + " DESC" })
+	texts := lists.Join(columns, ", ", func(name string) string { return pg.Ident(name) + "::text" })
+	descending := lists.Join(t.rowKey(), ", ", func(name string) string { return pg.Ident(name) + " DESC" })
 	end := func(order string) string {
-		return fmt.Sprintf("(SELECT ARRAY[%s] FROM %s ORDER BY %s LIMIT %d)",
-			strings.Join(texts, ", "), t.qualified(), order, identityRows)
+		return fmt.Sprintf("(SELECT ARRAY[%s] FROM %s ORDER BY %s LIMIT %d)", texts, t.qualified(), order, identityRows)
 	}
 	return fmt.Sprintf("SELECT CASE WHEN id[1] IS NULL THEN '{}' ELSE id END FROM (%s UNION %s) r(id)",
-		end(pg.Idents(t.rowKey())), end(strings.Join(descending, ", ")))
+		end(pg.Idents(t.rowKey())), end(descending))
 }
 
 // onTwoShards tells whether the parts from:to of any identity are in the samples of two shards.

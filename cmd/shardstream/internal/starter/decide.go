@@ -125,9 +125,7 @@ func (d *decision) addTables(ctx context.Context, f *fleet, tables []*table, key
 // names a schema keeps it from being taken for a tenant's.
 func schemaPatterns(schemas []string, besideTenants bool) []string {
 	const many = 8
-	patterns := lists.Map(schemas, func(schema string) string { return inSchema(schema, "*") })
-	slices.Sort(patterns)
-	patterns = slices.Compact(patterns)
+	patterns := lists.Union(lists.Map(schemas, func(schema string) string { return inSchema(schema, "*") }))
 	if len(patterns) > many && !besideTenants {
 		return []string{"*.*"}
 	}

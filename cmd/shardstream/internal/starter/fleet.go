@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
@@ -74,13 +75,8 @@ func askAll[T any](ctx context.Context, f *fleet, ask func(ctx context.Context, 
 
 // sampleEach visits the items concurrently, samplesAtOnce at a time.
 func sampleEach[T any](items []T, visit func(T)) {
-	var group errgroup.Group
-	group.SetLimit(samplesAtOnce)
-	for _, item := range items {
-		group.Go(func() error {
-			visit(item)
-			return nil
-		})
-	}
-	_ = group.Wait() // no visit fails
+	_ = parallel.Each(items, samplesAtOnce, func(item T) error { // no visit fails
+		visit(item)
+		return nil
+	})
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
@@ -89,9 +88,9 @@ func offer(e *entry, c source.Column, key *candidate) index {
 }
 
 func (i index) String() string {
-	options := []string{"table: " + value(i.table), "columns: " + list([]string{i.column})}
+	options := fmt.Sprintf("table: %s, columns: [%s]", value(i.table), value(i.column))
 	if i.email {
-		options = append(options, "normalize: [trim, lower]")
+		options += ", normalize: [trim, lower]"
 	}
-	return fmt.Sprintf("%s: {%s}", mappingKey(i.name), strings.Join(options, ", "))
+	return fmt.Sprintf("%s: {%s}", mappingKey(i.name), options)
 }

@@ -26,7 +26,7 @@ func mappingKey(text string) string {
 func value(text string) string { return mappingKey(strings.ReplaceAll(text, "${", "$${")) }
 
 func list(texts []string) string {
-	return "[" + strings.Join(lists.Map(texts, value), ", ") + "]"
+	return "[" + lists.Join(texts, ", ", value) + "]"
 }
 
 // oneLine replaces control characters, with which a name could end a YAML comment or send commands to a terminal.

@@ -83,17 +83,14 @@ func (f *fleet) spreadOf(ctx context.Context, columns []column) spread {
 			}
 			values = append(values, found...)
 		}
-		slices.Sort(values)
-		return slices.Compact(values), nil
+		return lists.Union(values), nil
 	})
 	samples = lists.Filter(samples, func(values []string) bool { return len(values) > 0 })
 	if err != nil || len(samples) < 2 {
 		return unknown
 	}
-	all := slices.Concat(samples...)
-	seen := len(all)
-	slices.Sort(all)
-	if repeats := seen - len(slices.Compact(all)); 10*repeats > seen {
+	seen := len(slices.Concat(samples...))
+	if repeats := seen - len(lists.Union(samples...)); 10*repeats > seen {
 		return shared
 	}
 	return disjoint
@@ -102,14 +99,13 @@ func (f *fleet) spreadOf(ctx context.Context, columns []column) spread {
 // anyRows tells whether any of the tables has a row on any shard. It says yes if it cannot tell.
 func (f *fleet) anyRows(ctx context.Context, tables ...*table) bool {
 	const batch = 100 // each table takes a lock
-	found, err := askAll(ctx, f, func(ctx context.Context, shard int) (found bool, err error) {
+	found, err := askAll(ctx, f, func(ctx context.Context, shard int) (bool, error) {
 		here := lists.Filter(tables, func(t *table) bool { return t.on(shard) != nil })
 		for part := range slices.Chunk(here, batch) {
-			query := "SELECT false"
-			for _, t := range part {
-				query += " OR EXISTS (SELECT FROM " + t.qualified() + ")"
-			}
-			if err := f.samples[shard].QueryRow(ctx, query).Scan(&found); err != nil || found {
+			query := "SELECT " + lists.Join(part, " OR ", func(t *table) string {
+				return "EXISTS (SELECT FROM " + t.qualified() + ")"
+			})
+			if found, err := pg.Value[bool](ctx, f.samples[shard], query); err != nil || found {
 				return found, err
 			}
 		}

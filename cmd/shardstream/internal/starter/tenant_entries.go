@@ -59,9 +59,8 @@ func (t *tenantTable) isNamesake(other *table) bool {
 
 func (t *tenantTable) sample(ctx context.Context, f *fleet) {
 	parts, probed := t.parts[t.relation], t.probed()
-	collides := func(part *table) bool { return part.capturable() && f.overlapOf(ctx, part, "") >= doubtful }
 	t.collided = lists.Filter(parts, func(part *table) bool {
-		return slices.Contains(probed, part.schema) && collides(part)
+		return slices.Contains(probed, part.schema) && part.capturable() && f.overlapOf(ctx, part, "") >= doubtful
 	})
 	t.rowsInPublic = t.public != nil && f.anyRows(ctx, t.public)
 	t.rowsInTenants = t.rowsInPublic && f.anyRows(ctx, parts...)
@@ -124,6 +123,6 @@ func (t *tenantTable) merged() *table {
 	if capturable := lists.Filter(parts, (*table).capturable); len(capturable) > 0 {
 		parts = capturable
 	}
-	copies := lists.Map(parts, func(part *table) []tableCopy { return part.copies })
-	return &table{schema: publicSchema, relation: t.relation, copies: slices.Concat(copies...)}
+	copies := lists.FlatMap(parts, func(part *table) []tableCopy { return part.copies })
+	return &table{schema: publicSchema, relation: t.relation, copies: copies}
 }

@@ -63,11 +63,9 @@ var firstTenant = regexp.MustCompile(`(?i)^tenant[_-]|\d$`)
 // the commonest sets of tables as the model that the other schemas must resemble.
 func largestFamily(schemas map[string][]*table) (family []string, size int) {
 	const models = 20
-	alike := map[string][]string{}
-	for _, name := range lists.Keys(schemas) {
-		key := strings.Join(lists.Map(schemas[name], func(t *table) string { return t.relation }), "\x00")
-		alike[key] = append(alike[key], name)
-	}
+	alike := lists.Group(lists.Keys(schemas), func(name string) string {
+		return strings.Join(relationsOf(schemas[name]), "\x00")
+	})
 	groups := slices.SortedFunc(maps.Values(alike), func(a, b []string) int {
 		return cmp.Or(len(b)-len(a), cmp.Compare(a[0], b[0]))
 	})
@@ -92,12 +90,13 @@ func largestFamily(schemas map[string][]*table) (family []string, size int) {
 // similar tells whether at least half of two schemas' tables are in both. It does not ask for all, because a migration
 // may not have reached every tenant.
 func similar(a, b []*table) bool {
-	inA := map[string]bool{}
-	for _, t := range a {
-		inA[t.relation] = true
-	}
-	both := len(lists.Filter(b, func(t *table) bool { return inA[t.relation] }))
-	return 2*both >= len(a)+len(b)-both
+	inEither := len(lists.Union(relationsOf(a), relationsOf(b)))
+	inBoth := len(a) + len(b) - inEither
+	return 2*inBoth >= inEither
+}
+
+func relationsOf(tables []*table) []string {
+	return lists.Map(tables, func(t *table) string { return t.relation })
 }
 
 // leadingWord matches the tenant_ of tenant_acme and the t4 of t42.
