@@ -3,10 +3,11 @@ package control
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"sync"
 
+	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema/placement"
@@ -18,24 +19,23 @@ type Ownerships map[string]source.Ownership
 
 // AskShards reads the copies of all shards that answer, and returns an error too if any did not. A shard that is not
 // set up has no copy, which is not an error.
-func AskShards(ctx context.Context, shards source.Shards) (Ownerships, error) {
-	var mu sync.Mutex
-	var asking sync.WaitGroup
-	var failed error
-	copies := Ownerships{}
-	for name, shard := range shards {
-		asking.Go(func() {
-			ownership, err := shard.Ownership(ctx)
-			mu.Lock()
-			defer mu.Unlock()
-			if err == nil {
-				copies[name] = ownership
-			} else if !pg.Missing(err) {
-				failed = errors.Join(failed, fmt.Errorf("shard %s: %w", name, err))
-			}
-		})
+func AskShards(ctx context.Context, shards source.Shards) (copies Ownerships, failed error) {
+	type answer struct {
+		shard     string
+		ownership source.Ownership
+		err       error
 	}
-	asking.Wait()
+	ask := func(name string) answer {
+		ownership, err := shards[name].Ownership(ctx)
+		return answer{name, ownership, err}
+	}
+	copies = Ownerships{}
+	for _, a := range parallel.Map(lists.Keys(shards), ask) {
+		if a.err == nil {
+			copies[a.shard] = a.ownership
+		}
+		failed = errors.Join(failed, blame.On("shard "+a.shard, pg.IgnoreMissing(a.err)))
+	}
 	return copies, failed
 }
 

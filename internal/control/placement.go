@@ -31,7 +31,7 @@ func Compile(routing placement.Routing) (*Placement, error) {
 
 // FromFile is the placement that a configuration describes.
 func FromFile(cfg *config.Config) *Placement {
-	// loading the file has compiled it
+	// This cannot fail, since loading the file has compiled the same placement.
 	p, _ := Compile(placement.Routing{Spec: cfg.Placement, Shards: cfg.ShardNames()})
 	return p
 }

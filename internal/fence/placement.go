@@ -1,6 +1,7 @@
 package fence
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -59,10 +60,7 @@ func ringSQL(spec placement.RingSpec, shards []string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	bits, flip := 64, uint64(math.MaxInt64)
-	if spec.Bits == 32 {
-		bits = 32
-	}
+	bits, flip := cmp.Or(spec.Bits, 64), uint64(math.MaxInt64)
 	var bounds, owners []string
 	for point, owner := range ring.Points() {
 		bounds = append(bounds, strconv.FormatInt(int64(point^flip), 10))

@@ -128,9 +128,7 @@ func (r *Replica) Create(ctx context.Context, tx pgx.Tx, states []*checkpoint.St
 	}
 	var checkpoints []sink.Checkpoint
 	for partition, state := range states {
-		for _, view := range r.views() {
-			state.Views = append(state.Views, view.ID())
-		}
+		state.Views = append(state.Views, lists.Map(r.views(), sink.View.ID)...)
 		checkpoints = append(checkpoints, sink.Checkpoint{
 			Partition: partition, Revision: revision, Ledger: state.JSON(),
 		})

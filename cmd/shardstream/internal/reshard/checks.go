@@ -42,12 +42,12 @@ func (p planner) checkTables(ctx context.Context) error {
 		return err
 	}
 	integrity := &integrityCheck{topology: p.topology, placement: p.placement, goal: newShard, leave: p.request.Leave}
-	rules := []integrityRule{(*integrityCheck).checkSchemasGone}
-	if !p.request.Adopt {
-		rules = []integrityRule{
-			(*integrityCheck).checkSchemas, (*integrityCheck).checkUncopied,
-			(*integrityCheck).checkReferrers, (*integrityCheck).checkReferents,
-		}
+	rules := []integrityRule{
+		(*integrityCheck).checkSchemas, (*integrityCheck).checkUncopied,
+		(*integrityCheck).checkReferrers, (*integrityCheck).checkReferents,
+	}
+	if p.request.Adopt {
+		rules = []integrityRule{(*integrityCheck).checkSchemasGone}
 	}
 	if err := integrity.run(ctx, rules...); err != nil {
 		return err

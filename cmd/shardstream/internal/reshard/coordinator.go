@@ -143,6 +143,7 @@ func (c *coordinator) reload(id int64) (move *moveRecord, err error) {
 	return move, err
 }
 
+// errInterrupted ends a step that a new command, a pause or a resume has overtaken.
 var errInterrupted = waiting("the next order")
 
 // interruptibly runs a step, and cancels it when the operator sends a command, pauses or resumes. Its polls also keep

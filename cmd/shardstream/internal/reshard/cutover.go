@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shardstream/shardstream/internal/fence"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/telemetry"
@@ -113,8 +114,7 @@ func (c *coordinator) cutover(ctx context.Context, t *transfer) (err error) {
 	}
 	c.countCutover(time.Since(started))
 
-	routing.Move.Writes = slices.DeleteFunc(slices.Clone(routing.Move.Writes),
-		func(u placement.Unit) bool { return u == t.unit })
+	routing.Move.Writes = lists.Filter(routing.Move.Writes, func(u placement.Unit) bool { return u != t.unit })
 	if t.destination.Name == t.unit.To {
 		routing.Move.Writes = append(routing.Move.Writes, t.unit)
 	}
@@ -124,8 +124,7 @@ func (c *coordinator) cutover(ctx context.Context, t *transfer) (err error) {
 // preflight does all the work that needs no pause. It also stops an attempt that is bound to fail before that blocks
 // any writer.
 func (c *coordinator) preflight(ctx context.Context, t *transfer) error {
-	if len(t.holders) > 0 {
-		earlier := t.holders
+	if earlier := t.holders; len(earlier) > 0 {
 		if err := t.readHolders(ctx); err != nil {
 			return err
 		}

@@ -37,8 +37,7 @@ func (p planner) estimate(ctx context.Context, shard *source.Shard) error {
 		case moving && owned:
 			flow := p.flow(unit.From, unit.To)
 			flow.Keys, flow.Rows = flow.Keys+1, flow.Rows+int64(rows)
-			flow.Examples = append(flow.Examples, key)
-			slices.Sort(flow.Examples)
+			flow.Examples = lists.Union(flow.Examples, []string{key})
 			flow.Examples = flow.Examples[:min(maxExamples, len(flow.Examples))]
 		case !owned && (!moving || !p.request.Adopt):
 			misplaced, example = misplaced+1, max(example, key)

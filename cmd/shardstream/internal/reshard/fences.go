@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/internal/fence"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
@@ -45,8 +46,7 @@ func missingTriggers(
 
 // createTriggers fences those of the tables that are fenceable and not yet fenced.
 func (c *coordinator) createTriggers(ctx context.Context, shard *source.Shard, shapes []*source.Shape) error {
-	shapes = slices.DeleteFunc(shapes, func(shape *source.Shape) bool { return !isFenceable(shape) })
-	statements, err := missingTriggers(ctx, shard, shapes)
+	statements, err := missingTriggers(ctx, shard, lists.Filter(shapes, isFenceable))
 	for i := 0; err == nil && i < len(statements); i++ {
 		err = c.exec(ctx, shard, statements[i])
 	}

@@ -3,7 +3,6 @@ package reshard
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/lists"
@@ -44,7 +43,7 @@ func (t *shardTables) all() []*source.Shape {
 }
 
 func (t *shardTables) where(keep func(*source.Shape) bool) []*source.Shape {
-	return slices.DeleteFunc(t.all(), func(shape *source.Shape) bool { return !keep(shape) })
+	return lists.Filter(t.all(), keep)
 }
 
 // shape returns a table's first relation, or nil if the shard lacks the table.

@@ -19,26 +19,19 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
-	"github.com/shardstream/shardstream/internal/broker"
-	"github.com/shardstream/shardstream/internal/config"
-	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/pg"
-	"github.com/shardstream/shardstream/internal/source"
 )
 
 // Resharder plans moves, sends commands to their coordinator, and runs the reshard role.
 type Resharder struct {
-	Config  *config.Config
-	Kafka   *broker.Client
-	Shards  source.Shards
-	Control *control.DB
-	Log     zerolog.Logger
+	*pipeline.Pipeline
+	// Log is the pipeline's, with the role's name added.
+	Log zerolog.Logger
 }
 
 // New works on a pipeline's servers.
 func New(p *pipeline.Pipeline) *Resharder {
-	log := p.Log.With().Str("role", "reshard").Logger()
-	return &Resharder{Config: p.Config, Kafka: p.Kafka, Shards: p.Shards, Control: p.Control, Log: log}
+	return &Resharder{Pipeline: p, Log: p.Log.With().Str("role", "reshard").Logger()}
 }
 
 // ErrNoMove is returned for a command when no move is open.

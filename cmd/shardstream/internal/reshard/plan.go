@@ -134,8 +134,8 @@ func (r *Resharder) propose(ctx context.Context, request Request) (*control.Plac
 
 // assignKeys makes the move lead to the current placement, plus a directory entry for each of the request's keys.
 func (r *Resharder) assignKeys(current *control.Placement, move *placement.Move, request Request) error {
-	if r.Shards[request.To] == nil {
-		return blame.Usagef("there is no shard %q; there are %s", request.To, strings.Join(r.Config.ShardNames(), ", "))
+	if _, err := r.ShardNamed(request.To); err != nil {
+		return err
 	}
 	move.Spec, move.Shards = *current.Spec, current.Shards
 	if !slices.Contains(move.Shards, request.To) {

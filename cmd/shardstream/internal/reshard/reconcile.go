@@ -3,11 +3,12 @@ package reshard
 import (
 	"context"
 	"fmt"
-	"slices"
+	"maps"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -40,9 +41,7 @@ func (c *coordinator) reconcile(ctx context.Context) (err error) {
 		}
 	}
 	enforced, published := c.ownerships.Correct(c.placement), c.placement.Move.Writes
-	unpublished := func(unit placement.Unit) bool { return !slices.Contains(published, unit) }
-	if enforced.Epoch == c.placement.Epoch && len(enforced.Move.Writes) == len(published) &&
-		!slices.ContainsFunc(enforced.Move.Writes, unpublished) {
+	if enforced.Epoch == c.placement.Epoch && maps.Equal(lists.Set(enforced.Move.Writes), lists.Set(published)) {
 		return nil
 	}
 	enforced.Epoch = max(enforced.Epoch, c.placement.Epoch+1)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
@@ -89,7 +90,6 @@ func (c *integrityCheck) checkReferrers(ctx context.Context, shard *source.Shard
 		if stays == "" || !hasKey(fk.parent) {
 			continue
 		}
-		const fix = "give those rows the shard key of the rows that they refer to, or delete them"
 		if !isReadable(fk.child) || !isReadable(fk.parent) {
 			c.add(shard, fk.child, "this role cannot see whether its rows refer to moving rows of "+fk.parent.Name,
 				"make it the owner of both, free of row-level security")
@@ -99,7 +99,8 @@ func (c *integrityCheck) checkReferrers(ctx context.Context, shard *source.Shard
 		err := c.eachDeparting(ctx, shard, query, func(key, _ string) bool {
 			c.add(shard, fk.child, fmt.Sprintf(
 				"its local rows stay, and refer by %s to rows of %s that move, such as those of key %q",
-				fk.name, fk.parent.Name, key), fix)
+				fk.name, fk.parent.Name, key),
+				"give those rows the shard key of the rows that they refer to, or delete them")
 			return true
 		})
 		if err != nil {
@@ -133,7 +134,9 @@ func (c *integrityCheck) checkReferents(ctx context.Context, shard *source.Shard
 			}
 			return false
 		}
-		query := rowQuery{fk.leaves, keySQL("t", fk.child), rowHash, fk.join, stays}
+		query := rowQuery{
+			leaves: fk.leaves, key: keySQL("t", fk.child), value: rowHash, join: fk.join, condition: stays,
+		}
 		if err := c.eachDeparting(ctx, shard, query, need); err != nil {
 			return err
 		}
@@ -170,8 +173,5 @@ func (c *integrityCheck) removePresent(
 		}
 		return len(hashes) == 0, err
 	})
-	if err != nil {
-		return fmt.Errorf("shard %s: %w", shard.Name, err)
-	}
-	return nil
+	return blame.On("shard "+shard.Name, err)
 }

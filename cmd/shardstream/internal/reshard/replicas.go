@@ -45,7 +45,7 @@ type fault struct {
 // staleCopy is the error for a copy that may have missed changes, and so has to be made again.
 type staleCopy string
 
-func (d staleCopy) Error() string { return string(d) }
+func (s staleCopy) Error() string { return string(s) }
 
 func (c *coordinator) openReplica(shard *source.Shard) (*replica.Replica, error) {
 	routes := c.placement.Routes

@@ -82,11 +82,12 @@ func (s sequence) staysShortOf(other sequence) bool {
 	return s.Max < first || (first-s.At)/s.Step >= minRange
 }
 
+// pairSequences matches the sequences that fill the same column and count in the same direction.
 func pairSequences(src, dst []sequence) (pairs []sequencePair) {
-	for _, g := range src {
-		for _, t := range dst {
-			if g.Table == t.Table && g.Column == t.Column && g.Step > 0 == (t.Step > 0) {
-				pairs = append(pairs, sequencePair{g, t})
+	for _, s := range src {
+		for _, d := range dst {
+			if s.Table == d.Table && s.Column == d.Column && (s.Step > 0) == (d.Step > 0) {
+				pairs = append(pairs, sequencePair{s, d})
 			}
 		}
 	}
@@ -113,12 +114,12 @@ func advanceSequences(ctx context.Context, src, dst pg.Querier, pairs []sequence
 		if goals[i] == nil {
 			continue
 		}
-		switch steps, t := pairs[i].steps(reached[i], *goals[i]), pairs[i].destination; {
+		switch steps, d := pairs[i].steps(reached[i], *goals[i]), pairs[i].destination; {
 		case steps > maxDraws:
-			_, err = dst.Exec(ctx, `SELECT setval($1::text::regclass, $2)`, t.Name, reached[i]+steps*t.Step)
+			_, err = dst.Exec(ctx, `SELECT setval($1::text::regclass, $2)`, d.Name, reached[i]+steps*d.Step)
 		case steps > 0:
 			_, err = dst.Exec(ctx, `SELECT count(nextval($1::text::regclass)) FROM generate_series(1, $2::int)`,
-				t.Name, steps)
+				d.Name, steps)
 		}
 	}
 	return err

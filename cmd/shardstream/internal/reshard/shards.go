@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shardstream/shardstream/internal/fence"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -118,7 +119,7 @@ func (c *coordinator) install(ctx context.Context, shard *source.Shard, routing 
 }
 
 func (c *coordinator) installUnits(ctx context.Context, tx pgx.Tx, shard *source.Shard, move *placement.Move) error {
-	units := slices.DeleteFunc(slices.Clone(c.units), func(u placement.Unit) bool { return !involves(u, shard.Name) })
+	units := lists.Filter(c.units, func(u placement.Unit) bool { return involves(u, shard.Name) })
 	// An adopted move starts with its writes switched, so installing it takes the keys from their old shard.
 	lost := func(u placement.Unit) bool { return u.From == shard.Name && slices.Contains(move.Writes, u) }
 	if slices.ContainsFunc(units, lost) {
@@ -167,10 +168,10 @@ func recordCutover(
 
 // requestBackfills queues a backfill of each table, with the rest of its scope as given.
 func requestBackfills(ctx context.Context, tx pgx.Tx, shard *source.Shard, tables []string, scope schema.Scope) error {
-	var scopes []schema.Scope
-	for _, scope.Table = range tables {
-		scopes = append(scopes, scope)
-	}
+	scopes := lists.Map(tables, func(table string) schema.Scope {
+		scope.Table = table
+		return scope
+	})
 	_, err := shard.In(tx).RequestBackfills(ctx, scopes...)
 	return err
 }

@@ -77,7 +77,7 @@ func (r *Resharder) Status(ctx context.Context) (*Status, error) {
 		for _, b := range open {
 			if b.Moving {
 				status.Copies = append(status.Copies, Copy{
-					name, b.Table, b.Cursor.Rows, b.Cursor.Fraction(), b.Error,
+					Shard: name, Table: b.Table, Rows: b.Cursor.Rows, Done: b.Cursor.Fraction(), Error: b.Error,
 				})
 			}
 		}
