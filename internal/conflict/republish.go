@@ -75,5 +75,6 @@ func (w *Worker) cannotShareRows(ctx context.Context, table string, entry int64,
 		return err == nil && len(found) > 0
 	}
 	placed := w.Placement.Placement().Spec != nil
-	return peer == nil || sure(w.Notes.shard, entry) && (!placed || sure(peer, math.MaxInt64))
+	removed := w.Shards[peer.Name] == nil // it then has no connection, and no rows
+	return removed || sure(w.Notes.shard, entry) && (!placed || sure(peer, math.MaxInt64))
 }

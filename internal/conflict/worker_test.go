@@ -19,6 +19,7 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/schema/placement"
 )
 
 func TestMain(m *testing.M) { os.Exit(stacktest.Run(m)) }
@@ -49,10 +50,10 @@ func newFleet(t *testing.T) *fleet {
 	shards, err := source.OpenAll(cfg)
 	require.NoError(t, err)
 	t.Cleanup(shards.Close)
-	placement := control.NewWatcher(nil, cfg)
+	watcher := control.NewWatcher(nil, cfg)
 	f.Worker = &Worker{
-		Fleet: &Fleet{Config: cfg, Shards: shards, Placement: placement},
-		Notes: NewNotes(cfg, shards["s1"], placement), Stream: f, Log: zerolog.Nop(),
+		Fleet: &Fleet{Config: cfg, Shards: shards, Placement: watcher},
+		Notes: NewNotes(cfg, shards["s1"], watcher), Stream: f, Log: zerolog.Nop(),
 	}
 	for name, shard := range shards {
 		require.NoError(t, shard.Migrate(t.Context()))
@@ -231,6 +232,16 @@ func TestATruncateCostsOtherShardsABackfillOnlyAfterWritesThatWereNotExamined(t 
 	f.requireAnswered()
 	require.Equal(t, []string{"{7}", "all"}, f.backfills("s2"))
 	require.Empty(t, f.backfills("s3"), "it has no rows")
+}
+
+func TestATruncateAsksNothingOfAShardThatHasLeftTheConfiguration(t *testing.T) {
+	f := newFleet(t)
+	f.requireAnswered()
+	f.Placement.Placement().Spec = &placement.Spec{} // only with a placement are a peer's own scans read
+	truncate := &batch{kind: emptied, table: "u", peers: []string{"removed"}, ids: []int64{1}}
+	missed, err := f.roundFor([]*batch{truncate}).ask(t.Context(), truncate)
+	require.NoError(t, err)
+	require.Empty(t, missed)
 }
 
 func TestWorkersThatWaitForALockedTableLeaveConnectionsForItsCapture(t *testing.T) {
