@@ -3,6 +3,7 @@ package capture
 import (
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -112,7 +113,7 @@ func compareColumns(old, now *source.Shape, rewritten bool) (wrong, renamed []st
 		}
 	}
 	renamed = slices.DeleteFunc(renamed, func(name string) bool { return slices.Contains(wrong, name) })
-	return slices.Compact(slices.Sorted(slices.Values(append(wrong, renamed...)))), renamed
+	return lists.Union(wrong, renamed), renamed
 }
 
 func changedValues(old, now *source.Column, rewritten bool) bool {
@@ -124,11 +125,6 @@ func changedValues(old, now *source.Column, rewritten bool) bool {
 // addedAndDroppedColumn tells whether a column was both added and dropped between two surveys. Its values may have been
 // published under a name that a new column has now.
 func addedAndDroppedColumn(old, now *source.Shape) bool {
-	added := 0
-	for _, c := range now.Columns {
-		if int(c.Number) > old.LastNumber {
-			added++
-		}
-	}
-	return added < now.LastNumber-old.LastNumber
+	added := lists.Filter(now.Columns, func(c source.Column) bool { return int(c.Number) > old.LastNumber })
+	return len(added) < now.LastNumber-old.LastNumber
 }

@@ -43,7 +43,8 @@ func (c *cursor) fixed(size int) int64 {
 func (c *cursor) varint() int {
 	var zigzag uint64
 	for i, b := range c.data[:min(len(c.data), binary.MaxVarintLen64)] {
-		if zigzag |= uint64(b&0x7f) << (7 * i & 63); b < 0x80 {
+		zigzag |= uint64(b&0x7f) << (7 * i & 63)
+		if b < 0x80 {
 			c.data = c.data[i+1:]
 			return int(zigzag>>1) ^ -int(zigzag&1)
 		}

@@ -35,7 +35,7 @@ func (c *Client) Follow(ctx context.Context, topic string, from map[int]int64, o
 		offsets := maps.Clone(from)
 		g.Go(func() error {
 			for {
-				fetched, err := c.fetch(ctx, topic, partitions, offsets, fetchWait)
+				fetched, err := c.fetch(ctx, topic, partitions, offsets)
 				if err != nil {
 					return err
 				}
@@ -59,7 +59,7 @@ func (c *Client) ReadSpan(
 ) error {
 	done := errors.New("end of span")
 	for offsets := map[int]int64{partition: span.First}; offsets[partition] < span.Next; {
-		fetched, err := c.fetch(ctx, topic, []int{partition}, offsets, fetchWait)
+		fetched, err := c.fetch(ctx, topic, []int{partition}, offsets)
 		for _, f := range fetched {
 			for err == nil && !f.Empty() {
 				_, err = f.ReadBatch(func(r *Record) error {
@@ -81,10 +81,8 @@ func (c *Client) ReadSpan(
 }
 
 // fetch asks one broker once, and advances the offsets past what it returns.
-func (c *Client) fetch(
-	ctx context.Context, topic string, partitions []int, offsets map[int]int64, wait time.Duration,
-) ([]*Fetched, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout+wait)
+func (c *Client) fetch(ctx context.Context, topic string, partitions []int, offsets map[int]int64) ([]*Fetched, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout+fetchWait)
 	defer cancel()
 	asked := fetch.RequestTopic{Topic: topic}
 	for _, p := range partitions {
@@ -94,8 +92,8 @@ func (c *Client) fetch(
 		})
 	}
 	res, err := c.transport.RoundTrip(ctx, c.admin.Addr, &rawFetch{fetch.Request{
-		ReplicaID: -1, MaxWaitTime: int32(wait.Milliseconds()), MinBytes: 1, MaxBytes: fetchBytes, SessionEpoch: -1,
-		Topics: []fetch.RequestTopic{asked},
+		ReplicaID: -1, MaxWaitTime: int32(fetchWait.Milliseconds()), MinBytes: 1, MaxBytes: fetchBytes,
+		SessionEpoch: -1, Topics: []fetch.RequestTopic{asked},
 	}})
 	var fetched []*Fetched
 	if err == nil {

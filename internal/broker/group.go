@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // sessionTimeout is the lowest that brokers accept by default. It is how long a killed process keeps its partitions.
@@ -42,11 +44,13 @@ func (c *Client) Share(ctx context.Context, group string, work func(context.Cont
 		if err != nil {
 			return c.failed("group "+group, err)
 		}
-		assignment := Assignment{Commit: func(offsets map[int]int64) error {
-			return generation.CommitOffsets(map[string]map[int]int64{c.Changes: offsets})
-		}}
-		for _, p := range generation.Assignments[c.Changes] {
-			assignment.Partitions = append(assignment.Partitions, p.ID)
+		assignment := Assignment{
+			Partitions: lists.Map(generation.Assignments[c.Changes], func(p kafka.PartitionAssignment) int {
+				return p.ID
+			}),
+			Commit: func(offsets map[int]int64) error {
+				return generation.CommitOffsets(map[string]map[int]int64{c.Changes: offsets})
+			},
 		}
 		held, release := context.WithCancel(ctx)
 		finished := make(chan struct{})

@@ -13,6 +13,8 @@ import (
 	"github.com/segmentio/kafka-go/protocol"
 	"github.com/segmentio/kafka-go/protocol/produce"
 	"github.com/segmentio/kafka-go/protocol/rawproduce"
+
+	"github.com/shardstream/shardstream/internal/parallel"
 )
 
 // buffers is a pool of buffers that each hold one batch, either encoded for a request or decompressed from an answer.
@@ -31,27 +33,16 @@ func (c *Client) Produce(ctx context.Context, topic string, pending map[int]*Bat
 		stored []int
 		err    error
 	}
-	outcomes := make(chan outcome, len(groups))
-	for _, partitions := range groups {
-		send := func() {
-			stored, err := c.produceToLeader(ctx, topic, partitions, pending)
-			outcomes <- outcome{stored, err}
-		}
-		if len(groups) == 1 {
-			send()
-		} else {
-			go send()
-		}
-	}
-	var stored []int
-	for range groups {
-		o := <-outcomes
-		stored = append(stored, o.stored...)
+	outcomes := parallel.Map(slices.Collect(maps.Values(groups)), func(partitions []int) outcome {
+		stored, err := c.produceToLeader(ctx, topic, partitions, pending)
+		return outcome{stored, err}
+	})
+	for _, o := range outcomes {
 		err = errors.Join(err, o.err)
-	}
-	for _, p := range stored {
-		pending[p].Release()
-		delete(pending, p)
+		for _, p := range o.stored {
+			pending[p].Release()
+			delete(pending, p)
+		}
 	}
 	if err == nil && len(pending) > 0 {
 		err = errors.New("the answer left out a partition")

@@ -3,15 +3,15 @@ package conflict
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"maps"
 	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -40,21 +40,10 @@ func (f *Fleet) Check(ctx context.Context, shards []*source.Shard) ([]Finding, e
 	for _, r := range slices.Concat(stored...) {
 		c.known[r.Table] = append(c.known[r.Table], r.Identities.texts()...)
 	}
-	var tables []string
-	for _, s := range sides {
-		tables = slices.AppendSeq(tables, maps.Keys(s.catalogue))
-	}
-	var checking errgroup.Group
-	checking.SetLimit(parallelChecks)
-	for _, table := range lists.Union(tables) {
-		checking.Go(func() error {
-			if err := cmp.Or(c.checkKeyed(ctx, table), c.checkCopies(ctx, table)); err != nil {
-				return fmt.Errorf("table %s: %w", table, err)
-			}
-			return nil
-		})
-	}
-	err := checking.Wait()
+	tables := lists.FlatMap(sides, func(s *side) []string { return lists.Keys(s.catalogue) })
+	err := parallel.Each(lists.Union(tables), parallelChecks, func(table string) error {
+		return blame.On("table "+table, cmp.Or(c.checkKeyed(ctx, table), c.checkCopies(ctx, table)))
+	})
 	confirmed, unconfirmed := confirmCopies(ctx, c.suspects)
 	for _, r := range confirmed {
 		entry, _ := f.Config.Table(r.Table)

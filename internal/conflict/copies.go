@@ -59,9 +59,7 @@ func (c *copies) compare(read func(s *side, r relation, visit func(schema.Tuple)
 		err := read(c.sides[i], r, func(row schema.Tuple) {
 			hash.SetSeed(hashSeed)
 			for _, place := range places {
-				maphash.WriteComparable(&hash, row[place] == nil)
-				maphash.WriteComparable(&hash, len(row[place]))
-				_, _ = hash.Write(row[place]) // it cannot fail
+				HashValue(&hash, row[place])
 			}
 			identity := r.identity(row)
 			sums := rows[identity]
@@ -75,6 +73,14 @@ func (c *copies) compare(read func(s *side, r relation, visit func(schema.Tuple)
 	maps.DeleteFunc(rows, func(_ string, sums rowSums) bool { return sums[0] == sums[1] })
 	c.differing = rows
 	return nil
+}
+
+// HashValue adds a column's value to the hash of a row. It tells NULL from empty text, and includes the length so that
+// text cannot shift from one column to the next unnoticed.
+func HashValue(hash *maphash.Hash, value []byte) {
+	maphash.WriteComparable(hash, value == nil)
+	maphash.WriteComparable(hash, len(value))
+	_, _ = hash.Write(value) // it cannot fail
 }
 
 func (c *copies) compareRows(ctx context.Context, identities []string) error {

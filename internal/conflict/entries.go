@@ -73,7 +73,7 @@ func (w *Worker) handleNext(ctx context.Context, c cutoff) (found bool, err erro
 	if err := r.handle(ctx, slices.DeleteFunc(slices.Clone(batches), isEmptied)); err != nil {
 		return false, err
 	}
-	return true, r.handle(ctx, slices.DeleteFunc(batches, func(b *batch) bool { return !isEmptied(b) }))
+	return true, r.handle(ctx, lists.Filter(batches, isEmptied))
 }
 
 func (r *round) handle(ctx context.Context, batches []*batch) error {

@@ -1,10 +1,10 @@
 package conflict
 
 import (
-	"maps"
 	"slices"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -27,22 +27,14 @@ func intersect(texts, others []string) []string { return filter(texts, others, t
 func without(texts []string, others ...string) []string { return filter(texts, others, false) }
 
 func filter(texts, others []string, keepShared bool) []string {
-	shared := make(map[string]bool, len(others))
-	for _, text := range others {
-		shared[text] = true
-	}
+	shared := lists.Set(others)
 	return slices.DeleteFunc(append([]string{}, texts...), func(text string) bool { return shared[text] != keepShared })
 }
 
 // byKey groups identities by their shard keys.
 func byKey(identities []string) map[string][]string {
-	groups := map[string][]string{}
-	for _, identity := range identities {
-		key := schema.SplitKey(identity)[0]
-		groups[key] = append(groups[key], identity)
-	}
-	return groups
+	return lists.Group(identities, func(identity string) string { return schema.SplitKey(identity)[0] })
 }
 
 // keysOf returns the distinct shard keys of the identities, in order.
-func keysOf(identities []string) []string { return slices.Sorted(maps.Keys(byKey(identities))) }
+func keysOf(identities []string) []string { return lists.Keys(byKey(identities)) }

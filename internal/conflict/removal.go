@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -25,9 +26,9 @@ func TablesToRepublish(ctx context.Context, cfg *config.Config, shard *source.Sh
 	if err != nil {
 		return tables
 	}
-	return slices.DeleteFunc(slices.Clone(tables), func(table string) bool {
+	return lists.Filter(tables, func(table string) bool {
 		has, err := leaving.hasRows(ctx, leaving.keyed(table))
-		return !has && err == nil && !slices.Contains(noted, table)
+		return has || err != nil || slices.Contains(noted, table)
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
@@ -21,13 +22,13 @@ type Report struct {
 
 // ReadReport reads the report from the shard, so it works with no Worker running.
 func ReadReport(ctx context.Context, cfg *config.Config, shard *source.Shard) (Report, error) {
-	report := Report{Findings: []Finding{}, Scanning: []string{}}
 	stored, err := readFindings(ctx, shard)
+	report := Report{
+		Findings: lists.Map(stored, func(r storedFinding) Finding { return r.finding(cfg, shard.Name) }),
+		Scanning: []string{},
+	}
 	if err != nil {
 		return report, err
-	}
-	for _, r := range stored {
-		report.Findings = append(report.Findings, r.finding(cfg, shard.Name))
 	}
 	err = shard.QueryRow(ctx, shard.Schema.SQL(`
 		SELECT ARRAY(SELECT table_name FROM {schema}.scans WHERE wanted OR progress IS NOT NULL ORDER BY 1),

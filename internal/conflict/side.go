@@ -10,6 +10,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -44,19 +45,11 @@ func isKeyed(shape *source.Shape) bool {
 	return shape.OID != 0 && shape.Problem == "" && shape.Keyed()
 }
 
-func (s *side) keyed(table string) []*source.Shape {
-	shapes := slices.Clone(s.catalogue[table])
-	return slices.DeleteFunc(shapes, func(shape *source.Shape) bool { return !isKeyed(shape) })
-}
+func (s *side) keyed(table string) []*source.Shape { return lists.Filter(s.catalogue[table], isKeyed) }
 
 // tenants lists the schemas that hold a table's rows, if each tenant has one.
-func (s *side) tenants(table string) (tenants []string) {
-	for _, shape := range s.keyed(table) {
-		if shape.Tenant() != "" {
-			tenants = append(tenants, shape.Tenant())
-		}
-	}
-	return tenants
+func (s *side) tenants(table string) []string {
+	return without(lists.Map(s.keyed(table), (*source.Shape).Tenant), "")
 }
 
 // candidateRelations returns the table's relations that could have a conflict. A tenant's relation can have one only if

@@ -7,6 +7,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // Schema is a Postgres schema that the pipeline owns, under numbered migrations.
@@ -65,9 +67,7 @@ func (s Schema) Pending(ctx context.Context, db Querier) (string, error) {
 			"CREATE TABLE {schema}.format (version integer PRIMARY KEY);",
 			"INSERT INTO {schema}.format VALUES (0);")
 	}
-	for _, migration := range s.Migrations[version:] {
-		sql = append(sql, strings.TrimSpace(migration))
-	}
+	sql = append(sql, lists.Map(s.Migrations[version:], strings.TrimSpace)...)
 	sql = append(sql, fmt.Sprintf("UPDATE {schema}.format SET version = %d;", len(s.Migrations)))
 	return strings.ReplaceAll(s.SQL(strings.Join(sql, "\n")), "{open}", Ident(s.Open)), nil
 }

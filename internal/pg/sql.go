@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
 	"github.com/shardstream/shardstream/internal/lists"
 )
 
@@ -57,18 +58,14 @@ func Ident(parts ...string) string { return pgx.Identifier(parts).Sanitize() }
 
 // Idents quotes names into a comma-separated list.
 func Idents(names []string) string {
-	return joinQuoted(names, ", ", func(name string) string { return Ident(name) })
+	return lists.Join(names, ", ", func(name string) string { return Ident(name) })
 }
 
 // Literal quotes text for statements that take no parameters. It relies on standard_conforming_strings.
 func Literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
 
 // Literals quotes each text as Literal does, and joins them with a separator.
-func Literals(texts []string, separator string) string { return joinQuoted(texts, separator, Literal) }
-
-func joinQuoted(texts []string, separator string, quote func(string) string) string {
-	return lists.Join(texts, separator, quote)
-}
+func Literals(texts []string, separator string) string { return lists.Join(texts, separator, Literal) }
 
 // Exec runs a statement whose command tag is of no interest.
 func Exec(ctx context.Context, db Querier, sql string, args ...any) error {

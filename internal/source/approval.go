@@ -89,14 +89,7 @@ func (s *Shape) awaitApproval(signatures []signature, approved []string, stored 
 }
 
 // Unapproved lists the columns that are held back until setup approves them.
-func (s *Shape) Unapproved() (names []string) {
-	for _, c := range s.Columns {
-		if c.Unapproved {
-			names = append(names, c.Name)
-		}
-	}
-	return names
-}
+func (s *Shape) Unapproved() []string { return s.namesOf(func(c *Column) bool { return c.Unapproved }) }
 
 // ApprovalProblem explains why columns wait for setup.
 func ApprovalProblem(columns []string) Problem {

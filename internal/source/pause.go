@@ -75,10 +75,8 @@ func (s *Shard) Resume(ctx context.Context, cfg *config.Config) (changed []strin
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range slices.Concat(doubtful, written) {
-		changed = append(changed, TableOf(cfg, name))
-	}
-	changed = lists.Union(changed)
+	tableOf := func(name string) string { return TableOf(cfg, name) }
+	changed = lists.Union(lists.Map(doubtful, tableOf), lists.Map(written, tableOf))
 	return changed, s.Transact(ctx, func(tx Metadata) error {
 		if err := tx.Track(ctx, slices.Collect(maps.Values(tracked)), nil); err != nil {
 			return err

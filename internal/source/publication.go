@@ -3,8 +3,10 @@ package source
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
@@ -63,11 +65,8 @@ func unless(condition, statement string) string {
 
 // UnpublishOthersSQL lists the statements that take every table but these out of the publication.
 func (s *Shard) UnpublishOthersSQL(ctx context.Context, kept map[string]*Shape) ([]string, error) {
-	oids := []uint32{}
-	for _, shape := range kept {
-		oids = append(oids, shape.OID)
-	}
-	statements, err := pg.Column[string](ctx, s.pool, `
+	oids := lists.Map(slices.Collect(maps.Values(kept)), func(shape *Shape) uint32 { return shape.OID })
+	others, err := pg.Column[string](ctx, s.pool, `
 		SELECT format('%I.%I', nspname, relname) FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
 		JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace
 		WHERE pubname = $1 AND nspname <> $1 AND c.oid NOT IN (SELECT unnest($2::oid[])) ORDER BY 1`,
@@ -75,10 +74,7 @@ func (s *Shard) UnpublishOthersSQL(ctx context.Context, kept map[string]*Shape) 
 	if err != nil {
 		return nil, fmt.Errorf("read the publication: %w", err)
 	}
-	for i, qualified := range statements {
-		statements[i] = s.unpublishSQL(qualified)
-	}
-	return statements, nil
+	return lists.Map(others, s.unpublishSQL), nil
 }
 
 // PublicationRepairs lists the statements that would bring the publication in line with the survey. Each inner list

@@ -3,6 +3,8 @@ package source
 import (
 	"slices"
 	"strings"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // rebase gives a stored shape the OIDs and column numbers of the table that pg_upgrade or a restore has recreated.
@@ -33,18 +35,14 @@ func sameDefinition(old, now Column) bool {
 		!slices.ContainsFunc(labelTexts(old.Labels), func(label string) bool { return !slices.Contains(kept, label) })
 }
 
-func labelTexts(labels []string) (texts []string) {
-	for _, label := range labels {
+// labelTexts strips the OID and xmin from each of Column.Labels.
+func labelTexts(labels []string) []string {
+	return lists.Map(labels, func(label string) string {
 		parts := strings.SplitN(label, ":", 3)
-		texts = append(texts, parts[len(parts)-1])
-	}
-	return texts
+		return parts[len(parts)-1]
+	})
 }
 
-func leafNames(shape *Shape) (names []string) {
-	for _, leaf := range shape.Leaves {
-		names = append(names, leaf.Name)
-	}
-	slices.Sort(names)
-	return names
+func leafNames(shape *Shape) []string {
+	return lists.Union(lists.Map(shape.Leaves, func(leaf Leaf) string { return leaf.Name }))
 }

@@ -32,7 +32,7 @@ func (r *restrictions) and(other restrictions) *restrictions {
 	if r == nil {
 		return &other
 	}
-	other.Exclude = lists.Union(slices.Concat(r.Exclude, other.Exclude))
+	other.Exclude = lists.Union(r.Exclude, other.Exclude)
 	if other.Only == nil {
 		other.Only = r.Only
 	} else if r.Only != nil {

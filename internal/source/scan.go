@@ -72,7 +72,7 @@ func (s *Scanner) unread(shape *Shape) *Leaf {
 	return nil
 }
 
-// Advance records a chunk in Progress.
+// Advance moves the Cursor past a chunk.
 func (s *Scanner) Advance(chunk Chunk) {
 	if s.Cursor.Leaves == nil {
 		s.Cursor.Leaves = map[uint32]LeafCursor{}

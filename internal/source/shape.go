@@ -191,9 +191,11 @@ func (s *Shape) Restricted() bool { return s.restricted }
 func (c *Column) Captured() bool { return c != nil && !c.Excluded && !c.Withheld }
 
 // CapturedNames lists the columns whose values go to Kafka, in the table's order.
-func (s *Shape) CapturedNames() (names []string) {
-	for _, c := range s.Columns {
-		if c.Captured() {
+func (s *Shape) CapturedNames() []string { return s.namesOf((*Column).Captured) }
+
+func (s *Shape) namesOf(selected func(*Column) bool) (names []string) {
+	for i := range s.Columns {
+		if c := &s.Columns[i]; selected(c) {
 			names = append(names, c.Name)
 		}
 	}

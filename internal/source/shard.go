@@ -9,11 +9,11 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/schema/placement"
@@ -68,19 +68,19 @@ type State struct {
 
 // State reads the shard's state. It fails if the URL leads to a database that was set up under another shard's name.
 func (s *Shard) State(ctx context.Context) (State, error) {
-	var state State
-	var name string
-	err := s.own.QueryRow(ctx, `SELECT shard, era, beat, acknowledged, paused, error FROM {schema}.state`).
-		Scan(&name, &state.Era, &state.Beat, &state.Acknowledged, &state.Paused, &state.Error)
+	stored, err := pg.One[struct {
+		Name string
+		State
+	}](ctx, s.own, `SELECT shard, era, beat, acknowledged, paused, error FROM {schema}.state`)
 	switch {
 	case pg.Missing(err):
 		err = fmt.Errorf("it is not set up: %w", pg.ErrNotSetUp)
-	case err == nil && name != s.Name:
+	case err == nil && stored.Name != s.Name:
 		err = fmt.Errorf("its URL leads to the database set up as shard %s: "+
 			"correct the URL, or if this database is a copy of that one, run %s on it",
-			name, s.Schema.Drop())
+			stored.Name, s.Schema.Drop())
 	}
-	return state, err
+	return stored.State, err
 }
 
 // errSuperseded stops a reader that was frozen while another started a new era. It must not write to the shard's state.
@@ -147,17 +147,13 @@ func (s Shards) Tables(ctx context.Context, cfg *config.Config) ([]string, error
 		return names, nil
 	}
 	var mu sync.Mutex
-	var asking errgroup.Group
-	for _, shard := range s {
-		asking.Go(func() error {
-			matched, err := shard.matchedTables(ctx, cfg)
-			mu.Lock()
-			defer mu.Unlock()
-			names = append(names, matched...)
-			return blame.On("shard "+shard.Name, pg.NotSetUp(err))
-		})
-	}
-	err := asking.Wait()
+	err := parallel.Each(lists.Keys(s), parallel.Unlimited, func(shard string) error {
+		matched, err := s[shard].matchedTables(ctx, cfg)
+		mu.Lock()
+		defer mu.Unlock()
+		names = append(names, matched...)
+		return blame.On("shard "+shard, pg.NotSetUp(err))
+	})
 	return lists.Union(names), err
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
@@ -28,10 +29,7 @@ func (c *Comparison) sum(ctx context.Context, t *Table) error {
 	if len(s.views) == 0 && s.detector == nil {
 		return nil
 	}
-	sums := make([]sparseArray, len(s.views))
-	for i := range sums {
-		sums[i] = newSparseArray(buckets)
-	}
+	sums := lists.Map(s.views, func(*View) sparseArray { return newSparseArray(buckets) })
 	s.visit = func(view int, item managed.Item, sign int64) {
 		identity := maphash.String(seed, item.Identity)
 		hash := maphash.Comparable(seed, [2]uint64{identity, item.Digest})

@@ -5,6 +5,7 @@ import (
 	"hash/maphash"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -33,10 +34,7 @@ func (c *Comparison) newDetector(t *Table) *detector {
 	if c.placement == nil || len(t.Shards) < 2 || !keyed {
 		return nil
 	}
-	probes := make([][][]string, len(t.Shards))
-	for n := range probes {
-		probes[n] = make([][]string, len(t.Shards))
-	}
+	probes := lists.Map(t.Shards, func(*source.Shard) [][]string { return make([][]string, len(t.Shards)) })
 	return &detector{Comparison: c, table: t, filter: newSparseArray(filterBits / 64), probes: probes}
 }
 

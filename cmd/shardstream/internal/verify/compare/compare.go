@@ -1,5 +1,5 @@
 // Package compare compares targets with the shards, and the shards with each other, while all of them keep changing.
-// Start with Compare, in verify.go. It has three steps:
+// Start with Compare, in compare.go. It has three steps:
 //
 //  1. sum hashes the rows of both sides into buckets (buckets.go).
 //  2. collect reads both sides again. The rows that differ, in buckets whose sums differ, become suspects.
@@ -14,12 +14,11 @@ import (
 	"slices"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -196,17 +195,12 @@ func (t *Table) active() []*View {
 // Each runs a step for several tables at once, skipping those that have failed. An error is stored in its table, and
 // does not stop the others. Each itself returns only the context's error.
 func Each(ctx context.Context, tables []*Table, step func(context.Context, *Table) error) error {
-	var g errgroup.Group
-	g.SetLimit(tablesAtOnce)
-	for _, t := range tables {
-		g.Go(func() error {
-			if t.Err == nil && ctx.Err() == nil {
-				t.Err = step(ctx, t)
-			}
-			return ctx.Err()
-		})
-	}
-	return g.Wait()
+	return parallel.Each(tables, tablesAtOnce, func(t *Table) error {
+		if t.Err == nil && ctx.Err() == nil {
+			t.Err = step(ctx, t)
+		}
+		return ctx.Err()
+	})
 }
 
 func (c *Comparison) report(doing string, done float64) {

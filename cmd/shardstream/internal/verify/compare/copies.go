@@ -86,9 +86,7 @@ func (r *referenceCopy) Expect(table *schema.Table, row schema.Row) (managed.Ite
 		if i := table.Index(name); i >= 0 {
 			text = table.Columns[i].Type.Text(row[i])
 		}
-		maphash.WriteComparable(&digest, text == nil)
-		maphash.WriteComparable(&digest, len(text))
-		_, _ = digest.Write(text) // it cannot fail
+		conflict.HashValue(&digest, text)
 	}
 	return managed.Item{Identity: string(table.AppendIdentity(nil, row)), Digest: digest.Sum64()}, true
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -45,13 +46,8 @@ func (c *Comparison) recheck(ctx context.Context) error {
 }
 
 // suspected lists the views that have suspects.
-func suspected(tables ...*Table) (views []*View) {
-	for _, t := range tables {
-		views = append(views, slices.DeleteFunc(t.active(), func(view *View) bool {
-			return len(view.suspects) == 0
-		})...)
-	}
-	return views
+func suspected(tables ...*Table) []*View {
+	return lists.Filter(lists.FlatMap(tables, (*Table).active), func(view *View) bool { return len(view.suspects) > 0 })
 }
 
 // shardRead is what the shards held of one table's suspects in one round.
@@ -70,7 +66,7 @@ type expectation struct {
 // round reads the suspects from the shards, lets the views catch up, and reads them from the views. A row that has no
 // record in the log from before the first read until after the last must be the same in both.
 func (c *Comparison) round(ctx context.Context) error {
-	tables := slices.DeleteFunc(slices.Clone(c.Tables), func(t *Table) bool { return len(suspected(t)) == 0 })
+	tables := lists.Filter(c.Tables, func(t *Table) bool { return len(suspected(t)) > 0 })
 	reads := map[string]*shardRead{}
 	for _, t := range tables {
 		reads[t.Name] = &shardRead{expected: map[*View]map[string]expectation{}, inconclusive: map[string]bool{}}

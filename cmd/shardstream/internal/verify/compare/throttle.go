@@ -15,7 +15,7 @@ type throttle struct {
 	unreserved int
 }
 
-// newPace shares the rate between the readers that give the same name, as those of several tables on one shard do.
+// newThrottle shares the rate between readers that give the same name, as those of several tables on one shard do.
 func (c *Comparison) newThrottle(name string) *throttle {
 	if c.RowsPerSecond <= 0 {
 		return &throttle{}
