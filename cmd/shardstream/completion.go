@@ -1,14 +1,13 @@
 package main
 
 import (
-	"slices"
-
 	"github.com/rs/zerolog"
 	"github.com/spf13/cobra"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/daemon"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // noFiles keeps the shell from offering the names of files.
@@ -64,5 +63,5 @@ func configuredKinds(cfg *config.Config) []string {
 		return nil
 	}
 	defer p.Close()
-	return slices.DeleteFunc(pipeline.KindNames(), func(kind string) bool { return len(p.TargetsNamed(kind)) == 0 })
+	return lists.Filter(pipeline.KindNames(), func(kind string) bool { return len(p.TargetsNamed(kind)) > 0 })
 }

@@ -17,13 +17,13 @@ type queueFunc func(context.Context, *pipeline.Pipeline, pipeline.Selection) ([]
 
 // withBackfills completes a command that queues backfills and can wait for them.
 func (a *app) withBackfills(queue queueFunc, command *cobra.Command) *cobra.Command {
-	follow := command.Flags().Bool("wait", false, "return when every target has the rows")
+	wait := command.Flags().Bool("wait", false, "return when every target has the rows")
 	command.RunE = a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, args []string) error {
 		queued, err := queue(ctx, p, a.selection)
 		if err == nil {
 			err = show(a, queued, printQueued)
 		}
-		if err != nil || !*follow {
+		if err != nil || !*wait {
 			return err
 		}
 		return a.wait(ctx, p, args)
@@ -55,9 +55,9 @@ func (a *app) rebuildCommand() *cobra.Command {
 			"If it is interrupted, run it again.",
 		Example: "  shardstream rebuild search --table orders\n  shardstream rebuild orders_by_email",
 		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, args []string) error {
-			return a.sayUnless(withProgress(func(report pipeline.Reporter) error {
+			return a.follow("Rebuilt and swapped.", func(report pipeline.Reporter) error {
 				return ops.Rebuild(ctx, p, args[0], a.selection.Tables, report)
-			}), "Rebuilt and swapped.")
+			})
 		}),
 	}
 	command.Flags().StringArrayVar(&a.selection.Tables, "table", nil,

@@ -72,6 +72,11 @@ func (t table) print() error {
 	return aligned.Flush()
 }
 
+// follow is withProgress, and prints a message if the work succeeds.
+func (a *app) follow(success string, work func(pipeline.Reporter) error) error {
+	return a.sayUnless(withProgress(work), success)
+}
+
 // withProgress runs long work, and shows what it reports: as a bar on a terminal, and elsewhere as a line now and then.
 func withProgress(work func(pipeline.Reporter) error) error {
 	const steps = 1000

@@ -70,29 +70,23 @@ func (a *app) planMoveCommand() *cobra.Command {
 		Example: "  shardstream reshard plan --key 4920 --to s3\n" +
 			"  shardstream reshard plan --placement four-shards.yaml",
 	}, func(ctx context.Context, p *pipeline.Pipeline, request reshard.Request) error {
-		plan, err := ops.PlanMove(ctx, p, request)
-		if err != nil {
-			return err
-		}
-		return a.printMovePlan(plan)
+		_, err := a.planMove(ctx, p, request)
+		return err
 	}))
 }
 
 func (a *app) startMoveCommand() *cobra.Command {
-	var follow bool
+	var wait bool
 	command := a.withMove(&cobra.Command{
 		Use: "start", Short: "Copy the moving keys, keep the copy up to date, and verify it",
 		Example: "  shardstream reshard start --key 4920 --to s3 --wait",
 	}, func(ctx context.Context, p *pipeline.Pipeline, request reshard.Request) error {
-		plan, err := ops.PlanMove(ctx, p, request)
+		plan, err := a.planMove(ctx, p, request)
 		if err != nil {
 			return err
 		}
-		if err := a.printMovePlan(plan); err != nil {
-			return err
-		}
 		id, err := reshard.New(p).Start(ctx, plan)
-		if err != nil || !follow {
+		if err != nil || !wait {
 			return a.sayUnless(err, "The move has started. `shardstream reshard status` follows it.")
 		}
 		const verified = "The copy is verified, and is kept up to date. Next: switch-writes."
@@ -100,7 +94,7 @@ func (a *app) startMoveCommand() *cobra.Command {
 			return reshard.New(p).AwaitVerified(ctx, id, update)
 		})
 	})
-	command.Flags().BoolVar(&follow, "wait", false, "return when the copy is verified")
+	command.Flags().BoolVar(&wait, "wait", false, "return when the copy is verified")
 	return a.withJSON(command)
 }
 
@@ -171,7 +165,7 @@ func (a *app) moveStatusCommand() *cobra.Command {
 
 // followMove runs a wait that tells of the move's status as it goes, and prints a message if the wait succeeds.
 func (a *app) followMove(success string, wait func(update func(*reshard.Status)) error) error {
-	return a.sayUnless(withProgress(func(report pipeline.Reporter) error {
+	return a.follow(success, func(report pipeline.Reporter) error {
 		return wait(func(move *reshard.Status) { report(describeMove(move)) })
-	}), success)
+	})
 }

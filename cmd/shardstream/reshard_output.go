@@ -2,20 +2,27 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"strings"
 
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/ops"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/reshard"
 )
 
-// printMovePlan fails if the plan is blocked.
-func (a *app) printMovePlan(plan *reshard.Plan) error {
-	err := show(a, plan, printFlows)
+// planMove plans a move and prints the plan. It fails if the plan is blocked.
+func (a *app) planMove(ctx context.Context, p *pipeline.Pipeline, request reshard.Request) (*reshard.Plan, error) {
+	plan, err := ops.PlanMove(ctx, p, request)
+	if err != nil {
+		return nil, err
+	}
+	err = show(a, plan, printFlows)
 	for _, warning := range plan.Warnings {
 		fmt.Fprintln(os.Stderr, "Warning:", printable(warning))
 	}
-	return cmp.Or(err, plan.Err())
+	return plan, cmp.Or(err, plan.Err())
 }
 
 func printFlows(plan *reshard.Plan) error {

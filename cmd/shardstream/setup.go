@@ -48,8 +48,8 @@ func (a *app) setupCommand() *cobra.Command {
 				printSteps(plan)
 				return nil
 			}
-			err := withProgress(func(report pipeline.Reporter) error { return plan.Apply(ctx, report) })
-			return a.sayUnless(err, fmt.Sprintf("Set up, in %d steps. Next: shardstream run", plan.Steps()))
+			return a.follow(fmt.Sprintf("Set up, in %d steps. Next: shardstream run", plan.Steps()),
+				func(report pipeline.Reporter) error { return plan.Apply(ctx, report) })
 		}),
 	}
 	command.Flags().BoolVar(&dryRun, "dry-run", false, "print the statements for each server instead of running them")

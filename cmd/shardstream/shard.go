@@ -26,9 +26,11 @@ func (a *app) pauseCommand() *cobra.Command {
 			"If it is interrupted, run it again, or undo it with `shard resume`.",
 		Example: "  shardstream shard pause s1\n  pg_upgrade ...\n  shardstream shard resume s1",
 		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, args []string) error {
-			err := withProgress(func(report pipeline.Reporter) error { return ops.PauseShard(ctx, p, args[0], report) })
-			return a.sayUnless(err, fmt.Sprintf("Paused: every target has all of %s, and its slot is dropped. "+
-				"Next: shardstream shard resume %[1]s", args[0]))
+			const paused = "Paused: every target has all of %s, and its slot is dropped. " +
+				"Next: shardstream shard resume %[1]s"
+			return a.follow(fmt.Sprintf(paused, args[0]), func(report pipeline.Reporter) error {
+				return ops.PauseShard(ctx, p, args[0], report)
+			})
 		}),
 	})
 }

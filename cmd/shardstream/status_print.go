@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -85,18 +84,17 @@ func summarize(sources []status.Source) (lag, loading string) {
 			worst, lag = *s.LagSeconds, fmt.Sprintf("%.1fs (%s)", *s.LagSeconds, s.Name)
 		}
 	}
-	slices.Sort(views)
-	return lag, cmp.Or(strings.Join(slices.Compact(views), ", "), "-")
+	return lag, cmp.Or(strings.Join(lists.Union(views), ", "), "-")
 }
 
 func duplicateTable(s *status.Status) table {
 	t := table{{"UNIQUE INDEX", "STORE", "DUPLICATE KEYS", "ROWS THAT SHARE ONE"}}
 	for _, target := range s.Targets {
 		for _, index := range target.Duplicates {
-			sharers := lists.Map(index.Examples[0], func(sharer store.DuplicateRow) string {
+			sharers := lists.Join(index.Examples[0], ", ", func(sharer store.DuplicateRow) string {
 				return sharer.Shard + " " + string(sharer.Key)
 			})
-			t = append(t, row{index.Index, target.Name, index.Keys, strings.Join(sharers, ", ")})
+			t = append(t, row{index.Index, target.Name, index.Keys, sharers})
 		}
 	}
 	return t

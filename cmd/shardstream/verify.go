@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/verify"
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // shownDifferences keeps the table readable. --json has them all.
@@ -45,24 +46,20 @@ func (a *app) verifyCommand() *cobra.Command {
 }
 
 func printVerdict(verdict *verify.Verdict) error {
-	repaired := 0
-	if len(verdict.Differences) > 0 {
+	all := verdict.Differences
+	if len(all) > 0 {
 		t := table{{"ROW IS", "TARGET", "IN", "SHARD", "KEY", "REPAIRED"}}
-		for i, d := range verdict.Differences {
-			if d.Repaired {
-				repaired++
-			}
-			if i < shownDifferences {
-				t = append(t, row{d.Kind, d.Target, d.View, d.Shard, d.Key, d.Repaired})
-			}
+		for _, d := range all[:min(len(all), shownDifferences)] {
+			t = append(t, row{d.Kind, d.Target, d.View, d.Shard, d.Key, d.Repaired})
 		}
 		if err := t.print(); err != nil {
 			return err
 		}
 	}
+	repaired := lists.Filter(all, func(d verify.Difference) bool { return d.Repaired })
 	fmt.Printf("Compared %s rows in %.1f s: %s differences, %s repaired.\n",
 		humanize.Comma(verdict.Rows), verdict.Seconds,
-		humanize.Comma(int64(len(verdict.Differences))), humanize.Comma(int64(repaired)))
+		humanize.Comma(int64(len(all))), humanize.Comma(int64(len(repaired))))
 	for _, view := range verdict.Truncated {
 		fmt.Printf("%s has more differences than were counted. --repair backfills its whole table; "+
 			"then verify again.\n", view)

@@ -13,6 +13,8 @@ import (
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema/placement"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -20,13 +22,9 @@ import (
 // PauseShard drains a shard into every target and drops its slot. After an interruption, running it again does the
 // rest.
 func PauseShard(ctx context.Context, p *pipeline.Pipeline, name string, report pipeline.Reporter) error {
-	shard, err := p.ShardNamed(name)
+	shard, state, err := readShard(ctx, p, name)
 	if err != nil {
 		return err
-	}
-	state, err := shard.State(ctx)
-	if err != nil {
-		return blame.On("shard "+name, err)
 	}
 	var history broker.History
 	awaitDrained := func(drained bool) error {
@@ -62,13 +60,9 @@ func PauseShard(ctx context.Context, p *pipeline.Pipeline, name string, report p
 // ResumeShard lets capture go on, and gives the tables that changed during the pause and will be backfilled. A pause
 // that had not yet drained the shard is simply cancelled.
 func ResumeShard(ctx context.Context, p *pipeline.Pipeline, name string) (changed []string, err error) {
-	shard, err := p.ShardNamed(name)
+	shard, state, err := readShard(ctx, p, name)
 	if err != nil {
 		return nil, err
-	}
-	state, err := shard.State(ctx)
-	if err != nil {
-		return nil, blame.On("shard "+name, err)
 	}
 	published, err := p.Kafka.ReadState(ctx)
 	if err != nil {
@@ -79,6 +73,15 @@ func ResumeShard(ctx context.Context, p *pipeline.Pipeline, name string) (change
 	}
 	changed, err = shard.Resume(ctx, p.Config)
 	return changed, blame.On("shard "+name, err)
+}
+
+func readShard(ctx context.Context, p *pipeline.Pipeline, name string) (*source.Shard, source.State, error) {
+	shard, err := p.ShardNamed(name)
+	if err != nil {
+		return nil, source.State{}, err
+	}
+	state, err := shard.State(ctx)
+	return shard, state, blame.On("shard "+name, err)
 }
 
 // Removal is how RemoveShard left the shard itself.
@@ -106,7 +109,7 @@ func RemoveShard(
 	asking, cancel := context.WithTimeout(ctx, pipeline.RequestTimeout)
 	defer cancel()
 	tables, _ := p.Shards.Tables(asking, p.Config) // RepublishOthers reports another shard that does not answer
-	entangled := conflict.TablesToRepublish(asking, p.Config, shard, tables)
+	republished := conflict.TablesToRepublish(asking, p.Config, shard, tables)
 	if shard != nil {
 		limited, cancel := context.WithTimeout(ctx, pipeline.RequestTimeout)
 		defer cancel()
@@ -116,7 +119,7 @@ func RemoveShard(
 	if err != nil {
 		return removal, err
 	}
-	if err := conflict.RepublishOthers(ctx, p.Config, p.Shards, name, entangled); err != nil {
+	if err := conflict.RepublishOthers(ctx, p.Config, p.Shards, name, republished); err != nil {
 		return removal, err
 	}
 	return removal, p.WaitForHistory(ctx, name, history, report)
@@ -152,7 +155,7 @@ func givesKeys(p *control.Placement, name string) bool {
 	if p.Spec == nil || !slices.Contains(p.Shards, name) {
 		return false
 	}
-	others := slices.DeleteFunc(slices.Clone(p.Shards), func(shard string) bool { return shard == name })
+	others := lists.Filter(p.Shards, func(shard string) bool { return shard != name })
 	_, err := placement.New(*p.Spec, others)
 	return err != nil || p.Spec.Ring != nil && len(p.Spec.Ring.Shards) == 0
 }

@@ -6,13 +6,17 @@ import (
 	"github.com/shardstream/shardstream/internal/control"
 )
 
-// Finder answers lookups from the index stores among the targets, under the placement that the watcher holds.
+// Finder answers lookups from the index stores, under the placement that the watcher holds.
 func (p *Pipeline) Finder(placement *control.Watcher) *lookup.Finder {
-	var stores []*store.Store
-	for _, target := range p.Targets {
+	return lookup.NewFinder(p.Config, p.StoresNamed(""), p.Shards, placement)
+}
+
+// StoresNamed gives the index stores among the targets that TargetsNamed picks.
+func (p *Pipeline) StoresNamed(name string) (stores []*store.Store) {
+	for _, target := range p.TargetsNamed(name) {
 		if indexes, ok := target.(*store.Store); ok {
 			stores = append(stores, indexes)
 		}
 	}
-	return lookup.NewFinder(p.Config, stores, p.Shards, placement)
+	return stores
 }

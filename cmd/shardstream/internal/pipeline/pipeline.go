@@ -8,8 +8,6 @@ package pipeline
 import (
 	"cmp"
 	"context"
-	"maps"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -20,6 +18,7 @@ import (
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -95,5 +94,5 @@ func (p *Pipeline) ShardNamed(name string) (*source.Shard, error) {
 
 // ShardList gives the shards in the order of their names.
 func (p *Pipeline) ShardList() []*source.Shard {
-	return slices.SortedFunc(maps.Values(p.Shards), func(a, b *source.Shard) int { return cmp.Compare(a.Name, b.Name) })
+	return lists.Map(lists.Keys(p.Shards), func(name string) *source.Shard { return p.Shards[name] })
 }

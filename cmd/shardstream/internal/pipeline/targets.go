@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	"github.com/shardstream/shardstream/gsi/store"
@@ -37,16 +36,15 @@ func KindOf(target sink.Target) string {
 
 // TargetsNamed picks the target with this name, all targets of the kind with this name, or all targets for "".
 func (p *Pipeline) TargetsNamed(name string) []managed.Target {
-	return slices.DeleteFunc(slices.Clone(p.Targets), func(target managed.Target) bool {
-		return !schema.Addresses(name, target.Name())
-	})
+	return lists.Filter(p.Targets, func(target managed.Target) bool { return schema.Addresses(name, target.Name()) })
 }
 
 // openTargets also gives the targets that it has opened when it fails, for the caller to close.
 func openTargets(cfg *config.Config, shards source.Shards) (targets []managed.Target, failed error) {
 	for _, kind := range kinds {
 		opened, err := kind.Open(cfg, shards)
-		targets, failed = append(targets, opened...), cmp.Or(failed, err)
+		targets = append(targets, opened...)
+		failed = cmp.Or(failed, err)
 	}
 	return targets, failed
 }

@@ -2,9 +2,9 @@ package pipeline
 
 import (
 	"context"
-	"maps"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -59,9 +59,9 @@ func (p *Pipeline) ViewChanges(
 		}
 	}
 	// A view that the configuration asks for by its table's exact name is left to setup.
-	lacking := slices.DeleteFunc(slices.Clone(tables.names), func(table string) bool {
+	lacking := lists.Filter(tables.names, func(table string) bool {
 		wanted, exact := target.Wanted(table)
-		return served[table] || len(wanted) == 0 || exact
+		return !served[table] && len(wanted) > 0 && !exact
 	})
 	found := p.Describe(ctx, lacking)
 	changes := ViewChanges{Create: found.Shapes, Refused: map[string]error{}, Drop: drop}
@@ -80,10 +80,5 @@ func (p *Pipeline) ViewChanges(
 
 // tables names, in order, the tables whose views are yet to be created or dropped.
 func (c ViewChanges) tables() []string {
-	tables := slices.Collect(maps.Keys(c.Create))
-	for _, view := range c.Drop {
-		tables = append(tables, view.Table)
-	}
-	slices.Sort(tables)
-	return tables
+	return lists.Union(lists.Keys(c.Create), lists.Map(c.Drop, func(view sink.View) string { return view.Table }))
 }

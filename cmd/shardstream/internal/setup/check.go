@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -17,7 +18,7 @@ func Check(ctx context.Context, p *pipeline.Pipeline) *Plan {
 			return s.Name == "shard "+shard
 		})]
 	}
-	shards := slices.DeleteFunc(p.ShardList(), func(s *source.Shard) bool { return len(planOf(s.Name).blockers) > 0 })
+	shards := lists.Filter(p.ShardList(), func(s *source.Shard) bool { return len(planOf(s.Name).blockers) == 0 })
 	if len(shards) == 0 || len(p.Shards) == 1 {
 		return plan
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -74,11 +75,9 @@ func Swap(ctx context.Context, targets []managed.Target, isNew func(sink.View) b
 		if recorded[i], err = target.Views(ctx); err != nil {
 			return blame.On(target.Name(), err)
 		}
-		for _, view := range recorded[i] {
-			if !isNew(view) {
-				continue
-			}
-			view.Serving, generation[view.Name] = true, view.Generation
+		for _, view := range lists.Filter(recorded[i], isNew) {
+			generation[view.Name] = view.Generation
+			view.Serving = true
 			if err := managed.Run(ctx, target.Update(view)); err != nil {
 				return blame.On(target.Name(), err)
 			}

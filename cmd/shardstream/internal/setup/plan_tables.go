@@ -22,7 +22,7 @@ type severity func(plan *ServerPlan, format string, args ...any)
 // planTables checks each table across all shards, and plans the publication of those that can be captured.
 func (p planner) planTables(ctx context.Context, all *Plan, shards []*shardPlan) {
 	checkDistinct(shards)
-	surveyed := slices.DeleteFunc(slices.Clone(shards), func(plan *shardPlan) bool { return plan.survey == nil })
+	surveyed := lists.Filter(shards, func(plan *shardPlan) bool { return plan.survey != nil })
 	approved := approvals(surveyed)
 	relations, setUp := map[string][]shardRelation{}, map[string]bool{}
 	for _, plan := range surveyed {

@@ -60,6 +60,5 @@ func destroy(ctx context.Context, target managed.Target) error {
 	if err != nil && len(pending) == 0 {
 		return err
 	}
-	steps := lists.FlatMap(views, target.Drop)
-	return managed.Run(ctx, append(steps, target.Destroy()...))
+	return managed.Run(ctx, append(lists.FlatMap(views, target.Drop), target.Destroy()...))
 }

@@ -2,6 +2,7 @@ package status
 
 import (
 	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/telemetry"
 )
 
@@ -91,12 +92,9 @@ func (s *Shard) report(report telemetry.Report) {
 	report(shardEra, float64(s.Era), s.Name)
 	report(captureFailing, gauge(s.Failing), s.Name)
 	report(tablesLeftOut, float64(len(s.LeftOut)), s.Name)
-	conflicts := map[conflict.Kind]float64{}
-	for _, finding := range s.Conflicts {
-		conflicts[finding.Kind]++
-	}
+	conflicts := lists.Group(s.Conflicts, func(finding conflict.Finding) conflict.Kind { return finding.Kind })
 	for _, kind := range []conflict.Kind{conflict.Collision, conflict.Misplaced, conflict.DifferingCopy} {
-		report(conflictsFound, conflicts[kind], s.Name, string(kind))
+		report(conflictsFound, float64(len(conflicts[kind])), s.Name, string(kind))
 	}
 	report(tablesScanning, float64(len(s.Scanning)), s.Name)
 	report(slotRetained, float64(s.RetainedWAL), s.Name)

@@ -46,7 +46,7 @@ func (v *verifier) compareOnce(ctx context.Context, names []string, named bool) 
 		for _, catalogue := range c.Catalogues {
 			names = slices.AppendSeq(names, maps.Keys(catalogue))
 		}
-		names = slices.DeleteFunc(names, func(name string) bool { return !v.Config.Captures(name) })
+		names = lists.Filter(names, v.Config.Captures)
 	}
 	for _, name := range lists.Union(names) {
 		t := v.newTable(name, views[name])
@@ -107,12 +107,13 @@ func (v *verifier) servingViews(ctx context.Context) (map[string][]*compare.View
 			return nil, blame.On(target.Name(), err)
 		}
 		for _, view := range views {
-			open := func(ctx context.Context, shapes []*schema.Table) (managed.Auditor, error) {
-				return target.Audit(ctx, view, shapes)
-			}
 			if view.Serving {
-				compared := &compare.View{Target: target.Name(), Name: view.Name, Open: open}
-				byTable[view.Table] = append(byTable[view.Table], compared)
+				byTable[view.Table] = append(byTable[view.Table], &compare.View{
+					Target: target.Name(), Name: view.Name,
+					Open: func(ctx context.Context, shapes []*schema.Table) (managed.Auditor, error) {
+						return target.Audit(ctx, view, shapes)
+					},
+				})
 			}
 		}
 	}
@@ -140,9 +141,7 @@ func (v *verifier) include(t *compare.Table, catalogues compare.Catalogues, name
 		}
 	}
 	relations := catalogues.Relations(t)
-	wanted := slices.DeleteFunc(v.TargetsNamed(v.Target), func(m managed.Target) bool {
-		return !managed.Keeps(m, t.Name)
-	})
+	wanted := lists.Filter(v.TargetsNamed(v.Target), func(m managed.Target) bool { return managed.Keeps(m, t.Name) })
 	captured := slices.ContainsFunc(relations, func(shape *source.Shape) bool { return !shape.LeftOut })
 	switch absent := len(relations) == 0; {
 	case v.Target != "" && len(wanted)+len(t.Views) == 0:

@@ -155,12 +155,8 @@ func (v *verifier) addOutcome(t *compare.Table) {
 }
 
 func (v *verifier) addDuplicates(ctx context.Context, tables []string) {
-	for _, target := range v.TargetsNamed(v.Target) {
-		indexes, ok := target.(*store.Store)
-		if !ok {
-			continue
-		}
-		found, err := indexes.Duplicates(ctx, duplicatesShown)
+	for _, target := range v.StoresNamed(v.Target) {
+		found, err := target.Duplicates(ctx, duplicatesShown)
 		if err != nil {
 			v.verdict.Unverified = append(v.verdict.Unverified,
 				Remark{Target: target.Name(), Reason: "look for duplicates in its unique indexes: " + err.Error()})
