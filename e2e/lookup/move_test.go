@@ -54,7 +54,7 @@ func TestClaimsAndTokensStayRightWhileTheirTenantMoves(t *testing.T) {
 	check("s1", "s1")
 	r.Must("reshard", "switch-reads")
 	check("s1", "s2")
-	r.Must("reshard", "switch-writes")
+	r.Must("reshard", "switch-writes", "--budget", "2s")
 	check("s2", "s2")
 
 	tx := app.stallBeforeCommit(r, "s2", "stalled", 2)

@@ -3,6 +3,7 @@ package production_test
 import (
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -15,12 +16,10 @@ import (
 	"testing"
 
 	"github.com/goccy/go-yaml"
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
 	"github.com/shardstream/shardstream/e2e/rig"
-	"github.com/shardstream/shardstream/internal/telemetry"
 )
 
 type ruleGroup struct {
@@ -97,16 +96,17 @@ func (p promQL) alerts(selector string) []string {
 
 var metricName = regexp.MustCompile(`\b(?:shardstream|process|go)_[a-z_]+`)
 
-// declaredMetrics has also the counters that no error has yet brought into a scrape.
-func declaredMetrics() (names []string) {
-	descriptions := make(chan *prometheus.Desc)
-	go func() {
-		telemetry.Registry.Describe(descriptions)
-		close(descriptions)
-	}()
-	for description := range descriptions {
-		names = append(names, metricName.FindString(description.String()))
-	}
+// declaredCounters reads the source, since a counter is in no scrape until it has counted something.
+func declaredCounters(t *testing.T) (names []string) {
+	declaration := regexp.MustCompile(`telemetry\.Counter\("(\w+)"`)
+	require.NoError(t, filepath.WalkDir(repository, func(path string, _ fs.DirEntry, err error) error {
+		if strings.HasSuffix(path, ".go") {
+			for _, match := range declaration.FindAllStringSubmatch(readFile(t, path), -1) {
+				names = append(names, "shardstream_"+match[1])
+			}
+		}
+		return err
+	}))
 	return names
 }
 
@@ -168,7 +168,7 @@ func TestTheDashboardAndTheAlertsWorkOnTheRealMetrics(t *testing.T) {
 			all = append(all, rule.Alert)
 		}
 	}
-	existing := slices.Concat(metricName.FindAllString(scrape, -1), declaredMetrics())
+	existing := slices.Concat(metricName.FindAllString(scrape, -1), declaredCounters(t))
 	for _, name := range metricName.FindAllString(used, -1) {
 		require.True(t, slices.Contains(existing, name), "there is no metric %s", name)
 	}

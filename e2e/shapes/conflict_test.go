@@ -263,7 +263,8 @@ func TestAPlacementFindsMisplacedRowsAndRaisesNoFalseAlarm(t *testing.T) {
 
 	t.Log("a move")
 	for _, step := range [][]string{
-		{"start", "--key", "6", "--to", "s2", "--wait"}, {"switch-writes"}, {"finish", "--grace", "0s"},
+		{"start", "--key", "6", "--to", "s2", "--wait"}, {"switch-writes", "--budget", "2s"},
+		{"finish", "--grace", "0s"},
 	} {
 		r.Must(append([]string{"reshard"}, step...)...)
 		r.Must("backfill", "--table", "u")

@@ -434,7 +434,7 @@ func TestVerifyFollowsThePlacement(t *testing.T) {
 		s1.Exec(`UPDATE notes SET name = 'before the cutover'`)
 		r.Stores["g1"].Exec("DELETE FROM " + r.EntriesTable("g1", "by_name") + " WHERE id = '3:1'")
 		v := verifyInterrupted(t, r, 1, atScan("s2"), func() {
-			r.Must("reshard", "switch-writes")
+			r.Must("reshard", "switch-writes", "--budget", "2s")
 			s2.Exec(`UPDATE notes SET name = 'after the cutover' WHERE k = 2`)
 			r.Must("reshard", "finish", "--grace", "0s")
 		})
