@@ -57,8 +57,9 @@ func connect(ctx context.Context, shard *source.Shard) (*replication, error) {
 	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
 		started := time.Now()
 		conn, err := dial(ctx, network, address)
-		if err != nil {
-			return nil, err
+		// Once connected, pgconn dials again only to send a cancel request, and does so from another goroutine.
+		if err != nil || r.conn != nil {
+			return conn, err
 		}
 		r.socket = newBatchedSocket(conn, time.Since(started))
 		return r.socket, nil

@@ -32,6 +32,7 @@ func TestTargetsEqualTheShardsAfterKillsAtRandomMoments(t *testing.T) {
 	targets := r.Start("--roles", "gsi")
 	for round := range 8 {
 		capture := r.Start("--roles", "capture")
+		capture.AwaitLog("streaming")
 		time.Sleep(time.Duration(300+random.IntN(1500)) * time.Millisecond)
 		capture.Kill()
 		if round%4 == 1 {
