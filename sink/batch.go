@@ -17,6 +17,7 @@ type Handler interface {
 	//
 	// If it stores both in one transaction, it is given each change exactly once, and each shard key's in order.
 	// Otherwise a crash repeats changes, and it must keep whichever of a row's changes has the highest Version.
+	// That includes a delete: keep its Version as a tombstone, or a repeated insert brings the row back for a while.
 	Apply(ctx context.Context, batch *Batch) error
 }
 
@@ -95,12 +96,13 @@ func (s Sweep) Removes(source, key string, partition int, version int64) bool {
 // Checkpoint is how far a Handler has got in one Kafka partition.
 type Checkpoint struct {
 	Partition int
-	// Revision rises with each write. A store keeps the highest, and if it can, answers any other with ErrFenced.
+	// Revision rises with each write. If two processes can write to one store, Apply should give ErrFenced for
+	// a revision that is not above the stored one, and store nothing.
 	Revision int64
 	// Ledger is the content, as JSON. Store it and give it back unchanged.
 	Ledger []byte
-	// Follows is set when the batch is right only on top of the revision just before. A store that can should then
-	// refuse any other, which also reveals a store that has lost commits.
+	// Follows narrows that check: the revision must be the stored one plus 1. This also reveals a store that has
+	// lost commits. Only a rebuild's reset of the checkpoints leaves it unset.
 	Follows bool
 }
 
@@ -108,6 +110,7 @@ var (
 	// ErrFenced means that another writer has taken over a partition.
 	ErrFenced = errors.New("another writer has taken over a partition")
 	// ErrLogLost means that the topic no longer continues where the checkpoints end: it was recreated or truncated,
-	// or retention has deleted records that were not yet read.
+	// or retention has deleted records that were not yet read. A subscriber must then delete its rows and its
+	// checkpoints, and call Backfill. The rows cannot stay, since a new topic's versions start again at 0.
 	ErrLogLost = checkpoint.ErrLogLost
 )

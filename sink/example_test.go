@@ -2,6 +2,7 @@ package sink_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"maps"
@@ -40,6 +41,9 @@ func (e *emails) Apply(_ context.Context, batch *sink.Batch) error {
 				continue
 			}
 			column := c.Table.Index("email")
+			if column < 0 {
+				return errors.New("orders has no column email")
+			}
 			email := c.Table.Columns[column].Type.Text(c.After[column])
 			e.orders[identity] = storedOrder{string(email), c.Source, string(c.Key), c.Partition, c.Version}
 		}
@@ -50,6 +54,7 @@ func (e *emails) Apply(_ context.Context, batch *sink.Batch) error {
 		}
 	}
 	for _, c := range batch.Checkpoints {
+		c.Ledger = slices.Clone(c.Ledger)
 		e.checkpoints[c.Partition] = c
 	}
 	return nil

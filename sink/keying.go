@@ -8,13 +8,12 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// Keying records which column comes first in the identities that a view holds.
+// Keying records what a view's identities start with: which shard key, or none for a reference table.
 //
-// A target that stores rows by identity can take a new row key as it takes any other change: the backfill writes the
-// new identities, and its sweep removes the old. An identity that both keys give belongs to one tenant, so its changes
-// stay in one partition and in order. That fails once another column comes first. The same identity may then
-// come from two partitions, whose versions cannot be compared, or from two shards, of which one sweeps the other's row.
-// Local rows are safe, since their identities have a form of their own.
+// A view can follow a change of the row key, since the backfill writes the new identities and its sweep removes the
+// old. It cannot follow a change of the shard key, which also picks the Kafka partition. An old and a new row could
+// then have one identity in two partitions, whose versions cannot be compared. So such a view is rebuilt.
+// Local rows are exempt, since their identities never look like those of other rows.
 type Keying struct {
 	Reference bool `json:"reference,omitempty"`
 	// ShardKey lists the names that the shard key has had. There are none if the table had no shard key.

@@ -25,7 +25,7 @@ func newSubscriber(s *Subscription, filter Filter, handler Handler) *subscriber 
 	}
 }
 
-func (t *subscriber) Name() string { return "subscriber." + t.Filter.Name }
+func (t *subscriber) Name() string { return checkpoint.SubscriberPrefix + t.Filter.Name }
 
 func (t *subscriber) Checkpoints(ctx context.Context) ([]Checkpoint, error) {
 	t.handled = map[string]int{}

@@ -12,6 +12,7 @@ import (
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
 	"github.com/shardstream/shardstream/e2e/rig"
 	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/sink"
 )
 
 // admin is a Kafka client of the test's own.
@@ -48,6 +49,9 @@ func TestARecreatedTopicStopsTheTargetUntilItIsRebuilt(t *testing.T) {
 	p := newPipeline(t, rig.Options{})
 	p.shard.Exec(insert("users", 1, 100))
 	api := p.Up()
+	subscriber := p.Subscribe("mover")
+	subscriber.RequireRight()
+	subscriber.Stop()
 	topic := p.Config().Topic()
 	deleted, err := (&kmsg.DeleteTopicsRequest{
 		TimeoutMillis: 60_000, TopicNames: []string{topic}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: &topic}},
@@ -59,6 +63,14 @@ func TestARecreatedTopicStopsTheTargetUntilItIsRebuilt(t *testing.T) {
 	p.writeUnseen()
 	p.Must("setup")
 	p.requireStoppedUntilRebuilt(api)
+
+	// No command can rebuild a subscriber. It has to start again with nothing.
+	err = subscriber.Run(t.Context())
+	require.ErrorIs(t, err, sink.ErrLogLost)
+	require.ErrorContains(t, err, "delete the subscriber's rows and checkpoints, and call Backfill")
+	subscriber = p.Subscribe("mover")
+	require.NoError(t, subscriber.Backfill(t.Context()))
+	subscriber.RequireRight()
 }
 
 func TestRetentionThatPassesATargetStopsItUntilItIsRebuilt(t *testing.T) {

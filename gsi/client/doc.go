@@ -9,13 +9,16 @@
 //	api := client.New("http://127.0.0.1:8080", client.Options{Bearer: os.Getenv("SHARDSTREAM_TOKEN")})
 //	page, err := api.Lookup(ctx, "orders_by_email", client.Key{"ann@example.com"}, client.Query{})
 //
-// No match is an empty [Result]. If the index is loading or behind, and so cannot tell, the error is [ErrIncomplete].
+// A [Result] is one page. It has all of the key's rows only if Complete is set and Next is empty. An index that is
+// loading or behind gives the matches that it has, with Complete unset, or [ErrIncomplete] if it has none.
+// [Client.All] makes both checks for you.
 //
 // # Route by shard key
 //
-// A [Router] has a pool for each shard, and follows the placement as tenants move:
+// A [Router] has a pool for each shard, and follows the placement as tenants move. The pipeline's configuration must
+// have a placement. Give the router the application's own logins:
 //
-//	shards, err := client.ShardsFromFile("shardstream.yaml")
+//	shards := map[string]client.Shard{"s1": {URL: os.Getenv("S1_URL")}, "s2": {URL: os.Getenv("S2_URL")}}
 //	router, err := client.NewRouter(ctx, api, client.RouterOptions{Shards: shards})
 //	token, err := router.Write(ctx, "42", func(tx pgx.Tx) error { ... })
 //

@@ -31,6 +31,9 @@ func ExampleClient_Lookup() {
 	for _, match := range page.Matches {
 		fmt.Println("order", match.Key["order_id"], "of merchant", match.ShardKey, "is on", match.Shard)
 	}
+	if !page.Complete || page.Next != "" {
+		fmt.Println("There may be more.")
+	}
 }
 
 func ExampleClient_All() {

@@ -26,7 +26,7 @@ type Query struct {
 	After []Token
 	// MaxStaleness is how far the index may be behind a shard and still count as complete.
 	MaxStaleness time.Duration
-	// AllowIncomplete takes an empty Result that is not Complete, instead of ErrIncomplete.
+	// AllowIncomplete returns an empty Result that is not Complete, instead of ErrIncomplete.
 	AllowIncomplete bool
 	// Scatter asks every shard instead of the index.
 	Scatter bool
@@ -90,7 +90,8 @@ func (q Query) params() url.Values {
 	return params
 }
 
-// Lookup gives one page. No match is an empty Result, not an error.
+// Lookup gives one page. No match is an empty Result, not an error. Check Complete and Next before you take a page for
+// the whole answer: with Query.Rows, even an empty page can have a next one.
 func (c *Client) Lookup(ctx context.Context, index string, key Key, q Query) (result Result, err error) {
 	params := q.params()
 	params["key"] = key
@@ -99,6 +100,7 @@ func (c *Client) Lookup(ctx context.Context, index string, key Key, q Query) (re
 }
 
 // Batch gives the first page of each key, in order. It takes up to 1,000.
+// If any key would give ErrIncomplete, the whole call does, unless the query allows that.
 func (c *Client) Batch(ctx context.Context, index string, keys []Key, q Query) ([]Result, error) {
 	if len(keys) == 0 {
 		return nil, nil

@@ -20,6 +20,7 @@ type Shard struct {
 
 // ShardsFromFile reads the shards of a pipeline's configuration.
 // It needs only the environment variables that the shards' section uses, and so no other server's credentials.
+// The URLs are the file's. Set those variables to the application's logins, since the pipeline's can do much more.
 func ShardsFromFile(path string) (map[string]Shard, error) {
 	configured, err := config.LoadShards(path)
 	if err != nil {

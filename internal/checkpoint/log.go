@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"strings"
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/schema"
@@ -12,6 +13,9 @@ import (
 
 // ErrLogLost means that the topic no longer continues where a target's checkpoint ends.
 var ErrLogLost = errors.New("the topic was made anew or truncated, or retention has passed this target")
+
+// SubscriberPrefix starts the name of a target that is another program's, and that no command can rebuild.
+const SubscriberPrefix = "subscriber."
 
 // Checksum tells a record from the one that a recreated topic has at the same offset. It is never 0.
 func Checksum(record *broker.Record) uint32 {
@@ -41,9 +45,12 @@ func (s *State) CheckLog(
 			return err
 		}
 	}
-	if !intact {
-		return fmt.Errorf("partition %d at offset %d: %w: run `shardstream rebuild %s`",
-			partition, s.Next, ErrLogLost, target)
+	if intact {
+		return nil
 	}
-	return nil
+	fix := "run `shardstream rebuild " + target + "`"
+	if strings.HasPrefix(target, SubscriberPrefix) {
+		fix = "delete the subscriber's rows and checkpoints, and call Backfill"
+	}
+	return fmt.Errorf("partition %d at offset %d: %w: %s", partition, s.Next, ErrLogLost, fix)
 }

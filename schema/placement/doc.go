@@ -19,9 +19,12 @@
 // # Following moves
 //
 // Resharding changes the placement while the application runs, and for a time a key can be read on its new shard while
-// it is still written on the old one. GET /v1/placement returns the present state as a [Routing]. Decode it, compile
-// it, and ask separately for reads and for writes:
+// it is still written on the old one. GET /v1/placement returns the present state as a [Routing]. Ask with the API's
+// bearer token, decode and compile the answer, and ask separately for reads and for writes:
 //
+//	if response.StatusCode != http.StatusOK {
+//		return errors.New(response.Status) // an error's body would decode as a Routing that places nothing
+//	}
 //	var routing placement.Routing
 //	if err := json.NewDecoder(response.Body).Decode(&routing); err != nil {
 //		return err
@@ -35,8 +38,14 @@
 //
 // # When the routing is out of date
 //
-// A shard refuses a write to a key that has moved away, and the transaction does not commit. [AsNotOwner] recognises
-// that error and names the new owner. Run the transaction again there, and fetch the Routing again.
+// Begin each transaction that writes with a call of require_owner, in the schema that [OwnerCheckSchema] names:
+//
+//	SELECT shardstream__app_shop.require_owner('4920')
+//
+// A shard refuses that call, and any row that is written, if the key has moved away. The transaction then does not
+// commit. Without the call, an UPDATE or DELETE on the former owner could match no row, and so pass for a success.
+// [AsNotOwner] recognises the refusal and names the new owner. Run the transaction again there, and fetch the Routing
+// again.
 //
 // The package gsi/client does all of this for an application that uses pgx.
 //

@@ -17,6 +17,7 @@ import (
 
 // kinds is the registry of targets. To add a kind of target, add its line here. Opening its targets, its role in
 // `run`, the help and completion of --target, and its name in `rebuild` all follow from this list.
+// docs/code.md has the steps around it.
 var kinds = []managed.Kind{
 	store.Kind,
 	elastic.Kind,
