@@ -132,9 +132,7 @@ func (m *merged) add(c relationChange) {
 		m.gap = &schema.Gap{Problem: c.gap.Problem}
 	}
 	for _, column := range c.gap.Columns {
-		if !slices.Contains(m.gap.Columns, column) {
-			m.gap.Columns = append(m.gap.Columns, column)
-		}
+		m.gap.Columns = lists.AppendNew(m.gap.Columns, column)
 		if !slices.Contains(c.gap.Renamed, column) && !slices.Contains(m.changed, column) {
 			m.changed = append(m.changed, column)
 		}

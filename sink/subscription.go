@@ -85,11 +85,12 @@ func (s *Subscription) Close() {
 }
 
 // Run reads every partition and calls the handler, until the context ends or there is an error.
-// Called again, it goes on from the handler's checkpoints. After ErrLogLost, delete those and call Backfill.
+// Called again, it goes on from the handler's checkpoints, except after [ErrLogLost].
 func (s *Subscription) Run(ctx context.Context) error { return s.consumer.ReadAll(ctx) }
 
-// Backfill asks the shards to publish the existing rows for this subscription alone, as changes with Op Read.
-// Sweeps follow them, for the rows that no longer exist. After a gap in a shard's history, Run asks by itself.
+// Backfill asks the shards to publish the existing rows, as changes with Op Read. Sweeps follow them, for the rows that
+// no longer exist. No target or other subscription gets these. After a gap in a shard's history, Run asks by itself.
+// Changes with Op Read can also come unasked, from a backfill that is for everyone.
 func (s *Subscription) Backfill(ctx context.Context) error {
 	for _, shard := range s.sources() {
 		tables, err := s.tables(ctx, shard)
@@ -185,14 +186,9 @@ func (s *Subscription) awaitUnpaused(ctx context.Context, shard string) error {
 
 // sources are the shards that the tables are captured from.
 func (s *Subscription) sources() []*source.Shard {
-	if s.consumer.Takes != nil && s.consumer.Config.HasPatterns() {
-		return slices.Collect(maps.Values(s.shards))
-	}
-	picked := source.Shards{}
-	for _, table := range s.target.Tables {
-		for _, name := range source.ShardsOf(s.consumer.Config, table) {
-			picked[name] = s.shards[name]
-		}
-	}
-	return slices.Collect(maps.Values(picked))
+	cfg := s.consumer.Config
+	return lists.Filter(slices.Collect(maps.Values(s.shards)), func(shard *source.Shard) bool {
+		return s.consumer.Takes != nil && cfg.HasPatterns() ||
+			slices.ContainsFunc(s.target.Tables, func(table string) bool { return shard.Captures(cfg, table) })
+	})
 }

@@ -46,9 +46,9 @@ func (a *app) printCheck(plan *setup.Plan) error {
 	return nil
 }
 
-func printGrants(all []setup.Grants) error {
+func printGrants(out printer, all []setup.Grants) {
 	for _, grants := range all {
-		fmt.Printf("==== %s ====\n%s\n\n", strings.Join(grants.Servers, ", "), strings.Join(grants.Statements, "\n"))
+		fmt.Fprintf(out, "==== %s ====\n%s\n\n",
+			strings.Join(grants.Servers, ", "), strings.Join(grants.Statements, "\n"))
 	}
-	return nil
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -11,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/starter"
-	"github.com/shardstream/shardstream/internal/blame"
 )
 
 func (a *app) initCommand() *cobra.Command {
@@ -22,9 +20,6 @@ func (a *app) initCommand() *cobra.Command {
 		RunE: a.action(func(ctx context.Context, urls []string) error {
 			options.Shards = urls
 			file, err := starter.Write(ctx, options)
-			if fault, ok := errors.AsType[starter.OptionError](err); ok {
-				return blame.Usage(fault)
-			}
 			fmt.Print(file.Text)
 			for _, note := range file.Notes {
 				fmt.Fprintln(os.Stderr, note)

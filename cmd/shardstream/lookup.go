@@ -79,44 +79,9 @@ func printMatches(result *lookup.Result) error {
 		}
 		t = append(t, row{match.Shard, shardKey, string(shown.Key), string(shown.Row)})
 	}
-	err := t.print()
+	err := printText(t, printer.table)
 	if result.Next != "" {
 		fmt.Fprintln(os.Stderr, "There are more: --cursor", result.Next)
 	}
 	return err
-}
-
-func (a *app) routeCommand() *cobra.Command {
-	return a.withJSON(&cobra.Command{
-		Use: "route KEY...", Short: "Print the shard that owns each shard key", Args: cobra.MinimumNArgs(1),
-		Long: "Route uses the recorded placement, and before setup the one in the file. " +
-			"Put -- before a negative key.",
-		Example: "  shardstream route 42 4920\n  shardstream route -- -7",
-		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, keys []string) error {
-			placement := p.Placement(ctx).Placement()
-			type route struct {
-				Key   string `json:"key"`
-				Shard string `json:"shard"`
-			}
-			var routes []route
-			for _, key := range keys {
-				if err := placement.CheckKey(key); err != nil {
-					return blame.Usage(err.Error())
-				}
-				shard, placed := placement.Owner(key)
-				if !placed {
-					return fmt.Errorf(
-						"no placement says where key %q belongs: describe the application's rule under placement", key)
-				}
-				routes = append(routes, route{key, shard})
-			}
-			if a.json {
-				return printJSON(routes)
-			}
-			for _, r := range routes {
-				fmt.Println(r.Shard)
-			}
-			return nil
-		}),
-	})
 }

@@ -31,10 +31,9 @@ func (a *app) withBackfills(queue queueFunc, command *cobra.Command) *cobra.Comm
 	return a.withJSON(a.withSelection(command))
 }
 
-func printQueued(queued []ops.Queued) error {
-	_, err := fmt.Printf(
-		"Queued %d backfills. `shardstream run` carries them out, and `shardstream wait` follows them.\n", len(queued))
-	return err
+func printQueued(out printer, queued []ops.Queued) {
+	out.line("Queued %d backfills. `shardstream run` carries them out, and `shardstream wait` follows them.",
+		len(queued))
 }
 
 func (a *app) backfillCommand() *cobra.Command {
@@ -100,10 +99,10 @@ func retryDeadLetters(ctx context.Context, p *pipeline.Pipeline, s pipeline.Sele
 	return ops.RetryDeadLetters(ctx, p, dead)
 }
 
-func printDeadLetters(dead []ops.DeadLetter) error {
+func printDeadLetters(out printer, dead []ops.DeadLetter) {
 	t := table{{"TARGET", "TABLE", "SHARD", "KEY", "AT", "REASON"}}
 	for _, d := range dead {
 		t = append(t, row{d.Target, d.Table, d.Source, d.Identity, d.At.UTC().Format(time.RFC3339), d.Reason})
 	}
-	return t.print()
+	out.table(t)
 }

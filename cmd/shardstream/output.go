@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -17,11 +18,25 @@ import (
 )
 
 // show prints a command's result: as JSON with --json, and otherwise by the given function.
-func show[T any](a *app, result T, printText func(T) error) error {
-	if !a.json {
-		return printText(result)
+func show[T any](a *app, result T, text func(printer, T)) error {
+	if a.json {
+		return printJSON(result)
 	}
-	return printJSON(result)
+	return printText(result, text)
+}
+
+// printer writes text to standard output. It keeps the first error, which Flush gives.
+type printer struct{ *bufio.Writer }
+
+func printText[T any](result T, text func(printer, T)) error {
+	out := printer{bufio.NewWriter(os.Stdout)}
+	text(out, result)
+	return out.Flush()
+}
+
+// line prints one line, whatever control characters its arguments have.
+func (out printer) line(format string, args ...any) {
+	fmt.Fprintln(out, printable(fmt.Sprintf(format, args...)))
 }
 
 func printJSON(value any) error {
@@ -63,13 +78,13 @@ type (
 	row   []any
 )
 
-func (t table) print() error {
-	aligned := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+func (out printer) table(t table) {
+	aligned := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, cells := range t {
 		texts := lists.Map(cells, func(cell any) string { return printable(fmt.Sprint(cell)) })
 		fmt.Fprintln(aligned, strings.Join(texts, "\t"))
 	}
-	return aligned.Flush()
+	_ = aligned.Flush() // out keeps the error
 }
 
 // follow is withProgress, and prints a message if the work succeeds.

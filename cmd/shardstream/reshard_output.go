@@ -25,38 +25,35 @@ func (a *app) planMove(ctx context.Context, p *pipeline.Pipeline, request reshar
 	return plan, cmp.Or(err, plan.Err())
 }
 
-func printFlows(plan *reshard.Plan) error {
-	if len(plan.Flows) == 0 {
-		if len(plan.Problems) == 0 {
-			fmt.Println("No row of the moving keys was found.")
-		}
-		return nil
-	}
+func printFlows(out printer, plan *reshard.Plan) {
 	t := table{{"FROM", "TO", "ROWS (ABOUT)", "KEYS", "SUCH AS"}}
 	for _, flow := range plan.Flows {
 		t = append(t, row{flow.From, flow.To, flow.Rows, flow.Keys, strings.Join(flow.Examples, " ")})
 	}
-	return t.print()
+	switch {
+	case len(plan.Flows) > 0:
+		out.table(t)
+	case len(plan.Problems) == 0:
+		out.line("No row of the moving keys was found.")
+	}
 }
 
-func printMoveStatus(move *reshard.Status) error {
+func printMoveStatus(out printer, move *reshard.Status) {
 	if move.Move == 0 {
-		fmt.Printf("No move has been made. The placement is at epoch %d.\n", move.Epoch)
-		return nil
+		out.line("No move has been made. The placement is at epoch %d.", move.Epoch)
+		return
 	}
 	doing, _ := describeMove(move)
-	fmt.Printf("Move %d, at epoch %d: %s\n", move.Move, move.Epoch, printable(doing))
+	out.line("Move %d, at epoch %d: %s", move.Move, move.Epoch, doing)
 	if move.Open {
-		fmt.Printf("Of %d units, %d are read and %d written on their new shard.\n", move.Units, move.Reads, move.Writes)
+		out.line("Of %d units, %d are read and %d written on their new shard.", move.Units, move.Reads, move.Writes)
 	}
 	if move.Cutovers > 0 {
-		fmt.Printf("The longest of %d cutovers held writers for %.1f ms.\n", move.Cutovers, move.LongestPause)
+		out.line("The longest of %d cutovers held writers for %.1f ms.", move.Cutovers, move.LongestPause)
 	}
 	for _, c := range move.Copies {
-		fmt.Println(printable(fmt.Sprintf("Copying %s from %s: %d rows, %.0f%%. %s",
-			c.Table, c.Shard, c.Rows, 100*c.Done, c.Error)))
+		out.line("Copying %s from %s: %d rows, %.0f%%. %s", c.Table, c.Shard, c.Rows, 100*c.Done, c.Error)
 	}
-	return nil
 }
 
 // describeMove says what a move is doing, and how much of that is done, from 0 to 1.

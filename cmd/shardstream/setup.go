@@ -11,6 +11,8 @@ import (
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/setup"
 	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 func printFindings(out io.Writer, plan *setup.Plan, withHealthy bool) {
@@ -45,8 +47,7 @@ func (a *app) setupCommand() *cobra.Command {
 				fmt.Fprintln(os.Stderr, "Nothing was changed.")
 				return errReported
 			case dryRun:
-				printSteps(plan)
-				return nil
+				return printText(plan, printSteps)
 			}
 			return a.follow(fmt.Sprintf("Set up, in %d steps. Next: shardstream run", plan.Steps()),
 				func(report pipeline.Reporter) error { return plan.Apply(ctx, report) })
@@ -56,17 +57,14 @@ func (a *app) setupCommand() *cobra.Command {
 	return command
 }
 
-func printSteps(plan *setup.Plan) {
+func printSteps(out printer, plan *setup.Plan) {
 	if plan.Steps() == 0 {
-		fmt.Println("-- Nothing is left to do.")
+		out.line("-- Nothing is left to do.")
 	}
 	for _, server := range plan.Servers {
 		if len(server.Steps) > 0 {
-			fmt.Printf("-- ==== %s ====\n", server.Name)
-			for _, step := range server.Steps {
-				fmt.Println(step.Text)
-			}
-			fmt.Println()
+			steps := lists.Join(server.Steps, "\n", func(step managed.Step) string { return step.Text })
+			fmt.Fprintf(out, "-- ==== %s ====\n%s\n\n", server.Name, steps)
 		}
 	}
 }

@@ -54,7 +54,7 @@ func (a *app) watchStatus(ctx context.Context, monitor *status.Monitor) (err err
 			err = json.NewEncoder(os.Stdout).Encode(current)
 		} else {
 			fmt.Printf("%s%s at %s\n\n", between, current.Name, current.At.Local().Format(time.TimeOnly))
-			err = printStatus(current)
+			err = printText(current, printStatus)
 		}
 		select {
 		case <-tick:

@@ -12,29 +12,26 @@ import (
 	"github.com/shardstream/shardstream/internal/lists"
 )
 
-func printStatus(s *status.Status) error {
+func printStatus(out printer, s *status.Status) {
 	for i, t := range []table{shardTable(s), targetTable(s), duplicateTable(s), moveTable(s), hotKeyTable(s)} {
 		if len(t) < 2 {
 			continue // it has no rows
 		}
 		if i > 0 {
-			fmt.Println()
+			out.line("")
 		}
-		if err := t.print(); err != nil {
-			return err
-		}
+		out.table(t)
 	}
 	problems := s.Problems()
 	if len(s.Notes)+len(problems) > 0 {
-		fmt.Println()
+		out.line("")
 	}
 	for _, note := range s.Notes {
-		fmt.Println("note    ", printable(note))
+		out.line("note     %s", note)
 	}
 	for _, problem := range problems {
-		fmt.Println("PROBLEM ", printable(problem))
+		out.line("PROBLEM  %s", problem)
 	}
-	return nil
 }
 
 func shardTable(s *status.Status) table {

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/verify"
+	"github.com/shardstream/shardstream/gsi/store"
 	"github.com/shardstream/shardstream/internal/lists"
 )
 
@@ -45,47 +45,43 @@ func (a *app) verifyCommand() *cobra.Command {
 	return a.withSelection(a.withTimeout("give up", command))
 }
 
-func printVerdict(verdict *verify.Verdict) error {
+func printVerdict(out printer, verdict *verify.Verdict) {
 	all := verdict.Differences
 	if len(all) > 0 {
 		t := table{{"ROW IS", "TARGET", "IN", "SHARD", "KEY", "REPAIRED"}}
 		for _, d := range all[:min(len(all), shownDifferences)] {
 			t = append(t, row{d.Kind, d.Target, d.View, d.Shard, d.Key, d.Repaired})
 		}
-		if err := t.print(); err != nil {
-			return err
-		}
+		out.table(t)
 	}
 	repaired := lists.Filter(all, func(d verify.Difference) bool { return d.Repaired })
-	fmt.Printf("Compared %s rows in %.1f s: %s differences, %s repaired.\n",
+	out.line("Compared %s rows in %.1f s: %s differences, %s repaired.",
 		humanize.Comma(verdict.Rows), verdict.Seconds,
 		humanize.Comma(int64(len(all))), humanize.Comma(int64(len(repaired))))
 	for _, view := range verdict.Truncated {
-		fmt.Printf("%s has more differences than were counted. --repair backfills its whole table; "+
-			"then verify again.\n", view)
+		out.line("%s has more differences than were counted. --repair backfills its whole table; "+
+			"then verify again.", view)
 	}
 	for _, d := range verdict.Duplicates {
-		fmt.Printf("Unique index %s has %d keys that several rows share. Change all but one row of each:\n",
+		out.line("Unique index %s has %d keys that several rows share. Change all but one row of each:",
 			d.Index, d.Keys)
 		for _, sharers := range d.Examples {
-			for _, sharer := range sharers {
-				fmt.Printf("  %s on %s", printable(string(sharer.Key)), sharer.Shard)
-			}
-			fmt.Println()
+			out.line("  %s", lists.Join(sharers, "  ", func(sharer store.DuplicateRow) string {
+				return string(sharer.Key) + " on " + sharer.Shard
+			}))
 		}
 	}
 	for _, f := range verdict.Conflicts {
-		fmt.Printf("Conflict: %s.\n", printable(f.String()))
+		out.line("Conflict: %s.", f.String())
 	}
-	printRemarks("Not verified", verdict.Unverified)
-	printRemarks("Note", verdict.Notes)
+	printRemarks(out, "Not verified", verdict.Unverified)
+	printRemarks(out, "Note", verdict.Notes)
 	if verdict.Busy > 0 {
-		fmt.Printf("%d rows changed too often to be compared.\n", verdict.Busy)
+		out.line("%d rows changed too often to be compared.", verdict.Busy)
 	}
-	return nil
 }
 
-func printRemarks(heading string, remarks []verify.Remark) {
+func printRemarks(out printer, heading string, remarks []verify.Remark) {
 	for _, r := range remarks {
 		var subject []string
 		if r.Table != "" {
@@ -94,6 +90,6 @@ func printRemarks(heading string, remarks []verify.Remark) {
 		if r.Target != "" {
 			subject = append(subject, r.Target)
 		}
-		fmt.Printf("%s: %s: %s\n", heading, printable(strings.Join(subject, ", ")), printable(r.Reason))
+		out.line("%s: %s: %s", heading, strings.Join(subject, ", "), r.Reason)
 	}
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"runtime"
 	"runtime/debug"
 
@@ -24,12 +23,12 @@ func (a *app) versionCommand() *cobra.Command {
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Example: "  shardstream version --json",
 		RunE: a.action(func(context.Context, []string) error {
-			platform := runtime.GOOS + "/" + runtime.GOARCH
-			if a.json {
-				return printJSON(map[string]string{"version": version(), "go": runtime.Version(), "platform": platform})
+			build := map[string]string{
+				"version": version(), "go": runtime.Version(), "platform": runtime.GOOS + "/" + runtime.GOARCH,
 			}
-			_, err := fmt.Printf("shardstream %s (%s, %s)\n", version(), runtime.Version(), platform)
-			return err
+			return show(a, build, func(out printer, build map[string]string) {
+				out.line("shardstream %s (%s, %s)", build["version"], build["go"], build["platform"])
+			})
 		}),
 	})
 }

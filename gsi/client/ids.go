@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // IDsSchema is the one table that IDs needs. Add it to a database that every process can reach.
@@ -33,7 +35,7 @@ type IDs struct {
 	db     Querier
 	worker int64
 	// turn is a lock that a context can give up on.
-	turn chan struct{}
+	turn *semaphore.Weighted
 
 	// last is the latest id given, and end the first that is not reserved. Both are without the worker's bits.
 	last, end int64
@@ -47,17 +49,15 @@ func NewIDs(db Querier, worker int) (*IDs, error) {
 	if worker < 0 || worker > MaxWorker {
 		return nil, fmt.Errorf("a worker id is from 0 to %d", MaxWorker)
 	}
-	return &IDs{db: db, worker: int64(worker), turn: make(chan struct{}, 1)}, nil
+	return &IDs{db: db, worker: int64(worker), turn: semaphore.NewWeighted(1)}, nil
 }
 
 // Next gives an id above all that this IDs has given. It asks the database about once a second.
 func (g *IDs) Next(ctx context.Context) (int64, error) {
-	select {
-	case g.turn <- struct{}{}:
-		defer func() { <-g.turn }()
-	case <-ctx.Done():
-		return 0, ctx.Err()
+	if err := g.turn.Acquire(ctx, 1); err != nil {
+		return 0, err
 	}
+	defer g.turn.Release(1)
 	// Before the first reservation, this is above end.
 	next := max(g.last+1, (g.clock+time.Since(g.synced).Milliseconds())<<sequenceBits)
 	if next >= g.end {

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
@@ -89,10 +90,7 @@ func (r *Router) Close() {
 func (r *Router) follow(ctx context.Context) {
 	for ctx.Err() == nil {
 		if later, _ := r.poll(ctx); !later { // a silent API shows as ErrStalePlacement
-			select {
-			case <-time.After(min(pollPause, r.maxAge/10)):
-			case <-ctx.Done():
-			}
+			_ = retry.Sleep(ctx, min(pollPause, r.maxAge/10)) // it fails only if the loop is to end
 		}
 	}
 }

@@ -27,7 +27,7 @@ func (s *Store) Prepare(ctx context.Context) ([]managed.Step, error) {
 			"the database's encoding is %s, which cannot hold every key: create it with ENCODING 'UTF8'", encoding)
 	}
 	pending, err := s.schema.Plan(ctx, s.db)
-	if pending == "" {
+	if err != nil || pending == "" {
 		return nil, err
 	}
 	return s.steps(pending), nil

@@ -3,12 +3,12 @@ package blame
 
 import "fmt"
 
-// On puts the server's name before an error. A nil error stays nil.
-func On(server string, err error) error {
+// On puts what failed, such as a server's name, before an error. A nil error stays nil.
+func On(what string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%s: %w", server, err)
+	return fmt.Errorf("%s: %w", what, err)
 }
 
 // Usage is a mistake in how a command was called. It makes the program exit with status 2.

@@ -17,6 +17,7 @@ import (
 	"github.com/segmentio/kafka-go/sasl/plain"
 	"github.com/segmentio/kafka-go/sasl/scram"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
 )
 
@@ -77,13 +78,13 @@ func saslMechanism(login *config.SASL) (sasl.Mechanism, error) {
 // Close drops idle connections. The client stays usable.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
-// failed wraps an error with the brokers and the action. It also closes idle connections, which drops kafka-go's cached
-// metadata: the library would otherwise go on using a leader for seconds after it has moved.
+// failed wraps an error with the brokers and the action; a nil error stays nil. It also closes idle connections, which
+// drops kafka-go's cached metadata: the library would otherwise go on using a leader for seconds after it has moved.
 func (c *Client) failed(action string, err error) error {
-	if !errors.Is(err, context.Canceled) {
+	if err != nil && !errors.Is(err, context.Canceled) {
 		c.transport.CloseIdleConnections()
 	}
-	return fmt.Errorf("kafka %s: %s: %w", strings.Join(c.settings.Brokers, ","), action, err)
+	return blame.On("kafka "+strings.Join(c.settings.Brokers, ",")+": "+action, err)
 }
 
 // Partitions describes a topic's partitions, in order.

@@ -27,16 +27,12 @@ func (c *cursor) take(n int) []byte {
 }
 
 // fixed reads a signed big-endian integer of size bytes.
-func (c *cursor) fixed(size int) int64 {
-	var n int64
-	for i, b := range c.take(size) {
-		if i == 0 {
-			n = int64(int8(b))
-		} else {
-			n = n<<8 | int64(b)
-		}
+func (c *cursor) fixed(size int) (n int64) {
+	for _, b := range c.take(size) {
+		n = n<<8 | int64(b)
 	}
-	return n
+	unused := 64 - 8*size
+	return n << unused >> unused // extends the sign
 }
 
 // varint is binary.Varint in a form that the compiler inlines. Every record has about a dozen varints.

@@ -7,6 +7,7 @@ import (
 	"github.com/segmentio/kafka-go"
 
 	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/internal/parallel"
 )
 
 // sessionTimeout is the lowest that brokers accept by default. It is how long a killed process keeps its partitions.
@@ -38,7 +39,8 @@ func (c *Client) Share(ctx context.Context, group string, work func(context.Cont
 	if err != nil {
 		return c.failed("group "+group, err)
 	}
-	defer leave(member)
+	// An unreachable coordinator must not hold up a shutdown. Close always gives nil.
+	defer parallel.WaitAtMost(time.Second, func() { _ = member.Close() })
 	for {
 		generation, err := member.Next(ctx)
 		if err != nil {
@@ -72,27 +74,11 @@ func (c *Client) Share(ctx context.Context, group string, work func(context.Cont
 	}
 }
 
-// leave waits only a second for the group's coordinator, so that an unreachable one cannot hold up a shutdown.
-func leave(member *kafka.ConsumerGroup) {
-	left := make(chan struct{})
-	go func() {
-		_ = member.Close() // always nil
-		close(left)
-	}()
-	select {
-	case <-left:
-	case <-time.After(time.Second):
-	}
-}
-
 // FindGroup fails if the ACLs keep this client out of a consumer group. It does not join.
 func (c *Client) FindGroup(ctx context.Context, group string) error {
 	res, err := c.admin.FindCoordinator(ctx, &kafka.FindCoordinatorRequest{Key: group})
 	if err == nil {
 		err = res.Error
 	}
-	if err != nil {
-		return c.failed("group "+group, err)
-	}
-	return nil
+	return c.failed("group "+group, err)
 }

@@ -47,10 +47,7 @@ func (c *Client) Produce(ctx context.Context, topic string, pending map[int]*Bat
 	if err == nil && len(pending) > 0 {
 		err = errors.New("the answer left out a partition")
 	}
-	if err != nil {
-		return c.failed("produce to "+topic, err)
-	}
-	return nil
+	return c.failed("produce to "+topic, err)
 }
 
 func (c *Client) produceToLeader(

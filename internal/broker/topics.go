@@ -50,11 +50,8 @@ func (c *Client) CreateTopic(ctx context.Context, topic kafka.TopicConfig, dryRu
 	if err == nil && !errors.Is(res.Errors[topic.Topic], kafka.TopicAlreadyExists) {
 		err = res.Errors[topic.Topic]
 	}
-	if err != nil {
+	if err != nil || dryRun {
 		return c.failed("create topic "+topic.Topic, err)
-	}
-	if dryRun {
-		return nil
 	}
 	return retry.For(ctx, 3*requestTimeout, func() error {
 		_, err := c.Spans(ctx, topic.Topic)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -69,9 +70,7 @@ func (s *Source) abandonBackfills(view string) {
 }
 
 func (s *Source) markMissing(view string) {
-	if !slices.Contains(s.Missing, view) {
-		s.Missing = append(s.Missing, view)
-	}
+	s.Missing = lists.AppendNew(s.Missing, view)
 }
 
 func (s *Source) markComplete(view string) {

@@ -36,9 +36,6 @@ func FromFile(cfg *config.Config) *Placement {
 	return p
 }
 
-// Owner is the shard to read a key from. When ok is false, a row belongs to the shard that it came from.
-func (p *Placement) Owner(key string) (shard string, ok bool) { return p.ReadOwner(key) }
-
 // Owns tells whether the shard holds the authoritative rows of a shard key. If it does not, any rows that it has with
 // that key are copies which a move has made or left behind.
 func (p *Placement) Owns(shard string, key []byte) bool {

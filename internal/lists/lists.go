@@ -1,4 +1,4 @@
-// Package lists has the operations on slices that the standard library lacks. None changes its arguments.
+// Package lists has the operations on slices that the standard library lacks. None changes an item of its arguments.
 package lists
 
 import (
@@ -35,6 +35,16 @@ func Filter[T any](items []T, keep func(T) bool) (kept []T) {
 		}
 	}
 	return kept
+}
+
+// AppendNew is append for the items that the list does not have yet. It suits short lists.
+func AppendNew[T comparable](list []T, items ...T) []T {
+	for _, item := range items {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
 }
 
 // Group gives the items of each key, in their order.

@@ -3,6 +3,7 @@ package parallel
 
 import (
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -16,6 +17,19 @@ func Map[T, R any](items []T, do func(T) R) []R {
 	}
 	all.Wait()
 	return results
+}
+
+// WaitAtMost waits for the work to end, or for the limit to pass. The work then goes on in the background.
+func WaitAtMost(limit time.Duration, work func()) {
+	done := make(chan struct{})
+	go func() {
+		work()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-time.After(limit):
+	}
 }
 
 // Unlimited is the limit of Each that starts all items at once.

@@ -14,6 +14,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/shardstream/shardstream/internal/parallel"
 )
 
 // pinned overrides settings of the server, the database or the role. The stream and a backfill must print a value as
@@ -93,17 +95,7 @@ func Open(url string, size int32, settings map[string]string) (*pgxpool.Pool, er
 }
 
 // Close closes a pool without waiting long for a server that does not answer.
-func Close(pool *pgxpool.Pool) {
-	closed := make(chan struct{})
-	go func() {
-		pool.Close()
-		close(closed)
-	}()
-	select {
-	case <-closed:
-	case <-time.After(200 * time.Millisecond):
-	}
-}
+func Close(pool *pgxpool.Pool) { parallel.WaitAtMost(200*time.Millisecond, pool.Close) }
 
 // Querier is a pool, a connection or a transaction.
 type Querier interface {

@@ -93,8 +93,5 @@ func (s Schema) Plan(ctx context.Context, db Querier) (string, error) {
 	if err == nil {
 		return "", fmt.Errorf("this role cannot create schema %s: %s", s.Name, grant)
 	}
-	if err := IgnoreNoRows(err); err != nil {
-		return "", err
-	}
-	return pending, nil
+	return pending, IgnoreNoRows(err)
 }

@@ -49,10 +49,8 @@ func Supervise(ctx context.Context, task func() error, failed func(error)) {
 
 // Sleep waits, unless the context ends first.
 func Sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
 	select {
-	case <-timer.C:
+	case <-time.After(d):
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)

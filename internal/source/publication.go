@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 )
@@ -71,10 +72,7 @@ func (s *Shard) UnpublishOthersSQL(ctx context.Context, kept map[string]*Shape) 
 		JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace
 		WHERE pubname = $1 AND nspname <> $1 AND c.oid NOT IN (SELECT unnest($2::oid[])) ORDER BY 1`,
 		s.Schema.Name, oids)
-	if err != nil {
-		return nil, fmt.Errorf("read the publication: %w", err)
-	}
-	return lists.Map(others, s.unpublishSQL), nil
+	return lists.Map(others, s.unpublishSQL), blame.On("read the publication", err)
 }
 
 // PublicationRepairs lists the statements that would bring the publication in line with the survey. Each inner list

@@ -67,12 +67,7 @@ func isInteger(key string) bool {
 	if digits == "" || digits[0] == '0' {
 		return key == "0"
 	}
-	for i := range len(digits) {
-		if digits[i] < '0' || digits[i] > '9' {
-			return false
-		}
-	}
-	return true
+	return strings.TrimLeft(digits, "0123456789") == ""
 }
 
 func isUUID(key string) bool {

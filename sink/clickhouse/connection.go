@@ -13,6 +13,7 @@ import (
 	"github.com/ClickHouse/clickhouse-go/v2"
 	"github.com/ClickHouse/clickhouse-go/v2/ext"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/telemetry"
@@ -131,10 +132,7 @@ func scrub(err error) error {
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		err = request.Err
 	}
-	if err != nil {
-		return fmt.Errorf("ClickHouse: %w", err)
-	}
-	return nil
+	return blame.On("ClickHouse", err)
 }
 
 // keepMessage is scrub for a statement that touches no row, so that the server's message is safe to show.

@@ -125,9 +125,7 @@ func (d *tablePlan) chooseKeys([]*schema.Table) (err error) {
 }
 
 func (d *tablePlan) sortBy(sql string) {
-	if !slices.Contains(d.orderBy, sql) {
-		d.orderBy = append(d.orderBy, sql)
-	}
+	d.orderBy = lists.AppendNew(d.orderBy, sql)
 }
 
 func (d *tablePlan) keyExpression(setting, entry string) (string, error) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -17,10 +18,7 @@ func (t *Target) Views(ctx context.Context) ([]sink.View, error) {
 	if err != nil {
 		return nil, err
 	}
-	recorded := map[string]bool{}
-	for _, view := range views {
-		recorded[view.ID()] = true
-	}
+	recorded := lists.Set(lists.Map(views, sink.View.ID))
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	maps.DeleteFunc(t.storageTables, func(id string, _ *storageTable) bool { return !recorded[id] })

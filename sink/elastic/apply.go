@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -126,8 +127,5 @@ func (t *Target) writeRows(ctx context.Context, writes []write, checkpoints []si
 	if err != nil {
 		return fmt.Errorf("write rows: %w", err)
 	}
-	if err := t.updateDeadLetters(ctx, writes, w.rejected); err != nil {
-		return fmt.Errorf("write dead letters: %w", err)
-	}
-	return nil
+	return blame.On("write dead letters", t.updateDeadLetters(ctx, writes, w.rejected))
 }

@@ -2,12 +2,12 @@ package elastic
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/sink"
 )
 
@@ -65,10 +65,7 @@ func (t *Target) writeCheckpoints(ctx context.Context, checkpoints []sink.Checkp
 	if len(w.superseded) > 0 {
 		return sink.ErrFenced
 	}
-	if err != nil {
-		return fmt.Errorf("write checkpoints: %w", err)
-	}
-	return nil
+	return blame.On("write checkpoints", err)
 }
 
 // ownership is what this writer knows about its hold on its partitions: the revisions that it last stored, and when.

@@ -66,10 +66,9 @@ func (p *Plan) flow(from, to string) *Flow {
 func sample(ctx context.Context, shard *source.Shard, shapes []*source.Shape) (map[string]float64, error) {
 	rowsByKey := map[string]float64{}
 	for _, shape := range shapes {
-		leaves := lists.Map(shape.Leaves, func(leaf source.Leaf) uint32 { return leaf.OID })
 		pages, err := pg.Value[float64](ctx, shard, `
 			SELECT coalesce(sum(pg_relation_size(leaf)), 0) / current_setting('block_size')::int
-			FROM unnest($1::oid[]) leaf`, leaves)
+			FROM unnest($1::oid[]) leaf`, source.LeafOIDs(shape))
 		if err != nil {
 			return nil, err
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -63,9 +64,7 @@ func (c *integrityCheck) add(shard *source.Shard, shape *source.Shape, cause, fi
 		fix += "; or start the move with --leave " + shape.Name
 	}
 	problem := source.Problem{Cause: fmt.Sprintf("shard %s, table %s: %s", shard.Name, shape.Name, cause), Fix: fix}
-	if !slices.Contains(c.problems, problem) {
-		c.problems = append(c.problems, problem)
-	}
+	c.problems = lists.AppendNew(c.problems, problem)
 }
 
 func (c *integrityCheck) loses(shard string, unit placement.Unit) bool {

@@ -152,7 +152,7 @@ func (r *Resharder) assignKeys(current *control.Placement, move *placement.Move,
 		if err := current.CheckKey(key); err != nil {
 			return blame.Usage("--key " + err.Error())
 		}
-		if _, placed := current.Owner(key); !placed {
+		if _, placed := current.ReadOwner(key); !placed {
 			return ErrUnplaced
 		}
 		move.Spec.Directory[key] = request.To

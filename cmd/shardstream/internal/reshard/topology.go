@@ -3,7 +3,6 @@ package reshard
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
@@ -41,9 +40,7 @@ func (r *Resharder) newTopology(p *control.Placement) (*topology, error) {
 				return nil, fmt.Errorf("the move involves shard %s, which this configuration lacks", name)
 			}
 			c.shards[name], c.tables[name] = r.Shards[name], &shardTables{}
-			if !slices.Contains(c.peers[name], peer) {
-				c.peers[name] = append(c.peers[name], peer)
-			}
+			c.peers[name] = lists.AppendNew(c.peers[name], peer)
 		}
 	}
 	return c, nil

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -51,9 +51,7 @@ func (s *ServerPlan) problem(format string, args ...any) {
 
 // warn records a warning once. With a schema for each tenant, many relations can give the same one.
 func (s *ServerPlan) warn(format string, args ...any) {
-	if warning := fmt.Sprintf(format, args...); !slices.Contains(s.Warnings, warning) {
-		s.Warnings = append(s.Warnings, warning)
-	}
+	s.Warnings = lists.AppendNew(s.Warnings, fmt.Sprintf(format, args...))
 }
 
 // failed tells whether there is an error, and records it as a problem that blocks setup.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/lists"
 )
 
@@ -64,7 +65,7 @@ func decide(ctx context.Context, f *fleet, found *survey, shardKey string) (*dec
 	case shardKey != "":
 		key = newCandidate(tables, shardKey)
 		if key.named == 0 {
-			return nil, OptionError(fmt.Sprintf("no table has the column %q: correct --shard-key", shardKey))
+			return nil, blame.Usagef("no table has the column %q: correct --shard-key", shardKey)
 		}
 	case found.tenants == nil:
 		ranked := f.rank(ctx, tables)

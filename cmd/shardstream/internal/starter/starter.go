@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
 )
 
@@ -29,11 +30,6 @@ type File struct {
 	Text  string
 	Notes []string
 }
-
-// OptionError is a fault in the Options.
-type OptionError string
-
-func (e OptionError) Error() string { return string(e) }
 
 // Write inspects the shards and gives a configuration for all their tables.
 func Write(ctx context.Context, o Options) (File, error) {
@@ -59,7 +55,7 @@ func Write(ctx context.Context, o Options) (File, error) {
 		return File{}, ctx.Err()
 	}
 	if len(d.indexes) == 0 && o.Search == "" && o.Analytics == "" {
-		return File{}, OptionError("no table has a column to index: add --search or --analytics")
+		return File{}, blame.Usage("no table has a column to index: add --search or --analytics")
 	}
 	return o.render(d), nil
 }
@@ -75,7 +71,7 @@ func (o Options) surveyConfig() (*config.Config, error) {
 	out.targets(o, nil)
 	cfg, err := config.Parse([]byte(out.text.String()), ".")
 	if fault, ok := errors.AsType[*config.Error](err); ok {
-		return nil, OptionError(fault.Problem)
+		return nil, blame.Usage(fault.Problem)
 	}
 	return cfg, err
 }

@@ -75,7 +75,7 @@ func (p reader) readViewChanges(
 func (s *Status) notes(cfg *config.Config) []string {
 	notes, absences := []string{}, map[string]int{}
 	for _, shard := range s.Shards {
-		notes = appendNew(notes, shard.notes...)
+		notes = lists.AppendNew(notes, shard.notes...)
 		for _, left := range shard.LeftOut {
 			notes = append(notes, "not captured: "+left.Reason)
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/gsi/store"
 	"github.com/shardstream/shardstream/internal/checkpoint"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -82,7 +83,7 @@ func (p reader) readTargetStatus(
 	for _, name := range p.Config.ShardNames() {
 		from, pauses := p.sourceStatus(name, views, checkpoints)
 		status.Shards = append(status.Shards, from)
-		status.Problems = appendNew(status.Problems, pauses...)
+		status.Problems = lists.AppendNew(status.Problems, pauses...)
 		behind = behind || from.LagSeconds == nil || *from.LagSeconds > p.Config.API.MaxStaleness.Seconds()
 		loading = loading || len(from.Loading) > 0
 	}
@@ -132,21 +133,12 @@ func (p reader) sourceStatus(
 	for _, view := range views {
 		complete, paused := checkpoints.Complete(view.ID(), shard)
 		if !complete && slices.Contains(source.ShardsOf(p.Config, view.Table), shard) {
-			from.Loading = appendNew(from.Loading, view.Name)
+			from.Loading = lists.AppendNew(from.Loading, view.Name)
 		}
 		if paused != "" {
-			from.Paused = appendNew(from.Paused, view.Name)
+			from.Paused = lists.AppendNew(from.Paused, view.Name)
 			pauses = append(pauses, paused)
 		}
 	}
 	return from, pauses
-}
-
-func appendNew(list []string, items ...string) []string {
-	for _, item := range items {
-		if !slices.Contains(list, item) {
-			list = append(list, item)
-		}
-	}
-	return list
 }

@@ -135,10 +135,7 @@ func (v *verifier) newTable(name string, views []*compare.View) *compare.Table {
 // include tells whether a table has anything to compare, and notes why if it has not.
 func (v *verifier) include(t *compare.Table, catalogues compare.Catalogues, named bool) (bool, error) {
 	note := func(format string, args ...any) {
-		remark := Remark{Table: t.Name, Reason: fmt.Sprintf(format, args...)}
-		if !slices.Contains(v.verdict.Notes, remark) {
-			v.verdict.Notes = append(v.verdict.Notes, remark)
-		}
+		v.verdict.Notes = lists.AppendNew(v.verdict.Notes, Remark{Table: t.Name, Reason: fmt.Sprintf(format, args...)})
 	}
 	relations := catalogues.Relations(t)
 	wanted := lists.Filter(v.TargetsNamed(v.Target), func(m managed.Target) bool { return managed.Keeps(m, t.Name) })

@@ -125,7 +125,7 @@ func (v *verifier) selectDifferences(c *compare.Comparison, placement *control.P
 func (v *verifier) shardOf(t *compare.Table, d *compare.Difference, placement *control.Placement) string {
 	local, parts := schema.SplitIdentity(d.Identity)
 	if entry, _ := v.Config.Table(t.Name); d.Shard == "" && local == "" && entry.Keyed() {
-		owner, _ := placement.Owner(parts[0])
+		owner, _ := placement.ReadOwner(parts[0])
 		return owner
 	}
 	return cmp.Or(d.Shard, local)

@@ -146,9 +146,7 @@ func (v *View) judge(ctx context.Context, expected map[string]expectation) error
 		}
 		stored := map[string][]managed.Item{}
 		for _, item := range found {
-			if !slices.Contains(stored[item.Identity], item) {
-				stored[item.Identity] = append(stored[item.Identity], item)
-			}
+			stored[item.Identity] = lists.AppendNew(stored[item.Identity], item)
 		}
 		for _, d := range batch {
 			v.judgeRow(d, expected[d.Identity], stored[d.Identity])
