@@ -42,12 +42,18 @@ type tablePartition struct {
 // Subscribe starts a subscription to all tables, which goes on from its checkpoints after an error.
 func (r *Rig) Subscribe(name string) *Subscriber {
 	r.T.Helper()
+	return r.SubscribeWith(r.ConfigPath(), name)
+}
+
+// SubscribeWith is Subscribe with another configuration file.
+func (r *Rig) SubscribeWith(configPath, name string) *Subscriber {
+	r.T.Helper()
 	s := &Subscriber{
 		rig: r, checkpoints: map[int]sink.Checkpoint{},
 		rows: map[string]map[string]heldRow{}, latest: map[tablePartition]int64{},
 	}
 	var err error
-	s.Subscription, err = sink.Subscribe(r.ConfigPath(), sink.Filter{Name: name}, s)
+	s.Subscription, err = sink.Subscribe(configPath, sink.Filter{Name: name}, s)
 	require.NoError(r.T, err)
 	ctx, cancel := context.WithCancel(r.T.Context())
 	var running sync.WaitGroup

@@ -2,6 +2,8 @@ package shapes_test
 
 import (
 	"context"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -48,4 +50,33 @@ func TestASubscriptionsBarrierCoversNewTablesAndThoseThatCannotBeCaptured(t *tes
 	subscriber.RequireRight()
 	backfills := rig.Value[int](shard, `SELECT max(id) FROM shardstream_`+r.Name+`.backfills`)
 	require.Less(t, backfills, 40, "a table that cannot be captured is not asked for again and again")
+}
+
+func TestASubscriberNeedsOnlyTheManualsGrants(t *testing.T) {
+	t.Parallel()
+	// The owner of another database is a role with no rights in the shard's.
+	stranger := rig.NewDatabase(t, nil)
+	r := rig.New(t, rig.Options{
+		Servers: rig.Shards(1), Stores: 1, Indexes: `{named: {table: named, columns: [id]}}`,
+		Schema: `CREATE TABLE named (id int PRIMARY KEY); INSERT INTO named VALUES (1)`,
+		Tables: `{"*": {local: true}}`,
+	})
+	r.Up()
+	shard := r.Shards["s1"]
+	manual, err := os.ReadFile("../../docs/deployment.md")
+	require.NoError(t, err)
+	names := strings.NewReplacer("shardstream_shop", "shardstream_"+r.Name, "subscriber", stranger.Role)
+	for _, grant := range regexp.MustCompile(`GRANT .* TO subscriber;`).FindAllString(string(manual), -1) {
+		shard.Exec(names.Replace(grant))
+	}
+
+	url := shard.Server.URLFor(stranger.Role, stranger.Password, shard.Name)
+	subscriber := r.SubscribeWith(r.ConfigWith("shards.s1.url", url), "stranger")
+	require.NoError(t, subscriber.Backfill(t.Context()))
+	subscriber.RequireRight()
+	shard.Exec(`CREATE TABLE added (id int PRIMARY KEY); INSERT INTO added VALUES (1)`)
+	subscriber.RequireRight()
+	// A rewrite leaves a gap, after which the subscription asks for a backfill by itself.
+	shard.Exec(`ALTER TABLE named ADD n int DEFAULT random() * 1000`)
+	subscriber.RequireRight()
 }
