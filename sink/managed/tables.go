@@ -2,10 +2,10 @@ package managed
 
 import (
 	"context"
-	"fmt"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 )
@@ -42,12 +42,7 @@ func EachView(ctx context.Context, label string, works []*sink.Work, do func(con
 	g, ctx := errgroup.WithContext(ctx)
 	g.SetLimit(concurrentViews)
 	for _, work := range works {
-		g.Go(func() error {
-			if err := do(ctx, work); err != nil {
-				return fmt.Errorf("%s %s: %w", label, work.View.Table, err)
-			}
-			return nil
-		})
+		g.Go(func() error { return blame.On(label+" "+work.View.Table, do(ctx, work)) })
 	}
 	return g.Wait()
 }
