@@ -30,6 +30,7 @@ type Config struct {
 	Analytics *Analytics       `yaml:"analytics"`
 	API       API              `yaml:"api"`
 	Backfill  Backfill         `yaml:"backfill"`
+	Audit     Audit            `yaml:"audit"`
 
 	fingerprint string
 	placer      *placement.Placement
@@ -171,6 +172,12 @@ type API struct {
 type Backfill struct {
 	ChunkRows int `yaml:"chunk_rows"`
 	// RowsPerSecond caps each shard's copy. At 0 only the shard's load slows it.
+	RowsPerSecond int `yaml:"rows_per_second"`
+}
+
+// Audit paces the continuous comparison of the targets with the shards.
+type Audit struct {
+	// RowsPerSecond caps the audit's reading of each shard. At 0 the audit is off.
 	RowsPerSecond int `yaml:"rows_per_second"`
 }
 

@@ -75,6 +75,7 @@ func (p part) parse(data []byte, dir, file string) (*Config, error) {
 		Kafka:    Kafka{Partitions: 12, Retention: 7 * day, Compression: "snappy"},
 		API:      API{Listen: "127.0.0.1:8080", MaxStaleness: 10 * time.Second, MaxWaiting: 1000},
 		Backfill: Backfill{ChunkRows: 20000},
+		Audit:    Audit{RowsPerSecond: 2000},
 	})
 }
 

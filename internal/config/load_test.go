@@ -66,6 +66,15 @@ func TestLoadAppliesDefaults(t *testing.T) {
 	}
 }
 
+func TestTheAuditIsOnByDefaultAndItsRateNeedsNoSetup(t *testing.T) {
+	on, off := mustParse(t), mustParse(t, "audit: {rows_per_second: 0}")
+	require.Equal(t, Audit{RowsPerSecond: 2000}, on.Audit)
+	require.Zero(t, off.Audit)
+	require.Equal(t, on.Fingerprint(), off.Fingerprint())
+	_, err := Parse(with("audit: {rows_per_second: -1}"), "conf")
+	require.ErrorContains(t, err, "audit.rows_per_second: -1 is out of range")
+}
+
 func TestLoadNamesTheFile(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "shardstream.yaml")
 	_, err := Load(file)
