@@ -30,6 +30,10 @@ func (s *session) atMarker(ctx context.Context, action func(*stream) error) (sch
 	case err := <-m.done:
 		return m.commit, err
 	case <-ctx.Done():
+		// If the stream has taken the marker, its action is using the caller's data until it ends.
+		if _, waiting := s.markers.LoadAndDelete(nonce); !waiting {
+			<-m.done
+		}
 		return 0, ctx.Err()
 	}
 }
