@@ -52,6 +52,9 @@ func newJob(s *session, entry source.Backfill) *job {
 
 // run works until the backfill is finished or the deadline has passed.
 func (j *job) run(ctx context.Context, until time.Time) error {
+	if j.ByKey() {
+		return j.reread(ctx, until)
+	}
 	defer func() { j.chunk = chunk{} }()
 	if err := j.ensureBegun(ctx); err != nil || !j.begun {
 		return err
@@ -205,7 +208,7 @@ func (j *job) ensureBegun(ctx context.Context) error {
 // copyChunk publishes one chunk, or nothing if it has to be read again.
 func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.Table) error {
 	s, started := j.session, time.Now()
-	w := &window{table: j.Table, tenant: shape.Tenant(), version: table.Version(), touched: map[string]struct{}{}}
+	w := newWindow(shape, table)
 	s.window.Store(w)
 	defer s.window.Store(nil)
 	// Every streamed change must be in the window or in the chunk's snapshot. The window, which is set first, has those

@@ -103,6 +103,9 @@ func (s *stream) change(ctx context.Context, r *relation, op schema.Op, before, 
 	if err != nil {
 		return err
 	}
+	if after == nil {
+		op = schema.Delete
+	}
 	return s.note(ctx, r.table, op, row)
 }
 

@@ -27,7 +27,7 @@ type publisher struct {
 	text        []byte
 }
 
-type tableHeaders struct{ table, schema, backfill []byte }
+type tableHeaders struct{ table, schema, backfill, repair []byte }
 
 func headersOf(table *schema.Table, backfill int64) tableHeaders {
 	h := tableHeaders{table: []byte(table.Name), schema: []byte(table.Version())}
@@ -49,6 +49,9 @@ func (p *publisher) rowHeaders(h tableHeaders) {
 	p.headers.Add(schema.HeaderSchema, h.schema)
 	if h.backfill != nil {
 		p.headers.Add(schema.HeaderBackfill, h.backfill)
+	}
+	if h.repair != nil {
+		p.headers.Add(schema.HeaderRepair, h.repair)
 	}
 }
 

@@ -1,6 +1,9 @@
 package capture
 
 import (
+	"bytes"
+
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -19,27 +22,49 @@ const maxTouchedBytes = 4 << 20
 type window struct {
 	table, tenant, version string
 
-	touched map[string]struct{}
-	size    int
+	// touched has each row's last state if keepsRows is set and the row exists, and otherwise nil.
+	touched   map[string]schema.Tuple
+	keepsRows bool
+	size      int
 	// invalid is set if the chunk must be read again: the window overflowed, or the table was altered or truncated.
 	invalid  bool
 	identity []byte
 }
 
-func (w *window) touch(table *schema.Table, tuples ...schema.Tuple) {
-	const entryBytes = 40
-	for _, tuple := range tuples {
-		if tuple == nil || w.invalid {
-			continue
-		}
-		w.identity = table.AppendTupleIdentity(w.identity[:0], tuple)
-		if _, known := w.touched[string(w.identity)]; !known {
-			w.touched[string(w.identity)] = struct{}{}
-			w.size += len(w.identity) + entryBytes
-		}
-		w.invalid = w.size > maxTouchedBytes || table.Version() != w.version
+func newWindow(shape *source.Shape, table *schema.Table) *window {
+	return &window{
+		table: shape.Name, tenant: shape.Tenant(), version: table.Version(), touched: map[string]schema.Tuple{},
 	}
 }
+
+// touch notes a change. Either row may be nil.
+func (w *window) touch(table *schema.Table, before, after schema.Tuple) {
+	w.invalid = w.invalid || w.size > maxTouchedBytes || table.Version() != w.version
+	if before != nil && !w.invalid {
+		w.set(table, before, nil)
+	}
+	switch {
+	case after == nil || w.invalid:
+	case w.keepsRows:
+		w.set(table, after, cloneTuple(after))
+	default:
+		w.set(table, after, nil)
+	}
+}
+
+// set records the state of the row that has key's identity.
+func (w *window) set(table *schema.Table, key, state schema.Tuple) {
+	const entryBytes, valueBytes = 64, 24
+	size := func(row schema.Tuple) int { return source.TupleSize(row) + valueBytes*len(row) }
+	w.identity = table.AppendTupleIdentity(w.identity[:0], key)
+	earlier, known := w.touched[string(w.identity)]
+	if !known {
+		w.size += len(w.identity) + entryBytes
+	}
+	w.touched[string(w.identity)], w.size = state, w.size+size(state)-size(earlier)
+}
+
+func cloneTuple(row schema.Tuple) schema.Tuple { return lists.Map(row, bytes.Clone) }
 
 func (w *window) covers(shape *source.Shape) bool {
 	return w != nil && w.table == shape.Name && w.tenant == shape.Tenant()

@@ -66,6 +66,9 @@ func (t *Table) DecodeChange(value []byte, space Row) (op Op, before, after Row,
 		return 0, nil, nil, ErrMalformed
 	}
 	op = Op(value[0])
+	if op == Read && after == nil {
+		op = Delete // see Repair
+	}
 	wantBefore, wantAfter := op == Update || op == Delete, op == Update || op == Create || op == Read
 	if wantBefore != (before != nil) || wantAfter != (after != nil) || !wantBefore && !wantAfter {
 		return 0, nil, nil, ErrMalformed

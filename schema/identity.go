@@ -94,6 +94,23 @@ func SplitIdentity(identity string) (shard string, parts []string) {
 	return shard, SplitKey(identity)
 }
 
+// KeyTuple undoes AppendTupleIdentity: the result has the identity's columns, and NULL in the others. It is nil if no
+// row of the table can have an identity of that form.
+func (t *Table) KeyTuple(identity string) Tuple {
+	shard, parts := SplitIdentity(identity)
+	tuple, columns := make(Tuple, len(t.Columns)), t.identity
+	if shard != "" {
+		columns = t.LocalIdentity()
+	}
+	for n, i := range columns[:min(len(columns), len(parts))] {
+		tuple[i] = []byte(parts[n])
+	}
+	if !t.HasIdentity(tuple) || string(t.AppendTupleIdentity(nil, tuple)) != identity {
+		return nil
+	}
+	return tuple
+}
+
 // IsLocalKey tells whether an identity or a record key has the form of a local row's.
 func IsLocalKey(key string) bool { return strings.HasPrefix(key, localPrefix) }
 

@@ -13,6 +13,8 @@ const (
 	HeaderSchema   = "schema"
 	// HeaderBackfill names the backfill that read the row.
 	HeaderBackfill = "backfill"
+	// HeaderRepair holds a Repair as JSON.
+	HeaderRepair = "repair"
 	// HeaderPiece marks a slice of a value too large for one record.
 	HeaderPiece = "piece"
 	// HeaderControl holds a Control as JSON. Such a record has no key and no value.
@@ -42,6 +44,16 @@ func ParsePiece(header []byte) (Piece, error) {
 		return Piece{}, ErrMalformed
 	}
 	return Piece{n[0], n[1], n[2]}, nil
+}
+
+// Repair marks a Read of a row that was read again by key, for one target. If the shard has no such row, the record has
+// the identity in place of an old row, and no new row. Its backfill has no Begin, so other consumers ignore it.
+type Repair struct {
+	// Target is as in Scope.
+	Target string `json:"target"`
+	// Places are addresses at which the target was seen to hold the row, if its identity is not enough to find it there.
+	// For an index they are keys.
+	Places []string `json:"places,omitempty"`
 }
 
 // Control is a record about the stream itself. It goes to every partition, and exactly one field is set.

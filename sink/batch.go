@@ -61,7 +61,12 @@ type Change struct {
 	Reloading bool
 	// FirstLoad is set with Reloading if no view of the table has ever held all of the source's rows.
 	FirstLoad bool
+	// Repair is set for a row that was read again because this target may have it wrong. A subscriber gets none.
+	Repair *schema.Repair
 }
+
+// KeyOnly tells whether Before has only the row's identity.
+func (c *Change) KeyOnly() bool { return c.Before != nil && (c.Table.KeyOnly || c.Repair != nil) }
 
 // Row is the row after the change, or before it for a delete.
 func (c *Change) Row() schema.Row {

@@ -2,6 +2,7 @@ package sink
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 	"strconv"
 	"time"
@@ -27,7 +28,17 @@ func (f feed) change(ctx context.Context, h headers, change Change) error {
 		return nil
 	}
 	var backfill *checkpoint.Backfill
-	if h.backfill != nil {
+	switch {
+	case h.repair != nil:
+		repair := &schema.Repair{}
+		if json.Unmarshal(h.repair, repair) != nil {
+			return schema.ErrMalformed
+		}
+		if !schema.Addresses(repair.Target, f.views.target.Name()) {
+			return nil
+		}
+		change.Repair = repair
+	case h.backfill != nil:
 		id, _ := strconv.ParseInt(string(h.backfill), 10, 64)
 		backfill = f.Open[id]
 		if backfill == nil {

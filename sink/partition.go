@@ -23,7 +23,7 @@ type partition struct {
 	batch *builder
 }
 
-type headers struct{ position, table, schema, backfill, piece, control []byte }
+type headers struct{ position, table, schema, backfill, repair, piece, control []byte }
 
 func readHeaders(record *broker.Record) (h headers) {
 	for name, value := range record.Headers() {
@@ -36,6 +36,8 @@ func readHeaders(record *broker.Record) (h headers) {
 			h.schema = value
 		case schema.HeaderBackfill:
 			h.backfill = value
+		case schema.HeaderRepair:
+			h.repair = value
 		case schema.HeaderPiece:
 			h.piece = value
 		case schema.HeaderControl:

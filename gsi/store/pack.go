@@ -72,13 +72,14 @@ func (p *pack) Add(_ context.Context, change *sink.Change) (grown int, err error
 }
 
 // addWrites deletes the entry under the row's old key, if the key has changed, and writes the one under its new key.
+// A repair names the old keys, which spares the search by id that a KeyOnly table needs.
 func (p *pack) addWrites(change *sink.Change) {
-	before, keyOnly := change.Before, change.Table.KeyOnly && change.Before != nil
-	if keyOnly {
+	before, keyOnly := change.Before, change.KeyOnly() && change.Repair == nil
+	if change.KeyOnly() {
 		before = nil
 	}
 	oldKey, newKey := p.keyOf(before), p.keyOf(change.After)
-	if oldKey == nil && newKey == nil && !keyOnly {
+	if oldKey == nil && newKey == nil && !keyOnly && change.Repair == nil {
 		return
 	}
 	p.anyKeyOnly = p.anyKeyOnly || keyOnly
@@ -89,6 +90,14 @@ func (p *pack) addWrites(change *sink.Change) {
 	if len(w.id) > index.MaxStoredBytes {
 		w.longID = w.id
 		w.id = p.cut(index.Shorten(append(p.arena, w.longID...), len(p.arena)))
+	}
+	if change.Repair != nil {
+		// The entry under the row's present key is written after these deletes, so it stays.
+		for _, place := range change.Repair.Places {
+			stale := w
+			stale.key = p.cut(append(p.arena, place...))
+			p.keep(stale)
+		}
 	}
 	sameKey := oldKey != nil && newKey != nil && bytes.Equal(oldKey, newKey)
 	if oldKey != nil && !sameKey || keyOnly && newKey == nil {

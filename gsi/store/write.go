@@ -92,7 +92,8 @@ func (ix *Index) queueWrites(statements *pgx.Batch, c *columns) {
 			SELECT unnest($1::bigint[]), unnest($2::smallint[]), unnest($3::text[]), unnest($4::text[]),
 			       unnest($5::text[]), unnest($6::text[]), unnest($7::text[]), unnest($8::text[])
 			ON CONFLICT (key, id) DO UPDATE
-			SET version = excluded.version, source = excluded.source, entry = excluded.entry`,
+			SET version = excluded.version, source = excluded.source, entry = excluded.entry,
+			    part = excluded.part, shard_key = excluded.shard_key`,
 			c.versions, c.partitions, &c.sources, &c.keys, &c.ids, &c.shardKeys, &c.entries, &c.longIDs)
 	}
 }

@@ -25,11 +25,19 @@ type Backfill struct {
 	Deferred bool
 }
 
+// ByKey tells whether it reads some rows again by key, and has no begin record or sweep.
+func (b *Backfill) ByKey() bool { return len(b.Cursor.Rereads) > 0 }
+
+// Whole tells whether it covers every row of the table that the shard owns.
+func (b *Backfill) Whole() bool { return b.Scope.Whole() && !b.ByKey() }
+
 // ScanCursor is the cursor of a table scan. A backfill saves it only once the rows before it are safely in Kafka.
 type ScanCursor struct {
 	Rows int64 `json:"rows"`
 	// Leaves is keyed by the OID of the table, or of each of its partitions.
 	Leaves map[uint32]LeafCursor `json:"leaves,omitempty"`
+	// Rereads, if there are any, are the rows to read by key in place of a scan. See RequestRereads.
+	Rereads []Reread `json:"rereads,omitempty"`
 }
 
 // LeafCursor is the range of row addresses that is still to be read in one leaf. They are valid only while the leaf

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -137,7 +136,7 @@ func (s *Scanner) locate(ctx context.Context, tx pgx.Tx, shape *Shape, leaf *Lea
 		return Chunk{}, err
 	case now.OID != leaf.OID || !now.Unaltered:
 		return Chunk{}, ErrShapeChanged
-	case slices.ContainsFunc(mustSee, func(xid uint32) bool { return !now.Snapshot.Sees(xid) }):
+	case !now.Snapshot.SeesAll(mustSee):
 		return Chunk{}, ErrReadAgain
 	}
 	progress := s.Cursor.Leaves[leaf.OID]

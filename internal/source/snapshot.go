@@ -47,3 +47,8 @@ func (s Snapshot) Sees(xid uint32) bool {
 	age := int32(uint32(s.Next) - xid)
 	return age > 0 && !slices.Contains(s.Running, s.Next-uint64(age))
 }
+
+// SeesAll tells whether every one of some committed transactions is visible.
+func (s Snapshot) SeesAll(xids []uint32) bool {
+	return !slices.ContainsFunc(xids, func(xid uint32) bool { return !s.Sees(xid) })
+}

@@ -78,7 +78,7 @@ const (
 // column.
 func (b *block) add(from *binding, change *sink.Change, kind entryKind) (size int, refusing *column) {
 	row, deleted := change.Row(), kind != liveEntry
-	keyOnly := change.Table.KeyOnly && change.Before != nil
+	keyOnly := change.KeyOnly()
 	// A KeyOnly table's Before has only the identity. That makes a sort key which fits even if the new values do not.
 	if kind == oldKeyEntry || kind == deleteEntry && keyOnly {
 		row = change.Before
