@@ -35,6 +35,15 @@ CREATE TABLE {schema}.moves (
     closed_at  timestamptz
 );
 CREATE UNIQUE INDEX one_open_move ON {schema}.moves ((true)) WHERE closed_at IS NULL;
+`, `
+-- The audit keeps a row for each view: what status shows, and where it has got to. Any of them may be lost.
+CREATE TABLE {schema}.audits (
+    target   text  NOT NULL,
+    view_id  text  NOT NULL,
+    report   jsonb NOT NULL,
+    progress jsonb NOT NULL,
+    PRIMARY KEY (target, view_id)
+);
 `}
 
 // The names of settings.

@@ -26,7 +26,7 @@ type coordinator struct {
 	*Resharder
 	*topology
 	*moveRecord
-	lease     *lease
+	lease     *control.Lease
 	placement *control.Placement
 	log       zerolog.Logger
 	// saved is the State that the control database has.
@@ -51,7 +51,7 @@ func (w waiting) Error() string { return string(w) }
 func waitingFor(format string, args ...any) error { return waiting(fmt.Sprintf(format, args...)) }
 
 // coordinate runs steps until the move is closed, or until another process may have become the coordinator.
-func (r *Resharder) coordinate(ctx context.Context, lease *lease, p *control.Placement) (err error) {
+func (r *Resharder) coordinate(ctx context.Context, lease *control.Lease, p *control.Placement) (err error) {
 	c := &coordinator{Resharder: r, lease: lease, placement: p, log: r.Log.With().Int64("move", p.Move.ID).Logger()}
 	if c.topology, err = r.newTopology(p); err != nil {
 		return err
@@ -81,7 +81,7 @@ func (r *Resharder) coordinate(ctx context.Context, lease *lease, p *control.Pla
 // recovered the placement from the shards. They may hold copies then, so the move resumes as one that must copy again.
 func (c *coordinator) recoverMove(ctx context.Context) error {
 	p, own := c.placement, c.Control.Schema
-	err := c.lease.exec(own.SQL(`UPDATE {schema}.moves SET closed_at = now() WHERE closed_at IS NULL AND id <> $1`),
+	err := c.lease.Exec(own.SQL(`UPDATE {schema}.moves SET closed_at = now() WHERE closed_at IS NULL AND id <> $1`),
 		p.Move.ID)
 	if err != nil {
 		return err
@@ -95,7 +95,7 @@ func (c *coordinator) recoverMove(ctx context.Context) error {
 	state := moveState{
 		Phase: Preparing, Generation: p.Epoch, Tables: c.tables.copyable(), ReadsRecalled: len(p.Move.Reads) > 0,
 	}
-	return c.lease.exec(own.SQL(`INSERT INTO {schema}.moves (id, progress) VALUES ($1, $2) ON CONFLICT DO NOTHING`),
+	return c.lease.Exec(own.SQL(`INSERT INTO {schema}.moves (id, progress) VALUES ($1, $2) ON CONFLICT DO NOTHING`),
 		p.Move.ID, state)
 }
 
@@ -136,7 +136,7 @@ func (c *coordinator) step(ctx context.Context) error {
 
 // reload reads a move over the lease's connection. It returns nil if there is no such move.
 func (c *coordinator) reload(id int64) (move *moveRecord, err error) {
-	err = c.lease.use(func(ctx context.Context, db pg.Querier) error {
+	err = c.lease.Use(func(ctx context.Context, db pg.Querier) error {
 		move, err = c.readMove(ctx, db, id)
 		return err
 	})
@@ -173,7 +173,7 @@ func (c *coordinator) interruptibly(ctx context.Context, step func(context.Conte
 // recordOutcome saves how a step ended, and fails a command that has timed out.
 // It returns only the errors after which the coordinator must start afresh. Any other is retried by the next step.
 func (c *coordinator) recordOutcome(err error) error {
-	if errors.Is(err, errLeaseLost) || errors.Is(err, errDeposed) || errors.Is(err, context.Canceled) {
+	if errors.Is(err, control.ErrLeaseLost) || errors.Is(err, errDeposed) || errors.Is(err, context.Canceled) {
 		return err
 	}
 	if !c.Paused {
@@ -213,7 +213,7 @@ func (c *coordinator) save() error {
 	if c.State.Phase != c.saved.Phase {
 		c.log.Info().Str("phase", string(c.State.Phase)).Msg("move")
 	}
-	err := c.lease.exec(c.Control.Schema.SQL(`UPDATE {schema}.moves SET progress = $2 WHERE id = $1`), c.ID, c.State)
+	err := c.lease.Exec(c.Control.Schema.SQL(`UPDATE {schema}.moves SET progress = $2 WHERE id = $1`), c.ID, c.State)
 	if err == nil {
 		c.saved = c.State
 	}
@@ -234,7 +234,7 @@ func (c *coordinator) showWaiting(format string, args ...any) {
 // publish records the next placement in the control database, where routers read it.
 // The shards must already be enforcing it.
 func (c *coordinator) publish(routing placement.Routing, reason string) (err error) {
-	if err := c.lease.exec(c.Control.RecordSQL(routing, reason)); err != nil {
+	if err := c.lease.Exec(c.Control.RecordSQL(routing, reason)); err != nil {
 		return errors.Join(errDeposed, err) // it may have committed, so the coordinator has to read the placement again
 	}
 	c.placement = &control.Placement{Routing: routing}
@@ -252,7 +252,7 @@ func (c *coordinator) next() placement.Routing {
 // awaitReaders returns a waiting error until the current placement has been published for the grace period.
 func (c *coordinator) awaitReaders(grace time.Duration) error {
 	ageSQL := c.Control.Schema.SQL(`SELECT now() - recorded_at FROM {schema}.placements WHERE epoch = $1`)
-	age, err := leaseValue[time.Duration](c.lease, ageSQL, c.placement.Epoch)
+	age, err := control.LeaseValue[time.Duration](c.lease, ageSQL, c.placement.Epoch)
 	if err == nil && age < grace {
 		return waitingFor("giving readers %v to learn of epoch %d", grace, c.placement.Epoch)
 	}

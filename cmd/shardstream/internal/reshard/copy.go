@@ -122,5 +122,5 @@ func (c *coordinator) rejectCopy(ctx context.Context, cause string) error {
 		return err
 	}
 	c.Paused = true
-	return c.lease.exec(c.Control.Schema.SQL(`UPDATE {schema}.moves SET paused = true WHERE id = $1`), c.ID)
+	return c.lease.Exec(c.Control.Schema.SQL(`UPDATE {schema}.moves SET paused = true WHERE id = $1`), c.ID)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
@@ -88,7 +89,7 @@ func (c *coordinator) cutover(ctx context.Context, t *transfer) (err error) {
 	}
 	// Writers that the source redirects must queue at the destination until it commits, or it would send them back.
 	if err == nil {
-		err = lockUnit(budgeted, opening, t.destination, t.unit, budget/2, leaseTimeout)
+		err = lockUnit(budgeted, opening, t.destination, t.unit, budget/2, control.LeaseTimeout)
 	}
 	if err == nil {
 		err = recordCutover(budgeted, opening, t.destination, t.unit, true, routing.Epoch, schema.Position{})
@@ -104,7 +105,7 @@ func (c *coordinator) cutover(ctx context.Context, t *transfer) (err error) {
 	}
 
 	// From here on, a new command must not interrupt the cutover.
-	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), leaseTimeout)
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), control.LeaseTimeout)
 	defer cancel()
 	if err := closing.Commit(ctx); err != nil {
 		return err

@@ -116,7 +116,7 @@ func (c *coordinator) seal(ctx context.Context) error {
 	c.completeCommand(nil)
 	c.State.Phase, c.State.Waiting, c.State.Problem = phase, "", ""
 	state, _ := json.Marshal(c.State) // strings and integers cannot fail
-	err := c.lease.exec(c.Control.RecordSQL(final, string(c.State.Ending)) +
+	err := c.lease.Exec(c.Control.RecordSQL(final, string(c.State.Ending)) +
 		c.Control.Schema.SQL(";\nUPDATE {schema}.moves SET closed_at = now(), progress = ") +
 		fmt.Sprintf("%s WHERE id = %d", pg.Literal(string(state)), c.ID))
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
@@ -66,11 +67,11 @@ func (r *Resharder) replicateReferences(ctx context.Context, shard *source.Shard
 
 // lead coordinates one move after another, for as long as the lease lasts.
 func (r *Resharder) lead(ctx context.Context) error {
-	lease, err := r.acquireLease(ctx)
+	lease, err := r.Control.AcquireLease(ctx, control.Coordinating)
 	if err != nil {
 		return err
 	}
-	defer lease.release()
+	defer lease.Release()
 	for epoch := int64(0); retry.Sleep(ctx, stepInterval) == nil; {
 		// A move starts with a new placement, so that is all there is to look for.
 		p, err := r.Control.PlacementAfter(ctx, epoch)
@@ -81,7 +82,7 @@ func (r *Resharder) lead(ctx context.Context) error {
 			}
 		}
 		// The empty query keeps the lease alive.
-		if err = errors.Join(err, lease.exec("SELECT")); err != nil {
+		if err = errors.Join(err, lease.Exec("SELECT")); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
@@ -32,7 +33,7 @@ func (c *coordinator) raiseTerms(ctx context.Context) error {
 		return err
 	})
 	// A process that was frozen and lost its lease has just raised the terms too. It must stop here.
-	if err = errors.Join(err, c.lease.exec("SELECT")); err != nil {
+	if err = errors.Join(err, c.lease.Exec("SELECT")); err != nil {
 		return err
 	}
 	c.terms = terms
@@ -74,7 +75,7 @@ func (c *coordinator) begin(ctx context.Context, shard *source.Shard) (pgx.Tx, e
 
 // rollBack works after the transaction's context has ended, and after a commit.
 func rollBack(tx pgx.Tx) {
-	ctx, cancel := context.WithTimeout(context.Background(), leaseTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), control.LeaseTimeout)
 	defer cancel()
 	_ = tx.Rollback(ctx) // if it fails, the connection is closed instead
 }

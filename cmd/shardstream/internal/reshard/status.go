@@ -3,6 +3,8 @@ package reshard
 import (
 	"context"
 	"time"
+
+	"github.com/shardstream/shardstream/internal/control"
 )
 
 // Status is the open move, or else the last one.
@@ -47,7 +49,7 @@ func (r *Resharder) Status(ctx context.Context) (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	if status.Coordinated, err = r.coordinated(ctx); err != nil {
+	if status.Coordinated, err = r.Control.Leased(ctx, control.Coordinating); err != nil {
 		return nil, err
 	}
 	p, err := r.Control.PlacementAfter(ctx, 0)
