@@ -13,27 +13,39 @@ import (
 // there.
 type marker struct {
 	action func(*stream) error
-	done   chan error
+	// done is closed once the action has run, at the LSN commit and with the result err.
+	done   chan struct{}
 	commit schema.LSN
+	err    error
 }
 
 // atMarker commits a marker, and waits for the stream to reach it and run the action. It returns the marker's commit
 // LSN.
 func (s *session) atMarker(ctx context.Context, action func(*stream) error) (schema.LSN, error) {
-	nonce, m := rand.Text(), &marker{action: action, done: make(chan error, 1)}
+	return s.awaitMarker(ctx, action, func(nonce string) error {
+		return s.Shard.Signal(ctx, source.Signal{Marker: nonce})
+	})
+}
+
+// awaitMarker is atMarker with the function that commits the marker. However it returns, the action is not running and
+// will not run later, so the caller may reuse the action's data.
+func (s *session) awaitMarker(
+	ctx context.Context, action func(*stream) error, commit func(nonce string) error,
+) (schema.LSN, error) {
+	nonce, m := rand.Text(), &marker{action: action, done: make(chan struct{})}
 	s.markers.Store(nonce, m)
-	defer s.markers.Delete(nonce)
-	if err := s.Shard.Signal(ctx, source.Signal{Marker: nonce}); err != nil {
-		return 0, fatal{err}
-	}
-	select {
-	case err := <-m.done:
-		return m.commit, err
-	case <-ctx.Done():
-		// If the stream has taken the marker, its action is using the caller's data until it ends.
+	defer func() {
 		if _, waiting := s.markers.LoadAndDelete(nonce); !waiting {
 			<-m.done
 		}
+	}()
+	if err := commit(nonce); err != nil {
+		return 0, fatal{err}
+	}
+	select {
+	case <-m.done:
+		return m.commit, m.err
+	case <-ctx.Done():
 		return 0, ctx.Err()
 	}
 }
@@ -53,8 +65,8 @@ func (s *stream) reachMarker(nonce string) {
 		return
 	}
 	found := waiting.(*marker)
-	found.commit = s.position.Commit
-	found.done <- found.action(s)
+	found.commit, found.err = s.position.Commit, found.action(s)
+	close(found.done)
 }
 
 // confirm returns once consumers are certain to accept everything that this session has published.
@@ -69,8 +81,8 @@ func (s *session) confirm(ctx context.Context) error {
 	return s.awaitStream(ctx)
 }
 
-// fatal wraps an error that must end the session, where a backfill would otherwise just be retried. For example, a
-// marker whose commit reported an error may still arrive, and its action must not run on a chunk that has been reused.
+// fatal wraps an error that must end the session, where a backfill would otherwise just be retried. For example, the
+// action of a marker whose commit reported an error may have run, and the job cannot tell what it has published.
 type fatal struct{ error }
 
 func (f fatal) Unwrap() error { return f.error }
