@@ -77,7 +77,7 @@ func (a *app) deadLettersCommand() *cobra.Command {
 		}),
 	}))
 	retry := a.withBackfills(retryDeadLetters, &cobra.Command{
-		Use: "retry", Short: "Backfill the rejected rows", Args: cobra.NoArgs,
+		Use: "retry", Short: "Read the rejected rows again", Args: cobra.NoArgs,
 		Example: "  shardstream dead-letters retry --wait",
 	})
 	return parent("dead-letters", "List or retry the rows that a target has rejected", list, retry)

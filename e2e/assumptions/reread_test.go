@@ -48,45 +48,43 @@ func TestRowsThatAreReadAgainByKeyRepairEveryTarget(t *testing.T) {
 	unseen := func(sql string) { s1.Exec(fmt.Sprintf(`SELECT shardstream_%s.skip(); %s`, r.Name, sql)) }
 	backfilled := fmt.Sprintf(`SELECT sum((progress->>'rows')::int) FROM shardstream_%s.backfills`, r.Name)
 
-	t.Run("a busy row, whose updates the targets skip", func(t *testing.T) {
-		store.Exec(`DELETE FROM ` + r.EntriesTable("g1", "by_email") + ` WHERE id = '1:1'`)
-		status, answer := r.AskSearch(http.MethodDelete, "/"+r.Name+"-u/_doc/1:1", "")
-		require.Equal(t, http.StatusOK, status, "%s", answer)
-		ctx, stop := context.WithCancel(t.Context())
-		var writer sync.WaitGroup
-		writer.Go(func() {
-			for ctx.Err() == nil {
-				s1.Exec(`UPDATE u SET visits = visits + 1 WHERE id = 1`)
-			}
-		})
-		requestRereads(t, r, "s1", "u", source.Reread{Identity: "1:1"})
-		r.Must("wait")
-		stop()
-		writer.Wait()
-		r.RequireRight()
-		subscriber.RequireRight()
+	// A busy row, whose updates the targets skip.
+	store.Exec(`DELETE FROM ` + r.EntriesTable("g1", "by_email") + ` WHERE id = '1:1'`)
+	status, answer := r.AskSearch(http.MethodDelete, "/"+r.Name+"-u/_doc/1:1", "")
+	require.Equal(t, http.StatusOK, status, "%s", answer)
+	ctx, stop := context.WithCancel(t.Context())
+	var writer sync.WaitGroup
+	writer.Go(func() {
+		for ctx.Err() == nil {
+			s1.Exec(`UPDATE u SET visits = visits + 1 WHERE id = 1`)
+		}
 	})
+	requestRereads(t, r, "s1", "u", source.Reread{Identity: "1:1"})
+	r.Must("wait")
+	stop()
+	writer.Wait()
+	r.RequireRight()
+	subscriber.RequireRight()
 
-	t.Run("missing, extra and changed rows, with no scan", func(t *testing.T) {
-		before := rig.Value[int](s1, backfilled)
-		unseen(`INSERT INTO u (k, id, email) VALUES (1, 31, 'new'), (NULL, 32, 'local');
-			UPDATE u SET email = 'changed' WHERE id IN (2, 10); DELETE FROM u WHERE id IN (3, 20);
-			UPDATE u SET email = 'large', note = repeat('x', 900000) WHERE id IN (4, 5, 6);
-			DELETE FROM tenant_a.pets WHERE name = 'a:b'; UPDATE tenant_a.pets SET email = 'eve'`)
-		var rows []source.Reread
-		for _, identity := range []string{"1:31", `\@s1:32`, "2:2", `\@s1:10`, "3:3", `\@s1:20`, "4:4", "5:5", "6:6"} {
-			old := "e" + identity[strings.LastIndex(identity, ":")+1:]
-			rows = append(rows, source.Reread{Identity: identity, Places: []string{old}})
-		}
-		// None of these names a row. ClickHouse would take the first for 7:7.
-		for _, identity := range []string{"7:07", "x:y", "8", "8:8:8", `\@s2:30`, ""} {
-			rows = append(rows, source.Reread{Identity: identity, Places: []string{"e7", "e8", "e30"}})
-		}
-		requestRereads(t, r, "s1", "u", rows...)
-		requestRereads(t, r, "s1", "pets", source.Reread{Identity: "tenant_gone:x"},
-			source.Reread{Identity: `tenant_a:a\:b`, Places: []string{"ann"}},
-			source.Reread{Identity: `tenant_a:c\\d`, Places: []string{"bob", "eve"}})
-		r.RequireRight()
-		require.Equal(t, before, rig.Value[int](s1, backfilled))
-	})
+	// Missing, extra and changed rows, with no scan.
+	before := rig.Value[int](s1, backfilled)
+	unseen(`INSERT INTO u (k, id, email) VALUES (1, 31, 'new'), (NULL, 32, 'local');
+		UPDATE u SET email = 'changed' WHERE id IN (2, 10); DELETE FROM u WHERE id IN (3, 20);
+		UPDATE u SET email = 'large', note = repeat('x', 900000) WHERE id IN (4, 5, 6);
+		DELETE FROM tenant_a.pets WHERE name = 'a:b'; UPDATE tenant_a.pets SET email = 'eve'`)
+	var rows []source.Reread
+	for _, identity := range []string{"1:31", `\@s1:32`, "2:2", `\@s1:10`, "3:3", `\@s1:20`, "4:4", "5:5", "6:6"} {
+		old := "e" + identity[strings.LastIndex(identity, ":")+1:]
+		rows = append(rows, source.Reread{Identity: identity, Places: []string{old}})
+	}
+	// None of these names a row. ClickHouse would take the first for 7:7.
+	for _, identity := range []string{"7:07", "x:y", "8", "8:8:8", `\@s2:30`, ""} {
+		rows = append(rows, source.Reread{Identity: identity, Places: []string{"e7", "e8", "e30"}})
+	}
+	requestRereads(t, r, "s1", "u", rows...)
+	requestRereads(t, r, "s1", "pets", source.Reread{Identity: "tenant_gone:x"},
+		source.Reread{Identity: `tenant_a:a\:b`, Places: []string{"ann"}},
+		source.Reread{Identity: `tenant_a:c\\d`, Places: []string{"bob", "eve"}})
+	r.RequireRight()
+	require.Equal(t, before, rig.Value[int](s1, backfilled))
 }

@@ -3,13 +3,10 @@ package ops
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/blame"
-	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
-	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
@@ -50,21 +47,23 @@ func DeadLetters(
 	return dead, more, nil
 }
 
-// RetryDeadLetters backfills the dead letters' shard keys, each for its own target. A dead letter goes away when its
-// row is stored, or is found deleted. A shard that fails does not keep the others from being asked.
+// RetryDeadLetters has the dead letters' rows read again, each for its own target. A dead letter goes away when its row
+// is stored, or is found deleted. A shard that fails does not keep the others from being asked.
 func RetryDeadLetters(ctx context.Context, p *pipeline.Pipeline, dead []DeadLetter) (queued []Queued, failed error) {
 	type group struct{ shard, table, target string }
-	keys := map[group][]string{}
+	rows := map[group][]source.Reread{}
 	for _, d := range dead {
 		g := group{d.Source, d.Table, d.Target}
-		keys[g] = append(keys[g], d.ShardKey)
+		rows[g] = append(rows[g], source.Reread{Identity: d.Identity})
 	}
 	queued, down := []Queued{}, map[string]bool{}
-	for g, keys := range keys {
+	for g, rows := range rows {
 		if down[g.shard] {
 			continue
 		}
-		id, err := queueRetry(ctx, p, p.Shards[g.shard], schema.Scope{Table: g.table, Keys: keys, Target: g.target})
+		limited, cancel := context.WithTimeout(ctx, pipeline.RequestTimeout)
+		id, err := p.Shards[g.shard].RequestRereads(limited, g.table, g.target, rows)
+		cancel()
 		if err != nil {
 			down[g.shard] = true
 			failed = errors.Join(failed, blame.On("shard "+g.shard, err))
@@ -73,18 +72,4 @@ func RetryDeadLetters(ctx context.Context, p *pipeline.Pipeline, dead []DeadLett
 		queued = append(queued, Queued{g.shard, g.table, id})
 	}
 	return queued, failed
-}
-
-// queueRetry backfills only the scope's keys if it can. It backfills the entire table if they are not shard keys, or no
-// longer fit the type of the table's shard key.
-func queueRetry(ctx context.Context, p *pipeline.Pipeline, shard *source.Shard, scope schema.Scope) (int64, error) {
-	if !slices.ContainsFunc(scope.Keys, schema.IsLocalKey) {
-		scope.Keys = lists.Union(scope.Keys)
-		id, err := p.QueueBackfill(ctx, shard, scope)
-		if _, unfit := errors.AsType[blame.Usage](err); !unfit {
-			return id, err
-		}
-	}
-	scope.Keys = nil
-	return p.QueueBackfill(ctx, shard, scope)
 }
