@@ -7,9 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/http/httptrace"
-	"sync/atomic"
-	"time"
 
 	"github.com/elastic/go-elasticsearch/v8/esapi"
 
@@ -19,10 +16,6 @@ import (
 
 var retries = telemetry.Counter("search_retries_total",
 	"Bulk requests that failed in whole or in part, and were backed off from.")
-
-// graceAfterCancel is how long a request in flight may go on after its context ends. An unanswered request makes its
-// writes doubtful, so without this each shutdown or rebalance would cause repairs.
-const graceAfterCancel = 2 * time.Second
 
 // bulk is the body of one bulk request.
 type bulk struct {
@@ -87,33 +80,23 @@ func (w *writer) deliverHalves(b bulk, refusal *failure) error {
 	return nil
 }
 
-// attempt sends a request once. Its writes become doubtful if it was sent and the answer was lost or slow.
+// attempt sends a request once. It notes if the server itself did not answer.
 func (w *writer) attempt(b bulk) (*bulkAnswer, error) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(w.ctx))
-	defer cancel()
-	defer context.AfterFunc(w.ctx, func() { time.AfterFunc(graceAfterCancel, cancel) })()
-	var sent atomic.Bool
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteHeaders: func() { sent.Store(true) }})
-
-	answer, started := &bulkAnswer{}, time.Now()
-	err := w.client.send(ctx, esapi.BulkRequest{
+	answer := &bulkAnswer{}
+	err := w.client.send(w.ctx, esapi.BulkRequest{
 		Body: bytes.NewReader(b.body), Header: http.Header{"Content-Type": {"application/x-ndjson"}},
-		Timeout:    w.client.retryLimit / 2,
+		Timeout: w.client.retryLimit / 2, Pipeline: noPipeline,
 		FilterPath: []string{"items.*.status", "items.*.error"},
 	}, answer)
 	if err == nil && len(answer.Items) != len(b.items) {
 		err = fmt.Errorf("search server answered for %d of %d writes", len(answer.Items), len(b.items))
 	}
 
-	// A 502 or 504 comes from a proxy, and the server may still be working. Any other status means that it is done.
-	unknown := err != nil && asFailure(err) == nil || failedWith(err, http.StatusBadGateway) ||
-		failedWith(err, http.StatusGatewayTimeout)
-	if sent.Load() && (unknown || time.Since(started) > w.slowAfter) {
+	// An error without a type comes from a proxy, which may still pass the request on.
+	if f := asFailure(err); err != nil && (f == nil || f.Type == "") {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		for _, it := range b.items {
-			w.doubtful = append(w.doubtful, it.number)
-		}
+		w.unanswered = true
 	}
 	if errors.Is(err, context.Canceled) {
 		err = context.Cause(w.ctx)
@@ -136,6 +119,8 @@ func (w *writer) recordAnswers(b bulk, answer *bulkAnswer) (rest bulk, err error
 		switch {
 		case f.Type == "version_conflict_engine_exception":
 			w.superseded = append(w.superseded, it.number)
+		case f.Type == writeAliasMissing || f.Type == indexMissing:
+			w.aliasGone.Store(f)
 		case f.transient():
 			again, err = append(again, it), f
 		case f.rejectsDocument():

@@ -44,7 +44,6 @@ func TestBusyServerGetsWhatIsLeftAgain(t *testing.T) {
 	f.write(f.put("1", "1", "1"), f.put("1", "2", "2"), f.put("1", "3", "x"), f.put("1", "4", "4"))
 	f.expect(everything, "1:1", "1:2", "1:4")
 	f.expectDeadLetters("1:3")
-	require.Empty(t, f.repaired)
 }
 
 func TestAnswerThatLacksAnItemStoresNoCheckpoint(t *testing.T) {
@@ -70,7 +69,6 @@ func TestBlockedOrClosedIndexIsAnErrorAndNoDeadLetter(t *testing.T) {
 	must(t, "POST", f.indexPath()+"/_close", "")
 	require.Error(t, hasty.Apply(t.Context(), batch))
 	f.expectDeadLetters()
-	require.Empty(t, f.repaired)
 }
 
 func TestRequestsAreBoundedAndHalvedWhenTooLarge(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/sink"
@@ -68,24 +67,20 @@ func (t *Target) writeCheckpoints(ctx context.Context, checkpoints []sink.Checkp
 	return blame.On("write checkpoints", err)
 }
 
-// ownership is what this writer knows about its hold on its partitions: the revisions that it last stored, and when.
-type ownership struct {
-	revisions map[int]int64
-	renewed   time.Time
-}
+// ownership is what this writer knows about its hold on its partitions: the revision that it last stored in each.
+type ownership map[int]int64
 
-func (t *ownership) renew(checkpoints []sink.Checkpoint) {
+func (o ownership) renew(checkpoints []sink.Checkpoint) {
 	for _, c := range checkpoints {
-		t.revisions[c.Partition] = c.Revision
+		o[c.Partition] = c.Revision
 	}
-	t.renewed = time.Now()
 }
 
-// uninterrupted tells whether these checkpoints directly follow the ones that this writer stored last. If they do, no
-// other writer has had the partitions in between.
-func (t *ownership) uninterrupted(checkpoints []sink.Checkpoint) bool {
-	return len(checkpoints) > 0 && !slices.ContainsFunc(checkpoints, func(c sink.Checkpoint) bool {
-		last, known := t.revisions[c.Partition]
+// interrupted tells whether these checkpoints do not directly follow the ones that this writer stored last. Another
+// writer may then have had the partitions in between.
+func (o ownership) interrupted(checkpoints []sink.Checkpoint) bool {
+	return slices.ContainsFunc(checkpoints, func(c sink.Checkpoint) bool {
+		last, known := o[c.Partition]
 		return !known || c.Revision != last+1
 	})
 }

@@ -96,5 +96,4 @@ func TestDocumentBeyondTheServersLimitIsADeadLetter(t *testing.T) {
 		f.put("1", "2", strings.Repeat("three megabytes ", 200_000)))
 	f.expect(everything, "1:0", "1:2")
 	require.Contains(t, f.expectDeadLetters("1:1")[0].Reason, "larger than the server takes")
-	require.Empty(t, f.repaired)
 }

@@ -3,7 +3,6 @@ package elastic
 import (
 	"bytes"
 	"strconv"
-	"time"
 
 	"github.com/shardstream/shardstream/internal/telemetry"
 	"github.com/shardstream/shardstream/schema"
@@ -16,10 +15,9 @@ var misfitValues = telemetry.Counter("search_misfits_total",
 // encoder turns the rows of one shape into the documents of one view.
 type encoder struct {
 	*schema.Projection
-	// view is the view's ID, and index its write alias.
-	view, index   string
-	fields        []field
-	tombstoneLife time.Duration
+	// view is the view's ID.
+	view   string
+	fields []field
 }
 
 // field is one column of a document. place is its index in a row.
@@ -38,10 +36,7 @@ func (t *Target) encoderFor(view sink.View, table *schema.Table) (*encoder, erro
 		if err != nil {
 			return nil, err
 		}
-		e := &encoder{
-			Projection: s.project(table), view: view.ID(), index: t.names.writer(view),
-			tombstoneLife: s.tombstoneLife(),
-		}
+		e := &encoder{Projection: s.project(table), view: view.ID()}
 		for _, i := range e.Columns {
 			column := table.Columns[i]
 			name := fieldName(column.Name)

@@ -34,20 +34,14 @@ var (
 // fixture is a pipeline with one table, whose target reaches the server through a proxy that can inject faults.
 type fixture struct {
 	*Target
-	t        testing.TB
-	cfg      *config.Config
-	table    *schema.Table
-	view     sink.View
-	version  int64
-	repaired []repairCall
+	t       testing.TB
+	cfg     *config.Config
+	table   *schema.Table
+	view    sink.View
+	version int64
 	// onBulk, if set, answers bulk requests.
 	onBulk atomic.Pointer[bulkHandler]
 	server http.Handler
-}
-
-type repairCall struct {
-	source string
-	scope  schema.Scope
 }
 
 type bulkHandler func(w http.ResponseWriter, r *http.Request, body string)
@@ -96,10 +90,6 @@ func (f *fixture) open(address string) *Target {
 	search := *f.cfg.Search
 	search.URL = address
 	target := openTarget(f.t, &config.Config{Name: f.cfg.Name, Search: &search})
-	target.repairs.queue = func(_ context.Context, source string, scope schema.Scope) error {
-		f.repaired = append(f.repaired, repairCall{source, scope})
-		return nil
-	}
 	f.t.Cleanup(target.Close)
 	return target
 }

@@ -31,10 +31,17 @@ func (n names) isIndexOf(table, index string) bool {
 	return ok && strings.Trim(generation, "0123456789") == ""
 }
 
-// writer is a view's write alias. It includes the nonce, so that a delayed write cannot reach a view that was dropped
-// and created again with the same generation.
+// writer is the write alias that a view's index is created with. It includes the nonce, so it tells that index from one
+// of a view that was dropped and created again with the same generation. Rows are written through a fencing alias.
 func (n names) writer(view sink.View) string {
 	return writeAlias(n.index(view)) + "-" + hash(view.Nonce)[:8]
+}
+
+// fencingPrefix starts the name of a view's fencing alias, which is a write alias too. See fencingAliases.
+func (n names) fencingPrefix(view sink.View) string { return writeAlias(n.index(view)) + "R-" }
+
+func (n names) isFencing(view sink.View, alias string) bool {
+	return strings.HasPrefix(alias, n.fencingPrefix(view))
 }
 
 // writeAlias is the name that all writes to an index go to. The server creates an index when a write names one that is

@@ -75,6 +75,7 @@ const (
 	expungeThreshold = "index.merge.policy.expunge_deletes_allowed"
 	leasePeriod      = "index.soft_deletes.retention_lease.period"
 	gcDeletes        = "index.gc_deletes"
+	noPipeline       = "_none"
 )
 
 // erasureSettings make an expunge rewrite every segment that has an old version, however few. They also limit to an

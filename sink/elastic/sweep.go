@@ -42,7 +42,7 @@ func (t *Target) sweep(ctx context.Context, work *sink.Work) error {
 	}
 	for group := range slices.Chunk(bounded, sweepsPerQuery) {
 		query, version := object{"bool": object{"should": lists.Map(group, sweepQuery)}}, tombstoneVersions(group)
-		if err := t.deleteAll(ctx, t.names.writer(work.View), query, version); err != nil {
+		if err := t.deleteAll(ctx, t.aliases[work.View.ID()], query, version); err != nil {
 			return err
 		}
 		if !t.deadLetters.mayHave(work.View.ID()) {

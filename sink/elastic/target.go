@@ -4,7 +4,7 @@
 // change. The server therefore ignores a change that is replayed or arrives late. The target's own state is in two more
 // indexes: one has the checkpoints and the list of views, and the other has the dead letters.
 //
-// Read apply.go first. It encodes rows with document.go, and sends them with writer.go and bulk.go. repair.go covers
+// Read apply.go first. It encodes rows with document.go, and sends them with writer.go and bulk.go. fence.go covers
 // the one case in which versions are not enough. plan.go, manage.go and mapping.go serve setup, and audit.go serves
 // verify.
 package elastic
@@ -37,13 +37,13 @@ type Target struct {
 	encoders    managed.Bindings[*encoder]
 	ownership   ownership
 	deadLetters deadLetterCache
-	repairs     repairs
+	aliases     fencingAliases
 }
 
 var _ managed.Target = (*Target)(nil)
 
 // openConfigured reads the CA file, if there is one. The target connects on demand.
-func openConfigured(cfg *config.Config, shards source.Shards) ([]managed.Target, error) {
+func openConfigured(cfg *config.Config, _ source.Shards) ([]managed.Target, error) {
 	if cfg.Search == nil {
 		return nil, nil
 	}
@@ -53,8 +53,7 @@ func openConfigured(cfg *config.Config, shards source.Shards) ([]managed.Target,
 	}
 	return []managed.Target{&Target{
 		config: cfg.Search, names: names(cfg.Name), client: c, partitions: cfg.Kafka.Partitions,
-		ownership: ownership{revisions: map[int]int64{}},
-		repairs:   repairs{queue: queueOn(shards), keys: map[repairScope]map[string]bool{}},
+		ownership: ownership{}, aliases: fencingAliases{},
 	}}, nil
 }
 

@@ -184,7 +184,7 @@ func TestEncodingARowAllocatesNothing(t *testing.T) {
 	change := sinktest.Change(table, 1, nil, sinktest.Text("1", "2", "a note", "12.50", "2027-01-02 10:00:00+00", "{}"))
 	e, err := new(Target).encoderFor(sink.View{}, table)
 	require.NoError(t, err)
-	row, buffer := &write{change, e, "1:2"}, make([]byte, 0, 1024)
+	row, buffer := &write{Change: change, encoder: e, identity: "1:2"}, make([]byte, 0, 1024)
 	var doc document
 	require.Zero(t, testing.AllocsPerRun(100, func() { doc.append(buffer, row) }))
 }

@@ -5,7 +5,7 @@ import (
 	"context"
 	"strconv"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -47,8 +47,8 @@ type outcome struct {
 	// superseded writes lost to a later version.
 	superseded []int
 	rejected   map[int]*failure
-	// doubtful writes may have reached the index, or may yet reach it, after a later delete was forgotten. See repairs.
-	doubtful []int
+	// unanswered is set if a request may still be on its way. See fencingAliases.
+	unanswered bool
 }
 
 // writer packs writes into bulk requests, and fills the next request while others are in flight. The requests may be
@@ -57,8 +57,9 @@ type writer struct {
 	client   *client
 	ctx      context.Context
 	requests *errgroup.Group
-	// slowAfter is how long a request may take before its writes are doubtful.
-	slowAfter time.Duration
+	// aliasGone is the failure of a write whose alias no longer exists. Unlike other failures, it lets the requests in
+	// flight finish. Otherwise they would count as unanswered, and two writers could keep revoking each other's aliases.
+	aliasGone atomic.Pointer[failure]
 
 	next  bulk
 	added int
@@ -68,7 +69,7 @@ type writer struct {
 }
 
 func (t *Target) newWriter(ctx context.Context) *writer {
-	w := &writer{client: t.client, slowAfter: defaultTombstoneLife / 2, outcome: outcome{rejected: map[int]*failure{}}}
+	w := &writer{client: t.client, outcome: outcome{rejected: map[int]*failure{}}}
 	w.requests, w.ctx = errgroup.WithContext(ctx)
 	w.requests.SetLimit(requestsInFlight)
 	return w
@@ -106,14 +107,17 @@ func (w *writer) flush() {
 }
 
 // failed tells whether a request has failed. The caller should then stop adding writes, and get the error from wait.
-func (w *writer) failed() bool { return w.ctx.Err() != nil }
+func (w *writer) failed() bool { return w.ctx.Err() != nil || w.aliasGone.Load() != nil }
 
 // wait sends what is left and waits for every request. The outcome may be read afterwards.
-// Even after an error it has all doubtful writes.
 func (w *writer) wait() error {
 	w.flush()
 	stopped := w.ctx.Err() // a producer may have stopped for it, with no request left to fail
-	return cmp.Or(w.requests.Wait(), stopped)
+	err := cmp.Or(w.requests.Wait(), stopped)
+	if gone := w.aliasGone.Load(); err == nil && gone != nil {
+		return gone
+	}
+	return err
 }
 
 // finish is wait for writes that have no dead letters, so that a rejected one is an error.
