@@ -1,6 +1,6 @@
 // Package pg has what all of the pipeline's Postgres code shares: connections with fixed settings, so that every server
-// prints values alike (connect.go, which is the file to read first), helpers for queries, quoting and errors (sql.go),
-// and schemas with numbered migrations (migrate.go).
+// prints values alike (connect.go, which is the file to read first, and session.go), helpers for queries, quoting and
+// errors (sql.go), and schemas with numbered migrations (migrate.go).
 package pg
 
 import (
@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,29 +18,6 @@ import (
 
 	"github.com/shardstream/shardstream/internal/parallel"
 )
-
-// pinned overrides settings of the server, the database or the role. The stream and a backfill must print a value as
-// the same bytes, and timeouts that are meant for the application must not end the pipeline's work.
-var pinned = map[string]string{
-	"client_encoding":             "UTF8",
-	"DateStyle":                   "ISO, MDY",
-	"IntervalStyle":               "postgres",
-	"TimeZone":                    "UTC",
-	"extra_float_digits":          "3",
-	"bytea_output":                "hex",
-	"lc_monetary":                 "C",
-	"standard_conforming_strings": "on",
-	"search_path":                 "pg_catalog",
-	// A query that row-level security would filter must fail. Otherwise a backfill would sweep the hidden rows from
-	// targets.
-	"row_security":                  "off",
-	"default_transaction_isolation": "read committed",
-	"statement_timeout":             "0",
-	"idle_session_timeout":          "0",
-	// A frozen process must not keep its locks.
-	"idle_in_transaction_session_timeout": "10s",
-	"jit":                                 "off",
-}
 
 const connectTimeout = 5 * time.Second
 
@@ -62,9 +40,15 @@ func Config(url string, settings map[string]string) (*pgxpool.Config, error) {
 	if conn.ConnectTimeout == 0 {
 		conn.ConnectTimeout = connectTimeout
 	}
-	if conn.ValidateConnect == nil {
+	isOtherHost := func(next *pgconn.FallbackConfig) bool { return next.Host != conn.Host || next.Port != conn.Port }
+	switch {
+	case conn.ValidateConnect != nil:
+	case slices.ContainsFunc(conn.Fallbacks, isOtherHost):
+		conn.ValidateConnect = requireWritable
+	default:
 		conn.ValidateConnect = requirePrimary
 	}
+	conn.AfterConnect = overrideDefaults
 	cfg.MaxConnIdleTime = time.Minute
 	cfg.PingTimeout = time.Second
 	cfg.AfterConnect = func(_ context.Context, conn *pgx.Conn) error {
@@ -72,14 +56,6 @@ func Config(url string, settings map[string]string) (*pgxpool.Config, error) {
 		return nil
 	}
 	return cfg, nil
-}
-
-// requirePrimary rejects a standby. pgx then tries the URL's next host, so a URL with several hosts follows a failover.
-func requirePrimary(_ context.Context, conn *pgconn.PgConn) error {
-	if conn.ParameterStatus("in_hot_standby") == "on" {
-		return errors.New("the server is a standby: list the primary in the URL")
-	}
-	return nil
 }
 
 // Open makes a pool that connects on demand. The URL's pool_max_conns overrides the size.
@@ -108,6 +84,8 @@ type Querier interface {
 func Unreachable(err error) error {
 	fix := "check that the server is up, and the host and port in its URL"
 	switch {
+	case errors.Is(err, errPooler):
+		return errPooler
 	case Is(err, "28P01", "28000"):
 		fix = "check the user and password in its URL, and the server's pg_hba.conf"
 	case Is(err, "3D000"):

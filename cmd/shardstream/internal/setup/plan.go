@@ -66,7 +66,6 @@ func (p planner) plan(ctx context.Context) *Plan {
 	p.planTargets(ctx, plan)
 	// The control database comes last: its record tells running processes that all else is ready.
 	plan.Servers = append(plan.Servers, <-controlPlan)
-	p.checkPoolers(ctx, plan)
 	return plan
 }
 
