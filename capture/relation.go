@@ -46,6 +46,7 @@ func (r *relation) pick(tuple schema.Tuple, values [][]byte, old schema.Tuple) (
 		}
 		tuple = append(tuple, value)
 	}
+	r.table.Rescale(tuple)
 	return tuple, r.table.HasIdentity(tuple)
 }
 

@@ -67,6 +67,8 @@ type Table struct {
 	version    string
 	quotedName []byte
 	identity   []int
+	// rescaled lists the columns whose type IsRescaled.
+	rescaled []int
 }
 
 // NewTable is Define for a table with a NOT NULL shard key, or for a reference table if shardKey is empty.
@@ -95,10 +97,14 @@ func Define(t Table) (*Table, error) {
 		return nil, fmt.Errorf("table %s has no key column", t.Name)
 	}
 	opening := byte('{')
+	t.rescaled = nil
 	for i := range t.Columns {
 		c := &t.Columns[i]
 		c.member = append(AppendString([]byte{opening}, c.Name), ':')
 		opening = ','
+		if c.Type.IsRescaled() {
+			t.rescaled = append(t.rescaled, i)
+		}
 	}
 	t.quotedName = AppendString(nil, t.Name)
 	sum := sha256.Sum256(t.JSON())

@@ -8,6 +8,7 @@ type Type struct {
 	// Types outside pg_catalog are qualified, as in public.citext.
 	Name string `json:"name"`
 	// Modifier is the type's atttypmod, which holds a numeric's precision and scale. It is -1 without one.
+	// For money, it is the currency's number of decimals, unless that is two.
 	Modifier int32 `json:"modifier"`
 	Array    bool  `json:"array,omitempty"`
 }

@@ -23,6 +23,8 @@ type PostgresOptions struct {
 	Durable bool
 	// Settings are added to postgresql.conf, so ALTER SYSTEM overrides them.
 	Settings map[string]string
+	// Locales, such as ja_JP, are compiled for the server. Its settings name them with .UTF-8 at the end.
+	Locales []string
 }
 
 // Postgres is a PostgreSQL server that is ready for logical replication.
@@ -37,6 +39,9 @@ type Postgres struct {
 func (s *Stack) StartPostgres(ctx context.Context, name string, options PostgresOptions) (*Postgres, error) {
 	build, err := installPostgres(ctx, options.Version)
 	if err != nil {
+		return nil, err
+	}
+	if build.env, err = installLocales(ctx, options.Locales); err != nil {
 		return nil, err
 	}
 	settings := overlay(map[string]string{
@@ -78,6 +83,7 @@ func (s *Stack) startPostgres(
 		argv: []string{
 			filepath.Join(build.bin, "postgres"), "-D", f.work("data"), "-p", strconv.Itoa(f.Ports[0]),
 		},
+		env:          build.env,
 		unprivileged: true,
 		stopSignal:   syscall.SIGINT,  // fast shutdown
 		abortSignal:  syscall.SIGQUIT, // frees shared memory

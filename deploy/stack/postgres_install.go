@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 )
 
 var postgresVersions = map[int]string{14: "14.23", 15: "15.18", 16: "16.14", 17: "17.10", 18: "18.6"}
@@ -23,6 +24,8 @@ type postgresBuild struct {
 	bin   string
 	// template is a new data directory. Copying it is many times faster than initdb.
 	template string
+	// env is added to the server's environment.
+	env []string
 }
 
 func installPostgres(ctx context.Context, wanted string) (postgresBuild, error) {
@@ -58,4 +61,25 @@ func initTemplate(ctx context.Context, prefix string) error {
 	return runAsServerAccount(ctx, dir, filepath.Join(prefix, "bin", "initdb"), "--pgdata=data", "--no-sync",
 		"--username="+superuser, "--pwfile="+passwordFile, "--auth=scram-sha-256", "--encoding=UTF8",
 		"--locale="+utf8Locale)
+}
+
+// installLocales compiles locales into the cache, and returns the environment in which a server finds them.
+func installLocales(ctx context.Context, names []string) (env []string, err error) {
+	if len(names) == 0 {
+		return nil, nil
+	}
+	folders := make([]string, len(names))
+	for i, name := range names {
+		folders[i], err = install(ctx, "locale-"+name, func(ctx context.Context, in installation) error {
+			localedef, err := findTool("the locales' sources (apt install locales)", "localedef")
+			if err := errors.Join(err, makePublicFolder(in.dir)); err != nil {
+				return err
+			}
+			return in.run(ctx, localedef, "-i", name, "-f", "UTF-8", filepath.Join(in.dir, name+".UTF-8"))
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return []string{"LOCPATH=" + strings.Join(folders, ":")}, nil
 }

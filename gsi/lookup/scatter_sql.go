@@ -21,7 +21,7 @@ func keySQL(shape *rowShape, p *index.Projection, parameter int) string {
 		if shape.isTenant(i) || len(p.Index.Normalize) > 0 && holdsText(c) {
 			conditions = append(conditions, p.Index.NormalizedSQL(shape.columnSQL(i)+"::text", shape.utf8)+" = "+value)
 		} else {
-			conditions = append(conditions, fmt.Sprintf("%s %s %s::%s", shape.columnSQL(i), c.Equals, value, c.Cast))
+			conditions = append(conditions, c.EqualsSQL(shape.columnSQL(i), value))
 		}
 	}
 	return strings.Join(conditions, " AND ")
@@ -38,7 +38,11 @@ func scatterSQL(shard string, shape *rowShape, p *index.Projection) string {
 // identitySQL is schema.Table.AppendIdentity for the row t.
 func (s *rowShape) identitySQL(shard string) string {
 	escaped := func(column int) string {
-		return `replace(replace(format('%s', ` + s.columnSQL(column) + `) COLLATE "C", '\', '\\'), ':', '\:')`
+		text := s.columnSQL(column)
+		if !s.isTenant(column) {
+			text = s.Column(s.table.Columns[column].Name).TextSQL(text)
+		}
+		return `replace(replace(` + text + ` COLLATE "C", '\', '\\'), ':', '\:')`
 	}
 	const colon = ` || ':' || `
 	keyed := lists.Join(s.table.Identity(), colon, escaped)

@@ -57,8 +57,8 @@ func (s *side) candidates(
 	}
 	key := shape.Column(shape.ShardKey)
 	query := fmt.Sprintf(`SELECT k.key FROM unnest($1::text[]) k(key)
-		WHERE EXISTS (SELECT FROM %s t WHERE t.%s %s k.key::%s OFFSET 0)`,
-		shape.Qualified(), pg.Ident(key.Name), key.Equals, key.Cast)
+		WHERE EXISTS (SELECT FROM %s t WHERE %s OFFSET 0)`,
+		shape.Qualified(), key.EqualsSQL("t."+pg.Ident(key.Name), "k.key"))
 	// With few tenants, the planner expects a sequential scan to meet the key at once.
 	byIndex := pgx.TxOptions{BeginQuery: "BEGIN READ ONLY; SET LOCAL enable_seqscan = off"}
 	return selectByKey(ctx, groups, func(ctx context.Context, keys []string) (present []string, err error) {

@@ -46,5 +46,9 @@ func (s *Shard) Digest(
 			UNION ALL SELECT xmin FROM {schema}.tables WHERE shape IS NULL
 			UNION ALL SELECT xmin FROM {schema}.applied) entries`,
 		roots, slices.Concat(roots, leaves), slices.Collect(maps.Keys(types))).Scan(&seen, &digest)
-	return digest, seen, err
+	if err != nil {
+		return "", seen, err
+	}
+	money, err := s.moneyDigest(ctx, shapes)
+	return digest + money, seen, err
 }

@@ -166,5 +166,5 @@ func (s *Shard) inspect(ctx context.Context, oids []uint32) (map[uint32]*Shape, 
 		row.Shape.shard, row.Shape.facts = s.Name, row.Facts
 		shapes[row.Shape.OID] = row.Shape
 	}
-	return shapes, nil
+	return shapes, s.completeTypes(ctx, shapes, typeOIDs)
 }

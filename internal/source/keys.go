@@ -18,5 +18,5 @@ func (s *Shard) PrintKeys(ctx context.Context, shape *Shape, keys []string) ([]s
 		return keys, nil
 	}
 	return pg.Column[string](ctx, s.pool,
-		`SELECT DISTINCT format('%s', k::`+key.Cast+`) FROM unnest($1::text[]) k`, keys)
+		`SELECT DISTINCT `+key.TextSQL(key.ValueSQL("k"))+` FROM unnest($1::text[]) k`, keys)
 }

@@ -78,7 +78,7 @@ func (s *Shard) RangeSQL(verb string, shape *Shape, leaf *Leaf, holding Holding,
 		return verb + rows + " AND " + strconv.FormatBool(holding == Owned || holding == Stored)
 	}
 	if column := shape.Column(shape.ShardKey); keyed {
-		rows += fmt.Sprintf(" AND %s %s ANY ($3::text[]::%s[])", pg.Ident(column.Name), column.Equals, column.Cast)
+		rows += " AND " + column.AmongSQL(pg.Ident(column.Name), "$3::text[]")
 	}
 	key := "format('%s', " + pg.Ident(shape.ShardKey) + `) COLLATE "C"`
 	listed, picked := "{schema}.moving(key) AND {schema}.owns(key)", "(TABLE listed) ? ("+key+")"

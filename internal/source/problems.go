@@ -61,6 +61,9 @@ func (s *Shape) obstacles() []Problem {
 		found.add(!leaf.Logged, leaf.Name+" is unlogged or foreign, so its changes are not in the WAL",
 			"ALTER TABLE %s SET LOGGED", leaf.Name)
 	}
+	for _, failure := range s.moneyObstacles() {
+		found.add(true, failure.Cause, "%s", failure.Fix)
+	}
 	return found
 }
 

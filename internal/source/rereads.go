@@ -62,7 +62,7 @@ func (s *Shard) OwnedIdentities(
 		arrays, names = append(arrays, fmt.Sprintf("$%d::text[]", i+2)), append(names, name)
 		if c := shape.Column(table.Columns[place].Name); c != nil {
 			conditions = append(conditions,
-				fmt.Sprintf(`(%[1]s IS NULL OR format('%%s', %[1]s::%[2]s) COLLATE "C" = %[1]s)`, name, c.Cast))
+				fmt.Sprintf(`(%[1]s IS NULL OR %[2]s COLLATE "C" = %[1]s)`, name, c.TextSQL(c.ValueSQL(name))))
 		}
 	}
 	if shape.ShardKey != "" {

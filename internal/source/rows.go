@@ -75,7 +75,7 @@ func (s *Shard) fetchBy(
 	for i, place := range places {
 		c := shape.Column(table.Columns[place].Name)
 		arrays[i], names[i], args[i] = fmt.Sprintf("$%d::text[]", i+1), fmt.Sprint("k", i), &values[i]
-		condition += fmt.Sprintf(" AND t.%s %s k.k%d::%s", pg.Ident(c.Name), c.Equals, i, c.Cast)
+		condition += " AND " + c.EqualsSQL("t."+pg.Ident(c.Name), "k."+names[i])
 	}
 	// OFFSET 0 keeps the planner from flattening the subquery, so each key is one index lookup.
 	return s.QueryRows(ctx, shape, fmt.Sprintf(`SELECT r.* FROM unnest(%s) k(%s), LATERAL (%s WHERE %s OFFSET 0) r`,
@@ -97,6 +97,9 @@ func (s *Shape) selectList() string {
 // QueryRows visits the rows of a query that is built on the shape's SelectSQL, in any order.
 // It returns ErrShapeChanged, and visits nothing, if the shape is out of date.
 func (s *Shard) QueryRows(ctx context.Context, shape *Shape, query string, args []any, visit func(schema.Tuple)) error {
+	if err := s.requireSameCurrency(ctx, shape); err != nil {
+		return err
+	}
 	// The outer join returns the result of the check even when the query finds no row.
 	rows, _ := s.pool.Query(ctx, "SELECT "+shape.unalteredSQL()+
 		", found.* FROM (SELECT) one LEFT JOIN (SELECT true, q.* FROM ("+query+") q) found ON true",
@@ -107,6 +110,7 @@ func (s *Shard) QueryRows(ctx context.Context, shape *Shape, query string, args 
 		case string(values[0]) != "t":
 			return ErrShapeChanged
 		case values[1] != nil:
+			shape.rescale(values[2:])
 			visit(values[2:])
 		}
 	}

@@ -164,6 +164,7 @@ func (s *Scanner) readRange(
 	result := conn.ExecParams(ctx, sql, params, nil, nil, nil)
 	for err == nil && result.NextRow() {
 		tuple := schema.Tuple(result.Values())
+		shape.rescale(tuple)
 		n := TupleSize(tuple)
 		rows, size, largest = rows+1, size+n, max(largest, n)
 		if rows > 2*s.MaxRows || size-largest > 2*s.MaxBytes {

@@ -39,6 +39,8 @@ type Shape struct {
 	// UniqueSum changes with the table's set of unique indexes.
 	UniqueSum int64    `json:"unique_sum"`
 	Columns   []Column `json:"columns"`
+	// MoneyDigits is the number of decimals of the shard's currency. It is nil unless a column holds money.
+	MoneyDigits *int `json:"money_digits,omitempty"`
 	// LastNumber is the highest column number in use. It counts dropped columns too.
 	LastNumber int `json:"numbered"`
 	// Aliases maps each name that an excluded column was renamed to, to the name under which the file excludes it.
@@ -70,6 +72,10 @@ type Column struct {
 	// Cast is the type in SQL, and Equals its equality operator, whatever the search path.
 	Cast   string `json:"cast"`
 	Equals string `json:"equals"`
+	// BaseCast is the type under a domain, in SQL. It is empty for any other type.
+	BaseCast string `json:"base_cast,omitempty"`
+	// HoldsMoney is set if the type is money, or is built from it in any way.
+	HoldsMoney bool `json:"holds_money,omitempty"`
 	// Labels are the values of an enum, each as oid:xmin:label. The xmin changes when a label is renamed.
 	Labels    []string `json:"labels,omitempty"`
 	NotNull   bool     `json:"not_null"`
@@ -232,6 +238,7 @@ func (s *Shape) TableWith(columns []schema.Column, keyOnly bool) (*schema.Table,
 		if name, own := strings.CutPrefix(c.Type.Name, s.Tenant()+"."); own {
 			c.Type.Name = schema.SchemaColumn + "." + name
 		}
+		c.Type = s.withCurrency(c.Type)
 		t.Columns = append(t.Columns, c)
 	}
 	defined, err := schema.Define(t)

@@ -29,6 +29,8 @@ type Shard struct {
 	Schema pg.Schema
 	// Slot also carries the shard's name, because slots belong to the server, which may host several shards.
 	Slot string
+
+	currency currency
 }
 
 // Open connects on demand.

@@ -32,6 +32,9 @@ func defaultType(source schema.Type) columnType {
 		// Postgres allows a negative scale, and one above the precision.
 		t = decimalOrString(max(precision-scale, 0), max(scale, 0))
 	}
+	if source.IsRescaled() {
+		t.scale = source.MoneyDigits()
+	}
 	// The elements of a box array are not separated by commas.
 	t.array, t.nullable = source.Array && source.Name != "box", true
 	return t

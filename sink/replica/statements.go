@@ -92,9 +92,10 @@ func newInput(table *schema.Table, shape *source.Shape, columns []int) input {
 	for n, i := range columns {
 		c := shape.Column(table.Columns[i].Name)
 		in.names = append(in.names, pg.Ident(c.Name))
-		in.values = append(in.values, fmt.Sprintf("u.c%d::%s", n, c.Cast))
+		text := fmt.Sprint("u.c", n)
+		in.values = append(in.values, c.ValueSQL(text))
 		if slices.Contains(table.Identity(), i) {
-			in.conditions = append(in.conditions, fmt.Sprintf("t.%s %s %s", in.names[n], c.Equals, in.values[n]))
+			in.conditions = append(in.conditions, c.EqualsSQL("t."+in.names[n], text))
 		}
 	}
 	return in

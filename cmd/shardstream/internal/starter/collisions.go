@@ -120,7 +120,7 @@ func (f *fleet) holdsAny(
 		args = append(args, values)
 		arrays = append(arrays, fmt.Sprintf("$%d::text[]", i+1))
 		names = append(names, fmt.Sprint("c", i))
-		conditions = append(conditions, fmt.Sprintf("t.%s %s u.c%d::%s", pg.Ident(name), c.Equals, i, c.Cast))
+		conditions = append(conditions, c.EqualsSQL("t."+pg.Ident(name), "u."+names[i]))
 	}
 	// The limit keeps the planner to the index, where a join might read the whole table.
 	found, err := pg.Column[bool](ctx, f.samples[shard], fmt.Sprintf(
