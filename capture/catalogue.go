@@ -86,6 +86,22 @@ func (c *catalogue) refresh(ctx context.Context) error {
 	return nil
 }
 
+// peek returns the catalogue's digest, and acts on nothing. It never waits for a refresh. If nothing has changed since
+// the last one, it counts as another.
+func (c *catalogue) peek(ctx context.Context) (digest string, seen source.Snapshot, err error) {
+	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+	defer cancel()
+	last := c.current.Load()
+	digest, seen, err = c.session.Shard.Digest(ctx, last.byName, last.watchNames)
+	if err == nil && c.refreshing.TryLock() {
+		defer c.refreshing.Unlock()
+		if digest == c.digest {
+			c.seen = seen
+		}
+	}
+	return digest, seen, err
+}
+
 // lastCheck waits for a refresh that is under way to end, and returns the snapshot that the shapes are current to.
 func (c *catalogue) lastCheck() source.Snapshot {
 	c.refreshing.Lock()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -18,19 +19,26 @@ var errPaused = errors.New("the shard is paused")
 // heartbeat writes a progress signal to the WAL every second, and when woken, so that targets advance even on an idle
 // shard. It also advances the slot. When the shard is paused, it lets the stream drain and returns errPaused.
 //
-// Each beat first refreshes the catalogue. So a target that has seen a beat has also seen the gaps for all earlier DDL.
+// The catalogue is checked between any two beats, which source.HeartbeatWait relies on. The stream normally does that
+// when the first of them reaches it. See progressGate.
 //
 // A failed beat ends the session. A server that is shutting down refuses the queries that a beat needs, but waits for
 // its walsenders, so holding on to the connection would block the shutdown.
 func (s *session) heartbeat(ctx context.Context) error {
 	ticks := time.Tick(heartbeatInterval)
+	var last source.Beat
 	for awaited := true; ; {
-		paused, err := s.beat(ctx, awaited)
-		if err != nil {
+		if awaited || !s.catalogue.lastCheck().Sees(last.XID) {
+			if err := s.catalogue.refresh(ctx); err != nil {
+				return fmt.Errorf("heartbeat: %w", err)
+			}
+		}
+		var err error
+		if last, err = s.beat(ctx, awaited); err != nil {
 			return fmt.Errorf("heartbeat: %w", err)
 		}
-		if paused {
-			return cmp.Or(s.awaitStream(ctx), errPaused)
+		if last.Paused {
+			return cmp.Or(s.awaitProgress(ctx), errPaused)
 		}
 		select {
 		case <-ticks:
@@ -43,30 +51,26 @@ func (s *session) heartbeat(ctx context.Context) error {
 	}
 }
 
-func (s *session) beat(ctx context.Context, awaited bool) (paused bool, err error) {
-	at := time.Now()
-	if err := s.catalogue.refresh(ctx); err != nil {
-		return false, err
-	}
+func (s *session) beat(ctx context.Context, awaited bool) (beat source.Beat, err error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	// If the publication is dropped, Postgres 18 reports no error and just sends nothing.
 	if err := s.Shard.RequirePublication(ctx); err != nil {
-		return false, err
+		return beat, err
 	}
 	lsn, err := s.acknowledgeable(ctx)
 	if err != nil {
-		return false, err
+		return beat, err
 	}
-	beat, err := s.Shard.Heartbeat(ctx, s.history.Era, at, awaited, lsn)
+	beat, err = s.Shard.Heartbeat(ctx, s.history.Era, time.Now(), awaited, lsn)
 	if err != nil {
-		return false, err
+		return beat, err
 	}
 	s.invisible.forget(beat.Snapshot)
 	if beat.Backfills {
 		retry.Wake(s.backfillsQueued)
 	}
-	return beat.Paused, s.wal.acknowledge(lsn)
+	return beat, s.wal.acknowledge(lsn)
 }
 
 // acknowledgeable returns the LSN that the slot may move to: everything before it is stored in Kafka and visible to

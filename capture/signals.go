@@ -18,7 +18,7 @@ func (s *stream) signal(ctx context.Context, payload []byte) error {
 	}
 	switch {
 	case signal.Progress != nil:
-		return s.progress(signal.Progress)
+		return s.progress(ctx, *signal.Progress)
 	case signal.Marker != "":
 		s.reachMarker(signal.Marker)
 	case signal.Gap != nil:
@@ -38,16 +38,15 @@ func (s *stream) signal(ctx context.Context, payload []byte) error {
 	return nil
 }
 
-func (s *stream) progress(progress *schema.Progress) error {
-	progress.Partitions = s.producer.partitions
-	if progress.Beat > s.lastBeat {
-		s.lastBeat = progress.Beat
+// noteBeat has a heartbeat recorded in the shard's history, unless it is a replayed one.
+func (s *stream) noteBeat(beat int64) {
+	if beat > s.lastBeat {
+		s.lastBeat = beat
 		select {
-		case s.beats <- progress.Beat:
+		case s.beats <- beat:
 		default:
 		}
 	}
-	return s.control(schema.Control{Progress: progress})
 }
 
 // catalogueGap publishes a gap that was signalled, after the table's new schema if the signal has one.

@@ -23,6 +23,7 @@ type stream struct {
 	relations map[uint32]*relation
 	// gaps holds, by table, the OIDs of the relations that have had a gap since the table's last backfill began.
 	gaps map[string][]uint32
+	gate progressGate
 
 	// These describe the transaction that is being streamed. skipping is set after its skip signal.
 	open      bool
@@ -48,6 +49,7 @@ func newStream(s *session) *stream {
 			partitionOf: broker.Partitioner(s.producer.partitions),
 		},
 		relations: map[uint32]*relation{}, gaps: map[string][]uint32{},
+		gate:     progressGate{held: make(chan *pendingProgress, 1)},
 		lastBeat: s.history.Beat, counter: changesRead.WithLabelValues(s.Shard.Name),
 	}
 }

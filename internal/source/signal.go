@@ -44,13 +44,16 @@ func (m Metadata) Signal(ctx context.Context, signal Signal) error {
 // next tick.
 func (m Metadata) Wake(ctx context.Context) error { return m.Signal(ctx, Signal{Wake: true}) }
 
-// RequestProgress has capture publish a progress record at once. It comes after everything committed so far.
+// RequestProgress has capture publish a progress record without waiting for a heartbeat. It comes after
+// everything committed so far, and after the gaps for all DDL so far.
 func (m Metadata) RequestProgress(ctx context.Context) error {
 	return m.Signal(ctx, Signal{Progress: &schema.Progress{Awaited: true}})
 }
 
 // Beat is what Heartbeat reads from the shard.
 type Beat struct {
+	// XID is the heartbeat's own transaction.
+	XID      uint32
 	Snapshot Snapshot
 	Paused   bool
 	// Backfills is set if any backfill is unfinished.
@@ -66,10 +69,11 @@ func (s *Shard) Heartbeat(
 		WITH counted AS (
 			UPDATE {schema}.state SET beat = beat + 1, acknowledged = greatest(acknowledged, $3)
 			WHERE era = $4 RETURNING beat, paused)
-		SELECT pg_current_snapshot()::text, paused, EXISTS (SELECT FROM {schema}.backfills WHERE finished_at IS NULL),
+		SELECT pg_current_xact_id()::xid, pg_current_snapshot()::text, paused,
+		       EXISTS (SELECT FROM {schema}.backfills WHERE finished_at IS NULL),
 		       {schema}.signal(json_build_object('progress',
 		           json_build_object('beat', beat, 'time', $1::text, 'awaited', $2::boolean))::text)::text
 		FROM counted`, at.UTC().Format(time.RFC3339Nano), awaited, uint64(acknowledge), era).
-		Scan(&beat.Snapshot, &beat.Paused, &beat.Backfills, nil)
+		Scan(&beat.XID, &beat.Snapshot, &beat.Paused, &beat.Backfills, nil)
 	return beat, superseded(err)
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-// CaptureStart says whether capture has started on all of a table's relations. Capture finds a new relation only at its
-// next check of the catalogue. Until then, progress records pass that relation's writes, although they were not
+// CaptureStart says whether capture has started on all of a table's relations. A reader whose file is not the one that
+// setup applied takes up no new relation. Its progress records pass that relation's writes, although they were not
 // published.
 type CaptureStart struct {
 	// Pending is set while there is a relation that capture has yet to find.
