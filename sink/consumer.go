@@ -30,7 +30,8 @@ type Consumer struct {
 	Target Target
 	// Shards are asked for the backfills that the target's views need. Without them, none is asked for.
 	Shards source.Shards
-	// Reshaped, if set, is called after a batch that tells of a created, dropped or altered table. It must not block.
+	// Reshaped, if set, is called when the views may need maintenance: after a batch that tells of a created, dropped
+	// or altered table, and when a session has ended. It must not block.
 	Reshaped func()
 	// Takes is for a target that does not know its tables beforehand. Each table that it accepts gets a view when its
 	// first record is read. The consumer must read all partitions.
@@ -76,6 +77,9 @@ func (c *Consumer) ReadAll(ctx context.Context) error {
 }
 
 func (c *Consumer) failed(err error) {
+	if c.Reshaped != nil {
+		c.Reshaped()
+	}
 	if errors.Is(err, errViewsChanged) {
 		c.Log.Info().Msg("following the target's new views")
 		return

@@ -2,7 +2,9 @@ package sink
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/checkpoint"
@@ -51,6 +53,9 @@ func (s *session) resume(ctx context.Context, assigned []int) error {
 		for _, id := range state.Views {
 			s.views.ofTable(plainTable(id)) // restores the views that Takes had added
 		}
+		if err := s.skipLostLog(ctx, p, spans[p.id]); err != nil {
+			return err
+		}
 	}
 	s.views.added = func(id string) {
 		for _, p := range s.partitions {
@@ -65,7 +70,49 @@ func (s *session) resume(ctx context.Context, assigned []int) error {
 		s.batch.touch(p)
 	}
 	s.batch.urgent = true
-	return s.checkLog(ctx)
+	err = s.checkLog(ctx)
+	if errors.Is(err, ErrLogLost) {
+		return errors.Join(err, s.recordLostLog(ctx))
+	}
+	return err
+}
+
+// skipLostLog starts a partition afresh at its end, if the log no longer continues its checkpoint and all the views
+// that the checkpoint covers are lost or replaced. That is so after a restore from a dump older than the topic.
+func (s *session) skipLostLog(ctx context.Context, p *partition, span broker.Span) error {
+	if len(p.Views) == 0 || slices.ContainsFunc(p.Views, s.views.holdsRows) {
+		return nil
+	}
+	err := p.CheckLog(ctx, s.Kafka, s.Target.Name(), p.id, span)
+	if errors.Is(err, ErrLogLost) {
+		p.State = checkpoint.New(span.Next)
+		return nil
+	}
+	return err
+}
+
+// recordLostLog marks the recorded views incomplete in the stored checkpoints, since they will miss changes for good.
+// All else in the checkpoints stays, so the next session stops for the same reason.
+func (s *session) recordLostLog(ctx context.Context) error {
+	stored, err := s.Target.Checkpoints(ctx)
+	if err != nil {
+		return err
+	}
+	var batch Batch
+	for _, c := range stored {
+		state, err := checkpoint.Parse(c.Ledger)
+		if err != nil {
+			return err
+		}
+		if p := s.partitions[c.Partition]; p != nil && p.revision == c.Revision && state.LoseViews(s.views.created) {
+			c.Revision, c.Ledger, c.Follows = c.Revision+1, state.JSON(), true
+			batch.Checkpoints = append(batch.Checkpoints, c)
+		}
+	}
+	if len(batch.Checkpoints) == 0 {
+		return nil
+	}
+	return s.Target.Apply(ctx, &batch)
 }
 
 // checkLog gives ErrLogLost if any partition does not continue where this session has got to.

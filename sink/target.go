@@ -71,10 +71,18 @@ type View struct {
 	Serving bool `json:"serving,omitempty"`
 	// Frozen is set for a view that takes no more changes, because its versions are offsets of a topic that is gone.
 	Frozen bool `json:"frozen,omitempty"`
+	// Marked is set once the view's data has a marker, by which the target can tell that it is still the same data.
+	Marked bool `json:"marked,omitempty"`
+	// Lost is never recorded. Views sets it if the data has been emptied, dropped or restored from a copy.
+	// A lost view is incomplete whatever the checkpoints say, and takes no changes until a new one replaces it.
+	Lost bool `json:"-"`
 }
 
 // ID names the view in checkpoints.
 func (v View) ID() string { return fmt.Sprintf("%s/%d/%s", v.Name, v.Generation, v.Nonce) }
+
+// live tells whether the view takes changes.
+func (v View) live() bool { return !v.Frozen && !v.Lost }
 
 // CannotFollow is the error that pauses one view, for the shards that have the shape. Its text names the fix.
 type CannotFollow string

@@ -55,11 +55,13 @@ type views struct {
 	// recorded are the IDs of the views that the target lists, and ids also has those that takes has added.
 	recorded []string
 	ids      []string
-	byID     map[string]*view
-	byTable  map[string][]*view
-	shapes   map[string]*shape
-	schemas  map[string][]byte
-	sources  map[string]string
+	// created are the IDs of the views that setup has made in the target and that are not lost, be they frozen or not.
+	created []string
+	byID    map[string]*view
+	byTable map[string][]*view
+	shapes  map[string]*shape
+	schemas map[string][]byte
+	sources map[string]string
 }
 
 func loadViews(ctx context.Context, c *Consumer) (*views, error) {
@@ -74,8 +76,11 @@ func loadViews(ctx context.Context, c *Consumer) (*views, error) {
 		sources: map[string]string{},
 	}
 	for _, r := range recorded {
-		if !r.Frozen {
+		if r.live() {
 			v.add(r)
+		}
+		if r.Nonce != "" && !r.Lost {
+			v.created = append(v.created, r.ID())
 		}
 	}
 	slices.Sort(v.ids)
@@ -97,9 +102,12 @@ func (v *views) ofTable(table string) []*view {
 	return v.byTable[table]
 }
 
+// holdsRows tells whether the target still has what it stored for a view.
+func (v *views) holdsRows(id string) bool { return v.byID[id] != nil || slices.Contains(v.created, id) }
+
 func liveIDs(recorded []View) (ids []string) {
 	for _, r := range recorded {
-		if !r.Frozen {
+		if r.live() {
 			ids = append(ids, r.ID())
 		}
 	}
@@ -118,7 +126,7 @@ func (v *views) call(ctx context.Context, timeout time.Duration, do func(context
 	return do(ctx)
 }
 
-// watch gives errViewsChanged once setup or a rebuild has added, frozen or removed a view.
+// watch gives errViewsChanged once a view has been added, frozen, removed or lost.
 func (v *views) watch(ctx context.Context) (err error) {
 	for err == nil && retry.Sleep(ctx, viewsRecheck) == nil {
 		err = v.call(ctx, applyTimeout, func(ctx context.Context) error {

@@ -77,3 +77,10 @@ func (s Set) Losses(source string) (losses int) {
 	}
 	return losses
 }
+
+// Omit makes a view incomplete in this set, as if the consumer had never fed it.
+func (s Set) Omit(view string) {
+	for _, state := range s {
+		state.Views = without(state.Views, view)
+	}
+}

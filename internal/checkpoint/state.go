@@ -83,3 +83,17 @@ func (s *State) AddView(id string, viewsOf func(source string) []string) {
 	}
 	s.Views = append(s.Views, id)
 }
+
+// LoseViews marks those of the views incomplete that the state lists, for every source. It tells whether that changed
+// anything.
+func (s *State) LoseViews(ids []string) (changed bool) {
+	for _, source := range s.Sources {
+		for _, id := range ids {
+			if slices.Contains(s.Views, id) && !slices.Contains(source.Missing, id) {
+				source.Lose(id)
+				changed = true
+			}
+		}
+	}
+	return changed
+}

@@ -38,3 +38,10 @@ func TestWriterIsFencedOnlyByARevisionAsHighAsItsNext(t *testing.T) {
 	next = append(next, sink.Checkpoint{Partition: 1, Revision: 9})
 	require.ErrorIs(t, managed.CheckRevisions(stored, next), sink.ErrFenced)
 }
+
+func TestWriterIsFencedByAStoreThatHasLostItsLastCheckpoint(t *testing.T) {
+	next := []sink.Checkpoint{{Revision: 6, Follows: true}}
+	require.NoError(t, managed.CheckRevisions([]sink.Checkpoint{{Revision: 5}}, next))
+	require.ErrorIs(t, managed.CheckRevisions([]sink.Checkpoint{{Revision: 4}}, next), sink.ErrFenced)
+	require.ErrorIs(t, managed.CheckRevisions(nil, next), sink.ErrFenced)
+}

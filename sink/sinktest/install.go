@@ -22,7 +22,7 @@ func Install(t testing.TB, target managed.Target, shapes map[string][]*schema.Ta
 	require.NotEmpty(t, views, "the target plans no view")
 	for i := range views {
 		view := &views[i]
-		view.Generation, view.Nonce = 1, newNonce()
+		*view = managed.NewGeneration(target, *view, 1)
 		steps, err := target.Create(*view, shapes[view.Table])
 		require.NoError(t, err)
 		require.NoError(t, managed.Run(ctx, steps))

@@ -29,6 +29,10 @@ type Subject struct {
 	Fences bool
 	// FixedKey says that a view stores its rows by the key's columns, so that any change to those takes a rebuild.
 	FixedKey bool
+	// Losses are, for a managed.Marker, the ways in which somebody else could take rows from a view, by their names.
+	Losses map[string]Loss
+	// Unmark removes a view's marker, and leaves its data as a release without markers stored it.
+	Unmark func(t *testing.T, name string, view sink.View)
 }
 
 // concurrency is the suite's own, because its tests wait for servers far more than they compute.
@@ -86,6 +90,10 @@ func Run(t *testing.T, subject Subject) {
 	run("fills a new generation beside the old and swaps them", 2, swapsGenerations)
 	run("prepares once and leaves nothing when destroyed", 1, preparesAndDestroys)
 	run("audits what users can read", 2, audits)
+	if len(subject.Losses) > 0 {
+		run("replaces a view whose data is lost", 1, replacesLostViews)
+		run("marks a view of an earlier release and keeps it complete", 1, marksEarlierView)
+	}
 }
 
 // pipeline is one test's log and target, with one serving view.

@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -23,10 +24,13 @@ const (
 	rebuildInterval = 250 * time.Millisecond
 	retryInterval   = 3 * time.Second
 	passTimeout     = 10 * time.Minute
+	// lossGrace is how long a loss is left as it is, since it may be the first step of a restore.
+	lossGrace = 2 * time.Second
 )
 
 // viewMaintainer does for one kind of target what an operator would do after a migration. It creates the views of a
 // pattern's new tables, drops those of its dropped tables, and rebuilds the views of a table that has a new key.
+// It also makes again what a target has lost, and marks the views of an earlier release.
 //
 // Each pass starts from what the servers hold, so any number of processes may run it, and crash at any step.
 type viewMaintainer struct {
@@ -38,6 +42,9 @@ type viewMaintainer struct {
 	building map[string]string
 	// recorded is the failure that was last stored in the control database, or "?" before the first pass has ended.
 	recorded string
+	// lostSince is when the passes began to find something lost, or zero. lossIsDue is set once lossGrace is over.
+	lostSince time.Time
+	lossIsDue bool
 }
 
 func newViewMaintainer(p *pipeline.Pipeline, kind string) *viewMaintainer {
@@ -58,7 +65,7 @@ func (m *viewMaintainer) run(ctx context.Context) {
 		interval, woken := idleInterval, m.woken
 		if err != nil {
 			interval, woken = retryInterval, nil
-		} else if len(m.building) > 0 {
+		} else if len(m.building) > 0 || m.inLossGrace() {
 			interval = rebuildInterval
 		}
 		select {
@@ -126,15 +133,16 @@ func (m *viewMaintainer) findTasks(ctx context.Context) (tasks []func() error, e
 		return nil, err
 	}
 	var all []viewState
+	var mending []func() error
+	create, lost := pipeline.Shapes{}, false
 	for _, target := range m.targets {
 		views, checkpoints, err := pipeline.ReadTarget(ctx, target)
 		if err != nil {
-			return nil, blame.On(target.Name(), err)
+			return m.bookkeepingTasks(ctx, target, err)
 		}
 		changes := m.ViewChanges(ctx, target, views, tables)
-		if len(changes.Create) > 0 {
-			tasks = append(tasks, func() error { return setup.CreateViews(ctx, target, changes.Create, m.Log) })
-		}
+		maps.Copy(create, changes.Create)
+		lost = lost || len(changes.Lost) > 0
 		for _, view := range changes.Drop {
 			tasks = append(tasks, func() error {
 				m.Log.Info().Str("target", target.Name()).Str("table", view.Table).
@@ -142,10 +150,16 @@ func (m *viewMaintainer) findTasks(ctx context.Context) (tasks []func() error, e
 				return managed.Run(ctx, target.Drop(view))
 			})
 		}
+		mending = append(mending, markTasks(ctx, target, views)...)
 		for _, view := range views {
 			complete, paused := m.Completeness(checkpoints, view)
 			all = append(all, viewState{view, complete, slices.ContainsFunc(paused, sink.IsRekeyed)})
 		}
 	}
-	return append(tasks, m.rebuildTasks(ctx, rebuildStates(all))...), nil
+	m.noteLoss(lost)
+	if len(create) > 0 && !m.inLossGrace() {
+		mending = append(mending, func() error { return setup.CreateViews(ctx, m.targets, create, m.Log) })
+	}
+	// Marking records a view as it was read, so it comes before any task that changes one.
+	return slices.Concat(mending, tasks, m.rebuildTasks(ctx, rebuildStates(all))), nil
 }

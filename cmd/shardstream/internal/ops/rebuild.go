@@ -8,14 +8,12 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/setup"
 	"github.com/shardstream/shardstream/gsi/store"
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/checkpoint"
-	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -48,7 +46,7 @@ func Rebuild(ctx context.Context, p *pipeline.Pipeline, what string, tables []st
 	if err != nil {
 		return err
 	}
-	isNew := func(view sink.View) bool { return building[view.Nonce] }
+	isNew := func(view sink.View) bool { return building[view.Name] == view.Generation }
 	paused, err := p.WaitFor(ctx, pipeline.Awaited{Target: kind, Tables: selection.Tables, Views: isNew}, report)
 	if err != nil {
 		return err
@@ -62,11 +60,11 @@ func Rebuild(ctx context.Context, p *pipeline.Pipeline, what string, tables []st
 	return err
 }
 
-// startRebuild runs setup, and then creates the next generation of the picked views. It gives the nonces of the new
-// views, and the tables whose views were picked and cannot be rebuilt now.
+// startRebuild runs setup, and then creates the next generation of the picked views. It gives that generation by
+// the views' names, and the tables whose views were picked and cannot be rebuilt now.
 func startRebuild(
 	ctx context.Context, p *pipeline.Pipeline, targets []managed.Target, picks func(sink.View) bool,
-) (building map[string]bool, skipped pipeline.Paused, err error) {
+) (building map[string]int, skipped pipeline.Paused, err error) {
 	defer setup.LockViews(ctx, p)()
 	plan := setup.NewPlanForRebuild(ctx, p)
 	if err := plan.Apply(ctx, pipeline.Unreported); err != nil {
@@ -90,8 +88,8 @@ func startRebuild(
 }
 
 // freezeLost freezes the views that would keep the consumer from going on: all of them if Kafka has lost records that
-// the target needs, and otherwise any whose data is gone. A frozen view takes no more changes. It goes on serving,
-// marked incomplete, until the swap.
+// the target needs, and otherwise any whose table is unusable. A frozen view takes no more changes. It goes on
+// serving, marked incomplete, until the swap.
 func freezeLost(ctx context.Context, p *pipeline.Pipeline, target managed.Target, shapes pipeline.Shapes) error {
 	views, checkpoints, err := pipeline.ReadTarget(ctx, target)
 	if err != nil {
@@ -104,7 +102,7 @@ func freezeLost(ctx context.Context, p *pipeline.Pipeline, target managed.Target
 	}
 	for _, view := range views {
 		known := shapes[view.Table]
-		if !view.Frozen && (logLost || len(known) > 0 && !readable(ctx, target, view, known)) {
+		if !view.Frozen && (logLost || len(known) > 0 && isUnusable(ctx, target, view, known)) {
 			view.Frozen = true
 			if err := managed.Run(ctx, target.Update(view)); err != nil {
 				return err
@@ -117,18 +115,10 @@ func freezeLost(ctx context.Context, p *pipeline.Pipeline, target managed.Target
 	return restartAtEnd(ctx, p, target)
 }
 
-// readable tells whether a view's data is still there, by reading its first item.
-func readable(ctx context.Context, target managed.Target, view sink.View, shapes []*schema.Table) bool {
-	return retry.For(ctx, time.Second, func() error {
-		auditor, err := target.Audit(ctx, view, shapes)
-		if err == nil {
-			err = auditor.Scan(ctx, func(managed.Item) error { return errEnough })
-		}
-		if errors.Is(err, errEnough) {
-			return nil
-		}
-		return err
-	}) == nil
+// isUnusable goes by the target's own verdict alone. Any other error may pass, and must not freeze a healthy view.
+func isUnusable(ctx context.Context, target managed.Target, view sink.View, shapes []*schema.Table) bool {
+	_, err := target.Audit(ctx, view, shapes)
+	return errors.Is(err, managed.ErrUnusable)
 }
 
 // restartAtEnd resets a target's checkpoints to the end of the topic.

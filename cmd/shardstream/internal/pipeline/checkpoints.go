@@ -11,12 +11,7 @@ import (
 
 // ReadTarget reads a target's views and its checkpoints.
 func ReadTarget(ctx context.Context, target sink.Target) ([]sink.View, checkpoint.Set, error) {
-	views, err := target.Views(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	checkpoints, err := managed.ReadCheckpoints(ctx, target)
-	return views, checkpoints, err
+	return managed.ReadViews(ctx, target)
 }
 
 // Completeness tells whether a view has all rows of every shard, and gives the reasons for which it is paused.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -17,25 +18,30 @@ type CapturedTables struct {
 	complete bool
 	// unanswered joins the errors of the shards that have not.
 	unanswered error
+	// applied is set if setup has applied this configuration, and so has made each view that it names.
+	applied bool
 }
 
-// ListTables lists the tables that views have to follow. It lists none if the configuration has no patterns, since
-// its tables then change only with setup, or if setup has applied another configuration, which decides in its place.
+// ListTables lists the tables that views have to follow. It lists none if setup has applied another configuration,
+// which decides in its place. Without patterns it asks no shard, since the tables then change only with setup.
 func (p *Pipeline) ListTables(ctx context.Context) (CapturedTables, error) {
+	applied, err := p.IsApplied(ctx)
 	if !p.Config.HasPatterns() {
-		return CapturedTables{}, nil
+		// An outage of the control database holds up nothing but the mending of lost views.
+		return CapturedTables{names: lists.Union(p.Config.NamedTables()), applied: applied}, nil
 	}
-	if applied, err := p.IsApplied(ctx); !applied {
+	if !applied {
 		return CapturedTables{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
 	defer cancel()
 	names, err := p.Shards.Tables(ctx, p.Config)
-	return CapturedTables{names, err == nil, err}, nil
+	return CapturedTables{names, err == nil, err, true}, nil
 }
 
-// ViewChanges is what a target's views need after tables that match a pattern have been created or dropped.
-// The running pipeline makes these changes. Status and wait work them out for themselves, to report on them.
+// ViewChanges is what a target's views need after tables that match a pattern have been created or dropped, or
+// after the target has lost some. The running pipeline makes these changes. Status and wait work them out for
+// themselves, to report on them.
 type ViewChanges struct {
 	// Create has the tables that need a view.
 	Create Shapes
@@ -43,6 +49,8 @@ type ViewChanges struct {
 	Refused map[string]error
 	// Drop has the views of the tables that no shard has any more.
 	Drop []sink.View
+	// Lost has a failure for each view whose data or record is gone. Its table is in Create if it can have another.
+	Lost precondition.Failures
 }
 
 // ViewChanges compares the views that a target has with the tables that the shards have.
@@ -50,21 +58,32 @@ func (p *Pipeline) ViewChanges(
 	ctx context.Context, target managed.Target, views []sink.View, tables CapturedTables,
 ) ViewChanges {
 	var drop []sink.View
-	served, named := map[string]bool{}, p.Config.NamedTables()
+	var lacking []string
+	served, recorded, named := map[string]bool{}, map[string]bool{}, p.Config.NamedTables()
 	for _, view := range views {
-		served[view.Table] = served[view.Table] || view.Serving
+		served[view.Table], recorded[view.Name] = served[view.Table] || view.Serving, true
 		_, exists := slices.BinarySearch(tables.names, view.Table)
 		if tables.complete && !exists && !slices.Contains(named, view.Table) {
 			drop = append(drop, view)
+		} else if view.Lost && tables.applied {
+			lacking = append(lacking, view.Table)
 		}
 	}
-	// A view that the configuration asks for by its table's exact name is left to setup.
-	lacking := lists.Filter(tables.names, func(table string) bool {
+	// A view that the configuration asks for by its table's exact name was made by setup, so its record has been lost.
+	unrecorded := map[string]string{}
+	for _, table := range tables.names {
 		wanted, exact := target.Wanted(table)
-		return !served[table] && len(wanted) > 0 && !exact
-	})
+		for _, name := range wanted {
+			if exact && !recorded[name] && tables.applied {
+				lacking, unrecorded[table] = append(lacking, table), name
+			} else if !exact && !served[table] && tables.applied {
+				lacking = append(lacking, table)
+			}
+		}
+	}
+	lacking = lists.Union(lacking)
 	found := p.Describe(ctx, lacking)
-	changes := ViewChanges{Create: found.Shapes, Refused: map[string]error{}, Drop: drop}
+	changes := ViewChanges{Create: found.Shapes, Refused: map[string]error{}, Drop: drop, Lost: LostViews(target, views)}
 	for _, table := range lacking {
 		err := found.problems[table]
 		if len(found.Shapes[table]) > 0 {
@@ -74,8 +93,21 @@ func (p *Pipeline) ViewChanges(
 			changes.Refused[table] = err
 			delete(changes.Create, table)
 		}
+		changes.Lost.Add(precondition.TargetBookkeeping, unrecorded[table] != "" && changes.Create[table] != nil,
+			"it has no record of "+unrecorded[table], mendFix, KindOf(target))
 	}
 	return changes
+}
+
+const mendFix = "a process with the %s role makes it again and fills it, and `shardstream setup` makes it too"
+
+// LostViews gives a failure for each of a target's views whose data is lost.
+func LostViews(target sink.Target, views []sink.View) (found precondition.Failures) {
+	for _, view := range views {
+		found.Add(precondition.TargetData, view.Lost,
+			"the data of "+view.Name+" has been emptied, dropped or restored", mendFix, KindOf(target))
+	}
+	return found
 }
 
 // tables names, in order, the tables whose views are yet to be created or dropped.

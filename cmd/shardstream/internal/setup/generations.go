@@ -2,10 +2,7 @@ package setup
 
 import (
 	"context"
-	"errors"
 	"time"
-
-	"github.com/rs/zerolog"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/blame"
@@ -29,13 +26,13 @@ type GenerationRequest struct {
 	Skip func(sink.View, error)
 }
 
-// CreateGeneration creates the next generation of some views beside the serving one, and gives the nonces of the new
-// views. They are empty. The running consumers find them, and ask the shards to fill them.
+// CreateGeneration creates the next generation of some views beside the serving one, and gives that generation for
+// each view's name. The new views are empty. The running consumers find them, and ask the shards to fill them.
 func CreateGeneration(
 	ctx context.Context, targets []managed.Target, shapes pipeline.Shapes, request GenerationRequest,
-) (map[string]bool, error) {
+) (map[string]int, error) {
 	plans := readTargets(ctx, targets, shapes)
-	serving, frozen, building := servingGenerations(plans), map[string]bool{}, map[string]bool{}
+	serving, frozen, building := servingGenerations(plans), map[string]bool{}, map[string]int{}
 	for _, plan := range plans {
 		for _, view := range plan.recorded {
 			frozen[view.Name] = frozen[view.Name] || view.Frozen
@@ -60,7 +57,7 @@ func CreateGeneration(
 			if present := plan.find(view.Name, next); present != nil && request.Replace {
 				present.Frozen = true // which makes ensure replace it
 			}
-			building[plan.ensure(view, next, shapes[view.Table]).Nonce] = true
+			building[view.Name] = plan.ensure(view, next, shapes[view.Table]).Generation
 		}
 		all.Servers = append(all.Servers, plan.ServerPlan)
 	}
@@ -98,22 +95,4 @@ func Swap(ctx context.Context, targets []managed.Target, isNew func(sink.View) b
 		}
 	}
 	return nil
-}
-
-// CreateViews gives a target the first generation of the views of new tables, serving at once.
-// A table that fails does not keep the others from getting theirs.
-func CreateViews(
-	ctx context.Context, target managed.Target, shapes pipeline.Shapes, log zerolog.Logger,
-) (failed error) {
-	plan := readTargets(ctx, []managed.Target{target}, shapes)[0]
-	if err := plan.apply(ctx); err != nil {
-		return err
-	}
-	for _, view := range plan.wanted {
-		log.Info().Str("target", target.Name()).Str("table", view.Table).Msg("creating the view of a new table")
-		plan.ServerPlan = newServerPlan(plan.Name, nil)
-		plan.serve(view, 1, shapes[view.Table])
-		failed = errors.Join(failed, blame.On("table "+view.Table, plan.apply(ctx)))
-	}
-	return failed
 }

@@ -2,11 +2,9 @@ package setup
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"reflect"
 	"slices"
-	"strings"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/lists"
@@ -96,7 +94,7 @@ func (p planner) planTargets(ctx context.Context, all *Plan) {
 		for _, view := range plan.wanted {
 			key := plan.key(view)
 			wanted[key] = true
-			if present := plan.find(view.Name, serving[key]); present != nil && !canServeAs(*present, view) {
+			if plan.isOutdated(view, serving[key]) {
 				outdated[key] = true
 				if !p.rebuilding {
 					plan.block("%s is not as the configuration describes it: "+
@@ -109,6 +107,9 @@ func (p planner) planTargets(ctx context.Context, all *Plan) {
 		all.Servers = append(all.Servers, plan.ServerPlan)
 		plan.recordKeying(all.captured)
 		plan.reportRefusals(applied)
+		for _, failure := range pipeline.LostViews(plan.target, plan.recorded) {
+			plan.problem("%v", failure)
+		}
 		for _, view := range plan.wanted {
 			if key := plan.key(view); !outdated[key] {
 				plan.serve(view, max(1, serving[key]), all.Shapes[view.Table])
@@ -128,6 +129,12 @@ func (p planner) planTargets(ctx context.Context, all *Plan) {
 			}
 		}
 	}
+}
+
+// isOutdated tells whether a generation of a wanted view has rows, and another definition.
+func (t *targetPlan) isOutdated(wanted sink.View, generation int) bool {
+	present := t.find(wanted.Name, generation)
+	return present != nil && !present.Lost && !canServeAs(*present, wanted)
 }
 
 // recordKeying stores the Keying of the views that were recorded without one. It is taken from the shapes that capture
@@ -150,16 +157,24 @@ func (t *targetPlan) find(name string, generation int) *sink.View {
 	return nil
 }
 
-// ensure plans a generation of a view, unless the target has it with the same definition.
+// ensure plans a generation of a view, unless the target has it with the same definition and with its data.
 func (t *targetPlan) ensure(view sink.View, generation int, shapes []*schema.Table) sink.View {
-	if present := t.find(view.Name, generation); present != nil {
-		if canServeAs(*present, view) {
-			return *present
-		}
+	present, create := t.find(view.Name, generation), t.target.Create
+	marker, _ := t.target.(managed.Marker)
+	switch {
+	case present == nil:
+	case !canServeAs(*present, view):
 		t.Steps = append(t.Steps, t.target.Drop(*present)...)
+	case present.Lost:
+		view.Serving = present.Serving
+		create = func(view sink.View, shapes []*schema.Table) ([]managed.Step, error) {
+			return marker.Replace(*present, view, shapes)
+		}
+	default:
+		return *present
 	}
-	view.Generation, view.Nonce = generation, strings.ToLower(rand.Text()[:10])
-	steps, err := t.target.Create(view, shapes)
+	view = managed.NewGeneration(t.target, view, generation)
+	steps, err := create(view, shapes)
 	t.failed(err)
 	t.Steps = append(t.Steps, steps...)
 	return view

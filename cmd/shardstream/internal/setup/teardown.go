@@ -22,6 +22,7 @@ func Teardown(ctx context.Context, p *pipeline.Pipeline, targets, abandonMove bo
 		return errors.New("a move is open, and without the fence two shards would accept writes for its keys: " +
 			"run `shardstream reshard finish` or `cancel` first, or pass --abandon-move")
 	}
+	defer LockViews(ctx, p)() // or a running process would make again what it finds missing
 	failures := parallel.Map(p.ShardList(), func(shard *source.Shard) error {
 		return blame.On("shard "+shard.Name, ReleaseShard(ctx, p.Config, shard))
 	})
