@@ -111,7 +111,7 @@ func TestVerifyRepairsAnIndexThatWasEmptied(t *testing.T) {
 	r := rig.New(t, rig.Options{Stores: 1})
 	r.FillShop(2500, 5000)
 	r.Up()
-	r.Stores["g1"].Exec("TRUNCATE " + r.EntriesTable("g1", "orders_by_email"))
+	r.Stores["g1"].Exec("DELETE FROM " + r.EntriesTable("g1", "orders_by_email") + " WHERE source IN ('s1', 's2')")
 	require.Contains(t, r.Must("verify", "--repair"), "5,000 differences, 5,000 repaired")
 	r.RequireRight()
 }

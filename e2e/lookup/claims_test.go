@@ -18,7 +18,7 @@ import (
 func storedClaims(r *rig.Rig, store string) int {
 	schema := "shardstream__gsi_" + r.Name
 	return rig.Value[int](r.Stores[store], `SELECT count(*) FROM `+schema+`.claims_`+rig.Value[string](r.Stores[store],
-		`SELECT nonce FROM `+schema+`.indexes`))
+		`SELECT nonce FROM `+schema+`.indexes`)+` WHERE key <> '\!'`)
 }
 
 func awaitDeadline(r *rig.Rig, claim client.Claim) {

@@ -110,7 +110,7 @@ func (r *Rig) IndexEntries(index string) (lines []string) {
 			lines = append(lines, Column[string](r.Stores[name], `
 				SELECT concat_ws(' ', source, key, e -> 'key',
 				       (SELECT jsonb_object_agg(key, value) FROM jsonb_each_text(e -> 'include')))
-				FROM `+table+`, LATERAL (SELECT ('{' || entry || '}')::jsonb AS e) parsed`)...)
+				FROM `+table+`, LATERAL (SELECT ('{' || entry || '}')::jsonb AS e) parsed WHERE key <> '\!'`)...)
 		}
 	}
 	return lines

@@ -5,7 +5,8 @@
 //   - a key is granted only while it has neither an entry nor a claim, in an index that is complete;
 //   - the index's writer ends a claim in the very transaction that stores its owner's entry;
 //   - otherwise a claim ends only by lapsing, once no write under it can be open or on its way (lapse.go);
-//   - a rebuild transfers the claims before the new generation grants any (store.Store.TransferClaims).
+//   - a rebuild transfers the claims before the new generation grants any (store.Store.TransferClaims);
+//   - a store that has lost claims grants none until they would all have lapsed (horizon.go).
 //
 // Read claims.go first. The claims are kept beside the index's entries, by package store.
 package claims
@@ -77,6 +78,8 @@ type Service struct {
 	drains sync.Map
 	// cleanedUp has the time.Time of each *store.Index's last cleanUp.
 	cleanedUp sync.Map
+	// horizons has a *horizon for each index's name.
+	horizons sync.Map
 }
 
 // New reaches the stores and the shards through the finder.
@@ -118,7 +121,7 @@ func (s *Service) Claim(ctx context.Context, request Request) (grant Grant, err 
 			return err
 		}
 		s.cleanUp(r)
-		grant, err = s.acquire(ctx, r)
+		grant, err = s.acquireWithinHorizon(ctx, r)
 		return err
 	})
 	return grant, err
@@ -133,8 +136,12 @@ func (s *Service) acquire(ctx context.Context, r *located) (Grant, error) {
 		case err != nil:
 		case !seen.Granted.IsZero():
 			return Grant{Deadline: seen.Granted, New: true}, nil
+		case seen.EntriesLost:
+			return Grant{}, Incomplete(lookup.Loading(s.config, r.index.View.Table, ""))
 		case slices.ContainsFunc(seen.EntryIDs, func(id string) bool { return id != r.ownerID }):
 			return Grant{}, ErrTaken
+		case seen.InDoubt:
+			err = s.endDoubt(ctx, r)
 		case (len(seen.EntryIDs) > 0 || own >= 0) && !caughtUp:
 			// This looks like a repeated request. But the owner may have used its claim, or given the key up,
 			// in a write that has yet to reach the index.

@@ -30,6 +30,14 @@ func (s *Service) lapse(ctx context.Context, r *located, claims []store.Claim) e
 	if len(claims) == 0 {
 		return nil
 	}
+	if err := s.outlast(ctx, r, claims); err != nil {
+		return err
+	}
+	return r.index.DeleteClaims(ctx, claims)
+}
+
+// outlast returns once every write under the claims is in the index, and no other can follow.
+func (s *Service) outlast(ctx context.Context, r *located, claims []store.Claim) error {
 	// No write may begin under a released claim, so any moment after the release was seen will do for that.
 	seen := time.Now()
 	lateEnough := func(m moment) bool {
@@ -42,10 +50,7 @@ func (s *Service) lapse(ctx context.Context, r *located, claims []store.Claim) e
 	if err := parallel.Each(source.ShardsOf(s.config, table), parallel.Unlimited, awaitDrain); err != nil {
 		return err
 	}
-	if err := r.at.CatchUp(ctx); err != nil {
-		return err
-	}
-	return r.index.DeleteClaims(ctx, claims)
+	return r.at.CatchUp(ctx)
 }
 
 // moment is an instant at which a shard listed a table's writers. Its own clock read clock.

@@ -28,6 +28,9 @@ func (w *watchedStore) fillResults(
 	} else {
 		err = ix.ReadPages(ctx, lists.Map(results, func(result *Result) *store.Page { return &result.page }))
 	}
+	if ix.marked && !results[0].page.Intact {
+		lagging = Loading(w.config, d.View.Table, "") // the entries were lost after the state was read
+	}
 	for _, result := range results {
 		result.Matches, result.Lagging, result.AsOf = result.page.Matches, lagging, ix.asOf
 		if result.page.More {

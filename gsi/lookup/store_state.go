@@ -10,6 +10,7 @@ import (
 	"github.com/shardstream/shardstream/gsi/store"
 	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -24,9 +25,9 @@ type storeState map[string][]*indexState
 // indexState is one generation of an index in one store.
 type indexState struct {
 	*store.Index
-	serving     bool
-	checkpoints checkpoint.Set
-	sources     []sourceState
+	serving, marked bool
+	checkpoints     checkpoint.Set
+	sources         []sourceState
 	// asOf is the oldest of the sources' times.
 	asOf time.Time
 }
@@ -43,6 +44,7 @@ type sourceState struct {
 // watchedStore is a store, with what concurrent requests share about it.
 type watchedStore struct {
 	*store.Store
+	config  *config.Config
 	state   traffic.Shared[storeState]
 	readers traffic.Queue
 	// tokenWaiters has a queue for each shard.
@@ -52,7 +54,8 @@ type watchedStore struct {
 func watchStore(cfg *config.Config, s *store.Store) *watchedStore {
 	limit, name := cfg.API.MaxWaiting, "store "+s.ShortName
 	w := &watchedStore{
-		Store: s, readers: traffic.Queue{What: name, Limit: limit}, tokenWaiters: map[string]*traffic.Queue{},
+		Store: s, config: cfg,
+		readers: traffic.Queue{What: name, Limit: limit}, tokenWaiters: map[string]*traffic.Queue{},
 		state: traffic.Shared[storeState]{
 			Ask: func(ctx context.Context, _ storeState) (storeState, error) { return readState(ctx, cfg, s) },
 		},
@@ -74,7 +77,7 @@ func readState(ctx context.Context, cfg *config.Config, s *store.Store) (storeSt
 	}
 	state := storeState{}
 	for _, g := range generations {
-		ix := &indexState{Index: g.Index, serving: g.Recorded.Serving, checkpoints: checkpoints}
+		ix := &indexState{Index: g.Index, serving: g.Recorded.Serving, marked: g.Recorded.Marked, checkpoints: checkpoints}
 		for i, name := range source.ShardsOf(cfg, g.View.Table) {
 			from := sourceState{name: name, time: checkpoints.Freshness(name).Time}
 			from.complete, from.paused = checkpoints.Complete(g.View.ID(), name)
@@ -133,4 +136,9 @@ func (ix *indexState) lagging(freshSince time.Time) (lags []Lag) {
 		}
 	}
 	return lags
+}
+
+// Loading gives the lags of an index that lacks rows of all the shards of its table.
+func Loading(cfg *config.Config, table, detail string) []Lag {
+	return lists.Map(source.ShardsOf(cfg, table), func(shard string) Lag { return Lag{shard, "loading", detail} })
 }

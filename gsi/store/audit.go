@@ -54,7 +54,7 @@ func (a auditor) Expect(table *schema.Table, row schema.Row) (managed.Item, bool
 
 func (a auditor) query(ctx context.Context, clauses string, args ...any) ([]managed.Item, error) {
 	rows, _ := a.store.db.Query(ctx,
-		`SELECT coalesce(long_id, id), key, shard_key, entry FROM `+a.entries+clauses, args...)
+		`SELECT coalesce(long_id, id), key, shard_key, entry FROM `+withoutMarker(a.entries)+clauses, args...)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (managed.Item, error) {
 		v := row.RawValues()
 		return item(string(v[0]), string(v[1]), string(v[2]), string(v[3])), nil

@@ -92,7 +92,8 @@ func (ix *Index) ReleaseClaim(ctx context.Context, key, owner string, deadline t
 
 // ExpiredClaims lists, up to a limit, the claims that are past their deadline on the store's clock.
 func (ix *Index) ExpiredClaims(ctx context.Context, limit int) ([]Claim, error) {
-	return pg.All[Claim](ctx, ix.store.db, ix.selectClaimsSQL()+` WHERE deadline < now() LIMIT $1`, limit)
+	return pg.All[Claim](ctx, ix.store.db, ix.selectClaimsSQL()+` WHERE deadline < now() AND key <> $2 LIMIT $1`,
+		limit, markerKey)
 }
 
 // DeleteClaims removes these very claims. One that the same owner has made since has another deadline, and stays.

@@ -19,6 +19,8 @@ type Attempt struct {
 	// EntryIDs has the ids of up to two of the key's entries, and Claims all of its claims, after the attempt.
 	EntryIDs []string
 	Claims   []Claim
+	// EntriesLost and InDoubt tell which markers were missing after the attempt. Without both, none is granted.
+	EntriesLost, InDoubt bool
 }
 
 // TryClaim claims the key if it has neither an entry nor a claim.
@@ -27,7 +29,7 @@ func (ix *Index) TryClaim(ctx context.Context, attempt Attempt) (Attempt, error)
 	return ix.attempts.Do(ctx, attempt)
 }
 
-// grantSQL tests for entries and claims in one snapshot. With two, a batch that turns a claim into an entry could
+// grantSQL tests for entries, claims and their markers in one snapshot. With two, a batch that turns a claim into an entry could
 // commit between them, and both tests would find nothing. No key may be given twice.
 // OFFSET 0 keeps each test a lookup of one key, even if the table was empty when the plan was made.
 func (ix *Index) grantSQL() string {
@@ -37,6 +39,7 @@ func (ix *Index) grantSQL() string {
 		FROM ROWS FROM (unnest($1::text[]), unnest($2::text[]), unnest($5::interval[]))
 			WITH ORDINALITY u(key, owner, ttl, n)
 		WHERE EXISTS (SELECT` + ix.whileClaimsAre(claimsOpen) + `)
+		AND (` + ix.entriesIntactSQL() + ` AND ` + ix.claimsTrustedSQL() + ` OR ` + ix.unmarkedSQL() + `)
 		AND NOT EXISTS (SELECT FROM ` + ix.entries + ` WHERE key = u.key OFFSET 0)
 		AND NOT EXISTS (SELECT FROM ` + ix.claims + ` WHERE key = u.key OFFSET 0)
 		RETURNING key, deadline`
@@ -54,6 +57,7 @@ func (ix *Index) tryClaims(ctx context.Context, attempts []*Attempt) error {
 			given, ttls = append(given, a.Given...), append(ttls, a.TTL)
 		}
 	}
+	var entriesLost, inDoubt bool
 	err := ix.withKeysLocked(ctx, keys, func(batch *pgx.Batch) {
 		var c Claim
 		batch.Queue(ix.grantSQL(), keys, owners, given, len(ix.Columns), ttls).
@@ -65,9 +69,13 @@ func (ix *Index) tryClaims(ctx context.Context, attempts []*Attempt) error {
 		batch.Queue(`SELECT u.key, id FROM unnest($1::text[]) u(key),
 			LATERAL (SELECT id FROM `+ix.entries+` WHERE key = u.key LIMIT 2) e`, keys).
 			Query(forEachRow(func() { first[key].EntryIDs = append(first[key].EntryIDs, id) }, &key, &id))
+		batch.Queue(`SELECT NOT (` + ix.entriesIntactSQL() + ` OR ` + ix.unmarkedSQL() + `),
+			NOT (` + ix.claimsTrustedSQL() + ` OR ` + ix.unmarkedSQL() + `)`).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&entriesLost, &inDoubt) })
 	})
 	for _, a := range attempts {
 		a.EntryIDs, a.Claims = first[a.Key].EntryIDs, first[a.Key].Claims
+		a.EntriesLost, a.InDoubt = entriesLost, inDoubt
 	}
 	return err
 }

@@ -70,7 +70,8 @@ func TestClaimsInOneTransactionEachGetTheirOwnOutcome(t *testing.T) {
 		"bob [] claimed by 5 granted", "bob [] claimed by 5", "taken [row]",
 	}, outcomes)
 	require.InDelta(t, 59*time.Minute, attempts[0].Granted.Sub(attempts[4].Granted), float64(time.Minute/2))
-	given, err := pg.Column[[]string](t.Context(), ix.store.db, `SELECT given FROM `+ix.claims+` ORDER BY key`)
+	given, err := pg.Column[[]string](t.Context(), ix.store.db, `SELECT given FROM `+ix.claims+`
+		WHERE NOT released ORDER BY key`)
 	require.NoError(t, err)
 	require.Equal(t, [][]string{{"ann", `{"1"}`}, {"bob", `{"5"}`}, {"held", `{"holder"}`}}, given)
 }

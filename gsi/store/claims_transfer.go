@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -28,6 +29,13 @@ type transfer struct {
 	claims []transferredClaim
 	// offsets has, for each Kafka partition, how far the most advanced of the old stores had read.
 	offsets map[int]int64
+	// untaken has the stores of each old generation whose claims have not been read, or were in doubt.
+	untaken map[int][]string
+}
+
+// inDoubt tells whether the old generations may have lost claims.
+func (t *transfer) inDoubt() bool {
+	return len(slices.Concat(slices.Collect(maps.Values(t.untaken))...)) > 0
 }
 
 type transferredClaim struct {
@@ -60,7 +68,7 @@ func (s *Store) TransferClaims(ctx context.Context, name string) error {
 	if len(destinations) == 0 {
 		return nil
 	}
-	t := &transfer{offsets: map[int]int64{}}
+	t := &transfer{offsets: map[int]int64{}, untaken: map[int][]string{}}
 	for _, old := range generations {
 		if !current.NewerThan(old.Definition) {
 			continue
@@ -84,10 +92,21 @@ func (t *transfer) takeFrom(ctx context.Context, old *Index, current *index.Defi
 		return err
 	}
 	claims, err := pg.All[transferredClaim](ctx, old.store.db,
-		`SELECT owner, given, deadline, released FROM `+old.claims)
-	if pg.IgnoreMissing(err) != nil { // the table is dropped only once another process has finished the transfer
+		`SELECT owner, given, deadline, released FROM `+old.claims+` WHERE key <> $1`, markerKey)
+	trusted := false
+	if err == nil {
+		trusted, err = pg.Value[bool](ctx, old.store.db, `SELECT `+old.claimsTrustedSQL()+` OR `+old.unmarkedSQL())
+	}
+	if pg.IgnoreMissing(err) != nil { // the table is lost, or another process has finished the transfer
 		return err
 	}
+	generation := old.View.Generation
+	if _, begun := t.untaken[generation]; !begun {
+		t.untaken[generation] = slices.Clone(old.Stores)
+	}
+	t.untaken[generation] = slices.DeleteFunc(t.untaken[generation], func(store string) bool {
+		return trusted && store == old.Store
+	})
 	if old.View.Table == current.View.Table && slices.Equal(old.Columns, current.Columns) {
 		t.claims = append(t.claims, claims...)
 	}
@@ -105,13 +124,19 @@ func (t *transfer) giveTo(ctx context.Context, ix *Index) error {
 		return err
 	}
 	var inserts pgx.Batch
+	awaited := ix.whileClaimsAre(claimsAwaited)
+	if t.inDoubt() {
+		inserts.Queue(ix.doubtClaimsSQL() + ` AND EXISTS (SELECT` + awaited + `)`)
+	} else if len(t.untaken) > 0 {
+		inserts.Queue(ix.trustClaimsSQL(awaited))
+	}
 	for _, c := range t.claims {
 		key, err := ix.StoredKey(c.Given)
 		if err != nil {
 			return err
 		}
 		if ix.StoreOf(key) == ix.Store {
-			inserts.Queue(`INSERT INTO `+ix.claims+` AS c SELECT $1, $2, $3, $4, $5`+ix.whileClaimsAre(claimsAwaited)+`
+			inserts.Queue(`INSERT INTO `+ix.claims+` AS c SELECT $1, $2, $3, $4, $5`+awaited+`
 				ON CONFLICT (key, owner) DO UPDATE
 				SET deadline = greatest(c.deadline, excluded.deadline), released = c.released AND excluded.released`,
 				string(key), c.Owner, c.Given, c.Deadline, c.Released)

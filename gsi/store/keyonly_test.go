@@ -53,13 +53,13 @@ func TestATableWithKeyOnlyOldRows(t *testing.T) {
 		claim := func() { column(`INSERT INTO ` + claims + ` VALUES ('ann', '1:1', '{}', now()) RETURNING key`) }
 		claim()
 		apply(takes("1", "ann"))
-		require.Empty(t, column(`SELECT key FROM `+claims))
+		require.Empty(t, column(`SELECT key FROM `+claims+` WHERE NOT released`))
 
 		claim()
 		apply(takes("1", "ann"), takes("1", "ann"))
-		require.Len(t, column(`SELECT key FROM `+claims), 1)
+		require.Len(t, column(`SELECT key FROM `+claims+` WHERE NOT released`), 1)
 		apply(takes("1", "bo"), takes("1", "ann"))
-		require.Empty(t, column(`SELECT key FROM `+claims))
+		require.Empty(t, column(`SELECT key FROM `+claims+` WHERE NOT released`))
 	})
 
 	t.Run("ends a duplicate when one row gives the key up", func(t *testing.T) {

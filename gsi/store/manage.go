@@ -26,7 +26,13 @@ func (s *Store) Prepare(ctx context.Context) ([]managed.Step, error) {
 		return nil, fmt.Errorf(
 			"the database's encoding is %s, which cannot hold every key: create it with ENCODING 'UTF8'", encoding)
 	}
-	pending, err := s.schema.Plan(ctx, s.db)
+	if err := pg.RequireNoRestore(ctx, s.db); err != nil {
+		return nil, err
+	}
+	pending, err := s.schema.PlanRepair(ctx, s.db, ownTables...)
+	if err == nil && pending == "" {
+		pending, err = s.dropUnrecordedSQL(ctx)
+	}
 	if err != nil || pending == "" {
 		return nil, err
 	}
@@ -61,13 +67,27 @@ func (s *Store) Define(_ context.Context, view *sink.View, shapes []*schema.Tabl
 	return err
 }
 
-// Create implements managed.Target. The columns of the entries are those of index.Match,
-// after the three that tell a sweep which change wrote the entry.
+// Create implements managed.Target.
 func (s *Store) Create(view sink.View, shapes []*schema.Table) ([]managed.Step, error) {
 	d, err := index.Parse(view)
 	if err != nil {
 		return nil, err
 	}
+	claims := claimsOpen
+	if view.Generation > 1 {
+		claims = claimsAwaited
+	}
+	steps := s.steps(s.createTablesSQL(view, d, shapes) + fmt.Sprintf("INSERT INTO %s.indexes VALUES (%s, %s, '%s')",
+		pg.Ident(s.schema.Name), pg.Literal(view.Nonce), viewLiteral(view), claims))
+	if d.Unique {
+		steps = append(steps, s.trustNewClaimsStep(view))
+	}
+	return steps, nil
+}
+
+// createTablesSQL makes an index's tables, and the marker of its entries. The columns of the entries are those of
+// index.Match, after the three that tell a sweep which change wrote the entry.
+func (s *Store) createTablesSQL(view sink.View, d *index.Definition, shapes []*schema.Table) string {
 	t := s.tablesOf(view)
 	sql := fmt.Sprintf(`CREATE TABLE %s (
     version   bigint   NOT NULL,
@@ -85,15 +105,10 @@ func (s *Store) Create(view sink.View, shapes []*schema.Table) ([]managed.Step, 
 		sql += s.createIDIndexSQL(view) + ";\n"
 	}
 	if d.Unique {
-		sql += "CREATE TABLE " + t.claims + claimsColumns + ";\n" +
+		sql += "CREATE TABLE IF NOT EXISTS " + t.claims + claimsColumns + ";\n" +
 			"CREATE TABLE " + t.duplicates + " (key text COLLATE \"C\" PRIMARY KEY);\n"
 	}
-	claims := claimsOpen
-	if view.Generation > 1 {
-		claims = claimsAwaited
-	}
-	return s.steps(sql + fmt.Sprintf("INSERT INTO %s.indexes VALUES (%s, %s, '%s')",
-		pg.Ident(s.schema.Name), pg.Literal(view.Nonce), viewLiteral(view), claims)), nil
+	return sql + t.markEntriesSQL() + ";\n"
 }
 
 // Update implements managed.Target.

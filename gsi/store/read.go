@@ -1,8 +1,10 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
+	"strconv"
 	"sync/atomic"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
@@ -25,6 +27,8 @@ type Page struct {
 	Matches []index.Match
 	// More is set if the key has entries beyond Limit.
 	More bool
+	// Intact is set if the statement that read the page found the marker of the entries.
+	Intact bool
 }
 
 // selectPagesSQL reads a page for each of several keys. The last column is the key's place, from 1.
@@ -32,7 +36,7 @@ func selectPagesSQL(entries string) string {
 	return `SELECT e.*, k.n
 		FROM ROWS FROM (unnest($1::text[]), unnest($2::text[]), unnest($3::int[]))
 			WITH ORDINALITY k(key, first, most, n),
-		LATERAL (SELECT id, long_id, source, shard_key, entry FROM ` + entries + `
+		LATERAL (SELECT id, long_id, source, shard_key, entry, xmin FROM ` + entries + `
 			WHERE key = k.key AND id >= k.first ORDER BY id LIMIT k.most) e`
 }
 
@@ -41,25 +45,38 @@ func (ix *Index) ReadPage(ctx context.Context, page Page) (Page, error) {
 	return ix.pages.Do(ctx, page)
 }
 
-// ReadPages fills pages in one statement.
+// ReadPages fills pages in one statement, which reads the marker as one more key.
 func (ix *Index) ReadPages(ctx context.Context, pages []*Page) error {
 	var keys, firsts pg.TextArray
-	limits := make([]int32, len(pages))
+	limits := make([]int32, len(pages)+1)
 	for i, p := range pages {
 		keys.Add(p.Key)
 		firsts.AddString(p.FirstID)
 		limits[i] = int32(p.Limit + 1)
 	}
+	keys.AddString(markerKey)
+	firsts.AddString("")
+	limits[len(pages)] = 1
+	intact := false
 	rows, _ := ix.store.db.Query(ctx, ix.selectPages, &keys, &firsts, limits)
 	defer rows.Close()
 	for rows.Next() {
 		v := rows.RawValues()
-		p := pages[binary.BigEndian.Uint64(v[5])-1]
+		place := int(binary.BigEndian.Uint64(v[6]) - 1)
+		if place == len(pages) {
+			var digits [10]byte
+			intact = bytes.Equal(v[2], strconv.AppendUint(digits[:0], uint64(binary.BigEndian.Uint32(v[5])), 10))
+			continue
+		}
+		p := pages[place]
 		if len(p.Matches) == p.Limit {
 			p.More = true
 		} else if p.AnswerBytes.Add(int64(len(v[4]))) <= MaxAnswerBytes {
 			p.Matches = append(p.Matches, matchOf(v))
 		}
+	}
+	for _, p := range pages {
+		p.Intact = intact
 	}
 	return rows.Err()
 }

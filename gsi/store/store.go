@@ -16,7 +16,6 @@ import (
 	"github.com/shardstream/shardstream/gsi/internal/index"
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
-	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -57,12 +56,15 @@ type Store struct {
 	// all has every store of the configuration by its short name, this one too.
 	all      map[string]*Store
 	listener *listener
+	// shards keep the horizons of the claims.
+	shards    source.Shards
+	revisions revisions
 	// indexes caches an *Index for each view's nonce.
 	indexes     sync.Map
 	projections managed.Bindings[*index.Projection]
 }
 
-func openAll(cfg *config.Config, _ source.Shards) (targets []managed.Target, _ error) {
+func openAll(cfg *config.Config, shards source.Shards) (targets []managed.Target, _ error) {
 	all := map[string]*Store{}
 	owned := pg.Schema{Name: "shardstream__gsi_" + cfg.Name, Migrations: migrations}
 	for _, name := range cfg.StoreNames() {
@@ -71,7 +73,7 @@ func openAll(cfg *config.Config, _ source.Shards) (targets []managed.Target, _ e
 			return targets, fmt.Errorf("store %s: %w", name, err)
 		}
 		all[name] = &Store{
-			ShortName: name, config: cfg, db: db, schema: owned, all: all,
+			ShortName: name, config: cfg, db: db, schema: owned, all: all, shards: shards,
 			listener: newListener(db.Config().ConnConfig, owned.Name),
 		}
 		targets = append(targets, all[name])
@@ -98,18 +100,6 @@ func (s *Store) Pace() sink.Pace {
 		MaxBytes: max(leastBatchBytes, allBatchBytes/len(s.config.GSI.Stores)), MaxLag: s.config.API.MaxStaleness / 4,
 		Pack: s.newPack, FollowsRenames: true,
 	}
-}
-
-// Views implements sink.Target.
-func (s *Store) Views(ctx context.Context) ([]sink.View, error) {
-	generations, err := s.Generations(ctx)
-	return lists.Map(generations, func(g Generation) sink.View { return g.Recorded }), err
-}
-
-// Checkpoints implements sink.Target.
-func (s *Store) Checkpoints(ctx context.Context) ([]sink.Checkpoint, error) {
-	checkpoints, err := pgcheckpoint.Read(ctx, s.db, s.schema)
-	return checkpoints, pg.NotSetUp(err)
 }
 
 // Follow implements sink.Target.

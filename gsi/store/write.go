@@ -17,6 +17,9 @@ import (
 func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 	var statements, recounts pgx.Batch
 	pgcheckpoint.Queue(&statements, s.schema, batch.Checkpoints)
+	if err := s.queueReplayCheck(ctx, &statements, batch.Checkpoints); err != nil {
+		return err
+	}
 	for _, work := range batch.Work {
 		ix, err := s.indexOf(work.View)
 		if err != nil {
@@ -37,7 +40,11 @@ func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 	if batch.Awaited {
 		statements.Queue(`SELECT pg_notify($1, '')`, s.schema.Name)
 	}
-	return pgcheckpoint.Err(s.db.SendBatch(ctx, &statements).Close())
+	if err := s.db.SendBatch(ctx, &statements).Close(); err != nil {
+		return pgcheckpoint.Err(err)
+	}
+	s.revisions.note(batch.Checkpoints)
+	return nil
 }
 
 // lastWrites picks the last write to each entry. It sorts them by the table's primary key,

@@ -61,6 +61,10 @@ func (s Schema) Pending(ctx context.Context, db Querier) (string, error) {
 	if err != nil || version == len(s.Migrations) {
 		return "", err
 	}
+	return s.upgradeSQL(version), nil
+}
+
+func (s Schema) upgradeSQL(version int) string {
 	var sql []string
 	if version == 0 {
 		sql = append(sql, "CREATE SCHEMA IF NOT EXISTS {schema};",
@@ -69,7 +73,7 @@ func (s Schema) Pending(ctx context.Context, db Querier) (string, error) {
 	}
 	sql = append(sql, lists.Map(s.Migrations[version:], strings.TrimSpace)...)
 	sql = append(sql, fmt.Sprintf("UPDATE {schema}.format SET version = %d;", len(s.Migrations)))
-	return strings.ReplaceAll(s.SQL(strings.Join(sql, "\n")), "{open}", Ident(s.Open)), nil
+	return strings.ReplaceAll(s.SQL(strings.Join(sql, "\n")), "{open}", Ident(s.Open))
 }
 
 // Drop returns the SQL that removes the schema and everything in it.

@@ -53,6 +53,9 @@ func (p reader) readViewChanges(
 	ctx context.Context, target managed.Target, views []sink.View, tables pipeline.CapturedTables, status *Target,
 ) {
 	changes := p.ViewChanges(ctx, target, views, tables)
+	for _, failure := range changes.Lost {
+		status.Problems = append(status.Problems, failure.Error())
+	}
 	for _, table := range lists.Keys(changes.Refused) {
 		status.LeftOut = append(status.LeftOut, LeftOut{table, changes.Refused[table].Error()})
 	}
