@@ -3,8 +3,7 @@ package store
 import (
 	"context"
 	"hash/maphash"
-
-	"github.com/jackc/pgx/v5"
+	"slices"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
 	"github.com/shardstream/shardstream/internal/pg"
@@ -13,7 +12,7 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-const scanPage = 20000
+const scanPage, fetchBatch = 20000, 1000
 
 var digestSeed = maphash.MakeSeed()
 
@@ -52,27 +51,49 @@ func (a auditor) Expect(table *schema.Table, row schema.Row) (managed.Item, bool
 	return item(identity, string(key), recordKey, string(p.AppendEntry(nil, row))), true
 }
 
-func (a auditor) query(ctx context.Context, clauses string, args ...any) ([]managed.Item, error) {
+func (a auditor) query(ctx context.Context, visit func(managed.Item, string), clauses string, args ...any) error {
 	rows, _ := a.store.db.Query(ctx,
-		`SELECT coalesce(long_id, id), key, shard_key, entry FROM `+withoutMarker(a.entries)+clauses, args...)
-	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (managed.Item, error) {
-		v := row.RawValues()
-		return item(string(v[0]), string(v[1]), string(v[2]), string(v[3])), nil
-	})
+		`SELECT coalesce(long_id, id), key, shard_key, entry, source FROM `+withoutMarker(a.entries)+clauses, args...)
+	defer rows.Close()
+	for rows.Next() {
+		v := rows.RawValues()
+		visit(item(string(v[0]), string(v[1]), string(v[2]), string(v[3])), string(v[4]))
+	}
+	return pg.WithoutValues(rows.Err())
 }
 
-// Scan goes by pages of the primary key, so that it holds no snapshot for long.
-func (a auditor) Scan(ctx context.Context, visit func(managed.Item) error) error {
-	for comparison, keys, ids := ">=", []string{""}, []string{""}; ; comparison = ">" {
-		page, err := a.query(ctx, ` WHERE (key, id) `+comparison+` ($1, $2) ORDER BY key, id LIMIT $3`,
-			keys[0], ids[0], scanPage)
+// Page follows the primary key. Its cursor is the last entry's.
+func (a auditor) Page(
+	ctx context.Context, after string, limit int, visit func(managed.Item, string),
+) (string, error) {
+	comparison, from := ">=", []string{"", ""}
+	if parts := schema.SplitKey(after); len(parts) == len(from) {
+		comparison, from = ">", parts
+	}
+	var last managed.Item
+	count := 0
+	err := a.query(ctx, func(item managed.Item, source string) {
+		last, count = item, count+1
+		visit(item, source)
+	}, ` WHERE (key, id) `+comparison+` ($1, $2) ORDER BY key, id LIMIT $3`, from[0], from[1], limit)
+	if err != nil || count < limit {
+		return "", err
+	}
+	keys, ids := addresses([]managed.Item{last})
+	return string(schema.JoinKey(nil, keys[0], ids[0])), nil
+}
+
+// Scan goes by pages, so that it holds no snapshot for long.
+func (a auditor) Scan(ctx context.Context, visit func(managed.Item) error) (err error) {
+	for after := ""; ; {
+		var page []managed.Item
+		after, err = a.Page(ctx, after, scanPage, func(item managed.Item, _ string) { page = append(page, item) })
 		for i := 0; err == nil && i < len(page); i++ {
 			err = visit(page[i])
 		}
-		if err != nil || len(page) < scanPage {
+		if err != nil || after == "" {
 			return err
 		}
-		keys, ids = addresses(page[scanPage-1:])
 	}
 }
 
@@ -86,9 +107,15 @@ func addresses(items []managed.Item) (keys, ids []string) {
 
 const atAddresses = ` WHERE (key, id) IN (SELECT * FROM unnest($1::text[], $2::text[]))`
 
-func (a auditor) Fetch(ctx context.Context, items []managed.Item) ([]managed.Item, error) {
-	keys, ids := addresses(items)
-	return a.query(ctx, atAddresses, keys, ids)
+func (a auditor) Fetch(ctx context.Context, items []managed.Item) (found []managed.Item, _ error) {
+	collect := func(item managed.Item, _ string) { found = append(found, item) }
+	for batch := range slices.Chunk(items, fetchBatch) {
+		keys, ids := addresses(batch)
+		if err := a.query(ctx, collect, atAddresses, keys, ids); err != nil {
+			return nil, err
+		}
+	}
+	return found, nil
 }
 
 func (a auditor) Evict(ctx context.Context, items []managed.Item) error {

@@ -83,11 +83,11 @@ func (a *auditor) bind(shape *schema.Table) auditBinding {
 }
 
 func (a *auditor) Scan(ctx context.Context, visit func(managed.Item) error) error {
-	return a.read(ctx, "true", visit)
+	return a.read(ctx, "true", func(item managed.Item, _ string) error { return visit(item) })
 }
 
 func (a *auditor) read(
-	ctx context.Context, condition string, visit func(managed.Item) error, data ...*ext.Table,
+	ctx context.Context, condition string, visit func(item managed.Item, source string) error, data ...*ext.Table,
 ) error {
 	table := storageName(a.storage.view)
 	if err := a.syncReplica(ctx, table); err != nil {
@@ -97,11 +97,13 @@ func (a *auditor) read(
 	values := list(a.storage.columns, func(c column) string {
 		return "CAST(" + c.sql() + ", " + literal(newVector(c.typ).typ.String()) + ")"
 	})
-	query := fmt.Sprintf("SELECT CAST(%s, 'String'), xxHash64(formatRowNoNewline('RowBinary', %s)) FROM %s FINAL "+
-		"WHERE _deleted = 0 AND %s",
+	query := fmt.Sprintf("SELECT CAST(%s, 'String'), xxHash64(formatRowNoNewline('RowBinary', %s)), "+
+		"CAST(_source, 'String') FROM %s FINAL WHERE _deleted = 0 AND %s",
 		a.identity, values, a.table(table), condition)
 	var item managed.Item
-	return a.each(ctx, query, []any{&item.Identity, &item.Digest}, func() error { return visit(item) }, data...)
+	var source string
+	into := []any{&item.Identity, &item.Digest, &source}
+	return a.each(ctx, query, into, func() error { return visit(item, source) }, data...)
 }
 
 // Fetch looks rows up by their key columns, which the table's index serves.
@@ -122,7 +124,7 @@ func (a *auditor) Fetch(ctx context.Context, items []managed.Item) (found []mana
 		return nil, nil
 	}
 	sentName := func(c column) string { return fmt.Sprint("_wanted.c", slices.Index(namesOf(columns), c.name)) }
-	err = a.read(ctx, a.storage.among(column.sql, sentName, "_wanted"), func(item managed.Item) error {
+	err = a.read(ctx, a.storage.among(column.sql, sentName, "_wanted"), func(item managed.Item, _ string) error {
 		// A key that does not fit its column was clamped or rounded for the lookup, and may have matched another row.
 		if wanted[item.Identity] {
 			found = append(found, item)

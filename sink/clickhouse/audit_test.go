@@ -2,13 +2,16 @@ package clickhouse
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
+	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
 func TestARowWrittenByHandIsFoundEvictedAndCanBeRepaired(t *testing.T) {
@@ -36,4 +39,23 @@ func TestARowWrittenByHandIsFoundEvictedAndCanBeRepaired(t *testing.T) {
 
 	stop := errors.New("enough")
 	require.ErrorIs(t, auditor.Scan(t.Context(), func(managed.Item) error { return stop }), stop)
+}
+
+func TestPagesCoverASortKeyWithNullsNaNsAndExpressions(t *testing.T) {
+	t.Parallel()
+	settings := config.AnalyticsTable{OrderBy: []string{"sqrt(n)", "lower(tag)", "toDate(at)"}, PartitionBy: "toYYYYMM(at)"}
+	f := newFixture(t, settings,
+		shapeOf(t, id, col("n", typeOf("int4")), col("tag", typeOf("text")), col("at", typeOf("timestamptz"))))
+	var changes []*sink.Change
+	for _, square := range []string{"2", "-1", null} {
+		for _, rest := range [][2]string{{`It's \`, january}, {"", null}, {null, february}} {
+			n := len(changes) + 1
+			changes = append(changes, f.created(int64(n), fmt.Sprint(n), square, rest[0], rest[1]))
+		}
+	}
+	f.apply(changes...)
+	f.requireAudited(changes...)
+	auditor, err := f.Audit(t.Context(), f.view, []*schema.Table{f.shape})
+	require.NoError(t, err)
+	sinktest.RequirePages(t, auditor, changes[0].Source)
 }

@@ -30,6 +30,7 @@ func TestDocumentsWrittenByHandAreFoundAndCanBeReplaced(t *testing.T) {
 		return nil
 	}))
 	require.Len(t, wrong, 2)
+	sinktest.RequirePages(t, auditor, intact.Source, "")
 	require.NoError(t, auditor.Evict(t.Context(), wrong))
 
 	restored := f.put("1", "2", "right")

@@ -20,6 +20,29 @@ type Auditor interface {
 	Evict(ctx context.Context, items []Item) error
 }
 
+// Pager is an Auditor whose Scan can be taken a page at a time, days apart and by different processes.
+type Pager interface {
+	// Page visits about limit items that follow a cursor, each with the shard that it is recorded to have come from. The
+	// first page follows "". It gives the cursor of the next page, or "" after the last. The cost of a page does not
+	// depend on how far it is from the first, and nothing is held on the server between two.
+	//
+	// The pages cover every item that is not written meanwhile, a few perhaps twice.
+	Page(ctx context.Context, after string, limit int, visit func(item Item, source string)) (next string, err error)
+}
+
+// Page reads a page of any Auditor. One that is no Pager has a single page, whose items have no source.
+func Page(
+	ctx context.Context, a Auditor, after string, limit int, visit func(item Item, source string),
+) (next string, err error) {
+	if pager, ok := a.(Pager); ok {
+		return pager.Page(ctx, after, limit, visit)
+	}
+	return "", a.Scan(ctx, func(item Item) error {
+		visit(item, "")
+		return nil
+	})
+}
+
 // Item is one row in one view.
 type Item struct {
 	// Identity is the row's, as schema.Table.AppendIdentity gives it. A damaged item may have only an approximation.

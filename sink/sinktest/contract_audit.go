@@ -1,6 +1,8 @@
 package sinktest
 
 import (
+	"testing"
+
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/schema"
@@ -39,6 +41,7 @@ func audits(p *pipeline) {
 	expected := []managed.Item{expect(plain), expect(blank), expect(evicted)}
 	require.Equal(t, digests(t, expected), digests(t, scan()))
 	require.Equal(t, digests(t, expected), digests(t, fetch(scan()...)))
+	RequirePages(t, auditor, p.a.Name, p.b.Name)
 	require.Equal(t, digests(t, expected[:1]), digests(t, fetch(expect(plain.withNote("other")), expect(deleted))))
 	require.NotEqual(t, expected[0].Digest, expect(plain.withNote("other")).Digest)
 	require.NotEqual(t, expected[0].Digest, expect(plain.withEmail("other@example.com")).Digest)
@@ -75,6 +78,7 @@ func (p *pipeline) expectAudited(rows ...Row) {
 		return nil
 	}))
 	require.Equal(t, digests(t, expected), digests(t, scanned))
+	RequirePages(t, auditor, p.a.Name, p.b.Name)
 	fetched, err := auditor.Fetch(ctx, expected)
 	require.NoError(t, err)
 	require.Equal(t, digests(t, expected), digests(t, fetched))
@@ -83,6 +87,35 @@ func (p *pipeline) expectAudited(rows ...Row) {
 	require.NoError(t, err)
 	require.NoError(t, auditor.Evict(ctx, fetched))
 	p.expect(rows[1:]...)
+}
+
+// RequirePages requires that small pages add up to what a scan gives, and that each item names one of the sources.
+func RequirePages(t *testing.T, auditor managed.Auditor, sources ...string) {
+	t.Helper()
+	if _, pages := auditor.(managed.Pager); !pages {
+		sources = []string{""}
+	}
+	scanned := map[managed.Item]bool{}
+	require.NoError(t, auditor.Scan(t.Context(), func(item managed.Item) error {
+		scanned[item] = true
+		return nil
+	}))
+	for _, limit := range []int{1, 2} {
+		paged, cursors := map[managed.Item]bool{}, map[string]bool{}
+		for after := ""; !cursors[after]; {
+			cursors[after] = true
+			visited := 0
+			next, err := managed.Page(t.Context(), auditor, after, limit, func(item managed.Item, source string) {
+				require.Contains(t, sources, source)
+				paged[item], visited = true, visited+1
+			})
+			require.NoError(t, err)
+			require.True(t, next == "" || !cursors[next], "the pages go round in a circle")
+			require.True(t, sources[0] == "" || visited <= limit+2, "a page of %d has %d items", limit, visited)
+			after = next
+		}
+		require.Equal(t, scanned, paged)
+	}
 }
 
 func digests(t require.TestingT, items []managed.Item) map[string]uint64 {
