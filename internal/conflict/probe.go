@@ -2,11 +2,8 @@ package conflict
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
@@ -55,18 +52,8 @@ func (s *side) candidates(
 	if !shape.KeyIndexed || 2*len(groups) > len(identities) {
 		return identities, nil
 	}
-	key := shape.Column(shape.ShardKey)
-	query := fmt.Sprintf(`SELECT k.key FROM unnest($1::text[]) k(key)
-		WHERE EXISTS (SELECT FROM %s t WHERE %s OFFSET 0)`,
-		shape.Qualified(), key.EqualsSQL("t."+pg.Ident(key.Name), "k.key"))
-	// With few tenants, the planner expects a sequential scan to meet the key at once.
-	byIndex := pgx.TxOptions{BeginQuery: "BEGIN READ ONLY; SET LOCAL enable_seqscan = off"}
-	return selectByKey(ctx, groups, func(ctx context.Context, keys []string) (present []string, err error) {
-		err = pgx.BeginTxFunc(ctx, s.shard, byIndex, func(tx pgx.Tx) error {
-			present, err = column[string](ctx, tx, query, keys)
-			return err
-		})
-		return present, err
+	return selectByKey(ctx, groups, func(ctx context.Context, keys []string) ([]string, error) {
+		return s.shard.PresentKeys(ctx, shape, keys)
 	})
 }
 

@@ -7,6 +7,9 @@
 //     no change to it meanwhile (recheck.go).
 //
 // All tables go through each step together, so that they share the waits and the reads of the catalogue and the log.
+//
+// Walk, in walk.go, finds its suspects a slice at a time instead, for a comparison that lasts days, and rechecks them
+// in the same way. Reread, in reread.go, mends what either has found.
 package compare
 
 import (
@@ -83,6 +86,11 @@ type View struct {
 	// Open is called again for each recheck, since a view follows its table's shapes. Auditor is its last result.
 	Open    func(context.Context, []*schema.Table) (managed.Auditor, error)
 	Auditor managed.Auditor
+
+	// Cursor is where Walk starts, and is left where it stops. Expected counts the items that the rows which it has
+	// read call for.
+	Cursor   Cursor
+	Expected int64
 
 	Differences []*Difference
 	// Truncated is set if there may be more than Differences.

@@ -32,8 +32,13 @@ func (r *shardRead) markChanged(work *sink.Work) {
 	var identity []byte
 	for _, change := range work.Changes {
 		identity = change.Table.AppendIdentity(identity[:0], change.Row())
-		if _, suspect := r.inconclusive[string(identity)]; suspect {
-			r.inconclusive[string(identity)] = true
+		if _, suspect := r.inconclusive[string(identity)]; !suspect {
+			continue
+		}
+		for view, written := range r.written {
+			if view.Err == nil && view.isChangedBy(change) {
+				written[string(identity)] = true
+			}
 		}
 	}
 	if len(work.Sweeps) == 0 {
@@ -53,4 +58,15 @@ func (r *shardRead) markChanged(work *sink.Work) {
 			r.inconclusive[suspect] = true
 		}
 	}
+}
+
+// isChangedBy is false for an update that leaves the row's item as it is. Targets skip those, so a row that gets one
+// each second would otherwise stay wrong, and always be too busy to compare.
+func (v *View) isChangedBy(change *sink.Change) bool {
+	if change.Op != schema.Update || change.KeyOnly() {
+		return true
+	}
+	before, held := v.Auditor.Expect(change.Table, change.Before)
+	after, holds := v.Auditor.Expect(change.Table, change.After)
+	return held != holds || before != after
 }

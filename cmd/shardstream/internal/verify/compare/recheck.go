@@ -55,6 +55,8 @@ type shardRead struct {
 	expected map[*View]map[string]expectation
 	// inconclusive has each suspect's identity. It is true if the row may have changed during this round.
 	inconclusive map[string]bool
+	// written has, for each view, the suspects whose items the log shows to have changed during this round.
+	written map[*View]map[string]bool
 }
 
 // expectation is what one view should hold of one row.
@@ -67,10 +69,6 @@ type expectation struct {
 // record in the log from before the first read until after the last must be the same in both.
 func (c *Comparison) round(ctx context.Context) error {
 	tables := lists.Filter(c.Tables, func(t *Table) bool { return len(suspected(t)) > 0 })
-	reads := map[string]*shardRead{}
-	for _, t := range tables {
-		reads[t.Name] = &shardRead{expected: map[*View]map[string]expectation{}, inconclusive: map[string]bool{}}
-	}
 	before, err := c.Kafka.Spans(ctx, c.Kafka.Changes)
 	if err != nil {
 		return err
@@ -78,20 +76,8 @@ func (c *Comparison) round(ctx context.Context) error {
 	if err := c.refresh(ctx, tables); err != nil {
 		return err
 	}
-	read := func(ctx context.Context, t *Table) error { return c.readShards(ctx, t, reads[t.Name]) }
-	if err := Each(ctx, tables, read); err != nil {
-		return err
-	}
-	if err := c.CatchUp(ctx, tables); err != nil {
-		return err
-	}
-	judge := func(ctx context.Context, t *Table) error {
-		for _, view := range suspected(t) {
-			view.Err = view.judge(ctx, reads[t.Name].expected[view])
-		}
-		return nil
-	}
-	if err := Each(ctx, tables, judge); err != nil {
+	reads, err := c.look(ctx, tables, c.CatchUp)
+	if err != nil {
 		return err
 	}
 	if err := c.markWritten(ctx, before, reads); err != nil {
@@ -99,16 +85,45 @@ func (c *Comparison) round(ctx context.Context) error {
 	}
 	for _, t := range tables {
 		for _, view := range suspected(t) {
-			view.conclude(reads[t.Name].inconclusive)
+			view.conclude(reads[t.Name])
 		}
 	}
 	return nil
 }
 
+// look reads the tables' suspects from the shards, waits, and then judges what the views have.
+func (c *Comparison) look(
+	ctx context.Context, tables []*Table, wait func(context.Context, []*Table) error,
+) (map[string]*shardRead, error) {
+	reads := map[string]*shardRead{}
+	for _, t := range tables {
+		reads[t.Name] = &shardRead{
+			expected: map[*View]map[string]expectation{}, inconclusive: map[string]bool{},
+			written: map[*View]map[string]bool{},
+		}
+	}
+	read := func(ctx context.Context, t *Table) error { return c.readShards(ctx, t, reads[t.Name]) }
+	if err := Each(ctx, tables, read); err != nil {
+		return nil, err
+	}
+	if err := wait(ctx, tables); err != nil {
+		return nil, err
+	}
+	return reads, Each(ctx, tables, func(ctx context.Context, t *Table) error {
+		for _, view := range suspected(t) {
+			view.Err = view.judge(ctx, reads[t.Name].expected[view])
+		}
+		return nil
+	})
+}
+
+// Suspected tells whether a recheck is waiting for the view to catch up.
+func (v *View) Suspected() bool { return v.Err == nil && len(v.suspects) > 0 }
+
 func (c *Comparison) readShards(ctx context.Context, t *Table, r *shardRead) error {
 	views := suspected(t)
 	for _, view := range views {
-		r.expected[view] = map[string]expectation{}
+		r.expected[view], r.written[view] = map[string]expectation{}, map[string]bool{}
 		for _, d := range view.suspects {
 			r.inconclusive[d.Identity] = false
 		}
@@ -178,11 +193,11 @@ func (v *View) judgeRow(d *Difference, e expectation, stored []managed.Item) {
 }
 
 // conclude ends a round. It reports the suspects that are confirmed, and keeps those that need another round.
-func (v *View) conclude(inconclusive map[string]bool) {
+func (v *View) conclude(r *shardRead) {
 	var remaining []*Difference
 	for _, d := range v.suspects {
 		d.confirmed++
-		if inconclusive[d.Identity] {
+		if r.inconclusive[d.Identity] || r.written[v][d.Identity] {
 			d.confirmed = 0
 		}
 		switch {

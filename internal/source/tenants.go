@@ -1,0 +1,27 @@
+package source
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/shardstream/shardstream/internal/pg"
+)
+
+// PresentKeys returns those of the shard keys that have a row in the relation, which must have the shard key's column.
+// It fails with a data exception if one is no value of that column's type. Unless the shape is KeyIndexed, an absent
+// key costs a scan.
+func (s *Shard) PresentKeys(ctx context.Context, shape *Shape, keys []string) (present []string, err error) {
+	key := shape.Column(shape.ShardKey)
+	query := fmt.Sprintf(`SELECT k.key FROM unnest($1::text[]) k(key)
+		WHERE EXISTS (SELECT FROM %s t WHERE %s OFFSET 0)`,
+		shape.Qualified(), key.EqualsSQL("t."+pg.Ident(key.Name), "k.key"))
+	// With few tenants, the planner expects a sequential scan to meet the key at once.
+	byIndex := pgx.TxOptions{BeginQuery: "BEGIN READ ONLY; SET LOCAL enable_seqscan = off"}
+	err = pgx.BeginTxFunc(ctx, s.pool, byIndex, func(tx pgx.Tx) error {
+		present, err = pg.Column[string](ctx, tx, query, pgx.QueryExecModeExec, keys) // not worth preparing
+		return err
+	})
+	return present, pg.WithoutValues(err)
+}
