@@ -13,7 +13,8 @@ import (
 )
 
 func printStatus(out printer, s *status.Status) {
-	for i, t := range []table{shardTable(s), targetTable(s), duplicateTable(s), moveTable(s), hotKeyTable(s)} {
+	tables := []table{shardTable(s), targetTable(s), auditTable(s), duplicateTable(s), moveTable(s), hotKeyTable(s)}
+	for i, t := range tables {
 		if len(t) < 2 {
 			continue // it has no rows
 		}
@@ -82,6 +83,23 @@ func summarize(sources []status.Source) (lag, loading string) {
 		}
 	}
 	return lag, cmp.Or(strings.Join(lists.Union(views), ", "), "-")
+}
+
+func auditTable(s *status.Status) table {
+	t := table{{"VIEW", "TARGET", "PROVED EQUAL", "MENDED", "AUDIT"}}
+	for _, view := range s.Audit.Views {
+		equal, doing := "not yet", "resting"
+		if view.EqualAt != nil {
+			equal = humanize.RelTime(*view.EqualAt, s.At, "ago", "from now")
+		}
+		if view.Skipped != "" {
+			doing = "waiting: " + strings.Join(strings.Fields(view.Skipped), " ")
+		} else if view.Percent > 0 {
+			doing = fmt.Sprintf("%.0f%%", view.Percent)
+		}
+		t = append(t, row{view.View, view.Target, equal, humanize.Comma(view.Mended), doing})
+	}
+	return t
 }
 
 func duplicateTable(s *status.Status) table {

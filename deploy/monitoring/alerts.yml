@@ -133,6 +133,21 @@ groups:
           summary: "Target {{ $labels.target }} lacks {{ $value }} rows that it rejected."
           runbook_url: docs/runbook.md#dead-letters
 
+      - alert: ShardstreamAuditNeedsOperator
+        expr: max without (instance, pod) (shardstream_audit_problem) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "View {{ $labels.view }} in {{ $labels.target }} has wrong rows that the audit leaves alone, or cannot be compared."
+          runbook_url: docs/runbook.md#the-audit-reports-a-problem
+
+      - alert: ShardstreamAuditMendedRows
+        expr: max without (instance, pod) (delta(shardstream_audit_mended_rows[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The audit has mended rows of view {{ $labels.view }} in {{ $labels.target }}."
+          runbook_url: docs/runbook.md#the-audit-has-mended-rows
+
       - alert: ShardstreamShardsDisagree
         expr: max without (instance, pod) (shardstream_conflicts) > 0
         for: 15m

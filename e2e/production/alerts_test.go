@@ -127,6 +127,8 @@ shardstream_target_log_lost{target="search"} 1
 shardstream_target_dead_letters{target="search"} 1
 shardstream_conflicts{kind="collision",shard="s1"} 1
 shardstream_control_up 0
+shardstream_audit_problem{target="search",view="orders"} 1
+shardstream_audit_mended_rows{target="search",view="orders"} N
 `
 
 // A paused shard is not read, and so falls behind, by design.
@@ -156,7 +158,8 @@ func TestTheDashboardAndTheAlertsWorkOnTheRealMetrics(t *testing.T) {
 	r.FillShop(2, 1000)
 	r.Must("backfill", "--table", "orders")
 	process.Lookup("orders_by_email", "nobody@example.com", "allow_incomplete=true")
-	scrape := awaitSeries(t, process, "backfill_progress_ratio", "capture_changes_total", "target_lag_seconds")
+	scrape := awaitSeries(t, process, "backfill_progress_ratio", "capture_changes_total", "target_lag_seconds",
+		"audit_problem")
 
 	queries, rules := dashboardQueries(t), alertRules(t).Rules
 	used, manual := strings.Join(queries, "\n")+troubledSeries, readFile(t, repository, "docs/monitoring.md")

@@ -54,6 +54,7 @@ func TestThePageOfAnAPIOnlyProcessShowsThePipelineAndKeepsMarkupAsText(t *testin
 		Indexes: `{by_label: {table: "` + markupTable + `", columns: [label], include: [label]}}`,
 	})
 	r.Set("api.tokens", "[%s]", token)
+	r.Set("audit.rows_per_second", "100000")
 	r.Shards["s2"].Exec(`INSERT INTO "`+markupTable+`" VALUES ($1, $1)`, markup)
 	r.Must("setup")
 	api := r.Start("--roles", "api")
@@ -74,6 +75,7 @@ func TestThePageOfAnAPIOnlyProcessShowsThePipelineAndKeepsMarkupAsText(t *testin
 	b.await("#hot-keys td", markup)
 	b.await("#shards .shard:nth-child(2)", "100%")
 	b.await("#work", "None is running")
+	b.await("#audit", " s ago")
 	require.Contains(t, b.text("#targets"), "dead letters 0")
 	rig.Until(t, "each plot has a line", func() bool { return b.count(`.plot path[d*="L"]`) == 3 })
 	b.lookUp("by_label", markup)

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -27,6 +28,7 @@ func TestEveryShapeReachesEveryTargetAndReaderThroughMigrations(t *testing.T) {
 	}, random)
 	r.WithSearch(nil, `{"*": {}}`)
 	r.WithAnalytics(nil, `{"*": {}}`)
+	r.Set("audit.rows_per_second", "1000000")
 	r.Up()
 	// Both readers start before the migrations add tables.
 	tail, subscriber := r.Tail(), r.Subscribe("zoo")
@@ -57,6 +59,9 @@ func TestEveryShapeReachesEveryTargetAndReaderThroughMigrations(t *testing.T) {
 	r.RequireTailRight(tail, "coupons", "drafts", "users")
 	r.Must("verify")
 	r.Must("status")
+	since := time.Now()
+	audit := r.AwaitAudit("it is proved equal", func(v rig.AuditedView) bool { return v.EqualSince(since) })
+	require.Zero(t, audit.Mended, "the stream was right throughout: %+v", audit.Views)
 
 	// The oracle works out for itself what is captured. This is what the zoo's file means.
 	tables := []string{

@@ -19,6 +19,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/shardstream/shardstream/capture"
+	"github.com/shardstream/shardstream/cmd/shardstream/internal/audit"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/internal/blame"
@@ -114,6 +115,7 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 		workers.Go(func() { reshard.New(p).Run(ctx) })
 	}
 	if r.has("capture") {
+		workers.Go(func() { audit.Run(ctx, p, placement) })
 		fleet := p.Fleet(placement)
 		for _, shard := range p.Shards {
 			log := r.Log.With().Str("shard", shard.Name).Logger()

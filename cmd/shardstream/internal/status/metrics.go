@@ -70,6 +70,7 @@ func (m *Monitor) Metrics(report telemetry.Report) {
 	for _, target := range s.Targets {
 		target.report(report)
 	}
+	s.Audit.report(report)
 	report(controlUp, gauge(s.Control.State != unreachable))
 	if len(s.Control.Problems) == 0 {
 		report(moveOpen, gauge(s.Move != nil))

@@ -32,6 +32,7 @@ type Status struct {
 	Kafka   Kafka     `json:"kafka"`
 	Targets []Target  `json:"targets"`
 	Control Control   `json:"control"`
+	Audit   Audit     `json:"audit"`
 	// Notes tell of tables that are left out, renamed or gone. They are not problems.
 	Notes []string `json:"notes"`
 	// Move is the open move, or nil.
@@ -72,6 +73,7 @@ func (s *Status) Problems() []string {
 		add(target.Name, target.Problems)
 	}
 	add("control database", s.Control.Problems)
+	add("audit", s.Audit.Problems)
 	if s.Move != nil && s.Move.Problem != "" {
 		add(fmt.Sprint("move ", s.Move.Move), []string{s.Move.Problem})
 	}
@@ -105,6 +107,7 @@ func (p reader) read(ctx context.Context) *Status {
 	}
 	asking.Go(func() { status.Kafka = p.kafkaStatus(ctx) })
 	asking.Go(func() { status.Control, status.Move = p.controlStatus(ctx) })
+	asking.Go(func() { status.Audit = p.auditStatus(ctx) })
 	asking.Wait()
 	status.Notes = status.notes(p.Config)
 	status.addConflicts()

@@ -55,6 +55,17 @@ function showWork({ shards, move }) {
     backfills.length > 0 ? table(["Backfill", "Shard", "Rows", "Done"], backfills) : !move && note("None is running."));
 }
 
+function showAudit({ audit, at }) {
+  const ago = (time) => `${duration(Math.max(0, Math.round((new Date(at) - new Date(time)) / 1000)))} ago`;
+  const doing = (view) => (view.skipped ? `waiting: ${view.skipped}` : view.percent > 0 ? [bar(view.percent / 100), percent(view.percent / 100)] : "resting");
+  const rows = audit.views.map((view) => [
+    [view.view, view.problem && el("b", { class: "bad" }, " needs an operator")], view.target,
+    view.equal_at ? ago(view.equal_at) : "not yet", count(view.mended), doing(view),
+  ]);
+  show("audit", rows.length > 0 ? table(["View", "Target", "Proved equal", "Rows mended", "Now"], rows)
+    : note(audit.rows_per_second > 0 ? "It has not seen a view yet." : "It is turned off."));
+}
+
 function showStatus(status) {
   const byName = (a, b) => a.name.localeCompare(b.name, "en", { numeric: true });
   for (const list of [status.shards, ...status.targets.map((target) => target.shards)]) list.sort(byName);
@@ -68,6 +79,7 @@ function showStatus(status) {
   showPlots(status);
   showHotKeys(status.traffic);
   showWork(status);
+  showAudit(status);
   showIndexes(status.indexes);
 }
 
