@@ -18,6 +18,8 @@ import (
 type PostgresOptions struct {
 	// Version is a major version, such as "15". By default it is SHARDSTREAM_POSTGRES_VERSION, or the latest.
 	Version string
+	// Extensions makes pg_repack and pg_partman available. The server is then Postgres 15, whatever Version says.
+	Extensions bool
 	// Durable turns on fsync and full-page writes, as in production. Without
 	// it, data still survives Kill, but not a crash of the machine.
 	Durable bool
@@ -37,7 +39,7 @@ type Postgres struct {
 
 // StartPostgres starts the named server, installing and creating it if needed.
 func (s *Stack) StartPostgres(ctx context.Context, name string, options PostgresOptions) (*Postgres, error) {
-	build, err := installPostgres(ctx, options.Version)
+	build, err := installPostgres(ctx, options)
 	if err != nil {
 		return nil, err
 	}

@@ -28,18 +28,26 @@ type postgresBuild struct {
 	env []string
 }
 
-func installPostgres(ctx context.Context, wanted string) (postgresBuild, error) {
-	choice := cmp.Or(wanted, os.Getenv("SHARDSTREAM_POSTGRES_VERSION"), "18")
+func installPostgres(ctx context.Context, options PostgresOptions) (postgresBuild, error) {
+	choice, variant := cmp.Or(options.Version, os.Getenv("SHARDSTREAM_POSTGRES_VERSION"), "18"), ""
+	if options.Extensions {
+		choice, variant = extensionsMajor, "-with-extensions"
+	}
 	major, _ := strconv.Atoi(choice)
 	version, ok := postgresVersions[major]
 	if !ok {
 		return postgresBuild{},
 			fmt.Errorf("SHARDSTREAM_POSTGRES_VERSION is %q\nset it to a major version from 14 to 18", choice)
 	}
-	name := "postgresql-" + version
+	name := "postgresql-" + version + variant
 	prefix, err := install(ctx, name, func(ctx context.Context, in installation) error {
 		if err := in.conda(ctx, "postgresql=="+version); err != nil {
 			return err
+		}
+		if options.Extensions {
+			if err := in.addExtensions(ctx); err != nil {
+				return err
+			}
 		}
 		return initTemplate(ctx, in.dir)
 	})

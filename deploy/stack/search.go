@@ -154,6 +154,7 @@ func (b searchBuild) configure(f folder) error {
 		"transport.port": strconv.Itoa(f.Ports[1]),
 		"path.data":      f.work("data"),
 		"path.logs":      f.work("logs"),
+		"path.repo":      f.work("snapshots"),
 		// A developer's nearly full disk would make every index read-only.
 		"cluster.routing.allocation.disk.threshold_enabled": "false",
 		// Garbage that a small heap has yet to collect would pass for a lack of memory.
