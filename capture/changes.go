@@ -28,6 +28,15 @@ func (s *stream) row(ctx context.Context, kind pglogrepl.MessageType) error {
 		return nil
 	}
 	s.uncounted++
+	if kind == pglogrepl.MessageTypeDelete {
+		moving, err := s.mayBeMovingRows(ctx, r)
+		if err != nil {
+			return err
+		}
+		if moving {
+			return s.withholdDelete(ctx, r)
+		}
+	}
 	before, after, known := s.tuples(ctx, r, kind)
 	if !known {
 		return s.gap(ctx, r.shape, "a change came without its old row or its key")

@@ -27,6 +27,8 @@ type relation struct {
 	// message is kept so that the relation can be bound to a newer shape once it is marked stale.
 	message *pglogrepl.RelationMessage
 	stale   bool
+	// asDefault is read at the first delete from a partition. See mayBeMovingRows.
+	asDefault *source.DefaultPartition
 }
 
 // pick appends a message's captured values to tuple. It takes unchanged TOAST values from the old row, since Postgres
