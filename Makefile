@@ -1,4 +1,4 @@
-.PHONY: build dist test chaos soak lint up down demo bench bin/localstack
+.PHONY: build dist test chaos meddle soak lint up down demo bench bin/localstack
 
 build:
 	CGO_ENABLED=0 go build -o bin/shardstream ./cmd/shardstream
@@ -31,11 +31,16 @@ test: bin/localstack
 	@deploy/test-tools.sh
 	@exec bin/localstack share go test -count=1 -p 3 -timeout 20m $(TESTFLAGS) ./e2e/... ./...
 
-# The fault suite, then the other whole-system tests at full size, and the upgrade from the last release.
+# The fault suite and the meddler, then the other whole-system tests at full size, and the upgrade from the last release.
 # With SEED or FOR, only the fault suite.
 chaos:
 	SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -v -run RandomFaults ./e2e/chaos
-	@test -n "$(SEED)$(FOR)" || SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -p 1 -tags long -skip 'RandomFaults|StayFlat' ./e2e/...
+	@test -n "$(SEED)$(FOR)" || $(MAKE) meddle
+	@test -n "$(SEED)$(FOR)" || SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -p 1 -tags long -skip 'RandomFaults|Meddler|StayFlat' ./e2e/...
+
+# What DBAs and migration tools do, at random. docs/contributing.md explains SEED, AUDIT, ACTS, COUNT and FAULTS.
+meddle:
+	SEED=$${SEED:-1,2,3,4,5,6,7,8,9,10} go test -count=1 -timeout 0 -v -tags long -run Meddler $(TESTFLAGS) ./e2e/chaos
 
 # 32 shards under a steady load for 30 minutes.
 soak:

@@ -129,11 +129,5 @@ func (w *world) run(length time.Duration) {
 	stopWorking()
 	workers.Wait()
 	w.RequireRight()
-	w.subscriber.RequireRight()
-	w.subscriber.Stop()
-	w.Must("verify")
-	for _, process := range w.processes {
-		process.Stop()
-	}
-	w.Must("teardown", "--yes", "--targets")
+	w.down(true)
 }

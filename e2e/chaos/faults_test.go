@@ -23,6 +23,16 @@ type fault struct {
 // A lane's faults come one after another, and overlap with those of the other lanes.
 type lane []fault
 
+// These are the lanes, by what their faults strike.
+const (
+	onProcesses = iota
+	onKafka
+	onShards
+	onStores
+	onTargets
+	laneCount
+)
+
 // inject goes through the lane's faults in random order, again and again, with a rest after each.
 func (w *world) inject(ctx context.Context, faults lane, random *rand.Rand) {
 	for {
@@ -69,20 +79,20 @@ func (w *world) lanes(seed uint64) []lane {
 		}})
 	}
 	return []lane{
-		append(lane{
+		onProcesses: append(lane{
 			{"kill a process", func(random *rand.Rand) { w.restartProcess(random, (*rig.Process).Kill) }},
 			{"stop a process", func(random *rand.Rand) { w.restartProcess(random, (*rig.Process).Stop) }},
 			{"freeze a process", func(random *rand.Rand) { freeze(w.reader(random), func() { hold(random) }) }},
 		}, w.inFlightFaults()...),
-		append(network("Kafka", toKafka), w.kill("a broker", broker), w.freeze("a broker", broker),
+		onKafka: append(network("Kafka", toKafka), w.kill("a broker", broker), w.freeze("a broker", broker),
 			w.stop("a broker", broker)),
-		append(network("a shard", toShard), w.kill("a shard", shardServer), w.freeze("a shard", shardServer),
+		onShards: append(network("a shard", toShard), w.kill("a shard", shardServer), w.freeze("a shard", shardServer),
 			w.stop("a shard", shardServer),
 			fault{"fail a shard over", func(random *rand.Rand) { w.failOver(anyShard(random), random.IntN(2) == 0) }},
 			fault{"drop a slot", func(random *rand.Rand) { w.dropSlot(anyShard(random)) }}),
-		append(network("the stores", toStores), w.kill("the stores", only(w.stores.Server)),
+		onStores: append(network("the stores", toStores), w.kill("the stores", only(w.stores.Server)),
 			w.freeze("the stores", only(w.stores.Server))),
-		targets,
+		onTargets: targets,
 	}
 }
 

@@ -42,6 +42,8 @@ type world struct {
 	mu        sync.Mutex
 	processes [2]*rig.Process
 	apis      [2]string
+	// started has every process, with those that have ended.
+	started []*rig.Process
 
 	subscriber *rig.Subscriber
 
@@ -65,30 +67,8 @@ type shard struct {
 // Of three seeds, one moves tenants, one has no placement in its file, and one has a placement that never changes.
 func newWorld(t *testing.T, s *servers, seed uint64, counts *tallies) *world {
 	w := &world{servers: s, seed: seed, moves: seed%3 == 0, tallies: counts}
-	w.toKafka, w.toStores = stacktest.NewKafkaProxy(t, s.kafka), stacktest.NewProxy(t, s.stores.Addr())
-	w.Rig = rig.New(t, rig.Options{
-		Kafka: s.kafka, Stores: -1, Schema: zoo.Schema + schema, Tables: tables, Indexes: indexes,
-		Servers: []*stack.Postgres{
-			stacktest.NewPostgres(t, stack.PostgresOptions{}), stacktest.NewPostgres(t, stack.PostgresOptions{}),
-		},
-	})
-	w.Set("kafka.brokers", "%q", strings.Join(w.toKafka.Addrs(), ","))
-	w.Set("placement", "{ring: {}}")
-	w.Set("backfill.chunk_rows", "200")
-	for _, name := range []string{"g1", "g2"} {
-		w.Set("gsi.stores."+name+".url", "%q", w.toStores.URL(w.AddStore(s.stores).URL))
-	}
-	for _, name := range []string{"s1", "s2"} {
-		d := w.Shards[name]
-		one := &shard{
-			Database: d, name: name, proxy: stacktest.NewProxy(t, d.Server.Addr()),
-			front: stacktest.NewProxy(t, d.Server.Addr()),
-		}
-		w.Set("shards."+name+".url", "%q", one.proxy.URL(d.URL))
-		d.AllowReplica()
-		d.Reconnect(one.front.URL(d.URL))
-		w.shards = append(w.shards, one)
-	}
+	w.layOut(t, rig.Options{Schema: zoo.Schema + schema, Tables: tables, Indexes: indexes}, stack.PostgresOptions{})
+	w.addProxies()
 	w.WithSearch(s.search, `{"*": {}}`)
 	// Updates move a thing in the sort order, and now and then back.
 	w.WithAnalytics(s.clickHouse, `{"*": {}, things: {order_by: [email]}}`)
@@ -97,17 +77,66 @@ func newWorld(t *testing.T, s *servers, seed uint64, counts *tallies) *world {
 	if seed%3 == 1 {
 		w.Set("placement", "")
 	}
+	w.up()
+	if w.moves {
+		// Among the faults, a move that is refused for good would only be tried again and again.
+		w.Must("reshard", "plan", "--key", "0", "--to", otherShard[w.route("0")])
+	}
+	return w
+}
+
+// layOut creates the shards, on servers of their own, and the stores.
+func (w *world) layOut(t *testing.T, application rig.Options, shardServers stack.PostgresOptions) {
+	application.Kafka, application.Stores = w.kafka, -1
+	application.Servers = []*stack.Postgres{
+		stacktest.NewPostgres(t, shardServers), stacktest.NewPostgres(t, shardServers),
+	}
+	w.Rig = rig.New(t, application)
+	w.Set("placement", "{ring: {}}")
+	w.Set("backfill.chunk_rows", "200")
+	for _, name := range []string{"s1", "s2"} {
+		w.AddStore(w.stores)
+		w.Shards[name].AllowReplica()
+		w.shards = append(w.shards, &shard{Database: w.Shards[name], name: name})
+	}
+	w.placement = w.Config().Placer()
+}
+
+// addProxies puts the proxies that the faults need in front of Kafka, the stores and the shards.
+func (w *world) addProxies() {
+	w.toKafka, w.toStores = stacktest.NewKafkaProxy(w.T, w.kafka), stacktest.NewProxy(w.T, w.stores.Addr())
+	w.Set("kafka.brokers", "%q", strings.Join(w.toKafka.Addrs(), ","))
+	for name, store := range w.Stores {
+		w.Set("gsi.stores."+name+".url", "%q", w.toStores.URL(store.URL))
+	}
+	for _, s := range w.shards {
+		s.proxy, s.front = stacktest.NewProxy(w.T, s.Server.Addr()), stacktest.NewProxy(w.T, s.Server.Addr())
+		w.Set("shards."+s.name+".url", "%q", s.proxy.URL(s.URL))
+		s.Reconnect(s.front.URL(s.URL))
+	}
+}
+
+// up sets the pipeline up, starts its processes and a subscriber, and waits for the first load.
+func (w *world) up() {
 	w.Must("setup")
 	for i := range w.processes {
 		w.start(i)
 	}
 	w.subscriber = w.Subscribe("chaos")
 	w.Wait()
-	if w.moves {
-		// Among the faults, a move that is refused for good would only be tried again and again.
-		w.Must("reshard", "plan", "--key", "0", "--to", otherShard[w.route("0")])
+}
+
+// down checks the subscriber, runs verify if the targets should pass it, and removes the pipeline.
+func (w *world) down(verify bool) {
+	w.subscriber.RequireRight()
+	w.subscriber.Stop()
+	if verify {
+		w.Must("verify")
 	}
-	return w
+	for _, process := range w.processes {
+		process.Stop()
+	}
+	w.Must("teardown", "--yes", "--targets")
 }
 
 // random gives the seed's next stream of numbers, for one goroutine.
@@ -122,6 +151,7 @@ func (w *world) start(i int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.processes[i], w.apis[i] = process, url
+	w.started = append(w.started, process)
 }
 
 func (w *world) process(i int) (process *rig.Process, api string) {

@@ -43,7 +43,6 @@ func (w *world) route(key string) string {
 func (w *world) shardOf(tenant int) *rig.Database { return w.Shards[w.route(strconv.Itoa(tenant))] }
 
 func (w *world) fill() {
-	w.placement = w.Config().Placer()
 	for tenant := range tenants {
 		w.shardOf(tenant).Exec(`
 			WITH counter AS (INSERT INTO counters VALUES ($1::bigint, 'c' || $1::bigint))

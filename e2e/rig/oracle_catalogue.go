@@ -20,8 +20,18 @@ type column struct {
 	Number int
 	// Type is as pg_type names it: the base of a domain, or the element of an array.
 	Name, Type string
+	// Composite is set for a row type, whose values the targets hold as Postgres prints them.
+	Composite bool
 	// names has the present name, and the former ones that no other column has taken.
 	names []string
+}
+
+// selected is the column as an item of a select list.
+func (c column) selected() string {
+	if c.Composite {
+		return quoted(c.Name) + "::text"
+	}
+	return quoted(c.Name)
 }
 
 // among tells whether a list from the configuration names the column.
@@ -57,7 +67,8 @@ const relationsSQL = `
 		FROM attributes JOIN pg_type ON oid = type WHERE typtype = 'd' OR typcategory = 'A'),
 	columns AS (
 		SELECT attrelid AS oid,
-		       json_agg(json_build_object('number', attnum, 'name', attname, 'type', typname)
+		       json_agg(json_build_object('number', attnum, 'name', attname, 'type', typname,
+		                                  'composite', typtype = 'c')
 		                ORDER BY attnum) AS columns
 		FROM attributes JOIN pg_type ON oid = type WHERE typtype <> 'd' AND typcategory <> 'A' GROUP BY attrelid)
 	SELECT json_build_object('oid', t.oid::bigint, 'schema', nspname, 'name', relname, 'matchable', matchable,

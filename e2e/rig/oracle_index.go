@@ -36,6 +36,9 @@ func (r *Rig) RequireRight() {
 func (r *Rig) RequireSameLines(what string, expected, actual []string) {
 	r.T.Helper()
 	found := differences(expected, actual)
+	if r.Excused != nil {
+		found = slices.DeleteFunc(found, func(row string) bool { return r.Excused(what, row) })
+	}
 	require.Zero(r.T, len(found), "%s has %d rows for the shards' %d:\n%s", what, len(actual), len(expected),
 		strings.Join(found[:min(10, len(found))], "\n"))
 }

@@ -32,7 +32,7 @@ func (r *Rig) shardRows(t table, wanted []string, visit func(types, Row)) types 
 		var selected []string
 		for _, c := range p.Columns {
 			if t.publishes(p, c, wanted) {
-				selected = append(selected, quoted(c.Name))
+				selected = append(selected, c.selected())
 				all[c.Name] = c.Type
 			}
 		}

@@ -54,6 +54,8 @@ type Rig struct {
 	// Search and ClickHouse are set by WithSearch and WithAnalytics.
 	Search     *stack.Search
 	ClickHouse *stack.ClickHouse
+	// Excused, if it is set, picks the rows that may differ between a view, such as "search orders", and the shards.
+	Excused func(view, row string) bool
 
 	settings map[string]any
 }

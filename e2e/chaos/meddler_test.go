@@ -1,0 +1,213 @@
+//go:build long
+
+package chaos_test
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/deploy/stack/stacktest"
+)
+
+// act is something that a DBA or a migration tool does. To add one, add it to one of the lists in allActs.
+type act struct {
+	name string
+	// on is the lane of faults that could take the act's server down. That lane rests during the act.
+	on int
+	do func(*turn)
+}
+
+var allActs = slices.Concat(publicationActs, tableActs, typeActs, settingActs, storeActs, analyticsActs, searchActs)
+
+const (
+	// Acts come in bursts, and the targets are compared after each. Otherwise the backfill that one act causes would
+	// hide the damage that an earlier one has done.
+	longestBurst = 4
+	// The servers are copied after this many bursts, for later acts to restore.
+	burstsBetweenCopies = 5
+)
+
+func TestNothingIsSilentlyWrongUnderAMeddler(t *testing.T) {
+	acts, count := chosenActs(t)
+	withFaults := os.Getenv("FAULTS") != ""
+	startServers := startServers
+	if !withFaults {
+		startServers = sharedServers
+	}
+	servers := startServers(t)
+	modes := map[string]*tallies{}
+	for _, mode := range auditModes(t) {
+		modes[mode] = &tallies{}
+	}
+	t.Cleanup(func() {
+		for mode, counts := range modes {
+			t.Logf("with the audit %s\nacts and faults:\n%v\nwrites:\n%v\nchecks:\n%v",
+				mode, &counts.faults, &counts.writes, &counts.checks)
+		}
+	})
+	for _, seed := range seeds(t) {
+		for _, mode := range auditModes(t) {
+			t.Run(fmt.Sprintf("seed=%d,audit=%s", seed, mode), func(t *testing.T) {
+				if !withFaults {
+					t.Parallel()
+				}
+				w := &world{servers: servers, seed: seed, moves: seed%3 == 0, tallies: modes[mode]}
+				m := newMeddler(t, w, meddlerOptions{audit: mode == "on", withFaults: withFaults})
+				m.run(func() { m.meddle(acts, count) })
+			})
+		}
+	}
+}
+
+func sharedServers(t *testing.T) *servers {
+	return &servers{
+		kafka: stacktest.Kafka(t), stores: stacktest.Postgres(t),
+		search: stacktest.Search(t), clickHouse: stacktest.ClickHouse(t),
+	}
+}
+
+// chosenActs reads ACTS, a regular expression for the acts' names, and COUNT, which is how many each run does.
+func chosenActs(t *testing.T) (acts []act, count int) {
+	pattern, err := regexp.Compile(os.Getenv("ACTS"))
+	require.NoError(t, err, "ACTS is a regular expression")
+	acts = slices.DeleteFunc(slices.Clone(allActs), func(a act) bool { return !pattern.MatchString(a.name) })
+	require.NotEmpty(t, acts, "ACTS matches no act's name")
+	count, err = strconv.Atoi(cmp.Or(os.Getenv("COUNT"), strconv.Itoa(min(32, 2*len(acts)))))
+	require.NoError(t, err, "COUNT is a number")
+	return acts, count
+}
+
+// auditModes reads AUDIT. Without it, each seed runs in both modes.
+func auditModes(t *testing.T) []string {
+	modes := []string{"on", "off"}
+	if os.Getenv("AUDIT") == "" {
+		return modes
+	}
+	require.Contains(t, modes, os.Getenv("AUDIT"), "AUDIT is on or off")
+	return []string{os.Getenv("AUDIT")}
+}
+
+// run keeps the application, the watchers and any faults going around a script of acts, and then ends the pipeline.
+func (m *meddler) run(script func()) {
+	var stop context.CancelFunc
+	m.working, stop = context.WithCancel(context.Background())
+	defer m.explainFailure()
+	defer m.workers.Wait()
+	defer stop()
+	m.startApplication()
+	stopFaults := m.startFaults()
+	defer stopFaults()
+	script()
+	stopFaults()
+	stop()
+	m.workers.Wait()
+	m.requireRecovery()
+	m.requireNoDuplicateAccount()
+	if m.audit {
+		m.requireAuditToProveAll()
+	}
+	m.until("status has no problem", func() error { return m.command("status") })
+	m.down(m.audit || m.tampered.isEmpty())
+	for _, kind := range []string{completeLookups, tokenLookups, claimsGranted, claimsRefused} {
+		require.Positive(m.T, m.checked.count(kind), kind)
+	}
+}
+
+// meddle deals acts from a shuffled deck, so that each comes about as often as any other. The audit's mode has no say
+// in the choices.
+func (m *meddler) meddle(acts []act, count int) {
+	random := m.random()
+	var deck []act
+	for len(deck) < count {
+		for _, i := range random.Perm(len(acts)) {
+			deck = append(deck, acts[i])
+		}
+	}
+	deck = deck[:count]
+	for burst := 1; len(deck) > 0; burst++ {
+		size := min(len(deck), 1+random.IntN(longestBurst))
+		for _, a := range deck[:size] {
+			time.Sleep(upTo(random, 400*time.Millisecond))
+			m.perform(a)
+		}
+		deck = deck[size:]
+		m.requireRecovery()
+		if burst%burstsBetweenCopies == 0 {
+			m.copyServers()
+		}
+	}
+}
+
+func (m *meddler) perform(a act) {
+	m.lanesAtRest[a.on].Lock()
+	defer m.lanesAtRest[a.on].Unlock()
+	t := m.newTurn()
+	m.note("%s (shard %s, store %s, table %s or %s)", a.name, t.shard.name, t.store, t.table, t.plainTable)
+	a.do(t)
+	m.faults.add(a.name)
+}
+
+// startFaults runs the fault suite's lanes, if they were asked for. A fault waits while its lane has to rest.
+func (m *meddler) startFaults() (stop func()) {
+	if !m.withFaults {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(m.working)
+	var running sync.WaitGroup
+	for on, faults := range m.lanes(m.seed) {
+		for i, f := range faults {
+			faults[i].inject = func(random *rand.Rand) {
+				m.lanesAtRest[on].Lock()
+				defer m.lanesAtRest[on].Unlock()
+				f.inject(random)
+			}
+		}
+		random := m.random()
+		running.Go(func() { m.inject(ctx, faults, random) })
+	}
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+// withoutFaults lets the faults that have begun heal, and holds back the next ones.
+func (m *meddler) withoutFaults(work func()) {
+	for i := range m.lanesAtRest {
+		m.lanesAtRest[i].Lock()
+		defer m.lanesAtRest[i].Unlock()
+	}
+	work()
+}
+
+// requireRecovery waits for the pipeline under live writes, then holds the writes and compares every target.
+func (m *meddler) requireRecovery() {
+	m.withoutFaults(func() {
+		require.NoError(m.T, m.command("wait", "--timeout", patience.String()), "it has not recovered by itself")
+		m.writing.Lock()
+		defer m.writing.Unlock()
+		m.RequireRight()
+		if m.moves {
+			require.Contains(m.T, m.Must("route", "0"), m.route("0"), "the moved tenant's shard")
+		}
+		if m.audit {
+			m.requireAuditToMend()
+		}
+	})
+	if m.T.Failed() {
+		m.T.FailNow()
+	}
+	m.count("comparisons of every target with the shards")
+	m.note("every target is right")
+}
