@@ -128,6 +128,9 @@ func (c *catalogue) follow(ctx context.Context, survey *source.Survey) (*shapes,
 			if !slices.Contains(c.current.Load().notSetUp, name) {
 				s.Log.Error().Str("table", name).Msgf("the table is not set up: %v", pg.ErrNotSetUp)
 			}
+			if survey.Applied.ExpectsTracked(s.Config) {
+				changes = append(changes, c.untracked(shape))
+			}
 			next.notSetUp = append(next.notSetUp, name)
 			delete(survey.Shapes, name)
 			continue
@@ -175,6 +178,13 @@ func (c *catalogue) departure(old source.Tracked, applied bool) []relationChange
 		return nil // setup has just added it, for a process with a newer configuration file
 	}
 	return []relationChange{gone}
+}
+
+// untracked handles a table whose row is missing from the tracked ones. Its changes are not published, so targets that
+// have it must stop vouching for it.
+func (c *catalogue) untracked(shape *source.Shape) relationChange {
+	problem := fmt.Sprintf("table %s on shard %s: %v", shape.Name, c.session.Shard.Name, source.Untracked)
+	return relationChange{table: shape.Name, drift: drift{gap: &schema.Gap{Problem: problem}}}
 }
 
 func sameJSON(a, b source.Tracked) bool {

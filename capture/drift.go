@@ -13,8 +13,8 @@ type drift struct {
 	// gap, if set, is published. One that names no rows, columns or problem only announces the table's new shape.
 	gap *schema.Gap
 	// refresh asks for a backfill during which targets still count as complete. That suits a partition that was dropped
-	// or detached, which leaves targets with extra rows but none missing. It also suits one that was rewritten: its
-	// rows are most likely the same, but it may have been unlogged for a while.
+	// or detached, which leaves targets with extra rows but none missing. It also suits partitions that a change
+	// of columns has rewritten. See doubtfulLeaves.
 	refresh bool
 }
 
@@ -41,10 +41,12 @@ func compare(old, now source.Tracked) drift {
 		return drift{gap: gap}
 	}
 	attached, gone, rewritten := compareLeaves(old.Shape.Leaves, now.Shape.Leaves)
-	d := drift{refresh: gone || rewritten && now.Shape.RelKind == "p"}
+	doubtful := doubtfulLeaves(old.Shape, now.Shape)
+	d := drift{refresh: gone || doubtful > 0}
 	gap.Columns, gap.Renamed = compareColumns(old.Shape, now.Shape, rewritten)
 	// Every view depends on the key columns, even if it does not list them. So a change to one affects whole rows.
-	gap.Rows = attached || slices.ContainsFunc(gap.Columns, now.Shape.IsKey)
+	gap.Rows = attached || slices.ContainsFunc(gap.Columns, now.Shape.IsKey) ||
+		doubtful > 0 && !explainsRewrite(now.Shape, doubtful, gap.Columns, gap.Renamed)
 	if gap.Rows || len(gap.Columns) > 0 || version(old.Shape) != version(now.Shape) {
 		d.gap = gap
 	}

@@ -54,10 +54,6 @@ func (s *session) heartbeat(ctx context.Context) error {
 func (s *session) beat(ctx context.Context, awaited bool) (beat source.Beat, err error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	// If the publication is dropped, Postgres 18 reports no error and just sends nothing.
-	if err := s.Shard.RequirePublication(ctx); err != nil {
-		return beat, err
-	}
 	lsn, err := s.acknowledgeable(ctx)
 	if err != nil {
 		return beat, err

@@ -14,11 +14,27 @@ const (
 	maxRepairPause = 16 * time.Second
 )
 
+// mend upgrades the pipeline's schema, and repairs it and the publication. It runs before the era is established, since
+// it drops the slot if changes may have been lost. See source.Integrity.
+func (s *session) mend(ctx context.Context) error {
+	if err := s.Shard.Migrate(ctx); err != nil {
+		return err
+	}
+	mended, err := s.Shard.Mend(ctx)
+	for _, failure := range mended {
+		s.Log.Warn().Str("precondition", failure.Precondition.Name).Str("cause", failure.Cause).Msg("mended")
+	}
+	return err
+}
+
 // survey reads the shapes, after repairing the publication as far as it can. A repair adds a new table that a pattern
 // matches, sets a new partition's replica identity, or puts back or takes out a table. upToDate is set if none was
-// needed.
+// needed. A failure of the shard as a whole ends the session, and the next one mends it.
 func (c *catalogue) survey(ctx context.Context) (survey *source.Survey, upToDate bool, err error) {
 	s := c.session
+	if err := s.Shard.RequireIntact(ctx); err != nil {
+		return nil, false, err
+	}
 	if survey, err = s.Shard.Survey(ctx, s.Config); err != nil {
 		return nil, false, err
 	}

@@ -64,7 +64,7 @@ func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, 
 	if err := s.wal.awaitReaderLock(ctx, pulse); err != nil {
 		return nil, err
 	}
-	if err := withQueryTimeout(ctx, s.Shard.Migrate); err != nil {
+	if err := withQueryTimeout(ctx, s.mend); err != nil {
 		return nil, err
 	}
 	partitions, err := s.establishEra(ctx)
@@ -101,8 +101,8 @@ func (s *session) awaitUnpaused(ctx context.Context, pulse *telemetry.Pulse) err
 		if err != nil {
 			return false, err
 		}
-		if err := s.Shard.RequirePublication(ctx); err != nil || !state.Paused {
-			return true, err
+		if !state.Paused {
+			return true, nil
 		}
 		if state.Beat != drainedAt {
 			published, err := s.Kafka.ReadState(ctx)

@@ -79,14 +79,15 @@ func TestADroppedPublicationIsReportedAndSetupHealsIt(t *testing.T) {
 	t.Parallel()
 	p := newPipeline(t, rig.Options{})
 	p.shard.Exec(insert("users", 1, 100))
-	api := p.Up()
+	capture, api := p.upSeparately()
+	capture.Stop()
 	p.shard.Exec(`DROP PUBLICATION ` + p.own())
 	committed := p.writeUnseen()
-	rig.Until(t, "status names the fix", func() bool {
-		return strings.Contains(strings.Join(p.Status().Shards[0].Problems, ""), "is missing: run `shardstream setup`")
-	})
+	require.Contains(t, strings.Join(p.Status().Shards[0].Problems, ""), "publication "+p.own()+" is missing")
 
 	p.Must("setup")
+	require.Equal(t, 3, rig.Value[int](p.shard, `SELECT count(*) FROM pg_publication_tables`))
+	p.startCapture()
 	p.awaitFound(api, "u101", committed)
 	p.RequireRight()
 }

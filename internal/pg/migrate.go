@@ -46,7 +46,8 @@ func (q inSchema) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 	return q.db.QueryRow(ctx, q.schema.SQL(sql), args...)
 }
 
-func (s Schema) version(ctx context.Context, db Querier) (int, error) {
+// Version returns the format that the schema has, which is 0 if it does not exist.
+func (s Schema) Version(ctx context.Context, db Querier) (int, error) {
 	version, err := Value[int](ctx, s.On(db), `SELECT version FROM {schema}.format`)
 	if version > len(s.Migrations) {
 		err = fmt.Errorf("schema %s has format %d and this build knows %d: upgrade shardstream",
@@ -57,7 +58,7 @@ func (s Schema) version(ctx context.Context, db Querier) (int, error) {
 
 // Pending returns the SQL that brings the schema up to date, or "" if it already is.
 func (s Schema) Pending(ctx context.Context, db Querier) (string, error) {
-	version, err := s.version(ctx, db)
+	version, err := s.Version(ctx, db)
 	if err != nil || version == len(s.Migrations) {
 		return "", err
 	}

@@ -41,9 +41,10 @@ func All() []*Precondition {
 
 // Failure is one way in which a precondition is broken now.
 type Failure struct {
-	Precondition *Precondition
+	Precondition *Precondition `json:"-"`
 	// Cause is what the probe found, and Fix what to do about it.
-	Cause, Fix string
+	Cause string `json:"cause"`
+	Fix   string `json:"fix"`
 }
 
 // Failed returns a failure of the precondition. The arguments are those of the fix, which is a format.

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/internal/precondition"
 )
 
 // A pattern in the file captures new tables and columns that nobody has reviewed. One could be a copy of data that the
@@ -93,10 +94,9 @@ func (s *Shape) Unapproved() []string { return s.namesOf(func(c *Column) bool { 
 
 // ApprovalProblem explains why columns wait for setup.
 func ApprovalProblem(columns []string) Problem {
-	return Problem{
-		Cause: fmt.Sprintf("its columns %q have names that the file keeps back elsewhere", columns),
-		Fix:   "exclude them here too, or skip the table; `shardstream setup` then publishes what the file allows",
-	}
+	return precondition.TableExclusions.Failed(
+		fmt.Sprintf("its columns %q have names that the file keeps back elsewhere", columns),
+		"exclude them here too, or skip the table; `shardstream setup` then publishes what the file allows")
 }
 
 // Approve changes the shapes to what they will be once setup has stored these approvals, which are by table.

@@ -6,9 +6,12 @@ import (
 	"slices"
 )
 
-// Digest returns a value that changes whenever a new Survey could differ from these shapes. Unlike a Survey, it is
-// cheap enough to take every second: it hashes the xmin of the catalogue rows that the shapes depend on. With
-// watchNames it also covers the names of all other tables. seen is the snapshot in which it was taken.
+// Digest returns a value that changes whenever a new Survey could differ from these shapes, or Inspect could find
+// something new. Unlike those, it is cheap enough to take every second: it hashes the xmin of the catalogue rows that
+// they depend on. With watchNames it also covers the names of all other tables. seen is the snapshot in which it was
+// taken.
+//
+// pg_depend stands for the publications' members, both tables and schemas, since Postgres 14 has no list of the latter.
 func (s *Shard) Digest(
 	ctx context.Context, shapes map[string]*Shape, watchNames bool,
 ) (digest string, seen Snapshot, err error) {
@@ -28,8 +31,13 @@ func (s *Shard) Digest(
 			WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't')`
 	}
 	err = s.own.QueryRow(ctx, `
+		WITH own AS MATERIALIZED (
+			SELECT array(SELECT objid FROM pg_depend
+			             WHERE refclassid = 'pg_namespace'::regclass AND refobjid = '{schema}'::regnamespace) AS oids)
 		SELECT pg_current_snapshot()::text, concat_ws(' ', count(*), sum(hashint8(xmin::text::bigint)),
-			(SELECT count(*) FROM {schema}.tables), `+names+`)
+			(SELECT count(*) FROM {schema}.tables),
+			EXISTS (TABLE {schema}.backfills), EXISTS (TABLE {schema}.ownership),
+			(SELECT (rolsuper, rolbypassrls) FROM pg_roles WHERE rolname = current_user), `+names+`)
 		FROM (
 			SELECT xmin FROM pg_class WHERE oid = ANY ($2)
 			UNION ALL SELECT xmin FROM pg_namespace
@@ -40,7 +48,12 @@ func (s *Shard) Digest(
 			UNION ALL SELECT xmin FROM pg_constraint WHERE conrelid = ANY ($1) AND contype = 'n' AND NOT convalidated
 			UNION ALL SELECT xmin FROM pg_inherits
 			UNION ALL SELECT xmin FROM pg_publication
-			UNION ALL SELECT xmin FROM pg_publication_rel
+			UNION ALL SELECT xmin FROM pg_depend WHERE refclassid = 'pg_publication'::regclass
+			UNION ALL SELECT xmin FROM pg_class WHERE oid = ANY ((TABLE own)::oid[])
+			UNION ALL SELECT xmin FROM pg_proc WHERE oid = ANY ((TABLE own)::oid[])
+			UNION ALL SELECT xmin FROM pg_rewrite WHERE ev_class = ANY ((TABLE own)::oid[])
+			UNION ALL SELECT xmin FROM pg_trigger WHERE tgrelid = ANY ((TABLE own)::oid[])
+			UNION ALL SELECT xmin FROM {schema}.format
 			UNION ALL SELECT xmin FROM pg_auth_members
 			UNION ALL SELECT xmin FROM pg_enum
 			UNION ALL SELECT xmin FROM {schema}.tables WHERE shape IS NULL

@@ -1,9 +1,10 @@
 // Package source speaks SQL to the shards. It owns their connection pools, and the schema, publication and
 // replication slot that the pipeline keeps on each.
 //
-// Read shard.go first, then migrations.go for the tables. The other files fall into four groups:
+// Read shard.go first, then migrations.go for the tables. The other files fall into these groups:
 //
 //   - What the pipeline keeps on a shard: signal.go, backfills.go, slot.go, publication.go, tracked.go, ownership.go.
+//   - Checking and mending that: integrity.go, with intact_publication.go and intact_schema.go, and lapses.go.
 //   - Reading the catalogue. A [Survey] (survey.go) matches the configuration with the shard's relations, and gives a
 //     [Shape] (shape.go) for each: its keys, its published columns, and any problem that keeps it from being captured.
 //   - Reading rows: all of them in scan.go, and by identity in rows.go.

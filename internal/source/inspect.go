@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/shardstream/shardstream/internal/pg"
 )
@@ -18,6 +19,10 @@ type facts struct {
 	// Rival names another publication that omits some of the table's columns. With REPLICA IDENTITY FULL, Postgres
 	// would then refuse the table's updates.
 	Rival string `json:"rival"`
+	// Denials are what the role may not do with the table and its leaves.
+	Denials denials `json:"denials"`
+	// Narrowed lists the table and those of its leaves that the publication has with a row filter or a column list.
+	Narrowed []member `json:"narrowed"`
 	// capturedAncestor is the one of Ancestors that the file captures too, if any.
 	capturedAncestor string
 }
@@ -45,7 +50,9 @@ func uniqueSumSQL(table string) string {
 		` AND indisunique AND indisvalid)`
 }
 
-const factsSQL = `json_build_object(
+var factsSQL = `json_build_object(
+	'denials', ` + denialsSQL("c.oid", "tree.leaves") + `,
+	'narrowed', ` + narrowedSQL("$2", "c.oid || tree.leaves") + `,
 	'keys', (
 		SELECT json_agg(json_build_object(
 			'name', (SELECT quote_ident(relname) FROM pg_class WHERE oid = indexrelid), 'columns', k.names,
@@ -82,7 +89,6 @@ var inspectSQL = `
 SELECT json_build_object(
 	'oid', c.oid::bigint, 'kind', c.relkind, 'owned', pg_has_role(c.relowner, 'USAGE'),
 	'schema', (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace), 'relation', c.relname,
-	'filtered', c.relkind = 'r' AND row_security_active(c.oid),
 	'published', (
 		SELECT r.oid::bigint FROM pg_publication_rel r
 		WHERE prrelid = c.oid AND prpubid = (SELECT oid FROM pg_publication WHERE pubname = $2)),
@@ -105,6 +111,9 @@ SELECT json_build_object(
 				SELECT 'USING INDEX ' || quote_ident(i.relname) FROM pg_index JOIN pg_class i ON i.oid = indexrelid
 				WHERE indrelid = l.oid AND indisreplident), 'NOTHING') END,
 			'logged', l.relpersistence = 'p' AND l.relkind = 'r', 'owned', pg_has_role(l.relowner, 'USAGE'),
+			'toast', l.reltoastrelid::bigint, 'repacked', EXISTS (
+				SELECT FROM pg_depend d JOIN pg_attribute a ON attrelid = objid AND attnum = 1
+				WHERE classid = 'pg_class'::regclass AND objid = l.reltoastrelid AND NOT d.xmin = a.xmin OFFSET 0),
 			'attached', (SELECT sum(i.xmin::text::bigint) FROM pg_inherits i WHERE inhrelid = ANY (t.path)),
 			'born', NOT EXISTS (
 				SELECT FROM unnest(t.path) level WHERE NOT EXISTS (
@@ -164,6 +173,10 @@ func (s *Shard) inspect(ctx context.Context, oids []uint32) (map[uint32]*Shape, 
 			c.Equals = types.equals(c.TypeOID)
 		}
 		row.Shape.shard, row.Shape.facts = s.Name, row.Facts
+		row.Shape.Filtered = slices.ContainsFunc(row.Facts.Denials, func(d denial) bool { return d.Secured })
+		if len(row.Facts.Narrowed) > 0 {
+			row.Shape.Published = 0
+		}
 		shapes[row.Shape.OID] = row.Shape
 	}
 	return shapes, s.completeTypes(ctx, shapes, typeOIDs)

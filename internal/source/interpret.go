@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -90,9 +91,8 @@ func (v *Survey) problem(s *Shape, isNew bool) string {
 	}
 	if isNew && s.entry.Matched {
 		if name := v.Skipped[s.OID]; name != "" && !v.config.Names(s.Name) {
-			found = append(found, Problem{
-				fmt.Sprintf("it was skipped as %s, or as a part of that", name), "give it an entry under tables",
-			})
+			found = append(found, precondition.TableExclusions.Failed(
+				fmt.Sprintf("it was skipped as %s, or as a part of that", name), "give it an entry under tables"))
 		}
 		if held := s.Unapproved(); len(held) > 0 && s.Kind != schema.PerSchema {
 			found = append([]Problem{ApprovalProblem(held)}, found...)

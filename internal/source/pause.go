@@ -48,10 +48,11 @@ func (s *Shard) CancelPause(ctx context.Context) error {
 // It creates the slot before it removes the guards, so again every write is streamed or recorded. A table that lacks a
 // guard counts as written, which also makes it safe to run Resume again after an interruption.
 func (s *Shard) Resume(ctx context.Context, cfg *config.Config) (changed []string, err error) {
-	if err := s.RequirePublication(ctx); err != nil {
+	if err := s.upgradePublication(ctx); err != nil {
 		return nil, err
 	}
-	if err := s.upgradePublication(ctx); err != nil {
+	// The guards have seen every write, so whatever happened to the publication during the pause has lost none.
+	if _, err := s.Mend(ctx); err != nil {
 		return nil, err
 	}
 	slot, err := s.ReplaceSlot(ctx)
@@ -112,12 +113,13 @@ func (s *Shard) rebaseCopies(
 	return doubtful, nil
 }
 
-// upgradePublication gives a publication that was created on an older server the setting that CreatePublicationSQL adds
+// upgradePublication gives a publication that was created on an older server the setting that createPublicationSQL adds
 // from Postgres 18 on.
 func (s *Shard) upgradePublication(ctx context.Context) error {
 	version, err := s.ServerVersion(ctx)
 	if err == nil && version >= generatedColumnsSince {
-		_, err = s.own.Exec(ctx, `ALTER PUBLICATION {schema} SET (publish_generated_columns = stored)`)
+		_, err = s.own.Exec(ctx,
+			unless("undefined_object", `ALTER PUBLICATION {schema} SET (publish_generated_columns = stored)`))
 	}
 	return err
 }

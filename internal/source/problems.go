@@ -6,16 +6,12 @@ import (
 	"strings"
 
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/schema"
 )
 
 // Problem is something that stands in the pipeline's way, and what to do about it.
-type Problem struct {
-	Cause string `json:"cause"`
-	Fix   string `json:"fix"`
-}
-
-func (p Problem) Error() string { return p.Cause + ": " + p.Fix }
+type Problem = precondition.Failure
 
 // awaitingLock is the only problem that passes by itself. See IsAwaitingLock.
 const awaitingLock = "it is not in the publication yet: capture adds it as soon as no long transaction is using it"
@@ -24,60 +20,52 @@ const awaitingLock = "it is not in the publication yet: capture adds it as soon 
 // add the table to the publication. Problems are stored and published as text, so the text is all there is to go by.
 func IsAwaitingLock(problem string) bool { return strings.HasSuffix(problem, awaitingLock) }
 
-type problems []Problem
-
-func (p *problems) add(found bool, cause, fix string, args ...any) {
-	if found {
-		*p = append(*p, Problem{cause, fmt.Sprintf(fix, args...)})
-	}
-}
-
 // obstacles lists what keeps a relation's changes from being streamed. A relation that does not exist has none: it
 // counts as empty.
-func (s *Shape) obstacles() []Problem {
+func (s *Shape) obstacles() precondition.Failures {
 	switch {
 	case s.OID == 0:
 		return nil
 	case s.RelKind != "r" && s.RelKind != "p":
-		return []Problem{{"it is not a table", "capture the tables under it"}}
+		return []Problem{precondition.TableKind.Failed("it is not a table", "capture the tables under it")}
 	}
 	found, name := s.keyObstacles(), s.Qualified()
-	found.add(s.HasChildren, "other tables inherit from it", "use declarative partitioning")
-	found.add(s.facts.capturedAncestor != "",
+	found.Add(precondition.TableKind, s.HasChildren, "other tables inherit from it", "use declarative partitioning")
+	found.Add(precondition.TableKind, s.facts.capturedAncestor != "",
 		"it is a partition of "+s.facts.capturedAncestor+", which is captured with all of its partitions",
 		"take one of the two out of tables, or give it skip: true")
-	found.add(s.Kind == schema.PerSchema && s.Column(schema.SchemaColumn).Captured(),
+	found.Add(precondition.TableKey, s.Kind == schema.PerSchema && s.Column(schema.SchemaColumn).Captured(),
 		fmt.Sprintf("it has a column %q, the name under which targets keep the tenant's schema", schema.SchemaColumn),
 		"rename or exclude that column")
 	for _, c := range s.Columns {
-		found.add(s.IsKey(c.Name) && c.Excluded, fmt.Sprintf("its key column %q is excluded", c.Name),
+		found.Add(precondition.TableKey, s.IsKey(c.Name) && c.Excluded,
+			fmt.Sprintf("its key column %q is excluded", c.Name),
 			"give the table a primary key on other columns, or let the file publish this one and run "+
 				"`shardstream setup`")
-		found.add(s.IsKey(c.Name) && c.Withheld,
+		found.Add(precondition.TableKey, s.IsKey(c.Name) && c.Withheld,
 			fmt.Sprintf("its key column %q is generated, and this Postgres does not stream it", c.Name),
 			"ALTER TABLE %s ALTER %s DROP EXPRESSION", name, pg.Ident(c.Name))
 	}
 	for _, leaf := range s.Leaves {
-		found.add(!leaf.Logged, leaf.Name+" is unlogged or foreign, so its changes are not in the WAL",
+		found.Add(precondition.TableLogged, !leaf.Logged,
+			leaf.Name+" is unlogged or foreign, so its changes are not in the WAL",
 			"ALTER TABLE %s SET LOGGED", leaf.Name)
 	}
-	for _, failure := range s.moneyObstacles() {
-		found.add(true, failure.Cause, "%s", failure.Fix)
-	}
-	return found
+	return append(found, s.moneyObstacles()...)
 }
 
-func (s *Shape) keyObstacles() (found problems) {
+func (s *Shape) keyObstacles() (found precondition.Failures) {
 	name, hasKey := s.Qualified(), len(s.PrimaryKey) > 0
-	found.add(len(s.facts.Keys) == 0, "it has no primary key, and no unique index on NOT NULL columns", "%s",
-		s.addKeySQL())
-	found.add(len(s.facts.Keys) > 0 && !hasKey, "its key is deferrable, so two rows can share it within a transaction",
-		"make the primary key NOT DEFERRABLE")
-	found.add(hasKey && s.RelKind == "p" && !s.hasPrimaryKey(),
+	found.Add(precondition.TableKey, len(s.facts.Keys) == 0,
+		"it has no primary key, and no unique index on NOT NULL columns", "%s", s.addKeySQL())
+	found.Add(precondition.TableKey, len(s.facts.Keys) > 0 && !hasKey,
+		"its key is deferrable, so two rows can share it within a transaction", "make the primary key NOT DEFERRABLE")
+	found.Add(precondition.TableKey, hasKey && s.RelKind == "p" && !s.hasPrimaryKey(),
 		"it is partitioned and has no primary key, so Postgres would refuse updates in each new partition of it once "+
 			"it is published",
 		"ALTER TABLE %s ADD PRIMARY KEY (%s)", name, pg.Idents(s.PrimaryKey))
-	found.add(s.ShardKey != "" && s.Column(s.ShardKey) == nil, fmt.Sprintf("it has no column %q", s.ShardKey),
+	found.Add(precondition.TableKey, s.ShardKey != "" && s.Column(s.ShardKey) == nil,
+		fmt.Sprintf("it has no column %q", s.ShardKey),
 		"correct its shard_key, or give it local: true if its rows have no tenant")
 	if len(found) > 0 || s.replicaIdentity() != "" {
 		return found
@@ -86,10 +74,10 @@ func (s *Shape) keyObstacles() (found problems) {
 		"lacks the shard key"
 	const otherwise = "make the column STORED, or give the table local: true"
 	if s.NullableKey() || s.RelKind == "p" {
-		return problems{{cause, otherwise}}
+		return []Problem{precondition.TableKey.Failed(cause, otherwise)}
 	}
-	return problems{{cause, fmt.Sprintf("CREATE UNIQUE INDEX ON %s (%s), or %s",
-		name, pg.Idents(append([]string{s.ShardKey}, s.PrimaryKey...)), otherwise)}}
+	return []Problem{precondition.TableKey.Failed(cause, "CREATE UNIQUE INDEX ON %s (%s), or %s",
+		name, pg.Idents(append([]string{s.ShardKey}, s.PrimaryKey...)), otherwise)}
 }
 
 // addKeySQL suggests DDL that adds a primary key, on a new column so that it works whatever rows the table has. A
@@ -110,22 +98,18 @@ func (s *Shape) addKeySQL() string {
 // Problems lists the obstacles to streaming, and also what would make setup, a backfill or the application's writes
 // fail.
 func (s *Shape) Problems() []Problem {
-	found, name := problems(s.obstacles()), s.Qualified()
+	found := s.obstacles()
 	if s.RelKind != "r" && s.RelKind != "p" {
 		return found
 	}
-	found.add(!s.Owned, "this role does not own it", "connect as its owner, or GRANT the owner's role to this one")
-	found.add(s.Filtered, "row-level security hides rows from this role",
-		"give the role BYPASSRLS, or ALTER TABLE %s NO FORCE ROW LEVEL SECURITY", name)
+	found = append(found, s.facts.Denials.failures(s.Qualified())...)
 	for _, leaf := range s.Leaves {
-		found.add(s.Owned && !leaf.Owned, "this role does not own partition "+leaf.Name,
-			"ALTER TABLE %s OWNER TO the owner of %s", leaf.Name, name)
 		if now := leaf.ReplicaIdentity; now != s.replicaIdentity() && s.Published == 0 {
-			found.add(s.facts.Rival != "" && !s.KeyOnly(),
+			found.Add(precondition.TableIdentity, s.facts.Rival != "" && !s.KeyOnly(),
 				fmt.Sprintf("publication %s leaves out some of its columns, so Postgres would refuse its updates "+
 					"under REPLICA IDENTITY FULL", s.facts.Rival),
 				"have that publication publish all columns, generated ones too")
-			found.add(s.entry.Matched && now != fullIdentity && now != defaultIdentity,
+			found.Add(precondition.TableIdentity, s.entry.Matched && now != fullIdentity && now != defaultIdentity,
 				fmt.Sprintf("%s has REPLICA IDENTITY %s, which a pattern leaves alone", leaf.Name, now),
 				"give the table an entry of its own under tables")
 		}
@@ -159,7 +143,11 @@ func (v *Survey) Diagnose(name string) {
 	case !v.mayPublish(name) && shape.Discovered():
 		shape.Problem, shape.LeftOut = ErrOtherFile.Error(), true
 	case shape.Problem == "" && shape.OID != 0 && shape.Published == 0:
+		// Capture is not merely waiting for a lock if it may not alter the table.
 		shape.Problem = awaitingLock
+		if !shape.Owned {
+			shape.Problem = shape.Problems()[0].Error()
+		}
 	}
 	if shape.Problem != "" {
 		shape.Problem = fmt.Sprintf("table %s on shard %s: %s", shape.Label(), shape.shard, shape.Problem)

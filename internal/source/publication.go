@@ -3,7 +3,6 @@ package source
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/blame"
@@ -20,21 +19,6 @@ func WithLockTimeout(statement string) string {
 	return fmt.Sprintf("BEGIN; SET LOCAL lock_timeout = '%s'; %s; COMMIT;", lockTimeout, statement)
 }
 
-// CreatePublicationSQL creates the publication, with only the signals table in it.
-//
-// Partitions are published under their own names. Through the root table, Postgres would label an old row as complete
-// even if its partition had logged only the key.
-func (s *Shard) CreatePublicationSQL(serverVersion int) string {
-	generated := ""
-	if serverVersion >= generatedColumnsSince {
-		// Without this, a stored generated column under REPLICA IDENTITY FULL fails the application's updates.
-		generated = ", publish_generated_columns = stored"
-	}
-	return s.Schema.SQL(
-		`CREATE PUBLICATION {schema} FOR TABLE {schema}.signals WITH (publish_via_partition_root = false` +
-			generated + `)`)
-}
-
 // PublishSQL lists the statements that a table still needs to be streamed with its old rows.
 func (s *Shard) PublishSQL(shape *Shape) []string {
 	var statements []string
@@ -47,16 +31,42 @@ func (s *Shard) PublishSQL(shape *Shape) []string {
 		// The lock waits for open writers. What they wrote before the table was published is not streamed, and a
 		// backfill that starts before they commit would not see it either.
 		name := shape.Qualified()
+		sql := "LOCK TABLE " + name + " IN SHARE MODE; "
+		if narrowed := shape.facts.Narrowed; len(narrowed) > 0 {
+			// The table leaves too if only a partition is narrowed. Its new Published then shows the gap.
+			for _, m := range lists.AppendNew(slices.Clone(narrowed), member{OID: shape.OID, Name: name}) {
+				sql += s.dropMemberSQL("TABLE ONLY "+m.Name) + "; "
+			}
+		}
 		add := unless("duplicate_object", s.Schema.SQL("ALTER PUBLICATION {schema} ADD TABLE ONLY ")+name)
-		statements = append(statements, WithLockTimeout("LOCK TABLE "+name+" IN SHARE MODE; "+add))
+		statements = append(statements, WithLockTimeout(sql+add))
 	}
 	return statements
 }
 
 // unpublishSQL takes a table out of the publication. Its name is qualified and quoted.
 func (s *Shard) unpublishSQL(qualified string) string {
-	return WithLockTimeout(unless("undefined_object",
-		s.Schema.SQL("ALTER PUBLICATION {schema} DROP TABLE ONLY ")+qualified))
+	return WithLockTimeout(s.dropMemberSQL("TABLE ONLY " + qualified))
+}
+
+func (s *Shard) dropMemberSQL(what string) string {
+	return unless("undefined_object", s.Schema.SQL("ALTER PUBLICATION {schema} DROP ")+what)
+}
+
+// member is a table or partition that the publication lists. Its name is qualified and quoted.
+type member struct {
+	OID  uint32 `json:"oid"`
+	Name string `json:"name"`
+}
+
+// narrowedSQL selects, as JSON, the members among some OIDs that a publication has with a row filter or a column list.
+// Postgres 14 has neither, nor their columns.
+func narrowedSQL(publication, oids string) string {
+	return `(
+		SELECT json_agg(json_build_object('oid', prrelid::bigint, 'name', prrelid::regclass)) FROM pg_publication_rel r
+		WHERE prrelid = ANY (` + oids + `)
+		  AND prpubid = (SELECT oid FROM pg_publication WHERE pubname = ` + publication + `)
+		  AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL)`
 }
 
 // unless makes a statement ignore one error condition. Setup and capture may both be making the same change.
@@ -66,7 +76,14 @@ func unless(condition, statement string) string {
 
 // UnpublishOthersSQL lists the statements that take every table but these out of the publication.
 func (s *Shard) UnpublishOthersSQL(ctx context.Context, kept map[string]*Shape) ([]string, error) {
-	oids := lists.Map(slices.Collect(maps.Values(kept)), func(shape *Shape) uint32 { return shape.OID })
+	var oids []uint32
+	for _, shape := range kept {
+		oids = append(oids, shape.OID)
+		// A narrowed partition is left to PublishSQL. Taking it out here would hide that changes were lost.
+		for _, m := range shape.facts.Narrowed {
+			oids = append(oids, m.OID)
+		}
+	}
 	others, err := pg.Column[string](ctx, s.pool, `
 		SELECT format('%I.%I', nspname, relname) FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
 		JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace
@@ -95,22 +112,4 @@ func (s *Shard) PublicationRepairs(ctx context.Context, survey *Survey) (repairs
 	}
 	others, err := s.UnpublishOthersSQL(ctx, survey.Shapes)
 	return slices.AppendSeq(repairs, slices.Chunk(others, 1)), err
-}
-
-// HasPublication tells whether the publication exists and still carries signals.
-func (s *Shard) HasPublication(ctx context.Context) (exists bool, err error) {
-	return pg.Value[bool](ctx, s.pool, `
-		SELECT EXISTS (
-			SELECT FROM pg_publication p JOIN pg_publication_rel ON prpubid = p.oid
-			WHERE pubname = $1 AND prrelid = to_regclass($2))`,
-		s.Schema.Name, pg.Ident(s.Schema.Name, SignalsTable))
-}
-
-// RequirePublication fails unless the publication exists, since the slot sends nothing without it.
-func (s *Shard) RequirePublication(ctx context.Context) error {
-	published, err := s.HasPublication(ctx)
-	if err == nil && !published {
-		return fmt.Errorf("publication %s is missing: %w", s.Schema.Name, pg.ErrNotSetUp)
-	}
-	return err
 }

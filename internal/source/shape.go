@@ -24,7 +24,7 @@ type Shape struct {
 	Owned    bool `json:"owned"`
 	Filtered bool `json:"filtered"`
 	// Published is the OID of its row in pg_publication_rel, or 0. It changes if the table leaves the publication and
-	// returns.
+	// returns. A table that is published only in part, under a row filter or a column list, also has 0.
 	Published uint32 `json:"published"`
 	// HasChildren is set if other tables inherit from it, other than as partitions.
 	HasChildren bool `json:"has_heirs"`
@@ -102,6 +102,10 @@ type Leaf struct {
 	ReplicaIdentity string `json:"replica_identity"`
 	Logged          bool   `json:"logged"`
 	Owned           bool   `json:"owned"`
+	// Toast is the OID of its TOAST table, or 0. Repacked is set if that was created in one transaction and given to
+	// the leaf in another, as pg_repack does and ALTER TABLE does not.
+	Toast    uint32 `json:"toast,omitempty"`
+	Repacked bool   `json:"repacked,omitempty"`
 	// Attached changes when the leaf, or a partitioned table above it, is detached and attached again.
 	Attached uint64 `json:"attached"`
 	// CreatedInPlace is set if it was created as a partition and not attached later. Every row that it has was then

@@ -75,7 +75,7 @@ func (s *Shard) State(ctx context.Context) (State, error) {
 		State
 	}](ctx, s.own, `SELECT shard, era, beat, acknowledged, paused, error FROM {schema}.state`)
 	switch {
-	case pg.Missing(err):
+	case pg.Missing(err), errors.Is(err, pgx.ErrNoRows):
 		err = fmt.Errorf("it is not set up: %w", pg.ErrNotSetUp)
 	case err == nil && stored.Name != s.Name:
 		err = fmt.Errorf("its URL leads to the database set up as shard %s: "+

@@ -3,6 +3,8 @@ package source
 import (
 	"fmt"
 	"maps"
+
+	"github.com/shardstream/shardstream/internal/precondition"
 )
 
 // siblings summarises the published relations of a table that has a schema for each tenant.
@@ -34,10 +36,10 @@ func (v *Survey) addSibling(s *Shape) {
 
 // unmatchedExclusions keeps a new tenant's relation from being published if it lacks a column that the file excludes.
 // The column could be there under another name, unless a sibling shows that it was dropped.
-func (v *Survey) unmatchedExclusions(s *Shape) (found problems) {
+func (v *Survey) unmatchedExclusions(s *Shape) (found precondition.Failures) {
 	others := v.siblings[s.Name]
 	for _, name := range s.entry.Exclude {
-		found.add(s.Find(name) == nil && (others == nil || !others.dropped[name]),
+		found.Add(precondition.TableExclusions, s.Find(name) == nil && (others == nil || !others.dropped[name]),
 			fmt.Sprintf("it has no column %q to exclude, which may have been renamed", name),
 			"correct the name in the file or remove it, and run `shardstream setup`")
 	}

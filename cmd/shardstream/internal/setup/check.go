@@ -12,7 +12,7 @@ import (
 // Check is NewPlan, and also compares the shards' rows with each other.
 // The conflicts that it finds are problems, but do not block setup.
 func Check(ctx context.Context, p *pipeline.Pipeline) *Plan {
-	plan := NewPlan(ctx, p)
+	plan := planner{Pipeline: p, checking: true}.plan(ctx)
 	planOf := func(shard string) *ServerPlan {
 		return plan.Servers[slices.IndexFunc(plan.Servers, func(s *ServerPlan) bool {
 			return s.Name == "shard "+shard

@@ -42,7 +42,15 @@ func NewPlanForRebuild(ctx context.Context, p *pipeline.Pipeline) *Plan {
 
 type planner struct {
 	*pipeline.Pipeline
-	rebuilding bool
+	rebuilding, checking bool
+}
+
+// mendableSeverity is for a failure that the plan's steps or a running pipeline will mend. To check it is a problem.
+func (p planner) mendableSeverity() severity {
+	if p.checking {
+		return (*ServerPlan).problem
+	}
+	return (*ServerPlan).warn
 }
 
 func (p planner) plan(ctx context.Context) *Plan {

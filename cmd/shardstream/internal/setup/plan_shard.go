@@ -3,8 +3,10 @@ package setup
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink/replica"
 )
@@ -18,7 +20,7 @@ type shardPlan struct {
 	server serverFacts
 	// survey is nil unless the shard's tables could be read.
 	survey *source.Survey
-	// published is set if the publication exists.
+	// published is set if the publication exists, and setup leaves it in place.
 	published bool
 	// createSlot is the statement that creates the slot, if setup has to. It runs after all others.
 	createSlot string
@@ -58,42 +60,53 @@ func (s *shardPlan) checkServer(ctx context.Context) bool {
 		return false
 	}
 	if s.server.Version < source.OldestSupported {
-		s.block("it runs Postgres %d: upgrade it to 14 or later", s.server.Version/10000)
+		s.failed(precondition.ShardServer.Failed(
+			fmt.Sprintf("it runs Postgres %d", s.server.Version/10000), "upgrade it to 14 or later"))
 		return false
-	}
-	if s.server.Encoding == "SQL_ASCII" {
-		s.block("its encoding is SQL_ASCII, so its text cannot be converted to UTF-8: " +
-			"move the data to a database with a declared encoding")
 	}
 	if s.server.KeepWAL == "-1" {
 		s.warn("a stopped pipeline would keep WAL until the disk is full: set max_slot_wal_keep_size; " +
 			"a slot that passes it is healed by backfill")
 	}
-	if s.server.WALLevel != "logical" {
-		s.block("wal_level is %s: run ALTER SYSTEM SET wal_level = logical and restart Postgres "+
-			"(on RDS, set rds.logical_replication = 1)", s.server.WALLevel)
-	} else {
-		s.checkReplication(ctx)
+	var found precondition.Failures
+	found.Add(precondition.ShardServer, s.server.Encoding == "SQL_ASCII",
+		"its encoding is SQL_ASCII, so its text cannot be converted to UTF-8",
+		"move the data to a database with a declared encoding")
+	found.Add(precondition.ShardServer, s.server.WALLevel != "logical", "wal_level is "+s.server.WALLevel,
+		"run ALTER SYSTEM SET wal_level = logical and restart Postgres (on RDS, set rds.logical_replication = 1)")
+	s.report((*ServerPlan).block, found)
+	if s.server.WALLevel == "logical" {
+		s.failed(s.checkReplication(ctx))
 	}
 	return true
 }
 
 // checkReplication opens a replication connection as capture will. That also fails if a pooler is in the way.
-func (s *shardPlan) checkReplication(ctx context.Context) {
+func (s *shardPlan) checkReplication(ctx context.Context) error {
+	failed := precondition.ShardReplication.Failed
 	switch _, err := probe(ctx, s.shard.URL, map[string]string{"replication": "database"}, "IDENTIFY_SYSTEM"); {
 	case pg.Is(err, pg.InsufficientPrivilege):
-		s.block("this role may not replicate: ALTER ROLE %s REPLICATION (on RDS, GRANT rds_replication TO %[1]s)",
-			s.server.Role)
+		return failed("this role may not replicate",
+			"ALTER ROLE %s REPLICATION (on RDS, GRANT rds_replication TO %[1]s)", s.server.Role)
 	case pg.Is(err, tooManyConnections):
-		s.block("it has no free walsender: raise max_wal_senders and restart Postgres")
+		return failed("it has no free walsender", "raise max_wal_senders and restart Postgres")
 	case err != nil:
-		s.block("a replication connection failed (%v): connect to Postgres directly, not through a pooler", err)
+		return failed(fmt.Sprintf("a replication connection failed (%v)", err),
+			"connect to Postgres directly, not through a pooler")
 	}
+	return nil
 }
 
 // planCapture plans the pipeline's schema, publication and slot on a shard. planTables adds its tables.
 func (p planner) planCapture(ctx context.Context, plan *shardPlan) error {
 	shard := plan.shard
+	integrity, err := shard.Inspect(ctx)
+	if err != nil {
+		return err
+	}
+	if integrity.Fatal != nil {
+		return integrity.Fatal
+	}
 	migrations, err := shard.Schema.Plan(ctx, shard)
 	if err != nil {
 		return err
@@ -105,24 +118,23 @@ func (p planner) planCapture(ctx context.Context, plan *shardPlan) error {
 	case err != nil:
 		return err
 	}
-	plan.addSQL(migrations)
 	slot, err := shard.ReadSlot(ctx)
 	if err != nil {
 		return err
 	}
-	if plan.published, err = shard.HasPublication(ctx); err != nil {
+	if integrity.DropsSlot() && slot.Exists {
+		plan.addSQL(shard.DropSlotSQL())
+		slot.Exists = false
+		plan.server.FreeSlots++
+	}
+	plan.addSQL(integrity.RepairSQL(migrations)...)
+	plan.published = !integrity.RemakesPublication()
+	lapses, err := shard.Lapses(ctx, p.Config, integrity)
+	if err != nil {
 		return err
 	}
-	if !plan.published {
-		// Postgres cannot decode WAL from a time when the publication did not exist, so the slot is of no use.
-		if slot.Exists {
-			plan.addSQL(shard.DropSlotSQL())
-			slot.Exists = false
-			plan.server.FreeSlots++
-		}
-		plan.addSQL(shard.Schema.SQL("DROP PUBLICATION IF EXISTS {schema};\n") +
-			shard.CreatePublicationSQL(plan.server.Version))
-	}
+	plan.report(p.mendableSeverity(), integrity.Mendable, lapses.Mendable)
+	plan.report((*ServerPlan).problem, integrity.Lasting)
 	if plan.survey, err = shard.Survey(ctx, p.Config); err != nil {
 		return err
 	}

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
@@ -52,6 +54,13 @@ func (s *ServerPlan) problem(format string, args ...any) {
 // warn records a warning once. With a schema for each tenant, many relations can give the same one.
 func (s *ServerPlan) warn(format string, args ...any) {
 	s.Warnings = lists.AppendNew(s.Warnings, fmt.Sprintf(format, args...))
+}
+
+// report records the failures of preconditions.
+func (s *ServerPlan) report(as severity, failures ...precondition.Failures) {
+	for _, failure := range slices.Concat(failures...) {
+		as(s, "%v", failure)
+	}
 }
 
 // failed tells whether there is an error, and records it as a problem that blocks setup.

@@ -1,9 +1,12 @@
 package status
 
 import (
+	"cmp"
 	"context"
+	"errors"
 
 	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -61,6 +64,10 @@ func (p reader) shardStatus(ctx context.Context, shard *source.Shard) Shard {
 		Name: shard.Name, State: unreachable, Backfills: []Backfill{}, Problems: []string{}, LeftOut: []LeftOut{},
 	}
 	err := status.read(ctx, shard)
+	// A broken precondition is often the cause of an error in reading the rest.
+	if status.State != unreachable || errors.Is(err, pg.ErrNotSetUp) {
+		err = cmp.Or(status.readPreconditions(ctx, p.Config, shard), err)
+	}
 	if err == nil {
 		err = status.readTables(ctx, p.Config, shard)
 	}

@@ -3,6 +3,7 @@ package status
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/config"
@@ -18,6 +19,22 @@ type LeftOut struct {
 	Table string `json:"table"`
 	// Reason ends in the fix.
 	Reason string `json:"reason"`
+}
+
+// readPreconditions probes the shard itself, so that it also finds what has broken while capture was down.
+func (s *Shard) readPreconditions(ctx context.Context, cfg *config.Config, shard *source.Shard) error {
+	integrity, err := shard.Inspect(ctx)
+	if err != nil {
+		return err
+	}
+	if integrity.Fatal != nil {
+		return integrity.Fatal
+	}
+	lapses, err := shard.Lapses(ctx, cfg, integrity)
+	for _, failure := range slices.Concat(integrity.Mendable, integrity.Lasting, lapses.Mendable, lapses.Denied) {
+		s.Problems = append(s.Problems, failure.Error())
+	}
+	return err
 }
 
 // readTables adds what capture has recorded of the shard's tables.
