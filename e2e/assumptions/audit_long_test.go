@@ -130,7 +130,7 @@ func TestTheAuditWaitsForWhatIsDownOrOpenAndGoesOnWithTheRest(t *testing.T) {
 	r.Must("reshard", "switch-reads")
 	r.Must("reshard", "switch-writes")
 	require.EqualValues(t, 1, awaitSkipped("", "a move is open").Mended)
-	r.Must("reshard", "complete")
+	r.Must("reshard", "finish")
 	require.EqualValues(t, 2, awaitEqual(r).Mended)
 	r.RequireRight()
 }

@@ -32,7 +32,7 @@ func TestTheAuditMendsEveryKindOfTargetWithinItsGuards(t *testing.T) {
 	tables := []string{"users", "many", "orphans", "again", "rejected", "twice"}
 	var ddl, entries, indexes []string
 	for _, table := range tables {
-		ddl = append(ddl, `CREATE TABLE `+table+` (k int, id int, email text, visits int DEFAULT 0, PRIMARY KEY (k, id))`)
+		ddl = append(ddl, `CREATE TABLE `+table+` (k int, id int, email text, visits int, PRIMARY KEY (k, id))`)
 		entries = append(entries, table+": {shard_key: k}")
 		indexes = append(indexes, fmt.Sprintf("%[1]s_by_email: {table: %[1]s, columns: [email]}", table))
 	}
@@ -71,13 +71,13 @@ func TestTheAuditMendsEveryKindOfTargetWithinItsGuards(t *testing.T) {
 	defer stop()
 	writer.Go(func() {
 		for ctx.Err() == nil {
-			s1.Exec(`UPDATE users SET visits = visits + 1 WHERE id = 1; SELECT pg_sleep(0.05)`)
+			s1.Exec(`UPDATE users SET visits = coalesce(visits, 0) + 1 WHERE id = 1; SELECT pg_sleep(0.05)`)
 		}
 	})
 	unaudited.Stop()
 	// This is the control database as the last release left it.
-	store.Exec(fmt.Sprintf(
-		`DROP TABLE shardstream__control_%[1]s.audits; UPDATE shardstream__control_%[1]s.format SET version = 1`, r.Name))
+	store.Exec(fmt.Sprintf(`DROP TABLE shardstream__control_%[1]s.audits;
+		UPDATE shardstream__control_%[1]s.format SET version = 1`, r.Name))
 	r.Set("audit.rows_per_second", "1000000")
 	process := r.Start()
 

@@ -72,6 +72,7 @@ var rows = []row{
 	{"move", moveCopy},
 	{"commands", commands},
 	{"verify-tables", verifyTables},
+	{"audit", auditCost},
 }
 
 func main() {

@@ -2,8 +2,9 @@ package rig
 
 import (
 	"fmt"
-	"slices"
 	"time"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // Audit is the audit's part of `status`.
@@ -48,7 +49,7 @@ func (r *Rig) AwaitAudit(what string, holds func(AuditedView) bool) (audit Audit
 	}()
 	Until(r.T, fmt.Sprint("for each view of the audit, ", what), func() bool {
 		audit = r.Audit()
-		reached = len(audit.Views) > 0 && !slices.ContainsFunc(audit.Views, func(v AuditedView) bool { return !holds(v) })
+		reached = len(audit.Views) > 0 && len(lists.Filter(audit.Views, holds)) == len(audit.Views)
 		return reached
 	})
 	return audit

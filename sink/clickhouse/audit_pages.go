@@ -35,7 +35,8 @@ func (a *auditor) Page(
 		into = append(into, &to[i].Type, &to[i].Hex, &to[i].Null)
 	}
 	selected := list(expressions, func(e string) string {
-		return fmt.Sprintf("toTypeName(%[1]s), CAST(ifNull(hex(toString(%[1]s)), ''), 'String'), toBool(isNull(%[1]s))", e)
+		return fmt.Sprintf(
+			"toTypeName(%[1]s), CAST(ifNull(hex(toString(%[1]s)), ''), 'String'), toBool(isNull(%[1]s))", e)
 	})
 	err = a.one(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s ORDER BY %s LIMIT 1 OFFSET %d",
 		selected, a.table(storageName(a.storage.view)), condition, strings.Join(expressions, ", "), limit-1), into...)

@@ -43,7 +43,9 @@ func TestARowWrittenByHandIsFoundEvictedAndCanBeRepaired(t *testing.T) {
 
 func TestPagesCoverASortKeyWithNullsNaNsAndExpressions(t *testing.T) {
 	t.Parallel()
-	settings := config.AnalyticsTable{OrderBy: []string{"sqrt(n)", "lower(tag)", "toDate(at)"}, PartitionBy: "toYYYYMM(at)"}
+	settings := config.AnalyticsTable{
+		OrderBy: []string{"sqrt(n)", "lower(tag)", "toDate(at)"}, PartitionBy: "toYYYYMM(at)",
+	}
 	f := newFixture(t, settings,
 		shapeOf(t, id, col("n", typeOf("int4")), col("tag", typeOf("text")), col("at", typeOf("timestamptz"))))
 	var changes []*sink.Change

@@ -19,8 +19,8 @@ const (
 )
 
 // Walk compares the next slice of each table, reading it for about the given time. A table's views must be Abreast.
-// The outcome is as Compare's, except that conflicts and copies are not looked for. A view's Cursor counts only if Walk,
-// the table and the view all end with no error.
+// The outcome is as Compare's, except that conflicts and copies are not looked for. A view's Cursor counts only if
+// Walk, the table and the view all end with no error.
 //
 // A walk reads the shards' rows in disk order and fetches each from the views, which finds missing and changed rows.
 // Then it reads each view in its own order and fetches each item from a shard, which finds extra ones. So it carries
