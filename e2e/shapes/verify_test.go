@@ -160,6 +160,7 @@ func newEveryShape(t *testing.T) *rig.Rig {
 func TestVerifyTablesOfEveryShape(t *testing.T) {
 	t.Parallel()
 	r := newEveryShape(t)
+	r.Set("audit.rows_per_second", "0")
 	r.Up()
 	step := sequentialSteps(t, r)
 
@@ -343,6 +344,7 @@ func TestVerifyNamesConflictsBetweenShards(t *testing.T) {
 	s1.Exec(`INSERT INTO notes VALUES (2, 1, 'here'); INSERT INTO plans SELECT n, 'plan' FROM generate_series(1, 9) n`)
 	s2.Exec(`INSERT INTO notes VALUES (2, 2, 'there'); INSERT INTO plans SELECT n, 'plan' FROM generate_series(1, 9) n;
 		ALTER TABLE plans ADD newer int DEFAULT 1`)
+	r.Set("audit.rows_per_second", "0")
 	r.Up()
 	step := sequentialSteps(t, r)
 
@@ -412,6 +414,7 @@ func TestVerifyFollowsThePlacement(t *testing.T) {
 	s1.Exec(`INSERT INTO notes SELECT 1 + n % 2, n, 'note ' || n FROM generate_series(1, 40) n`)
 	s2.Exec(`INSERT INTO notes VALUES (3, 1, 'own')`)
 	allowReplicas(r)
+	r.Set("audit.rows_per_second", "0")
 	r.Up()
 	step := sequentialSteps(t, r)
 
