@@ -27,6 +27,8 @@ type job struct {
 	scanner   source.Scanner
 	chunk     chunk
 	notBefore time.Time
+	// stuckSince is when the present run of chunks that could not be read began, or zero.
+	stuckSince time.Time
 	// begun is set once this session's stream is known to be past the begin record.
 	begun bool
 	// left is the table's relations, from the first that may have unread rows. It is rebuilt when the session's
@@ -236,13 +238,14 @@ func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.
 	}
 	switch {
 	case errors.Is(err, source.ErrShapeChanged):
-		return errors.Join(s.catalogue.refresh(ctx), retry.Sleep(ctx, rereadPause))
+		return errors.Join(s.catalogue.refresh(ctx), retry.Sleep(ctx, rereadPause), j.stuck(ctx, shape, err))
 	case errors.Is(err, source.ErrReadAgain):
-		return nil
+		return j.stuck(ctx, shape, err)
 	case err != nil:
 		return err
 	}
 	j.scanner.Advance(read)
+	j.stuckSince = time.Time{}
 	rowsCopied.WithLabelValues(s.Shard.Name).Add(float64(read.Rows))
 	rest := min(maxRest, 2*(delay-slowMarker))
 	if rate := s.Config.Backfill.RowsPerSecond; rate > 0 {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/shardstream/shardstream/internal/broker"
@@ -28,6 +29,8 @@ type producer struct {
 	pulse      *telemetry.Pulse
 	due        chan struct{}
 	failed     chan error
+	// storedRounds counts the stored rounds that had records.
+	storedRounds atomic.Uint64
 
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -152,6 +155,7 @@ func (p *producer) run(ctx context.Context) {
 			}
 			counter.Add(float64(size))
 			p.pulse.Beat()
+			p.storedRounds.Add(1)
 		}
 		p.update(func() { p.stored, p.done = reached, p.round })
 	}

@@ -43,12 +43,17 @@ type Reader struct {
 func (r *Reader) Run(ctx context.Context) {
 	pulse := telemetry.NewPulse("capture " + r.Shard.Name)
 	defer pulse.Stop()
-	silences := 0
+	silences, shortSessions := 0, 0
 	retry.Supervise(ctx, func() error {
 		s, err := r.open(ctx, pulse)
 		if err == nil {
-			s.wal.socket.silences = silences
+			s.wal.socket.silences, s.shortSessions = silences, shortSessions
+			started := time.Now()
 			err = s.run(ctx)
+			shortSessions++
+			if time.Since(started) > noteInterval || errors.Is(err, errPaused) {
+				shortSessions = 0
+			}
 			silences++
 			if !errors.Is(err, os.ErrDeadlineExceeded) {
 				silences = 0

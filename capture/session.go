@@ -39,6 +39,9 @@ type session struct {
 	// window is set from before a chunk is read until it is published.
 	window atomic.Pointer[window]
 
+	// shortSessions counts the sessions just before this one that each failed soon after they began to stream.
+	shortSessions int
+
 	wake, backfillsQueued, compareRequested chan struct{}
 	// beats carries streamed heartbeats, to be recorded in the history.
 	beats chan int64
@@ -67,6 +70,9 @@ func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, 
 	if err := withQueryTimeout(ctx, s.mend); err != nil {
 		return nil, err
 	}
+	if err := withQueryTimeout(ctx, s.Shard.NoteStarting); err != nil {
+		return nil, err
+	}
 	partitions, err := s.establishEra(ctx)
 	if err != nil {
 		return nil, err
@@ -86,7 +92,7 @@ func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, 
 	if err := s.requireSameSlot(limited); err != nil {
 		return nil, err
 	}
-	return s, r.Shard.ReportError(limited, "")
+	return s, r.Shard.NoteStreaming(limited)
 }
 
 // awaitUnpaused waits while the shard is paused and drained. A paused shard whose WAL has not all been published still
@@ -111,6 +117,9 @@ func (s *session) awaitUnpaused(ctx context.Context, pulse *telemetry.Pulse) err
 			}
 			drainedAt = state.Beat
 		}
+		if state.Error != "" {
+			return false, s.Shard.ReportError(ctx, "") // a drained shard has no progress to make
+		}
 		pulse.Beat()
 		return false, nil
 	})
@@ -131,7 +140,7 @@ func (s *session) run(ctx context.Context) error {
 	g, working := errgroup.WithContext(ctx)
 	for _, task := range []func(context.Context) error{
 		s.producer.watch, stream.run, s.wal.keepAlive, s.heartbeat, s.recordBeats, s.backfill, s.compareShards,
-		stream.announceCatalogue,
+		stream.announceCatalogue, s.noteProgress,
 	} {
 		g.Go(func() error { return task(working) })
 	}

@@ -40,7 +40,9 @@ type Consumer struct {
 	Until []broker.Span
 	// Tracker, if set, is told of each checkpoint that the target has stored. The consumer must read all partitions.
 	Tracker *checkpoint.Tracker
-	Log     zerolog.Logger
+	// Activity, if set, is told of each batch and each failure.
+	Activity *telemetry.Activity
+	Log      zerolog.Logger
 }
 
 // Run consumes until the context ends, and retries after any error. Processes that run the same target share
@@ -85,5 +87,6 @@ func (c *Consumer) failed(err error) {
 		return
 	}
 	targetErrors.WithLabelValues(c.Target.Name()).Inc()
+	c.Activity.Failed(err)
 	c.Log.Error().Err(err).Msg("target stopped; retrying from its checkpoints")
 }

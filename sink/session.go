@@ -175,7 +175,9 @@ func (s *session) applyBatch(ctx context.Context, batch *Batch) error {
 	if slices.ContainsFunc(batch.Work, func(work *Work) bool { return len(work.Sweeps) > 0 }) {
 		timeout = sweepTimeout
 	}
+	s.Activity.Applying(timeout == sweepTimeout)
 	err := s.views.call(ctx, timeout, func(ctx context.Context) error { return s.Target.Apply(ctx, batch) })
+	s.Activity.Applied(err)
 	if err != nil || s.Tracker == nil {
 		return err
 	}

@@ -7,6 +7,7 @@ groups:
           (
             max without (instance, pod, state) (shardstream_slot_state{state="active"}) == 0
             or max without (instance, pod) (shardstream_capture_failing) == 1
+            or max without (instance, pod) (shardstream_capture_stalled) == 1
           )
           unless max without (instance, pod) (shardstream_shard_paused) == 1
         for: 2m

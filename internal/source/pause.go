@@ -78,6 +78,9 @@ func (s *Shard) Resume(ctx context.Context, cfg *config.Config) (changed []strin
 	}
 	tableOf := func(name string) string { return TableOf(cfg, name) }
 	changed = lists.Union(lists.Map(doubtful, tableOf), lists.Map(written, tableOf))
+	if err := s.restartProgress(ctx); err != nil {
+		return nil, err
+	}
 	return changed, s.Transact(ctx, func(tx Metadata) error {
 		if err := tx.Track(ctx, slices.Collect(maps.Values(tracked)), nil); err != nil {
 			return err

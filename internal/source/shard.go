@@ -64,7 +64,7 @@ type State struct {
 	// Acknowledged is the furthest that capture may have moved the slot. A slot beyond it was moved by someone else.
 	Acknowledged schema.LSN
 	Paused       bool
-	// Error is why capture last stopped, if it has not recovered.
+	// Error is why capture last stopped, if it has made no progress since.
 	Error string
 }
 

@@ -20,6 +20,9 @@ type Slot struct {
 	Retained, Behind int64
 }
 
+// IsBeingCreated tells whether the slot has no position yet. Reader is then the process that is creating it.
+func (s Slot) IsBeingCreated() bool { return s.Reader != 0 && s.Confirmed == 0 }
+
 // ReadSlot returns the zero Slot if there is none.
 func (s *Shard) ReadSlot(ctx context.Context) (Slot, error) {
 	slot, err := pg.One[Slot](ctx, s.pool, `

@@ -26,6 +26,7 @@ import (
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/retry"
+	"github.com/shardstream/shardstream/internal/telemetry"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -123,6 +124,7 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 			workers.Go(func() { reader.Run(ctx) })
 		}
 	}
+	consumers := map[string]*telemetry.Activity{}
 	for _, kind := range pipeline.KindNames() {
 		views := newViewMaintainer(p, kind)
 		if !r.has(kind) || len(views.targets) == 0 {
@@ -133,11 +135,14 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 			log := r.Log.With().Str("target", target.Name()).Logger()
 			consumer := &sink.Consumer{
 				Config: p.Config, Kafka: p.Kafka, Target: target, Shards: p.Shards, Reshaped: views.wake, Log: log,
+				Activity: telemetry.NewActivity(),
 			}
+			consumers[target.Name()] = consumer.Activity
 			workers.Go(func() { consumer.Run(ctx) })
 			workers.Go(func() { managed.Maintain(ctx, target, log) })
 		}
 	}
+	workers.Go(func() { r.report(ctx, p, consumers) })
 	return func() {
 		cancel()
 		workers.Wait()

@@ -71,7 +71,10 @@ func ResumeShard(ctx context.Context, p *pipeline.Pipeline, name string) (change
 	if !state.Paused || !published.Sources[name].Drained {
 		return nil, blame.On("shard "+name, shard.CancelPause(ctx))
 	}
-	changed, err = shard.Resume(ctx, p.Config)
+	err = shard.WatchSlotCreation(ctx, p.Log, func() (err error) {
+		changed, err = shard.Resume(ctx, p.Config)
+		return err
+	})
 	return changed, blame.On("shard "+name, err)
 }
 

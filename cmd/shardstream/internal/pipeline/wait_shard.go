@@ -77,8 +77,8 @@ func (w *waiter) backfillsEnded(shard *source.Shard) func(context.Context) error
 		}
 		newest = cmp.Or(newest, open[len(open)-1].ID)
 		// Report one that is running, if any is.
-		b := open[max(0, slices.IndexFunc(open, func(b source.Backfill) bool { return b.Error == "" }))]
-		if b.Error != "" {
+		b := open[max(0, slices.IndexFunc(open, func(b source.Backfill) bool { return !b.HasFailed() }))]
+		if b.HasFailed() {
 			return w.stuck(b.Table,
 				fmt.Sprintf("the backfill of %s from %s is failing: %s", b.Table, shard.Name, b.Error))
 		}

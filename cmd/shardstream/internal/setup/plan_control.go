@@ -26,7 +26,7 @@ func (p planner) planControl(ctx context.Context) *ServerPlan {
 	plan.addSQL(migrations)
 	applied, err := db.Setting(ctx, control.AppliedConfig)
 	if !plan.failed(err) && !plan.failed(p.planPlacement(ctx, plan)) && applied != p.Config.Fingerprint() {
-		plan.addSQL(db.SetSQL(control.AppliedConfig, p.Config.Fingerprint()))
+		plan.addSQL(db.SetSQL(control.AppliedConfig, p.Config.Fingerprint()) + ";\n" + db.NoteSetupSQL())
 	}
 	return plan
 }

@@ -57,7 +57,7 @@ func (p planner) planTables(ctx context.Context, all *Plan, shards []*shardPlan)
 	}
 	for _, plan := range surveyed {
 		plan.failed(p.planPublication(ctx, plan, approved))
-		plan.addSQL(plan.createSlot)
+		p.planSlot(plan)
 	}
 }
 

@@ -13,7 +13,8 @@ var (
 		"The shard's era, which rises when its history may have broken.", "shard")
 	captureFailing = telemetry.NewReading("capture_failing",
 		"1 from an error of the shard's capture until it has recovered.", "shard")
-	slotInState = telemetry.NewReading("slot_state",
+	captureStalled = telemetry.NewReading("capture_stalled", "1 while the shard's capture makes no progress.", "shard")
+	slotInState    = telemetry.NewReading("slot_state",
 		"1 for the state that the shard's replication slot is in.", "shard", "state")
 	slotRetained = telemetry.NewReading("slot_retained_bytes",
 		"WAL that the slot keeps on the shard's disk.", "shard")
@@ -28,6 +29,8 @@ var (
 	conflictsFound = telemetry.NewReading("conflicts", "Findings of rows that shards disagree about.", "shard", "kind")
 	tablesScanning = telemetry.NewReading("conflict_scans_open", "Tables not yet compared with other shards.", "shard")
 
+	problemsListed = telemetry.NewReading("problems", "Problems that status lists.")
+
 	kafkaUp     = telemetry.NewReading("kafka_up", "1 if Kafka answers.")
 	topicExists = telemetry.NewReading("topic_exists", "1 if Kafka has the topic of changes.")
 	controlUp   = telemetry.NewReading("control_up", "1 if the control database answers.")
@@ -36,6 +39,7 @@ var (
 	moveSwitched = telemetry.NewReading("move_switched_ratio", "How much of the open move has had its writes switched.")
 
 	targetUp      = telemetry.NewReading("target_up", "1 if the target answers and is set up.", "target")
+	targetStalled = telemetry.NewReading("target_stalled", "1 while the target makes no progress.", "target")
 	targetBacklog = telemetry.NewReading("target_backlog_records",
 		"Records in Kafka that the target has not applied.", "target")
 	targetDeadLetters = telemetry.NewReading("target_dead_letters",
@@ -78,6 +82,7 @@ func (m *Monitor) Metrics(report telemetry.Report) {
 	if s.Move != nil {
 		report(moveSwitched, float64(s.Move.Writes)/float64(max(1, s.Move.Units)))
 	}
+	report(problemsListed, float64(len(s.Problems())))
 	report(kafkaUp, gauge(s.Kafka.State != unreachable))
 	if s.Kafka.State != unreachable {
 		report(topicExists, gauge(s.Kafka.State == "up"))
@@ -92,6 +97,7 @@ func (s *Shard) report(report telemetry.Report) {
 	report(shardPaused, gauge(s.State == "paused"), s.Name)
 	report(shardEra, float64(s.Era), s.Name)
 	report(captureFailing, gauge(s.Failing), s.Name)
+	report(captureStalled, gauge(s.Stalled), s.Name)
 	report(tablesLeftOut, float64(len(s.LeftOut)), s.Name)
 	conflicts := lists.Group(s.Conflicts, func(finding conflict.Finding) conflict.Kind { return finding.Kind })
 	for _, kind := range []conflict.Kind{conflict.Collision, conflict.Misplaced, conflict.DifferingCopy} {
@@ -117,6 +123,9 @@ func (s *Shard) report(report telemetry.Report) {
 
 func (t *Target) report(report telemetry.Report) {
 	report(targetUp, gauge(t.State != unreachable), t.Name)
+	if t.State != unreachable || t.Stalled {
+		report(targetStalled, gauge(t.Stalled), t.Name)
+	}
 	if t.counted.deadLetters {
 		report(targetDeadLetters, float64(t.DeadLetters), t.Name)
 		report(targetLeftOut, float64(len(t.LeftOut)), t.Name)

@@ -7,18 +7,21 @@ import (
 
 	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
 // Shard is the state of one shard's capture.
 type Shard struct {
 	Name string `json:"name"`
-	// State is streaming, idle (no process reads it), paused or unreachable.
+	// State is streaming, stalled (its slot is held to no avail), idle (no process reads it), paused or unreachable.
 	State string `json:"state"`
 	// Slot is one of slotStates, or empty if the shard is unreachable.
 	Slot string `json:"slot"`
 	// Failing is set from the time that capture meets an error until it has recovered.
-	Failing bool   `json:"failing"`
+	Failing bool `json:"failing"`
+	// Stalled is set if capture makes no progress. The cause is among the Problems.
+	Stalled bool   `json:"stalled"`
 	Era     uint64 `json:"era"`
 	// RetainedWAL is what the slot keeps on the shard's disk, and Lag the part that Kafka is not yet known to have.
 	RetainedWAL int64      `json:"retained_wal_bytes"`
@@ -30,6 +33,8 @@ type Shard struct {
 	Conflicts []conflict.Finding `json:"conflicts"`
 	Scanning  []string           `json:"scanning"`
 
+	progress   source.Progress
+	diagnosis  source.Diagnosis
 	comparison conflict.Report
 	// absent lists the tables that the configuration names and the shard lacks.
 	absent []string
@@ -53,7 +58,7 @@ func slotState(slot source.Slot) string {
 		return "missing"
 	case slot.Lost:
 		return "lost"
-	case slot.Reader == 0:
+	case slot.Reader == 0 || slot.IsBeingCreated():
 		return "inactive"
 	}
 	return "active"
@@ -63,6 +68,9 @@ func (p reader) shardStatus(ctx context.Context, shard *source.Shard) Shard {
 	status := Shard{
 		Name: shard.Name, State: unreachable, Backfills: []Backfill{}, Problems: []string{}, LeftOut: []LeftOut{},
 	}
+	locks := explainSlowRead(ctx, func(ctx context.Context) (*pg.Blocker, error) {
+		return pg.BlockerOfPipeline(ctx, shard)
+	})
 	err := status.read(ctx, shard)
 	// A broken precondition is often the cause of an error in reading the rest.
 	if status.State != unreachable || errors.Is(err, pg.ErrNotSetUp) {
@@ -74,7 +82,7 @@ func (p reader) shardStatus(ctx context.Context, shard *source.Shard) Shard {
 	if err == nil && len(p.Shards) > 1 {
 		status.comparison, err = conflict.ReadReport(ctx, p.Config, shard)
 	}
-	status.Problems = append(status.Problems, problemsOf(err)...)
+	status.Problems = append(append(status.Problems, problemsOf(err)...), locks()...)
 	return status
 }
 
@@ -92,7 +100,7 @@ func (s *Shard) read(ctx context.Context, shard *source.Shard) error {
 	switch {
 	case state.Paused:
 		s.State = "paused"
-	case slot.Reader != 0:
+	case slot.Reader != 0 && !slot.IsBeingCreated():
 		s.State = "streaming"
 	default:
 		s.State = "idle"
@@ -101,8 +109,17 @@ func (s *Shard) read(ctx context.Context, shard *source.Shard) error {
 		s.Problems = append(s.Problems, "capture stopped: "+state.Error)
 	}
 	if !state.Paused && (!slot.Exists || slot.Lost) {
-		s.Problems = append(s.Problems,
-			"its replication slot is lost: `shardstream run` makes another and backfills what was missed")
+		s.Problems = append(s.Problems, precondition.SlotIntact.Failed("its replication slot is lost",
+			"`shardstream run` makes another and backfills what was missed").Error())
+	}
+	if s.progress, err = shard.Progress(ctx); err != nil {
+		return err
+	}
+	if s.maySuffer(slot) {
+		if s.diagnosis, err = shard.Diagnose(ctx, slot); err != nil {
+			s.progress = source.Progress{} // without a diagnosis, it would seem that no process is connected
+			return err
+		}
 	}
 	backfills, err := shard.OpenBackfills(ctx)
 	for _, b := range backfills {

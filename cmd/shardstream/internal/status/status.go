@@ -2,7 +2,7 @@
 // of the status page. All of it comes from asking the shards, Kafka and the targets, and none from a running process.
 // So it is right whichever processes run the roles, and also when none does.
 //
-// Read status.go first. Monitor, in monitor.go, serves those who ask repeatedly.
+// Read status.go first, then stalls.go. Monitor, in monitor.go, serves those who ask repeatedly.
 package status
 
 import (
@@ -15,7 +15,9 @@ import (
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/source"
 )
 
 // timeout bounds the reading of all servers.
@@ -26,13 +28,14 @@ const unreachable = "unreachable"
 
 // Status is the pipeline as its servers show it. It needs no running process.
 type Status struct {
-	Name    string    `json:"name"`
-	At      time.Time `json:"at"`
-	Shards  []Shard   `json:"shards"`
-	Kafka   Kafka     `json:"kafka"`
-	Targets []Target  `json:"targets"`
-	Control Control   `json:"control"`
-	Audit   Audit     `json:"audit"`
+	Name      string    `json:"name"`
+	At        time.Time `json:"at"`
+	Shards    []Shard   `json:"shards"`
+	Kafka     Kafka     `json:"kafka"`
+	Targets   []Target  `json:"targets"`
+	Control   Control   `json:"control"`
+	Audit     Audit     `json:"audit"`
+	Processes Processes `json:"processes"`
 	// Notes tell of tables that are left out, renamed or gone. They are not problems.
 	Notes []string `json:"notes"`
 	// Move is the open move, or nil.
@@ -74,6 +77,7 @@ func (s *Status) Problems() []string {
 	}
 	add("control database", s.Control.Problems)
 	add("audit", s.Audit.Problems)
+	add("processes", s.Processes.Problems)
 	if s.Move != nil && s.Move.Problem != "" {
 		add(fmt.Sprint("move ", s.Move.Move), []string{s.Move.Problem})
 	}
@@ -108,7 +112,15 @@ func (p reader) read(ctx context.Context) *Status {
 	asking.Go(func() { status.Kafka = p.kafkaStatus(ctx) })
 	asking.Go(func() { status.Control, status.Move = p.controlStatus(ctx) })
 	asking.Go(func() { status.Audit = p.auditStatus(ctx) })
+	var recent *control.Recent
+	asking.Go(func() {
+		// The control database reports its own errors.
+		if read, err := p.Control.ReadRecent(ctx, source.StallLimit); err == nil {
+			recent = &read
+		}
+	})
 	asking.Wait()
+	status.addStalls(p.Config, recent)
 	status.Notes = status.notes(p.Config)
 	status.addConflicts()
 	return status

@@ -10,6 +10,7 @@ import (
 	"github.com/shardstream/shardstream/gsi/store"
 	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -27,6 +28,8 @@ type Target struct {
 	Name string `json:"name"`
 	// State is current, behind, loading, paused, stopped or unreachable.
 	State string `json:"state"`
+	// Stalled is set if it makes no progress. The cause is among the Problems.
+	Stalled bool `json:"stalled"`
 	// Backlog counts the records in Kafka that it has not applied.
 	Backlog     int64     `json:"backlog_records"`
 	DeadLetters int       `json:"dead_letters"`
@@ -36,6 +39,8 @@ type Target struct {
 	// Duplicates are not counted as problems, since a shard that lags can make one appear for a while.
 	Duplicates []store.Duplicates `json:"duplicates,omitempty"`
 
+	// blocker is a transaction that a lagging index store is waiting for, or nil.
+	blocker *pg.Blocker
 	// counted tells which counts could be read. The metrics leave out the others, rather than show them as 0.
 	counted struct{ backlog, deadLetters, duplicates bool }
 }
@@ -59,12 +64,13 @@ func (p reader) targetStatus(ctx context.Context, target managed.Target, tables 
 	}
 	read := make(chan Target, 1)
 	go func(status Target) {
+		locks := explainSlowRead(ctx, func(ctx context.Context) (*pg.Blocker, error) { return blockerOf(ctx, target) })
 		views, checkpoints, err := pipeline.ReadTarget(ctx, target)
 		if err == nil {
 			err = p.readTargetStatus(ctx, target, views, checkpoints, &status)
 			p.readViewChanges(ctx, target, views, tables(), &status)
 		}
-		status.Problems = append(status.Problems, problemsOf(err)...)
+		status.Problems = append(append(status.Problems, problemsOf(err)...), locks()...)
 		read <- status
 	}(unanswered)
 	select {
@@ -96,6 +102,11 @@ func (p reader) readTargetStatus(
 		status.State = "behind"
 	default:
 		status.State = "current"
+	}
+	if status.isLagging() {
+		if status.blocker, err = blockerOf(ctx, target); err != nil {
+			return err
+		}
 	}
 	if _, status.DeadLetters, err = target.DeadLetters(ctx, 1); err != nil {
 		return err

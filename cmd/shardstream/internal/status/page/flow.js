@@ -5,7 +5,7 @@ const tones = { streaming: "good", current: "good", up: "good", idle: "warn", be
 
 const toneOf = (part) => (part.problems.length > 0 ? "bad" : tones[part.state] ?? "bad");
 
-const pill = (part) => el("span", { class: `pill ${toneOf(part)}` }, part.state);
+const pill = (part) => el("span", { class: `pill ${toneOf(part)}` }, part.stalled ? "stalled" : part.state);
 
 // slowest gives the shard that a target is furthest behind, if it has applied a heartbeat of any.
 export const slowest = (target) =>
@@ -25,7 +25,7 @@ export function showFlow(status) {
 
 function shardTile(shard, share, busiest) {
   const facts = `${shard.name}: ${shard.state}, era ${shard.era}, ${bytes(shard.lag_bytes)} not yet in Kafka`;
-  const state = shard.failing ? "failing" : shard.state;
+  const state = shard.failing ? "failing" : shard.stalled ? "stalled" : shard.state;
   return el("div", { class: `shard ${toneOf(shard)}`, title: facts },
     el("h3", {}, el("span", {}, shard.name), el("small", {}, share === undefined ? "" : percent(share))),
     bar((share ?? 0) / busiest),

@@ -1,0 +1,55 @@
+package precondition
+
+const ofProcesses = "Processes"
+
+// The preconditions of a shard's slot. Their probes are in package source.
+var (
+	SlotIntact = define(Precondition{
+		Of: ofShard, Name: "Slot",
+		Requires: "The slot exists, is valid, and has been advanced by capture alone.",
+		Effect:   "Capture starts an era, makes a slot if it has to, and backfills. Answers are incomplete meanwhile.",
+		Fix:      "None. If it recurs, raise `max_slot_wal_keep_size`, or stop what drops the slot.",
+	})
+	SlotCreation = define(Precondition{
+		Of: ofShard, Name: "Slot creation",
+		Requires: "The transactions that are open in any database of the server come to an end.",
+		Effect:   "A new slot waits for them, and the one in the way is named. Commands give up on a prepared one.",
+		Fix:      "End that transaction.",
+	})
+	SlotFree = define(Precondition{
+		Of: ofShard, Name: "Slot's reader",
+		Requires: "No other program holds the slot.",
+		Effect:   "Capture cannot start, and answers turn stale.",
+		Fix:      "Stop that program.",
+	})
+	StandbysConfirm = define(Precondition{
+		Of: ofShard, Name: "Standbys",
+		Requires: "Each standby in `synchronized_standby_slots`, and each synchronous one, confirms the WAL.",
+		Effect:   "Capture waits for it, and answers turn stale.",
+		Fix:      "Bring the standby back, or take it out of the setting.",
+	})
+)
+
+// NoLongLocks has its probe in package pg.
+var NoLongLocks = define(Precondition{
+	Of: ofPostgres, Name: "Locks",
+	Requires: "No transaction keeps a lock that capture, a backfill or an index store needs.",
+	Effect:   "That part waits, and `status` names the transaction.",
+	Fix:      "End that transaction.",
+})
+
+// The preconditions of the running processes. Their probes are in package status.
+var (
+	RolesRun = define(Precondition{
+		Of: ofProcesses, Name: "Roles",
+		Requires: "Some process runs each role that has work.",
+		Effect:   "Answers turn stale, and `status` reports a [stall](monitoring.md#stalls).",
+		Fix:      "Start `shardstream run` with that role.",
+	})
+	RolesProgress = define(Precondition{
+		Of: ofProcesses, Name: "Progress",
+		Requires: "Capture and each target make progress.",
+		Effect:   "They retry, answers turn stale, and `status` reports a [stall](monitoring.md#stalls) with its cause.",
+		Fix:      "Remove that cause.",
+	})
+)
