@@ -194,7 +194,8 @@ func (m *meddler) withoutFaults(work func()) {
 // requireRecovery waits for the pipeline under live writes, then holds the writes and compares every target.
 func (m *meddler) requireRecovery() {
 	m.withoutFaults(func() {
-		require.NoError(m.T, m.command("wait", "--timeout", patience.String()), "it has not recovered by itself")
+		// wait refuses at once while a target's own tables are missing, which the processes mend a moment later.
+		m.until("it has recovered by itself", func() error { return m.command("wait", "--timeout", patience.String()) })
 		m.writing.Lock()
 		defer m.writing.Unlock()
 		m.RequireRight()
