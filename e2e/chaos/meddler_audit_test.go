@@ -50,14 +50,6 @@ func (t *tampered) excuses(view, row string) bool {
 	return false
 }
 
-// auditedView is what status says of the audit of one view.
-type auditedView struct {
-	Target  string     `json:"target"`
-	View    string     `json:"view"`
-	Mended  int        `json:"mended"`
-	EqualAt *time.Time `json:"equal_at"`
-}
-
 // requireAuditToMend waits until the tampered rows are right again, and requires that the audit has mended no others:
 // it would otherwise be hiding a fault in the stream.
 func (m *meddler) requireAuditToMend() {
@@ -72,13 +64,13 @@ func (m *meddler) requireAuditToMend() {
 		}
 		return nil
 	})
-	m.requireOnlyTamperedRows("status", m.auditedViews())
+	m.requireOnlyTamperedRows("status", m.Audit().Views)
 	// The counts in status start again when the control database is emptied or restored, and the logs do not.
 	m.requireOnlyTamperedRows("the log", m.loggedRepairs())
 }
 
-func (m *meddler) requireOnlyTamperedRows(source string, views []auditedView) {
-	mended := map[string]int{}
+func (m *meddler) requireOnlyTamperedRows(source string, views []rig.AuditedView) {
+	mended := map[string]int64{}
 	for _, v := range views {
 		kind := v.Target
 		if kind != "search" && kind != "analytics" {
@@ -89,29 +81,21 @@ func (m *meddler) requireOnlyTamperedRows(source string, views []auditedView) {
 			"%s says that the audit has mended %d rows of %s in %s", source, v.Mended, v.View, v.Target)
 	}
 	for kind, rows := range mended {
-		require.LessOrEqual(m.T, rows, len(m.tampered.emails[kind]),
+		require.LessOrEqual(m.T, rows, int64(len(m.tampered.emails[kind])),
 			"%s says that the audit has mended more relics in %s than were tampered with", source, kind)
 	}
 }
 
-func (m *meddler) auditedViews() []auditedView {
-	type status struct {
-		Audit struct {
-			Views []auditedView `json:"views"`
-		} `json:"audit"`
-	}
-	return rig.JSON[status](m.Rig, "status").Audit.Views
-}
-
-func (m *meddler) loggedRepairs() (repairs []auditedView) {
+func (m *meddler) loggedRepairs() (repairs []rig.AuditedView) {
 	for _, process := range m.started {
 		for line := range strings.Lines(process.Log()) {
 			var entry struct {
 				Message, Target, View string
-				Rows                  int
+				Rows                  int64
 			}
 			if json.Unmarshal([]byte(line), &entry) == nil && entry.Message == "the audit is mending rows" {
-				repairs = append(repairs, auditedView{Target: entry.Target, View: entry.View, Mended: entry.Rows})
+				repair := rig.AuditedView{Target: entry.Target, View: entry.View, Mended: entry.Rows}
+				repairs = append(repairs, repair)
 			}
 		}
 	}
@@ -121,18 +105,8 @@ func (m *meddler) loggedRepairs() (repairs []auditedView) {
 // requireAuditToProveAll waits for a pass over every view that began after the last act.
 func (m *meddler) requireAuditToProveAll() {
 	began := time.Now()
-	m.until("the audit has proved every view equal", func() error {
-		views := m.auditedViews()
-		for _, v := range views {
-			if v.EqualAt == nil || v.EqualAt.Before(began) {
-				return fmt.Errorf("%s in %s was last proved equal at %v", v.View, v.Target, v.EqualAt)
-			}
-		}
-		if len(views) < 3*len(everyTable) {
-			return fmt.Errorf("status lists %d views", len(views))
-		}
-		return nil
-	})
+	audit := m.AwaitAudit("it is proved equal", func(v rig.AuditedView) bool { return v.EqualSince(began) })
+	require.Len(m.T, audit.Views, len(everyTable)*len(m.Status().Targets))
 	m.requireAuditToMend()
 	for _, repair := range m.loggedRepairs() {
 		for range repair.Mended {
