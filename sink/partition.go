@@ -72,6 +72,9 @@ func (p *partition) nextCheckpoint() Checkpoint {
 func (p *partition) accept(ctx context.Context, record *broker.Record) error {
 	h := readHeaders(record)
 	alreadyApplied := record.Offset < p.Next
+	if record.Offset > p.read {
+		p.loseRecords()
+	}
 	p.read = record.Offset + 1
 	// A checkpoint never falls within a Kafka batch.
 	if !alreadyApplied && record.Last {
@@ -85,6 +88,17 @@ func (p *partition) accept(ctx context.Context, record *broker.Record) error {
 		return fmt.Errorf("partition %d, offset %d: %w", p.id, record.Offset, err)
 	}
 	return nil
+}
+
+// loseRecords answers a hole in the partition's offsets, which only compaction leaves. The records that it removed
+// could have been of any source and table.
+func (p *partition) loseRecords() {
+	for name, source := range p.Sources {
+		for _, view := range p.views.ofSource(name) {
+			source.Lose(view)
+		}
+	}
+	p.batch.urgent = true
 }
 
 // dispatch drops duplicates, joins pieces, and passes what is left to the feed of the record's source.

@@ -88,7 +88,8 @@ func (f *Fetched) readBatch(hold func(decompressed []byte) []byte, visit func(*R
 	}
 	const transactionMarker = 1 << 5
 	if attributes&transactionMarker != 0 {
-		return 0, nil
+		// It is passed on as an empty record, or its offset would look like one that compaction has removed.
+		return 0, visit(&Record{Offset: base, Timestamp: timestamp, Last: true})
 	}
 	records := batch[batchHeaderBytes:len(batch):len(batch)]
 	if compression := compress.Compression(attributes & 7); compression != compress.None {

@@ -244,3 +244,23 @@ func FuzzReadingSurvivesAnyAnswer(f *testing.F) {
 		}
 	})
 }
+
+// A consumer takes a hole in the offsets for compaction.
+func TestTransactionMarkerIsAnEmptyRecordAndNoHole(t *testing.T) {
+	batch := NewBatch()
+	batch.Append([]byte{0, 0, 0, 1}, []byte("commit"), &Headers{})
+	var sealed bytes.Buffer
+	require.NoError(t, batch.seal(&sealed, compress.None))
+	data := sealed.Bytes()[4:] // after the length of the record set
+	binary.BigEndian.PutUint64(data, 7)
+	data[22] |= 1 << 5
+	binary.BigEndian.PutUint32(data[17:], crc32.Checksum(data[21:], castagnoli))
+
+	var offsets []int64
+	require.NoError(t, (&Fetched{data: data}).ScanBatch(func(r *Record) error {
+		offsets = append(offsets, r.Offset)
+		require.Empty(t, r.Value)
+		return nil
+	}))
+	require.Equal(t, []int64{7}, offsets)
+}

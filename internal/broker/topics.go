@@ -9,6 +9,7 @@ import (
 
 	"github.com/segmentio/kafka-go"
 
+	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/retry"
 )
 
@@ -70,7 +71,8 @@ func (c *Client) TopicSettings(ctx context.Context, topic string) (map[string]st
 	settings := map[string]string{}
 	for _, resource := range res.Resources {
 		if resource.Error != nil {
-			return nil, c.failed("describe topic "+topic, resource.Error)
+			// The broker has answered, so the connections are kept.
+			return nil, blame.On("describe topic "+topic, resource.Error)
 		}
 		for _, entry := range resource.ConfigEntries {
 			settings[entry.ConfigName] = entry.ConfigValue

@@ -117,6 +117,7 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 	}
 	if r.has("capture") {
 		workers.Go(func() { audit.Run(ctx, p, placement) })
+		workers.Go(func() { p.Kafka.GuardTopics(ctx, r.Log) })
 		fleet := p.Fleet(placement)
 		for _, shard := range p.Shards {
 			log := r.Log.With().Str("shard", shard.Name).Logger()

@@ -67,7 +67,7 @@ func kafkaACLs(cfg *config.Config) []string {
 		allow + " --topic " + prefix + " --operation Read --operation Write --operation DescribeConfigs",
 		allow + " --group " + prefix + " --operation Read",
 		allow + " --topic " + prefix +
-			" --operation Create --operation Delete # unless you create and delete the topics yourself",
+			" --operation Create --operation Delete --operation AlterConfigs # unless you manage the topics yourself",
 	}
 }
 

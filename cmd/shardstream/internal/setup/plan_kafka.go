@@ -10,6 +10,7 @@ import (
 	"github.com/segmentio/kafka-go"
 
 	"github.com/shardstream/shardstream/internal/broker"
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
@@ -25,7 +26,7 @@ func (p planner) planKafka(ctx context.Context) *ServerPlan {
 	refused := false
 	for _, topic := range topics {
 		partitions, err := p.Kafka.Partitions(ctx, topic.Topic)
-		replicas, settings := topic.ReplicationFactor, map[string]string(nil)
+		replicas := topic.ReplicationFactor
 		switch {
 		case errors.Is(err, kafka.TopicAuthorizationFailed):
 			refused = true
@@ -40,10 +41,11 @@ func (p planner) planKafka(ctx context.Context) *ServerPlan {
 			})
 		case !plan.failed(err):
 			existing[topic.Topic] = len(partitions)
-			replicas, settings = len(partitions[0].Replicas), p.checkTopic(ctx, plan, topic.Topic)
+			replicas = len(partitions[0].Replicas)
+			p.checkTopic(ctx, plan, topic.Topic)
 		}
-		if cause := weakness(replicas, settings); cause != "" {
-			weak = append(weak, fmt.Sprintf("%s (%s)", topic.Topic, cause))
+		if replicas < 3 {
+			weak = append(weak, fmt.Sprintf("%s (replication factor %d)", topic.Topic, replicas))
 		}
 	}
 	if refused {
@@ -73,9 +75,9 @@ func (p planner) planPartitions(plan *ServerPlan, pinned, existing int) {
 	count := cmp.Or(existing, p.Config.Kafka.Partitions)
 	switch {
 	case pinned > count:
-		plan.block("topic %s needs the %d partitions that keys are hashed over, and has %d: "+
-			"add partitions, or set kafka.partitions to %d",
-			p.Kafka.Changes, pinned, count, pinned)
+		cause := fmt.Sprintf("topic %s needs the %d partitions that keys are hashed over, and has %d",
+			p.Kafka.Changes, pinned, count)
+		plan.failed(precondition.TopicPartitions.Failed(cause, "add partitions, or set kafka.partitions to %d", pinned))
 	case pinned == 0:
 		plan.Steps = append(plan.Steps, managed.Step{
 			Text: fmt.Sprintf("-- record in topic %s that keys are hashed over %d partitions (only setup can)",

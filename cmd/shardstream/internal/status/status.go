@@ -16,7 +16,9 @@ import (
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -36,7 +38,7 @@ type Status struct {
 	Control   Control   `json:"control"`
 	Audit     Audit     `json:"audit"`
 	Processes Processes `json:"processes"`
-	// Notes tell of tables that are left out, renamed or gone. They are not problems.
+	// Notes tell of tables that are left out, renamed or gone, and of risky settings. They are not problems.
 	Notes []string `json:"notes"`
 	// Move is the open move, or nil.
 	Move *reshard.Status `json:"move,omitempty"`
@@ -51,6 +53,9 @@ type Kafka struct {
 	Topic      string   `json:"topic"`
 	Partitions int      `json:"partitions"`
 	Problems   []string `json:"problems"`
+
+	// notes tell of risky settings.
+	notes []string
 }
 
 // Control is the control database.
@@ -121,7 +126,7 @@ func (p reader) read(ctx context.Context) *Status {
 	})
 	asking.Wait()
 	status.addStalls(p.Config, recent)
-	status.Notes = status.notes(p.Config)
+	status.Notes = append(status.notes(p.Config), status.Kafka.notes...)
 	status.addConflicts()
 	return status
 }
@@ -134,6 +139,13 @@ func (p reader) kafkaStatus(ctx context.Context) Kafka {
 		status.State = "missing"
 	} else if err != nil {
 		status.State = unreachable
+	} else {
+		topics, err := p.Kafka.InspectTopics(ctx)
+		status.Problems = problemsOf(err)
+		for _, found := range topics {
+			status.Problems = append(status.Problems, lists.Map(found.Broken, precondition.Failure.Error)...)
+			status.notes = append(status.notes, lists.Map(found.Risks, precondition.Failure.Error)...)
+		}
 	}
 	return status
 }
