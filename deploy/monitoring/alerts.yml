@@ -164,3 +164,28 @@ groups:
         annotations:
           summary: The control database does not answer, so placement cannot change.
           runbook_url: docs/runbook.md#the-control-database-is-down
+
+      # A failed pass is repeated after an hour, so this fires once two have failed in a row.
+      - alert: ShardstreamSearchExpungeFailing
+        expr: sum without (instance, pod) (increase(shardstream_search_expunge_failures_total[80m])) > 0
+        for: 90m
+        labels: {severity: warning}
+        annotations:
+          summary: Old documents cannot be merged away, so deleted values will outlast the erasure deadline.
+          runbook_url: docs/runbook.md#background-work-is-failing
+
+      - alert: ShardstreamAnalyticsPurgeFailing
+        expr: sum without (instance, pod) (increase(shardstream_analytics_purge_failures_total[80m])) > 0
+        for: 90m
+        labels: {severity: warning}
+        annotations:
+          summary: ClickHouse cannot be purged, so deleted values will outlast the erasure deadline.
+          runbook_url: docs/runbook.md#background-work-is-failing
+
+      - alert: ShardstreamClaimCleanupFailing
+        expr: sum without (instance, pod) (increase(shardstream_claim_cleanup_failures_total[15m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Expired claims of {{ $labels.index }} cannot be removed, and their keys stay in the store."
+          runbook_url: docs/runbook.md#background-work-is-failing

@@ -129,6 +129,9 @@ shardstream_conflicts{kind="collision",shard="s1"} 1
 shardstream_control_up 0
 shardstream_audit_problem{target="search",view="orders"} 1
 shardstream_audit_mended_rows{target="search",view="orders"} N
+shardstream_search_expunge_failures_total N
+shardstream_analytics_purge_failures_total N
+shardstream_claim_cleanup_failures_total{index="i"} N
 `
 
 // A paused shard is not read, and so falls behind, by design.

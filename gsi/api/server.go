@@ -74,7 +74,7 @@ func (s *Server) routes(route func(path string, handler http.Handler, methods ..
 		route(path, s.guard(page), http.MethodGet)
 	}
 	if s.Finder != nil {
-		s.claims = claims.New(s.Config, s.Finder)
+		s.claims = claims.New(s.Config, s.Finder, s.Log)
 		route("/v1/indexes/{index}/lookup", s.guard(s.serveLookup), http.MethodGet, http.MethodPost)
 		route("/v1/indexes/{index}/claims", s.guard(s.serveClaims), http.MethodPost, http.MethodDelete)
 		route("/v1/placement", s.guard(s.servePlacement), http.MethodGet)

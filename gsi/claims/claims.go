@@ -20,6 +20,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/rs/zerolog"
+
 	"github.com/shardstream/shardstream/gsi/internal/traffic"
 	"github.com/shardstream/shardstream/gsi/lookup"
 	"github.com/shardstream/shardstream/gsi/store"
@@ -70,6 +72,7 @@ func (Incomplete) Error() string { return "the index is loading or behind a shar
 type Service struct {
 	config *config.Config
 	finder *lookup.Finder
+	log    zerolog.Logger
 	// waiting has a queue for each store.
 	waiting map[string]*traffic.Queue
 	// transferring admits one transfer of claims at a time.
@@ -83,9 +86,9 @@ type Service struct {
 }
 
 // New reaches the stores and the shards through the finder.
-func New(cfg *config.Config, finder *lookup.Finder) *Service {
+func New(cfg *config.Config, finder *lookup.Finder, log zerolog.Logger) *Service {
 	s := &Service{
-		config: cfg, finder: finder, waiting: map[string]*traffic.Queue{}, transferring: semaphore.NewWeighted(1),
+		config: cfg, finder: finder, log: log, waiting: map[string]*traffic.Queue{}, transferring: semaphore.NewWeighted(1),
 	}
 	for name := range cfg.GSI.Stores {
 		s.waiting[name] = &traffic.Queue{What: "claims in store " + name, Limit: cfg.API.MaxWaiting}

@@ -10,6 +10,7 @@ import (
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/internal/telemetry"
 )
 
 const (
@@ -20,6 +21,9 @@ const (
 	cleanUpInterval = time.Minute
 	cleanUpPage     = 1000
 )
+
+var cleanUpFailures = telemetry.Counter("claim_cleanup_failures_total",
+	"Failed attempts to remove an index's expired claims.", "index")
 
 // lapse removes claims that are released or past their deadline, once no write under them can still appear.
 //
@@ -111,11 +115,21 @@ func (s *Service) cleanUp(r *located) {
 	go func() {
 		ctx, cancel := context.WithTimeout(context.Background(), cleanUpInterval)
 		defer cancel()
-		for {
-			claims, err := r.index.ExpiredClaims(ctx, cleanUpPage)
-			if err != nil || s.lapse(ctx, r, claims) != nil || len(claims) < cleanUpPage {
-				return
-			}
+		if err := s.lapseExpired(ctx, r); err != nil {
+			cleanUpFailures.WithLabelValues(r.index.View.Name).Inc()
+			s.log.Warn().Err(err).Str("index", r.index.View.Name).Msg("cannot remove expired claims; will try again")
 		}
 	}()
+}
+
+func (s *Service) lapseExpired(ctx context.Context, r *located) error {
+	for {
+		claims, err := r.index.ExpiredClaims(ctx, cleanUpPage)
+		if err == nil {
+			err = s.lapse(ctx, r, claims)
+		}
+		if err != nil || len(claims) < cleanUpPage {
+			return err
+		}
+	}
 }

@@ -65,6 +65,9 @@ func (s Schema) Pending(ctx context.Context, db Querier) (string, error) {
 	return s.upgradeSQL(version), nil
 }
 
+// Create returns the SQL that makes the schema in its latest format, where it does not exist.
+func (s Schema) Create() string { return s.upgradeSQL(0) }
+
 func (s Schema) upgradeSQL(version int) string {
 	var sql []string
 	if version == 0 {

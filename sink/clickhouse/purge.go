@@ -33,6 +33,9 @@ const (
 var lastPurge = telemetry.Gauge("analytics_purged_timestamp_seconds",
 	"When the last finished purge of a table's serving generation began.", "table")
 
+var purgeFailures = telemetry.Counter("analytics_purge_failures_total",
+	"Failed attempts to purge, or to find out whether a purge is due.")
+
 // aboveFloor is the condition, on a block's version (c0) and partition (c1), that every insert of changes must have.
 func (t *Target) aboveFloor(view sink.View) string {
 	floors := fmt.Sprintf("(SELECT maxMap([partition], [floor]) FROM %s WHERE view = %s)",
@@ -43,7 +46,10 @@ func (t *Target) aboveFloor(view sink.View) string {
 // Maintain purges each view whose last purge was purge_every ago.
 // The time of the last purge is in ClickHouse, so a restart does not put off the next.
 func (t *Target) Maintain(ctx context.Context) (again time.Duration, err error) {
-	return min(t.config.PurgeEvery/4, purgeRecheck), t.purgeDue(ctx)
+	if err = t.purgeDue(ctx); err != nil && ctx.Err() == nil {
+		purgeFailures.WithLabelValues().Inc()
+	}
+	return min(t.config.PurgeEvery/4, purgeRecheck), err
 }
 
 func (t *Target) purgeDue(ctx context.Context) error {

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	dto "github.com/prometheus/client_model/go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/internal/checkpoint"
@@ -94,4 +95,18 @@ func TestARestartNeitherPostponesNorRepeatsAPurge(t *testing.T) {
 	require.NoError(t, err)
 	require.Positive(t, again)
 	require.Empty(t, f.versions())
+}
+
+func TestAFailedPurgeIsCountedAndGivesItsCause(t *testing.T) {
+	f := newPurged(t, byTime)
+	ask(t, "DROP TABLE "+f.table(purgesTable))
+	failures := func() float64 {
+		var metric dto.Metric
+		require.NoError(t, purgeFailures.WithLabelValues().Write(&metric))
+		return metric.GetCounter().GetValue()
+	}
+	before := failures()
+	_, err := f.Maintain(t.Context())
+	require.ErrorContains(t, err, "UNKNOWN_TABLE")
+	require.EqualValues(t, 1, failures()-before)
 }

@@ -3,6 +3,7 @@ package elastic
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/shardstream/shardstream/internal/telemetry"
@@ -30,6 +31,7 @@ const (
 func (t *Target) Maintain(ctx context.Context) (again time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, expungeEvery)
 	defer cancel()
+	expungeFailures.WithLabelValues() // exports the zero from which an alert sees the first failure
 	started, due := time.Now(), false
 	err = t.editRegistry(ctx, func(r *registry) error {
 		due = !started.Before(r.ExpungeAt)
@@ -60,7 +62,7 @@ func (t *Target) expunge(ctx context.Context, started time.Time) error {
 		"_refresh", "_flush?force=true", "_forcemerge?only_expunge_deletes=true", "_refresh",
 	} {
 		if err := t.onEveryShard(ctx, "/"+t.names.all()+"/"+operation); err != nil {
-			return err
+			return fmt.Errorf("expunge old documents: %s: %w", operation, err)
 		}
 	}
 	expungedAt.WithLabelValues().SetToCurrentTime()

@@ -1,6 +1,7 @@
 package elastic
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -60,10 +61,11 @@ func TestOnlyAPassThatWasDueCountsAsFailed(t *testing.T) {
 		return nil
 	}))
 	// failures runs the maintenance through a proxy that refuses some requests.
-	failures := func(refused string) float64 {
+	failures := func(refused string, status int, answer, cause string) float64 {
 		proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if strings.HasSuffix(r.URL.Path, refused) {
-				w.WriteHeader(http.StatusForbidden)
+				w.WriteHeader(status)
+				fmt.Fprint(w, answer)
 				return
 			}
 			f.server.ServeHTTP(w, r)
@@ -71,10 +73,12 @@ func TestOnlyAPassThatWasDueCountsAsFailed(t *testing.T) {
 		defer proxy.Close()
 		before := counted(t, expungeFailures.WithLabelValues())
 		again, err := f.open(proxy.URL).Maintain(t.Context())
-		require.ErrorContains(t, err, "403")
+		require.ErrorContains(t, err, cause)
 		require.Equal(t, expungeCheck, again)
 		return counted(t, expungeFailures.WithLabelValues()) - before
 	}
-	require.Zero(t, failures("/registry"))
-	require.EqualValues(t, 1, failures("/_forcemerge"))
+	require.Zero(t, failures("/registry", http.StatusForbidden, "", "403"))
+	require.EqualValues(t, 1, failures("/_forcemerge", http.StatusOK,
+		`{"_shards": {"failed": 1, "failures": [{"reason": {"type": "i_o_exception", "reason": "No space left"}}]}}`,
+		"1 shards of a search index failed: i_o_exception (No space left)"))
 }

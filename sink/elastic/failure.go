@@ -32,6 +32,17 @@ type cause struct {
 	CausedBy *cause `json:"caused_by"`
 }
 
+// chain lists the types of an error and its causes, each after a colon, with the reasons that may be shown.
+func (c *cause) chain(showReason bool) (text string) {
+	for ; c != nil && c.Type != ""; c = c.CausedBy {
+		text += ": " + c.Type
+		if showReason || slices.Contains(safeReasons, c.Type) {
+			text += " (" + c.Reason + ")"
+		}
+	}
+	return text
+}
+
 // failure is the server's error for a request, or for one item of a bulk request.
 type failure struct {
 	status int
@@ -47,13 +58,7 @@ func readFailure(res *esapi.Response) *failure {
 }
 
 func (f *failure) Error() string {
-	text := fmt.Sprintf("search server answered %d %s", f.status, http.StatusText(f.status))
-	for c := &f.cause; c != nil && c.Type != ""; c = c.CausedBy {
-		text += ": " + c.Type
-		if f.showReason || slices.Contains(safeReasons, c.Type) {
-			text += " (" + c.Reason + ")"
-		}
-	}
+	text := fmt.Sprintf("search server answered %d %s", f.status, http.StatusText(f.status)) + f.chain(f.showReason)
 	switch {
 	case f.Type == "cluster_block_exception":
 		return text + ": lift the block, or free disk space if that caused it"
@@ -122,11 +127,19 @@ func scrubDecodeError(err error) error {
 }
 
 // shardReport is the "_shards" member of an answer. These are the shards of an index, and not of Postgres.
-type shardReport struct{ Failed int }
+type shardReport struct {
+	Failed   int
+	Failures []struct{ Reason cause }
+}
 
-func (s shardReport) err() error {
-	if s.Failed > 0 {
-		return fmt.Errorf("%d shards of a search index failed: check the cluster's health", s.Failed)
+// err gives the first shard's cause. See request.showReason.
+func (s shardReport) err(showReason bool) error {
+	if s.Failed == 0 {
+		return nil
 	}
-	return nil
+	text := fmt.Sprintf("%d shards of a search index failed", s.Failed)
+	if len(s.Failures) > 0 {
+		text += s.Failures[0].Reason.chain(showReason)
+	}
+	return errors.New(text + ": check the cluster's health")
 }

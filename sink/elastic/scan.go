@@ -99,5 +99,5 @@ func (p *page[T]) incomplete() error {
 	if p.timedOut {
 		return errors.New("a scan of a search index timed out: raise the cluster's search.default_search_timeout")
 	}
-	return p.shards.err()
+	return p.shards.err(false)
 }

@@ -79,10 +79,10 @@ func (t *Target) onEveryShard(ctx context.Context, path string) error {
 	var answer struct {
 		Shards shardReport `json:"_shards"`
 	}
-	if err := t.client.call(ctx, request{method: http.MethodPost, path: path}, &answer); err != nil {
+	if err := t.client.manage(ctx, http.MethodPost, path, nil, &answer); err != nil {
 		return err
 	}
-	return answer.Shards.err()
+	return answer.Shards.err(true)
 }
 
 // Close ends the idle connections.

@@ -35,7 +35,7 @@ func PlanReferences(ctx context.Context, cfg *config.Config, shard *source.Shard
 		return nil, err
 	}
 	defer r.Close()
-	problems := CheckPrivilege(ctx, shard)
+	problems := errors.Join(CheckPrivilege(ctx, shard), r.checkFormat(ctx))
 	for _, table := range contents.Tables {
 		if _, err := r.inspect(ctx, table); err != nil && !isGone(ctx, cfg, table) {
 			problems = errors.Join(problems, err)

@@ -115,9 +115,14 @@ func (r *Replica) Close() { pg.Close(r.db) }
 
 // createSQL creates the replica's bookkeeping, in place of an earlier replica's. It leaves the shard's rows alone.
 func (r *Replica) createSQL() string {
-	return r.schema.Drop() +
-		r.schema.SQL(";\nCREATE SCHEMA {schema};"+migrations[0]+"INSERT INTO {schema}.label VALUES (") +
-		pg.Literal(r.Label) + ")"
+	return r.schema.Drop() + ";\n" + r.schema.Create() +
+		r.schema.SQL("\nINSERT INTO {schema}.label VALUES (") + pg.Literal(r.Label) + ")"
+}
+
+// checkFormat refuses the bookkeeping of a newer release. One that records no format has the first.
+func (r *Replica) checkFormat(ctx context.Context) error {
+	_, err := r.schema.Pending(ctx, r.shard)
+	return err
 }
 
 // Create starts the replica anew, from one checkpoint for each partition. The revision must be above any that an
@@ -164,6 +169,9 @@ func (r *Replica) views() []sink.View {
 
 // Checkpoints implements sink.Target.
 func (r *Replica) Checkpoints(ctx context.Context) ([]sink.Checkpoint, error) {
+	if err := r.checkFormat(ctx); err != nil {
+		return nil, err
+	}
 	return pgcheckpoint.Read(ctx, r.shard, r.schema)
 }
 
