@@ -73,6 +73,8 @@ type View struct {
 	Frozen bool `json:"frozen,omitempty"`
 	// Marked is set once the view's data has a marker, by which the target can tell that it is still the same data.
 	Marked bool `json:"marked,omitempty"`
+	// KeepsRows is set for a lost view whose successor will take over its remaining rows, and for that successor.
+	KeepsRows bool `json:"keeps_rows,omitempty"`
 	// Lost is never recorded. Views sets it if the data has been emptied, dropped or restored from a copy.
 	// A lost view is incomplete whatever the checkpoints say, and takes no changes until a new one replaces it.
 	Lost bool `json:"-"`

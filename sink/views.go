@@ -57,11 +57,13 @@ type views struct {
 	ids      []string
 	// created are the IDs of the views that setup has made in the target and that are not lost, be they frozen or not.
 	created []string
-	byID    map[string]*view
-	byTable map[string][]*view
-	shapes  map[string]*shape
-	schemas map[string][]byte
-	sources map[string]string
+	// keepsRows is set if any view may hold rows that were stored under another ID.
+	keepsRows bool
+	byID      map[string]*view
+	byTable   map[string][]*view
+	shapes    map[string]*shape
+	schemas   map[string][]byte
+	sources   map[string]string
 }
 
 func loadViews(ctx context.Context, c *Consumer) (*views, error) {
@@ -79,6 +81,7 @@ func loadViews(ctx context.Context, c *Consumer) (*views, error) {
 		if r.live() {
 			v.add(r)
 		}
+		v.keepsRows = v.keepsRows || r.KeepsRows
 		if r.Nonce != "" && !r.Lost {
 			v.created = append(v.created, r.ID())
 		}
@@ -103,7 +106,9 @@ func (v *views) ofTable(table string) []*view {
 }
 
 // holdsRows tells whether the target still has what it stored for a view.
-func (v *views) holdsRows(id string) bool { return v.byID[id] != nil || slices.Contains(v.created, id) }
+func (v *views) holdsRows(id string) bool {
+	return v.keepsRows || v.byID[id] != nil || slices.Contains(v.created, id)
+}
 
 func liveIDs(recorded []View) (ids []string) {
 	for _, r := range recorded {

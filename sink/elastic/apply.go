@@ -3,6 +3,7 @@ package elastic
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/sink"
@@ -31,6 +32,7 @@ func (t *Target) Apply(ctx context.Context, batch *sink.Batch) error {
 	interrupted := t.ownership.interrupted(batch.Checkpoints)
 	if interrupted {
 		t.deadLetters = deadLetterCache{} // another writer may have added some
+		t.witnesses = witnessCache{}
 		clear(t.aliases)
 	}
 	if err := t.apply(ctx, batch); err != nil {
@@ -39,12 +41,16 @@ func (t *Target) Apply(ctx context.Context, batch *sink.Batch) error {
 	}
 	t.ownership.renew(batch.Checkpoints)
 	if interrupted {
+		t.witnesses.loaded = time.Time{}
 		clear(t.aliases) // until these checkpoints were stored, the other writer could still take up a new alias
 	}
 	return nil
 }
 
 func (t *Target) apply(ctx context.Context, batch *sink.Batch) error {
+	if err := t.loadWitnesses(ctx, batch); err != nil {
+		return err
+	}
 	if err := t.fenced(ctx, batch, func() error { return t.writeRows(ctx, batch) }); err != nil {
 		return err
 	}
@@ -52,6 +58,7 @@ func (t *Target) apply(ctx context.Context, batch *sink.Batch) error {
 	if err := t.fenced(ctx, batch, func() error { return t.sweepAll(ctx, batch.Work) }); err != nil {
 		return err
 	}
+	t.chooseWitnesses(ctx, batch)
 	return t.writeCheckpoints(ctx, batch.Checkpoints)
 }
 
@@ -83,6 +90,9 @@ func (t *Target) lastWrites(batch *sink.Batch) (last []write, err error) {
 
 func (t *Target) writeRows(ctx context.Context, batch *sink.Batch) error {
 	writes, err := t.lastWrites(batch)
+	if err == nil {
+		err = t.retireWitnesses(ctx, batch.Work, writes)
+	}
 	if err != nil || len(writes) == 0 {
 		return err
 	}

@@ -1,17 +1,12 @@
 package elastic
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"net/http"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/shardstream/shardstream/internal/lists"
-	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -70,7 +65,7 @@ func itemOf(h *hit) managed.Item {
 
 func addressOf(item managed.Item) address {
 	if parts := schema.SplitKey(item.Place); len(parts) == 2 {
-		return address{parts[0], parts[1]}
+		return address{ID: parts[0], Routing: parts[1]}
 	}
 	return address{ID: documentID(item.Identity)}
 }
@@ -93,35 +88,4 @@ func (a *auditor) Fetch(ctx context.Context, items []managed.Item) ([]managed.It
 		}
 	})
 	return found, err
-}
-
-// Evict deletes each document at the version that it has.
-func (a *auditor) Evict(ctx context.Context, items []managed.Item) error {
-	w := a.target.newWriter(ctx)
-	getErr := a.get(ctx, items, func(doc *hit) {
-		w.delete(action{index: a.target.names.writer(a.view), id: doc.ID, routing: doc.Routing, version: doc.Version})
-	})
-	if err := cmp.Or(getErr, w.finish()); err != nil || w.added == 0 {
-		return err
-	}
-	return a.dropTombstones(ctx)
-}
-
-// serverClockTick is longer than two updates of the cached clock by which the server expires its tombstones.
-const serverClockTick = 500 * time.Millisecond
-
-// dropTombstones makes the server forget the versions of deleted documents at once. An evicted document may have had a
-// very high version, set by hand, and its tombstone would reject the backfill that restores the row. Without tombstones
-// a delayed write could get in, but the writer of such a write queues a repair anyway.
-func (a *auditor) dropTombstones(ctx context.Context) error {
-	index := a.target.names.index(a.view)
-	set := func(ctx context.Context, memory any) error {
-		return a.target.client.manage(ctx, http.MethodPut, "/"+index+"/_settings", object{gcDeletes: memory}, nil)
-	}
-	// The first refresh moves the deletes out of the live version map, and the second prunes them.
-	err := cmp.Or(a.target.refresh(ctx, index), set(ctx, "0s"), retry.Sleep(ctx, serverClockTick),
-		a.target.refresh(ctx, index))
-	restoring, cancel := context.WithTimeout(context.WithoutCancel(ctx), retryLimit)
-	defer cancel()
-	return errors.Join(err, set(restoring, a.spec.Settings[gcDeletes]))
 }

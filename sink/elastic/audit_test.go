@@ -36,7 +36,7 @@ func TestDocumentsWrittenByHandAreFoundAndCanBeReplaced(t *testing.T) {
 	restored := f.put("1", "2", "right")
 	f.write(restored)
 	f.expectAudited(intact, restored)
-	require.NotContains(t, string(must(t, "GET", f.indexPath()+"/_settings", "")), "gc_deletes")
+	f.expectFindings()
 }
 
 func TestDigestTellsMisfitsApartButNotNullFromAbsent(t *testing.T) {

@@ -112,11 +112,11 @@ func (c *client) manage(ctx context.Context, method, path string, body, answer a
 	return c.call(ctx, request{method: method, path: path, body: body, showReason: true}, answer)
 }
 
-// step makes a setup step of a request. The step also succeeds if the server answers with a harmless error type.
-func (c *client) step(req request, harmless ...string) managed.Step {
+// step makes a setup step of a request.
+func (c *client) step(req request) managed.Step {
 	req.showReason = true
 	return managed.Step{Text: req.String(), Run: func(ctx context.Context) error {
-		if err := c.call(ctx, req, nil); err != nil && !failedAs(err, harmless...) {
+		if err := c.call(ctx, req, nil); err != nil {
 			return fmt.Errorf("%s %s: %w", req.method, req.path, err)
 		}
 		return nil

@@ -117,6 +117,9 @@ func (t *Target) removeRejected(
 	ctx context.Context, writes []write, rejected map[int]*failure,
 ) (outdated map[int]bool, err error) {
 	w, numbers := t.newWriter(ctx), slices.Collect(maps.Keys(rejected))
+	if err := t.retireRejected(ctx, lists.Map(numbers, func(number int) write { return writes[number] })); err != nil {
+		return nil, err
+	}
 	for _, number := range numbers {
 		w.delete(writes[number].action())
 	}
@@ -164,7 +167,7 @@ func rejectionReason(e *encoder, refusal *failure) string {
 
 // DeadLetters lists a row once, even if two generations have rejected it. A total in the thousands is an estimate.
 func (t *Target) DeadLetters(ctx context.Context, limit int) (deadLetters []managed.DeadLetter, total int, err error) {
-	views, err := t.Views(ctx)
+	views, err := t.recordedViews(ctx)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -198,7 +201,12 @@ func (t *Target) DeadLetters(ctx context.Context, limit int) (deadLetters []mana
 	return deadLetters, max(answer.Aggregations.Rows.Value, len(deadLetters)+1), err
 }
 
-func (t *Target) dropDeadLetters(ctx context.Context, view sink.View) error {
-	return t.deleteAll(ctx, writeAlias(t.names.deadLetters()), term("view", view.ID()),
-		func(_ int, version int64) int64 { return version + 1 })
+func (t *Target) dropDeadLettersStep(view sink.View) managed.Step {
+	return managed.Step{
+		Text: fmt.Sprintf("# delete the dead letters of %s from %s", t.names.index(view), t.names.deadLetters()),
+		Run: func(ctx context.Context) error {
+			return t.deleteAll(ctx, writeAlias(t.names.deadLetters()), term("view", view.ID()),
+				func(_ int, version int64) int64 { return version + 1 })
+		},
+	}
 }

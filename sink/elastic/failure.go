@@ -63,8 +63,7 @@ func (f *failure) Error() string {
 	case f.Type == "cluster_block_exception":
 		return text + ": lift the block, or free disk space if that caused it"
 	case f.Type == indexMissing || f.Type == writeAliasMissing:
-		return text +
-			": an index is missing: run `shardstream setup`, or if it was deleted, `shardstream rebuild search`"
+		return text + ": an index is missing: a process with the search role makes it again, as `shardstream setup` does"
 	case f.status == http.StatusUnauthorized:
 		return text + ": check search.username and search.password, or search.api_key"
 	case f.status == http.StatusForbidden:

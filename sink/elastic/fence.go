@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/lists"
@@ -63,14 +62,10 @@ func (t *Target) replaceAliases(ctx context.Context, views []sink.View, next []s
 	var actions []object
 	for _, view := range views {
 		index, prefix := t.names.index(view), t.names.fencingPrefix(view)
-		actions = append(actions,
-			// With must_exist, even if it is false, OpenSearch does not expand the pattern.
-			object{"remove": object{"index": index, "alias": prefix + "*"}},
-			object{"add": object{"index": index, "alias": prefix + rand.Text()[:10], "is_hidden": true}})
+		actions = append(actions, removeAliases(index, prefix+"*"), addHidden(index, prefix+rand.Text()[:10]))
 	}
 	var answer struct{ Acknowledged bool }
-	err := t.client.send(ctx, request{method: http.MethodPost, path: "/_aliases", body: object{"actions": actions}},
-		&answer)
+	err := t.client.send(ctx, aliasRequest(actions...), &answer)
 	if err == nil && !answer.Acknowledged {
 		err = errors.New("not every node has confirmed it: check the cluster's health")
 	}
@@ -85,7 +80,7 @@ func (t *Target) readAliases(ctx context.Context, views []sink.View, next []sink
 	for _, view := range views {
 		delete(t.aliases, view.ID())
 	}
-	indexes, err := t.describe(ctx, lists.Map(views, t.names.index), "/_alias")
+	indexes, err := t.describe(ctx, lists.Map(views, t.names.index), aliasesPart)
 	if err != nil {
 		return err
 	}
@@ -103,9 +98,13 @@ func (t *Target) readAliases(ctx context.Context, views []sink.View, next []sink
 		}
 	}
 	for _, view := range views {
-		aliases := lists.Keys(indexes[t.names.index(view)].Aliases)
+		index := indexes[t.names.index(view)]
+		if !index.has(t.names.writer(view)) {
+			return fmt.Errorf("index %s: %w", t.names.index(view), errAliasRevoked)
+		}
+		aliases := lists.Keys(index.Aliases)
 		i := slices.IndexFunc(aliases, func(alias string) bool { return t.names.isFencing(view, alias) })
-		if i < 0 || !slices.Contains(aliases, t.names.writer(view)) {
+		if i < 0 {
 			return fmt.Errorf("index %s: %w", t.names.index(view), errAliasRevoked)
 		}
 		t.aliases[view.ID()] = aliases[i]

@@ -7,12 +7,14 @@ import (
 )
 
 type address struct {
+	Index   string `json:"_index,omitempty"`
 	ID      string `json:"_id"`
 	Routing string `json:"routing,omitempty"`
 }
 
 // stored is a document as a search or a get returns it. T is the type of its source.
 type stored[T any] struct {
+	Index   string `json:"_index"`
 	ID      string `json:"_id"`
 	Routing string `json:"_routing"`
 	Source  T      `json:"_source"`

@@ -41,6 +41,15 @@ func (t *Target) Prepare(ctx context.Context) ([]managed.Step, error) {
 		}
 		if !exists {
 			steps = append(steps, t.createBookkeeping(wanted.index, wanted.properties))
+			continue
+		}
+		// A restore can leave the aliases out.
+		described, err := t.describeOne(ctx, wanted.index, aliasesPart)
+		if err != nil {
+			return nil, err
+		}
+		if alias := writeAlias(wanted.index); !described.has(alias) {
+			steps = append(steps, t.client.step(aliasRequest(addHidden(wanted.index, alias))))
 		}
 	}
 	return steps, nil
@@ -49,11 +58,17 @@ func (t *Target) Prepare(ctx context.Context) ([]managed.Step, error) {
 func (t *Target) createBookkeeping(index string, properties object) managed.Step {
 	settings := erasureSettings()
 	settings["index.number_of_shards"], settings["index.auto_expand_replicas"] = 1, "0-2"
-	return t.client.step(request{method: http.MethodPut, path: "/" + index, body: object{
+	step := t.createIndex(index, object{
 		"settings": settings,
 		"mappings": object{"dynamic": false, "_meta": object{"format": format}, "properties": properties},
 		"aliases":  hiddenAlias(writeAlias(index)),
-	}}, indexExists)
+	}, defaultTombstoneLife)
+	return managed.Step{Text: step.Text, Run: func(ctx context.Context) error {
+		if err := step.Run(ctx); !failedAs(err, indexExists) {
+			return err
+		}
+		return nil
+	}}
 }
 
 func hiddenAlias(name string) object { return object{name: object{"is_hidden": true}} }
@@ -88,7 +103,7 @@ func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]managed.Step,
 			return managed.Step{}, fmt.Errorf("search.tables.%s: %w", view.Table, err)
 		}
 		definition["aliases"] = hiddenAlias(t.names.writer(view))
-		return t.client.step(request{method: http.MethodPut, path: "/" + t.names.index(view), body: definition}), nil
+		return t.createIndex(t.names.index(view), definition, s.tombstoneLife()), nil
 	}
 	planned, err := create()
 	if err != nil {
@@ -103,13 +118,14 @@ func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]managed.Step,
 		}
 		return step.Run(ctx)
 	}
-	steps := []managed.Step{t.deleteIndex(t.names.index(view)), planned}
+	steps := []managed.Step{t.clearIndex(view), planned}
+	if view.Marked {
+		steps = append(steps, t.Mark(view)...)
+	}
 	if view.Serving {
 		steps = append(steps, t.serve(view))
 	}
-	return append(steps, t.viewsStep("record", view, func(views []sink.View) ([]sink.View, error) {
-		return setFlags(append(slices.DeleteFunc(views, sameGeneration(view)), view), view), nil
-	})), nil
+	return append(steps, t.record(view)), nil
 }
 
 // Update moves the alias before it records the flags. If it is interrupted in between, the record still shows the swap
@@ -130,10 +146,10 @@ func (t *Target) Update(view sink.View) []managed.Step {
 // serve points the alias that users query at a view's index, atomically.
 func (t *Target) serve(view sink.View) managed.Step {
 	alias := t.names.alias(view.Name)
-	return t.client.step(request{method: http.MethodPost, path: "/_aliases", body: object{"actions": []object{
-		{"remove": object{"index": t.names.all(), "alias": alias, "must_exist": false}},
-		{"add": object{"index": t.names.index(view), "alias": alias}},
-	}}})
+	return t.client.step(aliasRequest(
+		object{"remove": object{"index": t.names.all(), "alias": alias, "must_exist": false}},
+		object{"add": object{"index": t.names.index(view), "alias": alias}},
+	))
 }
 
 // Drop removes the view's record last, so that an interrupted drop leaves no index that nothing refers to. The server
@@ -143,10 +159,7 @@ func (t *Target) Drop(view sink.View) []managed.Step {
 	return []managed.Step{
 		t.viewsStep("freeze", view, func(views []sink.View) ([]sink.View, error) { return setFlags(views, view), nil }),
 		t.deleteIndex(t.names.index(view)),
-		{
-			Text: fmt.Sprintf("# delete the dead letters of %s from %s", t.names.index(view), t.names.deadLetters()),
-			Run:  func(ctx context.Context) error { return t.dropDeadLetters(ctx, view) },
-		},
+		t.dropDeadLettersStep(view),
 		t.viewsStep("forget", view, func(views []sink.View) ([]sink.View, error) {
 			return slices.DeleteFunc(views, sameGeneration(view)), nil
 		}),

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/shardstream/shardstream/sink"
@@ -22,12 +23,14 @@ func (n names) deadLetters() string { return string(n) + ".dead-letters" }
 
 func (n names) alias(table string) string { return string(n) + "-" + tablePart(table) }
 
+func (n names) indexPrefix(table string) string { return fmt.Sprintf("%s.%s.v", n, tablePart(table)) }
+
 func (n names) index(view sink.View) string {
-	return fmt.Sprintf("%s.%s.v%d", n, tablePart(view.Name), view.Generation)
+	return n.indexPrefix(view.Name) + strconv.Itoa(view.Generation)
 }
 
 func (n names) isIndexOf(table, index string) bool {
-	generation, ok := strings.CutPrefix(index, fmt.Sprintf("%s.%s.v", n, tablePart(table)))
+	generation, ok := strings.CutPrefix(index, n.indexPrefix(table))
 	return ok && strings.Trim(generation, "0123456789") == ""
 }
 

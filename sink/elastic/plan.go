@@ -9,7 +9,6 @@ import (
 	"math"
 	"net/http"
 	"slices"
-	"time"
 
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/lists"
@@ -79,31 +78,16 @@ func (s *spec) checkOptions() error {
 	if properties, given := s.Mappings["properties"]; given && s.properties() == nil && properties != nil {
 		return errors.New("mappings.properties must map column names to their mappings")
 	}
-	if s.tombstoneLife() < time.Second {
-		return fmt.Errorf("raise %s to 1s or more: writes that take half as long are repaired by a backfill", gcDeletes)
+	switch broken := brokenRules(s.settings(), leastTombstoneLife); {
+	case len(broken) == 0:
+	case broken[0].key == gcDeletes:
+		return fmt.Errorf("raise %s to %s or more, with a unit: %s", gcDeletes, leastTombstoneLife, broken[0].why)
+	default:
+		return fmt.Errorf("remove %s: %s", broken[0].key, broken[0].why)
 	}
-	const (
-		verbatim = "documents must be stored as they are sent, or they could not be verified"
-		erasure  = "deleted values would outlive the erasure deadline"
-	)
-	for _, refused := range []struct {
-		in       object
-		key, why string
-	}{
-		{s.Mappings, "_source", verbatim},
-		{s.Mappings, "_routing", "documents are written and deleted by id alone"},
-		{s.Mappings, "enabled", "sweeps could not find the documents"},
-		{s.Settings, "index.mapping.source.mode", verbatim},
-		{s.Settings, "index.derived_source.enabled", verbatim},
-		{s.Settings, "index.mode", verbatim},
-		{s.Settings, "index.default_pipeline", verbatim},
-		{s.Settings, "index.final_pipeline", verbatim},
-		{s.Settings, expungeThreshold, erasure},
-		{s.Settings, leasePeriod, erasure},
-		{s.Settings, "index.soft_deletes.retention.operations", erasure},
-	} {
-		if _, given := refused.in[refused.key]; given {
-			return fmt.Errorf("remove %s: %s", refused.key, refused.why)
+	for _, r := range mappingRules {
+		if _, given := s.Mappings[r.key]; given {
+			return fmt.Errorf("remove %s: %s", r.key, r.why)
 		}
 	}
 	return nil

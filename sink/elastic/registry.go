@@ -3,9 +3,12 @@ package elastic
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -15,6 +18,8 @@ import (
 type registry struct {
 	Format int         `json:"format"`
 	Views  []sink.View `json:"views"`
+	// Witnesses is by view ID.
+	Witnesses map[string][]witness `json:"witnesses,omitempty"`
 	// ExpungeAt is when some process should next expunge old versions.
 	ExpungeAt time.Time `json:"expunge_at"`
 }
@@ -61,13 +66,20 @@ func (t *Target) editRegistry(ctx context.Context, edit func(*registry) error) e
 	})
 }
 
-// Views lists the recorded views.
-func (t *Target) Views(ctx context.Context) ([]sink.View, error) {
+// recordedViews is Views for a caller that does not need to know which are lost.
+func (t *Target) recordedViews(ctx context.Context) ([]sink.View, error) {
 	r, _, err := t.readRegistry(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return r.Views, nil
+}
+
+// record is the step that lists a view, in place of any with its name and generation.
+func (t *Target) record(view sink.View) managed.Step {
+	return t.viewsStep("record", view, func(views []sink.View) ([]sink.View, error) {
+		return setFlags(append(slices.DeleteFunc(views, sameGeneration(view)), view), view), nil
+	})
 }
 
 // viewsStep is a step that edits the list of views. The verb and the view only describe it.
@@ -77,6 +89,8 @@ func (t *Target) viewsStep(verb string, view sink.View, edit func([]sink.View) (
 		Run: func(ctx context.Context) error {
 			return t.editRegistry(ctx, func(r *registry) (err error) {
 				r.Views, err = edit(r.Views)
+				ids := lists.Map(r.Views, sink.View.ID)
+				maps.DeleteFunc(r.Witnesses, func(id string, _ []witness) bool { return !slices.Contains(ids, id) })
 				return err
 			})
 		},
@@ -92,6 +106,7 @@ func setFlags(views []sink.View, view sink.View) []sink.View {
 	for i := range views {
 		if recorded := &views[i]; sameGeneration(view)(*recorded) {
 			recorded.Serving, recorded.Frozen, recorded.Keying = view.Serving, view.Frozen, view.Keying
+			recorded.Marked = view.Marked
 		} else if recorded.Name == view.Name && view.Serving {
 			recorded.Serving = false
 		}

@@ -29,10 +29,7 @@ func scan[T any](ctx context.Context, t *Target, index string, search object, vi
 	p := &page[T]{visit: visit}
 	defer func() { t.endScroll(ctx, p.scrollID) }()
 	// Do not add filter_path: it makes the server rewrite the numbers in each source, which changes their digests.
-	first := request{
-		method: http.MethodPost, path: "/" + index + "/_search?allow_partial_search_results=false&scroll=" + scrollLife,
-		body: body,
-	}
+	first := request{method: http.MethodPost, path: t.searchPath(index) + "&scroll=" + scrollLife, body: body}
 	err := cmp.Or(t.client.call(ctx, first, p.answer()), p.incomplete())
 	for total := p.total.Value; err == nil && p.visited < total; {
 		// This request is not retried. The scroll may have advanced even if it failed, and a page would be skipped.
@@ -50,6 +47,18 @@ func scan[T any](ctx context.Context, t *Target, index string, search object, vi
 		return nil
 	}
 	return cmp.Or(p.stopped, err)
+}
+
+// searchPath is for a search that must see every document that the last refresh covered.
+func (t *Target) searchPath(index string) string {
+	path := "/" + index + "/_search?allow_partial_search_results=false"
+	if t.client.openSearch.Load() {
+		path += "&preference=_primary" // under segment replication, a refresh does not bring the replicas up to date
+	}
+	if t.searchPipelines.Load() {
+		path += "&search_pipeline=" + noPipeline // a server without search pipelines would refuse this
+	}
+	return path
 }
 
 func (t *Target) endScroll(ctx context.Context, id string) {

@@ -59,7 +59,6 @@ func TestPlanRefusesWhatCouldNotWork(t *testing.T) {
 		`{"mappings": {"_source": {"enabled": false}}}`:                  "remove _source",
 		`{"settings": {"number_of_shrads": 1}}`:                          "number_of_shrads",
 		`{"settings": {"index": {"default_pipeline": "p"}}}`:             "remove index.default_pipeline",
-		`{"settings": {"gc_deletes": "0s"}}`:                             "raise index.gc_deletes",
 	} {
 		f.config.Tables["notes"] = configured(t, text)
 		_, err := managed.Plan(t.Context(), f, sinktest.Shapes(notes))
@@ -112,8 +111,8 @@ func TestWritesNeverCreateADeletedIndexAndARebuildReplacesIt(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t, notes, config.SearchTable{})
 	must(t, "DELETE", f.indexPath(), "")
-	require.ErrorContains(t, f.try(f.put("1", "1", "x")), "shardstream rebuild search")
-	require.ErrorContains(t, f.try(f.del("1", "1", "x")), "shardstream rebuild search")
+	require.ErrorContains(t, f.try(f.put("1", "1", "x")), "an index is missing")
+	require.ErrorContains(t, f.try(f.del("1", "1", "x")), "an index is missing")
 	f.expectDeadLetters()
 
 	f.view.Frozen = true

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"strings"
-	"time"
 
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -69,33 +68,4 @@ func flatSettings(prefix string, settings object) object {
 		}
 	}
 	return flat
-}
-
-const (
-	expungeThreshold = "index.merge.policy.expunge_deletes_allowed"
-	leasePeriod      = "index.soft_deletes.retention_lease.period"
-	gcDeletes        = "index.gc_deletes"
-	noPipeline       = "_none"
-)
-
-// erasureSettings make an expunge rewrite every segment that has an old version, however few. They also limit to an
-// hour how long the server keeps old versions for a replica that has gone away.
-func erasureSettings() object { return object{expungeThreshold: 0, leasePeriod: "1h"} }
-
-func (s *spec) settings() object {
-	settings := erasureSettings()
-	settings["index.mapping.total_fields.limit"] = 10_000 // a table has up to 1,600 columns, and text takes two fields
-	maps.Copy(settings, s.Settings)
-	return settings
-}
-
-const defaultTombstoneLife = time.Minute
-
-// tombstoneLife is how long the server remembers a deleted document's version.
-func (s *spec) tombstoneLife() time.Duration {
-	text, _ := s.Settings[gcDeletes].(string)
-	if memory, err := time.ParseDuration(text); err == nil {
-		return memory
-	}
-	return defaultTombstoneLife
 }

@@ -6,12 +6,13 @@
 //
 // Read apply.go first. It encodes rows with document.go, and sends them with writer.go and bulk.go. fence.go covers
 // the one case in which versions are not enough. plan.go, manage.go and mapping.go serve setup, and audit.go serves
-// verify.
+// verify. marker.go and witness.go notice lost documents, and guard.go the changes to the settings in settings.go.
 package elastic
 
 import (
 	"context"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/shardstream/shardstream/internal/config"
@@ -33,10 +34,13 @@ type Target struct {
 	client *client
 	// partitions is the configured number of Kafka partitions. The topic may have more.
 	partitions int
+	// Views sets drifted if a setting needs putting back, and searchPipelines if any index has a search pipeline.
+	drifted, searchPipelines atomic.Bool
 
 	encoders    managed.Bindings[*encoder]
 	ownership   ownership
 	deadLetters deadLetterCache
+	witnesses   witnessCache
 	aliases     fencingAliases
 }
 

@@ -33,6 +33,7 @@ var ErrUnusable = errors.New("the table cannot be used")
 // NewGeneration gives a planned view its generation and a nonce of its own, ready for Create.
 func NewGeneration(target Target, view sink.View, generation int) sink.View {
 	view.Generation, view.Nonce, view.Lost = generation, strings.ToLower(rand.Text()[:10]), false
+	view.KeepsRows = false
 	_, view.Marked = target.(Marker)
 	return view
 }

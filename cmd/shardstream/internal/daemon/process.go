@@ -141,6 +141,7 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 			consumers[target.Name()] = consumer.Activity
 			workers.Go(func() { consumer.Run(ctx) })
 			workers.Go(func() { managed.Maintain(ctx, target, log) })
+			workers.Go(func() { managed.Guard(ctx, target, log) })
 		}
 	}
 	workers.Go(func() { r.report(ctx, p, consumers) })

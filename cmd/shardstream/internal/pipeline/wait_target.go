@@ -65,6 +65,9 @@ func (w *waiter) checkTarget(
 				target.Name(), shard)
 		}
 	}
+	if managed.Drifted(target) {
+		return nil, fmt.Errorf("%s is putting back a setting, which `shardstream status` names", target.Name())
+	}
 	paused := Paused{}
 	for _, view := range views {
 		complete, reasons := w.Completeness(checkpoints, view)

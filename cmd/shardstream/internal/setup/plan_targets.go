@@ -71,6 +71,19 @@ func (t *targetPlan) reportRefusals(applied bool) {
 	}
 }
 
+// putBack reports the settings of the target's views that were changed by hand, and plans to undo that.
+func (t *targetPlan) putBack(ctx context.Context) {
+	if len(t.recorded) == 0 {
+		return
+	}
+	found, steps, err := managed.Inspect(ctx, t.target)
+	t.failed(err)
+	for _, failure := range found {
+		t.problem("%v", failure)
+	}
+	t.Steps = append(t.Steps, steps...)
+}
+
 // servingGenerations gives the generation that users read: the highest that any store serves.
 func servingGenerations(plans []*targetPlan) map[viewKey]int {
 	serving := map[viewKey]int{}
@@ -105,6 +118,7 @@ func (p planner) planTargets(ctx context.Context, all *Plan) {
 	}
 	for _, plan := range plans {
 		all.Servers = append(all.Servers, plan.ServerPlan)
+		plan.putBack(ctx)
 		plan.recordKeying(all.captured)
 		plan.reportRefusals(applied)
 		for _, failure := range pipeline.LostViews(plan.target, plan.recorded) {

@@ -11,6 +11,7 @@ import (
 	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -107,6 +108,11 @@ func (p reader) readTargetStatus(
 		if status.blocker, err = blockerOf(ctx, target); err != nil {
 			return err
 		}
+	}
+	drift, _, err := managed.Inspect(ctx, target)
+	status.Problems = append(status.Problems, lists.Map(drift, precondition.Failure.Error)...)
+	if err != nil {
+		return err
 	}
 	if _, status.DeadLetters, err = target.DeadLetters(ctx, 1); err != nil {
 		return err
