@@ -106,6 +106,9 @@ func (s *stream) change(ctx context.Context, r *relation, op schema.Op, before, 
 	}
 	s.scratch = r.table.AppendChange(s.scratch[:0], op, before, after, s.origin)
 	err := s.record(r.headers, key, s.scratch)
+	if err == nil && r.enums != nil {
+		err = s.checkLabels(ctx, r, after)
+	}
 	if cap(s.scratch) > pieceBytes {
 		s.scratch = nil
 	}

@@ -81,11 +81,39 @@ func (s *stream) columns(
 	limited, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	types, err := s.Shard.ReadTypes(limited, oids)
-	columns := make([]schema.Column, len(r.places))
-	for i, place := range r.places {
-		sent := message.Columns[place]
-		columns[i].Name = sent.Name
-		columns[i].Type, _ = types.Resolve(sent.DataType, sent.TypeModifier)
+	if err != nil {
+		return nil, err
 	}
-	return columns, err
+	var columns []schema.Column
+	r.places = slices.DeleteFunc(r.places, func(place int) bool {
+		sent := message.Columns[place]
+		resolved, known := s.typeOf(sent, types, shape)
+		if known {
+			columns = append(columns, schema.Column{Name: sent.Name, Type: resolved})
+		}
+		return !known
+	})
+	return columns, nil
+}
+
+// sentType is a type as a Relation message names it.
+type sentType struct {
+	oid      uint32
+	modifier int32
+}
+
+// typeOf resolves a column's type, which may have been dropped since. If nothing here remembers it, the column has to
+// be left out of the rows: targets would widen their own columns to fit a guess, and never narrow them again. The
+// column then differs from the shape's, so describe has published a gap for it.
+func (s *stream) typeOf(
+	sent *pglogrepl.RelationMessageColumn, types source.Types, shape *source.Shape,
+) (resolved schema.Type, known bool) {
+	key := sentType{sent.DataType, sent.TypeModifier}
+	if types.Has(key.oid) {
+		s.types[key], _ = types.Resolve(key.oid, key.modifier)
+	} else if column := shape.Column(sent.Name); column != nil && column.TypeOID == key.oid {
+		s.types[key] = column.Type
+	}
+	resolved, known = s.types[key]
+	return resolved, known
 }

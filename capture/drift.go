@@ -119,10 +119,7 @@ func compareColumns(old, now *source.Shape, rewritten bool) (wrong, renamed []st
 }
 
 func changedValues(old, now *source.Column, rewritten bool) bool {
-	return old.Type.Name != now.Type.Name || old.Type.Array != now.Type.Array ||
-		old.Type.MoneyDigits() != now.Type.MoneyDigits() ||
-		rewritten && old.Altered != now.Altered ||
-		slices.ContainsFunc(old.Labels, func(label string) bool { return !slices.Contains(now.Labels, label) })
+	return !now.PrintsLike(old) || rewritten && old.Altered != now.Altered
 }
 
 // addedAndDroppedColumn tells whether a column was both added and dropped between two surveys. Its values may have been

@@ -24,6 +24,7 @@ type relation struct {
 	// A message has width values. places has the index among them of each of table's columns, apart from the tenant.
 	places []int
 	width  int
+	enums  []enumColumn
 	// message is kept so that the relation can be bound to a newer shape once it is marked stale.
 	message *pglogrepl.RelationMessage
 	stale   bool
@@ -108,7 +109,7 @@ func (s *stream) bindRelation(ctx context.Context, message *pglogrepl.RelationMe
 	if r.table == nil {
 		return nil // its changes become a gap
 	}
-	r.headers = headersOf(r.table, 0)
+	r.headers, r.enums = headersOf(r.table, 0), r.enumColumns()
 	return s.schemas.declare(ctx, r.table)
 }
 

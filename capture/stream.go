@@ -24,6 +24,8 @@ type stream struct {
 	// gaps holds, by table, the OIDs of the relations that have had a gap since the table's last backfill began.
 	gaps map[string][]uint32
 	gate progressGate
+	// types remembers each type that a relation has had. See typeOf.
+	types map[sentType]schema.Type
 
 	// These describe the transaction that is being streamed. skipping is set after its skip signal.
 	open      bool
@@ -48,7 +50,7 @@ func newStream(s *session) *stream {
 			out: s.producer, source: s.Shard.Name, position: schema.Position{Era: s.history.Era},
 			partitionOf: broker.Partitioner(s.producer.partitions),
 		},
-		relations: map[uint32]*relation{}, gaps: map[string][]uint32{},
+		relations: map[uint32]*relation{}, gaps: map[string][]uint32{}, types: map[sentType]schema.Type{},
 		gate:     progressGate{held: make(chan *pendingProgress, 1)},
 		lastBeat: s.history.Beat, counter: changesRead.WithLabelValues(s.Shard.Name),
 	}

@@ -13,41 +13,66 @@ func (t Type) appendArrayJSON(dst, text []byte) []byte {
 	}
 	element := t.Element()
 	var unescaped []byte
-	for i := 0; i < len(text); i++ {
-		switch text[i] {
+	for len(text) > 0 {
+		n := 1
+		switch text[0] {
 		case '{':
 			dst = append(dst, '[')
 		case '}':
 			dst = append(dst, ']')
 		case ',':
 			dst = append(dst, ',')
-		case '"':
-			rest := text[i+1:]
-			if n := bytes.IndexAny(rest, `"\`); n >= 0 && rest[n] == '"' {
-				dst, i = element.AppendJSON(dst, rest[:n]), i+1+n // nothing is escaped, so nothing is copied
-				continue
-			}
-			unescaped = append(unescaped[:0], ' ')[:0] // never nil, which would mean NULL
-			for i++; i < len(text) && text[i] != '"'; i++ {
-				if text[i] == '\\' && i+1 < len(text) {
-					i++
-				}
-				unescaped = append(unescaped, text[i])
-			}
-			dst = element.AppendJSON(dst, unescaped)
 		default:
-			start := i
-			for i+1 < len(text) && text[i+1] != ',' && text[i+1] != '}' {
-				i++
-			}
-			bare := text[start : i+1]
-			if string(bare) == "NULL" {
-				bare = nil
-			}
-			dst = element.AppendJSON(dst, bare)
+			var value []byte
+			value, n = readElement(text, &unescaped)
+			dst = element.AppendJSON(dst, value)
 		}
+		text = text[n:]
 	}
 	return dst
+}
+
+// readElement reads the element that an array's remaining text starts with, and returns how many bytes it took. NULL is
+// nil. The value shares the text's memory, or else that of unescaped.
+func readElement(text []byte, unescaped *[]byte) (value []byte, n int) {
+	if text[0] != '"' {
+		n = 1
+		for n < len(text) && text[n] != ',' && text[n] != '}' {
+			n++
+		}
+		if string(text[:n]) == "NULL" {
+			return nil, n
+		}
+		return text[:n], n
+	}
+	if n = 1 + bytes.IndexAny(text[1:], `"\`); n > 0 && text[n] == '"' {
+		return text[1:n], n + 1 // nothing is escaped, so nothing is copied
+	}
+	value = append((*unescaped)[:0], ' ')[:0] // never nil, which would mean NULL
+	for n = 1; n < len(text) && text[n] != '"'; n++ {
+		if text[n] == '\\' && n+1 < len(text) {
+			n++
+		}
+		value = append(value, text[n])
+	}
+	*unescaped = value
+	return value, min(n+1, len(text))
+}
+
+// TextElements yields the elements that are not NULL of an array as Postgres prints it, whatever its dimensions and
+// bounds. Each is valid until the next.
+func TextElements(text []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		var unescaped []byte
+		_, rest, _ := bytes.Cut(text, []byte("{"))
+		for rest = bytes.TrimLeft(rest, "{},"); len(rest) > 0; rest = bytes.TrimLeft(rest, "{},") {
+			value, n := readElement(rest, &unescaped)
+			if value != nil && !yield(value) {
+				return
+			}
+			rest = rest[n:]
+		}
+	}
 }
 
 // appendArrayText quotes exactly as Postgres does, so that the text compares equal to the source's.

@@ -101,10 +101,14 @@ func FuzzArraysSurviveAnyText(f *testing.F) {
 		for element := range Elements([]byte(text)) {
 			require.Contains(t, text, string(element))
 		}
+		for element := range TextElements([]byte(text)) {
+			require.LessOrEqual(t, len(element), len(text))
+		}
 		// As the only element, any text comes back.
 		literal := append(appendArrayElement([]byte("{"), []byte(text)), '}')
 		value := array("text").AppendJSON(nil, literal)
 		require.Equal(t, "["+string(AppendString(nil, text))+"]", string(value))
 		require.Equal(t, literal, array("text").Text(value))
+		require.Equal(t, [][]byte{[]byte(text)}, slices.Collect(TextElements(literal)))
 	})
 }

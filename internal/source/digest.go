@@ -21,6 +21,7 @@ func (s *Shard) Digest(
 		roots, leaves = append(roots, shape.OID), append(leaves, LeafOIDs(shape)...)
 		for _, c := range shape.Columns {
 			types[c.TypeOID] = true
+			roots = append(roots, c.composites...) // their attributes are columns too
 		}
 	}
 	// watchNames changes the text of the query. As a parameter, it would make Postgres plan the query on every call.

@@ -168,9 +168,7 @@ func (s *Shard) inspect(ctx context.Context, oids []uint32) (map[uint32]*Shape, 
 	shapes := make(map[uint32]*Shape, len(found))
 	for _, row := range found {
 		for i := range row.Shape.Columns {
-			c := &row.Shape.Columns[i]
-			c.Type, c.Labels = types.Resolve(c.TypeOID, c.Modifier)
-			c.Equals = types.equals(c.TypeOID)
+			types.describe(&row.Shape.Columns[i])
 		}
 		row.Shape.shard, row.Shape.facts = s.Name, row.Facts
 		row.Shape.Filtered = slices.ContainsFunc(row.Facts.Denials, func(d denial) bool { return d.Secured })

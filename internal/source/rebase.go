@@ -2,7 +2,6 @@ package source
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/shardstream/shardstream/internal/lists"
 )
@@ -24,6 +23,7 @@ func (s *Shape) rebase(copied *Shape) (alike bool) {
 		c.Number = 0
 		if now != nil {
 			c.Number, c.TypeOID, c.Altered, c.Labels = now.Number, now.TypeOID, now.Altered, now.Labels
+			c.Nested = now.Nested
 		}
 	}
 	return alike
@@ -32,14 +32,15 @@ func (s *Shape) rebase(copied *Shape) (alike bool) {
 func sameDefinition(old, now Column) bool {
 	kept := labelTexts(now.Labels)
 	return old.Name == now.Name && old.Type == now.Type &&
+		(old.Nested == nil || slices.Equal(lists.Union(labelTexts(old.Nested)), lists.Union(labelTexts(now.Nested)))) &&
 		!slices.ContainsFunc(labelTexts(old.Labels), func(label string) bool { return !slices.Contains(kept, label) })
 }
 
-// labelTexts strips the OID and xmin from each of Column.Labels.
+// labelTexts strips the OID and xmin from each of Column.Labels or Column.Nested.
 func labelTexts(labels []string) []string {
 	return lists.Map(labels, func(label string) string {
-		parts := strings.SplitN(label, ":", 3)
-		return parts[len(parts)-1]
+		_, _, text := splitPart(label)
+		return text
 	})
 }
 

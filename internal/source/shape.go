@@ -77,7 +77,10 @@ type Column struct {
 	// HoldsMoney is set if the type is money, or is built from it in any way.
 	HoldsMoney bool `json:"holds_money,omitempty"`
 	// Labels are the values of an enum, each as oid:xmin:label. The xmin changes when a label is renamed.
-	Labels    []string `json:"labels,omitempty"`
+	Labels []string `json:"labels,omitempty"`
+	// Nested is set in place of Labels for any other type that contains enums or composites, at any depth. It has their
+	// labels, and oid:layout:names for each composite. The layout changes when an attribute is added or dropped.
+	Nested    []string `json:"nested,omitempty"`
 	NotNull   bool     `json:"not_null"`
 	Generated string   `json:"generated,omitempty"`
 	Identity  string   `json:"identity,omitempty"`
@@ -90,6 +93,9 @@ type Column struct {
 	Withheld bool `json:"withheld,omitempty"`
 	// Unapproved is set for a column that is Excluded only until the next setup.
 	Unapproved bool `json:"unapproved,omitempty"`
+
+	// composites has the pg_class OID of each composite in Nested.
+	composites []uint32
 }
 
 // Leaf is a table or partition that holds rows.
