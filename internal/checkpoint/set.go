@@ -68,11 +68,11 @@ func (s Set) Complete(view, source string) (complete bool, paused string) {
 	return complete, paused
 }
 
-// Losses counts the times that the target may have missed changes of a source, in the partition that counts the most.
+// Losses counts the times that the target may have missed changes of a source, summed over the partitions.
 func (s Set) Losses(source string) (losses int) {
 	for _, state := range s {
 		if from := state.Sources[source]; from != nil {
-			losses = max(losses, from.Losses)
+			losses += from.Losses
 		}
 	}
 	return losses

@@ -80,10 +80,15 @@ func (s *Source) Swept(view string, backfill *Backfill) {
 // NeedsBackfill tells whether an incomplete view waits for a backfill of the entire table that has yet to begin.
 func (s *Source) NeedsBackfill(view string) bool {
 	tenants := s.Tenants[view]
-	begun := s.anyOpen(func(open *Backfill) bool {
-		return len(open.Keys) == 0 && !open.Moving && slices.Contains(open.Views, view)
+	return s.Paused[view] == "" && !s.Filling(view, nil) && (tenants == nil || tenants.All)
+}
+
+// Filling tells whether a backfill is open that began after the view's last loss, and that is of the entire table or of
+// exactly these shard keys.
+func (s *Source) Filling(view string, keys []string) bool {
+	return s.anyOpen(func(open *Backfill) bool {
+		return (len(open.Keys) == 0 || slices.Equal(open.Keys, keys)) && !open.Moving && slices.Contains(open.Views, view)
 	})
-	return s.Paused[view] == "" && !begun && (tenants == nil || tenants.All)
 }
 
 // Problem is why no backfill can make the view complete, or empty.
