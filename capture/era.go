@@ -24,11 +24,16 @@ type evidence struct {
 	// fork is the LSN at which the server's timeline branched from the published one, or 0 if it does not descend from
 	// it.
 	fork schema.LSN
+	// flushed is the end of the server's WAL.
+	flushed schema.LSN
 }
+
+const reasonRestored = "the shard was restored from an older copy"
 
 // newEraReason returns why a new era must start, and what targets may assume at its start. The zero schema.Era lets
 // them assume nothing. If the present era continues, the reason is empty.
 func (e evidence) newEraReason() (reason string, start schema.Era) {
+	olderCopy := e.state.Beat < max(e.published.Beat, e.published.Closing)
 	switch {
 	case e.published.Era == 0:
 		return "Kafka has no history of this shard", start
@@ -40,14 +45,16 @@ func (e evidence) newEraReason() (reason string, start schema.Era) {
 		return "the shard and Kafka disagree on the era", start
 	case e.slot.Confirmed > e.state.Acknowledged:
 		return "another program made or advanced the replication slot", start
-	case e.published.Drained && e.state.Beat >= e.published.Beat:
+	case e.published.Drained && !olderCopy:
 		return "the shard was paused", schema.Era{Drained: true}
 	case e.system != e.published.System:
 		return "the shard is another database system", start
+	case e.published.Rewound:
+		return reasonRestored, start
 	case e.timeline != e.published.Timeline:
 		return "the shard is on another timeline", schema.Era{Fork: e.fork}
-	case e.state.Beat < e.published.Beat:
-		return "the shard was restored from an older copy", start
+	case olderCopy || e.flushed <= e.published.Last.LSN:
+		return reasonRestored, start
 	}
 	return "", e.published.Start
 }
@@ -59,16 +66,13 @@ func (e evidence) newEraReason() (reason string, start schema.Era) {
 // replaced. After a crash at any step, either the two disagree or the slot is still lost, so another era starts. If the
 // slot were replaced first, a crash would leave no evidence that changes were missed.
 func (s *session) establishEra(ctx context.Context) (partitions int, err error) {
-	limited, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	published, err := s.Kafka.ReadState(limited)
+	published, partitions, err := s.readHistory(ctx)
 	if err != nil {
 		return 0, err
 	}
-	if published.Partitions == 0 {
-		return 0, fmt.Errorf("topic %s is empty: %w", s.Kafka.State, pg.ErrNotSetUp)
-	}
-	e, err := s.gatherEvidence(limited, published.Sources[s.Shard.Name])
+	limited, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	e, err := s.gatherEvidence(limited, published)
 	switch {
 	case err != nil:
 		return 0, err
@@ -84,10 +88,18 @@ func (s *session) establishEra(ctx context.Context) (partitions int, err error) 
 	if reason != "" {
 		s.history.Era = max(e.published.Era, e.state.Era) + 1
 	}
+	// A timeline that forked after the last commit must still have it.
+	if reason == "" || e.published.Last.LSN < start.Fork {
+		s.history.Last = e.published.Last
+	}
+	if s.history.Last.LSN >= e.slot.Confirmed {
+		s.resent = s.history.Last
+	}
 	if s.history.Beat, err = s.Shard.OpenSession(limited, e.state.Era, s.history.Era, e.published.Beat); err != nil {
 		return 0, err
 	}
-	if err := s.Kafka.WriteHistory(limited, s.Shard.Name, s.history); err != nil {
+	s.historian = &historian{kafka: s.Kafka, source: s.Shard.Name}
+	if err := s.historian.write(limited, func(h *broker.History) { *h = s.history }); err != nil {
 		return 0, err
 	}
 	if reason != "" && s.history.Era > 1 {
@@ -101,7 +113,24 @@ func (s *session) establishEra(ctx context.Context) (partitions int, err error) 
 		}
 	}
 	s.wal.position.Store(uint64(e.slot.Confirmed))
-	return published.Partitions, s.Shard.AllowAcknowledging(ctx, s.history.Era, e.slot.Confirmed)
+	return partitions, s.Shard.AllowAcknowledging(ctx, s.history.Era, e.slot.Confirmed)
+}
+
+// readHistory returns what Kafka says of the shard, with the last commit that it really has, and the number of
+// partitions of the changes topic.
+func (s *session) readHistory(ctx context.Context) (history broker.History, partitions int, err error) {
+	limited, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	state, err := s.Kafka.ReadState(limited)
+	history = state.Sources[s.Shard.Name]
+	switch {
+	case err != nil:
+	case state.Partitions == 0:
+		err = fmt.Errorf("topic %s is empty: %w", s.Kafka.State, pg.ErrNotSetUp)
+	case history.Era != 0 && !history.Drained:
+		history.Last, err = s.lastPublished(ctx, history, state.Partitions)
+	}
+	return history, state.Partitions, err
 }
 
 func (s *session) gatherEvidence(ctx context.Context, published broker.History) (e evidence, err error) {
@@ -113,7 +142,7 @@ func (s *session) gatherEvidence(ctx context.Context, published broker.History) 
 		return e, err
 	}
 	server, err := pglogrepl.IdentifySystem(ctx, s.wal.conn)
-	e.system, e.timeline = server.SystemID, server.Timeline
+	e.system, e.timeline, e.flushed = server.SystemID, server.Timeline, schema.LSN(server.XLogPos)
 	if err == nil && e.timeline > max(1, published.Timeline) {
 		e.fork, err = s.wal.forkFrom(ctx, published.Timeline, e.timeline)
 	}
@@ -128,23 +157,4 @@ func (s *session) requireSameSlot(ctx context.Context) error {
 		return errors.New("the replication slot moved while capture was connecting")
 	}
 	return err
-}
-
-// recordBeats writes the number of each streamed heartbeat to the shard's history in Kafka. A shard that is restored
-// from a backup then has a lower beat than Kafka, which is how newEraReason detects it.
-//
-// An idle shard needs this too. Its heartbeats and backfills give targets positions, and a restored copy would use the
-// same LSNs again.
-func (s *session) recordBeats(ctx context.Context) error {
-	for history := s.history; ; {
-		select {
-		case history.Beat = <-s.beats:
-			write := func() error { return s.Kafka.WriteHistory(ctx, s.Shard.Name, history) }
-			if err := retryKafka(ctx, write); err != nil {
-				return err
-			}
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
 }

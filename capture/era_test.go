@@ -28,6 +28,8 @@ func TestAnEraContinuesOnlyWhileAllEvidenceAgrees(t *testing.T) {
 		"crash while an era started": {func(e *evidence) { e.state.Era++ }, "disagree", broken},
 		"another system":             {func(e *evidence) { e.system = "b" }, "another database system", broken},
 		"older copy":                 {func(e *evidence) { e.state.Beat-- }, "older copy", broken},
+		"WAL ends before Kafka":      {func(e *evidence) { e.flushed = 600 }, "older copy", broken},
+		"last commit was not resent": {func(e *evidence) { e.published.Rewound = true }, "older copy", broken},
 		"promoted":                   {promoted, "another timeline", schema.Era{Fork: 900}},
 		"promoted while behind": {
 			func(e *evidence) { promoted(e); e.state.Beat-- }, "another timeline", schema.Era{Fork: 900},
@@ -41,6 +43,9 @@ func TestAnEraContinuesOnlyWhileAllEvidenceAgrees(t *testing.T) {
 		"resumed by hand": {
 			func(e *evidence) { e.published.Drained = true; e.slot.Confirmed++ }, "another program", broken,
 		},
+		"copy from before the end of the drain": {
+			func(e *evidence) { e.published.Drained, e.published.Closing = true, 71 }, "older copy", broken,
+		},
 		"copy from before the pause": {
 			func(e *evidence) { e.published.Drained = true; e.state.Beat-- }, "older copy", broken,
 		},
@@ -50,8 +55,9 @@ func TestAnEraContinuesOnlyWhileAllEvidenceAgrees(t *testing.T) {
 				published: broker.History{Era: 4, System: "a", Timeline: 2, Beat: 70, Start: began},
 				state:     source.State{Era: 4, Beat: 70, Acknowledged: 500},
 				slot:      source.Slot{Exists: true, Confirmed: 500},
-				system:    "a", timeline: 2,
+				system:    "a", timeline: 2, flushed: 700,
 			}
+			e.published.Last.LSN = 600
 			c.change(&e)
 			reason, start := e.newEraReason()
 			require.Contains(t, reason, c.reason)

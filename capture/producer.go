@@ -24,6 +24,7 @@ const kafkaRetryLimit = 45 * time.Second
 // at or below the highest position that it has seen.
 type producer struct {
 	reader     *Reader
+	historian  *historian
 	partitions int
 	maxBytes   int
 	pulse      *telemetry.Pulse
@@ -45,9 +46,9 @@ type producer struct {
 	closed, broken error
 }
 
-func newProducer(r *Reader, partitions int, pulse *telemetry.Pulse) *producer {
+func newProducer(r *Reader, h *historian, partitions int, pulse *telemetry.Pulse) *producer {
 	p := &producer{
-		reader: r, partitions: partitions, maxBytes: r.shardBudget(8<<20, 256<<10, 4<<20), pulse: pulse,
+		reader: r, historian: h, partitions: partitions, maxBytes: r.shardBudget(8<<20, 256<<10, 4<<20), pulse: pulse,
 		due: make(chan struct{}, 1), failed: make(chan error, 1), filling: make([]*broker.Batch, partitions),
 	}
 	p.changed = sync.NewCond(&p.mu)
@@ -162,12 +163,17 @@ func (p *producer) run(ctx context.Context) {
 }
 
 func (p *producer) store(ctx context.Context, pending map[int]*broker.Batch) error {
-	kafka := p.reader.Kafka
-	if kafka.Produce(ctx, kafka.Changes, pending) == nil {
+	attempt := func() error {
+		if err := p.historian.renew(ctx); err != nil {
+			return err
+		}
+		return p.reader.Kafka.Produce(ctx, p.reader.Kafka.Changes, pending)
+	}
+	if attempt() == nil {
 		return nil
 	}
 	return retryKafka(ctx, func() error {
-		err := kafka.Produce(ctx, kafka.Changes, pending)
+		err := attempt()
 		if err != nil && ctx.Err() == nil {
 			p.reader.Log.Warn().Err(err).Msg("retrying")
 		}

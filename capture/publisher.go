@@ -25,6 +25,9 @@ type publisher struct {
 	partitionOf func(key []byte) int
 	headers     broker.Headers
 	text        []byte
+	// commit is the transaction that is being streamed, if any. commitHeader is empty until a record needs it.
+	commit       schema.Commit
+	commitHeader []byte
 }
 
 type tableHeaders struct{ table, schema, backfill, repair []byte }
@@ -43,12 +46,24 @@ func (p *publisher) startHeaders() {
 	p.headers.Add(schema.HeaderPosition, p.text)
 }
 
+// addCommit is for the records whose values do not say when their transaction committed. See commitOf.
+func (p *publisher) addCommit() {
+	if p.commit.LSN == 0 {
+		return
+	}
+	if len(p.commitHeader) == 0 {
+		p.commitHeader = p.commit.Append(p.commitHeader)
+	}
+	p.headers.Add(schema.HeaderCommit, p.commitHeader)
+}
+
 func (p *publisher) rowHeaders(h tableHeaders) {
 	p.startHeaders()
 	p.headers.Add(schema.HeaderTable, h.table)
 	p.headers.Add(schema.HeaderSchema, h.schema)
 	if h.backfill != nil {
 		p.headers.Add(schema.HeaderBackfill, h.backfill)
+		p.addCommit()
 	}
 	if h.repair != nil {
 		p.headers.Add(schema.HeaderRepair, h.repair)
@@ -69,6 +84,9 @@ func (p *publisher) record(h tableHeaders, key, value []byte) error {
 	for data := range slices.Chunk(value, pieceBytes) {
 		p.rowHeaders(h)
 		p.headers.Add(schema.HeaderPiece, piece.Append(nil))
+		if h.backfill == nil {
+			p.addCommit()
+		}
 		if err := p.out.append(partition, key, data, &p.headers); err != nil {
 			return err
 		}
@@ -82,6 +100,7 @@ func (p *publisher) controlHeaders(control schema.Control) error {
 	data, err := json.Marshal(control)
 	p.startHeaders()
 	p.headers.Add(schema.HeaderControl, data)
+	p.addCommit()
 	p.position.Part++
 	return err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/telemetry"
+	"github.com/shardstream/shardstream/schema"
 )
 
 const (
@@ -27,8 +28,12 @@ const (
 // the next session resumes from the slot's confirmed LSN.
 type session struct {
 	*Reader
-	wal       *replication
+	wal *replication
+	// history is as it was when the session began. historian keeps Kafka's up to date.
 	history   broker.History
+	historian *historian
+	// resent is the last commit in Kafka until the slot has sent it again, and then zero. See continuity.go.
+	resent    schema.Commit
 	producer  *producer
 	schemas   *schemas
 	catalogue *catalogue
@@ -52,6 +57,9 @@ func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, 
 	s := &session{
 		Reader: r, notes: conflict.NewNotes(r.Config, r.Shard, r.Fleet.Placement), beats: make(chan int64, 1),
 		wake: make(chan struct{}, 1), backfillsQueued: make(chan struct{}, 1), compareRequested: make(chan struct{}, 1),
+	}
+	if err := r.Kafka.SummarizeState(ctx); err != nil {
+		return nil, err
 	}
 	if err := s.awaitUnpaused(ctx, pulse); err != nil {
 		return nil, err
@@ -77,7 +85,7 @@ func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, 
 	if err != nil {
 		return nil, err
 	}
-	s.producer = newProducer(r, partitions, pulse)
+	s.producer = newProducer(r, s.historian, partitions, pulse)
 	if s.catalogue, err = loadCatalogue(ctx, s); err != nil {
 		return nil, err
 	}
@@ -160,8 +168,7 @@ func (s *session) run(ctx context.Context) error {
 		return drainErr
 	}
 	s.Log.Info().Msg("paused")
-	s.history.Drained, s.history.Beat = true, stream.lastBeat
-	return s.Kafka.WriteHistory(draining, s.Shard.Name, s.history)
+	return s.recordDrained(draining, stream.lastBeat)
 }
 
 // drain stores and acknowledges as much as it can, so that the next session repeats as little as possible.

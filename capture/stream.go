@@ -77,7 +77,7 @@ func (s *stream) run(ctx context.Context) error {
 		case data[0] == pglogrepl.PrimaryKeepaliveMessageByteID && len(data) == keepaliveBytes && !s.open:
 			// The WAL before this LSN has nothing more for us. Advancing the slot past it keeps writes to other tables
 			// from piling up in the server's WAL.
-			s.producer.reach(schema.LSN(binary.BigEndian.Uint64(data[1:])))
+			err = s.reach(ctx, schema.LSN(binary.BigEndian.Uint64(data[1:])))
 		}
 		if err != nil {
 			return err
@@ -102,14 +102,14 @@ func (s *stream) handle(ctx context.Context, data []byte) error {
 		if len(data) != beginBytes {
 			return errProtocol
 		}
-		s.begin(schema.LSN(binary.BigEndian.Uint64(data[1:])), postgresTime(data[9:]),
+		return s.begin(ctx, schema.LSN(binary.BigEndian.Uint64(data[1:])), postgresTime(data[9:]),
 			binary.BigEndian.Uint32(data[17:]))
 	case pglogrepl.MessageTypeCommit:
 		if len(data) != commitBytes {
 			return errProtocol
 		}
 		s.open = false
-		s.producer.reach(schema.LSN(binary.BigEndian.Uint64(data[10:])))
+		return s.reach(ctx, schema.LSN(binary.BigEndian.Uint64(data[10:])))
 	case pglogrepl.MessageTypeInsert, pglogrepl.MessageTypeUpdate, pglogrepl.MessageTypeDelete:
 		s.nextMessage()
 		if err := s.message.parse(data[1:]); err != nil {
@@ -136,11 +136,17 @@ func (s *stream) handle(ctx context.Context, data []byte) error {
 	return nil
 }
 
-func (s *stream) begin(commit schema.LSN, at time.Time, xid uint32) {
+func (s *stream) begin(ctx context.Context, commit schema.LSN, at time.Time, xid uint32) error {
+	s.commit, s.commitHeader = schema.Commit{LSN: commit, Millis: at.UnixMilli()}, s.commitHeader[:0]
+	if err := s.expect(ctx, s.commit); err != nil {
+		return err
+	}
+	s.historian.begin(s.commit)
 	s.open, s.xid, s.committed, s.skipping = true, xid, at, false
 	s.position.Commit, s.position.Ordinal = commit, 0
 	s.origin.Set(s.Shard.Name, xid, commit, at)
 	s.invisible.add(xid, commit)
+	return nil
 }
 
 // nextMessage advances the position. It counts every change, captured or not, so that a replay under another

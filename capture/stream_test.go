@@ -35,7 +35,10 @@ func requireNoAllocations(t *testing.T, spec *placement.Spec) {
 	require.NoError(t, err)
 	cfg := &config.Config{Shards: map[string]config.Shard{"s1": {}, "s2": {}}, Placement: spec}
 	reader := &Reader{Config: cfg, Shard: &source.Shard{Name: "s1"}}
-	s := newStream(&session{Reader: reader, history: broker.History{Era: 1}, producer: newProducer(reader, 4, nil)})
+	s := newStream(&session{
+		Reader: reader, history: broker.History{Era: 1}, historian: &historian{},
+		producer: newProducer(reader, nil, 4, nil),
+	})
 	s.notes = conflict.NewNotes(cfg, reader.Shard, control.NewWatcher(nil, cfg))
 	s.relations[testRelation] = &relation{
 		shape: &source.Shape{Name: table.Name}, table: table, headers: headersOf(table, 0),

@@ -17,6 +17,8 @@ const (
 	HeaderRepair = "repair"
 	// HeaderPiece marks a slice of a value too large for one record.
 	HeaderPiece = "piece"
+	// HeaderCommit holds the Commit at which capture published a record, unless the record's own value has that.
+	HeaderCommit = "commit"
 	// HeaderControl holds a Control as JSON. Such a record has no key and no value.
 	HeaderControl = "control"
 )

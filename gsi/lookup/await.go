@@ -144,9 +144,9 @@ func (t *tokenWait) check(ctx context.Context, since time.Time) (obstacle string
 		t.contradicted = time.Now()
 		return "the shard's WAL ends before that, so the token is another server's, " +
 			"or a failover has lost the write", nil
-	case !end.Value.Follows(at.Era, at.Beat, at.Through):
+	case !end.Value.Follows(at.Era, at.Beat, at.Through, at.Time):
 		t.contradicted = time.Now()
-		return "the shard's history has changed, and the index has yet to follow", nil
+		return "the shard has restarted or its history has changed, and the index has yet to follow", nil
 	case at.Through < t.lsn:
 		return "it is behind; see `shardstream status`", nil
 	}

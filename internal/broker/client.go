@@ -1,7 +1,7 @@
 // Package broker is the pipeline's access to Kafka: its topics, ordered writes, and reads that do not copy.
 //
 // Start with client.go. produce.go and fetch.go carry record batches, which batch.go encodes and records.go decodes.
-// compacted.go reads and writes the two compacted topics, of table schemas and of the pipeline's state.
+// compacted.go reads and writes a compacted topic, and state.go the one that holds the pipeline's state.
 package broker
 
 import (
@@ -16,6 +16,7 @@ import (
 	"github.com/segmentio/kafka-go/sasl"
 	"github.com/segmentio/kafka-go/sasl/plain"
 	"github.com/segmentio/kafka-go/sasl/scram"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
@@ -38,11 +39,13 @@ type Client struct {
 	compression compress.Compression
 	transport   *kafka.Transport
 	admin       *kafka.Client
+	summaries   summarizer
 }
 
 // New makes a client for the pipeline's topics.
 func New(cfg *config.Config) (*Client, error) {
 	c := &Client{Changes: cfg.Topic(), Schemas: cfg.SchemaTopic(), State: cfg.Name + ".state", settings: cfg.Kafka}
+	c.summaries.turn = semaphore.NewWeighted(1)
 	tlsConfig, errTLS := cfg.Kafka.TLS.Client()
 	mechanism, errSASL := saslMechanism(cfg.Kafka.SASL)
 	if err := errors.Join(errTLS, errSASL, c.compression.UnmarshalText([]byte(cfg.Kafka.Compression))); err != nil {

@@ -34,6 +34,16 @@ func (r *Record) Headers() iter.Seq2[[]byte, []byte] {
 	}
 }
 
+// Header returns the value of the header with a name, or nil.
+func (r *Record) Header(name string) []byte {
+	for key, value := range r.Headers() {
+		if string(key) == name {
+			return value
+		}
+	}
+	return nil
+}
+
 // Fetched is complete batches of one partition, still compressed.
 type Fetched struct {
 	Partition int

@@ -34,7 +34,7 @@ func (c *Client) Topics(ctx context.Context) ([]kafka.TopicConfig, error) {
 			// Kafka deletes only entire segments, so their age adds to the time that a deleted row's values are kept.
 			setting("segment.ms", min(24*time.Hour, retention).Milliseconds())),
 		topic(c.Schemas, 1, compact),
-		// Capture reads all of this topic whenever it connects. Only closed segments are compacted, so close them soon.
+		// This topic gets a record for each heartbeat. Only closed segments are compacted, so close them soon.
 		topic(c.State, 1, compact, setting("segment.ms", (10*time.Minute).Milliseconds())),
 	}, nil
 }

@@ -104,6 +104,7 @@ func TestStateHoldsThePinnedPartitionsAndEachSourcesHistory(t *testing.T) {
 	require.Zero(t, state.Partitions)
 
 	history := History{Era: 2, System: "731", Timeline: 3, Beat: 40, Start: schema.Era{Fork: 4096}, Drained: true}
+	history.Written = 1_700_000_000_000
 	require.NoError(t, c.PinPartitions(ctx, 2))
 	require.NoError(t, c.WriteHistory(ctx, "layout", History{Era: 1}))
 	require.NoError(t, c.WriteHistory(ctx, "layout", history))

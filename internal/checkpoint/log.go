@@ -19,13 +19,7 @@ const SubscriberPrefix = "subscriber."
 
 // Checksum tells a record from the one that a recreated topic has at the same offset. It is never 0.
 func Checksum(record *broker.Record) uint32 {
-	var position []byte
-	for name, value := range record.Headers() {
-		if string(name) == schema.HeaderPosition {
-			position = value
-		}
-	}
-	return (crc32.ChecksumIEEE(position) ^ uint32(record.Timestamp)) | 1
+	return (crc32.ChecksumIEEE(record.Header(schema.HeaderPosition)) ^ uint32(record.Timestamp)) | 1
 }
 
 // CheckLog gives ErrLogLost unless reading can go on from this state with no record skipped. The partition's offsets
