@@ -14,6 +14,9 @@ func (t *Target) Apply(ctx context.Context, batch *sink.Batch) error {
 	// This stops a writer that another has overtaken. The check and the writes are not atomic,
 	// but a writer that slips through does no harm, since its versions are the older ones.
 	revisions, err := t.readCheckpoints(ctx, "''")
+	if err == nil && t.config.Replicated && managed.CheckRevisions(revisions, batch.Checkpoints) != nil {
+		revisions, err = t.Checkpoints(ctx) // this replica may have yet to get the last batch's
+	}
 	if err := cmp.Or(err, managed.CheckRevisions(revisions, batch.Checkpoints)); err != nil {
 		return err
 	}

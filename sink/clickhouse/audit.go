@@ -139,7 +139,8 @@ func (a *auditor) Fetch(ctx context.Context, items []managed.Item) (found []mana
 func (a *auditor) Evict(ctx context.Context, items []managed.Item) error {
 	for chunk := range slices.Chunk(items, 10_000) {
 		identities := list(chunk, func(item managed.Item) string { return literal(item.Identity) })
-		if err := a.deleteRows(ctx, storageName(a.storage.view), a.identity+" IN ("+identities+")"); err != nil {
+		condition := fmt.Sprintf("_partition != %d AND %s IN (%s)", uint32(markerPartition), a.identity, identities)
+		if err := a.deleteRows(ctx, storageName(a.storage.view), condition); err != nil {
 			return err
 		}
 	}

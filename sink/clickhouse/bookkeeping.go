@@ -55,7 +55,8 @@ var bookkeeping = []struct{ name, columns, versions, key string }{
 
 // Prepare checks the server and gives the steps for the databases and the bookkeeping that are missing.
 func (t *Target) Prepare(ctx context.Context) ([]managed.Step, error) {
-	for _, check := range []func(context.Context) error{t.checkVersion, t.checkGrants, t.checkCluster} {
+	checks := []func(context.Context) error{t.checkVersion, t.checkGrants, t.checkCluster, t.requireNoRestore}
+	for _, check := range checks {
 		if err := check(ctx); err != nil {
 			return nil, err
 		}
@@ -79,33 +80,40 @@ func (t *Target) Prepare(ctx context.Context) ([]managed.Step, error) {
 	for _, object := range t.bookkeepingObjects() {
 		comment, exists := comments[object.name]
 		if !exists {
-			steps = append(steps, t.step(object.statement))
+			steps = append(steps, object.steps...)
 		} else if comment != formatComment {
 			return nil, fmt.Errorf("%s is marked %q and this build reads %q: "+
 				"upgrade shardstream, or drop the table if it is not Shardstream's",
 				t.table(object.name), comment, formatComment)
 		}
 	}
-	return steps, nil
+	if _, exists := comments[viewsTable]; !exists {
+		return steps, nil
+	}
+	unrecorded, err := t.dropUnrecorded(ctx, comments)
+	return append(steps, unrecorded...), err
 }
 
 func (t *Target) createDatabase(name string) managed.Step {
 	return t.step("CREATE DATABASE IF NOT EXISTS " + identifier(name) + t.onCluster())
 }
 
-type object struct{ name, statement string }
+type object struct {
+	name  string
+	steps []managed.Step
+}
 
 func (t *Target) bookkeepingObjects() (objects []object) {
 	for _, table := range bookkeeping {
 		// These tables get a small insert each second. Merged parts are synced to disk, so that it is safe to remove
 		// the parts which they replace after only ten seconds.
-		objects = append(objects, object{table.name, fmt.Sprintf(
+		objects = append(objects, object{table.name, []managed.Step{t.step(fmt.Sprintf(
 			"CREATE TABLE IF NOT EXISTS %s%s (%s)\n%s ORDER BY (%s)\n%s, min_rows_to_fsync_after_merge = 1, "+
 				"old_parts_lifetime = 10\nCOMMENT %s",
 			t.table(table.name), t.onCluster(), table.columns, t.engine(table.name, table.versions), table.key,
-			t.durabilitySettings(), literal(formatComment))})
+			t.durabilitySettings(), literal(formatComment)))}})
 	}
-	return append(objects, object{freshnessView, t.createFreshness()})
+	return append(objects, object{freshnessView, t.freshnessSteps()})
 }
 
 func (t *Target) checkVersion(ctx context.Context) error {

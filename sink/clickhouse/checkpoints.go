@@ -9,6 +9,9 @@ import (
 
 // Checkpoints gives each partition's highest revision.
 func (t *Target) Checkpoints(ctx context.Context) (checkpoints []sink.Checkpoint, err error) {
+	if err := t.requireBookkeeping(ctx); err != nil {
+		return nil, err
+	}
 	if err := t.syncReplica(ctx, checkpointsTable); err != nil {
 		return nil, err
 	}

@@ -117,8 +117,7 @@ func scrub(err error) error {
 		case proto.ErrAuthenticationFailed, proto.ErrRequiredPassword, proto.ErrWrongPassword, proto.ErrUnknownUser:
 			scrubbed.message = "check the user and password in analytics.url"
 		case proto.ErrUnknownDatabase, proto.ErrUnknownTable:
-			scrubbed.message = "run `shardstream setup`, or `shardstream rebuild analytics` if a table was " +
-				"dropped by hand"
+			scrubbed.message = "run `shardstream setup`"
 		case proto.ErrTooManyParts:
 			scrubbed.message = "merges are behind; see that they run, and that partition_by makes few partitions"
 		case errAccessDenied, proto.ErrReadonly, proto.ErrUnknownSetting:

@@ -119,6 +119,11 @@ func (f *fixture) rows(columns string, clauses ...string) []string {
 
 func (f *fixture) storage() string { return f.table(storageName(f.view)) }
 
+// stored gives the versions and tombstones of rows, without the marker, for a FROM clause.
+func (f *fixture) stored() string {
+	return "(SELECT *, _part FROM " + f.storage() + " WHERE _marker = 0)"
+}
+
 func (f *fixture) deadLetters() (identities []string) {
 	deadLetters, total, err := f.DeadLetters(f.t.Context(), 100)
 	require.NoError(f.t, err)

@@ -19,7 +19,7 @@ func newPurged(t *testing.T, settings config.AnalyticsTable) *fixture {
 }
 
 func (f *fixture) versions() []string {
-	return ask(f.t, "SELECT _version FROM "+f.storage()+" ORDER BY 1")
+	return ask(f.t, "SELECT _version FROM "+f.stored()+" ORDER BY 1")
 }
 
 func TestAPurgeLeavesOnlyLiveRowsAndNoStaleWriteBringsOneBack(t *testing.T) {

@@ -1,6 +1,7 @@
 package clickhouse
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -83,10 +84,12 @@ func TestStatementsForAClusterAreReplicatedAndParse(t *testing.T) {
 		target.alter(&storageTable{view: view}, []string{"ADD COLUMN x Int8"}),
 	}
 	for _, object := range target.bookkeepingObjects() {
-		statements = append(statements, object.statement)
+		steps = append(steps, object.steps...)
 	}
-	for _, step := range append(append(steps, target.Drop(view)...), target.Destroy()...) {
-		statements = append(statements, step.Text)
+	for _, step := range slices.Concat(steps, target.Drop(view), target.Destroy()) {
+		if !strings.HasPrefix(step.Text, "-- insert the marker") {
+			statements = append(statements, step.Text)
+		}
 	}
 	for _, statement := range statements {
 		parsed := ask(t, "SELECT formatQuerySingleLine("+literal(statement)+")")[0]

@@ -114,7 +114,7 @@ func TestARowThatMovesBackDuringABackfillStays(t *testing.T) {
 	back.Reloading = true
 	f.apply(back)
 	require.Equal(t, []string{"0"},
-		ask(t, "SELECT _deleted FROM "+f.storage()+" WHERE _version = 3 AND toMonth(created_at) = 1"))
+		ask(t, "SELECT _deleted FROM "+f.stored()+" WHERE _version = 3 AND toMonth(created_at) = 1"))
 	f.requireAudited(back)
 }
 
@@ -132,7 +132,7 @@ func TestAHotRowDisplacesEachOlderVersionAtMostOnce(t *testing.T) {
 			f.created(2000+n, fmt.Sprint(-1-n), january, ""))
 	}
 	f.apply(changes...)
-	require.Equal(t, []string{"1"}, ask(t, "SELECT count() FROM "+f.storage()+" WHERE _deleted"))
+	require.Equal(t, []string{"1"}, ask(t, "SELECT count() FROM "+f.stored()+" WHERE _deleted"))
 	require.Equal(t, []string{fmt.Sprint(updates)}, f.rows("status", "WHERE id = 0"))
 }
 
@@ -162,11 +162,11 @@ func TestVersionsInOnePartAreHiddenBeforeAndAfterAPurge(t *testing.T) {
 	f := newFixture(t, config.AnalyticsTable{}, shapeOf(t, id, col("status", typeOf("text"))))
 	paid, untouched := sinktest.Change(f.shape, 4, text("1", "new"), text("1", "paid")), f.created(3, "3", "new")
 	f.apply(f.created(1, "1", "new"), f.created(2, "2", "new"), untouched, paid, f.deleted(5, "2", "new"))
-	require.Equal(t, []string{"5"}, ask(t, "SELECT count() FROM "+f.storage()))
+	require.Equal(t, []string{"5"}, ask(t, "SELECT count() FROM "+f.stored()))
 	require.Equal(t, []string{"1\tpaid", "3\tnew"}, f.rows("*"))
 	f.checkpoint(6, &checkpoint.Source{})
 	require.NoError(t, f.purge(t.Context(), time.Time{}, f.view))
-	require.Equal(t, []string{"2"}, ask(t, "SELECT count() FROM "+f.storage()))
+	require.Equal(t, []string{"2"}, ask(t, "SELECT count() FROM "+f.stored()))
 	f.requireAudited(paid, untouched)
 }
 
@@ -178,7 +178,7 @@ func TestTombstonesHoldKeysOnly(t *testing.T) {
 	f.apply(f.deleted(5, "1", january, "secret"), sinktest.Change(f.shape, 6, text("2", january, "secret"),
 		text("2", february, "x")), f.reread(7, "3", null, "x"))
 	f.applySweeps(sink.Sweep{Below: 5})
-	require.Equal(t, []string{"4\t0"}, ask(t, "SELECT count(), count(status) FROM "+f.storage()+" WHERE _deleted"))
+	require.Equal(t, []string{"4\t0"}, ask(t, "SELECT count(), count(status) FROM "+f.stored()+" WHERE _deleted"))
 }
 
 func TestABatchOfUpdatesStoresOnlyARowsLastAndNoneThatChangesNothingStored(t *testing.T) {
@@ -195,7 +195,7 @@ func TestABatchOfUpdatesStoresOnlyARowsLastAndNoneThatChangesNothingStored(t *te
 	reloading := unseen(5)
 	reloading.Reloading = true
 	f.apply(reloading)
-	require.Equal(t, []string{"2", "5"}, ask(t, "SELECT _version FROM "+f.storage()+" ORDER BY 1"))
+	require.Equal(t, []string{"2", "5"}, ask(t, "SELECT _version FROM "+f.stored()+" ORDER BY 1"))
 	require.Equal(t, []string{"1\tpaid"}, f.rows("*"))
 }
 
@@ -212,5 +212,5 @@ func TestSweepsOfManyPartitionsAndScopesAreOneInsert(t *testing.T) {
 	f.applySweeps(sink.Sweep{Partition: 0, Below: 6, Source: "a"}, sink.Sweep{Partition: 1, Below: 5, Source: "a"},
 		sink.Sweep{Partition: 2, Below: 9, Keys: []string{"6", "7"}}, sink.Sweep{Partition: 3, Below: 7, Source: "b"})
 	require.Equal(t, []string{"1", "2", "3", "4", "5"}, f.rows("id"))
-	require.Equal(t, []string{"2"}, ask(t, "SELECT uniqExact(_part) FROM "+f.storage()))
+	require.Equal(t, []string{"2"}, ask(t, "SELECT uniqExact(_part) FROM "+f.stored()))
 }

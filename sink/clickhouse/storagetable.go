@@ -11,6 +11,7 @@ import (
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // column is a source column as a storage table holds it.
@@ -130,8 +131,8 @@ func (t *Target) readStorageTable(ctx context.Context, view sink.View) (*storage
 		comment, marked := strings.CutSuffix(comment, chosenComment)
 		c := column{name: name, key: key, chosen: marked || st.spec.Types[name] != ""}
 		if c.typ, err = parseType(typ); err != nil {
-			return fmt.Errorf("column %q of %s was altered by hand: run `shardstream rebuild analytics`: %w",
-				name, view.Name, err)
+			return fmt.Errorf("%w: column %q of %s was altered by hand: run `shardstream rebuild analytics`: %w",
+				managed.ErrUnusable, name, view.Name, err)
 		}
 		if rank, err := strconv.Atoi(strings.TrimPrefix(comment, identityComment)); err == nil && key {
 			c.identity, identity[rank] = true, name
@@ -146,7 +147,8 @@ func (t *Target) readStorageTable(ctx context.Context, view sink.View) (*storage
 		st.key.names = append(st.key.names, identity[rank])
 	}
 	if len(st.key.names) == 0 {
-		return nil, fmt.Errorf("table %s is gone from ClickHouse: run `shardstream rebuild analytics`",
+		return nil, fmt.Errorf("table %s is gone from ClickHouse: the analytics role makes it again, as does "+
+			"`shardstream setup`",
 			t.table(storageName(view)))
 	}
 	st.key.nullable = st.key.local && st.identityColumns()[0].typ.nullable

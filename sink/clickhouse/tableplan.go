@@ -150,7 +150,7 @@ const versionColumns = "_version UInt64, _deleted UInt8, _partition UInt32, _sou
 
 // definition is what follows the name in CREATE TABLE.
 func (d *tablePlan) definition(engine, settings string) string {
-	lines := append(lists.Map(d.columns, d.declare), versionColumns)
+	lines := append(lists.Map(d.columns, d.declare), versionColumns, markerColumn+" UInt8", "INDEX "+markerIndex)
 	if len(d.spec.OrderBy) > 0 {
 		// A backfill searches by identity for rows whose sort key has changed. Where identities rise with the sort key,
 		// as ids do with time, this index lets it skip most of the table.
@@ -160,6 +160,6 @@ func (d *tablePlan) definition(engine, settings string) string {
 	if d.partitionBy != "" {
 		engine += "\nPARTITION BY " + d.partitionBy
 	}
-	return fmt.Sprintf("(\n  %s\n) %s\nORDER BY (%s)\n%s, allow_nullable_key = 1",
-		strings.Join(lines, ",\n  "), engine, strings.Join(d.orderBy, ", "), settings)
+	return fmt.Sprintf("(\n  %s\n) %s\nORDER BY (%s, %s)\n%s, allow_nullable_key = 1",
+		strings.Join(lines, ",\n  "), engine, strings.Join(d.orderBy, ", "), markerColumn, settings)
 }

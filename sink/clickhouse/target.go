@@ -33,6 +33,7 @@ type Target struct {
 	mu sync.Mutex
 	// storageTables holds, by view ID, each storage table as it was when this process last called Follow for it.
 	storageTables map[string]*storageTable
+	verdicts      verdicts
 }
 
 var _ managed.Target = (*Target)(nil)

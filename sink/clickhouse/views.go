@@ -18,6 +18,9 @@ func (t *Target) Views(ctx context.Context) ([]sink.View, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := t.setLost(ctx, views); err != nil {
+		return nil, err
+	}
 	recorded := lists.Set(lists.Map(views, sink.View.ID))
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -51,9 +54,11 @@ func (t *Target) record(view sink.View, dropped bool) managed.Step {
 			literal(string(definition)), format, dropped))
 }
 
-func (t *Target) dropStorage(view sink.View) managed.Step {
-	return t.step("DROP TABLE IF EXISTS " + t.table(storageName(view)) + t.onCluster() +
-		" SYNC SETTINGS max_table_size_to_drop = 0")
+// storageComment starts the comment of a storage table.
+const storageComment = ownComment + "rows of "
+
+func (t *Target) dropTable(name string) managed.Step {
+	return t.step("DROP TABLE IF EXISTS " + t.table(name) + t.onCluster() + " SYNC SETTINGS max_table_size_to_drop = 0")
 }
 
 // Create makes a view's storage table, and if the view is Serving, points the analysts' name at it.
@@ -64,10 +69,11 @@ func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]managed.Step,
 	}
 	name := storageName(view)
 	steps := []managed.Step{
-		t.dropStorage(view),
+		t.dropTable(name),
 		t.step(fmt.Sprintf("CREATE TABLE %s%s %s\nCOMMENT %s", t.table(name), t.onCluster(),
 			d.definition(t.engine(name, "_version, _deleted"), t.durabilitySettings()),
-			literal(ownComment+"rows of "+view.Name))),
+			literal(storageComment+view.Name))),
+		t.markStep(view),
 	}
 	if view.Serving {
 		// The analysts' view is defined before the record is written. After an interruption, setup would not create a
@@ -107,7 +113,11 @@ func (t *Target) Drop(view sink.View) []managed.Step {
 	if view.Serving {
 		leave.Text = "-- unless another generation serves:\n" + dropName.Text
 	}
-	steps := []managed.Step{t.record(view, true), leave, t.dropStorage(view)}
+	return append([]managed.Step{t.record(view, true), leave, t.dropTable(storageName(view))}, t.dropNotes(view)...)
+}
+
+// dropNotes removes what the bookkeeping has about a view, besides its record.
+func (t *Target) dropNotes(view sink.View) (steps []managed.Step) {
 	for _, table := range []string{deadLettersTable, floorsTable, purgesTable} {
 		steps = append(steps, t.step("ALTER TABLE "+t.table(table)+" DELETE WHERE view = "+literal(view.ID())))
 	}
