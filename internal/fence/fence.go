@@ -1,5 +1,6 @@
 // Package fence makes a shard refuse writes to the keys that it does not own. fence.go has the SQL functions that
 // decide, placement.go compiles a placement into them, and triggers.go attaches them to the application's tables.
+// holes.go finds what others have since broken.
 //
 // Since the placement is compiled into the functions, a key that is not moving costs a hash and no query or lock. A
 // writer of a moving key takes a shared advisory lock on the key's unit, and then reads the unit's row. A cutover takes
@@ -83,9 +84,42 @@ END`
 END`
 )
 
+// function is one of the fence's. Its body has placeholders.
+type function struct{ head, body string }
+
+func (f function) name() string {
+	name, _, _ := strings.Cut(f.head, "(")
+	return name
+}
+
+var functions = []function{
+	{"moving(key text) RETURNS boolean STABLE", moving},
+	{"owns(key text) RETURNS boolean STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp", owns},
+	{
+		"require_owner(key text) RETURNS boolean SECURITY DEFINER SET search_path = pg_catalog, pg_temp",
+		requireOwner,
+	},
+	{"refuse_truncate() RETURNS trigger", refuseTruncate},
+	{"never_called() RETURNS trigger", "BEGIN RETURN NEW; END"},
+}
+
 // FunctionsSQL returns the statements that replace the fence's functions with those for a routing. Ownership of the
 // moving units is not compiled in: the functions read it from the units table.
 func FunctionsSQL(shard *source.Shard, routing placement.Routing) (string, error) {
+	fill, err := filler(shard, routing)
+	if err != nil {
+		return "", err
+	}
+	var sql strings.Builder
+	for _, f := range functions {
+		fmt.Fprintf(&sql, "CREATE OR REPLACE FUNCTION %s.%s LANGUAGE plpgsql AS %s;\n",
+			pg.Ident(shard.Schema.Name), f.head, pg.Literal(fill.Replace(f.body)))
+	}
+	return sql.String(), nil
+}
+
+// filler fills in the placeholders of the functions' bodies.
+func filler(shard *source.Shard, routing placement.Routing) (*strings.Replacer, error) {
 	base, err := ownerSQL(routing.Spec, routing.Shards)
 	next, buckets, id := "NULL", 1, int64(0)
 	if move := routing.Move; move != nil && err == nil {
@@ -93,30 +127,15 @@ func FunctionsSQL(shard *source.Shard, routing placement.Routing) (string, error
 		next, err = ownerSQL(&move.Spec, move.Shards)
 	}
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	// One pass, so that a key which looks like a placeholder stays as it is.
-	fill := strings.NewReplacer(
+	return strings.NewReplacer(
 		"{base}", base, "{next}", next, "{buckets}", strconv.Itoa(buckets),
 		"{shard}", literal(shard.Name), "{schema}", pg.Ident(shard.Schema.Name),
 		"{skip}", literal(shard.Schema.Name+".skip"), "{class}", lockClass(shard),
 		"{epoch}", strconv.FormatInt(routing.Epoch, 10), "{move}", strconv.FormatInt(id, 10),
-		"{open}", strconv.FormatBool(routing.Move != nil))
-	var sql strings.Builder
-	for _, function := range []struct{ head, body string }{
-		{"moving(key text) RETURNS boolean STABLE", moving},
-		{"owns(key text) RETURNS boolean STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp", owns},
-		{
-			"require_owner(key text) RETURNS boolean SECURITY DEFINER SET search_path = pg_catalog, pg_temp",
-			requireOwner,
-		},
-		{"refuse_truncate() RETURNS trigger", refuseTruncate},
-		{"never_called() RETURNS trigger", "BEGIN RETURN NEW; END"},
-	} {
-		fmt.Fprintf(&sql, "CREATE OR REPLACE FUNCTION %s.%s LANGUAGE plpgsql AS %s;\n",
-			pg.Ident(shard.Schema.Name), function.head, pg.Literal(fill.Replace(function.body)))
-	}
-	return sql.String(), nil
+		"{open}", strconv.FormatBool(routing.Move != nil)), nil
 }
 
 func lockClass(shard *source.Shard) string { return "hashtext(" + literal(shard.Schema.Name) + ")" }

@@ -2,9 +2,12 @@ package source
 
 import (
 	"context"
+	"errors"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
@@ -97,21 +100,23 @@ func (s *Shard) checkOwnTable(i *Integrity, t ownTable, definition string) {
 
 // inspectRows looks into the tables that must not be emptied.
 func (s *Shard) inspectRows(ctx context.Context, i *Integrity, t ownTable) error {
-	if t.Name != "backfills" && t.Name != "ownership" {
-		return nil
-	}
-	filled, err := true, error(nil)
-	if !t.Secured {
-		filled, err = pg.Value[bool](ctx, s.pool, "SELECT EXISTS (TABLE "+pg.Ident(s.Schema.Name, t.Name)+")")
-	}
-	if t.Name == "backfills" {
-		i.now.Queued = filled
-	} else if !filled {
+	switch {
+	case t.Secured:
+		// It cannot be read, so it is assumed to be as it was until that has been mended.
+		i.now.Queued = i.now.Queued || t.Name == "backfills"
+		i.routed = i.routed || t.Name == "ownership"
+	case t.Name == "backfills":
+		return s.own.QueryRow(ctx, `SELECT EXISTS (TABLE {schema}.backfills)`).Scan(&i.now.Queued)
+	case t.Name == "ownership":
+		err := s.own.QueryRow(ctx, `SELECT routing IS NOT NULL FROM {schema}.ownership`).Scan(&i.routed)
+		if !errors.Is(err, pgx.ErrNoRows) {
+			return err
+		}
 		i.Mendable.Add(precondition.OwnTables, true, "table "+s.Schema.Name+".ownership was emptied", mend)
 		i.schemaRepairs = append(i.schemaRepairs, s.Schema.SQL(
 			`INSERT INTO {schema}.ownership SELECT NULL, 0 WHERE NOT EXISTS (TABLE {schema}.ownership)`))
 	}
-	return err
+	return nil
 }
 
 func (s *Shard) inspectFunctions(ctx context.Context, i *Integrity) error {
@@ -129,7 +134,7 @@ func (s *Shard) inspectFunctions(ctx context.Context, i *Integrity) error {
 	for _, match := range functionStatement.FindAllStringSubmatch(strings.Join(migrations[:i.format], ""), -1) {
 		latest[match[2]] = match
 	}
-	_, fenced := bodies[fenceMarker]
+	fenced := i.routed || bodies[fenceMarker] != ""
 	for _, name := range lists.Keys(latest) {
 		statement, body := latest[name][1], s.Schema.SQL(latest[name][3]+latest[name][4])
 		if fenced && slices.Contains(fenceFunctions, name) ||

@@ -31,8 +31,8 @@ type Integrity struct {
 	Fatal error
 
 	format, serverVersion int
-	// captured is set once the shard has had an era.
-	captured, paused, hasSlot bool
+	// captured is set once the shard has had an era, and routed once it has taken part in a move.
+	captured, routed, paused, hasSlot bool
 	// lossy is set if a change or a signal may have been lost.
 	lossy bool
 	// schemaRepairs and publicationRepairs are statements. remake is set if the latter make a new, empty publication.

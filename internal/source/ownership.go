@@ -46,6 +46,11 @@ GRANT USAGE ON SCHEMA {open} TO PUBLIC;
 GRANT EXECUTE ON FUNCTION {open}.require_owner(text) TO PUBLIC;
 `
 
+// fencedMigration is for package fence, which keeps there the qualified names of the tables that it has fenced.
+const fencedMigration = `
+CREATE TABLE {schema}.fenced (name text PRIMARY KEY);
+`
+
 // unsettledSQL is an SQL condition. It is true while the shard has handed keys to another, and targets may still have
 // their rows as published by this one. See UnitOwnership.Settled.
 const unsettledSQL = `EXISTS (SELECT FROM {schema}.units WHERE NOT owned AND NOT settled)`

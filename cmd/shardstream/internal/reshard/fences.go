@@ -7,11 +7,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
 )
 
 // fenceInterval is how often a shard is checked for new tables between moves.
@@ -66,42 +68,81 @@ func (c *coordinator) raiseFence(ctx context.Context, shard *source.Shard) error
 	})
 }
 
-// keepFenced extends a shard's fence between moves, as tables are created or altered without a run of setup. It does
-// nothing during a move. The coordinator must then find any hole in the fence itself, and copy again.
+// keepFenced mends a shard's fence between moves, and extends it as tables are created or altered without a run of
+// setup. During a move it only records what is fenced. The coordinator must then find any hole in the fence itself, and
+// copy again.
 func (r *Resharder) keepFenced(ctx context.Context, shard *source.Shard) error {
-	tables, due := &shardTables{}, false
+	keeper := &fenceKeeper{config: r.Config, shard: shard}
 	for retry.Sleep(ctx, fenceInterval) == nil {
-		limited, cancel := context.WithTimeout(ctx, shardTimeout)
-		ownership, err := shard.Ownership(limited)
-		if err == nil && ownership.Routing != nil && ownership.Routing.Move == nil {
-			var changed bool
-			changed, err = tables.refresh(limited, r.Config, shard)
-			due = due || changed
-			if err == nil && due {
-				err = extendFence(limited, shard, tables.where(isFenceable))
-				due = err != nil
-			}
-		}
-		cancel()
-		if err != nil && !pg.Missing(err) && !pg.Is(err, pg.LockNotAvailable) {
-			return fmt.Errorf("fence the new tables of shard %s: %w", shard.Name, err)
+		if err := keeper.look(ctx); err != nil && !pg.Missing(err) && !pg.Is(err, pg.LockNotAvailable) {
+			return fmt.Errorf("keep shard %s fenced: %w", shard.Name, err)
 		}
 	}
 	return nil
 }
 
-// extendFence fences the new tables that match a pattern, and replaces the triggers of a table whose shard key has
-// become nullable.
-func extendFence(ctx context.Context, shard *source.Shard, shapes []*source.Shape) error {
+type fenceKeeper struct {
+	config *config.Config
+	shard  *source.Shard
+	tables shardTables
+	// settled is set while the tables have not changed since the fence was last extended.
+	settled bool
+}
+
+func (k *fenceKeeper) look(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, shardTimeout)
+	defer cancel()
+	holes, err := fence.FindHoles(ctx, k.shard)
+	if err != nil || holes.Routing == nil {
+		return err
+	}
+	changed, err := k.tables.refresh(ctx, k.config, k.shard)
+	if err != nil || k.settled && !changed && holes.Routing.Move == nil && len(holes.Failures()) == 0 {
+		return err
+	}
+	k.settled = false
+	fenceable := k.tables.where(isFenceable)
+	if err := fence.Remember(ctx, k.shard, fenceable); err != nil || holes.Routing.Move != nil {
+		return err
+	}
+	if len(holes.Functions) > 0 {
+		if err := k.restoreFunctions(ctx, holes.Functions); err != nil {
+			return err
+		}
+	}
+	if err := extendFence(ctx, k.shard, fenceable, holes.Tables); err != nil {
+		return err
+	}
+	k.settled = true
+	return fence.Remember(ctx, k.shard, fenceable)
+}
+
+// restoreFunctions also backfills if owns was among the broken functions, since backfills select their rows with it.
+func (k *fenceKeeper) restoreFunctions(ctx context.Context, broken []string) error {
+	return fence.RestoreFunctions(ctx, k.shard, func(tx source.Metadata) error {
+		if !slices.Contains(broken, "owns") {
+			return nil
+		}
+		_, err := tx.RequestBackfills(ctx, lists.Map(k.tables.where(hasKey), func(shape *source.Shape) schema.Scope {
+			return schema.Scope{Table: shape.Name}
+		})...)
+		return err
+	})
+}
+
+// extendFence fences the new tables that match a pattern, and replaces the triggers of a table that has a hole, or
+// whose shard key has become nullable.
+func extendFence(ctx context.Context, shard *source.Shard, shapes []*source.Shape, holes []string) error {
 	var outdated []*source.Shape
-	raised := false
+	raised := len(holes) > 0
 	for _, shape := range shapes {
 		covered, err := fence.Covers(ctx, shard, shape)
 		if err != nil {
 			return err
 		}
 		raised = raised || covered
-		if covered && shape.NullableKey() || !covered && shape.Discovered() {
+		if covered && shape.NullableKey() || !covered && shape.Discovered() ||
+			slices.Contains(holes, shape.Qualified()) {
 			outdated = append(outdated, shape)
 		}
 	}

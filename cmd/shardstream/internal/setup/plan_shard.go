@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/internal/source"
@@ -133,7 +134,11 @@ func (p planner) planCapture(ctx context.Context, plan *shardPlan) error {
 	if err != nil {
 		return err
 	}
-	plan.report(p.mendableSeverity(), integrity.Mendable, lapses.Mendable)
+	holes, err := fence.FindHoles(ctx, shard)
+	if err != nil {
+		return err
+	}
+	plan.report(p.mendableSeverity(), integrity.Mendable, lapses.Mendable, holes.Failures())
 	plan.report((*ServerPlan).problem, integrity.Lasting)
 	if plan.survey, err = shard.Survey(ctx, p.Config); err != nil {
 		return err

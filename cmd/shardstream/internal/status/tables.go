@@ -8,6 +8,7 @@ import (
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
@@ -31,7 +32,12 @@ func (s *Shard) readPreconditions(ctx context.Context, cfg *config.Config, shard
 		return integrity.Fatal
 	}
 	lapses, err := shard.Lapses(ctx, cfg, integrity)
-	for _, failure := range slices.Concat(integrity.Mendable, integrity.Lasting, lapses.Mendable, lapses.Denied) {
+	if err != nil {
+		return err
+	}
+	holes, err := fence.FindHoles(ctx, shard)
+	found := slices.Concat(integrity.Mendable, integrity.Lasting, lapses.Mendable, lapses.Denied, holes.Failures())
+	for _, failure := range found {
 		s.Problems = append(s.Problems, failure.Error())
 	}
 	return err
