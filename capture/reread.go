@@ -42,13 +42,13 @@ func (j *job) reread(ctx context.Context, until time.Time) error {
 		}
 		switch {
 		case err == nil:
-			j.Cursor.Rereads = rest
+			j.Cursor.Rereads, j.stuckSince = rest, time.Time{}
 		case errors.Is(err, errTooLarge):
 			batchRows, err = len(batch)/2, nil
 		case errors.Is(err, source.ErrShapeChanged):
-			err = errors.Join(s.catalogue.refresh(ctx), retry.Sleep(ctx, rereadPause))
+			err = errors.Join(s.catalogue.refresh(ctx), retry.Sleep(ctx, rereadPause), j.stuck(ctx, shape, err))
 		case errors.Is(err, source.ErrReadAgain):
-			err = retry.Sleep(ctx, rereadPause)
+			err = errors.Join(retry.Sleep(ctx, rereadPause), j.stuck(ctx, shape, err))
 		}
 		if err != nil {
 			return err

@@ -87,7 +87,11 @@ func (b *background) send(ctx context.Context, requests map[string]backfillReque
 	for name, request := range requests {
 		if shard := b.Shards[name]; shard != nil {
 			sending.Go(func() {
-				if err := request.send(limited, shard); err != nil && ctx.Err() == nil {
+				err := request.send(limited, shard)
+				if len(request.tables) > 0 {
+					b.Activity.Requested(name, err)
+				}
+				if err != nil && ctx.Err() == nil {
 					b.Log.Warn().Err(err).Str("shard", name).Msg("cannot ask for a backfill; will ask again")
 				}
 			})

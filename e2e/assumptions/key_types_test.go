@@ -42,7 +42,8 @@ func TestKeysOfUserDefinedTypesAreFoundRepairedAndMoved(t *testing.T) {
 	r.Set("api.scatter", "true")
 	r.Set("placement", "{ring: {shards: [s1]}}")
 	s1, s2 := r.Shards["s1"], r.Shards["s2"]
-	s1.Exec(`INSERT INTO things VALUES ('2', 'red', '{red,blue}', '{blue}', 'Ann', '(red,1)', '(blue,)', 'ab', 'c', 'a')`)
+	s1.Exec(`INSERT INTO things
+		VALUES ('2', 'red', '{red,blue}', '{blue}', 'Ann', '(red,1)', '(blue,)', 'ab', 'c', 'a')`)
 	api := r.Up()
 	requireFound := func(index, key string, count int) {
 		t.Helper()

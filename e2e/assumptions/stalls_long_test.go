@@ -159,3 +159,28 @@ func TestStallBehindALockNamesItsHolder(t *testing.T) {
 	release()
 	awaitNoProblem(r)
 }
+
+func TestStallOfALoadThatTheConsumerCannotAskFor(t *testing.T) {
+	r, shard := newStallRig(t)
+	r.Must("setup")
+	link := stacktest.NewProxy(t, shard.Server.Addr())
+	link.BlackHole()
+	r.Start("--roles", "capture")
+	r.Start("--roles", "gsi", "--config", r.ConfigWith("shards.s1.url", link.URL(shard.URL)))
+	awaitProblem(r, "gsi.g1: its consumer on .* cannot ask shard s1 for a backfill")
+	link.Restore()
+	awaitNoProblem(r)
+}
+
+func TestStallIsNotReportedOfAHugeTransactionOrItsBacklog(t *testing.T) {
+	r, shard := newStallRig(t)
+	r.Up()
+	shard.Exec(`INSERT INTO users SELECT i, i FROM generate_series(2, 1500000) i`)
+	wait := r.Spawn("wait", "--timeout", rig.Timeout.String())
+	rig.Until(t, "the index has every row", func() bool {
+		require.NotContains(t, r.Try("status", "--json").Stdout, `"stalled": true`)
+		return r.Status().Targets[0].State == "current" && wait.Log() != ""
+	})
+	require.Zero(t, wait.ExitStatus())
+	require.Contains(t, r.Must("status", "--json"), `"stalled": false`)
+}

@@ -89,7 +89,8 @@ func TestDefaultRoleIsKeptOnlyIfItCanDoTheWork(t *testing.T) {
 			strings.NewReplacer("{own}", db.Role, "{other}", other, "{db}", db.Name).Replace(sql)))
 		return value(t, open(t, db.URL, nil), "SELECT current_user::text")
 	}
-	require.Equal(t, db.Role, roleAfter(`CREATE ROLE {other}; GRANT {other} TO {own}; ALTER ROLE {own} SET role = {other}`))
+	require.Equal(t, db.Role,
+		roleAfter(`CREATE ROLE {other}; GRANT {other} TO {own}; ALTER ROLE {own} SET role = {other}`))
 	require.Equal(t, other, roleAfter(`GRANT CREATE ON DATABASE {db} TO {other}`))
 	require.Equal(t, db.Role, roleAfter(`CREATE SCHEMA shardstream_shop AUTHORIZATION {own}`))
 	require.Equal(t, other, roleAfter(`ALTER SCHEMA shardstream_shop OWNER TO {other}`))

@@ -49,7 +49,7 @@ var (
 	RolesProgress = define(Precondition{
 		Of: ofProcesses, Name: "Progress",
 		Requires: "Capture and each target make progress.",
-		Effect:   "They retry, answers turn stale, and `status` reports a [stall](monitoring.md#stalls) with its cause.",
+		Effect:   "They retry, answers turn stale, and `status` names the cause of the [stall](monitoring.md#stalls).",
 		Fix:      "Remove that cause.",
 	})
 )

@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 )
@@ -17,7 +18,11 @@ func (s *Shard) Digest(
 ) (digest string, seen Snapshot, err error) {
 	var roots, leaves []uint32
 	types := map[uint32]bool{}
+	currency, settings := "''", ""
 	for _, shape := range shapes {
+		if shape.MoneyDigits != nil {
+			currency = currencySQL
+		}
 		roots, leaves = append(roots, shape.OID), append(leaves, LeafOIDs(shape)...)
 		for _, c := range shape.Columns {
 			types[c.TypeOID] = true
@@ -35,7 +40,7 @@ func (s *Shard) Digest(
 		WITH own AS MATERIALIZED (
 			SELECT array(SELECT objid FROM pg_depend
 			             WHERE refclassid = 'pg_namespace'::regclass AND refobjid = '{schema}'::regnamespace) AS oids)
-		SELECT pg_current_snapshot()::text, concat_ws(' ', count(*), sum(hashint8(xmin::text::bigint)),
+		SELECT pg_current_snapshot()::text, `+currency+`, concat_ws(' ', count(*), sum(hashint8(xmin::text::bigint)),
 			(SELECT count(*) FROM {schema}.tables),
 			EXISTS (TABLE {schema}.backfills), EXISTS (TABLE {schema}.ownership),
 			(SELECT (rolsuper, rolbypassrls) FROM pg_roles WHERE rolname = current_user), `+names+`)
@@ -59,10 +64,10 @@ func (s *Shard) Digest(
 			UNION ALL SELECT xmin FROM pg_enum
 			UNION ALL SELECT xmin FROM {schema}.tables WHERE shape IS NULL
 			UNION ALL SELECT xmin FROM {schema}.applied) entries`,
-		roots, slices.Concat(roots, leaves), slices.Collect(maps.Keys(types))).Scan(&seen, &digest)
-	if err != nil {
-		return "", seen, err
+		roots, slices.Concat(roots, leaves), slices.Collect(maps.Keys(types))).Scan(&seen, &settings, &digest)
+	if err != nil || settings == "" {
+		return digest, seen, err
 	}
-	money, err := s.moneyDigest(ctx, shapes)
-	return digest + money, seen, err
+	digits, err := s.moneyDigitsUnder(ctx, settings)
+	return fmt.Sprint(digest, " ", digits), seen, err
 }

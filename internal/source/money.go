@@ -29,27 +29,40 @@ type currency struct {
 	looked, measured time.Time
 }
 
-// moneyDigits returns the number of decimals that money has in a new session of the pipeline's role. Only a new
-// session knows that, so it opens one whenever the settings of a role, a database or the server have changed.
+// currencySQL is a digest of the settings that decide lc_monetary. Setting it to NULL gives the session's default,
+// which follows a reload of the server's configuration, until the end of the transaction.
+const currencySQL = `concat_ws(' ', set_config('lc_monetary', NULL, true), (
+	SELECT sum(hashtext(concat_ws(' ', setdatabase, setrole, entry)))
+	FROM pg_db_role_setting, unnest(setconfig) entry WHERE starts_with(entry, 'lc_monetary=')))`
+
+// moneyDigits returns the number of decimals that money has in a new session of the pipeline's role.
 func (s *Shard) moneyDigits(ctx context.Context, maxAge time.Duration) (int, error) {
-	c, started := &s.currency, time.Now()
+	c := &s.currency
 	c.mu.Lock()
-	known, digits, looked, measured := c.settings, c.digits, c.looked, c.measured
+	digits, looked := c.digits, c.looked
 	c.mu.Unlock()
-	if started.Sub(looked) < maxAge {
+	if time.Since(looked) < maxAge {
 		return digits, nil
 	}
-	// A NULL sets the session's default, which follows a reload of the server's configuration.
-	settings, err := pg.Value[string](ctx, s.pool, `
-		SELECT concat_ws(' ', set_config('lc_monetary', NULL, true), (
-			SELECT sum(hashtext(concat_ws(' ', setdatabase, setrole, entry)))
-			FROM pg_db_role_setting, unnest(setconfig) entry WHERE starts_with(entry, 'lc_monetary=')))`)
-	if err == nil && (settings != known || started.Sub(measured) > currencyRecheck) {
-		digits, err = s.measureMoney(ctx)
-		measured = started
-	}
+	settings, err := pg.Value[string](ctx, s.pool, "SELECT "+currencySQL)
 	if err != nil {
 		return 0, fmt.Errorf("read lc_monetary: %w", err)
+	}
+	return s.moneyDigitsUnder(ctx, settings)
+}
+
+// moneyDigitsUnder is moneyDigits for a caller that has just read currencySQL. Only a new session knows the answer, so
+// it opens one whenever the settings of a role, a database or the server have changed.
+func (s *Shard) moneyDigitsUnder(ctx context.Context, settings string) (_ int, err error) {
+	c, started := &s.currency, time.Now()
+	c.mu.Lock()
+	known, digits, measured := c.settings, c.digits, c.measured
+	c.mu.Unlock()
+	if settings != known || started.Sub(measured) > currencyRecheck {
+		if digits, err = s.measureMoney(ctx); err != nil {
+			return 0, fmt.Errorf("read lc_monetary: %w", err)
+		}
+		measured = started
 	}
 	if known != "" && settings != known {
 		s.Reconnect() // a default that came from the role or the database would hide a change on the server
@@ -72,18 +85,6 @@ func (s *Shard) measureMoney(ctx context.Context) (int, error) {
 		return 0, err
 	}
 	return pg.Value[int](ctx, conn, `SELECT scale(0::money::numeric)`)
-}
-
-// moneyDigest is the part of the catalogue's digest that changes with the currency's decimals. It costs no query
-// unless a column holds money.
-func (s *Shard) moneyDigest(ctx context.Context, shapes map[string]*Shape) (string, error) {
-	for _, shape := range shapes {
-		if shape.MoneyDigits != nil {
-			digits, err := s.moneyDigits(ctx, 0)
-			return fmt.Sprint(" ", digits), err
-		}
-	}
-	return "", nil
 }
 
 // requireSameCurrency returns ErrShapeChanged if the shape's money has other decimals by now.

@@ -17,6 +17,22 @@ type Activity struct {
 	failingSince, recoveringSince, applyingSince time.Time
 	applied                                      time.Time
 	sweeping                                     bool
+	// refusals has, by shard, the requests for a backfill that have failed since the last that did not.
+	refusals map[string]refusal
+}
+
+type refusal struct {
+	err         string
+	first, last time.Time
+}
+
+// refusalLifetime is well above the time between a consumer's requests. After it, the consumer has stopped asking.
+const refusalLifetime = 10 * time.Second
+
+// Refusal is a shard's error that a consumer keeps getting when it asks for a backfill.
+type Refusal struct {
+	Error string        `json:"error"`
+	For   time.Duration `json:"for"`
 }
 
 // ActivityReport is an Activity at one instant.
@@ -29,10 +45,12 @@ type ActivityReport struct {
 	Sweeping bool          `json:"sweeping,omitempty"`
 	// Idle is the time since a batch was applied, or else since the consumer started.
 	Idle time.Duration `json:"idle"`
+	// Refusals is by shard.
+	Refusals map[string]Refusal `json:"refusals,omitempty"`
 }
 
 // NewActivity is for a consumer that starts now.
-func NewActivity() *Activity { return &Activity{applied: time.Now()} }
+func NewActivity() *Activity { return &Activity{applied: time.Now(), refusals: map[string]refusal{}} }
 
 func (a *Activity) update(change func(now time.Time)) {
 	if a != nil {
@@ -73,10 +91,31 @@ func (a *Activity) Failed(err error) {
 	})
 }
 
+// Requested records the outcome of asking a shard for a backfill.
+func (a *Activity) Requested(shard string, err error) {
+	a.update(func(now time.Time) {
+		earlier := a.refusals[shard]
+		switch {
+		case err == nil:
+			delete(a.refusals, shard)
+		case now.Sub(earlier.last) > refusalLifetime:
+			a.refusals[shard] = refusal{err.Error(), now, now}
+		default:
+			a.refusals[shard] = refusal{err.Error(), earlier.first, now}
+		}
+	})
+}
+
 // Report returns the present state.
 func (a *Activity) Report() (report ActivityReport) {
 	a.update(func(now time.Time) {
 		report = ActivityReport{Error: a.err, Sweeping: a.sweeping, Idle: now.Sub(a.applied)}
+		report.Refusals = map[string]Refusal{}
+		for shard, r := range a.refusals {
+			if now.Sub(r.last) <= refusalLifetime {
+				report.Refusals[shard] = Refusal{r.err, r.last.Sub(r.first)}
+			}
+		}
 		if !a.failingSince.IsZero() {
 			report.Failing = now.Sub(a.failingSince)
 		}

@@ -115,7 +115,7 @@ func (s *Shard) read(ctx context.Context, shard *source.Shard) error {
 	if s.progress, err = shard.Progress(ctx); err != nil {
 		return err
 	}
-	if s.maySuffer(slot) {
+	if s.needsDiagnosis(slot) {
 		if s.diagnosis, err = shard.Diagnose(ctx, slot); err != nil {
 			s.progress = source.Progress{} // without a diagnosis, it would seem that no process is connected
 			return err

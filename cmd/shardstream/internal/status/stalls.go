@@ -18,8 +18,9 @@ import (
 const (
 	unexplainedLimit = time.Minute
 	// loopStreams is how many sessions in a row may stream without getting further, before that is a loop.
-	loopStreams = 3
-	readTheLog  = "see the log of the process that runs it"
+	loopStreams  = 3
+	readTheLog   = "see the log of the process that runs it"
+	mendTheError = "remove the cause of its error"
 )
 
 // Processes is the running processes, as far as they matter to neither a shard nor a target.
@@ -62,8 +63,8 @@ func noProgress(cause, fix string) error { return precondition.RolesProgress.Fai
 
 func seconds(d time.Duration) time.Duration { return d.Round(time.Second) }
 
-// maySuffer tells whether the shard's server is worth asking for a diagnosis.
-func (s *Shard) maySuffer(slot source.Slot) bool {
+// needsDiagnosis tells whether the shard's server is worth asking for a diagnosis.
+func (s *Shard) needsDiagnosis(slot source.Slot) bool {
 	return s.State != "paused" && (s.Failing || slot.IsBeingCreated() || s.progress.Idle > source.StallLimit)
 }
 
@@ -77,8 +78,11 @@ func (s *Shard) stall(justSetUp bool) error {
 	case len(d.Slot) > 0:
 		return d.Slot.Err()
 	case s.progress.Streams >= loopStreams:
-		return noProgress(fmt.Sprintf("capture has started %d times without getting further", s.progress.Streams),
-			readTheLog+", which may be crashing or running out of memory")
+		fix := readTheLog + ", which may be crashing or running out of memory"
+		if s.Failing {
+			fix = mendTheError
+		}
+		return noProgress(fmt.Sprintf("capture has started %d times without getting further", s.progress.Streams), fix)
 	case idle <= source.StallLimit || s.Era == 0 && justSetUp:
 		return nil
 	}
@@ -87,9 +91,9 @@ func (s *Shard) stall(justSetUp bool) error {
 	case len(d.Waits) > 0:
 		cause = d.Waits.Err()
 	case s.Failing && !d.HasReader:
-		cause = noProgress("it failed", "remove the cause of its error, and check that a process runs the capture role")
+		cause = noProgress("it failed", mendTheError+", and check that a process runs the capture role")
 	case s.Failing:
-		cause = noProgress("it keeps failing", "remove the cause of its error")
+		cause = noProgress("it keeps failing", mendTheError)
 	case !d.HasReader:
 		cause = notRun("capture")
 	case idle > unexplainedLimit && !d.Decoding:
@@ -110,8 +114,8 @@ func (t *Target) isLagging() bool {
 
 // stall returns why the target is stalled, or nil. Processes share its partitions, so one of them can stall it.
 func (t *Target) stall(recent *control.Recent) error {
-	if !t.isLagging() {
-		return nil
+	if err := t.refusal(recent); err != nil || !t.isLagging() {
+		return err
 	}
 	idle, runs := time.Duration(0), false
 	for _, process := range recent.Processes {
@@ -144,6 +148,19 @@ func (t *Target) stall(recent *control.Recent) error {
 		return notRun(role)
 	case idle > unexplainedLimit && t.Backlog > 0:
 		return noProgress(fmt.Sprintf("it has a backlog, and has applied nothing for %s", seconds(idle)), readTheLog)
+	}
+	return nil
+}
+
+// refusal finds a load that cannot begin. The target then keeps up with the stream, and yet stays incomplete.
+func (t *Target) refusal(recent *control.Recent) error {
+	for _, process := range recent.Processes {
+		for _, from := range t.Shards {
+			if r := process.Targets[t.Name].Refusals[from.Name]; r.For > source.StallLimit && len(from.Loading) > 0 {
+				return noProgress(fmt.Sprintf("its consumer on %s cannot ask shard %s for a backfill, with %s",
+					process.Host, from.Name, r.Error), "check that process's URL for the shard, and its way there")
+			}
+		}
 	}
 	return nil
 }

@@ -36,7 +36,7 @@ func TestShardIsStalledOnlyOnceItHasHadItsTime(t *testing.T) {
 		"never started":      {shard: Shard{progress: brief}, cause: "no process runs the capture role"},
 		"stopped":            {shard: Shard{Era: 1, progress: brief}, justSetUp: true, cause: "no process runs"},
 		"hanging":            {shard: Shard{progress: long, diagnosis: reader}, cause: "no progress for 1h0m0s"},
-		"failing":            {shard: Shard{Failing: true, progress: brief, diagnosis: decoding}, cause: "keeps failing"},
+		"failing":            {shard: Shard{Failing: true, progress: brief, diagnosis: reader}, cause: "its error"},
 		"crashing":           {shard: Shard{progress: source.Progress{Streams: 3}}, cause: "started 3 times"},
 	} {
 		t.Run(name, func(t *testing.T) { requireStall(t, c.cause, c.shard.stall(c.justSetUp)) })
