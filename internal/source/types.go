@@ -126,6 +126,7 @@ func (c *Column) PrintsLike(old *Column) bool {
 	}
 	// A shape that an earlier release stored has no Nested.
 	return old.Type.Name == c.Type.Name && old.Type.Array == c.Type.Array &&
+		old.Type.MoneyDigits() == c.Type.MoneyDigits() &&
 		!slices.ContainsFunc(old.Labels, func(label string) bool { return !slices.Contains(c.Labels, label) }) &&
 		(old.Nested == nil || slices.EqualFunc(old.Nested, c.Nested, sameState))
 }
