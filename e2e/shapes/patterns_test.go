@@ -102,7 +102,7 @@ func TestPatternsFollowTablesThatComeAndGo(t *testing.T) {
 	r.Start()
 	r.RequireRight()
 	require.Contains(t, r.Must("setup"), "in 0 steps")
-	require.NotContains(t, r.Must("status"), "note")
+	require.NotContains(t, r.Must("status"), "\nnote ")
 	require.Contains(t, r.Must("tail", "--from-start", "--table", "notes", "-n", "1"), `"notes"`)
 	require.Contains(t, r.Try("backfill", "--table", "nots").Stderr, "no shard has a table nots")
 }
