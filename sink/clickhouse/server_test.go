@@ -26,9 +26,9 @@ import (
 func TestBacksOffWhileThereAreTooManyParts(t *testing.T) {
 	t.Parallel()
 	f := newUnmerged(t, config.AnalyticsTable{})
-	ask(t, "ALTER TABLE "+f.storage()+" MODIFY SETTING parts_to_throw_insert = 2")
 	f.apply(f.created(1, "1", january, "x"))
 	f.apply(f.created(2, "2", january, "x"))
+	ask(t, "ALTER TABLE "+f.storage()+" MODIFY SETTING parts_to_throw_insert = 2")
 	deferred := func() float64 { return counted(t, "analytics_inserts_deferred_total", nil)[""] }
 	before, applied := deferred(), make(chan error, 1)
 	batch := f.batch(f.created(3, "3", january, "x"))
