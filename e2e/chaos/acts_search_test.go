@@ -4,6 +4,7 @@ package chaos_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -71,16 +72,23 @@ func (m *meddler) snapshotSearch(name string) {
 		`{"indices": "`+m.Name+`.*", "include_global_state": false}`)
 }
 
-// restoreSearch closes the indexes, as the server requires, and the restore opens them.
+// restoreSearch closes the indexes, as the server requires, and the restore opens them. It starts again if the pipeline
+// has replaced one in between.
 func (t *turn) restoreSearch(pattern string) {
-	open := strings.Fields(t.inSearch(http.MethodGet, "/_cat/indices/"+pattern+"?h=index", ""))
-	// Elasticsearch refuses to close by a pattern.
-	indexes := "/" + strings.Join(open, ",")
-	t.inSearch(http.MethodPost, indexes+"/_close?ignore_unavailable=true", "")
-	t.inSearch(http.MethodPost, "/_snapshot/"+t.Name+"/"+t.earlier.name+"/_restore?wait_for_completion=true",
-		`{"indices": "`+pattern+`"}`)
-	// An index that is newer than the snapshot is still closed.
-	t.inSearch(http.MethodPost, indexes+"/_open?ignore_unavailable=true", "")
+	t.until("restore "+pattern, func() error {
+		// Elasticsearch refuses to close by a pattern.
+		names := strings.Fields(t.inSearch(http.MethodGet, "/_cat/indices/"+pattern+"?h=index", ""))
+		if len(names) == 0 {
+			return errors.New("the pipeline is replacing the index")
+		}
+		indexes := "/" + strings.Join(names, ",")
+		t.inSearch(http.MethodPost, indexes+"/_close?ignore_unavailable=true", "")
+		// An index that is newer than the snapshot stays closed.
+		defer t.inSearch(http.MethodPost, indexes+"/_open?ignore_unavailable=true", "")
+		restore := "/_snapshot/" + t.Name + "/" + t.earlier.name + "/_restore?wait_for_completion=true"
+		_, err := send(http.MethodPost, t.search.URL()+restore, `{"indices": "`+pattern+`"}`)
+		return err
+	})
 }
 
 func (m *meddler) inSearch(method, path, body string) (answer string) {

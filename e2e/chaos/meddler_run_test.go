@@ -23,7 +23,7 @@ const (
 func (m *meddler) run(script func()) {
 	var stop context.CancelFunc
 	m.working, stop = context.WithCancel(context.Background())
-	defer m.explainFailure()
+	defer m.saveLogs()
 	defer m.workers.Wait()
 	defer stop()
 	m.startApplication()

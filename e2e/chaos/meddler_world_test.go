@@ -124,12 +124,11 @@ func (m *meddler) command(args ...string) error {
 	return nil
 }
 
-// explainFailure saves the processes' whole logs, which `go test -artifacts` keeps.
-func (m *meddler) explainFailure() {
-	if !m.T.Failed() {
-		return
+// saveLogs saves the processes' whole logs, which `go test -artifacts` keeps.
+func (m *meddler) saveLogs() {
+	if m.T.Failed() {
+		m.T.Log(m.Try("status").Output())
 	}
-	m.T.Log(m.Try("status").Output())
 	for i, process := range m.started {
 		m.must(os.WriteFile(filepath.Join(m.T.ArtifactDir(), fmt.Sprint(i, ".log")), []byte(process.Log()), 0o600))
 	}
