@@ -17,6 +17,9 @@ import (
 // and an insert, since the two identities may belong in different partitions.
 func (s *stream) row(ctx context.Context, kind pglogrepl.MessageType) error {
 	r, err := s.relation(ctx, s.message.relation)
+	if err == nil && r != nil && s.decoder != nil {
+		err = s.decodeRow(ctx, r)
+	}
 	switch {
 	case err != nil:
 		return err

@@ -25,12 +25,17 @@ type publisher struct {
 	partitionOf func(key []byte) int
 	headers     broker.Headers
 	text        []byte
+	// encoding is empty for UTF-8.
+	encoding []byte
 	// commit is the transaction that is being streamed, if any. commitHeader is empty until a record needs it.
 	commit       schema.Commit
 	commitHeader []byte
 }
 
-type tableHeaders struct{ table, schema, backfill, repair []byte }
+type tableHeaders struct {
+	table, schema, backfill, repair []byte
+	lossy                           bool
+}
 
 func headersOf(table *schema.Table, backfill int64) tableHeaders {
 	h := tableHeaders{table: []byte(table.Name), schema: []byte(table.Version())}
@@ -67,6 +72,12 @@ func (p *publisher) rowHeaders(h tableHeaders) {
 	}
 	if h.repair != nil {
 		p.headers.Add(schema.HeaderRepair, h.repair)
+	}
+	if len(p.encoding) > 0 {
+		p.headers.Add(schema.HeaderEncoding, p.encoding)
+		if h.lossy {
+			p.headers.Add(schema.HeaderLossy, []byte("true"))
+		}
 	}
 }
 

@@ -100,7 +100,17 @@ func (r *replication) forkFrom(ctx context.Context, ancestor, present int32) (sc
 	return 0, err
 }
 
+func (r *replication) encoding() pg.Encoding {
+	return pg.EncodingNamed(r.conn.ParameterStatus("server_encoding"))
+}
+
 func (r *replication) start(ctx context.Context) error {
+	if !r.encoding().IsUTF8() {
+		// This turns the server's conversion off. See encoding.go.
+		if err := r.conn.Exec(ctx, "SET client_encoding = 'SQL_ASCII'").Close(); err != nil {
+			return err
+		}
+	}
 	return pglogrepl.StartReplication(ctx, r.conn, r.shard.Slot, 0, pglogrepl.StartReplicationOptions{
 		PluginArgs: []string{"proto_version '1'", "publication_names " + pg.Literal(r.shard.Schema.Name)},
 	})
@@ -119,6 +129,7 @@ func (r *replication) receive() ([]byte, error) {
 				return message.Data, nil
 			}
 		case *pgproto3.ErrorResponse:
+			message.Message = strings.ToValidUTF8(message.Message, "?")
 			if message.Code == undefinedObject {
 				return nil, fmt.Errorf("%w: %s", errUnpublished, message.Message)
 			}

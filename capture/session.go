@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/telemetry"
 	"github.com/shardstream/shardstream/schema"
@@ -29,6 +30,9 @@ const (
 type session struct {
 	*Reader
 	wal *replication
+	// shardEncoding is empty, and decoder nil, if the database is in UTF-8.
+	shardEncoding pg.Encoding
+	decoder       *pg.Decoder
 	// history is as it was when the session began. historian keeps Kafka's up to date.
 	history   broker.History
 	historian *historian
@@ -72,6 +76,10 @@ func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, 
 			s.wal.close()
 		}
 	}()
+	s.shardEncoding = s.wal.encoding()
+	if s.decoder, err = r.Shard.Decoder(s.shardEncoding); err != nil {
+		return nil, err
+	}
 	if err := s.wal.awaitReaderLock(ctx, pulse); err != nil {
 		return nil, err
 	}

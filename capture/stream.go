@@ -48,7 +48,7 @@ func newStream(s *session) *stream {
 		session: s,
 		publisher: publisher{
 			out: s.producer, source: s.Shard.Name, position: schema.Position{Era: s.history.Era},
-			partitionOf: broker.Partitioner(s.producer.partitions),
+			partitionOf: broker.Partitioner(s.producer.partitions), encoding: []byte(s.shardEncoding),
 		},
 		relations: map[uint32]*relation{}, gaps: map[string][]uint32{}, types: map[sentType]schema.Type{},
 		gate:     progressGate{held: make(chan *pendingProgress, 1)},
@@ -126,6 +126,9 @@ func (s *stream) handle(ctx context.Context, data []byte) error {
 	case pglogrepl.MessageTypeRelation:
 		var message pglogrepl.RelationMessage
 		if err := message.Decode(data[1:]); err != nil {
+			return err
+		}
+		if err := s.decodeNames(ctx, &message); err != nil {
 			return err
 		}
 		// describe can wait for a synchronous standby, which must not delay earlier transactions.

@@ -15,6 +15,10 @@ const (
 	HeaderBackfill = "backfill"
 	// HeaderRepair holds a Repair as JSON.
 	HeaderRepair = "repair"
+	// HeaderEncoding names the encoding of the row's database, unless that is UTF-8. The record itself is always UTF-8.
+	HeaderEncoding = "encoding"
+	// HeaderLossy marks a streamed row that has a character which Postgres would convert back to other bytes.
+	HeaderLossy = "lossy"
 	// HeaderPiece marks a slice of a value too large for one record.
 	HeaderPiece = "piece"
 	// HeaderCommit holds the Commit at which capture published a record, unless the record's own value has that.

@@ -61,6 +61,9 @@ type Change struct {
 	Reloading bool
 	// FirstLoad is set with Reloading if no view of the table has ever held all of the source's rows.
 	FirstLoad bool
+	// Lossy and Encoding are the headers schema.HeaderLossy and schema.HeaderEncoding.
+	Lossy    bool
+	Encoding string
 	// Repair is set for a row that was read again because this target may have it wrong. A subscriber gets none.
 	Repair *schema.Repair
 }

@@ -50,6 +50,9 @@ func (f feed) change(ctx context.Context, h headers, change Change) error {
 		return err
 	}
 	change.Table = shape.on(change.Source)
+	if h.encoding != nil {
+		change.Encoding, change.Lossy = string(h.encoding), h.lossy != nil
+	}
 	change.Reloading = backfill != nil || len(f.Open) > 0 && f.Backfilling(shape.table.Name)
 	change.FirstLoad = change.Reloading && len(f.Unfilled) > 0 &&
 		!slices.ContainsFunc(views, func(v *view) bool { return !slices.Contains(f.Unfilled, v.id) })

@@ -23,7 +23,7 @@ type partition struct {
 	batch *builder
 }
 
-type headers struct{ position, table, schema, backfill, repair, piece, control []byte }
+type headers struct{ position, table, schema, backfill, repair, encoding, lossy, piece, control []byte }
 
 func readHeaders(record *broker.Record) (h headers) {
 	for name, value := range record.Headers() {
@@ -38,6 +38,10 @@ func readHeaders(record *broker.Record) (h headers) {
 			h.backfill = value
 		case schema.HeaderRepair:
 			h.repair = value
+		case schema.HeaderEncoding:
+			h.encoding = value
+		case schema.HeaderLossy:
+			h.lossy = value
 		case schema.HeaderPiece:
 			h.piece = value
 		case schema.HeaderControl:

@@ -23,7 +23,7 @@ type gathering struct {
 	owners     owners
 	// key is in its stored form, and values are its parts, normalised.
 	key    []byte
-	values []any
+	values []string
 
 	mu     sync.Mutex
 	result Result
@@ -123,7 +123,7 @@ func (g *gathering) sift(ctx context.Context, shard *watchedShard, group []*rowS
 			return group
 		}
 	}
-	places, err := shard.Sift(ctx, shapes, conditions, g.values)
+	places, err := shard.Sift(ctx, shapes, conditions, keyArgs(group[0], g.values))
 	if err != nil {
 		return group
 	}
@@ -142,11 +142,10 @@ func (g *gathering) mayHold(prefix string) bool {
 func (g *gathering) askRelation(
 	ctx context.Context, shard *watchedShard, shape *rowShape, p *index.Projection,
 ) error {
-	args := append([]any{[]byte(g.firstID), g.Limit + 1}, g.values...)
 	var matches []Match
 	count, last := 0, ""
-	err := shard.QueryRows(ctx, shape.Shape, scatterSQL(shard.Name, shape, p), args, func(tuple schema.Tuple) {
-		row, id := shape.table.Row(tuple), string(index.Shorten(shape.table.AppendTupleIdentity(nil, tuple), 0))
+	err := g.readPage(ctx, shard, shape, p, func(tuple schema.Tuple) {
+		row, id := shape.table.Row(tuple), shape.idOf(tuple)
 		count, last = count+1, max(last, id)
 		if !p.HasKey(row, g.key) || !g.mayHold(id) {
 			return

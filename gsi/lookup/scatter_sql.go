@@ -16,15 +16,23 @@ import (
 // The key's normalised values are consecutive parameters, of which the first has the number given.
 func keySQL(shape *rowShape, p *index.Projection, parameter int) string {
 	var conditions []string
+	encoding := shape.Encoding()
 	for n, i := range p.Key {
-		c, value := shape.Column(shape.table.Columns[i].Name), fmt.Sprintf("$%d::text", parameter+n)
+		c := shape.Column(shape.table.Columns[i].Name)
+		value := encoding.UnescapeSQL(fmt.Sprintf("$%d::text", parameter+n))
 		if shape.isTenant(i) || len(p.Index.Normalize) > 0 && holdsText(c) {
-			conditions = append(conditions, p.Index.NormalizedSQL(shape.columnSQL(i)+"::text", shape.utf8)+" = "+value)
+			normalized := p.Index.NormalizedSQL(shape.columnSQL(i)+"::text", encoding.IsUTF8())
+			conditions = append(conditions, normalized+" = "+value)
 		} else {
 			conditions = append(conditions, c.EqualsSQL(shape.columnSQL(i), value))
 		}
 	}
 	return strings.Join(conditions, " AND ")
+}
+
+// keyArgs gives the parameters of keySQL.
+func keyArgs(shape *rowShape, values []string) []any {
+	return lists.Map(values, func(value string) any { return shape.Encoding().Escape(value) })
 }
 
 // scatterSQL selects a page of a key's rows from one relation.

@@ -18,8 +18,6 @@ type rowShape struct {
 	*source.Shape
 	// table is nil if the shape has a Problem.
 	table *schema.Table
-	// utf8 is set if that is the database's encoding.
-	utf8 bool
 	// idPrefix starts the identities of all of its rows.
 	idPrefix string
 	// formerName is the relation's name in the configuration, as SQL, if it has been renamed.
@@ -113,12 +111,8 @@ func (w *watchedShard) describe(ctx context.Context, table string, tenants []str
 	if err != nil || len(catalogue[table]) == 0 {
 		return nil, err
 	}
-	utf8, err := pg.Value[bool](ctx, w.Shard, `SELECT current_setting('server_encoding') = 'UTF8'`)
-	if err != nil {
-		return nil, err
-	}
 	for _, described := range catalogue[table] {
-		shape := &rowShape{Shape: described, utf8: utf8}
+		shape := &rowShape{Shape: described}
 		if shape.Kind == schema.PerSchema {
 			shape.idPrefix = string(schema.JoinKey(nil, shape.Tenant(), ""))
 		}

@@ -21,9 +21,9 @@ import (
 // The bodies of the fence's functions. In them, owner is the key's shard under the placement that the move started
 // from, and heir its shard under the one that the move leads to.
 const (
-	locate = `#variable_conflict use_variable
-DECLARE
-    digest bytea := sha256(convert_to(key, 'UTF8'));
+	options = "#variable_conflict use_variable\n"
+	locate  = options + `DECLARE
+    digest bytea := sha256({utf8});
     owner text := {base};
     heir text := {next};
 `
@@ -106,32 +106,58 @@ var functions = []function{
 // FunctionsSQL returns the statements that replace the fence's functions with those for a routing. Ownership of the
 // moving units is not compiled in: the functions read it from the units table.
 func FunctionsSQL(shard *source.Shard, routing placement.Routing) (string, error) {
-	fill, err := filler(shard, routing)
+	plain, decoding, err := compile(shard, routing)
 	if err != nil {
 		return "", err
 	}
-	var sql strings.Builder
-	for _, f := range functions {
-		fmt.Fprintf(&sql, "CREATE OR REPLACE FUNCTION %s.%s LANGUAGE plpgsql AS %s;\n",
-			pg.Ident(shard.Schema.Name), f.head, pg.Literal(fill.Replace(f.body)))
+	create := func(bodies []string) string {
+		var sql strings.Builder
+		for i, f := range functions {
+			fmt.Fprintf(&sql, "CREATE OR REPLACE FUNCTION %s.%s LANGUAGE plpgsql AS %s;\n",
+				pg.Ident(shard.Schema.Name), f.head, pg.Literal(bodies[i]))
+		}
+		return sql.String()
 	}
-	return sql.String(), nil
+	return "DO " + pg.Literal(fmt.Sprintf("BEGIN IF getdatabaseencoding() = 'UTF8' THEN\n%sELSE\n%sEND IF; END",
+		create(plain), create(decoding))) + ";\n", nil
 }
 
-// filler fills in the placeholders of the functions' bodies.
-func filler(shard *source.Shard, routing placement.Routing) (*strings.Replacer, error) {
-	base, err := ownerSQL(routing.Spec, routing.Shards)
+// compile returns each function's body in two forms. A key is placed by its published text. The plain form is for a
+// database in UTF-8, where that is the key itself. The decoding form also places a key that Postgres cannot convert.
+func compile(shard *source.Shard, routing placement.Routing) (plain, decoding []string, err error) {
+	fillPlain, err := filler(shard, routing, "convert_to(key, 'UTF8')")
+	if err != nil {
+		return nil, nil, err
+	}
+	fillDecoding, err := filler(shard, routing, "decoded")
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, f := range functions {
+		body := f.body
+		if block, takesKey := strings.CutPrefix(body, options); takesKey {
+			body = options + "DECLARE\n    decoded bytea;\nBEGIN\n" +
+				pg.DecodeBlock("decoded", "key") + block + ";\nEND"
+		}
+		plain, decoding = append(plain, fillPlain.Replace(f.body)), append(decoding, fillDecoding.Replace(body))
+	}
+	return plain, decoding, nil
+}
+
+// filler fills in the placeholders of the functions' bodies. utf8 is an expression for the key's bytes in UTF-8.
+func filler(shard *source.Shard, routing placement.Routing, utf8 string) (*strings.Replacer, error) {
+	base, err := ownerSQL(routing.Spec, routing.Shards, utf8)
 	next, buckets, id := "NULL", 1, int64(0)
 	if move := routing.Move; move != nil && err == nil {
 		buckets, id = move.Buckets, move.ID
-		next, err = ownerSQL(&move.Spec, move.Shards)
+		next, err = ownerSQL(&move.Spec, move.Shards, utf8)
 	}
 	if err != nil {
 		return nil, err
 	}
 	// One pass, so that a key which looks like a placeholder stays as it is.
 	return strings.NewReplacer(
-		"{base}", base, "{next}", next, "{buckets}", strconv.Itoa(buckets),
+		"{utf8}", utf8, "{base}", base, "{next}", next, "{buckets}", strconv.Itoa(buckets),
 		"{shard}", literal(shard.Name), "{schema}", pg.Ident(shard.Schema.Name),
 		"{skip}", literal(shard.Schema.Name+".skip"), "{class}", lockClass(shard),
 		"{epoch}", strconv.FormatInt(routing.Epoch, 10), "{move}", strconv.FormatInt(id, 10),

@@ -18,8 +18,8 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(stacktest.Run(m)) }
 
-func setUp(t *testing.T) (*source.Shard, stacktest.DB) {
-	db := stacktest.Database(t, stacktest.Postgres(t))
+func setUp(t *testing.T, options ...stacktest.DatabaseOption) (*source.Shard, stacktest.DB) {
+	db := stacktest.Database(t, stacktest.Postgres(t), options...)
 	shard, err := source.Open(&config.Config{Name: "shop", Shards: map[string]config.Shard{"a": {URL: db.URL}}}, "a")
 	require.NoError(t, err)
 	t.Cleanup(shard.Close)
@@ -94,6 +94,32 @@ func TestTheShardPlacesKeysAsRoutersDo(t *testing.T) {
 			require.Equal(t, moving, f.Moving, "spec %d, key %q", i, f.Key)
 			require.Equal(t, moving && unit.Bucket == 1 || !moving && (!placed || owner == "a"), f.Owns,
 				"spec %d, key %q", i, f.Key)
+		}
+	}
+}
+
+func TestAKeyThatUnicodeLacksIsPlacedByItsPublishedText(t *testing.T) {
+	for encoding, unmapped := range map[pg.Encoding]string{"WIN1252": "\U000F0081", "EUC_JP": "\U000F00F5\U000F00A1"} {
+		shard, _ := setUp(t, stacktest.Encoding(string(encoding)))
+		var keys []string
+		for n := range 100 {
+			keys = append(keys, "§"+unmapped+strconv.Itoa(n), "§"+strconv.Itoa(n))
+		}
+		spans := []placement.Span{{Shard: "a"}, {From: "§" + unmapped + "5", Shard: "b"}}
+		for _, spec := range []placement.Spec{
+			{Ring: &placement.RingSpec{}}, {Ranges: &placement.Ranges{Type: placement.Text, Spans: spans}},
+		} {
+			routing := placement.Routing{Shards: []string{"a", "b"}, Spec: &spec}
+			install(t, shard, routing)
+			routes, err := routing.Compile()
+			require.NoError(t, err)
+			for _, key := range keys {
+				owns, err := pg.Value[bool](t.Context(), shard.Schema.On(shard),
+					`SELECT {schema}.owns(`+encoding.UnescapeSQL("$1::text")+`)`, encoding.Escape(key))
+				require.NoError(t, err)
+				owner, _ := routes.WriteOwner(key)
+				require.Equal(t, owner == "a", owns, "%s: %q", encoding, key)
+			}
 		}
 	}
 }

@@ -60,14 +60,15 @@ func FindHoles(ctx context.Context, shard *source.Shard) (h Holes, err error) {
 }
 
 // differing names the functions whose bodies are not those for a routing. An earlier release may have wrapped their
-// lines differently.
+// lines differently, and had the plain form in every encoding.
 func differing(shard *source.Shard, routing placement.Routing, bodies map[string]string) (names []string, err error) {
-	fill, err := filler(shard, routing)
+	plain, decoding, err := compile(shard, routing)
 	if err != nil {
 		return nil, err
 	}
-	for _, f := range functions {
-		if !slices.Equal(strings.Fields(bodies[f.name()]), strings.Fields(fill.Replace(f.body))) {
+	for i, f := range functions {
+		words := strings.Fields(bodies[f.name()])
+		if !slices.Equal(words, strings.Fields(plain[i])) && !slices.Equal(words, strings.Fields(decoding[i])) {
 			names = append(names, f.name())
 		}
 	}

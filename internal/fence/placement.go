@@ -22,9 +22,9 @@ func textArray(texts []string) string {
 	return "ARRAY[" + lists.Join(texts, ", ", literal) + "]::text[]"
 }
 
-// ownerSQL is placement.Placement.Owner as an SQL expression over key and digest, the key's SHA-256. Its value is NULL
-// for a key that is not placed.
-func ownerSQL(spec *placement.Spec, shards []string) (sql string, err error) {
+// ownerSQL is placement.Placement.Owner as an SQL expression over key, its bytes in UTF-8, and digest, their SHA-256.
+// Its value is NULL for a key that is not placed.
+func ownerSQL(spec *placement.Spec, shards []string, utf8 string) (sql string, err error) {
 	sql = "NULL::text"
 	switch {
 	case spec == nil:
@@ -36,7 +36,7 @@ func ownerSQL(spec *placement.Spec, shards []string) (sql string, err error) {
 		sql = fmt.Sprintf("CASE WHEN %s THEN (%s)[1 + (key::numeric %% %d + %[3]d)::int %% %[3]d] END",
 			accepts[placement.Integer], textArray(spec.Modulo.Shards), n)
 	case spec.Ranges != nil:
-		sql = rangesSQL(*spec.Ranges)
+		sql = rangesSQL(*spec.Ranges, utf8)
 	}
 	if len(spec.Directory) > 0 {
 		directory, _ := json.Marshal(spec.Directory) // strings cannot fail
@@ -75,9 +75,9 @@ func ringSQL(spec placement.RingSpec, shards []string) (string, error) {
 		textArray(shards), strings.Join(owners, ","), hash, flip, strings.Join(bounds, ",")), nil
 }
 
-func rangesSQL(spec placement.Ranges) string {
+func rangesSQL(spec placement.Ranges, utf8 string) string {
 	// Text and UUIDs are compared as bytes, so that no collation can change their order.
-	value, cast, boundFormat := "convert_to(key, 'UTF8')", "bytea[]", `\x%x`
+	value, cast, boundFormat := utf8, "bytea[]", `\x%x`
 	if spec.Type == placement.Integer {
 		value, cast, boundFormat = "key::numeric", "numeric[]", "%s"
 	}

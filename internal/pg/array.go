@@ -27,6 +27,15 @@ func (a *TextArray) AddString(text string) {
 	a.count, a.elements = a.count+1, append(binary.BigEndian.AppendUint32(a.elements, uint32(len(text))), text...)
 }
 
+// AddEscaped is Add for an element that the statement reads through the encoding's UnescapeSQL.
+func (a *TextArray) AddEscaped(encoding Encoding, text []byte) {
+	if text == nil || encoding.IsUTF8() {
+		a.Add(text)
+	} else {
+		a.AddString(encoding.Escape(string(text)))
+	}
+}
+
 // Len counts the elements.
 func (a *TextArray) Len() int { return int(a.count) }
 

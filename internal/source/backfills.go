@@ -58,10 +58,11 @@ func (p ScanCursor) Fraction() float64 {
 }
 
 // RequestBackfills queues one backfill for each scope, wakes capture, and returns the ID of the last.
-// A scan selects rows by shard key, so a scope with the key of a local row is widened to the whole table.
+// A scan selects rows by shard key, so a scope with the key of a local row is widened to the whole table. So is
+// one with a key that has a substitute, which the queue could not hold.
 func (m Metadata) RequestBackfills(ctx context.Context, scopes ...schema.Scope) (id int64, err error) {
 	for _, scope := range scopes {
-		if slices.ContainsFunc(scope.Keys, schema.IsLocalKey) {
+		if slices.ContainsFunc(scope.Keys, schema.IsLocalKey) || slices.ContainsFunc(scope.Keys, pg.HasSubstitute) {
 			scope.Keys = nil
 		}
 		err := m.own.QueryRow(ctx, `
@@ -127,7 +128,8 @@ func (s *Shard) BackfillHeld(ctx context.Context, id int64) (held bool, err erro
 // FailBackfill records why a backfill's last attempt failed. It stays in the queue.
 func (s *Shard) FailBackfill(ctx context.Context, id int64, cause error) error {
 	return pg.Exec(ctx, s.own, `
-		UPDATE {schema}.backfills SET error = $2 WHERE id = $1 AND error <> $2`, id, cause.Error())
+		UPDATE {schema}.backfills SET error = $2 WHERE id = $1 AND error <> $2`,
+		id, pg.WithoutSubstitutes(cause.Error()))
 }
 
 // BackfilledSince tells whether a backfill, other than a move's, is running now or has finished since a time on the
@@ -142,6 +144,9 @@ func (s *Shard) BackfilledSince(ctx context.Context, since time.Time) (bool, err
 // has yet to begin and covers the shard keys, where no keys means the whole table. A backfill reads no row before its
 // era is saved, so such a one will publish the rows as they are now or later.
 func (s *Shard) CountBackfills(ctx context.Context, table string, keys []string) (open int, covered bool, err error) {
+	if slices.ContainsFunc(keys, pg.HasSubstitute) {
+		keys = nil // as RequestBackfills does
+	}
 	err = s.own.QueryRow(ctx, `
 		SELECT count(*), count(*) FILTER (WHERE era = 0 AND (keys IS NULL OR $3 AND keys @> $2::text[])) > 0
 		FROM {schema}.backfills

@@ -23,6 +23,8 @@ type facts struct {
 	Denials denials `json:"denials"`
 	// Narrowed lists the table and those of its leaves that the publication has with a row filter or a column list.
 	Narrowed []member `json:"narrowed"`
+	// Encoding is the setting server_encoding.
+	Encoding string `json:"encoding"`
 	// capturedAncestor is the one of Ancestors that the file captures too, if any.
 	capturedAncestor string
 }
@@ -73,6 +75,7 @@ var factsSQL = `json_build_object(
 		SELECT json_agg(ARRAY[nspname, p.relname]) FROM pg_partition_ancestors(c.oid) up
 		JOIN pg_class p ON p.oid = up.relid JOIN pg_namespace n ON n.oid = p.relnamespace
 		WHERE c.relispartition AND p.oid <> c.oid),
+	'encoding', current_setting('server_encoding'),
 	'rival', (
 		SELECT min(pubname) FROM pg_publication p
 		LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = ANY (c.oid || tree.leaves)
@@ -153,7 +156,7 @@ func (s *Shard) inspect(ctx context.Context, oids []uint32) (map[uint32]*Shape, 
 		Facts facts
 	}](ctx, s.pool, inspectSQL, oids, s.Schema.Name, generatedColumnsSince)
 	if err != nil {
-		return nil, fmt.Errorf("read the catalogue: %w", err)
+		return nil, fmt.Errorf("read the catalogue: %w", explainName(err))
 	}
 	var typeOIDs []uint32
 	for _, row := range found {

@@ -52,7 +52,8 @@ func (s *Shard) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResult
 	return s.pool.SendBatch(ctx, batch)
 }
 
-// MaxConnections is the most that this process opens to the shard, apart from its walsender.
+// MaxConnections is the most that this process opens to the shard, apart from its walsender and
+// its Decoder's.
 func (s *Shard) MaxConnections() int { return int(s.pool.Stat().MaxConns()) }
 
 // Role is the Postgres role that the pipeline connects as.
@@ -62,4 +63,7 @@ func (s *Shard) Role() string { return s.pool.Config().ConnConfig.User }
 func (s *Shard) Reconnect() { s.pool.Reset() }
 
 // Close closes the shard's connections.
-func (s *Shard) Close() { pg.Close(s.pool) }
+func (s *Shard) Close() {
+	pg.Close(s.pool)
+	s.decoders.close()
+}

@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -23,6 +24,27 @@ type Reread struct {
 	Identity string `json:"identity"`
 	// Places is schema.Repair's.
 	Places []string `json:"places,omitempty"`
+}
+
+// plainReread is Reread with the default JSON form.
+type plainReread Reread
+
+// MarshalJSON wraps the object in base64 if it has a substitute, which the shard's jsonb could not hold.
+func (r Reread) MarshalJSON() ([]byte, error) {
+	data, err := json.Marshal(plainReread(r))
+	if err != nil || !pg.HasSubstitute(string(data)) {
+		return data, err
+	}
+	return json.Marshal(data)
+}
+
+// UnmarshalJSON reads both forms.
+func (r *Reread) UnmarshalJSON(data []byte) error {
+	var wrapped []byte
+	if json.Unmarshal(data, &wrapped) == nil {
+		data = wrapped
+	}
+	return json.Unmarshal(data, (*plainReread)(r))
 }
 
 // RequestRereads has capture read some rows of a table again, and publish each as it is then, or as absent, for one
@@ -55,36 +77,40 @@ func (m Metadata) RequestRereads(ctx context.Context, table, target string, rows
 func (s *Shard) OwnedIdentities(
 	ctx context.Context, shape *Shape, table *schema.Table, identities []string,
 ) (owned []string, err error) {
-	places, names := table.Identity(), []string{"identity"}
-	arrays, conditions := []string{"$1::text[]"}, []string{"true"}
+	places, encoding, conditions := table.Identity(), shape.Encoding(), []string{"true"}
+	var arrays, names []string
 	for i, place := range places {
 		name := fmt.Sprint("k", i)
-		arrays, names = append(arrays, fmt.Sprintf("$%d::text[]", i+2)), append(names, name)
+		arrays, names = append(arrays, fmt.Sprintf("$%d::text[]", i+1)), append(names, name)
 		if c := shape.Column(table.Columns[place].Name); c != nil {
+			text := encoding.UnescapeSQL(name)
 			conditions = append(conditions,
-				fmt.Sprintf(`(%[1]s IS NULL OR %[2]s COLLATE "C" = %[1]s)`, name, c.TextSQL(c.ValueSQL(name))))
+				fmt.Sprintf(`(%[1]s IS NULL OR %[2]s COLLATE "C" = %[1]s)`, text, c.TextSQL(c.ValueSQL(text))))
 		}
 	}
 	if shape.ShardKey != "" {
-		conditions = append(conditions, s.Schema.SQL("(k0 IS NULL OR {schema}.owns(k0))"))
+		conditions = append(conditions, s.Schema.SQL("(k0 IS NULL OR {schema}.owns("+encoding.UnescapeSQL("k0")+"))"))
 	}
-	sql := fmt.Sprintf("SELECT identity FROM unnest(%s) k(%s) WHERE %s",
+	sql := fmt.Sprintf("SELECT place - 1 FROM unnest(%s) WITH ORDINALITY k(%s, place) WHERE %s",
 		strings.Join(arrays, ", "), strings.Join(names, ", "), strings.Join(conditions, " AND "))
 	err = pg.InBatches(identities, rereadsInEntry, func(batch []string) error {
 		values, args := make([]pg.TextArray, len(names)), make([]any, len(names))
+		var asked []string
 		for _, identity := range batch {
 			if tuple := table.KeyTuple(identity); tuple != nil {
-				values[0].AddString(identity)
+				asked = append(asked, identity)
 				for i, place := range places {
-					values[i+1].Add(tuple[place])
+					values[i].AddEscaped(encoding, tuple[place])
 				}
 			}
 		}
 		for i := range values {
 			args[i] = &values[i]
 		}
-		found, err := pg.Column[string](ctx, s.pool, sql, args...)
-		owned = append(owned, found...)
+		found, err := pg.Column[int](ctx, s.pool, sql, args...)
+		for _, i := range found {
+			owned = append(owned, asked[i])
+		}
 		return err
 	})
 	return owned, pg.WithoutValues(err)

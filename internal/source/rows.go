@@ -3,10 +3,12 @@ package source
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -68,14 +70,14 @@ func (s *Shard) fetchBy(
 	for _, key := range keys {
 		// Skip a key of the wrong length, which dates from before the primary key was changed.
 		for i := 0; len(key) == len(places) && i < len(key); i++ {
-			values[i].AddString(key[i])
+			values[i].AddString(shape.Encoding().Escape(key[i]))
 		}
 	}
 	arrays, names, args := make([]string, len(places)), make([]string, len(places)), make([]any, len(places))
 	for i, place := range places {
 		c := shape.Column(table.Columns[place].Name)
 		arrays[i], names[i], args[i] = fmt.Sprintf("$%d::text[]", i+1), fmt.Sprint("k", i), &values[i]
-		condition += " AND " + c.EqualsSQL("t."+pg.Ident(c.Name), "k."+names[i])
+		condition += " AND " + c.EqualsSQL("t."+pg.Ident(c.Name), shape.Encoding().UnescapeSQL("k."+names[i]))
 	}
 	// OFFSET 0 keeps the planner from flattening the subquery, so each key is one index lookup.
 	return s.QueryRows(ctx, shape, fmt.Sprintf(`SELECT r.* FROM unnest(%s) k(%s), LATERAL (%s WHERE %s OFFSET 0) r`,
@@ -87,11 +89,24 @@ func (s *Shape) SelectSQL() string {
 	return "SELECT " + s.selectList() + " FROM " + s.Qualified() + " t"
 }
 
+// selectList gives text in a UTF-8 database, and in any other the bytes for decode.
 func (s *Shape) selectList() string {
+	values := lists.Map(s.CapturedNames(), func(name string) string { return pg.Ident(name) })
 	if s.Kind == schema.PerSchema {
-		return pg.Literal(s.Tenant()) + "::text AS " + schema.SchemaColumn + ", " + pg.Idents(s.CapturedNames())
+		values = slices.Insert(values, 0, pg.Literal(s.Tenant())+"::text")
 	}
-	return pg.Idents(s.CapturedNames())
+	if !s.Encoding().IsUTF8() {
+		values = lists.Map(values, pg.BytesSQL)
+	}
+	return strings.Join(values, ", ")
+}
+
+// resultFormat is the format in which to ask for the values of selectList.
+func (s *Shape) resultFormat() int16 {
+	if s.Encoding().IsUTF8() {
+		return pgx.TextFormatCode
+	}
+	return pgx.BinaryFormatCode
 }
 
 // QueryRows visits the rows of a query that is built on the shape's SelectSQL, in any order.
@@ -100,16 +115,26 @@ func (s *Shard) QueryRows(ctx context.Context, shape *Shape, query string, args 
 	if err := s.requireSameCurrency(ctx, shape); err != nil {
 		return err
 	}
+	decoder, err := s.Decoder(shape.Encoding())
+	if err != nil {
+		return err
+	}
 	// The outer join returns the result of the check even when the query finds no row.
 	rows, _ := s.pool.Query(ctx, "SELECT "+shape.unalteredSQL()+
 		", found.* FROM (SELECT) one LEFT JOIN (SELECT true, q.* FROM ("+query+") q) found ON true",
-		append([]any{pgx.QueryResultFormats{pgx.TextFormatCode}}, args...)...)
+		append([]any{pgx.QueryResultFormats{shape.resultFormat()}}, args...)...)
 	defer rows.Close()
+	const binaryTrue = "\x01"
 	for rows.Next() {
 		switch values := rows.RawValues(); {
-		case string(values[0]) != "t":
+		case string(values[0]) != "t" && string(values[0]) != binaryTrue:
 			return ErrShapeChanged
 		case values[1] != nil:
+			if decoder != nil {
+				if err := shape.decode(ctx, decoder, values[2:], false); err != nil {
+					return err
+				}
+			}
 			shape.rescale(values[2:])
 			visit(values[2:])
 		}

@@ -160,10 +160,19 @@ func (s *Scanner) readRange(
 		}
 		params = append(params, keys)
 	}
+	decoder, err := s.Shard.Decoder(shape.Encoding())
+	if err != nil {
+		return 0, 0, err
+	}
 	conn, largest := tx.Conn().PgConn(), 0
-	result := conn.ExecParams(ctx, sql, params, nil, nil, nil)
+	result := conn.ExecParams(ctx, sql, params, nil, nil, []int16{shape.resultFormat()})
 	for err == nil && result.NextRow() {
 		tuple := schema.Tuple(result.Values())
+		if decoder != nil {
+			if err = shape.decode(ctx, decoder, tuple, s.Holding == OwnedMoving); err != nil {
+				break
+			}
+		}
 		shape.rescale(tuple)
 		n := TupleSize(tuple)
 		rows, size, largest = rows+1, size+n, max(largest, n)

@@ -31,6 +31,7 @@ type Shard struct {
 	Slot string
 
 	currency currency
+	decoders decoders
 }
 
 // Open connects on demand.
@@ -114,7 +115,8 @@ func (s *Shard) AllowAcknowledging(ctx context.Context, era uint64, lsn schema.L
 
 // ReportError stores capture's last error, for status to show. An empty message clears it.
 func (s *Shard) ReportError(ctx context.Context, message string) error {
-	return pg.Exec(ctx, s.own, `UPDATE {schema}.state SET error = $1 WHERE error <> $1`, message)
+	return pg.Exec(ctx, s.own, `UPDATE {schema}.state SET error = $1 WHERE error <> $1`,
+		pg.WithoutSubstitutes(message))
 }
 
 // Shards is every shard of a pipeline, by name.

@@ -93,7 +93,7 @@ func (s *Shard) survey(ctx context.Context, cfg *config.Config, pick Pick) (v *S
 	}
 	listed, err := s.list(ctx, cfg, pick, v.Tracked)
 	if err != nil {
-		return nil, fmt.Errorf("read the catalogue: %w", err)
+		return nil, fmt.Errorf("read the catalogue: %w", explainName(err))
 	}
 	v.Skipped = v.skipped(listed)
 	matched, oids := v.match(listed), v.skippedByName(listed)

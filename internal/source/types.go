@@ -59,7 +59,7 @@ func (s *Shard) ReadTypes(ctx context.Context, oids []uint32) (Types, error) {
 		FROM pg_type t JOIN needed USING (oid), LATERAL (SELECT nspname FROM pg_namespace WHERE oid = typnamespace) n`,
 		oids)
 	if err != nil {
-		return nil, fmt.Errorf("read types: %w", err)
+		return nil, fmt.Errorf("read types: %w", explainName(err))
 	}
 	types := make(Types, len(entries))
 	for _, entry := range entries {

@@ -23,6 +23,8 @@ type statements struct {
 	deleteVersions, insertVersions string
 	// upsert is a reference table's alternative to remove and insert. Each of its statements takes all columns.
 	upsert []string
+	// encoding is the shard's. The arrays' elements are escaped for it.
+	encoding pg.Encoding
 }
 
 // projectAll selects every column and has no key, so it holds every row.
@@ -60,6 +62,7 @@ func (r *Replica) bind(ctx context.Context, table *schema.Table) (*statements, e
 		}
 	}
 	s := &statements{identity: table.Identity(), stored: storedColumns(table, shape), all: projectAll(table).Columns}
+	s.encoding = shape.Encoding()
 	keys, rows := newInput(table, shape, s.identity), newInput(table, shape, s.stored)
 	s.remove = fmt.Sprintf("DELETE FROM %s t USING %s WHERE %s", shape.Qualified(), keys.from, keys.match())
 	s.insert = insertSQL(shape, rows.names, rows.values, rows.from)
@@ -92,7 +95,7 @@ func newInput(table *schema.Table, shape *source.Shape, columns []int) input {
 	for n, i := range columns {
 		c := shape.Column(table.Columns[i].Name)
 		in.names = append(in.names, pg.Ident(c.Name))
-		text := fmt.Sprint("u.c", n)
+		text := shape.Encoding().UnescapeSQL(fmt.Sprint("u.c", n))
 		in.values = append(in.values, c.ValueSQL(text))
 		if slices.Contains(table.Identity(), i) {
 			in.conditions = append(in.conditions, c.EqualsSQL("t."+in.names[n], text))

@@ -59,6 +59,9 @@ func (r *Replica) queueWork(ctx context.Context, queue *pgx.Batch, work *sink.Wo
 	taken := without(work.Changes, func(c *sink.Change) bool {
 		return c.Table.IsLocal(c.Row()) || !r.Takes(c.Source, c.Key)
 	})
+	if err := r.refuseLossy(taken); err != nil {
+		return err
+	}
 	byShape := lists.Group(managed.LastChanges(taken), func(change *sink.Change) string {
 		return change.Table.Version()
 	})
@@ -71,21 +74,24 @@ func (r *Replica) queueWork(ctx context.Context, queue *pgx.Batch, work *sink.Wo
 		if err != nil {
 			return err
 		}
+		if changes, err = r.carried(changes, s.encoding); err != nil {
+			return err
+		}
 		kept := without(changes, func(c *sink.Change) bool { return !stays(c) })
 		removed, writes, written := changes, []string{s.insert}, s.stored
 		if inPlace && s.upsert != nil {
 			removed, writes, written = without(changes, stays), s.upsert, s.all
 		}
-		queue.Queue(s.remove, arrays(removed, s.identity)...)
+		queue.Queue(s.remove, s.arrays(removed, s.identity)...)
 		if r.Kind == ReferenceKind {
 			var versions pg.TextArray
 			for _, change := range kept {
 				versions.AddString(strconv.FormatInt(change.Version, 10))
 			}
-			queue.Queue(s.deleteVersions, arrays(changes, s.identity)...)
-			queue.Queue(s.insertVersions, append(arrays(kept, s.identity), &versions)...)
+			queue.Queue(s.deleteVersions, s.arrays(changes, s.identity)...)
+			queue.Queue(s.insertVersions, append(s.arrays(kept, s.identity), &versions)...)
 		}
-		rows := arrays(kept, written)
+		rows := s.arrays(kept, written)
 		for _, sql := range writes {
 			inserts = append(inserts, &pgx.QueuedQuery{SQL: sql, Arguments: rows})
 		}
@@ -119,12 +125,12 @@ func (r *Replica) sweptBelow(work *sink.Work) int64 {
 }
 
 // arrays returns a statement's arguments: for each of the columns, an array of the changed rows' values.
-func arrays(changes []*sink.Change, columns []int) []any {
+func (s *statements) arrays(changes []*sink.Change, columns []int) []any {
 	args := make([]any, len(columns))
 	for n, i := range columns {
 		var array pg.TextArray
 		for _, change := range changes {
-			array.Add(change.Table.Columns[i].Type.Text(change.Row()[i]))
+			array.AddEscaped(s.encoding, change.Table.Columns[i].Type.Text(change.Row()[i]))
 		}
 		args[n] = &array
 	}
@@ -142,6 +148,11 @@ func (r *Replica) explain(err error) error {
 				answer.TableName, answer.ConstraintName, r.shard.Name),
 			Fix: "change one of the two (the shard's log names the key), or make the shard key part of the " +
 				"constraint",
+		}
+	case pg.Is(err, pg.UntranslatableCharacter):
+		return source.Problem{
+			Cause: fmt.Sprintf("a row has a character that the encoding of shard %s lacks", r.shard.Name),
+			Fix:   "give the shards the same encoding",
 		}
 	case refused && answer.Code[:2] == integrityClass:
 		return source.Problem{
