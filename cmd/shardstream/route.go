@@ -22,7 +22,11 @@ func (a *app) routeCommand() *cobra.Command {
 			"Put -- before a negative key.",
 		Example: "  shardstream route 42 4920\n  shardstream route -- -7",
 		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, keys []string) error {
-			placement := p.Placement(ctx).Placement()
+			watcher := p.Placement(ctx)
+			if err := watcher.Doubt(); err != nil {
+				return err
+			}
+			placement := watcher.Placement()
 			var routes []route
 			for _, key := range keys {
 				if err := placement.CheckKey(key); err != nil {

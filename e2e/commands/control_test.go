@@ -35,10 +35,8 @@ func TestStreamingAndLookupsOutlastTheControlDatabase(t *testing.T) {
 	process = r.Start()
 	finds("started-while-down@example.com")
 
-	// The procedure of the runbook: name an empty database, run setup, restart.
+	// An empty database takes its place. The shards know which of them the ring was made over.
 	r.Set("control.url", "%q", rig.NewDatabase(t, nil).URL)
-	require.Contains(t, r.Try("setup").Stderr, "placement.ring.shards")
-	r.Set("placement", "{ring: {shards: [s1, s2]}}")
 	r.Must("setup")
 	process.Stop()
 	process = r.Start()

@@ -25,7 +25,12 @@ func (s *Server) servePlacement(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), wait)
 		defer cancel()
 		w.Header().Set("Cache-Control", "no-store")
-		routing := s.Placement.After(ctx, after).Routing
+		s.Placement.After(ctx, after)
+		if err := s.Placement.Doubt(); err != nil {
+			writeProblem(w, refusal(http.StatusServiceUnavailable, err.Error()))
+			return
+		}
+		routing := s.Placement.Placement().Routing // read after Doubt, which may have ended meanwhile
 		routing.Pipeline = s.Config.Name
 		writeJSON(w, routing)
 	}

@@ -64,7 +64,7 @@ func NewFinder(cfg *config.Config, stores []*store.Store, shards source.Shards, 
 func (f *Finder) Find(ctx context.Context, q Query) (answer *Answer, err error) {
 	firstID, badCursor := firstIDAfter(q.Cursor)
 	tokens, badToken := f.CheckTokens(q.After)
-	if err := cmp.Or(q.check(), badCursor, badToken); err != nil {
+	if err := cmp.Or(q.check(), badCursor, badToken, f.placement.Doubt()); err != nil {
 		return nil, err
 	}
 	s := &search{Query: q, started: time.Now(), firstID: firstID, tokens: tokens}

@@ -1,6 +1,6 @@
 // Package control reads and writes the control database, which holds the placement's history, the state of moves and
-// the settings that setup has applied. Nothing in the data path waits for it, and the shards' own copies of the
-// placement can stand in for it. Start with placement.go.
+// the settings that setup has applied. Nothing in the data path waits for it. The shards keep copies, which stand in
+// for it while it is down, and outrank it after a restore. Start with placement.go, and then read inspection.go.
 package control
 
 import (
@@ -70,6 +70,15 @@ func Open(cfg *config.Config) (*DB, error) {
 		return nil, fmt.Errorf("control database: %w", err)
 	}
 	return &DB{Pool: pool, Schema: pg.Schema{Name: "shardstream__control_" + cfg.Name, Migrations: migrations}}, nil
+}
+
+// essentialTables leaves out the audit's, which an earlier release did not have.
+var essentialTables = []string{"placements", "settings", "moves"}
+
+// PlanSchema returns the SQL that creates or upgrades the schema, or "". If tables have been dropped or the format is
+// lost, it makes them all anew.
+func (db *DB) PlanSchema(ctx context.Context) (string, error) {
+	return db.Schema.PlanRepair(ctx, db.Pool, essentialTables...)
 }
 
 // Setting returns a setting's value, or "" if it has not been set.

@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,10 +20,18 @@ const (
 	// The watcher polls as well as listens, since a pooler or a broken connection loses notifications.
 	pollInterval = 500 * time.Millisecond
 	pollTimeout  = 2 * time.Second
+	// longSilence is a time between two polls in which a whole move and a restore could have passed unseen.
+	longSilence = 10 * time.Second
+	// lastShardWait is how long a watcher waits for the one shard that it can do without.
+	lastShardWait = 250 * time.Millisecond
 )
 
-// Watcher holds the last known placement. While the control database is unreachable or empty, it asks the shards, so
-// that a process which is cut off from it does not go on routing a key to its former owner.
+// ErrUnconfirmed means that the placement could be out of date, and that nothing can tell.
+var ErrUnconfirmed = errors.New("the control database is empty or has been restored, and too few shards answer to " +
+	"confirm the placement: bring back all shards but one")
+
+// Watcher holds the latest placement that the control database or the shards have told it of. It asks the shards when
+// it starts, since the control database may have been restored, and for as long as that is unreachable or looks so.
 type Watcher struct {
 	db      *DB
 	config  *config.Config
@@ -32,6 +41,14 @@ type Watcher struct {
 	// changed is closed and replaced at each new placement, and when Run ends.
 	changed chan struct{}
 	ended   bool
+	// polled is when the control database last answered, and suspect is set if it then showed a loss. trusted is set
+	// while it answers, shows none, and is not behind the watcher.
+	polled           time.Time
+	trusted, suspect bool
+	// asked is set once the shards have been asked, and confirmed while enough of them answered the last time.
+	asked, confirmed bool
+	// doubted is what Doubt reads, so that a lookup takes no lock.
+	doubted atomic.Bool
 }
 
 // NewWatcher starts from the configuration's placement.
@@ -43,6 +60,14 @@ func NewWatcher(db *DB, cfg *config.Config) *Watcher {
 
 // Placement never blocks.
 func (w *Watcher) Placement() *Placement { return w.current.Load() }
+
+// Doubt returns ErrUnconfirmed while no answer may rest on the placement.
+func (w *Watcher) Doubt() error {
+	if w.doubted.Load() {
+		return ErrUnconfirmed
+	}
+	return nil
+}
 
 // After waits for a placement above an epoch. If the context or Run ends first, it returns the current one.
 func (w *Watcher) After(ctx context.Context, epoch int64) *Placement {
@@ -78,31 +103,67 @@ func (w *Watcher) update(p *Placement, ended bool) {
 // Refresh reads the placement once, with a short timeout. It returns the control database's error, even if the shards
 // have answered in its place.
 func (w *Watcher) Refresh(ctx context.Context) error {
-	shards, _ := source.OpenAll(w.config) // without them there is only the control database
-	defer shards.Close()
-	return w.refresh(ctx, shards)
+	err := w.poll(ctx)
+	if w.needsShards(false) {
+		shards, _ := source.OpenAll(w.config) // without them there is only the control database
+		defer shards.Close()
+		w.askShards(ctx, shards)
+	}
+	return err
 }
 
-func (w *Watcher) refresh(ctx context.Context, shards source.Shards) error {
-	limited, cancel := context.WithTimeout(ctx, pollTimeout)
+// poll reads the control database.
+func (w *Watcher) poll(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	later, err := w.db.PlacementAfter(limited, w.Placement().Epoch)
-	unknown := err != nil || later == nil && w.Placement().Epoch == 0
-	if unknown && w.Placement().Spec != nil {
-		limited, cancel := context.WithTimeout(ctx, pollTimeout/2)
-		defer cancel()
-		copies, _ := AskShards(limited, shards) // either shard of a cutover can tell of it
-		later, _ = copies.Placement()
+	known := w.Placement().Epoch
+	now, err := w.db.readSummary(ctx)
+	if err == nil && (now.epoch > known || now.damaged) {
+		var later *Placement
+		later, err = w.db.PlacementAfter(ctx, known)
+		w.update(later, false)
 	}
-	w.update(later, false)
+	w.note(func() {
+		w.trusted = err == nil && !now.isSuspect() && now.epoch >= known
+		if err == nil {
+			w.confirmed = w.confirmed && time.Since(w.polled) < longSilence
+			w.polled, w.suspect = time.Now(), now.isSuspect()
+		}
+	})
 	return err
+}
+
+func (w *Watcher) askShards(ctx context.Context, shards source.Shards) {
+	answers := askWitnesses(ctx, shards, lastShardWait)
+	latest, err := answers.placement()
+	w.update(latest, false)
+	w.note(func() { w.asked, w.confirmed = true, err == nil && answers.areEnough() })
+}
+
+// note changes what is known of the servers.
+func (w *Watcher) note(change func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	change()
+	w.doubted.Store(w.hasPlacement() && w.suspect && !w.confirmed)
+}
+
+func (w *Watcher) hasPlacement() bool { return w.Placement().Spec != nil || w.config.Placement != nil }
+
+// needsShards tells whether to ask them. Asking again for those that were silent is left to the background.
+func (w *Watcher) needsShards(inBackground bool) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.hasPlacement() && (!w.trusted || !w.asked || inBackground && !w.confirmed)
 }
 
 // Run keeps refreshing until the context ends.
 func (w *Watcher) Run(ctx context.Context, log zerolog.Logger) {
 	defer w.update(nil, true)
-	shards, _ := source.OpenAll(w.config) // as in Refresh
-	defer shards.Close()
+	_ = w.Refresh(ctx) // the next poll reports an outage
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	asking.Go(func() { w.followShards(ctx) })
 	notified := make(chan struct{}, 1)
 	// The listener's errors are dropped, since the polls report an outage.
 	go retry.Supervise(ctx, func() error { return w.listen(ctx, notified) }, func(error) {})
@@ -113,11 +174,22 @@ func (w *Watcher) Run(ctx context.Context, log zerolog.Logger) {
 		case <-ctx.Done():
 			return
 		}
-		err := w.refresh(ctx, shards)
+		err := w.poll(ctx)
 		if err != nil && !down && ctx.Err() == nil {
 			log.Warn().Err(err).Int64("epoch", w.Placement().Epoch).Msg("going on with the last known placement")
 		}
 		down = err != nil
+	}
+}
+
+// followShards runs beside the polls, so that a silent shard does not delay the news of a cutover.
+func (w *Watcher) followShards(ctx context.Context) {
+	shards, _ := source.OpenAll(w.config) // as in Refresh
+	defer shards.Close()
+	for retry.Sleep(ctx, pollInterval) == nil {
+		if w.needsShards(true) {
+			w.askShards(ctx, shards)
+		}
 	}
 }
 

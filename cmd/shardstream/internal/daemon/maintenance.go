@@ -45,6 +45,8 @@ type viewMaintainer struct {
 	// lostSince is when the passes began to find something lost, or zero. lossIsDue is set once lossGrace is over.
 	lostSince time.Time
 	lossIsDue bool
+	// unapplied is set if the last pass found another configuration applied, or none, as after a restore.
+	unapplied bool
 }
 
 func newViewMaintainer(p *pipeline.Pipeline, kind string) *viewMaintainer {
@@ -63,10 +65,13 @@ func (m *viewMaintainer) run(ctx context.Context) {
 		m.report(limited, err)
 		cancel()
 		interval, woken := idleInterval, m.woken
-		if err != nil {
+		switch {
+		case err != nil:
 			interval, woken = retryInterval, nil
-		} else if len(m.building) > 0 || m.inLossGrace() {
+		case len(m.building) > 0 || m.inLossGrace():
 			interval = rebuildInterval
+		case m.unapplied:
+			interval = retryInterval
 		}
 		select {
 		case <-woken:
@@ -132,6 +137,7 @@ func (m *viewMaintainer) findTasks(ctx context.Context) (tasks []func() error, e
 	if err != nil {
 		return nil, err
 	}
+	m.unapplied = !tables.Applied()
 	var all []viewState
 	var mending []func() error
 	create, lost := pipeline.Shapes{}, false

@@ -112,6 +112,9 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 	ctx, cancel := context.WithCancel(ctx)
 	var workers sync.WaitGroup
 	workers.Go(func() { placement.Run(ctx, r.Log) })
+	if r.has("capture") || r.has("reshard") {
+		workers.Go(func() { p.Control.Keep(ctx, p.Shards, r.Log) })
+	}
 	if r.has("reshard") {
 		workers.Go(func() { reshard.New(p).Run(ctx) })
 	}

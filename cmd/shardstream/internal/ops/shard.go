@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -139,7 +140,7 @@ func requireRemovable(ctx context.Context, p *pipeline.Pipeline, name string) er
 		}
 	}
 	watcher := control.NewWatcher(p.Control, p.Config)
-	if err := watcher.Refresh(ctx); err != nil {
+	if err := cmp.Or(watcher.Refresh(ctx), watcher.Doubt()); err != nil {
 		return err
 	}
 	if watcher.Placement().Move != nil {

@@ -68,11 +68,11 @@ func (p *Pipeline) Close() {
 	closing.Wait()
 }
 
-// Placement reads the recorded placement once. If none is recorded or the control database is down,
-// the watcher holds the placement in the configuration file.
+// Placement reads the placement once, from the control database and the shards. If none of them gives one, the watcher
+// holds the placement in the configuration file.
 func (p *Pipeline) Placement(ctx context.Context) *control.Watcher {
 	watcher := control.NewWatcher(p.Control, p.Config)
-	if err := watcher.Refresh(ctx); err != nil && p.Config.Placement != nil {
+	if err := watcher.Refresh(ctx); err != nil && p.Config.Placement != nil && watcher.Placement().Epoch == 0 {
 		p.Log.Warn().Err(err).Msg("using the placement in the configuration file")
 	}
 	return watcher

@@ -22,6 +22,9 @@ type CapturedTables struct {
 	applied bool
 }
 
+// Applied tells whether setup has applied this configuration. Until then, no view is made or mended.
+func (t CapturedTables) Applied() bool { return t.applied }
+
 // ListTables lists the tables that views have to follow. It lists none if setup has applied another configuration,
 // which decides in its place. Without patterns it asks no shard, since the tables then change only with setup.
 func (p *Pipeline) ListTables(ctx context.Context) (CapturedTables, error) {

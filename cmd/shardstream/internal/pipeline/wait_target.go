@@ -106,6 +106,12 @@ func (w *waiter) checkMaintenance(ctx context.Context, target managed.Target, vi
 	if err := cmp.Or(err, tables.unanswered); err != nil {
 		return err
 	}
+	if !tables.applied {
+		// The views that a restore has taken are not missed until the control database has been recovered.
+		if found, err := w.Control.Inspect(ctx, w.Shards); err == nil && found.Lost() {
+			return blame.On("control database", found.Failures().Err())
+		}
+	}
 	left := w.ViewChanges(ctx, target, views, tables).tables()
 	for table, reason := range paused {
 		// The views of a table with a new key are rebuilt as soon as all shards have that key.

@@ -66,6 +66,10 @@ func (r *Resharder) AwaitVerified(ctx context.Context, id int64, show func(*Stat
 // Send stores a command for the open move and waits for its outcome. The coordinator executes it even if this
 // process ends first. An adopted move accepts only Finish.
 func (r *Resharder) Send(ctx context.Context, command Command, show func(*Status)) error {
+	if move, _ := r.readMove(ctx, r.Control.Pool, 0); move != nil && move.IsCopy { // the update reports any error
+		return errors.New("the control database has been restored: " +
+			"give the command again once `shardstream run` has recovered it")
+	}
 	var id, serial int64
 	err := r.Control.Schema.On(r.Control.Pool).QueryRow(ctx, `
 		UPDATE {schema}.moves SET serial = serial + 1, "order" = $1

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/rs/zerolog"
 
 	"github.com/shardstream/shardstream/internal/control"
@@ -56,7 +57,7 @@ func (r *Resharder) coordinate(ctx context.Context, lease *control.Lease, p *con
 	if c.topology, err = r.newTopology(p); err != nil {
 		return err
 	}
-	err = c.recoverMove(ctx)
+	err = c.recreateRecord()
 	defer c.stopReplicas()
 	for ; err == nil; err = retry.Sleep(ctx, stepInterval) {
 		move, err := c.reload(p.Move.ID)
@@ -64,6 +65,9 @@ func (r *Resharder) coordinate(ctx context.Context, lease *control.Lease, p *con
 			return cmp.Or(err, ErrNoMove)
 		}
 		if err != nil || move.Closed {
+			return err
+		}
+		if err := c.requireOwnRecord(move); err != nil {
 			return err
 		}
 		if c.moveRecord == nil || move.Serial != c.Serial || move.Paused {
@@ -77,28 +81,6 @@ func (r *Resharder) coordinate(ctx context.Context, lease *control.Lease, p *con
 	return err
 }
 
-// recoverMove closes any other move's row, and creates this one's if it is missing. That happens when setup has
-// recovered the placement from the shards. They may hold copies then, so the move resumes as one that must copy again.
-func (c *coordinator) recoverMove(ctx context.Context) error {
-	p, own := c.placement, c.Control.Schema
-	err := c.lease.Exec(own.SQL(`UPDATE {schema}.moves SET closed_at = now() WHERE closed_at IS NULL AND id <> $1`),
-		p.Move.ID)
-	if err != nil {
-		return err
-	}
-	if move, err := c.reload(p.Move.ID); move != nil || err != nil {
-		return err
-	}
-	if err := c.refreshTables(ctx); err != nil {
-		return err
-	}
-	state := moveState{
-		Phase: Preparing, Generation: p.Epoch, Tables: c.tables.copyable(), ReadsRecalled: len(p.Move.Reads) > 0,
-	}
-	return c.lease.Exec(own.SQL(`INSERT INTO {schema}.moves (id, progress) VALUES ($1, $2) ON CONFLICT DO NOTHING`),
-		p.Move.ID, state)
-}
-
 // step does whatever the move needs next. Every part of it is safe to repeat, so after an error or a crash the next
 // step starts from the top.
 func (c *coordinator) step(ctx context.Context) error {
@@ -110,6 +92,9 @@ func (c *coordinator) step(ctx context.Context) error {
 	}
 	if err := c.refreshTables(ctx); err != nil {
 		return err
+	}
+	if c.State.Recovered {
+		return c.resumeFromShards(ctx)
 	}
 	if c.State.Phase == Cleaning {
 		return c.clean(ctx)
@@ -150,13 +135,14 @@ var errInterrupted = waiting("the next order")
 // the lease alive during a long step.
 func (c *coordinator) interruptibly(ctx context.Context, step func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
-	id, serial, paused := c.ID, c.Serial, c.Paused
+	id, serial, paused, recovered := c.ID, c.Serial, c.Paused, c.State.Recovered
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		for retry.Sleep(ctx, stepInterval) == nil {
 			if move, err := c.reload(id); err != nil {
 				cancel(err)
-			} else if move == nil || move.Serial != serial || move.Paused != paused {
+			} else if move == nil || move.Serial != serial || move.Paused != paused ||
+				move.IsCopy || move.State.Recovered && !recovered {
 				cancel(errInterrupted)
 			}
 		}
@@ -173,7 +159,8 @@ func (c *coordinator) interruptibly(ctx context.Context, step func(context.Conte
 // recordOutcome saves how a step ended, and fails a command that has timed out.
 // It returns only the errors after which the coordinator must start afresh. Any other is retried by the next step.
 func (c *coordinator) recordOutcome(err error) error {
-	if errors.Is(err, control.ErrLeaseLost) || errors.Is(err, errDeposed) || errors.Is(err, context.Canceled) {
+	if errors.Is(err, control.ErrLeaseLost) || errors.Is(err, errDeposed) || errors.Is(err, errRecordLost) ||
+		errors.Is(err, context.Canceled) {
 		return err
 	}
 	if !c.Paused {
@@ -213,7 +200,14 @@ func (c *coordinator) save() error {
 	if c.State.Phase != c.saved.Phase {
 		c.log.Info().Str("phase", string(c.State.Phase)).Msg("move")
 	}
-	err := c.lease.Exec(c.Control.Schema.SQL(`UPDATE {schema}.moves SET progress = $2 WHERE id = $1`), c.ID, c.State)
+	// The conditions keep it from hiding a restore, or undoing a recovery.
+	_, err := control.LeaseValue[int64](c.lease, c.Control.Schema.SQL(`
+		UPDATE {schema}.moves SET progress = $2
+		WHERE id = $1 AND progress ? 'recovered' = $3 AND NOT `+control.IsCopySQL+` RETURNING id`),
+		c.ID, c.State, c.saved.Recovered)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return errRecordLost
+	}
 	if err == nil {
 		c.saved = c.State
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
@@ -72,7 +73,7 @@ func (c *coordinator) raiseFence(ctx context.Context, shard *source.Shard) error
 // setup. During a move it only records what is fenced. The coordinator must then find any hole in the fence itself, and
 // copy again.
 func (r *Resharder) keepFenced(ctx context.Context, shard *source.Shard) error {
-	keeper := &fenceKeeper{config: r.Config, shard: shard}
+	keeper := &fenceKeeper{config: r.Config, control: r.Control, shard: shard}
 	for retry.Sleep(ctx, fenceInterval) == nil {
 		if err := keeper.look(ctx); err != nil && !pg.Missing(err) && !pg.Is(err, pg.LockNotAvailable) {
 			return fmt.Errorf("keep shard %s fenced: %w", shard.Name, err)
@@ -82,9 +83,10 @@ func (r *Resharder) keepFenced(ctx context.Context, shard *source.Shard) error {
 }
 
 type fenceKeeper struct {
-	config *config.Config
-	shard  *source.Shard
-	tables shardTables
+	config  *config.Config
+	control *control.DB
+	shard   *source.Shard
+	tables  shardTables
 	// settled is set while the tables have not changed since the fence was last extended.
 	settled bool
 }
@@ -102,8 +104,11 @@ func (k *fenceKeeper) look(ctx context.Context) error {
 	}
 	k.settled = false
 	fenceable := k.tables.where(isFenceable)
-	if err := fence.Remember(ctx, k.shard, fenceable); err != nil || holes.Routing.Move != nil {
+	if err := fence.Remember(ctx, k.shard, fenceable); err != nil {
 		return err
+	}
+	if holes.Routing.Move != nil {
+		return k.sealClosedMove(ctx, *holes.Routing)
 	}
 	if len(holes.Functions) > 0 {
 		if err := k.restoreFunctions(ctx, holes.Functions); err != nil {

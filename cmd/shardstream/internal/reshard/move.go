@@ -19,6 +19,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
@@ -91,6 +92,9 @@ type moveState struct {
 	Phase Phase `json:"phase"`
 	// Adopted is set if another tool has moved the rows, so that nothing is copied or deleted.
 	Adopted bool `json:"adopted,omitempty"`
+	// Recovered is set when the rest of the state is lost or may be out of date, until resumeFromShards has run. The
+	// recovery in package control sets it, and so depends on the JSON names of these fields.
+	Recovered bool `json:"recovered,omitempty"`
 	// Generation is the epoch at which the current copy began, or 0 before any row was copied.
 	Generation int64 `json:"generation,omitempty"`
 	// Tables are those that were copied. The move deletes no row of any other.
@@ -126,6 +130,9 @@ type moveRecord struct {
 	Paused      bool
 	State       moveState
 	Closed      bool
+	// Epoch is the latest that the control database has. IsCopy is set if that has been restored and awaits recovery.
+	Epoch  int64
+	IsCopy bool
 }
 
 // pending returns the action of the command that has yet to complete, or "".
@@ -139,8 +146,9 @@ func (m *moveRecord) pending() Action {
 // readMove returns the move with an id, or the latest move if id is 0. It returns nil if there is none.
 func (r *Resharder) readMove(ctx context.Context, db pg.Querier, id int64) (*moveRecord, error) {
 	move, err := pg.One[moveRecord](ctx, r.Control.Schema.On(db), `
-		SELECT id, serial, "order", paused, progress, closed_at IS NOT NULL FROM {schema}.moves
-		WHERE $1::bigint IN (id, 0) ORDER BY id DESC LIMIT 1`, id)
+		SELECT id, serial, "order", paused, progress, closed_at IS NOT NULL,
+		       (SELECT coalesce(max(epoch), 0) FROM {schema}.placements), `+control.IsCopySQL+`
+		FROM {schema}.moves WHERE $1::bigint IN (id, 0) ORDER BY id DESC LIMIT 1`, id)
 	if err != nil {
 		return nil, pg.NotSetUp(pg.IgnoreNoRows(err))
 	}

@@ -97,6 +97,9 @@ type planner struct {
 
 // propose returns the placement that would open the move.
 func (r *Resharder) propose(ctx context.Context, request Request) (*control.Placement, error) {
+	if err := r.Control.RequireCurrent(ctx, r.Shards); err != nil {
+		return nil, err
+	}
 	current, err := r.Control.PlacementAfter(ctx, 0)
 	switch {
 	case err != nil:

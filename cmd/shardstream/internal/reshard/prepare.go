@@ -181,7 +181,7 @@ func (c *coordinator) restart(ctx context.Context, cause string) error {
 	}
 	// The new epoch becomes the next copy's generation.
 	routing := c.next()
-	c.State.ReadsRecalled = len(routing.Move.Reads)+len(routing.Move.Writes) > 0
+	c.State.ReadsRecalled = c.State.ReadsRecalled || len(routing.Move.Reads)+len(routing.Move.Writes) > 0
 	routing.Move.Reads = nil
 	if err := c.announce(ctx, routing, "copying again: "+cause); err != nil {
 		return err

@@ -40,12 +40,27 @@ func (c *coordinator) reconcile(ctx context.Context) (err error) {
 			c.ownerships[name].Units[unit] = source.UnitOwnership{Owned: name == owner, Epoch: epoch}
 		}
 	}
+	if err := c.completeAnnouncement(ctx); err != nil {
+		return err
+	}
 	enforced, published := c.ownerships.Correct(c.placement), c.placement.Move.Writes
 	if enforced.Epoch == c.placement.Epoch && maps.Equal(lists.Set(enforced.Move.Writes), lists.Set(published)) {
 		return nil
 	}
 	enforced.Epoch = max(enforced.Epoch, c.placement.Epoch+1)
 	return c.publish(enforced, "completed an interrupted cutover")
+}
+
+// completeAnnouncement publishes the placement that a shard has been told of, if the control database has not. Routers
+// may have had it from the shard, so its epoch must not be given to another.
+func (c *coordinator) completeAnnouncement(ctx context.Context) error {
+	for _, known := range c.ownerships {
+		if r := known.Routing; r != nil && r.Move != nil && r.Move.ID == c.ID && r.Epoch > c.placement.Epoch {
+			c.State.ReadsRecalled = c.State.ReadsRecalled || len(r.Move.Reads) < len(c.placement.Move.Reads)
+			return c.announce(ctx, *r, "completed an interrupted announcement")
+		}
+	}
+	return nil
 }
 
 // completeCutover records on a shard the cutover that the unit's other shard has committed.

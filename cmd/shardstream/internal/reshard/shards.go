@@ -36,15 +36,17 @@ func (c *coordinator) raiseTerms(ctx context.Context) error {
 	if err = errors.Join(err, c.lease.Exec("SELECT")); err != nil {
 		return err
 	}
+	if err := c.requireCurrentRecord(ctx); err != nil {
+		return err
+	}
 	c.terms = terms
 	err = c.eachShard(ctx, func(ctx context.Context, shard *source.Shard) error {
-		switch routing := known[shard.Name]; {
-		case c.State.Phase == Sealing, routing != nil && routing.Move != nil && routing.Move.ID == c.ID:
+		routing := known[shard.Name]
+		if c.State.Phase == Sealing || routing != nil && routing.Move != nil && routing.Move.ID == c.ID {
 			return nil
-		case routing != nil && routing.Epoch >= c.ID:
-			return source.Problem{
-				Cause: "it knows a later placement than the control database", Fix: pg.ErrNotSetUp.Error(),
-			}
+		}
+		if routing != nil && routing.Epoch >= c.ID {
+			return errRecordLost
 		}
 		return c.install(ctx, shard, c.placement.Routing)
 	})

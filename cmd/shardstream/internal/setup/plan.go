@@ -30,6 +30,8 @@ type Plan struct {
 
 	// captured has the shapes as capture last saw them, which may have been under another configuration.
 	captured pipeline.Shapes
+	// mirror copies the control database's record to the shards. It is no step, since a running pipeline does it too.
+	mirror func(context.Context) error
 }
 
 // NewPlan reads every server, and changes none.
@@ -63,6 +65,7 @@ func (p planner) plan(ctx context.Context) *Plan {
 	plan := &Plan{
 		Servers: []*ServerPlan{<-kafkaPlan},
 		Shapes:  pipeline.Shapes{}, Unusable: map[string]error{}, captured: pipeline.Shapes{},
+		mirror: func(ctx context.Context) error { return p.Control.Mirror(ctx, p.Shards) },
 	}
 	p.planTables(ctx, plan, shards)
 	for _, shard := range shards {
@@ -113,7 +116,10 @@ func (p *Plan) Apply(ctx context.Context, report pipeline.Reporter) error {
 			report("setting up", done/float64(p.Steps()))
 		}
 	}
-	return nil
+	if p.mirror == nil {
+		return nil
+	}
+	return p.mirror(ctx)
 }
 
 // LockViews keeps running processes from changing the targets' views until unlock, so that a plan stays true.

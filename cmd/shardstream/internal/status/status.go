@@ -154,6 +154,13 @@ func (p reader) controlStatus(ctx context.Context) (Control, *reshard.Status) {
 	if err := p.Control.Pool.Ping(ctx); err != nil {
 		return Control{State: unreachable, Problems: problemsOf(err)}, nil
 	}
+	inspection, err := p.Control.Inspect(ctx, p.Shards)
+	if err != nil {
+		return Control{State: "up", Problems: problemsOf(err)}, nil
+	}
+	if found := inspection.Failures(); len(found) > 0 {
+		return Control{State: "up", Problems: lists.Map(found, precondition.Failure.Error)}, nil
+	}
 	move, err := reshard.New(p.Pipeline).Status(ctx)
 	if err != nil || !move.Open {
 		move = nil
