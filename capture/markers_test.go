@@ -20,7 +20,7 @@ func TestAWaitForAMarkerDoesNotEndWhileItsActionRuns(t *testing.T) {
 				action := func(*stream) error {
 					close(started)
 					<-release
-					return nil
+					return ctx.Err()
 				}
 				go func() {
 					_, err := s.awaitMarker(ctx, action, func(nonce string) error {

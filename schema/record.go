@@ -57,7 +57,8 @@ func ParsePiece(header []byte) (Piece, error) {
 type Repair struct {
 	// Target is as in Scope.
 	Target string `json:"target"`
-	// Places are addresses at which the target was seen to hold the row, if its identity is not enough to find it there.
+	// Places are addresses at which the target was seen to hold the row, if its identity is not enough to find it
+	// there.
 	// For an index they are keys.
 	Places []string `json:"places,omitempty"`
 }

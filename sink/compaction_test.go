@@ -17,7 +17,8 @@ func (r *rig) alterTopic(settings map[string]string) {
 		ResourceType: kafka.ResourceTypeTopic, ResourceName: r.Kafka.Changes,
 	}
 	for name, value := range settings {
-		resource.Configs = append(resource.Configs, kafka.IncrementalAlterConfigsRequestConfig{Name: name, Value: value})
+		resource.Configs = append(resource.Configs,
+			kafka.IncrementalAlterConfigsRequestConfig{Name: name, Value: value})
 	}
 	res, err := r.admin().IncrementalAlterConfigs(r.t.Context(),
 		&kafka.IncrementalAlterConfigsRequest{Resources: []kafka.IncrementalAlterConfigsRequestResource{resource}})

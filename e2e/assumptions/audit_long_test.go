@@ -43,7 +43,7 @@ func TestAPassOutlastsKillsAndStarvesNoSmallTable(t *testing.T) {
 	// At this rate a table rests for two minutes, so say that it has.
 	endRest := fmt.Sprintf(`UPDATE shardstream__control_%s.audits SET progress = progress || `+
 		`'{"turned": "2020-01-01T00:00:00Z"}' WHERE report ->> 'table' = $1`, r.Name)
-	r.AwaitAudit("it is seen", func(v rig.AuditedView) bool { return true })
+	r.AwaitAudit("it is seen", func(rig.AuditedView) bool { return true })
 	capture.Stop()
 	store.Exec(endRest, "users")
 	capture = r.Start("--roles", "capture")

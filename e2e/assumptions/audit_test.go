@@ -107,7 +107,8 @@ func TestTheAuditMendsEveryKindOfTargetWithinItsGuards(t *testing.T) {
 	require.Len(t, audit.Problems, 3)
 	printed := r.Try("status").Stdout
 	require.Regexp(t, `users +search +(now|\d+ seconds? ago) +5 `, printed)
-	require.Regexp(t, "PROBLEM  audit: many_by_email in gsi.g1: .*`shardstream verify --repair --target gsi.g1", printed)
+	require.Regexp(t,
+		"PROBLEM  audit: many_by_email in gsi.g1: .*`shardstream verify --repair --target gsi.g1", printed)
 	rig.Until(t, "the metrics agree", func() bool {
 		return process.Metric("shardstream_audit_mended_rows") == 17 && process.Metric("shardstream_audit_problem") == 3
 	})

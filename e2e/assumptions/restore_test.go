@@ -42,7 +42,8 @@ func (c *crashable) crash(write string, lose bool) {
 	t, server := c.T, c.shard.Server
 	t.Helper()
 	heartbeats := stacktest.Connect(t, c.shard.URL).PgConn()
-	require.NoError(t, heartbeats.Exec(t.Context(), `BEGIN; SELECT FROM shardstream_`+c.Name+`.state FOR UPDATE`).Close())
+	require.NoError(t,
+		heartbeats.Exec(t.Context(), `BEGIN; SELECT FROM shardstream_`+c.Name+`.state FOR UPDATE`).Close())
 	copied := server.DataDir() + ".copy"
 	if lose {
 		require.NoError(t, server.Freeze())

@@ -62,7 +62,8 @@ func (s searched) requireHealed(process *rig.Process, what string, harm func()) 
 	harm()
 	outcome := s.Try("status")
 	process.Thaw()
-	require.Regexp(s.T, `search: .*(emptied, dropped or restored|missing|puts it back|no record)`, outcome.Output(), what)
+	require.Regexp(s.T, `search: .*(emptied, dropped or restored|missing|puts it back|no record)`,
+		outcome.Output(), what)
 	s.change()
 	s.Wait()
 	s.RequireRight()
@@ -84,7 +85,9 @@ func TestSearchIsReloadedWhateverAnAdministratorDeletes(t *testing.T) {
 		{"create it again", [][3]string{
 			{"DELETE", "/INDEX", ""}, {"PUT", "/NAME.notes.v2", `{"aliases": {"NAME-notes": {}}}`},
 		}},
-		{"make the translog asynchronous", [][3]string{{"PUT", "/INDEX/_settings", `{"translog.durability": "async"}`}}},
+		{"make the translog asynchronous", [][3]string{
+			{"PUT", "/INDEX/_settings", `{"translog.durability": "async"}`},
+		}},
 		{"lower gc_deletes", [][3]string{{"PUT", "/INDEX/_settings", `{"gc_deletes": 0}`}}},
 		{"delete the dead letters", [][3]string{{"DELETE", "/NAME.dead-letters", ""}}},
 		{"delete the state", [][3]string{{"DELETE", "/NAME.state", ""}}},

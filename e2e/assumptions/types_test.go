@@ -2,6 +2,7 @@ package assumptions_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -44,7 +45,7 @@ func TestEveryChangeOfATypeThatAltersPrintedValuesIsAGap(t *testing.T) {
 		{"labels", ``, `e[]`, `{a}`, `UPDATE t SET v = '[0:2]={new,NULL,"x, \"y"}'`},
 		{"attribute", ``, `c`, `(1,a)`, `ALTER TYPE c RENAME ATTRIBUTE n TO m`},
 	}
-	all := append(harmless, typeCases...)
+	all := slices.Concat(harmless, typeCases)
 	var schema, tables, indexes string
 	for _, c := range all {
 		schema += fmt.Sprintf(`CREATE SCHEMA %s; SET LOCAL search_path = %[1]s;

@@ -88,7 +88,8 @@ type Service struct {
 // New reaches the stores and the shards through the finder.
 func New(cfg *config.Config, finder *lookup.Finder, log zerolog.Logger) *Service {
 	s := &Service{
-		config: cfg, finder: finder, log: log, waiting: map[string]*traffic.Queue{}, transferring: semaphore.NewWeighted(1),
+		config: cfg, finder: finder, log: log, waiting: map[string]*traffic.Queue{},
+		transferring: semaphore.NewWeighted(1),
 	}
 	for name := range cfg.GSI.Stores {
 		s.waiting[name] = &traffic.Queue{What: "claims in store " + name, Limit: cfg.API.MaxWaiting}

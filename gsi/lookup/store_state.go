@@ -77,7 +77,9 @@ func readState(ctx context.Context, cfg *config.Config, s *store.Store) (storeSt
 	}
 	state := storeState{}
 	for _, g := range generations {
-		ix := &indexState{Index: g.Index, serving: g.Recorded.Serving, marked: g.Recorded.Marked, checkpoints: checkpoints}
+		ix := &indexState{
+			Index: g.Index, serving: g.Recorded.Serving, marked: g.Recorded.Marked, checkpoints: checkpoints,
+		}
 		for i, name := range source.ShardsOf(cfg, g.View.Table) {
 			from := sourceState{name: name, time: checkpoints.Freshness(name).Time}
 			from.complete, from.paused = checkpoints.Complete(g.View.ID(), name)

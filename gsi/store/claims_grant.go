@@ -29,8 +29,8 @@ func (ix *Index) TryClaim(ctx context.Context, attempt Attempt) (Attempt, error)
 	return ix.attempts.Do(ctx, attempt)
 }
 
-// grantSQL tests for entries, claims and their markers in one snapshot. With two, a batch that turns a claim into an entry could
-// commit between them, and both tests would find nothing. No key may be given twice.
+// grantSQL tests for entries, claims and their markers in one snapshot. With two, a batch that turns a claim into an
+// entry could commit between them, and both tests would find nothing. No key may be given twice.
 // OFFSET 0 keeps each test a lookup of one key, even if the table was empty when the plan was made.
 func (ix *Index) grantSQL() string {
 	return `INSERT INTO ` + ix.claims + `

@@ -44,7 +44,8 @@ func subject(t *testing.T, unique bool) sinktest.Subject {
 			"truncated": loss("", "TRUNCATE {entries}"),
 			"dropped":   loss("", "DROP TABLE {entries}"),
 			"made again": loss(copied,
-				"DROP TABLE {entries}; CREATE TABLE {entries} (LIKE {schema}.copy INCLUDING ALL); DROP TABLE {schema}.copy"),
+				"DROP TABLE {entries}; CREATE TABLE {entries} (LIKE {schema}.copy INCLUDING ALL); "+
+					"DROP TABLE {schema}.copy"),
 			"restored": loss(copied+"; INSERT INTO {schema}.copy TABLE {entries}",
 				"TRUNCATE {entries}; INSERT INTO {entries} TABLE {schema}.copy; DROP TABLE {schema}.copy"),
 		},

@@ -87,7 +87,8 @@ func (s *Source) NeedsBackfill(view string) bool {
 // exactly these shard keys.
 func (s *Source) Filling(view string, keys []string) bool {
 	return s.anyOpen(func(open *Backfill) bool {
-		return (len(open.Keys) == 0 || slices.Equal(open.Keys, keys)) && !open.Moving && slices.Contains(open.Views, view)
+		return (len(open.Keys) == 0 || slices.Equal(open.Keys, keys)) && !open.Moving &&
+			slices.Contains(open.Views, view)
 	})
 }
 

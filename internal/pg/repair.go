@@ -22,7 +22,8 @@ func Keyed(ctx context.Context, db Querier, tables []string) (map[string]bool, e
 // RequireIntact gives an error that wraps ErrNotSetUp, unless the schema has its format and these tables, with keys.
 func (s Schema) RequireIntact(ctx context.Context, db Querier, tables ...string) error {
 	intact, err := Value[bool](ctx, s.On(db), `SELECT EXISTS (SELECT FROM {schema}.format) AND bool_and(EXISTS (
-		SELECT FROM pg_index WHERE indrelid = to_regclass(name) AND indisprimary OFFSET 0)) FROM unnest($1::text[]) name`,
+		SELECT FROM pg_index WHERE indrelid = to_regclass(name) AND indisprimary OFFSET 0))
+		FROM unnest($1::text[]) name`,
 		lists.Map(tables, func(table string) string { return Ident(s.Name, table) }))
 	if err == nil && !intact {
 		return fmt.Errorf("tables of schema %s have been emptied or dropped: %w", s.Name, ErrNotSetUp)

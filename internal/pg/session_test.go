@@ -15,9 +15,9 @@ import (
 
 func TestMain(m *testing.M) { stacktest.Main(m) }
 
-func open(t *testing.T, url string, settings map[string]string) *pgxpool.Pool {
+func open(t *testing.T, url string) *pgxpool.Pool {
 	t.Helper()
-	pool, err := pg.Open(url, 1, settings)
+	pool, err := pg.Open(url, 1, nil)
 	require.NoError(t, err)
 	t.Cleanup(pool.Close)
 	return pool
@@ -47,12 +47,12 @@ func TestSettingsOfTheRoleDoNotReachASession(t *testing.T) {
 		hostile["transaction_timeout"] = "1h"
 	}
 	const show = `SELECT current_setting($1)`
-	before, wanted := open(t, db.URL, nil), map[string]string{}
+	before, wanted := open(t, db.URL), map[string]string{}
 	for name, setting := range hostile {
 		wanted[name] = value(t, before, show, name)
 		require.NoError(t, server.Exec(t.Context(), fmt.Sprintf("ALTER ROLE %s SET %s = '%s'", db.Role, name, setting)))
 	}
-	after := open(t, db.URL, nil)
+	after := open(t, db.URL)
 	for name := range hostile {
 		assert.Equal(t, wanted[name], value(t, after, show, name), name)
 	}
@@ -70,7 +70,7 @@ func TestReadOnlyHostIsPassedOverWhenTheURLAsksForAChoice(t *testing.T) {
 	}
 	var pools []*pgxpool.Pool
 	for _, url := range urls {
-		pools = append(pools, open(t, url, nil))
+		pools = append(pools, open(t, url))
 		require.Regexp(t, "read.only", pools[len(pools)-1].Ping(t.Context()))
 	}
 	require.NoError(t, server.Exec(t.Context(), "ALTER DATABASE "+db.Name+" RESET default_transaction_read_only"))
@@ -87,7 +87,7 @@ func TestDefaultRoleIsKeptOnlyIfItCanDoTheWork(t *testing.T) {
 	roleAfter := func(sql string) string {
 		require.NoError(t, pg.Exec(t.Context(), admin,
 			strings.NewReplacer("{own}", db.Role, "{other}", other, "{db}", db.Name).Replace(sql)))
-		return value(t, open(t, db.URL, nil), "SELECT current_user::text")
+		return value(t, open(t, db.URL), "SELECT current_user::text")
 	}
 	require.Equal(t, db.Role,
 		roleAfter(`CREATE ROLE {other}; GRANT {other} TO {own}; ALTER ROLE {own} SET role = {other}`))

@@ -63,7 +63,8 @@ func (t *Target) freshnessSteps() []managed.Step {
 func (t *Target) upgradeFreshness(ctx context.Context) error {
 	var current uint64
 	err := t.one(ctx, fmt.Sprintf("SELECT count() FROM system.tables WHERE database = %s AND name = %s AND "+
-		"position(create_table_query, %s) > 0", literal(t.private), literal(freshnessView), literal(noRowsTable)), &current)
+		"position(create_table_query, %s) > 0",
+		literal(t.private), literal(freshnessView), literal(noRowsTable)), &current)
 	if err != nil || current > 0 {
 		return err
 	}

@@ -22,7 +22,8 @@ func (t *Target) intactSQL(rows string) string {
 	return fmt.Sprintf(`SELECT groupArray(id) FROM (
     SELECT anyIf(_key, _marker = %[1]d) AS id FROM (%[3]s) GROUP BY storage
     HAVING countIf(_marker = %[2]d) > 0 AND minIf(number, _marker = %[2]d) <= maxIf(_version, _marker = %[1]d)
-      AND (storage, anyIf(_source, _marker = %[1]d)) IN (SELECT name, %[4]s FROM system.tables WHERE database = %[5]s))`,
+      AND (storage, anyIf(_source, _marker = %[1]d)) IN (
+        SELECT name, %[4]s FROM system.tables WHERE database = %[5]s))`,
 		stampRow, anchorRow, rows, t.uuidSQL(), literal(t.private))
 }
 

@@ -62,7 +62,8 @@ func (t *Target) Mark(view sink.View) []managed.Step {
 			if err != nil || hasMarkerColumn(key) {
 				return err
 			}
-			return t.step(fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s UInt8, MODIFY ORDER BY (%s, %[2]s), ADD INDEX %[4]s",
+			return t.step(fmt.Sprintf(
+				"ALTER TABLE %s ADD COLUMN %s UInt8, MODIFY ORDER BY (%s, %[2]s), ADD INDEX %[4]s",
 				table, markerColumn, key, markerIndex)).Run(ctx)
 		},
 	}

@@ -63,7 +63,8 @@ func (f *failure) Error() string {
 	case f.Type == "cluster_block_exception":
 		return text + ": lift the block, or free disk space if that caused it"
 	case f.Type == indexMissing || f.Type == writeAliasMissing:
-		return text + ": an index is missing: a process with the search role makes it again, as `shardstream setup` does"
+		return text +
+			": an index is missing: a process with the search role makes it again, as `shardstream setup` does"
 	case f.Type == "index_closed_exception":
 		return text + ": open the pipeline's indexes again"
 	case f.status == http.StatusUnauthorized:

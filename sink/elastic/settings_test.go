@@ -76,7 +76,9 @@ func TestTemplatesAreOverridden(t *testing.T) {
 		"_template":       `{"index_patterns": ["%s.*"], %s}`,
 	} {
 		f := unprepared(t, stacktest.Name("p"), notes, config.SearchTable{})
-		source := map[string]string{"_index_template": `{"enabled": false}`, "_template": `{"excludes": ["note"]}`}[kind]
+		source := map[string]string{
+			"_index_template": `{"enabled": false}`, "_template": `{"excludes": ["note"]}`,
+		}[kind]
 		path := "/" + kind + "/" + f.cfg.Name
 		must(t, "PUT", path, fmt.Sprintf(template, f.cfg.Name, `"settings": {"translog.durability": "async",
 			"gc_deletes": 0, "final_pipeline": "absent", "hidden": true, "refresh_interval": "7s"},
@@ -129,7 +131,8 @@ func TestSegmentReplicationIsOverriddenUnlessTheClusterInsists(t *testing.T) {
 	}
 	f := unprepared(t, stacktest.Name("p"), notes, config.SearchTable{})
 	template := "/_template/" + f.cfg.Name
-	must(t, "PUT", template, `{"index_patterns": ["`+f.cfg.Name+`.notes*"], "settings": {"replication.type": "SEGMENT"}}`)
+	must(t, "PUT", template,
+		`{"index_patterns": ["`+f.cfg.Name+`.notes*"], "settings": {"replication.type": "SEGMENT"}}`)
 	defer must(t, "DELETE", template, "")
 	f.install()
 	require.Contains(t, string(must(t, "GET", f.indexPath()+"/_settings", "")), "DOCUMENT")

@@ -40,9 +40,9 @@ func (f *fixture) truncate() {
 	require.NoError(f.t, f.Apply(f.t.Context(), batch))
 }
 
-// each makes a change of the rows from 1 to count.
-func each(count int, change func(values ...string) *sink.Change, note string) (changes []*sink.Change) {
-	for id := range count {
+// each makes a change of the rows from 1 to 30.
+func each(change func(values ...string) *sink.Change, note string) (changes []*sink.Change) {
+	for id := range 30 {
 		changes = append(changes, change("1", strconv.Itoa(id+1), note))
 	}
 	return changes
@@ -62,36 +62,38 @@ func TestOnlyOthersDeletesMakeAViewLost(t *testing.T) {
 		return f.Apply(t.Context(), f.batchAt(revision, changes...))
 	}
 	for name, empty := range map[string]func(){
-		"deletes":    func() { require.NoError(t, apply(each(30, f.del, "1")...)) },
+		"deletes":    func() { require.NoError(t, apply(each(f.del, "1")...)) },
 		"a truncate": f.truncate,
 		"rejections": func() {
 			for range 2 { // the second time, the last witnesses are rewritten
-				require.NoError(t, apply(each(30, f.put, "2")...))
+				require.NoError(t, apply(each(f.put, "2")...))
 			}
-			require.NoError(t, apply(each(30, f.put, "no number")...))
+			require.NoError(t, apply(each(f.put, "no number")...))
 		},
 		"deletes, and a crash before the checkpoint": func() {
 			f.intercept(func(w http.ResponseWriter, r *http.Request, body string) {
-				f.intercept(func(w http.ResponseWriter, _ *http.Request, _ string) { w.WriteHeader(http.StatusForbidden) })
+				f.intercept(func(w http.ResponseWriter, _ *http.Request, _ string) {
+					w.WriteHeader(http.StatusForbidden)
+				})
 				f.forward(w, r, body)
 			})
-			require.Error(t, apply(each(30, f.del, "1")...))
+			require.Error(t, apply(each(f.del, "1")...))
 			f.onBulk.Store(nil)
 			revision--
 		},
 	} {
-		require.NoError(t, apply(each(30, f.put, "1")...))
+		require.NoError(t, apply(each(f.put, "1")...))
 		empty()
 		f.expect(everything)
 		require.False(t, f.recorded().Lost, name)
 	}
 
-	require.NoError(t, apply(each(30, f.put, "1")...))
+	require.NoError(t, apply(each(f.put, "1")...))
 	f.deleteByHand(`{"range": {"id": {"lte": 3}}}`)
 	require.False(t, f.recorded().Lost, "a few rows are left to the audit")
 
 	f.deleteByHand(`{"range": {"id": {"lte": 29}}}`)
-	require.ErrorIs(t, apply(each(30, f.put, "1")...), errEmptied, "writing the witnesses again must not hide the loss")
+	require.ErrorIs(t, apply(each(f.put, "1")...), errEmptied, "writing the witnesses again must not hide the loss")
 	require.True(t, f.recorded().Lost)
 	f.replace()
 	f.expect(everything, "1:30")

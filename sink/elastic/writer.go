@@ -58,7 +58,8 @@ type writer struct {
 	ctx      context.Context
 	requests *errgroup.Group
 	// aliasGone is the failure of a write whose alias no longer exists. Unlike other failures, it lets the requests in
-	// flight finish. Otherwise they would count as unanswered, and two writers could keep revoking each other's aliases.
+	// flight finish. Otherwise they would count as unanswered, and two writers could keep revoking each other's
+	// aliases.
 	aliasGone atomic.Pointer[failure]
 
 	next  bulk

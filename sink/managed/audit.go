@@ -22,9 +22,9 @@ type Auditor interface {
 
 // Pager is an Auditor whose Scan can be taken a page at a time, days apart and by different processes.
 type Pager interface {
-	// Page visits about limit items that follow a cursor, each with the shard that it is recorded to have come from. The
-	// first page follows "". It gives the cursor of the next page, or "" after the last. The cost of a page does not
-	// depend on how far it is from the first, and nothing is held on the server between two.
+	// Page visits about limit items that follow a cursor, each with the shard that it is recorded to have come from.
+	// The first page follows "". It gives the cursor of the next page, or "" after the last. The cost of a page does
+	// not depend on how far it is from the first, and nothing is held on the server between two.
 	//
 	// The pages cover every item that is not written meanwhile, a few perhaps twice.
 	Page(ctx context.Context, after string, limit int, visit func(item Item, source string)) (next string, err error)

@@ -28,7 +28,8 @@ type tally struct {
 	// Again counts the differing rows that the last pass had mended, and Orphaned those whose tenant no shard has.
 	Again    int64 `json:"again"`
 	Orphaned int64 `json:"orphaned"`
-	// Repaired has the hashes of the identities that were mended, in this pass or before, and have not been right since.
+	// Repaired has the hashes of the identities that were mended, in this pass or before, and have not been right
+	// since.
 	Repaired []uint64 `json:"repaired,omitempty"`
 }
 

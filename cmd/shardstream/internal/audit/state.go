@@ -38,8 +38,8 @@ type progress struct {
 	Pass *pass `json:"pass,omitempty"`
 	// Last is what the last complete pass found.
 	Last tally `json:"last"`
-	// Turned is when the view's last turn began, or its last pass ended, or it was first seen. Spent is the longest that
-	// one of the views in that turn kept its target busy.
+	// Turned is when the view's last turn began, or its last pass ended, or it was first seen. Spent is the longest
+	// that one of the views in that turn kept its target busy.
 	Turned time.Time     `json:"turned"`
 	Spent  time.Duration `json:"spent"`
 }

@@ -101,7 +101,8 @@ func (a *auditor) catchUp(ctx context.Context, tables []*compare.Table) error {
 	limited, cancel := context.WithTimeout(ctx, catchUpTimeout)
 	defer cancel()
 	return parallel.Each(lists.Keys(awaited), len(awaited)+1, func(target string) error {
-		paused, err := a.WaitFor(limited, pipeline.Awaited{Target: target, Tables: awaited[target]}, pipeline.Unreported)
+		suspected := pipeline.Awaited{Target: target, Tables: awaited[target]}
+		paused, err := a.WaitFor(limited, suspected, pipeline.Unreported)
 		for _, t := range tables {
 			for _, v := range t.Views {
 				switch {

@@ -86,7 +86,9 @@ func (p *Pipeline) ViewChanges(
 	}
 	lacking = lists.Union(lacking)
 	found := p.Describe(ctx, lacking)
-	changes := ViewChanges{Create: found.Shapes, Refused: map[string]error{}, Drop: drop, Lost: LostViews(target, views)}
+	changes := ViewChanges{
+		Create: found.Shapes, Refused: map[string]error{}, Drop: drop, Lost: LostViews(target, views),
+	}
 	for _, table := range lacking {
 		err := found.problems[table]
 		if len(found.Shapes[table]) > 0 {

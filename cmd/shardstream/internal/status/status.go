@@ -135,11 +135,12 @@ func (p reader) kafkaStatus(ctx context.Context) Kafka {
 	// Ask for offsets, because kafka-go would answer a request for metadata from its cache.
 	spans, err := p.Kafka.Spans(ctx, p.Kafka.Changes)
 	status := Kafka{State: "up", Topic: p.Kafka.Changes, Partitions: len(spans), Problems: problemsOf(err)}
-	if errors.Is(err, broker.ErrNoTopic) {
+	switch {
+	case errors.Is(err, broker.ErrNoTopic):
 		status.State = "missing"
-	} else if err != nil {
+	case err != nil:
 		status.State = unreachable
-	} else {
+	default:
 		topics, err := p.Kafka.InspectTopics(ctx)
 		status.Problems = problemsOf(err)
 		for _, found := range topics {
