@@ -50,7 +50,12 @@ func (a *app) setupCommand() *cobra.Command {
 				return printText(plan, printSteps)
 			}
 			return a.follow(fmt.Sprintf("Set up, in %d steps. Next: shardstream run", plan.Steps()),
-				func(report pipeline.Reporter) error { return plan.Apply(ctx, report) })
+				func(report pipeline.Reporter) error {
+					if err := plan.Apply(ctx, report); err != nil {
+						return err
+					}
+					return setup.RequireMended(ctx, p.Targets)
+				})
 		}),
 	}
 	command.Flags().BoolVar(&dryRun, "dry-run", false, "print the statements for each server instead of running them")

@@ -25,8 +25,10 @@ var (
 	})
 	SearchAlias = define(Precondition{
 		Of: ofSearch, Name: "Aliases",
-		Requires: "The alias that users query names the table's index, with no filter or routing.",
-		Effect:   "It is put back, and `wait` waits for that.",
-		Fix:      "None while the search role runs. `setup` puts it back too.",
+		Requires: "The alias that users query names the table's serving index and no other, is not hidden, and has " +
+			"no filter or routing. No index has its name.",
+		Effect: "It is put back and taken off any other index, and `wait` waits for that. No such index is deleted.",
+		Fix: "None while the search role runs. `setup` puts it back too, and fails if it cannot. Delete an index " +
+			"that has the alias's name, and take the alias off one that the pipeline's login may not manage.",
 	})
 )

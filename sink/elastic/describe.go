@@ -30,13 +30,16 @@ const maxNamedIndexes = 12
 
 // describe reads parts of those of the indexes that exist, or of all if none is named. It may give other indexes too.
 func (t *Target) describe(ctx context.Context, indexes []string, parts ...string) (map[string]*description, error) {
-	named := t.names.all()
-	if 0 < len(indexes) && len(indexes) <= maxNamedIndexes {
-		named = strings.Join(indexes, ",")
-	}
 	found := map[string]*description{}
 	for _, part := range parts {
 		var answer map[string]*description
+		named := t.names.all()
+		switch {
+		case 0 < len(indexes) && len(indexes) <= maxNamedIndexes:
+			named = strings.Join(indexes, ",")
+		case len(indexes) == 0 && part == aliasesPart:
+			named += "," + t.names.allAliases() // whatever users find under these names, be it the pipeline's or not
+		}
 		path := "/" + named + part + "ignore_unavailable=true&expand_wildcards=all"
 		if err := t.client.manage(ctx, http.MethodGet, path, nil, &answer); err != nil {
 			return nil, err

@@ -36,7 +36,7 @@ func (t *Target) Inspect(ctx context.Context) (precondition.Failures, []managed.
 	return found, steps, nil
 }
 
-// judge passes over a view whose index is not the original, since that is replaced as a whole.
+// judge passes over the settings of an index that is not the original, since that is replaced as a whole.
 func (t *Target) judge(views []sink.View, indexes map[string]*description) (precondition.Failures, []managed.Step) {
 	var found precondition.Failures
 	var steps []managed.Step
@@ -57,13 +57,11 @@ func (t *Target) judge(views []sink.View, indexes map[string]*description) (prec
 			steps = append(steps, t.setSafe(name, broken)...)
 		}
 	}
-	// A swap moves the alias before it records that, so the alias may be on any generation.
-	aliased := map[string]bool{}
 	for _, view := range views {
-		index, alias := indexes[t.names.index(view)], t.names.alias(view.Name)
-		aliased[view.Name] = aliased[view.Name] || index.has(alias) && isPlain(index.Aliases[alias])
-	}
-	for _, view := range views {
+		if view.Serving {
+			failures, mends := t.judgeAlias(view, views, indexes)
+			found, steps = append(found, failures...), append(steps, mends...)
+		}
 		name := t.names.index(view)
 		if !t.isOriginal(view, indexes[name]) {
 			continue
@@ -75,17 +73,9 @@ func (t *Target) judge(views []sink.View, indexes map[string]*description) (prec
 			found.Add(precondition.SearchDefinition, true,
 				fmt.Sprintf("index %s has %s in its mappings: %s", name, r.key, r.why), rebuildFix)
 		}
-		if view.Serving && !aliased[view.Name] {
-			found.Add(precondition.SearchAlias, true,
-				"alias "+t.names.alias(view.Name)+" is missing, or shows only a part of "+name, putBackFix)
-			steps = append(steps, t.serve(view))
-		}
 	}
 	return found, steps
 }
-
-// isPlain tells whether an alias with this definition shows all of its index.
-func isPlain(alias object) bool { return alias["filter"] == nil && alias["search_routing"] == nil }
 
 func isStatic(r rule) bool  { return r.breaks == nil || r.breaks == precondition.SearchDefinition }
 func isDynamic(r rule) bool { return !isStatic(r) }

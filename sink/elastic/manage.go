@@ -133,7 +133,7 @@ func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]managed.Step,
 func (t *Target) Update(view sink.View) []managed.Step {
 	var steps []managed.Step
 	if view.Serving && !view.Frozen {
-		steps = append(steps, t.serve(view))
+		steps = append(steps, t.serve(view, addHidden(t.names.index(view), t.names.swapped(view))))
 	}
 	return append(steps, t.viewsStep("update", view, func(views []sink.View) ([]sink.View, error) {
 		if !slices.ContainsFunc(views, sameGeneration(view)) {
@@ -141,15 +141,6 @@ func (t *Target) Update(view sink.View) []managed.Step {
 		}
 		return setFlags(views, view), nil
 	}))
-}
-
-// serve points the alias that users query at a view's index, atomically.
-func (t *Target) serve(view sink.View) managed.Step {
-	alias := t.names.alias(view.Name)
-	return t.client.step(aliasRequest(
-		object{"remove": object{"index": t.names.all(), "alias": alias, "must_exist": false}},
-		object{"add": object{"index": t.names.index(view), "alias": alias}},
-	))
 }
 
 // Drop removes the view's record last, so that an interrupted drop leaves no index that nothing refers to. The server

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -45,8 +46,11 @@ func (t *Target) Views(ctx context.Context) ([]sink.View, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, mends := t.judge(r.Views, indexes)
-	t.drifted.Store(len(mends) > 0)
+	found, mends := t.judge(r.Views, indexes)
+	// A wrong alias counts even if only an operator can put it back, since users are not reading the view.
+	t.drifted.Store(len(mends) > 0 || slices.ContainsFunc(found, func(failure precondition.Failure) bool {
+		return failure.Precondition == precondition.SearchAlias
+	}))
 	t.searchPipelines.Store(slices.ContainsFunc(r.Views, func(view sink.View) bool {
 		index := indexes[t.names.index(view)]
 		return index != nil && index.Settings[searchPipeline] != nil

@@ -18,6 +18,7 @@ import (
 type names string
 
 func (n names) all() string         { return string(n) + ".*" }
+func (n names) allAliases() string  { return string(n) + "-*" }
 func (n names) state() string       { return string(n) + ".state" }
 func (n names) deadLetters() string { return string(n) + ".dead-letters" }
 

@@ -11,7 +11,6 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/blame"
-	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -91,21 +90,6 @@ func (s *spec) checkOptions() error {
 		}
 	}
 	return nil
-}
-
-// checkAlias refuses to take over a name that something else already has.
-func (t *Target) checkAlias(ctx context.Context, table string) error {
-	alias := t.names.alias(table)
-	var holders map[string]json.RawMessage // by the name of each index that the alias stands for
-	path := "/" + alias + "/_settings/index.uuid?ignore_unavailable=true"
-	err := t.client.manage(ctx, http.MethodGet, path, nil, &holders)
-	for _, index := range lists.Keys(holders) {
-		if !t.names.isIndexOf(table, index) {
-			return fmt.Errorf("the name %s belongs to index %s, which is not the pipeline's: "+
-				"remove it, or rename the pipeline", alias, index)
-		}
-	}
-	return err
 }
 
 // simulate has the server validate an index's definition without creating it. If the login may not simulate, the

@@ -73,7 +73,7 @@ func TestPlanRefusesWhatCouldNotWork(t *testing.T) {
 
 	must(t, "PUT", "/"+f.cfg.Name+"-notes", "")
 	_, err = managed.Plan(t.Context(), f, sinktest.Shapes(notes))
-	require.ErrorContains(t, err, "which is not the pipeline's")
+	require.ErrorContains(t, err, "is not the pipeline's")
 }
 
 func TestBookkeepingOfANewerReleaseIsRefused(t *testing.T) {

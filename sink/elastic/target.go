@@ -7,6 +7,7 @@
 // Read apply.go first. It encodes rows with document.go, and sends them with writer.go and bulk.go. fence.go covers
 // the one case in which versions are not enough. plan.go, manage.go and mapping.go serve setup, and audit.go serves
 // verify. marker.go and witness.go notice lost documents, and guard.go the changes to the settings in settings.go.
+// alias.go keeps the alias that users query on the right index.
 package elastic
 
 import (

@@ -15,6 +15,7 @@ import (
 	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -66,7 +67,7 @@ func (w *waiter) checkTarget(
 		}
 	}
 	if managed.Drifted(target) {
-		return nil, fmt.Errorf("%s is putting back a setting, which `shardstream status` names", target.Name())
+		return nil, awaitingPutBack(ctx, target)
 	}
 	paused := Paused{}
 	for _, view := range views {
@@ -89,6 +90,15 @@ func (w *waiter) checkTarget(
 		return paused, nil
 	}
 	return paused, w.checkMaintenance(ctx, target, views, paused)
+}
+
+// awaitingPutBack makes the error of a check that finds a target changed by hand, with what was changed.
+func awaitingPutBack(ctx context.Context, target managed.Target) error {
+	found, _, err := managed.Inspect(ctx, target)
+	if len(found) == 0 {
+		return cmp.Or(err, fmt.Errorf("%s is putting back a setting", target.Name()))
+	}
+	return errors.New(lists.Join(found, "; ", precondition.Failure.Error))
 }
 
 func (w *waiter) coversView(view sink.View) bool {

@@ -1,6 +1,7 @@
 package setup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -45,6 +46,17 @@ func CreateViews(
 			}
 			failed = errors.Join(failed, blame.On("table "+view.Table, plan.apply(ctx)))
 		}
+	}
+	return failed
+}
+
+// RequireMended fails if a target has an alias or a setting that setup's steps have not put back.
+func RequireMended(ctx context.Context, targets []managed.Target) (failed error) {
+	ctx, cancel := context.WithTimeout(ctx, planTimeout)
+	defer cancel()
+	for _, target := range targets {
+		found, _, err := managed.Inspect(ctx, target)
+		failed = errors.Join(failed, blame.On(target.Name(), cmp.Or(err, found.Err())))
 	}
 	return failed
 }
