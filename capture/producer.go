@@ -37,6 +37,9 @@ type producer struct {
 	changed *sync.Cond
 	filling []*broker.Batch
 	size    int
+	// commits counts the calls of reach. appendedAt has that count for each partition's last record.
+	commits    uint64
+	appendedAt []uint64
 	// All records from the WAL before reached have been appended, and all before stored are in Kafka.
 	reached, stored schema.LSN
 	// round counts the rounds taken for sending, and done those stored.
@@ -50,6 +53,7 @@ func newProducer(r *Reader, h *historian, partitions int, pulse *telemetry.Pulse
 	p := &producer{
 		reader: r, historian: h, partitions: partitions, maxBytes: r.shardBudget(8<<20, 256<<10, 4<<20), pulse: pulse,
 		due: make(chan struct{}, 1), failed: make(chan error, 1), filling: make([]*broker.Batch, partitions),
+		appendedAt: make([]uint64, partitions),
 	}
 	p.changed = sync.NewCond(&p.mu)
 	return p
@@ -73,16 +77,19 @@ func (p *producer) append(partition int, key, value []byte, headers *broker.Head
 		p.filling[partition] = broker.NewBatch()
 	}
 	p.filling[partition].Append(key, value, headers)
+	p.appendedAt[partition] = p.commits
 	p.size += size
 	return nil
 }
 
-// reach says that all records from the WAL before lsn have been appended.
+// reach says that all records from the WAL before lsn have been appended. It is called only between
+// transactions.
 func (p *producer) reach(lsn schema.LSN) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed == nil {
 		p.reached = max(p.reached, lsn)
+		p.commits++
 	}
 }
 
@@ -141,9 +148,13 @@ func (p *producer) run(ctx context.Context) {
 		var size int
 		p.update(func() {
 			for partition, batch := range p.filling {
-				if batch != nil {
-					pending[partition], p.filling[partition] = batch, nil
+				if batch == nil {
+					continue
 				}
+				if p.appendedAt[partition] == p.commits {
+					batch.AddToLast(schema.HeaderUnfinished, []byte("true"))
+				}
+				pending[partition], p.filling[partition] = batch, nil
 			}
 			reached, size, p.size = p.reached, p.size, 0
 			p.round++

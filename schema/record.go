@@ -23,6 +23,8 @@ const (
 	HeaderPiece = "piece"
 	// HeaderCommit holds the Commit at which capture published a record, unless the record's own value has that.
 	HeaderCommit = "commit"
+	// HeaderUnfinished marks the last record of a Kafka batch, if its transaction may have more in that partition.
+	HeaderUnfinished = "unfinished"
 	// HeaderControl holds a Control as JSON. Such a record has no key and no value.
 	HeaderControl = "control"
 )

@@ -27,6 +27,12 @@ type Batch struct {
 	Checkpoints []Checkpoint
 	// Awaited is set if somebody is waiting for the progress that these checkpoints record.
 	Awaited bool
+	// Unfinished lists the transactions that may have more changes in a later batch. Finished lists those that this
+	// batch brings to an end, among them all that an earlier batch left unfinished.
+	Unfinished, Finished []Transaction
+
+	// bulk is set if one of Finished is large, or has truncated a table.
+	bulk bool
 }
 
 // Work is a batch's part for one view. Apply the changes first, and then the sweeps.
@@ -93,6 +99,8 @@ type Sweep struct {
 	Source string
 	// Keys narrows it to rows with these values of Change.Key, unless there are none.
 	Keys []string
+	// Commit is that of a TRUNCATE's transaction, and otherwise 0.
+	Commit schema.LSN
 }
 
 // Removes tells whether the sweep covers a row that was last written by a change with these fields.

@@ -119,8 +119,9 @@ func (b *builder) seal() *pendingBatch {
 	for p := range b.touched {
 		batch.Checkpoints = append(batch.Checkpoints, p.nextCheckpoint())
 		batch.offsets[p.id] = p.Next
+		batch.Unfinished = p.appendUnfinished(batch.Unfinished)
 	}
-	batch.eachPack(Pack.Seal)
+	batch.eachPack(func(p Pack) { p.Seal(batch.Unfinished) })
 	*b = *newBuilder(b.pack)
 	return &batch
 }

@@ -24,9 +24,13 @@ func (f feed) control(ctx context.Context, control *schema.Control, offset int64
 }
 
 func (f feed) truncate(truncate *schema.Truncate, offset int64) {
+	sweep := Sweep{Partition: f.id, Below: offset, Source: f.name}
+	if !truncate.Absent {
+		sweep.Commit, f.Truncated = f.Highest.Commit, f.Highest.Commit
+	}
 	for _, view := range f.views.ofTable(truncate.Table) {
 		work := f.batch.work(view)
-		work.Sweeps = append(work.Sweeps, Sweep{Partition: f.id, Below: offset, Source: f.name})
+		work.Sweeps = append(work.Sweeps, sweep)
 		if truncate.Absent {
 			f.Forget(view.id)
 		}

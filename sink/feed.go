@@ -83,6 +83,9 @@ func (f feed) progress(position schema.Position, progress *schema.Progress) {
 		f.Time = progress.Time
 	}
 	// The transaction that commits at this very LSN is still to come.
+	if position.Commit > f.Unfinished {
+		f.finish()
+	}
 	f.pieces.abandon(f.name, schema.Position{Era: position.Era, Commit: position.Commit})
 	if progress.Awaited {
 		f.batch.urgent, f.batch.Awaited = true, true

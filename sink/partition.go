@@ -23,7 +23,9 @@ type partition struct {
 	batch *builder
 }
 
-type headers struct{ position, table, schema, backfill, repair, encoding, lossy, piece, control []byte }
+type headers struct {
+	position, table, schema, backfill, repair, encoding, lossy, piece, control, unfinished []byte
+}
 
 func readHeaders(record *broker.Record) (h headers) {
 	for name, value := range record.Headers() {
@@ -46,6 +48,8 @@ func readHeaders(record *broker.Record) (h headers) {
 			h.piece = value
 		case schema.HeaderControl:
 			h.control = value
+		case schema.HeaderUnfinished:
+			h.unfinished = value
 		}
 	}
 	return h
@@ -126,6 +130,7 @@ func (p *partition) dispatch(ctx context.Context, record *broker.Record, h heade
 		p.batch.duplicates++
 		return nil
 	}
+	f.follow(position, record.Last, h.unfinished != nil)
 	value := record.Value
 	if h.piece != nil {
 		value, err = p.pieces.add(f.name, position, h.piece, record.Offset, value)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -172,7 +171,7 @@ func (s *session) apply(ctx context.Context, progressed func()) error {
 
 func (s *session) applyBatch(ctx context.Context, batch *Batch) error {
 	timeout := applyTimeout
-	if slices.ContainsFunc(batch.Work, func(work *Work) bool { return len(work.Sweeps) > 0 }) {
+	if batch.sweeps() {
 		timeout = sweepTimeout
 	}
 	s.Activity.Applying(timeout == sweepTimeout)

@@ -45,8 +45,8 @@ type Pace struct {
 type Pack interface {
 	// Add takes the next change, and tells by how many bytes the pack has grown. It must not keep the change's memory.
 	Add(ctx context.Context, change *Change) (int, error)
-	// Seal is called after the last change, for whatever else can be done before Apply.
-	Seal()
+	// Seal is called after the last change, for whatever else can be done before Apply. It gets Batch.Unfinished.
+	Seal(unfinished []Transaction)
 	// Release is called once the batch is applied, so that the pack's memory can be used again.
 	Release()
 }

@@ -87,7 +87,8 @@ func (p *tampered) requireHealthy() {
 	p.T.Helper()
 	p.RequireRight()
 	p.Must("check")
-	require.Empty(p.T, p.Status().Shards[0].Problems)
+	// Capture's last error stays until it has noted some progress.
+	rig.Until(p.T, "status has no problem", func() bool { return len(p.Status().Shards[0].Problems) == 0 })
 }
 
 // loads is the shard's era and the number of its backfills.

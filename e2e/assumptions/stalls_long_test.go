@@ -81,7 +81,7 @@ func TestStallOfSessionsThatEachFailAfterTheyStart(t *testing.T) {
 	shard.AsSuperuser(fmt.Sprintf(`
 		CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
 			AS $$ BEGIN PERFORM pg_sleep(1); RAISE 'no heartbeat today'; END $$;
-		CREATE TRIGGER refuse BEFORE UPDATE OF acknowledged ON shardstream_%s.state FOR EACH ROW
+		CREATE TRIGGER refuse AFTER UPDATE OF acknowledged ON shardstream_%s.state FOR EACH ROW
 			WHEN (current_query() LIKE '%%counted%%') EXECUTE FUNCTION refuse()`, r.Name))
 	awaitProblem(r, "shard s1: capture stopped: .*no heartbeat today")
 	failed := process.Metric("shardstream_capture_errors_total")
@@ -162,6 +162,9 @@ func TestStallBehindALockNamesItsHolder(t *testing.T) {
 
 func TestStallOfALoadThatTheConsumerCannotAskFor(t *testing.T) {
 	r, shard := newStallRig(t)
+	// Capture loads a new table unasked, but not a new index.
+	r.Up().Stop()
+	r.Merge("gsi.indexes", `{second: {table: users, columns: [email]}}`)
 	r.Must("setup")
 	link := stacktest.NewProxy(t, shard.Server.Addr())
 	link.BlackHole()

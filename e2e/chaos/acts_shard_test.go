@@ -38,6 +38,11 @@ const (
 	swap = `LOCK {plain}; CREATE TABLE copy_{id} (LIKE {plain} INCLUDING ALL); INSERT INTO copy_{id} TABLE {plain};
 		UPDATE copy_{id} SET n = n + 1 WHERE id % 3 = 0;
 		ALTER TABLE {plain} RENAME TO old_{id}; ALTER TABLE copy_{id} RENAME TO {plain}`
+	// reload empties a table by %s. The large notes make the rows come back in a later Kafka batch.
+	reload = `LOCK {table}; CREATE TEMP TABLE kept AS TABLE {table}; %s {table};
+		INSERT INTO gadgets (tenant, id, email, note)
+		SELECT {tenant}, -id, 'filler', repeat(md5(id::text), 10000) FROM generate_series(1, 8) id;
+		DELETE FROM gadgets WHERE id < 0; INSERT INTO {table} TABLE kept`
 )
 
 var tableActs = slices.Concat(
@@ -48,6 +53,8 @@ var tableActs = slices.Concat(
 			fmt.Sprintf(withKeyIndex, "ALTER TABLE {plain} REPLICA IDENTITY USING INDEX %s"), "{writes}"),
 		onShard("swap: by renames, and keep the old table", swap, "{writes}"),
 		onShard("swap: by renames, and drop the old table", swap+"; DROP TABLE old_{id}; {writes}"),
+		onShard("reload: delete and insert every row", fmt.Sprintf(reload, "DELETE FROM"), "{writes}"),
+		onShard("reload: truncate and insert every row", fmt.Sprintf(reload, "TRUNCATE"), "{writes}"),
 		onShard("rewrite: VACUUM FULL", "VACUUM FULL {table}", "{writes}"),
 		onShard("rewrite: CLUSTER", fmt.Sprintf(withKeyIndex, "CLUSTER {plain} USING %s"), "{writes}"),
 		{"rewrite: VACUUM FULL of a shard, with its catalogue", onShards, func(t *turn) {

@@ -18,6 +18,7 @@ type write struct {
 	entry     []byte
 	source    string
 	version   int64
+	commit    schema.LSN
 	partition int16
 	// takesKey is set if the application gave the row this key by this change. That confirms the row's claim.
 	takesKey bool
@@ -37,6 +38,7 @@ type pack struct {
 	// anyKeyOnly is set if any of the writes is. Seal then fills byID in.
 	anyKeyOnly bool
 	byID       removals
+	deferred   deferrals
 
 	// To save allocations, writes are cut from slab and their bytes from arena.
 	// Slices of the arena stay valid when it grows, since they keep the memory that it outgrew.
@@ -46,7 +48,10 @@ type pack struct {
 
 func (s *Store) newPack(view sink.View) sink.Pack { return &pack{store: s, view: view} }
 
-func (p *pack) Seal() {
+func (p *pack) Seal(unfinished []sink.Transaction) {
+	if len(unfinished) > 0 {
+		p.writes = p.deferred.withhold(p.writes, unfinished)
+	}
 	if p.anyKeyOnly {
 		p.writes = p.byID.resolve(p.writes)
 	}
@@ -86,6 +91,7 @@ func (p *pack) addWrites(change *sink.Change) {
 	w := write{
 		key: oldKey, id: p.cut(change.Table.AppendIdentity(p.arena, change.Row())), keyOnly: keyOnly,
 		source: change.Source, version: change.Version, partition: int16(change.Partition),
+		commit: change.Position.Commit,
 	}
 	if len(w.id) > index.MaxStoredBytes {
 		w.longID = w.id

@@ -34,7 +34,7 @@ func TestEachStorePacksOnlyItsOwnKeysAndAllocatesByTheBatch(t *testing.T) {
 				grown, _ := p.Add(t.Context(), change)
 				own += min(1, grown)
 			}
-			p.Seal()
+			p.Seal(nil)
 		})
 		require.Less(t, allocations, 500.0)
 		require.InDelta(t, len(changes)/2, own, 1000)

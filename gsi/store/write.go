@@ -13,11 +13,14 @@ import (
 	"github.com/shardstream/shardstream/sink/pgcheckpoint"
 )
 
-// Apply implements sink.Target, in one transaction and one round trip.
+// Apply implements sink.Target, in one transaction, and as a rule in one round trip.
 func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 	var statements, recounts pgx.Batch
 	pgcheckpoint.Queue(&statements, s.schema, batch.Checkpoints)
 	if err := s.queueReplayCheck(ctx, &statements, batch.Checkpoints); err != nil {
+		return err
+	}
+	if err := s.queueDue(ctx, &statements, &recounts, batch.Finished); err != nil {
 		return err
 	}
 	for _, work := range batch.Work {
@@ -34,7 +37,10 @@ func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 			ix.queueRemovals(&statements, &p.byID)
 		}
 		ix.queueWrites(&statements, p.columns)
-		ix.queueSweeps(&statements, work.Sweeps)
+		ix.queueSweeps(&statements, p.deferred.withholdTruncates(work.Sweeps, batch.Unfinished))
+		if err := ix.queueDeferrals(ctx, &statements, &p.deferred); err != nil {
+			return err
+		}
 	}
 	statements.QueuedQueries = append(statements.QueuedQueries, recounts.QueuedQueries...)
 	if batch.Awaited {

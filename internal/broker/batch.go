@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"hash/crc32"
 	"math/bits"
+	"slices"
 	"sync"
 	"time"
 
@@ -53,6 +54,8 @@ func (h *Headers) Size() int { return len(h.data) }
 type Batch struct {
 	count   int
 	records []byte
+	// last is where the last record starts, and lastHeaders where its count of headers does.
+	last, lastHeaders int
 }
 
 var batches = sync.Pool{New: func() any { return new(Batch) }}
@@ -77,8 +80,19 @@ func (b *Batch) Append(key, value []byte, headers *Headers) {
 	r := append(binary.AppendVarint(b.records, int64(size)), 0, 0)
 	r = binary.AppendVarint(r, int64(b.count))
 	r = appendBytes(appendBytes(r, key), value)
+	b.last, b.lastHeaders = len(b.records), len(r)
 	b.records = append(binary.AppendVarint(r, int64(headers.count)), headers.data...)
 	b.count++
+}
+
+// AddToLast gives the last record one more header. Call it at most once for a record.
+func (b *Batch) AddToLast(name string, value []byte) {
+	_, sizeBytes := binary.Varint(b.records[b.last:])
+	count, countBytes := binary.Varint(b.records[b.lastHeaders:])
+	headers := Headers{data: b.records[b.lastHeaders+countBytes:]}
+	headers.Add(name, value)
+	record := slices.Concat(b.records[b.last+sizeBytes:b.lastHeaders], binary.AppendVarint(nil, count+1), headers.data)
+	b.records = appendBytes(b.records[:b.last], record)
 }
 
 // varintSize is the length of n, which is not negative, as a varint: its bits and a sign bit, at seven to a byte.

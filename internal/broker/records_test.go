@@ -60,6 +60,20 @@ func TestAnotherClientReadsWhatIsWritten(t *testing.T) {
 	}
 }
 
+func TestAHeaderCanBeAddedToTheLastRecord(t *testing.T) {
+	c, written := setUp(t, newClient(t, "none")), assorted()
+	for i := range written {
+		batch := batchOf(written[max(0, i-1) : i+1]...)
+		batch.AddToLast("late", []byte("yes"))
+		require.NoError(t, c.Produce(t.Context(), c.Changes, map[int]*Batch{1: batch}))
+	}
+	read := readSpan(t, c, 1, Span{0, int64(2*len(written) - 1)})
+	for i, want := range written {
+		want.Offset, want.Headers["late"] = int64(2*i), "yes"
+		require.Equal(t, want, read[2*i])
+	}
+}
+
 func TestWhatAnotherClientWritesIsRead(t *testing.T) {
 	for _, compression := range compressions {
 		t.Run(compression, func(t *testing.T) {

@@ -13,6 +13,10 @@ import (
 type Source struct {
 	// Highest is the last position accepted. A record at or below it is a duplicate.
 	Highest schema.Position `json:"highest"`
+	// Unfinished is the commit LSN of a transaction that may have more records to come, or 0. Truncated is that of the
+	// last one that truncated a table.
+	Unfinished schema.LSN `json:"unfinished,omitempty"`
+	Truncated  schema.LSN `json:"truncated,omitempty"`
 	// Through, Beat and Time come from the last progress record. The target has applied every transaction that the
 	// shard committed before the LSN Through, before its heartbeat number Beat, and before Time.
 	Through schema.LSN `json:"through"`

@@ -119,7 +119,7 @@ func (p *pack) moved(update *sink.Change) bool {
 
 // Seal folds each block in which most entries are updates or deletes. In other blocks folding would save little, so
 // their replaced versions are left to the server's merges.
-func (p *pack) Seal() {
+func (p *pack) Seal([]sink.Transaction) {
 	for i, b := range p.blocks {
 		if 2*b.rewrites > b.rows() {
 			p.blocks[i] = b.fold()

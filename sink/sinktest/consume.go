@@ -75,7 +75,7 @@ func Pack(t testing.TB, target sink.Target, batch *sink.Batch) *sink.Batch {
 			_, err := work.Pack.Add(t.Context(), change)
 			require.NoError(t, err)
 		}
-		work.Pack.Seal()
+		work.Pack.Seal(batch.Unfinished)
 		work.Changes = nil
 	}
 	return batch
