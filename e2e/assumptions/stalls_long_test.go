@@ -134,6 +134,7 @@ func TestStallOfAConsumerThatKeepsFailing(t *testing.T) {
 	store.Exec(`ALTER TABLE ` + entries + ` ADD CONSTRAINT frozen CHECK (false) NOT VALID`)
 	shard.Exec(`INSERT INTO users VALUES (2, 'bob')`)
 	awaitProblem(r, `gsi.g1: its consumer on \S+ has been failing for .*violates check constraint "frozen"`)
+	require.Contains(t, r.Try("wait", "--timeout", "3s").Output(), `violates check constraint "frozen"`)
 	store.Exec(`ALTER TABLE ` + entries + ` DROP CONSTRAINT frozen`)
 	awaitNoProblem(r)
 }

@@ -21,8 +21,12 @@ import (
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// logCheckInterval is how often a wait checks that Kafka still has the records which a lagging target needs.
-const logCheckInterval = 2 * time.Second
+const (
+	// logCheckInterval is how often a wait checks that Kafka still has the records which a lagging target needs.
+	logCheckInterval = 2 * time.Second
+	// causeTimeout bounds the reading of what the running processes report.
+	causeTimeout = 500 * time.Millisecond
+)
 
 func (w *waiter) awaitTargets(ctx context.Context) error {
 	g, ctx := errgroup.WithContext(ctx)
@@ -62,8 +66,7 @@ func (w *waiter) checkTarget(
 ) (Paused, error) {
 	for _, shard := range lists.Keys(w.goals) {
 		if !w.goals[shard].appliedIn(checkpoints, shard) {
-			return nil, fmt.Errorf("%s is catching up with %s; is `shardstream run` running its role?",
-				target.Name(), shard)
+			return nil, w.awaitingConsumer(ctx, target, shard)
 		}
 	}
 	if managed.Drifted(target) {
@@ -90,6 +93,27 @@ func (w *waiter) checkTarget(
 		return paused, nil
 	}
 	return paused, w.checkMaintenance(ctx, target, views, paused)
+}
+
+// awaitingConsumer makes the error of a check that finds a target behind a shard, with the likely cause.
+func (w *waiter) awaitingConsumer(ctx context.Context, target managed.Target, shard string) error {
+	what := target.Name() + " is catching up with " + shard
+	// The cause is only a hint, so a control database that is down must not hold up the next check.
+	ctx, cancel := context.WithTimeout(ctx, causeTimeout)
+	defer cancel()
+	recent, _ := w.Control.ReadRecent(ctx, source.StallLimit)
+	runs := false
+	for _, process := range recent.Processes {
+		report, consumes := process.Targets[target.Name()]
+		if report.Failing > 0 {
+			return fmt.Errorf("%s; its consumer on %s is failing, with %s", what, process.Host, report.Error)
+		}
+		runs = runs || consumes
+	}
+	if runs {
+		return errors.New(what)
+	}
+	return errors.New(what + "; is `shardstream run` running its role?")
 }
 
 // awaitingPutBack makes the error of a check that finds a target changed by hand, with what was changed.
