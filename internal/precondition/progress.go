@@ -10,6 +10,14 @@ var (
 		Effect:   "Capture starts an era, makes a slot if it has to, and backfills. Answers are incomplete meanwhile.",
 		Fix:      "None. If it recurs, raise `max_slot_wal_keep_size`, or stop what drops the slot.",
 	})
+	SlotRoom = define(Precondition{
+		Of: ofShard, Name: "Room for the slot",
+		Requires: "The server has a free slot if the shard needs one, and no other slot has its name. " +
+			"A database that is swapped for a copy keeps its slot, and so the name.",
+		Effect: "Capture stops and starts no era, and `setup` changes nothing. The other slot is never dropped.",
+		Fix: "Drop the other slot, in the database that `status` names, or raise `max_replication_slots`. " +
+			"Capture then makes a slot and backfills.",
+	})
 	SlotCreation = define(Precondition{
 		Of: ofShard, Name: "Slot creation",
 		Requires: "The transactions that are open in any database of the server come to an end.",

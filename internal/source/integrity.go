@@ -62,7 +62,7 @@ type seal struct {
 	Queued bool `json:"queued"`
 }
 
-// Inspect probes the shard. On one that is not set up it finds no failure, and a publication to create.
+// Inspect probes the shard. On one that is not set up it finds a publication to create, which is no failure.
 func (s *Shard) Inspect(ctx context.Context) (i *Integrity, err error) {
 	i = &Integrity{}
 	if i.format, err = s.Schema.Version(ctx, s.pool); pg.IgnoreNoRows(err) != nil {
@@ -97,7 +97,10 @@ func (s *Shard) Inspect(ctx context.Context) (i *Integrity, err error) {
 		}
 	}
 	i.compareSeals(s.Schema.Name)
-	return i, nil
+	if i.Fatal != nil {
+		return i, nil
+	}
+	return i, s.inspectRoomForSlot(ctx, i)
 }
 
 // lost records a failure under which a change or a signal may have been lost, if it is broken.

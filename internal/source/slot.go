@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -34,6 +35,34 @@ func (s *Shard) ReadSlot(ctx context.Context) (Slot, error) {
 		       coalesce(pg_current_wal_lsn() - confirmed_flush_lsn, 0)::bigint
 		FROM pg_replication_slots s WHERE slot_name = $1 AND database = current_database()`, s.Slot)
 	return slot, pg.IgnoreNoRows(err)
+}
+
+// inspectRoomForSlot sets Fatal if the shard's slot could not be made. Capture starts an era before it makes a slot, so
+// it would otherwise start one with every attempt.
+func (s *Shard) inspectRoomForSlot(ctx context.Context, i *Integrity) error {
+	// A slot's name is unique on the whole server. A physical slot has no database.
+	server, err := pg.One[struct {
+		Taken, Full bool
+		Database    string
+	}](ctx, s.pool, `
+		SELECT count(*) FILTER (WHERE slot_name = $1 AND database IS DISTINCT FROM current_database()) > 0,
+		       count(*) FILTER (WHERE slot_name = $1) = 0 AND count(*) >= current_setting('max_replication_slots')::int,
+		       coalesce(min(quote_ident(database)) FILTER (WHERE slot_name = $1), '')
+		FROM pg_replication_slots`, s.Slot)
+	failed, drop := precondition.SlotRoom.Failed, "SELECT pg_drop_replication_slot("+pg.Literal(s.Slot)+")"
+	switch {
+	case err != nil:
+	case server.Taken && server.Database == "":
+		i.Fatal = failed("a physical replication slot has the name "+s.Slot, "if no standby needs it, run %s", drop)
+	case server.Taken:
+		i.Fatal = failed("replication slot "+s.Slot+" belongs to database "+server.Database+" of the same server",
+			"if that is still the shard, correct the URL; otherwise, unless another pipeline reads it, "+
+				"connect to %s and run %s", server.Database, drop)
+	case server.Full && !i.paused:
+		i.Fatal = failed("it has no free replication slot",
+			"raise max_replication_slots and restart Postgres, or drop an unused slot")
+	}
+	return err
 }
 
 // ServerVersion is server_version_num.

@@ -45,7 +45,7 @@ WITH reader AS (
 slot AS (
 	SELECT a.*, to_jsonb(s) ->> 'failover' = 'true' AS failover, pid IN (TABLE reader) AS ours
 	FROM pg_replication_slots s JOIN pg_stat_activity a ON pid = active_pid
-	WHERE slot_name = $2 AND confirmed_flush_lsn IS NOT NULL)
+	WHERE slot_name = $2 AND database = current_database() AND confirmed_flush_lsn IS NOT NULL)
 SELECT EXISTS (TABLE reader),
 	EXISTS (SELECT FROM slot WHERE ours AND state = 'active' AND coalesce(wait_event_type, 'IO') IN ('IO', 'LWLock')),
 	coalesce((SELECT concat_ws(', ', 'role ' || usename, 'application "' || nullif(application_name, '') || '"',

@@ -31,7 +31,6 @@ type serverFacts struct {
 	Version                     int
 	WALLevel, Encoding, KeepWAL string
 	Role                        string
-	FreeSlots                   int
 	// Instance is the same for two URLs of one database.
 	Instance string
 }
@@ -54,7 +53,6 @@ func (s *shardPlan) checkServer(ctx context.Context) bool {
 		SELECT current_setting('server_version_num')::int, current_setting('wal_level'),
 		       current_setting('server_encoding'), coalesce(current_setting('max_slot_wal_keep_size', true), ''),
 		       quote_ident(current_user),
-		       current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots),
 		       concat(pg_postmaster_start_time(), current_setting('port'), current_database())`)
 	if err != nil {
 		s.failed(pg.Unreachable(err))
@@ -126,7 +124,6 @@ func (p planner) planCapture(ctx context.Context, plan *shardPlan) error {
 	if integrity.DropsSlot() && slot.Exists {
 		plan.addSQL(shard.DropSlotSQL())
 		slot.Exists = false
-		plan.server.FreeSlots++
 	}
 	plan.addSQL(integrity.RepairSQL(migrations)...)
 	plan.published = !integrity.RemakesPublication()
@@ -143,12 +140,7 @@ func (p planner) planCapture(ctx context.Context, plan *shardPlan) error {
 	if plan.survey, err = shard.Survey(ctx, p.Config); err != nil {
 		return err
 	}
-	switch {
-	case slot.Exists || state.Paused:
-	case plan.server.FreeSlots < 1:
-		plan.block("it has no free replication slot: " +
-			"raise max_replication_slots and restart Postgres, or drop an unused slot")
-	case state.Era == 0:
+	if !slot.Exists && !state.Paused && state.Era == 0 {
 		// Once the shard has been captured, only capture may replace the slot, because that starts an era.
 		plan.createSlot = shard.CreateSlotSQL(plan.server.Version)
 	}

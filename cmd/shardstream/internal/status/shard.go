@@ -50,6 +50,11 @@ type Backfill struct {
 	Failing bool    `json:"failing"`
 }
 
+const captureStopped = "capture stopped: "
+
+var slotLost = precondition.SlotIntact.Failed("its replication slot is lost",
+	"`shardstream run` makes another and backfills what was missed").Error()
+
 var slotStates = []string{"active", "inactive", "lost", "missing"}
 
 func slotState(slot source.Slot) string {
@@ -106,11 +111,10 @@ func (s *Shard) read(ctx context.Context, shard *source.Shard) error {
 		s.State = "idle"
 	}
 	if s.Failing {
-		s.Problems = append(s.Problems, "capture stopped: "+state.Error)
+		s.Problems = append(s.Problems, captureStopped+state.Error)
 	}
 	if !state.Paused && (!slot.Exists || slot.Lost) {
-		s.Problems = append(s.Problems, precondition.SlotIntact.Failed("its replication slot is lost",
-			"`shardstream run` makes another and backfills what was missed").Error())
+		s.Problems = append(s.Problems, slotLost)
 	}
 	if s.progress, err = shard.Progress(ctx); err != nil {
 		return err

@@ -29,6 +29,10 @@ func (s *Shard) readPreconditions(ctx context.Context, cfg *config.Config, shard
 		return err
 	}
 	if integrity.Fatal != nil {
+		// Capture's error is this same one, and it makes no slot while that lasts.
+		s.Problems = slices.DeleteFunc(s.Problems, func(problem string) bool {
+			return problem == captureStopped+integrity.Fatal.Error() || problem == slotLost
+		})
 		return integrity.Fatal
 	}
 	lapses, err := shard.Lapses(ctx, cfg, integrity)
