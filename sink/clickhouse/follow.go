@@ -49,12 +49,21 @@ func (t *Target) alterFor(ctx context.Context, view sink.View, shape *schema.Tab
 	}
 }
 
-// alter builds an ALTER TABLE that works as a compare-and-set. Besides the alterations it adds a marker column for the
-// next revision, so the whole statement fails if another process has altered the table since it was read. Otherwise the
+// alter builds an ALTER TABLE that works as a compare-and-set. Besides the alterations it adds the column of the next
+// revision, so the whole statement fails if another process has altered the table since it was read. Otherwise the
 // slower of two processes could narrow a column that the faster one had widened.
-func (t *Target) alter(st *storageTable, alterations []string) string {
-	statement := fmt.Sprintf("ALTER TABLE %s%s %s, ADD COLUMN %s%d UInt8 ALIAS 0",
-		t.table(storageName(st.view)), t.onCluster(), strings.Join(alterations, ", "), revisionPrefix, st.revision+1)
+func (t *Target) alter(st *storageTable, alterations []column) string {
+	var clauses []string
+	for _, c := range alterations {
+		switch at := st.index(c.name); {
+		case at < 0:
+			clauses = append(clauses, "ADD COLUMN "+st.declare(c))
+		case st.columns[at].typ != c.typ:
+			clauses = append(clauses, fmt.Sprintf("MODIFY COLUMN %s %s", c.sql(), c.typ))
+		}
+	}
+	clauses = append(clauses, "ADD COLUMN "+declareRevision(st.revision+1, alterations))
+	statement := "ALTER TABLE " + t.table(storageName(st.view)) + t.onCluster() + " " + strings.Join(clauses, ", ")
 	if t.config.Replicated {
 		return statement
 	}
@@ -62,8 +71,9 @@ func (t *Target) alter(st *storageTable, alterations []string) string {
 	return statement + " SETTINGS alter_sync = 0"
 }
 
-// alterations gives the clauses that make the table hold a shape, or CannotFollow.
-func (st *storageTable) alterations(shape *schema.Table) (clauses []string, err error) {
+// alterations gives the columns to add or widen so that the table holds a shape, or CannotFollow. It also gives those
+// that only lack a record of their type, having been made by an earlier release or widened by hand.
+func (st *storageTable) alterations(shape *schema.Table) (altered []column, err error) {
 	if !st.key.holds(shape) {
 		return nil, st.refuse(true, "its key is now %s, and ClickHouse tells its rows apart by %s",
 			keyOf(shape), st.key)
@@ -75,12 +85,15 @@ func (st *storageTable) alterations(shape *schema.Table) (clauses []string, err 
 	for _, wanted := range columns {
 		at := st.index(wanted.name)
 		if at < 0 {
-			clauses = append(clauses, "ADD COLUMN "+st.declare(wanted))
+			altered = append(altered, wanted)
 			continue
 		}
 		stored := st.columns[at]
 		switch wide, ok := widen(stored.typ, wanted.typ); {
 		case stored.chosen && stored.typ.canWrite(wanted.source), ok && wide == stored.typ:
+			if st.recorded[storedName(stored.name)] != stored.typ.String() {
+				altered = append(altered, stored)
+			}
 		case !ok || stored.chosen:
 			return nil, st.refuse(stored.key && !stored.chosen,
 				"column %q is stored as %s and now needs %s", stored.name, stored.typ, wanted.typ)
@@ -88,10 +101,11 @@ func (st *storageTable) alterations(shape *schema.Table) (clauses []string, err 
 			return nil, st.refuse(true, "column %q now needs %s, and ClickHouse cannot alter a sort key",
 				stored.name, wide)
 		default:
-			clauses = append(clauses, fmt.Sprintf("MODIFY COLUMN %s %s", stored.sql(), wide))
+			stored.typ = wide
+			altered = append(altered, stored)
 		}
 	}
-	return clauses, nil
+	return altered, nil
 }
 
 // refuse builds the error that pauses the view. If the sort key is the cause (rekeyed), the running pipeline rebuilds

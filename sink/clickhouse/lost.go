@@ -12,19 +12,21 @@ import (
 
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
-// intactSQL selects the IDs of the views whose markers hold. rows is a query for the markers of some tables, as
-// markersSQL makes it.
+// intactSQL selects the IDs of the views whose markers hold, each in its own view's table. rows is a query for the
+// markers of some tables, as markersSQL makes it.
 func (t *Target) intactSQL(rows string) string {
 	return fmt.Sprintf(`SELECT groupArray(id) FROM (
     SELECT anyIf(_key, _marker = %[1]d) AS id FROM (%[3]s) GROUP BY storage
     HAVING countIf(_marker = %[2]d) > 0 AND minIf(number, _marker = %[2]d) <= maxIf(_version, _marker = %[1]d)
+      AND storage = %[6]s
       AND (storage, anyIf(_source, _marker = %[1]d)) IN (
         SELECT name, %[4]s FROM system.tables WHERE database = %[5]s))`,
-		stampRow, anchorRow, rows, t.uuidSQL(), literal(t.private))
+		stampRow, anchorRow, rows, t.uuidSQL(), literal(t.private), storageNameSQL("id"))
 }
 
 // markersSQL takes the SQL for the name of each row's table, for the number of its part, and for the rows.
@@ -33,85 +35,118 @@ func markersSQL(name, number, from string) string {
 		"toString(_source) AS _source FROM %s WHERE _marker > 0", name, number, from)
 }
 
-// verdicts are what the last reading of the markers found. The consumer asks each second, and the reading grows with
-// the number of tables, so a slow one stands for ten times as long as it took.
+// reading is what one look at the catalog and the markers found.
+type reading struct {
+	// lost has a verdict for each view's ID.
+	lost map[string]bool
+	// altered has a failure for each view that is lost because of its table's definition.
+	altered precondition.Failures
+	// wrongViews has, by name, what stands where an analysts' view should.
+	wrongViews map[string]described
+}
+
+// verdicts keeps the last reading. The consumer asks each second, and a reading grows with the number of tables, so a
+// slow one stands for ten times as long as it took.
 type verdicts struct {
 	mu    sync.Mutex
-	lost  map[string]bool
+	last  reading
 	until time.Time
+}
+
+func (v *verdicts) get() (last reading, stands bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.last, time.Now().Before(v.until)
 }
 
 // slowReading is the least time for which a reading's verdicts are used again.
 const slowReading = 250 * time.Millisecond
 
+// manyViews is the number up to which a slow reading is put down to the server's load, and so is repeated each time.
+const manyViews = 50
+
 // setLost sets the flag of the views whose data is lost.
-func (t *Target) setLost(ctx context.Context, views []sink.View) error {
-	t.verdicts.mu.Lock()
-	lost, until := t.verdicts.lost, t.verdicts.until
-	t.verdicts.mu.Unlock()
-	unjudged := func(view sink.View) bool { _, judged := lost[view.ID()]; return !judged }
-	if time.Now().After(until) || slices.ContainsFunc(views, unjudged) {
-		started := time.Now()
-		var err error
-		if lost, err = t.findLost(ctx, views); err != nil {
+func (t *Target) setLost(ctx context.Context, views []sink.View) (err error) {
+	last, stands := t.verdicts.get()
+	unjudged := func(view sink.View) bool { _, judged := last.lost[view.ID()]; return !judged }
+	if !stands || slices.ContainsFunc(views, unjudged) {
+		if last, err = t.judge(ctx, views); err != nil {
 			return err
-		}
-		if took := time.Since(started); took > slowReading && len(views) > manyViews {
-			t.verdicts.mu.Lock()
-			t.verdicts.lost, t.verdicts.until = lost, time.Now().Add(10*took)
-			t.verdicts.mu.Unlock()
 		}
 	}
 	for i := range views {
-		views[i].Lost = lost[views[i].ID()]
+		views[i].Lost = last.lost[views[i].ID()]
 	}
 	return nil
 }
 
-// manyViews is the number up to which a slow reading is put down to the server's load, and so is repeated each time.
-const manyViews = 50
+// judge makes a reading and keeps it.
+func (t *Target) judge(ctx context.Context, views []sink.View) (reading, error) {
+	started := time.Now()
+	found, err := t.findLost(ctx, views)
+	if err != nil {
+		return found, err
+	}
+	t.verdicts.mu.Lock()
+	defer t.verdicts.mu.Unlock()
+	t.verdicts.last, t.verdicts.until = found, time.Time{}
+	if took := time.Since(started); took > slowReading && len(views) > manyViews {
+		t.verdicts.until = time.Now().Add(10 * took)
+	}
+	return found, nil
+}
 
-// findLost gives a verdict for each view's ID. A replica may only be behind, so it catches up before it condemns one.
-func (t *Target) findLost(ctx context.Context, views []sink.View) (map[string]bool, error) {
-	lost, err := t.readMarkers(ctx, views)
-	suspects := lists.Filter(views, func(view sink.View) bool { return lost[view.ID()] })
+// findLost makes a reading. A replica may only be behind, so it catches up before it condemns a view.
+func (t *Target) findLost(ctx context.Context, views []sink.View) (reading, error) {
+	found, err := t.readTables(ctx, views)
+	suspects := lists.Filter(views, func(view sink.View) bool { return found.lost[view.ID()] })
 	if err != nil || !t.config.Replicated || len(suspects) == 0 {
-		return lost, err
+		return found, err
 	}
 	for _, view := range suspects {
 		if err := t.syncReplica(ctx, storageName(view)); err != nil && codeOf(err) != proto.ErrUnknownTable {
-			return nil, err
+			return reading{}, err
 		}
 	}
-	return t.readMarkers(ctx, views)
+	return t.readTables(ctx, views)
 }
 
-func (t *Target) readMarkers(ctx context.Context, views []sink.View) (lost map[string]bool, err error) {
+// readTables tries again if a table is dropped between the listing and the reading of its marker.
+func (t *Target) readTables(ctx context.Context, views []sink.View) (found reading, err error) {
 	for range 3 {
-		var keys map[string]string
-		if keys, err = t.sortKeys(ctx); err != nil {
-			return nil, err
-		}
-		lost = map[string]bool{}
-		var queries, intact []string
-		for _, view := range views {
-			name := storageName(view)
-			lost[view.ID()] = view.Marked || keys[name] == ""
-			if view.Marked && hasMarkerColumn(keys[name]) {
-				queries = append(queries, markersSQL(literal(name), partNumberSQL, t.table(name)))
-			}
-		}
-		if len(queries) > 0 {
-			err = t.one(ctx, t.intactSQL(strings.Join(queries, " UNION ALL ")), &intact)
-		}
-		for _, id := range intact {
-			lost[id] = false
-		}
-		if codeOf(err) != proto.ErrUnknownTable { // or a table was dropped after the listing
+		if found, err = t.readTablesOnce(ctx, views); codeOf(err) != proto.ErrUnknownTable {
 			break
 		}
 	}
-	return lost, err
+	return found, err
+}
+
+func (t *Target) readTablesOnce(ctx context.Context, views []sink.View) (found reading, err error) {
+	listed, err := t.readCatalog(ctx)
+	if err != nil {
+		return found, err
+	}
+	found.lost = map[string]bool{}
+	var queries, intact []string
+	for _, view := range views {
+		name := storageName(view)
+		table := listed.private[name]
+		harm := table.harm()
+		found.altered.Add(precondition.AnalyticsTable, harm != "", t.table(name)+" was altered by hand: "+harm,
+			"a process with the analytics role makes the table again and fills it, and `shardstream setup` makes it too")
+		found.lost[view.ID()] = view.Marked || table.sortKey == "" || harm != ""
+		if view.Marked && hasMarkerColumn(table.sortKey) && harm == "" {
+			queries = append(queries, markersSQL(literal(name), partNumberSQL, t.table(name)))
+		}
+	}
+	if len(queries) > 0 {
+		err = t.one(ctx, t.intactSQL(strings.Join(queries, " UNION ALL ")), &intact)
+	}
+	for _, id := range intact {
+		found.lost[id] = false
+	}
+	found.wrongViews = t.wrongViews(views, found.lost, listed)
+	return found, err
 }
 
 // requireBookkeeping fails if any of the private database's own tables is gone.

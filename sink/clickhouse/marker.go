@@ -18,6 +18,7 @@ import (
 // The first is an anchor. The server numbers each insert, and a part's name has the lowest number among the inserts
 // that were merged into it. So the number of the anchor's part can only fall, unless the anchor is inserted or attached
 // again, as it is from a copy. The second row is a stamp: it holds that number, the view's ID and the table's UUID.
+// The ID gives the name that the table must have.
 const (
 	markerColumn = "_marker"
 	markerIndex  = "_markers _marker TYPE minmax GRANULARITY 8"

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
+	"github.com/ClickHouse/ch-go/proto"
 	"github.com/ClickHouse/clickhouse-go/v2"
 
 	"github.com/shardstream/shardstream/schema"
@@ -58,13 +60,19 @@ func (t *Target) checkName(ctx context.Context, name string) error {
 			"and counts three for each byte that is no ASCII letter, digit or underscore: "+
 			"rename the table, or leave it out", name, room)
 	}
-	query := fmt.Sprintf(`SELECT name FROM system.tables
-		WHERE database = %s AND name = %s AND NOT startsWith(comment, %s)`,
-		literal(t.public), literal(name), literal(ownComment))
-	return t.each(ctx, query, []any{new(string)}, func() error {
-		return fmt.Errorf("ClickHouse has a table %s that Shardstream did not make: rename or drop it",
-			t.publicName(name))
-	})
+	present, err := t.describePublic(ctx, name)
+	if err != nil || present.engine == "" || !present.holdsData() && strings.HasPrefix(present.comment, ownComment) {
+		return err
+	}
+	// A view under a name that the pipeline serves is its own, redefined.
+	served, err := t.readViews(ctx, "AND serving AND name = "+literal(name))
+	if code := codeOf(err); err != nil && code != proto.ErrUnknownTable && code != proto.ErrUnknownDatabase {
+		return err
+	}
+	if len(served) > 0 && !present.holdsData() {
+		return nil
+	}
+	return fmt.Errorf("ClickHouse has a table %s that Shardstream did not make: rename or drop it", t.publicName(name))
 }
 
 // maxFileName is the longest that a database's and a table's escaped names may be together. The server puts both in a

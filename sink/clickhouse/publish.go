@@ -3,10 +3,13 @@ package clickhouse
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 func (t *Target) publicName(name string) string { return identifier(t.public) + "." + identifier(name) }
@@ -25,9 +28,9 @@ func (st *storageTable) shownName(c column) string {
 	return c.name
 }
 
-// replaceView gives the statement that defines the analysts' view of a storage table, and the view's comment. The
-// comment has a hash of the definition, so that publish can tell whether the view is up to date.
-func (t *Target) replaceView(st *storageTable) (statement, comment string) {
+// viewOf gives the query and the comment of the analysts' view of a storage table. The comment has a hash of the query
+// and the columns' types, which a view takes when it is created.
+func (t *Target) viewOf(st *storageTable) (query, comment string) {
 	// ClickHouse lets a column's alias shadow the table's alias and any unqualified column. So every column is
 	// qualified, with an alias that no column's name starts with.
 	alias := "stored"
@@ -40,19 +43,42 @@ func (t *Target) replaceView(st *storageTable) (statement, comment string) {
 	if st.showsShard() {
 		columns += ", " + alias + "._source AS " + identifier(shardColumn)
 	}
-	query := fmt.Sprintf("SELECT %s\nFROM %s AS %s FINAL WHERE %[3]s._deleted = 0",
+	query = fmt.Sprintf("SELECT %s\nFROM %s AS %s FINAL WHERE %[3]s._deleted = 0",
 		columns, t.table(storageName(st.view)), alias)
 	types := list(st.columns, func(c column) string { return c.typ.String() })
-	comment = fmt.Sprintf("%sview %016x", ownComment, xxhash.Sum64String(query+types))
+	return query, fmt.Sprintf("%sview %016x", ownComment, xxhash.Sum64String(query+types))
+}
+
+// replaceView gives the statement that defines the analysts' view of a storage table.
+func (t *Target) replaceView(st *storageTable) string {
+	query, comment := t.viewOf(st)
 	return fmt.Sprintf("CREATE OR REPLACE VIEW %s%s AS (\n%s\n) COMMENT %s",
-		t.publicName(st.view.Name), t.onCluster(), query, literal(comment)), comment
+		t.publicName(st.view.Name), t.onCluster(), query, literal(comment))
+}
+
+// layout matches what the server may write in its own way when it prints a query: quotes, escapes, spaces, brackets.
+var layout = regexp.MustCompile("\\\\.|[`'\"() [:cntrl:]]")
+
+// shows tells whether a view is that of a storage table. Someone who edits a view may well keep its comment.
+func (t *Target) shows(present described, st *storageTable) bool {
+	query, comment := t.viewOf(st)
+	return present.comment == comment && layout.ReplaceAllString(present.query, "") == layout.ReplaceAllString(query, "")
+}
+
+// publishStep takes words for the table that the view will read.
+func (t *Target) publishStep(name, table string) managed.Step {
+	return managed.Step{
+		Text: fmt.Sprintf("-- CREATE OR REPLACE VIEW %s%s, with the columns that %s then has",
+			t.publicName(name), t.onCluster(), table),
+		Run: func(ctx context.Context) error { _, err := t.publish(ctx, name); return err },
+	}
 }
 
 // publish points the analysts' view at the generation that serves, with that table's current columns. served is false
 // if none does. Several processes may do this at once. Each checks again after it has replaced the view, so the last to
-// finish leaves it right.
+// finish leaves it right. A table that has taken the view's name is left alone, for Inspect to report.
 func (t *Target) publish(ctx context.Context, name string) (served bool, err error) {
-	for {
+	for made := ""; ; {
 		if err := t.syncReplica(ctx, viewsTable); err != nil {
 			return false, err
 		}
@@ -67,15 +93,16 @@ func (t *Target) publish(ctx context.Context, name string) (served bool, err err
 		if err != nil {
 			return false, err
 		}
-		var present string
-		err = t.one(ctx, fmt.Sprintf("SELECT comment FROM system.tables WHERE database = %s AND name = %s",
-			literal(t.public), literal(name)), &present)
-		statement, wanted := t.replaceView(st)
-		if err != nil || present == wanted {
+		present, err := t.describePublic(ctx, name)
+		_, comment := t.viewOf(st)
+		// A view that was just made is taken on its comment, so the loop ends however a server prints the query.
+		if err != nil || present.holdsData() || t.shows(present, st) || made == comment && present.comment == comment {
 			return true, err
 		}
-		if err := t.step(statement).Run(ctx); err != nil {
+		err = managed.Run(ctx, []managed.Step{t.createDatabase(t.public), t.step(t.replaceView(st))})
+		if err != nil {
 			return false, err
 		}
+		made = comment
 	}
 }

@@ -81,7 +81,7 @@ func TestStatementsForAClusterAreReplicatedAndParse(t *testing.T) {
 		"ReplicatedReplacingMergeTree('/clickhouse/shardstream/clustered/t_v1', '{replica}', _version, _deleted)")
 	statements := []string{
 		target.createDatabase(target.private).Text,
-		target.alter(&storageTable{view: view}, []string{"ADD COLUMN x Int8"}),
+		target.alter(&storageTable{view: view}, []column{{name: "x", typ: simpleTypes["Int8"]}}),
 	}
 	for _, object := range target.bookkeepingObjects() {
 		steps = append(steps, object.steps...)

@@ -57,6 +57,13 @@ func storageName(view sink.View) string {
 	return fmt.Sprintf("_%x_v%d", sum[:8], view.Generation)
 }
 
+// storageNameSQL is storageName for the SQL of a view's ID.
+func storageNameSQL(id string) string {
+	name := fmt.Sprintf("replaceRegexpOne(%s, '/[0-9]+/[^/]*$', '')", id)
+	return fmt.Sprintf("concat(if(match(%[1]s, %[2]s), %[1]s, '_' || lower(hex(substring(SHA256(%[1]s), 1, 8)))), "+
+		"'_v', splitByChar('/', %[3]s)[-2])", name, literal(plainName.String()), id)
+}
+
 // table is the full name of a table in the private database.
 func (t *Target) table(name string) string { return identifier(t.private) + "." + identifier(name) }
 

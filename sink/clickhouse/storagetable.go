@@ -36,15 +36,15 @@ type storageTable struct {
 	spec    spec
 	columns []column
 	key     rowKey
-	// revision counts the table's alterations.
+	// revision counts the statements that have defined the table, and recorded has the types that they gave.
 	revision int
+	recorded map[string]string
 }
 
 const (
 	identityComment = "identity "
 	// chosenComment marks a renamed column whose type the spec gives under a former name.
-	chosenComment  = " chosen"
-	revisionPrefix = "_revision_"
+	chosenComment = " chosen"
 )
 
 func newStorageTable(view sink.View) (*storageTable, error) {
@@ -108,40 +108,48 @@ func (st *storageTable) declare(c column) string {
 
 // readStorageTable reads the columns from the server and not from a cache, since other processes alter the table too.
 func (t *Target) readStorageTable(ctx context.Context, view sink.View) (*storageTable, error) {
+	var fields [][]string
+	err := t.one(ctx, t.columnsSQL("table = "+literal(storageName(view))), new(string), new(string), &fields)
+	if err != nil {
+		return nil, err
+	}
+	columns := parseColumns(fields)
+	if harm := (described{columns: columns}).harm(); harm != "" {
+		// To follow a shape now would put the column back without its values.
+		return nil, fmt.Errorf("%s was altered by hand: %s: the analytics role makes it again, as does "+
+			"`shardstream setup`", t.table(storageName(view)), harm)
+	}
+	return t.storageTableOf(view, columns)
+}
+
+func (t *Target) storageTableOf(view sink.View, columns []describedColumn) (*storageTable, error) {
 	st, err := newStorageTable(view)
 	if err != nil {
 		return nil, err
 	}
-	var stored, typ, comment string
-	var key bool
+	st.recorded = recordedTypes(columns)
 	identity := map[int]string{}
-	query := fmt.Sprintf(`SELECT name, type, comment, toBool(is_in_sorting_key) FROM system.columns
-		WHERE database = %s AND table = %s ORDER BY position`, literal(t.private), literal(storageName(view)))
-	err = t.each(ctx, query, []any{&stored, &typ, &comment, &key}, func() (err error) {
-		if strings.HasPrefix(stored, revisionPrefix) {
-			st.revision++
+	for _, stored := range columns {
+		if number, ok := strings.CutPrefix(stored.name, revisionPrefix); ok {
+			st.revision, _ = strconv.Atoi(number)
 		}
-		if stored == storedName(localName) {
+		if stored.name == storedName(localName) {
 			st.columns, st.key.local = append(st.columns, localColumn()), true
 		}
-		name, copied := sourceName(stored)
+		name, copied := sourceName(stored.name)
 		if !copied {
-			return nil
+			continue
 		}
-		comment, marked := strings.CutSuffix(comment, chosenComment)
-		c := column{name: name, key: key, chosen: marked || st.spec.Types[name] != ""}
-		if c.typ, err = parseType(typ); err != nil {
-			return fmt.Errorf("%w: column %q of %s was altered by hand: run `shardstream rebuild analytics`: %w",
+		comment, marked := strings.CutSuffix(stored.comment, chosenComment)
+		c := column{name: name, key: stored.key, chosen: marked || st.spec.Types[name] != ""}
+		if c.typ, err = parseType(stored.typ); err != nil {
+			return nil, fmt.Errorf("%w: column %q of %s was altered by hand: run `shardstream rebuild analytics`: %w",
 				managed.ErrUnusable, name, view.Name, err)
 		}
-		if rank, err := strconv.Atoi(strings.TrimPrefix(comment, identityComment)); err == nil && key {
+		if rank, err := strconv.Atoi(strings.TrimPrefix(comment, identityComment)); err == nil && c.key {
 			c.identity, identity[rank] = true, name
 		}
 		st.columns = append(st.columns, c)
-		return nil
-	})
-	if err != nil {
-		return nil, err
 	}
 	for rank := 0; identity[rank] != ""; rank++ {
 		st.key.names = append(st.key.names, identity[rank])

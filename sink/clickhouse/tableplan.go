@@ -150,7 +150,8 @@ const versionColumns = "_version UInt64, _deleted UInt8, _partition UInt32, _sou
 
 // definition is what follows the name in CREATE TABLE.
 func (d *tablePlan) definition(engine, settings string) string {
-	lines := append(lists.Map(d.columns, d.declare), versionColumns, markerColumn+" UInt8", "INDEX "+markerIndex)
+	lines := append(lists.Map(d.columns, d.declare), versionColumns, markerColumn+" UInt8",
+		declareRevision(1, d.columns), "INDEX "+markerIndex)
 	if len(d.spec.OrderBy) > 0 {
 		// A backfill searches by identity for rows whose sort key has changed. Where identities rise with the sort key,
 		// as ids do with time, this index lets it skip most of the table.

@@ -78,8 +78,7 @@ func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]managed.Step,
 	if view.Serving {
 		// The analysts' view is defined before the record is written. After an interruption, setup would not create a
 		// recorded view again, and nothing else might ever define it.
-		statement, _ := t.replaceView(d.storageTable)
-		steps = append(steps, t.step(statement))
+		steps = append(steps, t.step(t.replaceView(d.storageTable)))
 	}
 	return append(steps, t.record(view, false)), nil
 }
@@ -88,11 +87,7 @@ func (t *Target) Create(view sink.View, shapes []*schema.Table) ([]managed.Step,
 func (t *Target) Update(view sink.View) []managed.Step {
 	steps := []managed.Step{t.record(view, false)}
 	if view.Serving && !view.Frozen {
-		steps = append(steps, managed.Step{
-			Text: fmt.Sprintf("-- CREATE OR REPLACE VIEW %s%s, with the columns that %s then has",
-				t.publicName(view.Name), t.onCluster(), t.table(storageName(view))),
-			Run: func(ctx context.Context) error { _, err := t.publish(ctx, view.Name); return err },
-		})
+		steps = append(steps, t.publishStep(view.Name, t.table(storageName(view))))
 	}
 	return steps
 }
