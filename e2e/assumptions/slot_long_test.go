@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/deploy/stack"
+	"github.com/shardstream/shardstream/deploy/stack/stacktest"
 	"github.com/shardstream/shardstream/e2e/rig"
 )
 
@@ -46,9 +47,8 @@ func TestSlotLeftInAnotherDatabaseIsNamedAndKept(t *testing.T) {
 	drop := fmt.Sprintf("SELECT pg_drop_replication_slot('%s')", slotName(r))
 	requireRefusedInOneEra(r, shard, "database former", drop)
 
-	former := *shard
-	former.SuperuserURL = shard.Server.DatabaseURL("former")
-	former.AsSuperuser(drop)
+	_, err := stacktest.Connect(t, shard.Server.DatabaseURL("former")).Exec(t.Context(), drop)
+	require.NoError(t, err)
 	awaitNoProblem(r)
 }
 

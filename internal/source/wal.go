@@ -26,7 +26,8 @@ func (s *Shard) WALEnd(ctx context.Context) (end WALEnd, err error) {
 	err = s.pool.QueryRow(ctx, s.Schema.SQL(`
 		SELECT era, beat, (pg_current_wal_insert_lsn() - '0/0')::bigint, active IS NOT NULL, active IS TRUE,
 		       extract(epoch FROM now() - pg_postmaster_start_time())::float8
-		FROM {schema}.state LEFT JOIN pg_replication_slots ON slot_name = $1 AND database = current_database()`), s.Slot).
+		FROM {schema}.state
+		LEFT JOIN pg_replication_slots ON slot_name = $1 AND database = current_database()`), s.Slot).
 		Scan(&end.Era, &end.Beat, &end.LSN, &end.HasSlot, &end.Streaming, &uptime)
 	end.Started = time.Now().Add(-time.Duration(uptime * float64(time.Second)))
 	return end, err

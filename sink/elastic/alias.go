@@ -16,7 +16,7 @@ import (
 // alias before it records the move, and this tells such a move from one made by hand.
 func (n names) swapped(view sink.View) string { return n.writer(view) + ".SWAPPED" }
 
-// serve moves the alias that users query from the pipeline's indexes to that of a view, atomically with further actions.
+// serve moves the alias that users query from the pipeline's indexes to a view's, atomically with further actions.
 func (t *Target) serve(view sink.View, further ...object) managed.Step {
 	alias := t.names.alias(view.Name)
 	return t.client.step(aliasRequest(append([]object{
