@@ -38,7 +38,8 @@ func TestATableThatWasAlteredSoAsToLoseDataIsLost(t *testing.T) {
 			f := newFixture(t, config.AnalyticsTable{}, alterable(t, "int4"))
 			migrated := alterable(t, "int8", col("added", id.Type))
 			require.NoError(t, f.Follow(t.Context(), f.view, migrated))
-			f.byHand("ALTER TABLE {table} UPDATE n = 0 WHERE 1 SETTINGS mutations_sync = 1; ALTER TABLE {table} " + harm)
+			f.byHand("ALTER TABLE {table} UPDATE n = 0 WHERE 1 SETTINGS mutations_sync = 1")
+			f.byHand("ALTER TABLE {table} " + harm)
 			_ = f.Follow(t.Context(), f.view, migrated) // must not cover it up
 			views, said, _ := f.inspect(false, harm)
 			require.True(t, views[0].Lost)

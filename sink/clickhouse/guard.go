@@ -25,12 +25,14 @@ func (t *Target) Drifted() bool {
 
 // Inspect implements managed.Guarded. Its steps look up what to show when they run, so a late one undoes nothing.
 func (t *Target) Inspect(ctx context.Context) (found precondition.Failures, steps []managed.Step, err error) {
-	first, err := t.readAfresh(ctx)
+	views, err := t.readViews(ctx, "")
+	if err != nil {
+		return nil, nil, err
+	}
+	first, err := t.judgeIfDue(ctx, views)
 	second := first
 	if err == nil && len(first.wrongViews) > 0 {
-		if err = retry.Sleep(ctx, publishGrace); err == nil {
-			second, err = t.readAfresh(ctx)
-		}
+		second, err = t.judgeAfterGrace(ctx)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -50,7 +52,10 @@ func (t *Target) Inspect(ctx context.Context) (found precondition.Failures, step
 	return append(found, second.altered...), steps, nil
 }
 
-func (t *Target) readAfresh(ctx context.Context) (reading, error) {
+func (t *Target) judgeAfterGrace(ctx context.Context) (reading, error) {
+	if err := retry.Sleep(ctx, publishGrace); err != nil {
+		return reading{}, err
+	}
 	views, err := t.readViews(ctx, "")
 	if err != nil {
 		return reading{}, err

@@ -42,10 +42,10 @@ func TestPutsBackTheAnalystsView(t *testing.T) {
 		shapeOf(t, id, col("it's\ta `(\"ü\\\n", typeOf("text")), col("select", typeOf("int4[]"))))
 	f.apply(f.created(1, "1", "a", "{}"), f.created(2, "2", "b", "{}"))
 	made := strings.Join(ask(t, "SHOW CREATE "+f.publicName("t")+" FORMAT TSVRaw"), "\n")
-	edited := strings.NewReplacer("CREATE", "CREATE OR REPLACE", "_deleted = 0", "_deleted = 0 AND id = 1").Replace(made)
+	edit := strings.NewReplacer("CREATE", "CREATE OR REPLACE", "_deleted = 0", "_deleted = 0 AND id = 1")
 	for _, harm := range []string{
 		"CREATE OR REPLACE VIEW {db}.t AS SELECT id FROM {table} WHERE id = 1",
-		edited, // keeps the comment
+		edit.Replace(made), // keeps the comment
 		"DROP VIEW {db}.t",
 		"RENAME TABLE {db}.t TO {db}.t_old",
 		"DROP DATABASE {db}",

@@ -66,18 +66,22 @@ const slowReading = 250 * time.Millisecond
 const manyViews = 50
 
 // setLost sets the flag of the views whose data is lost.
-func (t *Target) setLost(ctx context.Context, views []sink.View) (err error) {
+func (t *Target) setLost(ctx context.Context, views []sink.View) error {
+	found, err := t.judgeIfDue(ctx, views)
+	for i := range views {
+		views[i].Lost = found.lost[views[i].ID()]
+	}
+	return err
+}
+
+// judgeIfDue gives the last reading if that still stands and covers the views, and otherwise makes one.
+func (t *Target) judgeIfDue(ctx context.Context, views []sink.View) (reading, error) {
 	last, stands := t.verdicts.get()
 	unjudged := func(view sink.View) bool { _, judged := last.lost[view.ID()]; return !judged }
-	if !stands || slices.ContainsFunc(views, unjudged) {
-		if last, err = t.judge(ctx, views); err != nil {
-			return err
-		}
+	if stands && !slices.ContainsFunc(views, unjudged) {
+		return last, nil
 	}
-	for i := range views {
-		views[i].Lost = last.lost[views[i].ID()]
-	}
-	return nil
+	return t.judge(ctx, views)
 }
 
 // judge makes a reading and keeps it.
@@ -133,7 +137,7 @@ func (t *Target) readTablesOnce(ctx context.Context, views []sink.View) (found r
 		table := listed.private[name]
 		harm := table.harm()
 		found.altered.Add(precondition.AnalyticsTable, harm != "", t.table(name)+" was altered by hand: "+harm,
-			"a process with the analytics role makes the table again and fills it, and `shardstream setup` makes it too")
+			"a process with the analytics role makes it again and fills it, and `shardstream setup` makes it too")
 		found.lost[view.ID()] = view.Marked || table.sortKey == "" || harm != ""
 		if view.Marked && hasMarkerColumn(table.sortKey) && harm == "" {
 			queries = append(queries, markersSQL(literal(name), partNumberSQL, t.table(name)))

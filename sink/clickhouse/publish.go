@@ -62,7 +62,8 @@ var layout = regexp.MustCompile("\\\\.|[`'\"() [:cntrl:]]")
 // shows tells whether a view is that of a storage table. Someone who edits a view may well keep its comment.
 func (t *Target) shows(present described, st *storageTable) bool {
 	query, comment := t.viewOf(st)
-	return present.comment == comment && layout.ReplaceAllString(present.query, "") == layout.ReplaceAllString(query, "")
+	return present.comment == comment &&
+		layout.ReplaceAllString(present.query, "") == layout.ReplaceAllString(query, "")
 }
 
 // publishStep takes words for the table that the view will read.

@@ -7,7 +7,7 @@
 //
 // Read pack.go first, which turns changes into blocks of columns (block.go, vector.go), and then apply.go and
 // insert.go, which store them. tableplan.go designs a storage table, follow.go alters it after a migration, purge.go
-// erases old versions, and audit.go serves verify.
+// erases old versions, and audit.go serves verify. lost.go, altered.go and guard.go find what was changed by hand.
 package clickhouse
 
 import (
