@@ -36,7 +36,7 @@ test: bin/localstack
 chaos:
 	SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -v -run RandomFaults ./e2e/chaos
 	@test -n "$(SEED)$(FOR)" || $(MAKE) meddle
-	@test -n "$(SEED)$(FOR)" || SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -p 1 -tags long -skip 'RandomFaults|Meddler|StayFlat' ./e2e/...
+	@test -n "$(SEED)$(FOR)" || SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -p 1 -tags long -skip 'RandomFaults|Meddler|StayFlat' ./e2e/... ./deploy/...
 
 # What DBAs and migration tools do, at random. docs/contributing.md explains SEED, AUDIT, ACTS, COUNT and FAULTS.
 meddle:

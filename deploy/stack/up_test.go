@@ -1,3 +1,5 @@
+//go:build long
+
 package stack_test
 
 import (

@@ -81,7 +81,7 @@ func (c *client) send(ctx context.Context, req esapi.Request, answer any) error 
 	}
 	defer res.Body.Close()
 	if res.IsError() {
-		return readFailure(res)
+		return readFailure(res, req)
 	}
 	c.openSearch.Store(res.Header.Get("X-Elastic-Product") == "")
 	if answer != nil {
@@ -97,11 +97,8 @@ func (c *client) send(ctx context.Context, req esapi.Request, answer any) error 
 func (c *client) call(ctx context.Context, req request, answer any) error {
 	return retry.For(ctx, c.retryLimit, func() error {
 		err := c.send(ctx, req, answer)
-		if f := asFailure(err); f != nil {
-			f.showReason = req.showReason
-			if f.transient() {
-				return err
-			}
+		if f := asFailure(err); f != nil && f.transient() {
+			return err
 		}
 		return retry.Stop(err)
 	})

@@ -50,11 +50,12 @@ type failure struct {
 	showReason bool
 }
 
-func readFailure(res *esapi.Response) *failure {
+func readFailure(res *esapi.Response, sent esapi.Request) *failure {
+	own, _ := sent.(request)
 	var answer struct{ Error cause }
 	// a proxy answers in any form; the status is enough
 	_ = json.NewDecoder(io.LimitReader(res.Body, 1<<20)).Decode(&answer)
-	return &failure{status: res.StatusCode, cause: answer.Error}
+	return &failure{status: res.StatusCode, cause: answer.Error, showReason: own.showReason}
 }
 
 func (f *failure) Error() string {
