@@ -161,6 +161,9 @@ func (p *pipeline) entriesTable(ctx context.Context, store *database) (string, e
 		WHERE schemaname = 'shardstream__gsi_' || $1 AND tablename LIKE 'entries%'`, p.config.Name)
 }
 
+// withoutMarker follows the name of an index's table in a query.
+const withoutMarker = " WHERE entry <> ''"
+
 // requireEntries adds up the fleet's store and any others.
 func (p *pipeline) requireEntries(ctx context.Context, wanted int, others ...*database) error {
 	total := 0
@@ -169,7 +172,7 @@ func (p *pipeline) requireEntries(ctx context.Context, wanted int, others ...*da
 		if err != nil {
 			return err
 		}
-		found, err := valueOf[int](ctx, store, "SELECT count(*) FROM "+table)
+		found, err := valueOf[int](ctx, store, "SELECT count(*) FROM "+table+withoutMarker)
 		if err != nil {
 			return err
 		}

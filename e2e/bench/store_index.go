@@ -91,7 +91,7 @@ func (s indexStore) prepareRaw(ctx context.Context, p *pipeline, rows int) (rawL
 	found, _ := db.Query(ctx, `
 		SELECT array_agg(version), array_agg(part), array_agg(source), array_agg(key), array_agg(id),
 		array_agg(shard_key), array_agg(entry)
-		FROM (SELECT *, (row_number() OVER (ORDER BY ctid) - 1) / 25000 AS batch FROM `+entries+
+		FROM (SELECT *, (row_number() OVER (ORDER BY ctid) - 1) / 25000 AS batch FROM `+entries+withoutMarker+
 		` ORDER BY batch, key, id) e GROUP BY batch ORDER BY batch`)
 	batches, err := pgx.CollectRows(found, pgx.RowToStructByPos[batch])
 	return rawLoad{
