@@ -64,7 +64,8 @@ func (d *deferrals) withhold(writes []*write, unfinished []sink.Transaction) []*
 // withholdTruncates is withhold for sweeps.
 func (d *deferrals) withholdTruncates(sweeps []sink.Sweep, unfinished []sink.Transaction) []sink.Sweep {
 	return lists.Filter(sweeps, func(s sink.Sweep) bool {
-		waits := slices.Contains(unfinished, sink.Transaction{Partition: s.Partition, Source: s.Source, Commit: s.Commit})
+		own := sink.Transaction{Partition: s.Partition, Source: s.Source, Commit: s.Commit}
+		waits := slices.Contains(unfinished, own)
 		if waits {
 			d.add(s.Partition, s.Source, s.Below, nil, nil)
 		}
@@ -106,7 +107,8 @@ func (s *Store) queueDue(ctx context.Context, statements, recounts *pgx.Batch, f
 	}](ctx, s.schema.On(s.db), `
 		SELECT (SELECT view FROM {schema}.indexes i WHERE i.nonce = d.nonce),
 		       bool_or(key IS NOT NULL), bool_or(key IS NULL AND id IS NOT NULL),
-		       json_agg(json_build_object('Partition', part, 'Source', source, 'Below', version)) FILTER (WHERE id IS NULL)
+		       json_agg(json_build_object('Partition', part, 'Source', source, 'Below', version))
+		           FILTER (WHERE id IS NULL)
 		FROM {schema}.deferred d WHERE `+dueSQL+` GROUP BY nonce ORDER BY nonce`, partitions, sources)
 	if err != nil || len(due) == 0 {
 		return pg.IgnoreMissing(err)
