@@ -2,7 +2,7 @@ package precondition
 
 const ofPostgres = "Any Postgres"
 
-// The preconditions of a connection to a shard, a store or the control database. Their probe is in package pg.
+// DirectConnection is required of a shard, a store and the control database. Its probe is in package pg.
 var DirectConnection = define(Precondition{
 	Of: ofPostgres, Name: "Session settings",
 	Requires: "Each connection gets the [settings](deployment.md#session-settings) that the pipeline asks for.",
