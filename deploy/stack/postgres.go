@@ -55,6 +55,7 @@ func (s *Stack) StartPostgres(ctx context.Context, name string, options Postgres
 		"max_wal_senders":           "100",
 		"max_prepared_transactions": "100",
 		"max_wal_size":              "4GB",
+		"max_slot_wal_keep_size":    "20GB",
 		"fsync":                     strconv.FormatBool(options.Durable),
 		"full_page_writes":          strconv.FormatBool(options.Durable),
 		"timezone":                  "UTC",

@@ -14,11 +14,10 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
-func TestCheckFlagsAnUncappedSlotAndWeakTopics(t *testing.T) {
+func TestCheckFlagsWeakTopics(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, rig.Options{Servers: rig.Shards(1), Stores: 1})
 	report := r.Must("check")
-	require.Regexp(t, `warning  shard s1: .*set max_slot_wal_keep_size`, report)
 	require.Regexp(t,
 		`warning  kafka: .*\.changes \(replication factor 1\), .*\.state \(replication factor 1\) can lose records`,
 		report)
