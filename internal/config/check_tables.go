@@ -23,6 +23,12 @@ func (c checker) checkTable(at path, name tableName, t *Table) (skip bool, err e
 		t.Only = []string{} // an empty list publishes only the keys, whereas nil publishes everything
 	}
 	c.checkKind(at, name, *t)
+	if c.has(at.key("replica_identity")) {
+		c.checkChoice(at.key("replica_identity"), t.ReplicaIdentity, "full", KeyIdentity)
+	}
+	if t.ReplicaIdentity != KeyIdentity {
+		t.ReplicaIdentity = "" // spelling out the default must not change the fingerprint
+	}
 	c.checkColumns(at.key("exclude"), t.Exclude, Table{})
 	c.checkColumns(at.key("only"), t.Only, Table{})
 	if i := slices.Index(t.Exclude, t.ShardKey); i >= 0 && t.ShardKey != "" {

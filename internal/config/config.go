@@ -93,9 +93,14 @@ type Table struct {
 	// Schemas is set if each tenant has a schema with its own copy of the table. It is a pattern for those schemas.
 	Schemas string `yaml:"schemas" json:",omitzero"`
 	Skip    bool   `yaml:"skip" json:",omitzero"`
+	// ReplicaIdentity is KeyIdentity, or empty for the default, which the file may spell as full.
+	ReplicaIdentity string `yaml:"replica_identity" json:",omitzero"`
 	// Matched is set if the entry comes from a pattern. The table is then local if it lacks the column ShardKey.
 	Matched bool `yaml:"-" json:"-"`
 }
+
+// KeyIdentity is the Table.ReplicaIdentity under which the WAL has only the key of an old row.
+const KeyIdentity = "key"
 
 // GSI holds the global secondary indexes and the stores that they are spread over.
 type GSI struct {

@@ -42,6 +42,7 @@ func TestFaultsGiveLineCauseAndFix(t *testing.T) {
 		},
 		{"tables: {orders: {}}", ":4: tables.orders: needs exactly one of"},
 		{"tables: {orders: {shard_key: m, reference: s1}}", "needs exactly one of"},
+		{"tables: {orders: {shard_key: m, replica_identity: index}}", "replica_identity: must be one of full, key"},
 		{"tables: {orders: {reference: s3}}", `unknown shard "s3"`},
 		{"tables: {orders: {shard_key: m, exclude: [m]}}", `"m" is the shard key`},
 		{"tables: {orders: {shard_key: m, exclude: a}}", "must be a list"},

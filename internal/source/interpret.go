@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/schema"
@@ -56,6 +57,7 @@ func (v *Survey) applyEntry(name string, stored *Shape) {
 	s.exclude(earlier, stored)
 	s.chooseKeys(stored)
 	s.keepOnly(stored)
+	s.KeyIdentity = s.entry.ReplicaIdentity == config.KeyIdentity
 	for _, ancestor := range s.facts.Ancestors {
 		if table, captured := v.config.TableAt(ancestor[0], ancestor[1]); captured && table != s.Name {
 			s.facts.capturedAncestor = table
@@ -175,9 +177,12 @@ func (s *Shape) chooseKeys(stored *Shape) {
 	}
 }
 
-// KeyOnly tells whether the table has a virtual column. Postgres refuses to update such a table while it is
-// published with REPLICA IDENTITY FULL, so its old rows are streamed with only their keys.
-func (s *Shape) KeyOnly() bool {
+// KeyOnly tells whether the table's old rows are meant to be streamed with only their keys.
+func (s *Shape) KeyOnly() bool { return s.KeyIdentity || s.hasVirtualColumn() }
+
+// hasVirtualColumn tells whether Postgres would refuse to update the table while it is published with REPLICA IDENTITY
+// FULL.
+func (s *Shape) hasVirtualColumn() bool {
 	return slices.ContainsFunc(s.Columns, func(c Column) bool { return c.Generated == "v" })
 }
 

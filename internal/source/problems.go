@@ -70,11 +70,13 @@ func (s *Shape) keyObstacles() (found precondition.Failures) {
 	if len(found) > 0 || s.replicaIdentity() != "" {
 		return found
 	}
-	const cause = "it has a virtual column, so Postgres streams only the key of a row that is deleted, and that key " +
-		"lacks the shard key"
-	const otherwise = "make the column STORED, or give the table local: true"
+	reason, otherwise := "it has replica_identity: key", "give the table replica_identity: full"
+	if s.hasVirtualColumn() {
+		reason, otherwise = "it has a virtual column", "make the column STORED, or give the table local: true"
+	}
+	cause := reason + ", so Postgres streams only the key of a row that is deleted, and that key lacks the shard key"
 	if s.NullableKey() || s.RelKind == "p" {
-		return []Problem{precondition.TableKey.Failed(cause, otherwise)}
+		return []Problem{precondition.TableKey.Failed(cause, "%s", otherwise)}
 	}
 	return []Problem{precondition.TableKey.Failed(cause, "CREATE UNIQUE INDEX ON %s (%s), or %s",
 		name, pg.Idents(append([]string{s.ShardKey}, s.PrimaryKey...)), otherwise)}
@@ -122,7 +124,7 @@ func (s *Shape) blocksWrites() bool {
 	return s.RelKind == "p" && !s.hasPrimaryKey() || slices.ContainsFunc(s.Leaves, func(leaf Leaf) bool {
 		switch leaf.ReplicaIdentity {
 		case fullIdentity:
-			return s.KeyOnly()
+			return s.hasVirtualColumn()
 		case defaultIdentity:
 			return !s.hasPrimaryKey()
 		}

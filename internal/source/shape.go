@@ -36,6 +36,8 @@ type Shape struct {
 	KeyIndexed bool `json:"key_indexed"`
 	// KeyEnforcers are the OIDs of the indexes and constraints that keep the rows' identities distinct.
 	KeyEnforcers []uint32 `json:"key_enforcers,omitempty"`
+	// KeyIdentity is set if the leaves are to have a key as their replica identity, and not FULL. See KeyOnly.
+	KeyIdentity bool `json:"key_identity,omitempty"`
 	// UniqueSum changes with the table's set of unique indexes.
 	UniqueSum int64    `json:"unique_sum"`
 	Columns   []Column `json:"columns"`
