@@ -31,6 +31,8 @@ type job struct {
 	stuckSince time.Time
 	// begun is set once this session's stream is known to be past the begin record.
 	begun bool
+	// scanned is an LSN after the last chunk, once the sweep waits for the incomplete rows before that.
+	scanned schema.LSN
 	// left is the table's relations, from the first that may have unread rows. It is rebuilt when the session's
 	// catalogue differs from this one.
 	catalogue *shapes
@@ -245,6 +247,7 @@ func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.
 		return err
 	}
 	j.scanner.Advance(read)
+	j.scanned = 0
 	j.stuckSince = time.Time{}
 	rowsCopied.WithLabelValues(s.Shard.Name).Add(float64(read.Rows))
 	rest := min(maxRest, 2*(delay-slowMarker))
@@ -280,6 +283,9 @@ func (j *job) save(ctx context.Context, finished bool) error {
 // finish publishes the sweep. It confirms the chunks first, because the sweep deletes every row that they lack.
 func (j *job) finish(ctx context.Context) error {
 	if err := j.save(ctx, false); err != nil {
+		return err
+	}
+	if complete, err := j.awaitCompletions(ctx); !complete {
 		return err
 	}
 	_, err := j.session.atMarker(ctx, func(s *stream) error {

@@ -40,16 +40,23 @@ func (s *stream) row(ctx context.Context, kind pglogrepl.MessageType) error {
 			return s.withholdDelete(ctx, r)
 		}
 	}
-	before, after, known := s.tuples(ctx, r, kind)
+	if kind != pglogrepl.MessageTypeInsert && r.keysOnly && !r.table.KeyOnly {
+		if err := s.becomeKeyOnly(ctx, r); err != nil {
+			return err
+		}
+	}
+	before, after, known := s.tuples(r, kind)
 	if !known {
 		return s.gap(ctx, r.shape, "a change came without its old row or its key")
 	}
 	if w := s.window.Load(); w.covers(r.shape) {
 		w.touch(r.table, before, after)
 	}
+	s.repairing.Load().touch(r, before, after, s.omitted)
+	s.completing.Load().touch(r, before, after, s.omitted)
 	switch {
-	case before == nil && after == nil:
-		return nil
+	case len(s.omitted) > 0:
+		return s.partialUpdate(ctx, r, before, after)
 	case before == nil:
 		return s.change(ctx, r, schema.Create, nil, after)
 	case after == nil:
@@ -65,15 +72,14 @@ func (s *stream) row(ctx context.Context, kind pglogrepl.MessageType) error {
 
 // tuples returns the captured columns of the old and the new row. known is false if the message lacks the old row or
 // the key, so that the change cannot be published.
-func (s *stream) tuples(
-	ctx context.Context, r *relation, kind pglogrepl.MessageType,
-) (before, after schema.Tuple, known bool) {
+func (s *stream) tuples(r *relation, kind pglogrepl.MessageType) (before, after schema.Tuple, known bool) {
 	m := &s.message
+	s.omitted = s.omitted[:0]
 	if r.table == nil {
 		return nil, nil, false
 	}
 	if r.table.KeyOnly && kind != pglogrepl.MessageTypeInsert {
-		return s.keyOnlyTuples(ctx, r)
+		return s.keyOnlyTuples(r)
 	}
 	if kind != pglogrepl.MessageTypeInsert {
 		s.before, known = r.pick(s.before[:0], m.old, nil)

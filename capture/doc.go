@@ -11,6 +11,7 @@
 //   - The heartbeat (heartbeat.go) checks the catalogue for DDL (catalogue.go) and advances the slot.
 //   - The backfill queue (queue.go, backfill.go) reads existing rows. It publishes them through the stream, at a
 //     marker that it writes to the WAL (markers.go). The same queue reads single rows again by key (reread.go).
+//   - The completion worker (completion.go) reads the large values that updates omit without REPLICA IDENTITY FULL.
 //   - The conflict worker (conflicts.go) looks for this shard's rows on the other shards.
 //
 // Three terms recur. An era (era.go) is a stretch of the shard's history within which positions can be compared.

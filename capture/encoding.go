@@ -20,6 +20,7 @@ func (s *stream) decodeRow(ctx context.Context, r *relation) (err error) {
 	if r.shape == nil || s.skipping {
 		return nil
 	}
+	s.lossyKey = false
 	// The new row is last, so its result is the one that stays.
 	for _, values := range [][][]byte{m.key, m.old, m.new} {
 		r.headers.lossy = false
@@ -29,6 +30,7 @@ func (s *stream) decodeRow(ctx context.Context, r *relation) (err error) {
 				return fmt.Errorf("table %s: %w", r.shape.Label(), err)
 			}
 			values[r.places[i]], r.headers.lossy = text, r.headers.lossy || lossy
+			s.lossyKey = s.lossyKey || lossy && r.shape.IsKey(r.message.Columns[r.places[i]].Name)
 		}
 	}
 	return nil

@@ -69,9 +69,9 @@ func (s *session) beat(ctx context.Context, awaited bool) (beat source.Beat, err
 	return beat, s.wal.acknowledge(lsn)
 }
 
-// acknowledgeable returns the LSN that the slot may move to: everything before it is stored in Kafka and visible to
+// acknowledgeable returns the LSN that the slot may move to: everything before it is complete in Kafka and visible to
 // queries. It also stores the conflict notes, since the rows before that LSN will not be streamed again.
 func (s *session) acknowledgeable(ctx context.Context) (schema.LSN, error) {
-	lsn := s.invisible.limit(s.producer.storedLSN())
+	lsn := s.incomplete.limit(s.invisible.limit(s.producer.storedLSN()))
 	return lsn, s.notes.Store(ctx)
 }

@@ -41,15 +41,21 @@ type pendingProgress struct {
 	position schema.Position
 }
 
+// merged returns a record that stands for this one and an earlier one, which may be nil.
+func (p *pendingProgress) merged(earlier *pendingProgress) *pendingProgress {
+	both := *p
+	if earlier != nil {
+		both.Beat, both.Time = cmp.Or(p.Beat, earlier.Beat), cmp.Or(p.Time, earlier.Time)
+		both.Awaited = p.Awaited || earlier.Awaited
+	}
+	return &both
+}
+
 // progress acts on a progress signal.
 func (s *stream) progress(ctx context.Context, signalled schema.Progress) error {
 	s.noteBeat(signalled.Beat)
 	gate := &s.gate
-	if earlier := gate.next; earlier != nil {
-		signalled.Beat, signalled.Time = cmp.Or(signalled.Beat, earlier.Beat), cmp.Or(signalled.Time, earlier.Time)
-		signalled.Awaited = signalled.Awaited || earlier.Awaited
-	}
-	pending := &pendingProgress{signalled, s.position}
+	pending := (&pendingProgress{signalled, s.position}).merged(gate.next)
 	switch {
 	case gate.busy:
 		gate.next = pending
@@ -116,7 +122,7 @@ func (s *stream) publishProgress(pending *pendingProgress) error {
 	present := s.position
 	defer func() { s.position = present }()
 	s.position, pending.Partitions = pending.position, s.producer.partitions
-	return s.control(schema.Control{Progress: &pending.Progress})
+	return s.control(s.progressRecord(pending))
 }
 
 // awaitProgress returns once the stream has passed everything that was committed before the call, and holds no
@@ -124,7 +130,7 @@ func (s *stream) publishProgress(pending *pendingProgress) error {
 func (s *session) awaitProgress(ctx context.Context) error {
 	return retry.Poll(ctx, slowMarker, func() (idle bool, err error) {
 		_, err = s.atMarker(ctx, func(s *stream) error {
-			idle = !s.gate.busy
+			idle = !s.gate.busy && len(s.heldProgress) == 0
 			return nil
 		})
 		return idle, err

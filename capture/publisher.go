@@ -33,8 +33,8 @@ type publisher struct {
 }
 
 type tableHeaders struct {
-	table, schema, backfill, repair []byte
-	lossy                           bool
+	table, schema, backfill, repair, omitted []byte
+	lossy                                    bool
 }
 
 func headersOf(table *schema.Table, backfill int64) tableHeaders {
@@ -72,6 +72,9 @@ func (p *publisher) rowHeaders(h tableHeaders) {
 	}
 	if h.repair != nil {
 		p.headers.Add(schema.HeaderRepair, h.repair)
+	}
+	if h.omitted != nil {
+		p.headers.Add(schema.HeaderOmitted, h.omitted)
 	}
 	if len(p.encoding) > 0 {
 		p.headers.Add(schema.HeaderEncoding, p.encoding)

@@ -25,6 +25,9 @@ type relation struct {
 	places []int
 	width  int
 	enums  []enumColumn
+	// keysOnly is the result of sendsKeysOnly, and is set only with table.
+	keysOnly bool
+	omitted  *omission
 	// message is kept so that the relation can be bound to a newer shape once it is marked stale.
 	message *pglogrepl.RelationMessage
 	stale   bool
@@ -105,11 +108,11 @@ func (s *stream) bindRelation(ctx context.Context, message *pglogrepl.RelationMe
 	if err != nil {
 		return err
 	}
-	r.table, _ = shape.TableWith(columns, sendsKeysOnly(message, shape))
+	r.table, _ = shape.TableWith(columns, shape.KeyOnly() && r.sendsKeysOnly())
 	if r.table == nil {
 		return nil // its changes become a gap
 	}
-	r.headers, r.enums = headersOf(r.table, 0), r.enumColumns()
+	r.headers, r.enums, r.keysOnly = headersOf(r.table, 0), r.enumColumns(), r.sendsKeysOnly()
 	return s.schemas.declare(ctx, r.table)
 }
 

@@ -1,7 +1,6 @@
 package capture
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,14 +17,11 @@ import (
 // A reread is a job that reads rows by key where a backfill scans, and publishes each row's absence where a backfill
 // sweeps. It costs the shard and the target only those rows.
 //
-// Each record says what the row is at the marker's place in the WAL. That is what the query found, unless the stream
-// has published the row since before the query, and then it is that change's result. Leaving such a row out, as a chunk
-// does, would not do: a target skips an update that changes none of its columns, so a busy row would never be repaired.
+// Each record says what the row is at the marker's place in the WAL, even if it has changed since the query: see watch.
+// Leaving such a row out, as a chunk does, would not do: a target skips an update that changes none of its columns, so
+// a busy row would never be repaired.
 
 var rowsReread = telemetry.Counter("reread_rows_total", "Rows read again by key, to repair a target.", "shard")
-
-// errTooLarge means that the rows of one read have to be read in smaller batches.
-var errTooLarge = errors.New("the rows are too large to read at once")
 
 // reread works until the job's rows are published or the deadline has passed.
 func (j *job) reread(ctx context.Context, until time.Time) error {
@@ -44,7 +40,7 @@ func (j *job) reread(ctx context.Context, until time.Time) error {
 		case err == nil:
 			j.Cursor.Rereads, j.stuckSince = rest, time.Time{}
 		case errors.Is(err, errTooLarge):
-			batchRows, err = len(batch)/2, nil
+			batchRows, err = max(1, len(batch)/2), nil
 		case errors.Is(err, source.ErrShapeChanged):
 			err = errors.Join(s.catalogue.refresh(ctx), retry.Sleep(ctx, rereadPause), j.stuck(ctx, shape, err))
 		case errors.Is(err, source.ErrReadAgain):
@@ -89,65 +85,21 @@ func (j *job) publishRereads(ctx context.Context, shape *source.Shape, batch []s
 	if err != nil {
 		return err
 	}
-	w := newWindow(shape, table)
-	w.keepsRows = true
-	s.window.Store(w)
-	defer s.window.Store(nil)
 	places := map[string][]string{}
 	for _, row := range batch {
 		places[row.Identity] = append(places[row.Identity], row.Places...)
 	}
-	rows, err := j.readRows(ctx, shape, table, lists.Keys(places))
-	if err != nil || len(rows) == 0 {
-		return err
-	}
-	_, err = s.atMarker(ctx, func(s *stream) error {
-		if w.invalid {
-			return source.ErrReadAgain
-		}
-		for identity := range rows {
-			if latest, touched := w.touched[identity]; touched {
-				rows[identity] = latest
+	read := keyedRead{shape: shape, table: table, maxBytes: j.scanner.MaxBytes}
+	return s.readByKey(ctx, &s.repairing, read, lists.Keys(places), func(s *stream, found map[string]*watchedRow) error {
+		rows := map[string]schema.Tuple{}
+		for identity, row := range found {
+			if row.unknown() {
+				return source.ErrReadAgain
 			}
+			rows[identity] = row.state
 		}
 		return j.publishRows(ctx, s, table, rows, places)
 	})
-	return err
-}
-
-// readRows returns, by identity, each row that the shard owns, or nil where it has none. The session's window must be
-// set, since it has to hold every change that the query does not see.
-func (j *job) readRows(
-	ctx context.Context, shape *source.Shape, table *schema.Table, identities []string,
-) (map[string]schema.Tuple, error) {
-	s, mustSee := j.session, j.session.invisible.xids()
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	// Every later snapshot sees what this one does.
-	snapshot, err := s.Shard.Snapshot(ctx)
-	if err != nil || !snapshot.SeesAll(mustSee) {
-		return nil, cmp.Or(err, source.ErrReadAgain)
-	}
-	// Ownership cannot change before the rows are published, since a cutover waits for the queue.
-	owned, err := s.Shard.OwnedIdentities(ctx, shape, table, identities)
-	if err != nil || len(owned) == 0 {
-		return nil, err
-	}
-	rows, size := map[string]schema.Tuple{}, 0
-	for _, identity := range owned {
-		rows[identity] = nil
-	}
-	tooLarge := func() bool { return size > j.scanner.MaxBytes && len(owned) > 1 }
-	err = s.Shard.FetchRows(ctx, shape, table, owned, func(row schema.Tuple) {
-		size += source.TupleSize(row)
-		if !tooLarge() {
-			rows[string(table.AppendTupleIdentity(nil, row))] = cloneTuple(row)
-		}
-	})
-	if err == nil && tooLarge() {
-		err = errTooLarge
-	}
-	return rows, err
 }
 
 // publishRows runs in the stream's goroutine. Absent rows go first: a key such as 1.0 can find the row whose identity

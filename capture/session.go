@@ -47,6 +47,9 @@ type session struct {
 	notes   *conflict.Notes
 	// window is set from before a chunk is read until it is published.
 	window atomic.Pointer[window]
+	// repairing and completing are set while rows are read by key, for the backfill queue and for incomplete.
+	repairing, completing atomic.Pointer[watch]
+	incomplete            *incompleteRows
 
 	// shortSessions counts the sessions just before this one that each failed soon after they began to stream.
 	shortSessions int
@@ -61,6 +64,7 @@ func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, 
 	s := &session{
 		Reader: r, notes: conflict.NewNotes(r.Config, r.Shard, r.Fleet.Placement), beats: make(chan int64, 1),
 		wake: make(chan struct{}, 1), backfillsQueued: make(chan struct{}, 1), compareRequested: make(chan struct{}, 1),
+		incomplete: newIncompleteRows(),
 	}
 	if err := r.Kafka.SummarizeState(ctx); err != nil {
 		return nil, err
@@ -146,6 +150,7 @@ func (s *session) run(ctx context.Context) error {
 	reading.WithLabelValues(s.Shard.Name).Set(1)
 	defer reading.WithLabelValues(s.Shard.Name).Set(0)
 	defer s.wal.close()
+	defer s.incomplete.close()
 
 	// The producer outlives the rest, to store what has been read.
 	producing, stopProducing := context.WithCancel(context.WithoutCancel(ctx))
@@ -156,7 +161,7 @@ func (s *session) run(ctx context.Context) error {
 	g, working := errgroup.WithContext(ctx)
 	for _, task := range []func(context.Context) error{
 		s.producer.watch, stream.run, s.wal.keepAlive, s.heartbeat, s.recordBeats, s.backfill, s.compareShards,
-		stream.announceCatalogue, s.noteProgress,
+		stream.announceCatalogue, s.noteProgress, s.completeRows,
 	} {
 		g.Go(func() error { return task(working) })
 	}

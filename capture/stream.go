@@ -24,6 +24,8 @@ type stream struct {
 	// gaps holds, by table, the OIDs of the relations that have had a gap since the table's last backfill began.
 	gaps map[string][]uint32
 	gate progressGate
+	// heldProgress waits for incomplete rows, in the order of the WAL.
+	heldProgress []*pendingProgress
 	// types remembers each type that a relation has had. See typeOf.
 	types map[sentType]schema.Type
 
@@ -37,6 +39,9 @@ type stream struct {
 	message       rowMessage
 	before, after schema.Tuple
 	scratch       []byte
+	// omitted has the places of the values that after lacks. lossyKey is set if a key in the message is lossy text.
+	omitted  []int
+	lossyKey bool
 	// lastBeat is the highest heartbeat that has been streamed.
 	lastBeat  int64
 	uncounted int

@@ -68,6 +68,8 @@ func (t *Table) DecodeChange(value []byte, space Row) (op Op, before, after Row,
 	op = Op(value[0])
 	if op == Read && after == nil {
 		op = Delete // see Repair
+	} else if op == Read && before != nil {
+		op = Update // see HeaderOmitted
 	}
 	wantBefore, wantAfter := op == Update || op == Delete, op == Update || op == Create || op == Read
 	if wantBefore != (before != nil) || wantAfter != (after != nil) || !wantBefore && !wantAfter {

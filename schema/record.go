@@ -15,6 +15,11 @@ const (
 	HeaderBackfill = "backfill"
 	// HeaderRepair holds a Repair as JSON.
 	HeaderRepair = "repair"
+	// HeaderOmitted lists, as JSON, the present and former names of the columns whose values an update did not send.
+	// It marks a partial record: a Read, of a backfill that never begins, in which those values are null. The record
+	// stands for an Update if it has an old row, and else for a Create. The whole row follows later, as an Update.
+	// If the update changed the row's identity, the Delete of the old one has this header too.
+	HeaderOmitted = "omitted"
 	// HeaderEncoding names the encoding of the row's database, unless that is UTF-8. The record itself is always UTF-8.
 	HeaderEncoding = "encoding"
 	// HeaderLossy marks a streamed row that has a character which Postgres would convert back to other bytes.
@@ -73,6 +78,8 @@ type Control struct {
 	Sweep    *Sweep    `json:"sweep,omitempty"`
 	Truncate *Truncate `json:"truncate,omitempty"`
 	Gap      *Gap      `json:"gap,omitempty"`
+
+	PartialProgress *PartialProgress `json:"partial_progress,omitempty"`
 }
 
 // Era says how the era of its position follows the one before. With no field set, history is broken.
@@ -93,6 +100,14 @@ type Progress struct {
 	Partitions int `json:"partitions"`
 	// Awaited asks consumers to store it at once, because a caller is waiting.
 	Awaited bool `json:"awaited,omitempty"`
+}
+
+// PartialProgress is Progress for a consumer that applies partial records, and has no use for some columns.
+// See HeaderOmitted.
+type PartialProgress struct {
+	Progress
+	// Omitted names, by table, the columns whose values may have yet to be published.
+	Omitted map[string][]string `json:"omitted"`
 }
 
 // Scope is what a backfill covers, and for whom.

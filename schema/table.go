@@ -65,6 +65,7 @@ type Table struct {
 	// shard is the one whose local rows this value identifies. See On.
 	shard      string
 	version    string
+	rowVersion string
 	quotedName []byte
 	identity   []int
 	// rescaled lists the columns whose type IsRescaled.
@@ -107,9 +108,29 @@ func Define(t Table) (*Table, error) {
 		}
 	}
 	t.quotedName = AppendString(nil, t.Name)
-	sum := sha256.Sum256(t.JSON())
-	t.version = hex.EncodeToString(sum[:8])
+	t.version = t.digest()
+	t.rowVersion = t.version
+	if t.KeyOnly {
+		full := t
+		full.KeyOnly = false
+		t.rowVersion = full.digest()
+	}
 	return &t, nil
+}
+
+func (t *Table) digest() string {
+	sum := sha256.Sum256(t.JSON())
+	return hex.EncodeToString(sum[:8])
+}
+
+// WithKeyOnly returns the shape that has the same rows, and is KeyOnly.
+func (t *Table) WithKeyOnly() (*Table, error) {
+	if t.KeyOnly {
+		return t, nil
+	}
+	edited := *t
+	edited.KeyOnly = true
+	return Define(edited)
 }
 
 func (t *Table) impliedKind() Kind {
@@ -144,6 +165,9 @@ func (t *Table) JSON() []byte {
 
 // Version names this shape in record headers and in the schemas topic.
 func (t *Table) Version() string { return t.version }
+
+// RowVersion is the same for two shapes that differ at most in KeyOnly, and so have the same rows.
+func (t *Table) RowVersion() string { return t.rowVersion }
 
 // Index is the place of a column in a row, or -1.
 func (t *Table) Index(column string) int {

@@ -72,6 +72,9 @@ type Change struct {
 	Encoding string
 	// Repair is set for a row that was read again because this target may have it wrong. A subscriber gets none.
 	Repair *schema.Repair
+	// Omitted names the columns whose values After lacks, because an update of a KeyOnly table did not send them. They
+	// read as NULL. An Update with the whole row follows later, and a subscriber gets only that.
+	Omitted []string
 }
 
 // KeyOnly tells whether Before has only the row's identity.

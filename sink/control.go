@@ -89,8 +89,7 @@ func (f feed) gap(ctx context.Context, gap *schema.Gap, offset int64) error {
 		columns = slices.DeleteFunc(slices.Clone(columns), renamed)
 	}
 	for _, view := range f.views.ofTable(gap.Table) {
-		uses := func(column string) bool { return len(view.Columns) == 0 || slices.Contains(view.Columns, column) }
-		affected := gap.Problem != "" || gap.Rows || slices.ContainsFunc(columns, uses)
+		affected := gap.Problem != "" || gap.Rows || view.usesAny(columns)
 		switch {
 		case !affected:
 			f.ClearProblems(view.id, gap.Keys)

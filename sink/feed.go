@@ -28,7 +28,13 @@ func (f feed) change(ctx context.Context, h headers, change Change) error {
 		return nil
 	}
 	var backfill *checkpoint.Backfill
+	var omitted []string
+	var err error
 	switch {
+	case h.omitted != nil:
+		if omitted, err = f.views.omitted(h.omitted); err != nil {
+			return err
+		}
 	case h.repair != nil:
 		repair := &schema.Repair{}
 		if json.Unmarshal(h.repair, repair) != nil {
@@ -60,11 +66,18 @@ func (f feed) change(ctx context.Context, h headers, change Change) error {
 	if err != nil {
 		return err
 	}
+	if omitted != nil && decoded.After != nil {
+		decoded.Omitted = omitted
+		if decoded.Before == nil {
+			decoded.Op = schema.Create
+		}
+	}
 	for _, view := range views {
 		switch reason := shape.refusals[view]; {
 		case reason != "":
 			f.batch.reshaped = f.batch.reshaped || f.Paused[view.id] == ""
 			f.Pause(view.id, reason)
+		case f.withholds(view, decoded, omitted):
 		case backfill == nil || slices.Contains(backfill.Views, view.id):
 			if err := f.batch.add(ctx, view, decoded); err != nil {
 				return err

@@ -13,14 +13,29 @@ import (
 // Listen is ReadAll for a reader that stores nothing and only looks at each batch of some tables. It replaces Target.
 // It starts at the end of the spans in after, one for each partition, or with none at the oldest record.
 func (c *Consumer) Listen(ctx context.Context, tables []string, after []broker.Span, look func(*Batch) error) error {
-	c.Target = listener{tables, after, look}
+	c.Target = listener{plainViews: tables, after: after, look: look}
+	return c.ReadAll(ctx)
+}
+
+// ListenPartial is Listen for a reader that also wants the changes that have Omitted.
+func (c *Consumer) ListenPartial(
+	ctx context.Context, tables []string, after []broker.Span, look func(*Batch) error,
+) error {
+	c.Target = listener{plainViews: tables, after: after, look: look, partial: true}
 	return c.ReadAll(ctx)
 }
 
 type listener struct {
 	plainViews
-	after []broker.Span
-	look  func(*Batch) error
+	after   []broker.Span
+	look    func(*Batch) error
+	partial bool
+}
+
+func (l listener) Pace() Pace {
+	pace := l.plainViews.Pace()
+	pace.TakesPartial = l.partial
+	return pace
 }
 
 func (listener) Name() string { return "listener" }

@@ -24,7 +24,7 @@ type partition struct {
 }
 
 type headers struct {
-	position, table, schema, backfill, repair, encoding, lossy, piece, control, unfinished []byte
+	position, table, schema, backfill, repair, omitted, encoding, lossy, piece, control, unfinished []byte
 }
 
 func readHeaders(record *broker.Record) (h headers) {
@@ -40,6 +40,8 @@ func readHeaders(record *broker.Record) (h headers) {
 			h.backfill = value
 		case schema.HeaderRepair:
 			h.repair = value
+		case schema.HeaderOmitted:
+			h.omitted = value
 		case schema.HeaderEncoding:
 			h.encoding = value
 		case schema.HeaderLossy:
@@ -125,6 +127,11 @@ func (p *partition) dispatch(ctx context.Context, record *broker.Record, h heade
 		return nil
 	case control != nil && control.Progress != nil:
 		f.progress(position, control.Progress)
+		return nil
+	case control != nil && control.PartialProgress != nil:
+		if !p.views.needsAny(control.PartialProgress.Omitted) {
+			f.progress(position, &control.PartialProgress.Progress)
+		}
 		return nil
 	case position.Compare(f.Highest) <= 0:
 		p.batch.duplicates++

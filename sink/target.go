@@ -38,6 +38,11 @@ type Pace struct {
 	Pack func(View) Pack
 	// FollowsRenames says that the views stay right when a column is renamed, so that they need no backfill then.
 	FollowsRenames bool
+	// TakesPartial asks for the changes that have Omitted, even for the views that use those columns.
+	TakesPartial bool
+	// ProvesAbsence says that readers rely on what a complete view lacks. It is then never left without a row that only
+	// got another identity.
+	ProvesAbsence bool
 }
 
 // Pack converts a view's changes to a store's own form as they are read, while the store applies the batch before.

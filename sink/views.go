@@ -64,6 +64,9 @@ type views struct {
 	shapes    map[string]*shape
 	schemas   map[string][]byte
 	sources   map[string]string
+	// omittedColumns is what omittedHeader lists.
+	omittedHeader  string
+	omittedColumns []string
 }
 
 func loadViews(ctx context.Context, c *Consumer) (*views, error) {

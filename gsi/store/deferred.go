@@ -53,8 +53,7 @@ func (d *deferrals) withhold(writes []*write, unfinished []sink.Transaction) []*
 		}
 		key := w.key
 		if w.keyOnly {
-			// While the old entries stay, nothing tells whether the row has taken its key. Its claim is left to lapse.
-			key, w.keyOnly, w.takesKey = nil, false, false
+			key, w.removesLater = nil, true
 		}
 		d.add(int(w.partition), w.source, w.version, key, w.id)
 		return w.entry == nil

@@ -64,7 +64,7 @@ func (r *removals) resolve(writes []*write) (resolved []*write) {
 
 // replace gives the deletes by which w undoes its row's previous writes, and decides whether it takes its key.
 func (r *removals) replace(previous []*write, w *write) (deletes []*write) {
-	if len(previous) == 0 || !previous[0].keyOnly {
+	if !w.removesLater && (len(previous) == 0 || !previous[0].keyOnly || previous[0].removesLater) {
 		r.ids.Add(w.id)
 		r.kept.Add(w.key)
 	}
@@ -72,7 +72,7 @@ func (r *removals) replace(previous []*write, w *write) (deletes []*write) {
 	for _, old := range previous {
 		if w.key != nil && bytes.Equal(old.key, w.key) {
 			had = old.entry != nil
-		} else if old.entry != nil {
+		} else if old.entry != nil && !w.removesLater {
 			deletes = append(deletes, &write{key: old.key, id: old.id, version: w.version})
 		}
 	}

@@ -24,6 +24,8 @@ type write struct {
 	takesKey bool
 	// keyOnly is set if the change did not tell the row's old key. Then key is nil unless there is an entry.
 	keyOnly bool
+	// removesLater is set for a keyOnly write whose row keeps its other entries until its transaction has finished.
+	removesLater bool
 }
 
 // pack is what a batch does to one Index. Changes to keys of other stores take no room in it.

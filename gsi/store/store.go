@@ -98,7 +98,7 @@ func (s *Store) Blame(err error) error { return blame.On("store "+s.ShortName, e
 func (s *Store) Pace() sink.Pace {
 	return sink.Pace{
 		MaxBytes: max(leastBatchBytes, allBatchBytes/len(s.config.GSI.Stores)), MaxLag: s.config.API.MaxStaleness / 4,
-		Pack: s.newPack, FollowsRenames: true,
+		Pack: s.newPack, FollowsRenames: true, ProvesAbsence: true,
 	}
 }
 

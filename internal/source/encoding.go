@@ -53,20 +53,17 @@ func (d *decoders) close() {
 // Encoding is that of the relation's database.
 func (s *Shape) Encoding() pg.Encoding { return pg.EncodingNamed(s.facts.Encoding) }
 
-// decode replaces the values of a row from selectList by their text. With exact, it refuses one that would not be
-// written back as the same bytes.
-func (s *Shape) decode(ctx context.Context, decoder *pg.Decoder, row schema.Tuple, exact bool) error {
+// decode replaces the values of a row from selectList by their text. lossy is set if one of them would not be written
+// back as the same bytes.
+func (s *Shape) decode(ctx context.Context, decoder *pg.Decoder, row schema.Tuple) (lossy bool, _ error) {
 	for i := range row {
-		text, lossy, err := decoder.Decode(ctx, row[i])
+		text, inexact, err := decoder.Decode(ctx, row[i])
 		if err != nil {
-			return fmt.Errorf("table %s: %w", s.Label(), err)
+			return false, fmt.Errorf("table %s: %w", s.Label(), err)
 		}
-		if lossy && exact {
-			return LossyText(s.Label(), s.Encoding())
-		}
-		row[i] = text
+		row[i], lossy = text, lossy || inexact
 	}
-	return nil
+	return lossy, nil
 }
 
 // LossyText is the refusal to move a row whose bytes would change on the way.

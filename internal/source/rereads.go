@@ -71,6 +71,23 @@ func (m Metadata) RequestRereads(ctx context.Context, table, target string, rows
 	return id, m.Wake(ctx)
 }
 
+// RequireReadable returns ErrReadAgain if a lock keeps the relation from being read just now.
+func (s *Shard) RequireReadable(ctx context.Context, shape *Shape) error {
+	err := pg.Exec(ctx, s.pool, `SET LOCAL lock_timeout = 250; LOCK TABLE `+shape.Qualified()+` IN ACCESS SHARE MODE`)
+	switch {
+	case pg.Is(err, pg.LockNotAvailable):
+		return ErrReadAgain
+	case pg.Missing(err):
+		return ErrShapeChanged
+	}
+	return err
+}
+
+// AwaitCutover returns once a cutover that is taking keys from the shard has ended. It waits for LockBackfills' lock.
+func (s *Shard) AwaitCutover(ctx context.Context) error {
+	return pg.Exec(ctx, s.own, `DELETE FROM {schema}.backfills WHERE false`)
+}
+
 // OwnedIdentities returns those of the identities that a row of the relation could have on this shard: each part is a
 // value of its column, written as Postgres prints it, and the fence lets the shard write the shard key. table must be
 // the shape's.

@@ -32,6 +32,14 @@ func (s *Shape) unalteredSQL() string {
 func (s *Shard) FetchRows(
 	ctx context.Context, shape *Shape, table *schema.Table, identities []string, visit func(schema.Tuple),
 ) error {
+	return s.FetchLossyRows(ctx, shape, table, identities, func(row schema.Tuple, _ bool) { visit(row) })
+}
+
+// FetchLossyRows is FetchRows that also tells whether a row has a character which Postgres would convert back to other
+// bytes.
+func (s *Shard) FetchLossyRows(
+	ctx context.Context, shape *Shape, table *schema.Table, identities []string, visit func(schema.Tuple, bool),
+) error {
 	var keyed, local [][]string
 	for _, identity := range identities {
 		switch shard, parts := schema.SplitIdentity(identity); {
@@ -64,7 +72,7 @@ func (s *Shard) FetchRows(
 // column.
 func (s *Shard) fetchBy(
 	ctx context.Context, shape *Shape, table *schema.Table, places []int, keys [][]string, condition string,
-	visit func(schema.Tuple),
+	visit func(schema.Tuple, bool),
 ) error {
 	values := make([]pg.TextArray, len(places))
 	for _, key := range keys {
@@ -80,7 +88,7 @@ func (s *Shard) fetchBy(
 		condition += " AND " + c.EqualsSQL("t."+pg.Ident(c.Name), shape.Encoding().UnescapeSQL("k."+names[i]))
 	}
 	// OFFSET 0 keeps the planner from flattening the subquery, so each key is one index lookup.
-	return s.QueryRows(ctx, shape, fmt.Sprintf(`SELECT r.* FROM unnest(%s) k(%s), LATERAL (%s WHERE %s OFFSET 0) r`,
+	return s.queryRows(ctx, shape, fmt.Sprintf(`SELECT r.* FROM unnest(%s) k(%s), LATERAL (%s WHERE %s OFFSET 0) r`,
 		strings.Join(arrays, ", "), strings.Join(names, ", "), shape.SelectSQL(), condition), args, visit)
 }
 
@@ -112,6 +120,12 @@ func (s *Shape) resultFormat() int16 {
 // QueryRows visits the rows of a query that is built on the shape's SelectSQL, in any order.
 // It returns ErrShapeChanged, and visits nothing, if the shape is out of date.
 func (s *Shard) QueryRows(ctx context.Context, shape *Shape, query string, args []any, visit func(schema.Tuple)) error {
+	return s.queryRows(ctx, shape, query, args, func(row schema.Tuple, _ bool) { visit(row) })
+}
+
+func (s *Shard) queryRows(
+	ctx context.Context, shape *Shape, query string, args []any, visit func(row schema.Tuple, lossy bool),
+) error {
 	if err := s.requireSameCurrency(ctx, shape); err != nil {
 		return err
 	}
@@ -130,13 +144,14 @@ func (s *Shard) QueryRows(ctx context.Context, shape *Shape, query string, args 
 		case string(values[0]) != "t" && string(values[0]) != binaryTrue:
 			return ErrShapeChanged
 		case values[1] != nil:
+			var lossy bool
 			if decoder != nil {
-				if err := shape.decode(ctx, decoder, values[2:], false); err != nil {
+				if lossy, err = shape.decode(ctx, decoder, values[2:]); err != nil {
 					return err
 				}
 			}
 			shape.rescale(values[2:])
-			visit(values[2:])
+			visit(values[2:], lossy)
 		}
 	}
 	if pg.Missing(rows.Err()) || pg.Is(rows.Err(), pg.UndefinedColumn, pg.CachedPlanChanged) {

@@ -169,7 +169,12 @@ func (s *Scanner) readRange(
 	for err == nil && result.NextRow() {
 		tuple := schema.Tuple(result.Values())
 		if decoder != nil {
-			if err = shape.decode(ctx, decoder, tuple, s.Holding == OwnedMoving); err != nil {
+			var lossy bool
+			lossy, err = shape.decode(ctx, decoder, tuple)
+			if lossy && s.Holding == OwnedMoving {
+				err = LossyText(shape.Label(), shape.Encoding())
+			}
+			if err != nil {
 				break
 			}
 		}

@@ -147,7 +147,7 @@ func (r *Replica) Create(ctx context.Context, tx pgx.Tx, states []*checkpoint.St
 func (r *Replica) Name() string { return r.Kind + "." + r.shard.Name }
 
 // Pace implements sink.Target.
-func (r *Replica) Pace() sink.Pace { return sink.Pace{MaxBytes: batchBytes} }
+func (r *Replica) Pace() sink.Pace { return sink.Pace{MaxBytes: batchBytes, TakesPartial: true} }
 
 // ErrReplaced means that the shard does not hold this replica's bookkeeping.
 var ErrReplaced = errors.New("the replica has been removed or replaced")

@@ -23,6 +23,8 @@ type statements struct {
 	deleteVersions, insertVersions string
 	// upsert is a reference table's alternative to remove and insert. Each of its statements takes all columns.
 	upsert []string
+	// shape is the shard's own table.
+	shape *source.Shape
 	// encoding is the shard's. The arrays' elements are escaped for it.
 	encoding pg.Encoding
 }
@@ -62,7 +64,7 @@ func (r *Replica) bind(ctx context.Context, table *schema.Table) (*statements, e
 		}
 	}
 	s := &statements{identity: table.Identity(), stored: storedColumns(table, shape), all: projectAll(table).Columns}
-	s.encoding = shape.Encoding()
+	s.shape, s.encoding = shape, shape.Encoding()
 	keys, rows := newInput(table, shape, s.identity), newInput(table, shape, s.stored)
 	s.remove = fmt.Sprintf("DELETE FROM %s t USING %s WHERE %s", shape.Qualified(), keys.from, keys.match())
 	s.insert = insertSQL(shape, rows.names, rows.values, rows.from)
@@ -127,28 +129,45 @@ func insertSQL(shape *source.Shape, names, values []string, from string) string 
 // upsertSQL changes rows in place, so that a foreign key's check neither misses one nor waits for it.
 // ON CONFLICT would not do: it locks out those checks whenever it sets a unique column, even to the same value.
 func upsertSQL(table *schema.Table, shape *source.Shape, in input) []string {
-	// UPDATE leaves the fixed columns alone: the identity's, and any that is GENERATED ALWAYS AS IDENTITY.
-	var fixed, fixedValues, assignments, names, values []string
+	var fixed, fixedValues, names, values []string
 	for i, column := range table.Columns {
 		c := shape.Column(column.Name)
 		if c.Generated == "" {
 			names, values = append(names, in.names[i]), append(values, in.values[i])
 		}
-		if slices.Contains(table.Identity(), i) || c.Identity == "a" {
+		if isFixed(table, shape, i) {
 			fixed, fixedValues = append(fixed, "t."+in.names[i]), append(fixedValues, in.values[i])
-		} else if c.Generated == "" {
-			assignments = append(assignments, in.names[i]+" = "+in.values[i])
 		}
 	}
 	name, match := shape.Qualified(), in.match()
 	// So a row is deleted and inserted again if a fixed column prints differently, as an equal key can.
 	sql := []string{fmt.Sprintf("DELETE FROM %s t USING %s WHERE %s AND ROW(%s)::text <> ROW(%s)::text",
 		name, in.from, match, commas(fixed), commas(fixedValues))}
-	if len(assignments) > 0 {
-		sql = append(sql, fmt.Sprintf("UPDATE %s t SET %s FROM %s WHERE %s", name, commas(assignments), in.from, match))
+	if update := updateSQL(table, shape, projectAll(table).Columns); update != "" {
+		sql = append(sql, update)
 	}
 	return append(sql, insertSQL(shape, names, values, in.from)+
 		fmt.Sprintf(" WHERE NOT EXISTS (SELECT FROM %s t WHERE %s)", name, match))
+}
+
+// isFixed tells whether an UPDATE leaves a column alone: it is the identity's, or GENERATED ALWAYS AS IDENTITY.
+func isFixed(table *schema.Table, shape *source.Shape, column int) bool {
+	return slices.Contains(table.Identity(), column) || shape.Column(table.Columns[column].Name).Identity == "a"
+}
+
+// updateSQL takes some columns, among them the identity's. It is empty if none of them can be set.
+func updateSQL(table *schema.Table, shape *source.Shape, columns []int) string {
+	in := newInput(table, shape, columns)
+	var assignments []string
+	for n, i := range columns {
+		if !isFixed(table, shape, i) && shape.Column(table.Columns[i].Name).Generated == "" {
+			assignments = append(assignments, in.names[n]+" = "+in.values[n])
+		}
+	}
+	if len(assignments) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("UPDATE %s t SET %s FROM %s WHERE %s", shape.Qualified(), commas(assignments), in.from, in.match())
 }
 
 // sweepSQL deletes the rows of a reference table that have no version of $1 or above. That includes the rows which

@@ -18,18 +18,18 @@ import (
 	"github.com/shardstream/shardstream/sink/pgcheckpoint"
 )
 
-const uniqueViolation, exclusionViolation = "23505", "23P01"
+const uniqueViolation, exclusionViolation, checkViolation = "23505", "23P01", "23514"
 
 // Apply implements sink.Target, in one transaction and one round trip.
 //
 // It deletes every moving row that the batch touches and inserts their last states. Unlike an upsert, that can never
 // overwrite another tenant's row, and it copes with swapped unique values and with GENERATED ALWAYS identities. The
 // application is using the rows of a reference table, so those are updated in place. If that violates a unique
-// constraint, as when two rows swap values, the batch is written again by delete and insert.
+// constraint, as when two rows swap values, the batch is written again by delete and insert. The same goes
+// for partial changes: see partial.go.
 func (r *Replica) Apply(ctx context.Context, batch *sink.Batch) error {
-	inPlace := r.Kind == ReferenceKind
-	err := r.write(ctx, batch, inPlace)
-	if inPlace && pg.Is(err, uniqueViolation, exclusionViolation) {
+	err := r.write(ctx, batch, true)
+	if pg.Is(err, uniqueViolation, exclusionViolation, checkViolation) {
 		err = r.write(ctx, batch, false)
 	}
 	return r.explain(err)
@@ -53,7 +53,7 @@ func (r *Replica) write(ctx context.Context, batch *sink.Batch, inPlace bool) er
 	return err
 }
 
-// queueWork adds one table's statements to the transaction: the deletes, then any sweep, then the inserts.
+// queueWork adds one table's statements to the transaction: the deletes, any sweep, the inserts, the patches.
 func (r *Replica) queueWork(ctx context.Context, queue *pgx.Batch, work *sink.Work, inPlace bool) error {
 	// A local row stays on its shard.
 	taken := without(work.Changes, func(c *sink.Change) bool {
@@ -62,11 +62,15 @@ func (r *Replica) queueWork(ctx context.Context, queue *pgx.Batch, work *sink.Wo
 	if err := r.refuseLossy(taken); err != nil {
 		return err
 	}
-	byShape := lists.Group(managed.LastChanges(taken), func(change *sink.Change) string {
+	replacing := taken
+	if inPlace {
+		replacing = without(taken, isPartial)
+	}
+	byShape := lists.Group(managed.LastChanges(replacing), func(change *sink.Change) string {
 		return change.Table.Version()
 	})
 	below := r.sweptBelow(work)
-	stays := func(c *sink.Change) bool { return c.After != nil && c.Version >= below }
+	stays := func(c *sink.Change) bool { return c.After != nil && !isPartial(c) && c.Version >= below }
 	var inserts []*pgx.QueuedQuery
 	for _, changes := range byShape {
 		table := changes[0].Table
@@ -79,7 +83,7 @@ func (r *Replica) queueWork(ctx context.Context, queue *pgx.Batch, work *sink.Wo
 		}
 		kept := without(changes, func(c *sink.Change) bool { return !stays(c) })
 		removed, writes, written := changes, []string{s.insert}, s.stored
-		if inPlace && s.upsert != nil {
+		if inPlace && r.Kind == ReferenceKind && s.upsert != nil {
 			removed, writes, written = without(changes, stays), s.upsert, s.all
 		}
 		queue.Queue(s.remove, s.arrays(removed, s.identity)...)
@@ -105,7 +109,10 @@ func (r *Replica) queueWork(ctx context.Context, queue *pgx.Batch, work *sink.Wo
 		queue.Queue(sql, below)
 	}
 	queue.QueuedQueries = append(queue.QueuedQueries, inserts...)
-	return nil
+	if !inPlace {
+		return nil
+	}
+	return r.queuePatches(ctx, queue, work.View, taken)
 }
 
 func without(changes []*sink.Change, drop func(*sink.Change) bool) []*sink.Change {

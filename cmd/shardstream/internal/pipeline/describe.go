@@ -84,7 +84,7 @@ func (d Description) AgreedKey(table string) (key string) {
 		return ""
 	}
 	for i, shape := range d.Shapes[table] {
-		own := fmt.Sprintf("%s %q %q %t", shape.Kind, shape.ShardKey, shape.PrimaryKey, shape.KeyOnly)
+		own := fmt.Sprintf("%s %q %q", shape.Kind, shape.ShardKey, shape.PrimaryKey)
 		for _, column := range shape.Identity() {
 			own += " " + shape.Columns[column].Type.Name
 		}

@@ -20,7 +20,7 @@ func (c *Comparison) markWritten(ctx context.Context, before []broker.Span, read
 		return err
 	}
 	consumer := &sink.Consumer{Config: c.Config, Kafka: c.Kafka, Until: now, Log: zerolog.Nop()}
-	return consumer.Listen(ctx, slices.Collect(maps.Keys(reads)), before, func(batch *sink.Batch) error {
+	return consumer.ListenPartial(ctx, slices.Collect(maps.Keys(reads)), before, func(batch *sink.Batch) error {
 		for _, work := range batch.Work {
 			reads[work.View.Table].markChanged(work)
 		}
