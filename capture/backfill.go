@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/credit"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -26,6 +27,7 @@ type job struct {
 	session   *session
 	scanner   source.Scanner
 	chunk     chunk
+	account   *credit.Account
 	notBefore time.Time
 	// stuckSince is when the present run of chunks that could not be read began, or zero.
 	stuckSince time.Time
@@ -40,16 +42,11 @@ type job struct {
 }
 
 func newJob(s *session, entry source.Backfill) *job {
-	j := &job{Backfill: entry, session: s}
-	j.scanner = source.Scanner{
-		Shard: s.Shard, Keys: j.Keys, Cursor: &j.Cursor,
-		MaxRows: s.Config.Backfill.ChunkRows, MaxBytes: s.shardBudget(16<<20, 512<<10, 2<<20),
-	}
+	j := &job{Backfill: entry, session: s, account: s.Credit.Account(s.Shard.Name)}
+	j.scanner = source.Scanner{Shard: s.Shard, Keys: j.Keys, Cursor: &j.Cursor}
+	j.scanner.Resize(s.chunkLimits())
 	if j.Moving {
 		j.scanner.Holding = source.OwnedMoving
-	}
-	if rate := s.Config.Backfill.RowsPerSecond; rate > 0 {
-		j.scanner.MaxRows = min(j.scanner.MaxRows, max(1, rate/4))
 	}
 	return j
 }
@@ -75,7 +72,11 @@ func (j *job) run(ctx context.Context, until time.Time) error {
 		if err != nil {
 			return err
 		}
-		if err := j.copyChunk(ctx, shape, table); err != nil {
+		taken, err := j.takeCredit(ctx, until)
+		if taken == nil {
+			return err
+		}
+		if err := j.copyChunk(ctx, shape, table, taken); err != nil {
 			return err
 		}
 		if time.Since(saved) < saveInterval {
@@ -84,7 +85,7 @@ func (j *job) run(ctx context.Context, until time.Time) error {
 		if err := j.save(ctx, false); err != nil {
 			return err
 		}
-		if err := j.awaitTargets(ctx, until); err != nil || time.Now().After(until) {
+		if err := j.awaitMove(ctx, until); err != nil || time.Now().After(until) {
 			return err
 		}
 		saved = time.Now()
@@ -168,7 +169,7 @@ func (j *job) finishWithoutRows(ctx context.Context) error {
 func (j *job) ensureBegun(ctx context.Context) error {
 	s := j.session
 	if j.begun {
-		return j.awaitTargets(ctx, time.Now().Add(timeSlice))
+		return j.awaitMove(ctx, time.Now().Add(timeSlice))
 	}
 	if j.Era == s.history.Era {
 		err := s.awaitStream(ctx)
@@ -210,7 +211,8 @@ func (j *job) ensureBegun(ctx context.Context) error {
 }
 
 // copyChunk publishes one chunk, or nothing if it has to be read again.
-func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.Table) error {
+func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.Table, taken *credit.Chunk) error {
+	defer taken.Cancel()
 	s, started := j.session, time.Now()
 	w := newWindow(shape, table)
 	s.window.Store(w)
@@ -235,7 +237,11 @@ func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.
 	if sent := time.Now(); err == nil && read.Rows > 0 {
 		_, err = s.atMarker(ctx, func(s *stream) error {
 			delay = time.Since(sent)
-			return j.chunk.publish(s, w, j.ID)
+			err := j.chunk.publish(s, w, j.ID)
+			if err == nil {
+				taken.Publish(j.chunk.cost(), s.ends)
+			}
+			return err
 		})
 	}
 	switch {
@@ -255,17 +261,6 @@ func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.
 		rest = max(rest, time.Duration(read.Rows)*time.Second/time.Duration(rate)-time.Since(started))
 	}
 	return retry.Sleep(ctx, rest)
-}
-
-// awaitTargets waits, up to a deadline, while a target that serves queries has fallen behind and holds this backfill.
-func (j *job) awaitTargets(ctx context.Context, until time.Time) error {
-	return retry.Poll(ctx, slowMarker, func() (bool, error) {
-		if !time.Now().Before(until) {
-			return true, nil
-		}
-		held, err := j.session.Shard.BackfillHeld(ctx, j.ID)
-		return !held, err
-	})
 }
 
 // save records the cursor on the shard, after the chunks that it covers and the conflict notes on their rows are

@@ -25,6 +25,8 @@ type publisher struct {
 	partitionOf func(key []byte) int
 	headers     broker.Headers
 	text        []byte
+	// ends has the position of the last row that was published to each partition.
+	ends []schema.Position
 	// encoding is empty for UTF-8.
 	encoding []byte
 	// commit is the transaction that is being streamed, if any. commitHeader is empty until a record needs it.
@@ -88,6 +90,7 @@ func (p *publisher) rowHeaders(h tableHeaders) {
 func (p *publisher) record(h tableHeaders, key, value []byte) error {
 	defer func() { p.position.Part++ }()
 	partition := p.partitionOf(key)
+	p.ends[partition] = p.position
 	if len(value) <= pieceBytes {
 		p.rowHeaders(h)
 		return p.out.append(partition, key, value, &p.headers)

@@ -19,6 +19,7 @@ const (
 // backfill works through the shard's queue of backfills. One that fails is retried later, and holds up neither the
 // others nor the stream.
 func (s *session) backfill(ctx context.Context) error {
+	defer s.Credit.Forget(s.Shard.Name)
 	jobs := map[int64]*job{}
 	for {
 		queue, err := s.Shard.OpenBackfills(ctx)

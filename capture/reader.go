@@ -11,6 +11,7 @@ import (
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/credit"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/telemetry"
@@ -36,7 +37,9 @@ type Reader struct {
 	Shard  *source.Shard
 	// Fleet is the shards that this one's rows are compared with.
 	Fleet *conflict.Fleet
-	Log   zerolog.Logger
+	// Credit paces the backfills.
+	Credit *credit.Pool
+	Log    zerolog.Logger
 }
 
 // Run captures until the context ends. After any error it reconnects.

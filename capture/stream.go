@@ -54,6 +54,7 @@ func newStream(s *session) *stream {
 		publisher: publisher{
 			out: s.producer, source: s.Shard.Name, position: schema.Position{Era: s.history.Era},
 			partitionOf: broker.Partitioner(s.producer.partitions), encoding: []byte(s.shardEncoding),
+			ends: make([]schema.Position, s.producer.partitions),
 		},
 		relations: map[uint32]*relation{}, gaps: map[string][]uint32{}, types: map[sentType]schema.Type{},
 		gate:     progressGate{held: make(chan *pendingProgress, 1)},

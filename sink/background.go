@@ -7,14 +7,12 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/internal/retry"
-	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
 
 const (
 	backgroundInterval = 500 * time.Millisecond
 	requestTimeout     = 2 * time.Second
-	backfillHold       = 2 * time.Second
 )
 
 // backfillRequest is what a target wants of one shard's backfills.
@@ -22,20 +20,6 @@ type backfillRequest struct {
 	// tables need a backfill, as far as the target knew when it had read up to seen.
 	tables []string
 	seen   schema.Position
-	// hold asks the shard's backfills to pause, because they make the target lag.
-	hold bool
-}
-
-func (r backfillRequest) send(ctx context.Context, shard *source.Shard) error {
-	if r.hold {
-		if err := shard.HoldBackfills(ctx, backfillHold); err != nil {
-			return err
-		}
-	}
-	if len(r.tables) == 0 {
-		return nil
-	}
-	return shard.RequestMissing(ctx, r.tables, r.seen)
 }
 
 // background does what follows from applied batches but must not hold up the next: it sends requests to shards,
@@ -87,10 +71,8 @@ func (b *background) send(ctx context.Context, requests map[string]backfillReque
 	for name, request := range requests {
 		if shard := b.Shards[name]; shard != nil {
 			sending.Go(func() {
-				err := request.send(limited, shard)
-				if len(request.tables) > 0 {
-					b.Activity.Requested(name, err)
-				}
+				err := shard.RequestMissing(limited, request.tables, request.seen)
+				b.Activity.Requested(name, err)
 				if err != nil && ctx.Err() == nil {
 					b.Log.Warn().Err(err).Str("shard", name).Msg("cannot ask for a backfill; will ask again")
 				}

@@ -25,6 +25,8 @@ type Handler interface {
 type Batch struct {
 	Work        []*Work
 	Checkpoints []Checkpoint
+	// Step is nil for a subscriber.
+	Step *SweepStep
 	// Awaited is set if somebody is waiting for the progress that these checkpoints record.
 	Awaited bool
 	// Unfinished lists the transactions that may have more changes in a later batch. Finished lists those that this

@@ -37,6 +37,8 @@ type pendingBatch struct {
 	changes, duplicates int
 	// reshaped is set if the batch tells of a table that has been created, dropped or altered.
 	reshaped bool
+	// scan, if set, is to get a step with the batch.
+	scan *scan
 }
 
 func newBuilder(pack func(View) Pack) *builder {

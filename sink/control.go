@@ -67,17 +67,23 @@ func (f feed) sweep(id int64) {
 	if backfill == nil {
 		return
 	}
+	if f.views.pace.SweepsInSteps && !backfill.Moving {
+		backfill.Ended, f.mayHaveEnded = true, true
+		return
+	}
 	delete(f.Open, id)
 	if backfill.Moving {
 		return
 	}
 	for _, view := range backfill.Views {
 		work := f.batch.work(f.views.byID[view])
-		work.Sweeps = append(work.Sweeps, Sweep{
-			Partition: f.id, Below: backfill.Offset, Source: f.name, Keys: backfill.Keys,
-		})
+		work.Sweeps = append(work.Sweeps, f.sweepOf(backfill))
 		f.Swept(view, backfill)
 	}
+}
+
+func (f feed) sweepOf(backfill *checkpoint.Backfill) Sweep {
+	return Sweep{Partition: f.id, Below: backfill.Offset, Source: f.name, Keys: backfill.Keys}
 }
 
 // gap marks incomplete the views that a change outside the WAL has affected.

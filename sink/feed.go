@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/schema"
@@ -20,6 +19,8 @@ type feed struct {
 
 // change gives a change to each view of its table that should have it.
 func (f feed) change(ctx context.Context, h headers, change Change) error {
+	// The backfill waits for the checkpoint, even if its rows are of no use here.
+	f.batch.urgent = f.batch.urgent || h.backfill != nil && f.views.pace.AnswersLookups
 	views := f.views.byTable[string(h.table)]
 	if len(views) == 0 && f.views.takes != nil {
 		views = f.views.ofTable(string(h.table))
@@ -109,11 +110,7 @@ func (f feed) progress(position schema.Position, progress *schema.Progress) {
 			request.tables = append(request.tables, view.Table)
 		}
 	}
-	// Lag harms only a complete view, since nobody relies on the others yet.
-	maxLag := f.views.pace.MaxLag
-	request.hold = maxLag > 0 && len(f.Open) > 0 && len(f.Missing) < len(f.views.ofSource(f.name)) &&
-		time.Since(f.Time) > maxLag
-	if len(request.tables) > 0 || request.hold {
+	if len(request.tables) > 0 {
 		f.batch.requests[f.name] = request
 	}
 }

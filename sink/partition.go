@@ -21,6 +21,8 @@ type partition struct {
 	read  int64
 	views *views
 	batch *builder
+	// mayHaveEnded is unset only while no open backfill waits for the steps of its sweep.
+	mayHaveEnded bool
 }
 
 type headers struct {

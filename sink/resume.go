@@ -64,7 +64,7 @@ func (s *session) resume(ctx context.Context, assigned []int) error {
 		}
 	}
 	for _, p := range s.partitions {
-		p.read = p.Next - p.Rewind
+		p.read, p.mayHaveEnded = p.Next-p.Rewind, true
 		p.SetViews(s.views.ids, s.views.ofSource)
 		// Storing a checkpoint at once fences the process that had the partition before.
 		s.batch.touch(p)

@@ -30,6 +30,8 @@ type session struct {
 	partitions map[int]*partition
 	batch      *builder
 	background *background
+	// scan is the sweep that is being done in steps, or nil. See sweeper.go.
+	scan *scan
 
 	// The builder sends each batch to sealed, and hears on applied when the target is idle again.
 	sealed  chan *pendingBatch
@@ -72,6 +74,7 @@ func (s *session) build(ctx context.Context, fetches <-chan []*broker.Fetched) e
 		if unread, err = s.fill(ctx, unread, &pacer); err != nil {
 			return err
 		}
+		s.advanceScan()
 		var due <-chan time.Time
 		if len(s.batch.touched) > 0 && (idle || pacer.full(s.batch)) {
 			wait := pacer.wait(s.batch)
@@ -144,12 +147,19 @@ func (s *session) apply(ctx context.Context, progressed func()) error {
 	name, offsets := s.Target.Name(), map[int]int64{}
 	changes, duplicates := changesApplied.WithLabelValues(name), duplicatesDropped.WithLabelValues(name)
 	seconds := applySeconds.WithLabelValues(name)
-	for !s.caughtUp(offsets) {
+	for sweeping := false; sweeping || !s.caughtUp(offsets); {
 		select {
 		case batch := <-s.sealed:
 			started := time.Now()
+			sweeping = batch.scan != nil
+			if sweeping && !batch.scan.step.Done {
+				batch.Step = &batch.scan.step
+			}
 			if err := s.applyBatch(ctx, &batch.Batch); err != nil {
 				return err
+			}
+			if sweeping {
+				batch.scan.done.Store(batch.scan.step.Done)
 			}
 			batch.eachPack(Pack.Release)
 			s.applied <- struct{}{}

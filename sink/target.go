@@ -32,8 +32,11 @@ type Pace struct {
 	// Interval is the least time between the starts of two batches that have work and are not full.
 	// A batch with no work waits that long after any other.
 	Interval time.Duration
-	// MaxLag, if set, pauses a shard's backfills while they put the target's complete views further behind than this.
-	MaxLag time.Duration
+	// AnswersLookups says that readers refuse the target once it lags by api.max_staleness. Backfills then never get
+	// far ahead of it. See package credit.
+	AnswersLookups bool
+	// SweepsInSteps says that the sweep of a backfill is to come as Batch.Step, and not in Work.
+	SweepsInSteps bool
 	// Pack, if set, starts a view's part of a batch in the target's own form. Work then has Pack in place of Changes.
 	Pack func(View) Pack
 	// FollowsRenames says that the views stay right when a column is renamed, so that they need no backfill then.

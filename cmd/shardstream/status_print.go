@@ -35,6 +35,8 @@ func printStatus(out printer, s *status.Status) {
 	}
 }
 
+func waitsFor(b status.Backfill) []string { return b.WaitsFor }
+
 func shardTable(s *status.Status) table {
 	t := table{{"SHARD", "STATE", "ERA", "LAG", "RETAINED WAL", "BACKFILL"}}
 	if s.Traffic != nil {
@@ -46,6 +48,9 @@ func shardTable(s *status.Status) table {
 			b := shard.Backfills[0]
 			backfill = fmt.Sprintf("%s %.0f%% (%s rows), %d more queued",
 				b.Table, b.Percent, humanize.Comma(b.Rows), len(shard.Backfills)-1)
+			if awaited := lists.FlatMap(shard.Backfills, waitsFor); len(awaited) > 0 {
+				backfill += "; waits for " + strings.Join(lists.Union(awaited), ", ")
+			}
 		}
 		cells := row{
 			shard.Name, shard.State, shard.Era,

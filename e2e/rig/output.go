@@ -19,7 +19,8 @@ type Status struct {
 		State     string   `json:"state"`
 		Problems  []string `json:"problems"`
 		Backfills []struct {
-			Rows int64 `json:"rows"`
+			Rows     int64    `json:"rows"`
+			WaitsFor []string `json:"waits_for,omitempty"`
 		} `json:"backfills"`
 	} `json:"shards"`
 	Kafka struct {

@@ -97,8 +97,8 @@ func (s *Store) Blame(err error) error { return blame.On("store "+s.ShortName, e
 // so it stays right when a column is renamed.
 func (s *Store) Pace() sink.Pace {
 	return sink.Pace{
-		MaxBytes: max(leastBatchBytes, allBatchBytes/len(s.config.GSI.Stores)), MaxLag: s.config.API.MaxStaleness / 4,
-		Pack: s.newPack, FollowsRenames: true, ProvesAbsence: true,
+		MaxBytes: max(leastBatchBytes, allBatchBytes/len(s.config.GSI.Stores)), AnswersLookups: true,
+		Pack: s.newPack, FollowsRenames: true, ProvesAbsence: true, SweepsInSteps: true,
 	}
 }
 

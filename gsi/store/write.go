@@ -42,6 +42,11 @@ func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 			return err
 		}
 	}
+	if batch.Step != nil {
+		if err := s.queueSweepStep(&statements, &recounts, batch.Step); err != nil {
+			return err
+		}
+	}
 	statements.QueuedQueries = append(statements.QueuedQueries, recounts.QueuedQueries...)
 	if batch.Awaited {
 		statements.Queue(`SELECT pg_notify($1, '')`, s.schema.Name)
@@ -113,9 +118,14 @@ func (ix *Index) queueWrites(statements *pgx.Batch, c *columns) {
 
 // queueSweeps scans the table once for each source. Sweeps are rare, and an index for them would slow every write.
 func (ix *Index) queueSweeps(statements *pgx.Batch, sweeps []sink.Sweep) {
+	ix.queueSweepsIn(statements, sweeps, allPages)
+}
+
+func (ix *Index) queueSweepsIn(statements *pgx.Batch, sweeps []sink.Sweep, pages pageRange) {
 	for _, m := range managed.MergeSweeps(sweeps) {
 		statements.Queue(`DELETE FROM `+ix.entries+` WHERE $1 IN (source, '') AND part < $2
-			AND version < ($3::bigint[])[coalesce(($4::jsonb ->> shard_key)::int, 0) + part + 1]`,
-			m.Source, m.Partitions, m.Below, m.Starts)
+			AND version < ($3::bigint[])[coalesce(($4::jsonb ->> shard_key)::int, 0) + part + 1]
+			AND ctid >= ($5::text[])[1]::tid AND ctid < ($5::text[])[2]::tid`,
+			m.Source, m.Partitions, m.Below, m.Starts, pages.addresses())
 	}
 }

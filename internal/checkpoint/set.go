@@ -68,6 +68,19 @@ func (s Set) Complete(view, source string) (complete bool, paused string) {
 	return complete, paused
 }
 
+// Sweeping tells whether a view may still have rows that an ended backfill did not find.
+func (s Set) Sweeping(view string) bool {
+	sweeps := func(open *Backfill) bool { return open.Ended && slices.Contains(open.Views, view) }
+	for _, state := range s {
+		for _, from := range state.Sources {
+			if from.anyOpen(sweeps) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // Losses counts the times that the target may have missed changes of a source, summed over the partitions.
 func (s Set) Losses(source string) (losses int) {
 	for _, state := range s {

@@ -32,7 +32,7 @@ type Source struct {
 	Paused map[string]string `json:"paused,omitempty"`
 	// Tenants has the incomplete views for which it is known which tenants they may lack.
 	Tenants map[string]*TenantGaps `json:"tenants,omitempty"`
-	// Open has, by ID, the backfills whose begin record has been read and whose sweep record has not.
+	// Open has, by ID, the backfills whose begin record has been read and whose sweep has yet to be done.
 	Open map[int64]*Backfill `json:"open,omitempty"`
 }
 
@@ -45,6 +45,8 @@ type Backfill struct {
 	Moving bool     `json:"moving,omitempty"`
 	// Views are the IDs of the views that it fills.
 	Views []string `json:"views"`
+	// Ended is set once its sweep record has been read, in a target that then sweeps the views in steps.
+	Ended bool `json:"ended,omitempty"`
 }
 
 // Lose marks a view incomplete. A backfill that began earlier may have passed the lost rows, so it no longer counts.
@@ -99,9 +101,21 @@ func (s *Source) Resume(view string) {
 // Begin records an open backfill.
 func (s *Source) Begin(id int64, backfill *Backfill) { put(&s.Open, id, backfill) }
 
-// Backfilling tells whether a backfill of the table is open.
+// SweptInSteps closes an ended backfill for one view, unless the view has been lost since its sweep began.
+func (s *Source) SweptInSteps(view string, id int64, backfill *Backfill) {
+	if s.Open[id] != backfill || !slices.Contains(backfill.Views, view) {
+		return
+	}
+	s.Swept(view, backfill)
+	backfill.Views = without(backfill.Views, view)
+	if len(backfill.Views) == 0 {
+		delete(s.Open, id)
+	}
+}
+
+// Backfilling tells whether rows of a backfill of the table may still come.
 func (s *Source) Backfilling(table string) bool {
-	return s.anyOpen(func(open *Backfill) bool { return open.Table == table })
+	return s.anyOpen(func(open *Backfill) bool { return open.Table == table && !open.Ended })
 }
 
 func (s *Source) anyOpen(matches func(*Backfill) bool) bool {
@@ -130,7 +144,8 @@ func (s *Source) EnterEra(era uint64, start schema.Era, views []string) {
 	s.Highest.Era, s.Through, s.Beat = era, min(s.Through, start.Fork), 0
 	for _, view := range views {
 		// An open backfill may have been lost with the shard's history, so the view must be able to ask for another.
-		if !intact || s.anyOpen(func(open *Backfill) bool { return slices.Contains(open.Views, view) }) {
+		fills := func(open *Backfill) bool { return !open.Ended && slices.Contains(open.Views, view) }
+		if !intact || s.anyOpen(fills) {
 			s.Lose(view)
 		}
 	}

@@ -38,6 +38,8 @@ type ScanCursor struct {
 	Leaves map[uint32]LeafCursor `json:"leaves,omitempty"`
 	// Rereads, if there are any, are the rows to read by key in place of a scan. See RequestRereads.
 	Rereads []Reread `json:"rereads,omitempty"`
+	// WaitsFor names the targets that have to consume earlier rows before more are read.
+	WaitsFor []string `json:"waits_for,omitempty"`
 }
 
 // LeafCursor is the range of row addresses that is still to be read in one leaf. They are valid only while the leaf
@@ -110,19 +112,6 @@ func (s *Shard) SaveBackfill(ctx context.Context, b *Backfill, finished bool) er
 		UPDATE {schema}.backfills
 		SET era = $2, begin_lsn = $3, progress = $4, error = '', finished_at = CASE WHEN $5 THEN now() END
 		WHERE id = $1 AND finished_at IS NULL`, b.ID, b.Era, uint64(b.BeginLSN), b.Cursor, finished)
-}
-
-// HoldBackfills stops the backfills that have begun from reading for a time, so that a target can catch up.
-func (s *Shard) HoldBackfills(ctx context.Context, d time.Duration) error {
-	return pg.Exec(ctx, s.own, `
-		UPDATE {schema}.backfills SET held_until = greatest(held_until, now() + $1::interval)
-		WHERE finished_at IS NULL AND era > 0`, d)
-}
-
-// BackfillHeld tells whether HoldBackfills still holds this one.
-func (s *Shard) BackfillHeld(ctx context.Context, id int64) (held bool, err error) {
-	return pg.Value[bool](ctx, s.own, `
-		SELECT EXISTS (SELECT FROM {schema}.backfills WHERE id = $1 AND held_until > now())`, id)
 }
 
 // FailBackfill records why a backfill's last attempt failed. It stays in the queue.

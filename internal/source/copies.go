@@ -16,7 +16,7 @@ func openCopiesSQL(target string) string {
 }
 
 // PaceCopies holds a move's backfills for a year if it is paused, or for a second if its replica is lagging.
-// Otherwise it lifts the hold of a pause. A short hold may be another target's, so it is left to run out.
+// Otherwise it lifts the hold of a pause. A short hold is left to run out.
 func (m Metadata) PaceCopies(ctx context.Context, target string, paused, lagging bool) error {
 	var hold time.Duration
 	if paused {
@@ -28,6 +28,12 @@ func (m Metadata) PaceCopies(ctx context.Context, target string, paused, lagging
 		UPDATE {schema}.backfills SET held_until = now() + $1::interval WHERE `+openCopiesSQL(target)+`
 		AND ((held_until > now() + '1 hour') <> $2 OR $3 AND held_until < now() + $1::interval)`,
 		hold, paused, lagging && !paused)
+}
+
+// CopyHeld tells whether PaceCopies still holds a backfill.
+func (s *Shard) CopyHeld(ctx context.Context, id int64) (held bool, err error) {
+	return pg.Value[bool](ctx, s.own, `
+		SELECT EXISTS (SELECT FROM {schema}.backfills WHERE id = $1 AND held_until > now())`, id)
 }
 
 // CancelCopiesSQL marks a move's backfills as finished, however far they have got.

@@ -56,6 +56,15 @@ type Chunk struct {
 	progress LeafCursor
 }
 
+// Resize changes the size that the next chunks aim for.
+func (s *Scanner) Resize(rows, bytes int) {
+	if s.span > 0 {
+		factor := min(float64(rows)/float64(s.MaxRows), float64(bytes)/float64(s.MaxBytes))
+		s.span = max(1, int64(float64(s.span)*factor))
+	}
+	s.MaxRows, s.MaxBytes = rows, bytes
+}
+
 // Done tells whether every leaf of the shape has been read.
 func (s *Scanner) Done(shape *Shape) bool { return s.unread(shape) == nil }
 

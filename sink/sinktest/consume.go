@@ -24,7 +24,8 @@ type Tap struct {
 // Pace implements sink.Target.
 func (t Tap) Pace() sink.Pace {
 	own := t.Target.Pace()
-	return sink.Pace{MaxBytes: cmp.Or(t.MaxBytes, own.MaxBytes), Pack: own.Pack, FollowsRenames: own.FollowsRenames}
+	own.MaxBytes, own.Interval = cmp.Or(t.MaxBytes, own.MaxBytes), 0
+	return own
 }
 
 // Apply implements sink.Target.

@@ -121,10 +121,13 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 	if r.has("capture") {
 		workers.Go(func() { audit.Run(ctx, p, placement) })
 		workers.Go(func() { p.Kafka.GuardTopics(ctx, r.Log) })
-		fleet := p.Fleet(placement)
+		fleet, credit := p.Fleet(placement), newCredit(p)
+		workers.Go(func() { credit.Run(ctx) })
 		for _, shard := range p.Shards {
 			log := r.Log.With().Str("shard", shard.Name).Logger()
-			reader := &capture.Reader{Config: p.Config, Kafka: p.Kafka, Shard: shard, Fleet: fleet, Log: log}
+			reader := &capture.Reader{
+				Config: p.Config, Kafka: p.Kafka, Shard: shard, Fleet: fleet, Credit: credit, Log: log,
+			}
 			workers.Go(func() { reader.Run(ctx) })
 		}
 	}

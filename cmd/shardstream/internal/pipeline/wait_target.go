@@ -85,7 +85,7 @@ func (w *waiter) checkTarget(
 			paused[view.Table] = lasting[0]
 		case len(reasons) > 0:
 			return nil, w.stuck(view.Table, reasons[0])
-		case !complete:
+		case !complete, checkpoints.Sweeping(view.ID()):
 			return nil, fmt.Errorf("%s is loading %s", target.Name(), view.Name)
 		}
 	}

@@ -48,6 +48,8 @@ type Backfill struct {
 	Rows    int64   `json:"rows"`
 	Percent float64 `json:"percent"`
 	Failing bool    `json:"failing"`
+	// WaitsFor names the index stores that have to catch up before it reads more.
+	WaitsFor []string `json:"waits_for"`
 }
 
 const captureStopped = "capture stopped: "
@@ -128,7 +130,7 @@ func (s *Shard) read(ctx context.Context, shard *source.Shard) error {
 	backfills, err := shard.OpenBackfills(ctx)
 	for _, b := range backfills {
 		s.Backfills = append(s.Backfills, Backfill{
-			b.ID, b.Table, b.Cursor.Rows, 100 * b.Cursor.Fraction(), b.Error != "",
+			b.ID, b.Table, b.Cursor.Rows, 100 * b.Cursor.Fraction(), b.Error != "", append([]string{}, b.Cursor.WaitsFor...),
 		})
 		if b.Error != "" {
 			s.Problems = append(s.Problems, "the backfill of "+b.Table+" is failing: "+b.Error)

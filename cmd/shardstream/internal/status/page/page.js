@@ -47,7 +47,8 @@ function moveProgress(move) {
 
 function showWork({ shards, move }) {
   const backfills = shards.filter((shard) => shard.backfills.length > 0).map(({ name, backfills: [first, ...queued] }) => [
-    [first.table, queued.length > 0 && el("small", {}, ` +${queued.length} queued`), first.failing && el("b", { class: "bad" }, " failing")],
+    [first.table, queued.length > 0 && el("small", {}, ` +${queued.length} queued`), first.failing && el("b", { class: "bad" }, " failing"),
+      first.waits_for.length > 0 && el("small", {}, ` waits for ${first.waits_for.join(", ")}`)],
     name, count(first.rows), [bar(first.percent / 100), percent(first.percent / 100)],
   ]);
   show("work",
