@@ -24,13 +24,11 @@ type catalogue struct {
 	current atomic.Pointer[shapes]
 
 	refreshing sync.Mutex
-	// digest is the catalogue's at the last survey. It is empty while the publication needs repairs, which makes the
-	// next refresh survey again.
+	// digest is the catalogue's at the last survey.
 	digest string
 	// seen is the snapshot of the last refresh. The shapes reflect every transaction that it sees.
-	seen source.Snapshot
-	// failed holds the backoff of each repair statement that has failed.
-	failed map[string]backoff
+	seen    source.Snapshot
+	repairs *repairer
 }
 
 // shapes is the result of one survey. It is immutable, so any goroutine may read it without a lock.
@@ -48,9 +46,9 @@ type shapes struct {
 }
 
 func loadCatalogue(ctx context.Context, s *session) (*catalogue, error) {
-	c := &catalogue{session: s, failed: map[string]backoff{}}
+	c := &catalogue{session: s, repairs: newRepairer(s.Reader)}
 	c.current.Store(&shapes{})
-	return c, c.refresh(ctx)
+	return c, c.load(ctx)
 }
 
 // owner returns the captured relation that a table or partition belongs to, or nil.
@@ -69,7 +67,7 @@ func (c *catalogue) refresh(ctx context.Context) error {
 		return err
 	}
 	if digest != c.digest {
-		survey, upToDate, err := c.survey(ctx)
+		survey, err := c.survey(ctx)
 		if err != nil {
 			return err
 		}
@@ -78,9 +76,6 @@ func (c *catalogue) refresh(ctx context.Context) error {
 			return err
 		}
 		c.current.Store(next)
-		if !upToDate {
-			digest = ""
-		}
 	}
 	c.digest, c.seen = digest, seen
 	return nil

@@ -4,15 +4,12 @@ import (
 	"context"
 	"time"
 
-	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
-const (
-	// repairTime bounds how long one refresh spends on repairs, since heartbeats wait for it.
-	repairTime     = 2 * time.Second
-	maxRepairPause = 16 * time.Second
-)
+// publishWait is how long a refresh waits for new tables to be published. That usually takes a moment, and spares
+// targets a gap that says the table is not captured yet.
+const publishWait = 300 * time.Millisecond
 
 // mend upgrades the pipeline's schema, and repairs it and the publication. It runs before the era is established, since
 // it drops the slot if changes may have been lost. See source.Integrity.
@@ -27,57 +24,81 @@ func (s *session) mend(ctx context.Context) error {
 	return err
 }
 
-// survey reads the shapes, after repairing the publication as far as it can. A repair adds a new table that a pattern
-// matches, sets a new partition's replica identity, or puts back or takes out a table. upToDate is set if none was
-// needed. A failure of the shard as a whole ends the session, and the next one mends it.
-func (c *catalogue) survey(ctx context.Context) (survey *source.Survey, upToDate bool, err error) {
+// survey reads the shapes, and hands the repairer what they call for: to add a new table that a pattern matches, set a
+// new partition's replica identity, or put back or take out a table. A failure of the shard as a whole ends the
+// session, and the next one mends it.
+func (c *catalogue) survey(ctx context.Context) (*source.Survey, error) {
 	s := c.session
 	if err := s.Shard.RequireIntact(ctx); err != nil {
-		return nil, false, err
+		return nil, err
 	}
-	if survey, err = s.Shard.Survey(ctx, s.Config); err != nil {
-		return nil, false, err
+	survey, err := s.Shard.Survey(ctx, s.Config)
+	if err != nil {
+		return nil, err
 	}
 	if err := s.Shard.RecordSkipped(ctx, survey); err != nil {
-		return nil, false, err
+		return nil, err
 	}
 	repairs, err := s.Shard.PublicationRepairs(ctx, survey)
-	if err != nil || len(repairs) == 0 {
-		clear(c.failed)
-		return survey, true, err
+	if err != nil {
+		return nil, err
 	}
-	repaired, started := false, time.Now()
-	for _, statements := range repairs {
-		for i := 0; i < len(statements) && time.Since(started) < repairTime && c.tryRepair(ctx, statements[i]); i++ {
-			repaired = true
+	publishing := c.repairs.replace(repairs)
+	if len(publishing) == 0 {
+		return survey, nil
+	}
+	waiting, cancel := context.WithTimeout(ctx, publishWait)
+	defer cancel()
+	for _, tried := range publishing {
+		select {
+		case <-tried:
+		case <-waiting.Done():
 		}
 	}
-	if repaired {
-		survey, err = s.Shard.Survey(ctx, s.Config)
-	}
-	return survey, false, err
+	return s.Shard.Survey(ctx, s.Config)
 }
 
-// backoff says when a statement that has failed may be tried again, and how long the last pause was.
-type backoff struct {
-	pause time.Duration
-	until time.Time
+// load is the first refresh. The session's goroutines have not started, so it runs the repairer meanwhile.
+func (c *catalogue) load(ctx context.Context) error {
+	loaded := make(chan error, 1)
+	repairing, stop := context.WithCancel(ctx)
+	go func() {
+		defer stop()
+		loaded <- c.refresh(ctx)
+	}()
+	_ = c.repairs.run(repairing) // it ends only with its context
+	return <-loaded
 }
 
-// tryRepair runs a statement, unless it failed recently. It backs off because the application's queries queue behind
-// each attempt to get the statement's lock.
-func (c *catalogue) tryRepair(ctx context.Context, statement string) (done bool) {
-	last := c.failed[statement]
-	if time.Now().Before(last.until) {
-		return false
+// protector makes the urgent repairs while no session can start, as when Kafka is down. The application's updates must
+// not have to wait for that.
+type protector struct {
+	*Reader
+	// digest is the catalogue's when it last needed no urgent repair, and shapes are from that survey.
+	digest string
+	shapes map[string]*source.Shape
+}
+
+// protect costs one query if the catalogue is unchanged. It ignores errors, which the next session meets too.
+func (p *protector) protect(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	digest, _, err := p.Shard.Digest(ctx, p.shapes, false)
+	if err != nil || digest == p.digest {
+		return
 	}
-	err := pg.Exec(ctx, c.session.Shard, statement)
-	if err == nil {
-		delete(c.failed, statement)
-		return true
+	survey, err := p.Shard.Survey(ctx, p.Config)
+	if err != nil {
+		return
 	}
-	pause := min(max(heartbeatInterval/2, 2*last.pause), maxRepairPause)
-	c.failed[statement] = backoff{pause, time.Now().Add(pause)}
-	c.session.Log.Warn().Err(err).Str("statement", statement).Msg("will try again")
-	return false
+	repairs, err := p.Shard.PublicationRepairs(ctx, survey)
+	if err != nil {
+		return
+	}
+	p.digest, p.shapes = digest, survey.Shapes
+	for _, repair := range repairs {
+		if repair.Urgent && !newRepairer(p.Reader).attempt(ctx, repair) {
+			p.digest = ""
+		}
+	}
 }

@@ -47,6 +47,7 @@ func (r *Reader) Run(ctx context.Context) {
 	pulse := telemetry.NewPulse("capture " + r.Shard.Name)
 	defer pulse.Stop()
 	silences, shortSessions := 0, 0
+	protector := &protector{Reader: r}
 	retry.Supervise(ctx, func() error {
 		s, err := r.open(ctx, pulse)
 		if err == nil {
@@ -74,6 +75,7 @@ func (r *Reader) Run(ctx context.Context) {
 		reporting, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		_ = r.Shard.ReportError(reporting, err.Error()) // status sees for itself if the shard is down
+		protector.protect(ctx)
 		if _, bad := errors.AsType[badRow](err); bad {
 			_ = retry.Sleep(ctx, badRowPause) // Supervise notices the context's end
 		}

@@ -161,7 +161,7 @@ func (s *session) run(ctx context.Context) error {
 	g, working := errgroup.WithContext(ctx)
 	for _, task := range []func(context.Context) error{
 		s.producer.watch, stream.run, s.wal.keepAlive, s.heartbeat, s.recordBeats, s.backfill, s.compareShards,
-		stream.announceCatalogue, s.noteProgress, s.completeRows,
+		stream.announceCatalogue, s.noteProgress, s.completeRows, s.catalogue.repairs.run,
 	} {
 		g.Go(func() error { return task(working) })
 	}

@@ -29,6 +29,12 @@ func printFindings(out io.Writer, plan *setup.Plan, withHealthy bool) {
 	}
 }
 
+func printNotes(notes []string) {
+	for _, note := range notes {
+		fmt.Fprintln(os.Stderr, printable(note))
+	}
+}
+
 func (a *app) setupCommand() *cobra.Command {
 	var dryRun bool
 	command := &cobra.Command{
@@ -78,14 +84,16 @@ func (a *app) teardownCommand() *cobra.Command {
 	var yes, targets, abandonMove bool
 	command := &cobra.Command{
 		Use: "teardown --yes", Short: "Remove the pipeline from the shards", Args: cobra.NoArgs,
-		Long: "Teardown removes the slots, publications, triggers and the pipeline's own schema. " +
-			"Tables keep REPLICA IDENTITY FULL.",
+		Long: "Teardown removes the slots, publications, triggers and the pipeline's own schema.\n" +
+			"Tables get back the replica identity that they had.",
 		Example: "  shardstream teardown --yes --targets",
 		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, _ []string) error {
 			if !yes {
 				return blame.Usage("teardown removes the replication slots, which cannot be undone; add --yes")
 			}
-			return a.sayUnless(setup.Teardown(ctx, p, targets, abandonMove), "Removed.")
+			notes, err := setup.Teardown(ctx, p, targets, abandonMove)
+			printNotes(notes)
+			return a.sayUnless(err, "Removed.")
 		}),
 	}
 	command.Flags().BoolVar(&yes, "yes", false, "confirm")

@@ -70,6 +70,7 @@ func (a *app) removeCommand() *cobra.Command {
 				removal, err = ops.RemoveShard(ctx, p, args[0], report)
 				return err
 			})
+			printNotes(removal.Notes)
 			if removal.Unreleased != nil {
 				fmt.Fprintf(os.Stderr, "The shard was not released: %v\nIf it is still in use, drop the pipeline's "+
 					"replication slot, publication and schema there: the slot keeps WAL.\n", removal.Unreleased)

@@ -26,6 +26,9 @@ const guardRetryLimit = time.Minute
 func (s *Shard) addGuards(ctx context.Context, table string, shape *Shape) error {
 	for _, leaf := range shape.Leaves {
 		err := s.retryUntilLocked(ctx, func(tx pgx.Tx) error {
+			if err := s.awaitUsers(ctx, tx, leaf.Name, false); err != nil {
+				return err
+			}
 			xid, err := pg.Value[string](ctx, tx, `SELECT pg_current_xact_id()::xid::text`)
 			if err != nil {
 				return err
@@ -69,15 +72,21 @@ func (s *Shard) inspectGuards(ctx context.Context, table string, shape *Shape) (
 // removeGuards drops every guard, and then returns the tables that were written. Dropping a trigger waits for open
 // writers, so the list is final.
 func (s *Shard) removeGuards(ctx context.Context) (written []string, err error) {
-	drops, err := pg.Column[string](ctx, s.pool, `
-		SELECT string_agg(format('DROP TRIGGER IF EXISTS %I ON %s', tgname, tgrelid::regclass), '; ')
+	drops, err := pg.All[struct{ Leaf, SQL string }](ctx, s.pool, `
+		SELECT tgrelid::regclass::text, string_agg(format('DROP TRIGGER IF EXISTS %I ON %s', tgname, tgrelid::regclass), '; ')
 		FROM pg_trigger WHERE tgfoid = $1::regproc GROUP BY tgrelid`, pg.Ident(s.Schema.Name, "note_write"))
 	if err != nil {
 		return nil, err
 	}
 	for _, drop := range drops {
-		if err := s.retryUntilLocked(ctx, func(tx pgx.Tx) error { return pg.Exec(ctx, tx, drop) }); err != nil {
-			return nil, fmt.Errorf("%s: %w", drop, err)
+		err := s.retryUntilLocked(ctx, func(tx pgx.Tx) error {
+			if err := s.awaitUsers(ctx, tx, drop.Leaf, true); err != nil {
+				return err
+			}
+			return pg.Exec(ctx, tx, drop.SQL)
+		})
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", drop.SQL, err)
 		}
 	}
 	return pg.Column[string](ctx, s.own, `SELECT DISTINCT name FROM {schema}.written ORDER BY name`)
@@ -86,13 +95,35 @@ func (s *Shard) removeGuards(ctx context.Context) (written []string, err error) 
 // retryUntilLocked runs a transaction under lockTimeout, and retries it when it does not get a lock. Simply waiting for
 // the lock would make the application's queries queue behind it.
 func (s *Shard) retryUntilLocked(ctx context.Context, work func(pgx.Tx) error) error {
-	return retry.For(ctx, guardRetryLimit, func() error {
-		err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{
+	return retryLocks(ctx, func() error {
+		return pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{
 			BeginQuery: "BEGIN; SET LOCAL lock_timeout = " + pg.Literal(lockTimeout),
 		}, work)
+	})
+}
+
+// execAll runs statements that have their own lock timeouts, and retries each until it gets its locks.
+func (s *Shard) execAll(ctx context.Context, statements []string) error {
+	for _, sql := range statements {
+		if err := retryLocks(ctx, func() error { return pg.Exec(ctx, s.pool, sql) }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func retryLocks(ctx context.Context, attempt func() error) error {
+	return retry.For(ctx, guardRetryLimit, func() error {
+		err := attempt()
 		if pg.Is(err, pg.LockNotAvailable) {
 			return fmt.Errorf("%w: end the long transaction that uses the table, and try again", err)
 		}
 		return retry.Stop(err)
 	})
+}
+
+// awaitUsers runs awaitUsersSQL, unless the shard's schema is too old to have its function.
+func (s *Shard) awaitUsers(ctx context.Context, tx pgx.Tx, table string, readers bool) error {
+	call := "EXECUTE " + pg.Literal(s.awaitUsersSQL(table, readers))
+	return pg.Exec(ctx, tx, unless("undefined_function", call))
 }

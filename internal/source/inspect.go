@@ -16,9 +16,6 @@ type facts struct {
 	Leading []string `json:"leading"`
 	// Ancestors has the schema and name of each table that it is a partition of.
 	Ancestors [][2]string `json:"ancestors"`
-	// Rival names another publication that omits some of the table's columns. With REPLICA IDENTITY FULL, Postgres
-	// would then refuse the table's updates.
-	Rival string `json:"rival"`
 	// Denials are what the role may not do with the table and its leaves.
 	Denials denials `json:"denials"`
 	// Narrowed lists the table and those of its leaves that the publication has with a row filter or a column list.
@@ -27,6 +24,8 @@ type facts struct {
 	Encoding string `json:"encoding"`
 	// capturedAncestor is the one of Ancestors that the file captures too, if any.
 	capturedAncestor string
+	// identities has a plan for each leaf that is no foreign table. See Shape.chooseIdentities.
+	identities []identityPlan
 }
 
 type uniqueIndex struct {
@@ -75,13 +74,7 @@ var factsSQL = `json_build_object(
 		SELECT json_agg(ARRAY[nspname, p.relname]) FROM pg_partition_ancestors(c.oid) up
 		JOIN pg_class p ON p.oid = up.relid JOIN pg_namespace n ON n.oid = p.relnamespace
 		WHERE c.relispartition AND p.oid <> c.oid),
-	'encoding', current_setting('server_encoding'),
-	'rival', (
-		SELECT min(pubname) FROM pg_publication p
-		LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = ANY (c.oid || tree.leaves)
-		WHERE pubname <> $2 AND (pubupdate OR pubdelete) AND (to_jsonb(r) ->> 'prattrs' IS NOT NULL
-			OR (puballtables OR r.oid IS NOT NULL) AND to_jsonb(p) ->> 'pubgencols' = 'n'
-			AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attgenerated = 's' AND NOT attisdropped))))`
+	'encoding', current_setting('server_encoding'))`
 
 // inspectSQL builds the JSON of a Shape, and of its facts, for each relation in $1.
 //
@@ -179,6 +172,9 @@ func (s *Shard) inspect(ctx context.Context, oids []uint32) (map[uint32]*Shape, 
 			row.Shape.Published = 0
 		}
 		shapes[row.Shape.OID] = row.Shape
+	}
+	if err := s.attachIdentities(ctx, shapes); err != nil {
+		return nil, err
 	}
 	return shapes, s.completeTypes(ctx, shapes, typeOIDs)
 }

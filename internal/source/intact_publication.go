@@ -19,7 +19,14 @@ type publicationRow struct {
 	Schemas []string
 }
 
-// publicationSQL finds the schemas through pg_depend, since Postgres 14 has no pg_publication_namespace.
+// publishedSchemasSQL selects an array with a value for each schema whose tables the publication p has. The schema is
+// s.refobjid: they are found through pg_depend, since Postgres 14 has no pg_publication_namespace.
+func publishedSchemasSQL(value string) string {
+	return `array(SELECT ` + value + ` FROM pg_depend m JOIN pg_depend s USING (classid, objid)
+		WHERE m.refclassid = p.tableoid AND m.refobjid = p.oid AND s.refclassid = 'pg_namespace'::regclass
+		  AND m.classid = to_regclass('pg_publication_namespace'))`
+}
+
 var publicationSQL = `
 	SELECT concat_ws(' ', p.oid, p.xmin, r.oid),
 	       concat_ws(', ', CASE WHEN NOT pubinsert THEN 'inserts' END, CASE WHEN NOT pubupdate THEN 'updates' END,
@@ -27,9 +34,7 @@ var publicationSQL = `
 	       puballtables, pubviaroot, coalesce(to_jsonb(p) ->> 'pubgencols' = 'n', false),
 	       r.oid IS NOT NULL AND ` + narrowedSQL("$1", "ARRAY[to_regclass($2)::oid]") + ` IS NULL,
 	       pg_has_role(pubowner, 'USAGE'), quote_ident(current_user),
-	       array(SELECT s.refobjid::regnamespace::text FROM pg_depend m JOIN pg_depend s USING (classid, objid)
-	             WHERE m.refclassid = p.tableoid AND m.refobjid = p.oid AND s.refclassid = 'pg_namespace'::regclass
-	               AND m.classid = to_regclass('pg_publication_namespace'))
+	       ` + publishedSchemasSQL("s.refobjid::regnamespace::text") + `
 	FROM pg_publication p LEFT JOIN pg_publication_rel r ON prpubid = p.oid AND prrelid = to_regclass($2)
 	WHERE pubname = $1`
 
@@ -45,7 +50,8 @@ func (s *Shard) inspectPublication(ctx context.Context, i *Integrity) error {
 	if err != nil {
 		i.lost(precondition.PublicationWhole, i.captured, name+" is missing")
 	} else {
-		i.lost(precondition.PublicationWhole, p.Omitted != "", name+" leaves out "+p.Omitted)
+		muted := i.paused && !i.hasSlot // see Shard.Withdraw
+		i.lost(precondition.PublicationWhole, p.Omitted != "" && !muted, name+" leaves out "+p.Omitted)
 		i.lost(precondition.PublicationWhole, p.ViaRoot, name+" has publish_via_partition_root")
 		i.lost(precondition.PublicationWhole, p.NoGenerated && !i.paused, name+" leaves out generated columns")
 		i.lost(precondition.PublicationWhole, p.AllTables, name+" is FOR ALL TABLES")

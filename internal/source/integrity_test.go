@@ -188,8 +188,8 @@ func (c *captured) publish() *source.Shape {
 	require.NoError(c.t, err)
 	repairs, err := c.PublicationRepairs(ctx, survey)
 	require.NoError(c.t, err)
-	for _, statements := range repairs {
-		c.exec(statements...)
+	for _, repair := range repairs {
+		c.exec(repair.Statements...)
 	}
 	survey, err = c.Survey(ctx, c.cfg)
 	require.NoError(c.t, err)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/schema"
@@ -57,7 +56,7 @@ func (v *Survey) applyEntry(name string, stored *Shape) {
 	s.exclude(earlier, stored)
 	s.chooseKeys(stored)
 	s.keepOnly(stored)
-	s.KeyIdentity = s.entry.ReplicaIdentity == config.KeyIdentity
+	s.chooseIdentities()
 	for _, ancestor := range s.facts.Ancestors {
 		if table, captured := v.config.TableAt(ancestor[0], ancestor[1]); captured && table != s.Name {
 			s.facts.capturedAncestor = table
@@ -184,30 +183,6 @@ func (s *Shape) KeyOnly() bool { return s.KeyIdentity || s.hasVirtualColumn() }
 // FULL.
 func (s *Shape) hasVirtualColumn() bool {
 	return slices.ContainsFunc(s.Columns, func(c Column) bool { return c.Generated == "v" })
-}
-
-const (
-	fullIdentity    = "FULL"
-	defaultIdentity = "DEFAULT"
-	noIdentity      = "NOTHING"
-)
-
-// replicaIdentity returns the REPLICA IDENTITY that the leaves need, or "" if none would include every key column.
-func (s *Shape) replicaIdentity() string {
-	if !s.KeyOnly() {
-		return fullIdentity
-	}
-	for _, index := range s.facts.Keys {
-		missing := func(c Column) bool { return s.IsKey(c.Name) && !slices.Contains(index.Columns, c.Name) }
-		switch {
-		case index.Deferrable || slices.ContainsFunc(s.Columns, missing):
-		case index.Primary:
-			return defaultIdentity
-		case s.RelKind == "r":
-			return "USING INDEX " + index.Name
-		}
-	}
-	return ""
 }
 
 // hasPrimaryKey ignores a deferrable primary key, which Postgres does not accept as the default replica identity.

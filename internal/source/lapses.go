@@ -63,6 +63,9 @@ func (s *Shard) Lapses(ctx context.Context, cfg *config.Config, integrity *Integ
 		}
 	}
 	for _, l := range lapses {
+		if entry, _ := cfg.Table(TableOf(cfg, l.Name)); entry.ReplicaIdentity == config.KeyIdentity {
+			l.Keyed = nil // the stored shape is from before the setting
+		}
 		report(&found.Mendable, l.Name, l.mendable())
 		report(&found.Denied, l.Name, l.Denials.failures(l.Qualified))
 	}

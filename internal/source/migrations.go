@@ -65,10 +65,12 @@ REVOKE ALL ON FUNCTION {schema}.note_write() FROM PUBLIC;
 -- What setup last applied, in one row. See Applied.
 CREATE TABLE {schema}.applied (applied jsonb NOT NULL);
 ALTER TABLE {schema}.applied REPLICA IDENTITY FULL;
-` + conflictsMigration, mirrorMigration, sealMigration, progressMigration, fencedMigration}
+` + conflictsMigration, mirrorMigration, sealMigration, progressMigration, fencedMigration,
+	identityMigration,
+}
 
 // Migrate upgrades the schema of a shard that an earlier release set up, so that an upgrade needs no setup. It takes no
-// lock, so only the process that holds the shard's reader lock may call it.
+// lock, so only the process that holds the shard's reader lock may call it, unless the shard is paused.
 func (s *Shard) Migrate(ctx context.Context) error {
 	pending, err := s.Schema.Pending(ctx, s.pool)
 	if pending == "" {

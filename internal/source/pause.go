@@ -32,6 +32,42 @@ func (s *Shard) Pause(ctx context.Context, cfg *config.Config) error {
 	return s.Wake(ctx)
 }
 
+// Withdraw keeps a paused shard, whose slot has been dropped, from harming the application while nothing watches its
+// DDL or its upgrade. The publication stops having updates and deletes, and the leaves get back their identities.
+func (s *Shard) Withdraw(ctx context.Context) error {
+	if err := s.publishOnly(ctx, "insert, truncate"); err != nil {
+		return err
+	}
+	plans, _, err := s.planReleases(ctx, nil, nil)
+	if err != nil {
+		return err
+	}
+	return s.execAll(ctx, s.identitySQL(plans))
+}
+
+// rejoin undoes Withdraw. Each table first gets an identity that suits it now, or leaves the publication.
+func (s *Shard) rejoin(ctx context.Context, cfg *config.Config) error {
+	survey, err := s.Survey(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	survey.resuming = true
+	repairs, err := s.PublicationRepairs(ctx, survey)
+	if err != nil {
+		return err
+	}
+	for _, repair := range repairs {
+		if err := s.execAll(ctx, repair.Statements); err != nil {
+			return err
+		}
+	}
+	return s.publishOnly(ctx, "insert, update, delete, truncate")
+}
+
+func (s *Shard) publishOnly(ctx context.Context, changes string) error {
+	return pg.Exec(ctx, s.own, unless("undefined_object", `ALTER PUBLICATION {schema} SET (publish = '`+changes+`')`))
+}
+
 // CancelPause undoes a pause that capture has not completed. The slot still has every write.
 func (s *Shard) CancelPause(ctx context.Context) error {
 	if err := pg.Exec(ctx, s.own, `UPDATE {schema}.state SET paused = false`); err != nil {
@@ -48,11 +84,7 @@ func (s *Shard) CancelPause(ctx context.Context) error {
 // It creates the slot before it removes the guards, so again every write is streamed or recorded. A table that lacks a
 // guard counts as written, which also makes it safe to run Resume again after an interruption.
 func (s *Shard) Resume(ctx context.Context, cfg *config.Config) (changed []string, err error) {
-	if err := s.upgradePublication(ctx); err != nil {
-		return nil, err
-	}
-	// The guards have seen every write, so whatever happened to the publication during the pause has lost none.
-	if _, err := s.Mend(ctx); err != nil {
+	if err := s.restorePublication(ctx, cfg); err != nil {
 		return nil, err
 	}
 	slot, err := s.ReplaceSlot(ctx)
@@ -95,6 +127,25 @@ func (s *Shard) Resume(ctx context.Context, cfg *config.Config) (changed []strin
 			WITH forgotten AS (DELETE FROM {schema}.written)
 			UPDATE {schema}.state SET paused = false, acknowledged = $1`, uint64(slot.Confirmed))
 	})
+}
+
+// restorePublication readies the publication for a new slot. The guards have seen every write, so whatever happened to
+// it during the pause has lost none.
+func (s *Shard) restorePublication(ctx context.Context, cfg *config.Config) error {
+	if err := s.Migrate(ctx); err != nil {
+		return err
+	}
+	if err := s.upgradePublication(ctx); err != nil {
+		return err
+	}
+	if _, err := s.Mend(ctx); err != nil {
+		return err
+	}
+	if err := s.rejoin(ctx, cfg); err != nil {
+		return err
+	}
+	_, err := s.Mend(ctx) // to seal the publication as it is now
+	return err
 }
 
 // rebaseCopies updates the stored shapes of the tables that pg_upgrade or a restore has recreated. It returns the

@@ -67,19 +67,10 @@ func (s *Shape) keyObstacles() (found precondition.Failures) {
 	found.Add(precondition.TableKey, s.ShardKey != "" && s.Column(s.ShardKey) == nil,
 		fmt.Sprintf("it has no column %q", s.ShardKey),
 		"correct its shard_key, or give it local: true if its rows have no tenant")
-	if len(found) > 0 || s.replicaIdentity() != "" {
+	if len(found) > 0 {
 		return found
 	}
-	reason, otherwise := "it has replica_identity: key", "give the table replica_identity: full"
-	if s.hasVirtualColumn() {
-		reason, otherwise = "it has a virtual column", "make the column STORED, or give the table local: true"
-	}
-	cause := reason + ", so Postgres streams only the key of a row that is deleted, and that key lacks the shard key"
-	if s.NullableKey() || s.RelKind == "p" {
-		return []Problem{precondition.TableKey.Failed(cause, "%s", otherwise)}
-	}
-	return []Problem{precondition.TableKey.Failed(cause, "CREATE UNIQUE INDEX ON %s (%s), or %s",
-		name, pg.Idents(append([]string{s.ShardKey}, s.PrimaryKey...)), otherwise)}
+	return s.identityObstacles()
 }
 
 // addKeySQL suggests DDL that adds a primary key, on a new column so that it works whatever rows the table has. A
@@ -105,31 +96,10 @@ func (s *Shape) Problems() []Problem {
 		return found
 	}
 	found = append(found, s.facts.Denials.failures(s.Qualified())...)
-	for _, leaf := range s.Leaves {
-		if now := leaf.ReplicaIdentity; now != s.replicaIdentity() && s.Published == 0 {
-			found.Add(precondition.TableIdentity, s.facts.Rival != "" && !s.KeyOnly(),
-				fmt.Sprintf("publication %s leaves out some of its columns, so Postgres would refuse its updates "+
-					"under REPLICA IDENTITY FULL", s.facts.Rival),
-				"have that publication publish all columns, generated ones too")
-			found.Add(precondition.TableIdentity, s.entry.Matched && now != fullIdentity && now != defaultIdentity,
-				fmt.Sprintf("%s has REPLICA IDENTITY %s, which a pattern leaves alone", leaf.Name, now),
-				"give the table an entry of its own under tables")
-		}
+	if len(found) > 0 {
+		return slices.Compact(found)
 	}
-	return slices.Compact(found)
-}
-
-// blocksWrites tells whether the application's updates would fail while the table is published.
-func (s *Shape) blocksWrites() bool {
-	return s.RelKind == "p" && !s.hasPrimaryKey() || slices.ContainsFunc(s.Leaves, func(leaf Leaf) bool {
-		switch leaf.ReplicaIdentity {
-		case fullIdentity:
-			return s.hasVirtualColumn()
-		case defaultIdentity:
-			return !s.hasPrimaryKey()
-		}
-		return leaf.ReplicaIdentity == noIdentity
-	})
+	return s.identityProblems()
 }
 
 // ErrOtherFile is the problem of a table that a pattern matches in this process's configuration file, when setup

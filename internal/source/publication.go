@@ -19,27 +19,39 @@ func WithLockTimeout(statement string) string {
 	return fmt.Sprintf("BEGIN; SET LOCAL lock_timeout = '%s'; %s; COMMIT;", lockTimeout, statement)
 }
 
+// guardedSQL wraps DDL on one of the application's tables, whose name is qualified and quoted. exclusive says that its
+// lock conflicts with readers too.
+//
+// The transaction does not ask for the lock while a long transaction has the table, since even a short wait in the
+// queue stalls the application. It rolls back if it has made Postgres refuse the table's updates, which a publication
+// that is newer than the survey can cause.
+func (s *Shard) guardedSQL(table string, exclusive bool, ddl string) string {
+	return WithLockTimeout(s.awaitUsersSQL(table, exclusive) + "; " + ddl + "; " +
+		s.Schema.SQL("SELECT {schema}.require_writable(") + pg.Literal(table) + ")")
+}
+
+func (s *Shard) awaitUsersSQL(table string, readers bool) string {
+	return fmt.Sprintf("SELECT %s(%s, %t)", pg.Ident(s.Schema.Name, "await_users"), pg.Literal(table), readers)
+}
+
 // PublishSQL lists the statements that a table still needs to be streamed with its old rows.
-func (s *Shard) PublishSQL(shape *Shape) []string {
-	var statements []string
-	for _, leaf := range shape.Leaves {
-		if wanted := shape.replicaIdentity(); leaf.ReplicaIdentity != wanted {
-			statements = append(statements, WithLockTimeout("ALTER TABLE "+leaf.Name+" REPLICA IDENTITY "+wanted))
-		}
+func (s *Shard) PublishSQL(shape *Shape) []string { return s.publishSQL(shape, shape.facts.identities) }
+
+func (s *Shard) publishSQL(shape *Shape, identities []identityPlan) (statements []string) {
+	name := shape.Qualified()
+	if narrowed := shape.facts.Narrowed; len(narrowed) > 0 {
+		// The table leaves too if only a partition is narrowed. Its new Published then shows the gap.
+		members := lists.AppendNew(slices.Clone(narrowed), member{OID: shape.OID, Name: name})
+		statements = append(statements, WithLockTimeout(lists.Join(members, "; ", func(m member) string {
+			return s.dropMemberSQL("TABLE ONLY " + m.Name)
+		})))
 	}
+	statements = append(statements, s.identitySQL(identities)...)
 	if shape.Published == 0 {
 		// The lock waits for open writers. What they wrote before the table was published is not streamed, and a
 		// backfill that starts before they commit would not see it either.
-		name := shape.Qualified()
-		sql := "LOCK TABLE " + name + " IN SHARE MODE; "
-		if narrowed := shape.facts.Narrowed; len(narrowed) > 0 {
-			// The table leaves too if only a partition is narrowed. Its new Published then shows the gap.
-			for _, m := range lists.AppendNew(slices.Clone(narrowed), member{OID: shape.OID, Name: name}) {
-				sql += s.dropMemberSQL("TABLE ONLY "+m.Name) + "; "
-			}
-		}
 		add := unless("duplicate_object", s.Schema.SQL("ALTER PUBLICATION {schema} ADD TABLE ONLY ")+name)
-		statements = append(statements, WithLockTimeout(sql+add))
+		statements = append(statements, s.guardedSQL(name, false, "LOCK TABLE "+name+" IN SHARE MODE; "+add))
 	}
 	return statements
 }
@@ -90,26 +102,4 @@ func (s *Shard) UnpublishOthersSQL(ctx context.Context, kept map[string]*Shape) 
 		WHERE pubname = $1 AND nspname <> $1 AND c.oid NOT IN (SELECT unnest($2::oid[])) ORDER BY 1`,
 		s.Schema.Name, oids)
 	return lists.Map(others, s.unpublishSQL), blame.On("read the publication", err)
-}
-
-// PublicationRepairs lists the statements that would bring the publication in line with the survey. Each inner list
-// is for one relation, and must run in order. A relation whose updates would fail while it is published is taken out.
-func (s *Shard) PublicationRepairs(ctx context.Context, survey *Survey) (repairs [][]string, err error) {
-	for name, shape := range survey.Shapes {
-		switch {
-		case !survey.mayPublish(name):
-		case shape.Problem == "" && shape.OID != 0:
-			if statements := s.PublishSQL(shape); len(statements) > 0 {
-				repairs = append(repairs, statements)
-			}
-		case shape.Published != 0 && shape.blocksWrites():
-			repairs = append(repairs, []string{s.unpublishSQL(shape.Qualified())})
-		}
-	}
-	// A process with another configuration file cannot tell which tables should not be published.
-	if !survey.IsApplied() {
-		return repairs, nil
-	}
-	others, err := s.UnpublishOthersSQL(ctx, survey.Shapes)
-	return slices.AppendSeq(repairs, slices.Chunk(others, 1)), err
 }

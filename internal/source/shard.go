@@ -19,6 +19,9 @@ import (
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
+// schemaPrefix starts the name of every pipeline's schema and publication.
+const schemaPrefix = "shardstream_"
+
 // Shard is one shard of one pipeline.
 type Shard struct {
 	Name string
@@ -43,7 +46,7 @@ func Open(cfg *config.Config, name string) (*Shard, error) {
 		return nil, fmt.Errorf("shard %s: %w", name, err)
 	}
 	own := pg.Schema{
-		Name: "shardstream_" + cfg.Name, Open: placement.OwnerCheckSchema(cfg.Name), Migrations: migrations,
+		Name: schemaPrefix + cfg.Name, Open: placement.OwnerCheckSchema(cfg.Name), Migrations: migrations,
 	}
 	return &Shard{
 		Name: name, URL: url, pool: db, Metadata: Metadata{own.On(db)}, Schema: own,
@@ -54,6 +57,13 @@ func Open(cfg *config.Config, name string) (*Shard, error) {
 // RegisterSQL records the shard's name in a schema that has just been created. State checks that name.
 func (s *Shard) RegisterSQL() string {
 	return s.Schema.SQL(`INSERT INTO {schema}.state (shard) VALUES (`) + pg.Literal(s.Name) + ")"
+}
+
+// UnregisterSQL drops the publication, and makes capture treat the shard as not set up. It leaves the rest of the
+// schema, which a teardown still needs.
+func (s *Shard) UnregisterSQL() string {
+	return WithLockTimeout(s.Schema.SQL(`DROP PUBLICATION IF EXISTS {schema}; `) +
+		unless("undefined_table OR invalid_schema_name", s.Schema.SQL(`DELETE FROM {schema}.state`)))
 }
 
 // State is what capture has recorded about itself on the shard.

@@ -48,6 +48,8 @@ type Survey struct {
 	siblings map[string]*siblings
 	// hidden has the shape of each table that the file skips by its exact name. See signatures.
 	hidden []*Shape
+	// resuming is set if the leaves have the identities that Shard.Withdraw left.
+	resuming bool
 }
 
 // Survey reads every relation that is captured from the shard. Unlike Describe, it omits the copies of other shards'

@@ -55,6 +55,9 @@ func PauseShard(ctx context.Context, p *pipeline.Pipeline, name string, report p
 	if err := pipeline.Poll(ctx, report, managed.SQLStep(shard, shard.DropSlotSQL()).Run); err != nil {
 		return err
 	}
+	if err := shard.Withdraw(ctx); err != nil {
+		return blame.On("shard "+name, err)
+	}
 	return p.WaitForHistory(ctx, name, history, report)
 }
 
@@ -92,6 +95,8 @@ func readShard(ctx context.Context, p *pipeline.Pipeline, name string) (*source.
 type Removal struct {
 	// Unreleased is why the shard may still have the pipeline's slot and schema, or nil if they were dropped.
 	Unreleased error
+	// Notes say which tables keep a replica identity that the pipeline may have set.
+	Notes []string
 }
 
 // RemoveShard takes a shard's rows out of every target. The shard may be dead, or have left the configuration.
@@ -117,7 +122,7 @@ func RemoveShard(
 	if shard != nil {
 		limited, cancel := context.WithTimeout(ctx, pipeline.RequestTimeout)
 		defer cancel()
-		removal.Unreleased = setup.ReleaseShard(limited, p.Config, shard)
+		removal.Notes, removal.Unreleased = setup.ReleaseShard(limited, p.Config, shard)
 	}
 	history, err := capture.Erase(ctx, p.Kafka, name, p.Config.TableNames())
 	if err != nil {

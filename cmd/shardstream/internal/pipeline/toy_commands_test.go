@@ -87,6 +87,8 @@ gsi: {stores: {g1: {url: %q}}, indexes: {by_body: {table: notes, columns: [body]
 
 	stop()
 	require.NoError(t, <-stopped)
-	require.NoError(t, setup.Teardown(ctx, p, true, false))
+	notes, err := setup.Teardown(ctx, p, true, false)
+	require.NoError(t, err)
+	require.Empty(t, notes)
 	require.False(t, target.prepared)
 }

@@ -23,6 +23,8 @@ type shardPlan struct {
 	survey *source.Survey
 	// published is set if the publication exists, and setup leaves it in place.
 	published bool
+	// paused is set if the shard is. Its tables are then published when it resumes.
+	paused bool
 	// createSlot is the statement that creates the slot, if setup has to. It runs after all others.
 	createSlot string
 }
@@ -126,7 +128,7 @@ func (p planner) planCapture(ctx context.Context, plan *shardPlan) error {
 		slot.Exists = false
 	}
 	plan.addSQL(integrity.RepairSQL(migrations)...)
-	plan.published = !integrity.RemakesPublication()
+	plan.published, plan.paused = !integrity.RemakesPublication(), state.Paused
 	lapses, err := shard.Lapses(ctx, p.Config, integrity)
 	if err != nil {
 		return err

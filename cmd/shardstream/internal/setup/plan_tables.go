@@ -157,6 +157,9 @@ func (r shardRelation) addNotes() {
 	if now := config.TableName(r.Schema, r.Relation); r.Kind != schema.PerSchema && now != r.Name {
 		r.plan.warn("%s", pipeline.RenamedNote(r.Name, now))
 	}
+	if note := r.IdentityNote(); note != "" {
+		r.plan.warn("table %s: %s", r.Name, note)
+	}
 	for _, c := range r.Columns {
 		switch {
 		case c.Generated == "v":
@@ -190,7 +193,7 @@ func (p planner) planPublication(ctx context.Context, plan *shardPlan, approved 
 		if !plan.published {
 			shape.Published = 0
 		}
-		if shape.OID != 0 {
+		if shape.OID != 0 && !plan.paused {
 			plan.addSQL(shard.PublishSQL(shape)...)
 		}
 		if _, tracked := survey.Tracked[name]; !tracked {
@@ -216,6 +219,13 @@ func (p planner) planPublication(ctx context.Context, plan *shardPlan, approved 
 		plan.addSQL(shard.UntrackSQL(removed))
 	}
 	others, err := shard.UnpublishOthersSQL(ctx, survey.Shapes)
-	plan.addSQL(others...)
+	if err != nil {
+		return err
+	}
+	release, err := shard.PlanRelease(ctx, survey.Shapes)
+	plan.addSQL(append(others, release.Statements...)...)
+	for _, note := range release.Notes {
+		plan.warn("%s", note)
+	}
 	return err
 }

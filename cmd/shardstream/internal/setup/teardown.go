@@ -3,6 +3,7 @@ package setup
 import (
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/blame"
@@ -16,15 +17,20 @@ import (
 )
 
 // Teardown removes what the pipeline keeps on the shards, and with targets also the topics and derived data.
-// A server that fails does not keep the others from being cleaned.
-func Teardown(ctx context.Context, p *pipeline.Pipeline, targets, abandonMove bool) error {
+// A server that fails does not keep the others from being cleaned. The notes are those of ReleaseShard.
+func Teardown(ctx context.Context, p *pipeline.Pipeline, targets, abandonMove bool) (notes []string, err error) {
 	if !abandonMove && p.Placement(ctx).Placement().Move != nil {
-		return errors.New("a move is open, and without the fence two shards would accept writes for its keys: " +
+		return nil, errors.New("a move is open, and without the fence two shards would accept writes for its keys: " +
 			"run `shardstream reshard finish` or `cancel` first, or pass --abandon-move")
 	}
 	defer LockViews(ctx, p)() // or a running process would make again what it finds missing
+	var mu sync.Mutex
 	failures := parallel.Map(p.ShardList(), func(shard *source.Shard) error {
-		return blame.On("shard "+shard.Name, ReleaseShard(ctx, p.Config, shard))
+		kept, err := ReleaseShard(ctx, p.Config, shard)
+		mu.Lock()
+		defer mu.Unlock()
+		notes = append(notes, kept...)
+		return blame.On("shard "+shard.Name, err)
 	})
 	if targets {
 		destroyed := parallel.Map(p.Targets, func(target managed.Target) error {
@@ -33,22 +39,33 @@ func Teardown(ctx context.Context, p *pipeline.Pipeline, targets, abandonMove bo
 		failures = append(failures, errors.Join(destroyed...), p.Kafka.DeleteTopics(ctx),
 			blame.On("control database", managed.SQLStep(p.Control.Pool, p.Control.Schema.Drop()).Run(ctx)))
 	}
-	return errors.Join(failures...)
+	return lists.Union(notes), errors.Join(failures...)
 }
 
-// ReleaseShard removes all that the pipeline keeps on a shard. The slot goes last, since a running capture would create
-// another for as long as the pipeline's schema exists.
-func ReleaseShard(ctx context.Context, cfg *config.Config, shard *source.Shard) error {
+// ReleaseShard removes all that the pipeline keeps on a shard, and puts back the replica identities that it found. The
+// notes say where it could not.
+//
+// The slot goes early, so that it keeps no WAL if a lock holds up the rest, and again at the end, in case a running
+// capture was creating another. The record of the identities goes last, so that a second run can finish the work.
+func ReleaseShard(ctx context.Context, cfg *config.Config, shard *source.Shard) (notes []string, err error) {
 	if _, err := shard.State(ctx); err != nil && !errors.Is(err, pg.ErrNotSetUp) {
-		return err
+		return nil, err
 	}
-	return managed.Run(ctx, []managed.Step{
-		managed.SQLStep(shard, replica.Schema(cfg, replica.MoveKind).Drop()+"; "+
-			replica.Schema(cfg, replica.ReferenceKind).Drop()),
-		managed.SQLStep(shard,
-			source.WithLockTimeout(shard.Schema.SQL(`DROP PUBLICATION IF EXISTS {schema}; `)+shard.Schema.Drop())),
-		managed.SQLStep(shard, shard.DropSlotSQL()),
-	})
+	run := func(statements ...string) error {
+		return managed.Run(ctx, lists.Map(statements, func(sql string) managed.Step {
+			return managed.SQLStep(shard, sql)
+		}))
+	}
+	replicas := replica.Schema(cfg, replica.MoveKind).Drop() + "; " + replica.Schema(cfg, replica.ReferenceKind).Drop()
+	if err := run(replicas, shard.UnregisterSQL(), shard.DropSlotSQL()); err != nil {
+		return nil, err
+	}
+	release, err := shard.PlanRelease(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	notes = lists.Map(release.Notes, func(note string) string { return "shard " + shard.Name + ": " + note })
+	return notes, run(append(release.Statements, source.WithLockTimeout(shard.Schema.Drop()), shard.DropSlotSQL())...)
 }
 
 func destroy(ctx context.Context, target managed.Target) error {
