@@ -34,8 +34,11 @@ func (a *app) checkCommand() *cobra.Command {
 func (a *app) printCheck(plan *setup.Plan) error {
 	if a.json {
 		return printJSON(map[string]any{
-			"ok": !plan.HasProblems(), "servers": plan.Servers, "setup_steps": plan.Steps(),
+			"ok": !plan.HasProblems(), "servers": plan.Servers, "setup_steps": plan.Steps(), "notes": plan.Notes,
 		})
+	}
+	for _, note := range plan.Notes {
+		fmt.Println("note     " + printable(note))
 	}
 	printFindings(os.Stdout, plan, true)
 	if plan.Err() != nil {

@@ -73,6 +73,10 @@ var rows = []row{
 	{"commands", commands},
 	{"verify-tables", verifyTables},
 	{"audit", auditCost},
+	{"harm-pgbench-full", harm(tpcb, "full")},
+	{"harm-pgbench-key", harm(tpcb, "key")},
+	{"harm-counter-full", harm(counter, "full")},
+	{"harm-counter-key", harm(counter, "key", atMost(1.2, walPerTransaction, noPipeline))},
 }
 
 func main() {

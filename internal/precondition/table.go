@@ -42,9 +42,11 @@ var (
 	})
 	TableIdentity = define(Precondition{
 		Of: ofTable, Name: "Replica identity",
-		Requires: "Each partition has `REPLICA IDENTITY FULL`, or its key if the table has a virtual column.",
-		Effect:   "Capture sets it again, and backfills the table if a change came without its old row.",
-		Fix:      "None, unless another publication of the table leaves out columns.",
+		Requires: "Each partition's replica identity has the shard key and the row key, and suits every publication " +
+			"of the table.",
+		Effect: "Capture sets one that does, and backfills the table if a change came without its keys. If there is " +
+			"none, the table gets back the identity that it had, and has no complete answers.",
+		Fix: "None, or the index or the change to a publication that `check` gives.",
 	})
 	TableLogged = define(Precondition{
 		Of: ofTable, Name: "Logged",

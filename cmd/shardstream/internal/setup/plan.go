@@ -27,7 +27,11 @@ type Plan struct {
 	// Unusable gives the reason for each table that cannot be captured as it is, or nil if no shard has the table.
 	// Their views are left as they are.
 	Unusable map[string]error
+	// Notes are facts that call for no action. Only Check fills them in.
+	Notes []string
 
+	// relations has, by table, those that can be captured.
+	relations map[string][]shardRelation
 	// captured has the shapes as capture last saw them, which may have been under another configuration.
 	captured pipeline.Shapes
 	// mirror copies the control database's record to the shards. It is no step, since a running pipeline does it too.
@@ -65,7 +69,8 @@ func (p planner) plan(ctx context.Context) *Plan {
 	plan := &Plan{
 		Servers: []*ServerPlan{<-kafkaPlan},
 		Shapes:  pipeline.Shapes{}, Unusable: map[string]error{}, captured: pipeline.Shapes{},
-		mirror: func(ctx context.Context) error { return p.Control.Mirror(ctx, p.Shards) },
+		relations: map[string][]shardRelation{},
+		mirror:    func(ctx context.Context) error { return p.Control.Mirror(ctx, p.Shards) },
 	}
 	p.planTables(ctx, plan, shards)
 	for _, shard := range shards {

@@ -41,6 +41,7 @@ func (p planner) planShard(ctx context.Context, shard *source.Shard) *shardPlan 
 	plan := &shardPlan{ServerPlan: newServerPlan("shard "+shard.Name, shard), shard: shard}
 	if plan.checkServer(ctx) {
 		plan.failed(p.planCapture(ctx, plan))
+		plan.failed(plan.checkPublicationsOfAll(ctx))
 		steps, err := replica.PlanReferences(ctx, p.Config, shard)
 		plan.Steps = append(plan.Steps, steps...)
 		plan.failed(err)

@@ -149,6 +149,7 @@ func (p planner) checkTable(all *Plan, table string, relations []shardRelation, 
 	if suffix != "" {
 		report = (*ServerPlan).problem
 	}
+	all.relations[table] = fit
 	p.compareRelations(table, fit, all.Shapes, report)
 }
 

@@ -32,6 +32,9 @@ type entry struct {
 	secrets       secrets
 	// why is the reason for the kind, printed as a comment.
 	why string
+	// keyIdentity is set for replica_identity: key. whyKey is why the table has that, or should have.
+	keyIdentity bool
+	whyKey      string
 	// perTenant is set if each tenant's copy is a table of its own. An index on it would cover only one tenant.
 	perTenant bool
 	// allTenants is set if this entry is for one tenant's copy that cannot be captured. It is the entry of the others.
@@ -39,7 +42,9 @@ type entry struct {
 }
 
 // isNeeded tells whether the patterns alone would get the table wrong.
-func (e *entry) isNeeded() bool { return e.kind != e.implied || e.secrets.option() != "" }
+func (e *entry) isNeeded() bool {
+	return e.kind != e.implied || e.secrets.option() != "" || e.keyIdentity
+}
 
 // decision is all that the file says of the tables.
 type decision struct {
@@ -85,7 +90,7 @@ func decide(ctx context.Context, f *fleet, found *survey, shardKey string) (*dec
 		return nil, fmt.Errorf("no table can be captured; for one, %s: %s", first.name(), first.problem())
 	}
 	d.indexes = suggestIndexes(d.entries, key)
-	return d, nil
+	return d, d.chooseIdentities(ctx, f)
 }
 
 // addTables decides on the tables outside the tenants' schemas, and adds a pattern for each of their schemas.

@@ -101,6 +101,9 @@ func (w *writer) entry(e *entry) {
 	if restriction := e.secrets.option(); restriction != "" {
 		options += ", " + restriction
 	}
+	if e.keyIdentity {
+		options += ", replica_identity: key"
+	}
 	switch problem := e.table.problem(); {
 	case problem != "":
 		w.line("  # %s is left out: %s", oneLine(e.name), oneLine(problem))
@@ -131,6 +134,9 @@ func (e *entry) remarks() string {
 	var remarks []string
 	if e.why != "" {
 		remarks = append(remarks, e.why)
+	}
+	if e.whyKey != "" {
+		remarks = append(remarks, e.whyKey)
 	}
 	switch {
 	case e.secrets.only != nil:
