@@ -4,7 +4,8 @@
 // ends the session, and the next one resumes from the slot, so records can be published twice. Each record therefore
 // has a position that depends only on the WAL, and consumers drop those that they have seen.
 //
-// Read session.go first. It starts these goroutines:
+// A Reader first waits for its turn among the processes (turn.go). Read session.go next. It starts
+// these goroutines:
 //
 //   - The stream (stream.go, changes.go) decodes the WAL into records. It is the only one that publishes.
 //   - The producer (producer.go) stores the records in Kafka, in order.

@@ -62,6 +62,7 @@ func (s *session) beat(ctx context.Context, awaited bool) (beat source.Beat, err
 	if err != nil {
 		return beat, err
 	}
+	s.Seat.Answered()
 	s.invisible.forget(beat.Snapshot)
 	if beat.Backfills {
 		retry.Wake(s.backfillsQueued)

@@ -8,9 +8,11 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/shardstream/shardstream/internal/balance"
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/credit"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
@@ -24,6 +26,7 @@ var (
 	rowsCopied    = telemetry.Counter("backfill_rows_total", "Rows published by backfills.", "shard")
 	captureErrors = telemetry.Counter("capture_errors_total", "Errors that ended a read of a shard's slot.", "shard")
 	erasStarted   = telemetry.Counter("capture_eras_total", "Eras that this process has started.", "shard")
+	handovers     = telemetry.Counter("capture_handovers_total", "Times that this process gave a shard away.", "shard")
 	reading       = telemetry.Gauge("capture_reading", "1 while this process holds a shard's slot.", "shard")
 )
 
@@ -37,6 +40,8 @@ type Reader struct {
 	Shard  *source.Shard
 	// Fleet is the shards that this one's rows are compared with.
 	Fleet *conflict.Fleet
+	// Seat says when it is this process's turn to read the shard.
+	Seat *balance.Seat
 	// Credit paces the backfills.
 	Credit *credit.Pool
 	Log    zerolog.Logger
@@ -49,13 +54,16 @@ func (r *Reader) Run(ctx context.Context) {
 	silences, shortSessions := 0, 0
 	protector := &protector{Reader: r}
 	retry.Supervise(ctx, func() error {
+		if err := r.awaitTurn(ctx, pulse); err != nil {
+			return err
+		}
 		s, err := r.open(ctx, pulse)
 		if err == nil {
 			s.wal.socket.silences, s.shortSessions = silences, shortSessions
 			started := time.Now()
 			err = s.run(ctx)
 			shortSessions++
-			if time.Since(started) > noteInterval || errors.Is(err, errPaused) {
+			if time.Since(started) > noteInterval || isOrderly(err) {
 				shortSessions = 0
 			}
 			silences++
@@ -63,15 +71,25 @@ func (r *Reader) Run(ctx context.Context) {
 				silences = 0
 			}
 		}
-		if errors.Is(err, errPaused) {
-			return nil
+		if !isOrderly(err) {
+			r.Seat.SessionFailed()
+			return err
 		}
-		return err
+		if errors.Is(err, errHandedOver) {
+			handovers.WithLabelValues(r.Shard.Name).Inc()
+			r.Log.Info().Msg("handed over to another process")
+			r.Shard.Reconnect() // a standby needs none of the session's connections
+		}
+		r.Seat.Set(control.Standby)
+		return nil
 	}, func(err error) {
 		captureErrors.WithLabelValues(r.Shard.Name).Inc()
 		r.Log.Error().Err(err).Msg("capture stopped; reconnecting")
 		// With several hosts in the URL, the pool's connections may lead to another server than the next walsender's.
 		r.Shard.Reconnect()
+		if r.Seat.Advice().ReadElsewhere {
+			return // the error is this process's, and the shard's capture goes on
+		}
 		reporting, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		_ = r.Shard.ReportError(reporting, err.Error()) // status sees for itself if the shard is down
@@ -80,6 +98,11 @@ func (r *Reader) Run(ctx context.Context) {
 			_ = retry.Sleep(ctx, badRowPause) // Supervise notices the context's end
 		}
 	})
+}
+
+// isOrderly tells whether a session has ended for a reason that is no failure.
+func isOrderly(err error) bool {
+	return errors.Is(err, errPaused) || errors.Is(err, errHandedOver) || errors.Is(err, errLockTaken)
 }
 
 // shardBudget divides a process's budget of bytes among its shards, and keeps the result within bounds.

@@ -19,7 +19,6 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
-	"github.com/shardstream/shardstream/internal/telemetry"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -68,21 +67,18 @@ func connect(ctx context.Context, shard *source.Shard) (*replication, error) {
 	return r, err
 }
 
-// awaitReaderLock waits for the advisory lock that makes this process the shard's only reader. It is taken on the
-// replication connection, so that the lock and the slot are released together.
-func (r *replication) awaitReaderLock(ctx context.Context, pulse *telemetry.Pulse) error {
-	sql := "SELECT pg_try_advisory_lock(" + pg.Literal(pg.Ident(r.shard.Schema.Name, "state")) +
-		"::regclass::oid::int, 0)"
-	return retry.Poll(ctx, standbyPoll, func() (bool, error) {
-		ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-		defer cancel()
-		results, err := r.conn.Exec(ctx, sql).ReadAll()
+// takeReaderLock takes the advisory lock that makes this process the shard's only reader, or gives errLockTaken. It is
+// taken on the replication connection, so that the lock and the slot are released together. It tries more than once,
+// because another process's look at the lock holds it for an instant.
+func (r *replication) takeReaderLock(ctx context.Context) error {
+	const attempts = 3
+	for range attempts {
+		results, err := r.conn.Exec(ctx, "SELECT pg_try_advisory_lock("+r.shard.ReaderLockKeySQL()+")").ReadAll()
 		if err != nil || string(results[0].Rows[0][0]) == "t" {
-			return true, err
+			return err
 		}
-		pulse.Beat()
-		return false, nil
-	})
+	}
+	return errLockTaken
 }
 
 // forkFrom returns the LSN at which the present timeline's history left an earlier timeline, or 0 if that is no

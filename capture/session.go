@@ -11,14 +11,13 @@ import (
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/pg"
-	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/telemetry"
 	"github.com/shardstream/shardstream/schema"
 )
 
 const (
-	standbyPoll  = 500 * time.Millisecond
 	queryTimeout = 15 * time.Second
 	// surveyTimeout is for a refresh of the catalogue, which can have tens of thousands of tables.
 	surveyTimeout = 2 * time.Minute
@@ -59,18 +58,12 @@ type session struct {
 	beats chan int64
 }
 
-// open waits to become the shard's reader, establishes the era and starts replication.
+// open takes the shard's lock, establishes the era and starts replication.
 func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, err error) {
 	s := &session{
 		Reader: r, notes: conflict.NewNotes(r.Config, r.Shard, r.Fleet.Placement), beats: make(chan int64, 1),
 		wake: make(chan struct{}, 1), backfillsQueued: make(chan struct{}, 1), compareRequested: make(chan struct{}, 1),
 		incomplete: newIncompleteRows(),
-	}
-	if err := r.Kafka.SummarizeState(ctx); err != nil {
-		return nil, err
-	}
-	if err := s.awaitUnpaused(ctx, pulse); err != nil {
-		return nil, err
 	}
 	if s.wal, err = connect(ctx, r.Shard); err != nil {
 		return nil, err
@@ -84,9 +77,10 @@ func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, 
 	if s.decoder, err = r.Shard.Decoder(s.shardEncoding); err != nil {
 		return nil, err
 	}
-	if err := s.wal.awaitReaderLock(ctx, pulse); err != nil {
+	if err := withQueryTimeout(ctx, s.wal.takeReaderLock); err != nil {
 		return nil, err
 	}
+	r.Seat.Set(control.Reading)
 	if err := withQueryTimeout(ctx, s.mend); err != nil {
 		return nil, err
 	}
@@ -115,36 +109,6 @@ func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, 
 	return s, r.Shard.NoteStreaming(limited)
 }
 
-// awaitUnpaused waits while the shard is paused and drained. A paused shard whose WAL has not all been published still
-// needs a session, to drain it. awaitUnpaused also fails if the shard is not set up.
-func (s *session) awaitUnpaused(ctx context.Context, pulse *telemetry.Pulse) error {
-	// drainedAt is the shard's beat when Kafka last said that it had drained. Kafka is asked again once that changes.
-	drainedAt := int64(-1)
-	return retry.Poll(ctx, standbyPoll, func() (bool, error) {
-		ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-		defer cancel()
-		state, err := s.Shard.State(ctx)
-		if err != nil {
-			return false, err
-		}
-		if !state.Paused {
-			return true, nil
-		}
-		if state.Beat != drainedAt {
-			published, err := s.Kafka.ReadState(ctx)
-			if err != nil || !published.Sources[s.Shard.Name].Drained {
-				return true, err
-			}
-			drainedAt = state.Beat
-		}
-		if state.Error != "" {
-			return false, s.Shard.ReportError(ctx, "") // a drained shard has no progress to make
-		}
-		pulse.Beat()
-		return false, nil
-	})
-}
-
 func (s *session) run(ctx context.Context) error {
 	s.Log.Info().Uint64("era", s.history.Era).Stringer("lsn", s.wal.acknowledged()).Msg("streaming")
 	reading.WithLabelValues(s.Shard.Name).Set(1)
@@ -161,7 +125,7 @@ func (s *session) run(ctx context.Context) error {
 	g, working := errgroup.WithContext(ctx)
 	for _, task := range []func(context.Context) error{
 		s.producer.watch, stream.run, s.wal.keepAlive, s.heartbeat, s.recordBeats, s.backfill, s.compareShards,
-		stream.announceCatalogue, s.noteProgress, s.completeRows, s.catalogue.repairs.run,
+		stream.announceCatalogue, s.noteProgress, s.completeRows, s.catalogue.repairs.run, s.handOver,
 	} {
 		g.Go(func() error { return task(working) })
 	}

@@ -38,7 +38,7 @@ func printStatus(out printer, s *status.Status) {
 func waitsFor(b status.Backfill) []string { return b.WaitsFor }
 
 func shardTable(s *status.Status) table {
-	t := table{{"SHARD", "STATE", "ERA", "LAG", "RETAINED WAL", "BACKFILL"}}
+	t := table{{"SHARD", "STATE", "ERA", "LAG", "RETAINED WAL", "READER", "BACKFILL"}}
 	if s.Traffic != nil {
 		t[0] = append(t[0], "WRITES/S", "SHARE")
 	}
@@ -54,7 +54,8 @@ func shardTable(s *status.Status) table {
 		}
 		cells := row{
 			shard.Name, shard.State, shard.Era,
-			humanize.IBytes(uint64(max(0, shard.Lag))), humanize.IBytes(uint64(max(0, shard.RetainedWAL))), backfill,
+			humanize.IBytes(uint64(max(0, shard.Lag))), humanize.IBytes(uint64(max(0, shard.RetainedWAL))),
+			cmp.Or(shard.Reader, "-"), backfill,
 		}
 		if s.Traffic != nil {
 			cells = append(cells, rateCells(s.Traffic.Shards[shard.Name])...)

@@ -12,7 +12,7 @@ import (
 
 var assignment = regexp.MustCompile(`"partitions":\[([\d,]*)\]`)
 
-// upTwice runs two processes with all roles. The first captures the shards, and each consumes half of the partitions.
+// upTwice runs two processes with all roles. Each captures half of the shards, and consumes half of the partitions.
 func (p *pipeline) upTwice() (first, second *rig.Process) {
 	p.T.Helper()
 	first, second = p.Up(), p.Start()
@@ -25,6 +25,7 @@ func (p *pipeline) upTwice() (first, second *rig.Process) {
 		}
 		return true
 	})
+	p.awaitSpread(first, second)
 	return first, second
 }
 
@@ -67,7 +68,8 @@ func TestAFrozenProcessIsReplacedAndStepsNothingBackWhenItGoesOn(t *testing.T) {
 	<-frozen
 
 	first.Thaw()
-	rig.Until(t, "the first process stands by", func() bool { return first.Metric("shardstream_capture_reading") == 0 })
+	first.AwaitLog("capture stopped")
+	p.awaitSpread(first, second)
 	p.Wait()
 	second.Stop()
 	finish()

@@ -39,8 +39,8 @@ type Lease struct {
 	conn *pgx.Conn
 }
 
-// AcquireLease waits until this process has the job.
-func (db *DB) AcquireLease(ctx context.Context, job Job) (*Lease, error) {
+// connectLease opens a lease's connection, which has no lock yet.
+func (db *DB) connectLease(ctx context.Context) (*Lease, error) {
 	timeout := fmt.Sprint(LeaseTimeout.Milliseconds())
 	settings, err := pg.Config(db.Pool.Config().ConnString(), map[string]string{
 		"idle_session_timeout": timeout, "idle_in_transaction_session_timeout": timeout,
@@ -51,6 +51,15 @@ func (db *DB) AcquireLease(ctx context.Context, job Job) (*Lease, error) {
 	l := &Lease{}
 	if l.conn, err = pgx.ConnectConfig(ctx, settings.ConnConfig); err != nil {
 		return nil, fmt.Errorf("control database: %w", err)
+	}
+	return l, nil
+}
+
+// AcquireLease waits until this process has the job.
+func (db *DB) AcquireLease(ctx context.Context, job Job) (*Lease, error) {
+	l, err := db.connectLease(ctx)
+	if err != nil {
+		return nil, err
 	}
 	err = retry.Poll(ctx, standbyPoll, func() (bool, error) {
 		return LeaseValue[bool](l, `SELECT pg_try_advisory_lock(`+leaseKeySQL+`)`, db.Schema.Name, job)

@@ -57,6 +57,13 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
+// UntilNext is the time until the clock next shows a multiple of the interval. Periodic tasks that wait for it run
+// together, in one process and in several, and so share wake-ups, requests and writes.
+func UntilNext(interval time.Duration) time.Duration {
+	now := time.Now()
+	return now.Truncate(interval).Add(interval).Sub(now)
+}
+
 // Wake tells a loop that waits on a channel of capacity one to go round again. It never blocks.
 func Wake(loop chan<- struct{}) {
 	select {

@@ -41,7 +41,7 @@ const diagnosisSQL = `
 WITH reader AS (
 	SELECT pid FROM pg_locks
 	WHERE locktype = 'advisory' AND granted AND classid = $1::text::regclass AND objid = 0 AND objsubid = 2
-	  AND database = (SELECT oid FROM pg_database WHERE datname = current_database())),
+	  AND mode = 'ExclusiveLock' AND database = (SELECT oid FROM pg_database WHERE datname = current_database())),
 slot AS (
 	SELECT a.*, to_jsonb(s) ->> 'failover' = 'true' AS failover, pid IN (TABLE reader) AS ours
 	FROM pg_replication_slots s JOIN pg_stat_activity a ON pid = active_pid

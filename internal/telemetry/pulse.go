@@ -1,6 +1,7 @@
 package telemetry
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,6 +27,9 @@ func NewPulse(name string) *Pulse {
 
 // Beat records progress.
 func (p *Pulse) Beat() { p.last.Store(time.Now().UnixNano()) }
+
+// Rest suspends the watch until the next Beat, for a part that has nothing to do.
+func (p *Pulse) Rest() { p.last.Store(math.MaxInt64) }
 
 // Stop ends the watch.
 func (p *Pulse) Stop() { pulses.Delete(p) }

@@ -22,6 +22,7 @@ import (
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/audit"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/reshard"
+	"github.com/shardstream/shardstream/internal/balance"
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
@@ -121,12 +122,15 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 	if r.has("capture") {
 		workers.Go(func() { audit.Run(ctx, p, placement) })
 		workers.Go(func() { p.Kafka.GuardTopics(ctx, r.Log) })
+		balancer := balance.New(p.Control, p.Config, r.Log)
+		go balancer.Run(ctx) // a silent control database must not hold up a shutdown
 		fleet, credit := p.Fleet(placement), newCredit(p)
 		workers.Go(func() { credit.Run(ctx) })
 		for _, shard := range p.Shards {
 			log := r.Log.With().Str("shard", shard.Name).Logger()
 			reader := &capture.Reader{
 				Config: p.Config, Kafka: p.Kafka, Shard: shard, Fleet: fleet, Credit: credit, Log: log,
+				Seat: balancer.Seat(shard.Name),
 			}
 			workers.Go(func() { reader.Run(ctx) })
 		}

@@ -11,6 +11,7 @@ var (
 	shardPaused = telemetry.NewReading("shard_paused", "1 while an operator has paused the shard.", "shard")
 	shardEra    = telemetry.NewReading("shard_era",
 		"The shard's era, which rises when its history may have broken.", "shard")
+	shardReader    = telemetry.NewReading("shard_reader", "1 for the process that reads the shard.", "shard", "process")
 	captureFailing = telemetry.NewReading("capture_failing",
 		"1 from an error of the shard's capture until it has recovered.", "shard")
 	captureStalled = telemetry.NewReading("capture_stalled", "1 while the shard's capture makes no progress.", "shard")
@@ -95,6 +96,9 @@ func (s *Shard) report(report telemetry.Report) {
 		return
 	}
 	report(shardPaused, gauge(s.State == "paused"), s.Name)
+	if s.Reader != "" {
+		report(shardReader, 1, s.Name, s.Reader)
+	}
 	report(shardEra, float64(s.Era), s.Name)
 	report(captureFailing, gauge(s.Failing), s.Name)
 	report(captureStalled, gauge(s.Stalled), s.Name)

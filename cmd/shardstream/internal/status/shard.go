@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 
+	"github.com/shardstream/shardstream/internal/balance"
 	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/internal/source"
@@ -18,6 +20,8 @@ type Shard struct {
 	State string `json:"state"`
 	// Slot is one of slotStates, or empty if the shard is unreachable.
 	Slot string `json:"slot"`
+	// Reader is the host and process id of the process that reads it. It is empty if the control database names none.
+	Reader string `json:"reader"`
 	// Failing is set from the time that capture meets an error until it has recovered.
 	Failing bool `json:"failing"`
 	// Stalled is set if capture makes no progress. The cause is among the Problems.
@@ -69,6 +73,13 @@ func slotState(slot source.Slot) string {
 		return "inactive"
 	}
 	return "active"
+}
+
+func (s *Status) addReaders(roster control.Roster) {
+	readers := balance.Readers(roster)
+	for i := range s.Shards {
+		s.Shards[i].Reader = roster.Members[readers[s.Shards[i].Name]].Process
+	}
 }
 
 func (p reader) shardStatus(ctx context.Context, shard *source.Shard) Shard {

@@ -124,7 +124,10 @@ func (p reader) read(ctx context.Context) *Status {
 			recent = &read
 		}
 	})
+	var roster control.Roster
+	asking.Go(func() { roster, _ = p.Control.ReadRoster(ctx) }) // the same goes for this
 	asking.Wait()
+	status.addReaders(roster)
 	status.addStalls(p.Config, recent)
 	status.Notes = append(status.notes(p.Config), status.Kafka.notes...)
 	status.addConflicts()
