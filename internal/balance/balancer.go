@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -36,6 +37,8 @@ type Balancer struct {
 	changed chan struct{}
 	// neglected has the time since which each shard has had no process that reads it or waits for it.
 	neglected map[string]time.Time
+	// follows is set while another member leads.
+	follows atomic.Bool
 }
 
 // New returns a Balancer with a Seat for each shard of the configuration.
@@ -54,6 +57,10 @@ func New(db *control.DB, cfg *config.Config, log zerolog.Logger) *Balancer {
 
 // Seat is for the shard's reader.
 func (b *Balancer) Seat(shard string) *Seat { return b.seats[shard] }
+
+// Leads is true in one of the processes, for work that one is enough for. It is also true in any that is not in the
+// roster.
+func (b *Balancer) Leads() bool { return !b.follows.Load() }
 
 // Run advises the seats until the context ends. A silent control database can delay its return by some seconds.
 func (b *Balancer) Run(ctx context.Context) {
@@ -75,6 +82,7 @@ func (b *Balancer) Run(ctx context.Context) {
 }
 
 func (b *Balancer) tryAll() {
+	b.follows.Store(false)
 	for _, seat := range b.seats {
 		seat.advise(Advice{Try: true})
 	}
@@ -101,6 +109,7 @@ func (b *Balancer) follow(ctx context.Context, joined func()) error {
 		joined()
 		if changed {
 			current, changedAt = newPlan(roster), time.Now()
+			b.follows.Store(current.leader != "" && current.leader != b.id)
 		}
 		b.advise(roster, current)
 		if err := b.rest(ctx, time.Since(changedAt) < busyTime); err != nil {

@@ -32,6 +32,8 @@ type plan struct {
 	owner map[string]string
 	// release is set for the shards that their readers should let go of now.
 	release map[string]bool
+	// leader is the first member that reads a shard, and so is known to reach one.
+	leader string
 }
 
 type planner struct {
@@ -60,6 +62,9 @@ func newPlan(roster control.Roster) plan {
 	for _, shard := range lists.Keys(p.reader) {
 		p.give(shard, p.reader[shard])
 		held[p.reader[shard]]++
+	}
+	if len(held) > 0 {
+		p.leader = lists.Keys(held)[0]
 	}
 	for _, shard := range all {
 		if p.reader[shard] == "" {

@@ -25,10 +25,11 @@ const (
 )
 
 // Keep has the shards mirror the control database, and recovers it from them after a loss, until the context ends.
-// Any number of processes may run it.
-func (db *DB) Keep(ctx context.Context, shards source.Shards, log zerolog.Logger) {
-	k := &keeper{db: db, shards: shards, log: log}
-	for failing := false; ctx.Err() == nil; _ = retry.Sleep(ctx, keepInterval) {
+// Any number of processes may run it. While the control database does not change, only those for which leads is true
+// go on asking the shards, so that the others need no connection to them.
+func (db *DB) Keep(ctx context.Context, shards source.Shards, leads func() bool, log zerolog.Logger) {
+	k := &keeper{db: db, shards: shards, leads: leads, log: log}
+	for failing := false; ctx.Err() == nil; _ = retry.Sleep(ctx, retry.UntilNext(keepInterval)) {
 		err := k.look(ctx)
 		if err != nil && !failing && ctx.Err() == nil {
 			log.Warn().Err(err).Msg("cannot keep the control database and the shards' copy of it alike; retrying")
@@ -40,6 +41,7 @@ func (db *DB) Keep(ctx context.Context, shards source.Shards, log zerolog.Logger
 type keeper struct {
 	db     *DB
 	shards source.Shards
+	leads  func() bool
 	log    zerolog.Logger
 	// sound is the summary that the shards last agreed with, at the time soundAt.
 	sound   summary
@@ -50,7 +52,7 @@ func (k *keeper) look(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, keepTimeout)
 	defer cancel()
 	now, err := k.db.readSummary(ctx)
-	if err != nil || now == k.sound && time.Since(k.soundAt) < inspectInterval {
+	if err != nil || now == k.sound && (time.Since(k.soundAt) < inspectInterval || !k.leads()) {
 		return err
 	}
 	in, err := k.db.Inspect(ctx, k.shards)

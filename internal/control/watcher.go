@@ -170,7 +170,7 @@ func (w *Watcher) Run(ctx context.Context, log zerolog.Logger) {
 	for down := false; ; {
 		select {
 		case <-notified:
-		case <-time.After(pollInterval):
+		case <-time.After(retry.UntilNext(pollInterval)):
 		case <-ctx.Done():
 			return
 		}

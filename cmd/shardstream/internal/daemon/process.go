@@ -113,8 +113,9 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 	ctx, cancel := context.WithCancel(ctx)
 	var workers sync.WaitGroup
 	workers.Go(func() { placement.Run(ctx, r.Log) })
+	balancer := balance.New(p.Control, p.Config, r.Log)
 	if r.has("capture") || r.has("reshard") {
-		workers.Go(func() { p.Control.Keep(ctx, p.Shards, r.Log) })
+		workers.Go(func() { p.Control.Keep(ctx, p.Shards, balancer.Leads, r.Log) })
 	}
 	if r.has("reshard") {
 		workers.Go(func() { reshard.New(p).Run(ctx) })
@@ -122,7 +123,6 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 	if r.has("capture") {
 		workers.Go(func() { audit.Run(ctx, p, placement) })
 		workers.Go(func() { p.Kafka.GuardTopics(ctx, r.Log) })
-		balancer := balance.New(p.Control, p.Config, r.Log)
 		go balancer.Run(ctx) // a silent control database must not hold up a shutdown
 		fleet, credit := p.Fleet(placement), newCredit(p)
 		workers.Go(func() { credit.Run(ctx) })
@@ -164,7 +164,7 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 // awaitReload gives the next pipeline once setup has applied another configuration and this process's file holds it.
 // It gives nil when the context ends.
 func (r *Process) awaitReload(ctx context.Context, p *pipeline.Pipeline) *pipeline.Pipeline {
-	for warned := ""; retry.Sleep(ctx, reloadPoll) == nil; {
+	for warned := ""; retry.Sleep(ctx, retry.UntilNext(reloadPoll)) == nil; {
 		limited, cancel := context.WithTimeout(ctx, pipeline.RequestTimeout)
 		applied, err := p.Control.Setting(limited, control.AppliedConfig)
 		cancel()
