@@ -127,7 +127,7 @@ func (s *session) readHistory(ctx context.Context) (history broker.History, part
 	case err != nil:
 	case state.Partitions == 0:
 		err = fmt.Errorf("topic %s is empty: %w", s.Kafka.State, pg.ErrNotSetUp)
-	case history.Era != 0 && !history.Drained:
+	case history.Era != 0 && !history.Drained && !history.Final:
 		history.Last, err = s.lastPublished(ctx, history, state.Partitions)
 	}
 	return history, state.Partitions, err

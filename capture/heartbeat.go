@@ -12,7 +12,14 @@ import (
 	"github.com/shardstream/shardstream/schema"
 )
 
-const heartbeatInterval = time.Second
+const (
+	// All shards beat on the whole second. What the beats send to Kafka is held until the next multiple of
+	// departureInterval, so that it shares a few requests, and a target covers it with one write of its checkpoints.
+	heartbeatInterval = time.Second
+	departureInterval = 100 * time.Millisecond
+)
+
+func nextDeparture() <-chan time.Time { return time.After(retry.UntilNext(departureInterval)) }
 
 var errPaused = errors.New("the shard is paused")
 
@@ -25,7 +32,6 @@ var errPaused = errors.New("the shard is paused")
 // A failed beat ends the session. A server that is shutting down refuses the queries that a beat needs, but waits for
 // its walsenders, so holding on to the connection would block the shutdown.
 func (s *session) heartbeat(ctx context.Context) error {
-	ticks := time.Tick(heartbeatInterval)
 	var last source.Beat
 	for awaited := true; ; {
 		if awaited || !s.catalogue.lastCheck().Sees(last.XID) {
@@ -41,7 +47,7 @@ func (s *session) heartbeat(ctx context.Context) error {
 			return cmp.Or(s.awaitProgress(ctx), errPaused)
 		}
 		select {
-		case <-ticks:
+		case <-time.After(retry.UntilNext(heartbeatInterval)):
 			awaited = false
 		case <-s.wake:
 			awaited = true

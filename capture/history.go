@@ -67,9 +67,15 @@ func (h *historian) renew(ctx context.Context) error {
 func (s *session) recordBeats(ctx context.Context) error {
 	for {
 		select {
-		case beat := <-s.beats:
+		case progress := <-s.beats:
+			if !progress.Awaited {
+				select {
+				case progress = <-s.beats:
+				case <-nextDeparture():
+				}
+			}
 			err := retryKafka(ctx, func() error {
-				if err := s.historian.write(ctx, func(h *broker.History) { h.Beat = beat }); err != nil {
+				if err := s.historian.write(ctx, func(h *broker.History) { h.Beat = progress.Beat }); err != nil {
 					return err
 				}
 				return s.Kafka.SummarizeState(ctx)

@@ -37,6 +37,8 @@ type producer struct {
 	changed *sync.Cond
 	filling []*broker.Batch
 	size    int
+	// urgent is set once the filling round has more than the records of routine heartbeats, or is waited for.
+	urgent bool
 	// commits counts the calls of reach. appendedAt has that count for each partition's last record.
 	commits    uint64
 	appendedAt []uint64
@@ -61,12 +63,18 @@ func newProducer(r *Reader, h *historian, partitions int, pulse *telemetry.Pulse
 
 // append copies a record into the filling round, and waits while that is full.
 func (p *producer) append(partition int, key, value []byte, headers *broker.Headers) error {
+	return p.appendAs(false, partition, key, value, headers)
+}
+
+// appendAs is append. A routine record is one of a heartbeat that nobody waits for.
+func (p *producer) appendAs(routine bool, partition int, key, value []byte, headers *broker.Headers) error {
 	const framing = 32
 	size := len(key) + len(value) + headers.Size() + framing
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for p.closed == nil && (p.size >= p.maxBytes ||
 		p.filling[partition] != nil && p.filling[partition].Size()+size > broker.MaxBatchBytes) {
+		p.urgent = true
 		p.flush()
 		p.changed.Wait()
 	}
@@ -78,7 +86,7 @@ func (p *producer) append(partition int, key, value []byte, headers *broker.Head
 	}
 	p.filling[partition].Append(key, value, headers)
 	p.appendedAt[partition] = p.commits
-	p.size += size
+	p.size, p.urgent = p.size+size, p.urgent || !routine
 	return nil
 }
 
@@ -107,6 +115,7 @@ func (p *producer) awaitStored(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { p.update(func() {}) })()
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.urgent = true
 	p.flush()
 	for round := p.round + 1; p.done < round; p.changed.Wait() {
 		if err := errors.Join(p.broken, ctx.Err()); err != nil {
@@ -139,13 +148,12 @@ func (p *producer) watch(ctx context.Context) (err error) {
 func (p *producer) run(ctx context.Context) {
 	counter, pending := bytesStored.WithLabelValues(p.reader.Shard.Name), map[int]*broker.Batch{}
 	for {
-		select {
-		case <-p.due:
-		case <-ctx.Done():
+		if !p.awaitRound(ctx) {
 			return
 		}
 		var reached schema.LSN
 		var size int
+		var urgent bool
 		p.update(func() {
 			for partition, batch := range p.filling {
 				if batch == nil {
@@ -157,10 +165,11 @@ func (p *producer) run(ctx context.Context) {
 				pending[partition], p.filling[partition] = batch, nil
 			}
 			reached, size, p.size = p.reached, p.size, 0
+			urgent, p.urgent = p.urgent, false
 			p.round++
 		})
 		if len(pending) > 0 {
-			if err := p.store(ctx, pending); err != nil {
+			if err := p.store(ctx, pending, urgent); err != nil {
 				p.update(func() { p.broken = err })
 				p.failed <- err
 				return
@@ -173,12 +182,42 @@ func (p *producer) run(ctx context.Context) {
 	}
 }
 
-func (p *producer) store(ctx context.Context, pending map[int]*broker.Batch) error {
+// awaitRound waits for a flush. A round that has only heartbeats then waits for those of the process's other shards,
+// unless it becomes urgent meanwhile. It gives false when the context ends.
+func (p *producer) awaitRound(ctx context.Context) bool {
+	var departure <-chan time.Time
+	for {
+		select {
+		case <-p.due:
+		case <-departure:
+			return true
+		case <-ctx.Done():
+			return false
+		}
+		p.mu.Lock()
+		routine := p.size > 0 && !p.urgent
+		p.mu.Unlock()
+		if !routine {
+			return true
+		}
+		if departure == nil {
+			departure = nextDeparture()
+		}
+	}
+}
+
+// store lets only a round of heartbeats share its batches. Consumers tell from the end of a batch whether a transaction
+// is complete, so one that has changes must end with its own source's last record.
+func (p *producer) store(ctx context.Context, pending map[int]*broker.Batch, urgent bool) error {
+	produce := p.reader.Kafka.ProduceCombined
+	if urgent {
+		produce = p.reader.Kafka.Produce
+	}
 	attempt := func() error {
 		if err := p.historian.renew(ctx); err != nil {
 			return err
 		}
-		return p.reader.Kafka.Produce(ctx, p.reader.Kafka.Changes, pending)
+		return produce(ctx, p.reader.Kafka.Changes, pending)
 	}
 	if attempt() == nil {
 		return nil

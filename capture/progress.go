@@ -53,7 +53,7 @@ func (p *pendingProgress) merged(earlier *pendingProgress) *pendingProgress {
 
 // progress acts on a progress signal.
 func (s *stream) progress(ctx context.Context, signalled schema.Progress) error {
-	s.noteBeat(signalled.Beat)
+	s.noteBeat(signalled)
 	gate := &s.gate
 	pending := (&pendingProgress{signalled, s.position}).merged(gate.next)
 	switch {

@@ -127,8 +127,9 @@ func (p *publisher) control(control schema.Control) error {
 	if err := p.controlHeaders(control); err != nil {
 		return err
 	}
+	routine := control.Progress != nil && !control.Progress.Awaited
 	for partition := range p.out.partitions {
-		if err := p.out.append(partition, nil, nil, &p.headers); err != nil {
+		if err := p.out.appendAs(routine, partition, nil, nil, &p.headers); err != nil {
 			return err
 		}
 	}

@@ -39,6 +39,8 @@ type replication struct {
 	// position is the LSN that the server is told has been flushed.
 	position atomic.Uint64
 	sending  sync.Mutex
+	// sent is when the last acknowledgement was.
+	sent atomic.Pointer[time.Time]
 }
 
 func connect(ctx context.Context, shard *source.Shard) (*replication, error) {
@@ -143,6 +145,8 @@ func (r *replication) acknowledge(lsn schema.LSN) error {
 	r.sending.Lock()
 	defer r.sending.Unlock()
 	r.position.Store(uint64(max(lsn, r.acknowledged())))
+	now := time.Now()
+	r.sent.Store(&now)
 	// All three positions are set, because pglogrepl would fill in the others from the write position. Requesting a
 	// reply makes a live server send something every second, so that a read timeout means a dead connection.
 	at := pglogrepl.LSN(r.acknowledged())
@@ -151,12 +155,15 @@ func (r *replication) acknowledge(lsn schema.LSN) error {
 	})
 }
 
-// keepAlive repeats the last acknowledgement. It has its own goroutine, so that the server does not time out while the
-// stream waits for Kafka.
+// keepAlive repeats the last acknowledgement whenever the heartbeat has sent none for a while. It has its own
+// goroutine, so that the server does not time out while the heartbeat waits.
 func (r *replication) keepAlive(ctx context.Context) error {
 	for {
-		if err := retry.Sleep(ctx, statusInterval); err != nil {
+		if err := retry.Sleep(ctx, retry.UntilNext(statusInterval)); err != nil {
 			return err
+		}
+		if sent := r.sent.Load(); sent != nil && time.Since(*sent) < statusInterval {
+			continue
 		}
 		if err := r.acknowledge(0); err != nil {
 			return err

@@ -55,13 +55,13 @@ type session struct {
 
 	wake, backfillsQueued, compareRequested chan struct{}
 	// beats carries streamed heartbeats, to be recorded in the history.
-	beats chan int64
+	beats chan schema.Progress
 }
 
 // open takes the shard's lock, establishes the era and starts replication.
 func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, err error) {
 	s := &session{
-		Reader: r, notes: conflict.NewNotes(r.Config, r.Shard, r.Fleet.Placement), beats: make(chan int64, 1),
+		Reader: r, notes: conflict.NewNotes(r.Config, r.Shard, r.Fleet.Placement), beats: make(chan schema.Progress, 1),
 		wake: make(chan struct{}, 1), backfillsQueued: make(chan struct{}, 1), compareRequested: make(chan struct{}, 1),
 		incomplete: newIncompleteRows(),
 	}
@@ -165,7 +165,11 @@ func (s *session) drain(ctx context.Context) error {
 	if err := s.Shard.AllowAcknowledging(ctx, s.history.Era, lsn); err != nil {
 		return err
 	}
-	return s.wal.acknowledge(lsn)
+	if err := s.wal.acknowledge(lsn); err != nil {
+		return err
+	}
+	// This spares the next session its search of the changes topic.
+	return s.historian.write(ctx, func(h *broker.History) { h.Final = true })
 }
 
 func withQueryTimeout(ctx context.Context, query func(context.Context) error) error {

@@ -39,11 +39,11 @@ func (s *stream) signal(ctx context.Context, payload []byte) error {
 }
 
 // noteBeat has a heartbeat recorded in the shard's history, unless it is a replayed one.
-func (s *stream) noteBeat(beat int64) {
-	if beat > s.lastBeat {
-		s.lastBeat = beat
+func (s *stream) noteBeat(progress schema.Progress) {
+	if progress.Beat > s.lastBeat {
+		s.lastBeat = progress.Beat
 		select {
-		case s.beats <- beat:
+		case s.beats <- progress:
 		default:
 		}
 	}

@@ -18,7 +18,9 @@ type partition struct {
 	pieces   pieces
 	// read is the offset after the last record seen. After a restart it is below Next while the pieces of an
 	// unfinished value are read again.
-	read  int64
+	read int64
+	// idle is set while the partition has had nothing but progress records since its last checkpoint.
+	idle  bool
 	views *views
 	batch *builder
 	// mayHaveEnded is unset only while no open backfill waits for the steps of its sweep.
@@ -71,13 +73,44 @@ func parseControl(header []byte) (*schema.Control, error) {
 	return control, nil
 }
 
+// lastProgress has each source's last progress record. Every partition has the same one, and parsing it once for each
+// would be most of an idle consumer's work.
+type lastProgress map[string]parsedControl
+
+type parsedControl struct {
+	header  string
+	control *schema.Control
+}
+
+// parse is parseControl. The result must not be changed.
+func (l lastProgress) parse(source string, header []byte) (*schema.Control, error) {
+	if header == nil {
+		return nil, nil
+	}
+	if last, known := l[source]; known && last.header == string(header) {
+		return last.control, nil
+	}
+	control, err := parseControl(header)
+	if err == nil && control.Progress != nil {
+		l[source] = parsedControl{string(header), control}
+	}
+	return control, err
+}
+
 // nextCheckpoint covers all records accepted so far.
 func (p *partition) nextCheckpoint() Checkpoint {
 	p.revision++
 	if p.read >= p.Next {
 		p.Rewind = p.pieces.rewind(p.Next)
 	}
-	return Checkpoint{Partition: p.id, Revision: p.revision, Ledger: p.JSON(), Follows: true}
+	next := Checkpoint{Partition: p.id, Revision: p.revision, Follows: true}
+	if p.idle && p.views.pace.IdleParts {
+		next.Ledger = p.Parts().Join()
+	} else {
+		next.Ledger = p.JSON()
+	}
+	p.idle = true
+	return next
 }
 
 // accept takes the partition's next record.
@@ -119,11 +152,13 @@ func (p *partition) dispatch(ctx context.Context, record *broker.Record, h heade
 	if err != nil {
 		return err
 	}
-	control, err := parseControl(h.control)
+	source := p.views.intern(name)
+	control, err := p.views.controls.parse(source, h.control)
 	if err != nil {
 		return err
 	}
-	f := p.feed(p.views.intern(name), position.Era, control)
+	p.idle = p.idle && control != nil && control.Progress != nil
+	f := p.feed(source, position.Era, control)
 	switch {
 	case position.Era < f.Highest.Era, control != nil && control.Era != nil:
 		return nil

@@ -16,6 +16,8 @@ const (
 	// After logRecheck without a fetch, the topic could have been replaced with no error to show it.
 	logRecheck   = 3 * time.Second
 	viewsRecheck = time.Second
+	// viewsPerSecond is how many of a Stamped target's views are checked for loss, on average.
+	viewsPerSecond = 20
 	// applyTimeout ends a call to a store that has gone silent. A sweep of a large store can take far longer.
 	applyTimeout = 2 * time.Minute
 	sweepTimeout = 6 * time.Hour

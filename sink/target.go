@@ -25,6 +25,13 @@ type Target interface {
 	Follow(ctx context.Context, view View, table *schema.Table) error
 }
 
+// Stamped is a Target whose Views takes time in proportion to their number, and that has a cheaper way to tell whether
+// any has been added, changed or removed. The Consumer then looks for lost views at a fixed rate, however many exist.
+type Stamped interface {
+	// ViewsStamp changes whenever the record of a view does.
+	ViewsStamp(ctx context.Context) (string, error)
+}
+
 // Pace is how a target wants to be fed.
 type Pace struct {
 	// MaxBytes bounds a batch, give or take one Kafka batch or one large row.
@@ -39,6 +46,8 @@ type Pace struct {
 	SweepsInSteps bool
 	// Pack, if set, starts a view's part of a batch in the target's own form. Work then has Pack in place of Changes.
 	Pack func(View) Pack
+	// IdleParts asks for the checkpoint of a partition that has had only heartbeats as checkpoint.Parts, joined.
+	IdleParts bool
 	// FollowsRenames says that the views stay right when a column is renamed, so that they need no backfill then.
 	FollowsRenames bool
 	// TakesPartial asks for the changes that have Omitted, even for the views that use those columns.

@@ -64,6 +64,7 @@ type views struct {
 	shapes    map[string]*shape
 	schemas   map[string][]byte
 	sources   map[string]string
+	controls  lastProgress
 	// omittedColumns is what omittedHeader lists.
 	omittedHeader  string
 	omittedColumns []string
@@ -78,7 +79,7 @@ func loadViews(ctx context.Context, c *Consumer) (*views, error) {
 		config: c.Config, kafka: c.Kafka, target: c.Target, pace: c.Target.Pace(),
 		takes: c.Takes, added: func(string) {}, recorded: liveIDs(recorded),
 		byID: map[string]*view{}, byTable: map[string][]*view{}, shapes: map[string]*shape{},
-		sources: map[string]string{},
+		sources: map[string]string{}, controls: lastProgress{},
 	}
 	for _, r := range recorded {
 		if r.live() {
@@ -136,8 +137,18 @@ func (v *views) call(ctx context.Context, timeout time.Duration, do func(context
 
 // watch gives errViewsChanged once a view has been added, frozen, removed or lost.
 func (v *views) watch(ctx context.Context) (err error) {
-	for err == nil && retry.Sleep(ctx, viewsRecheck) == nil {
+	stamped, _ := v.target.(Stamped)
+	lossRecheck := time.Duration(len(v.recorded)) * time.Second / viewsPerSecond
+	lastStamp, listed := "", time.Now()
+	for err == nil && retry.Sleep(ctx, retry.UntilNext(viewsRecheck)) == nil {
 		err = v.call(ctx, applyTimeout, func(ctx context.Context) error {
+			if stamped != nil && lossRecheck > viewsRecheck {
+				stamp, err := stamped.ViewsStamp(ctx)
+				if err != nil || stamp == lastStamp && time.Since(listed) < lossRecheck {
+					return err
+				}
+				lastStamp, listed = stamp, time.Now()
+			}
 			recorded, err := v.target.Views(ctx)
 			if err == nil && !slices.Equal(liveIDs(recorded), v.recorded) {
 				return errViewsChanged

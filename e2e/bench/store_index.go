@@ -61,7 +61,7 @@ func (s indexStore) pid() int { return s.fleet.store.server.PID() }
 
 func (s indexStore) checkpoints(ctx context.Context, p *pipeline) (stores []map[int]string, err error) {
 	query := `SELECT coalesce(json_object_agg(part, ledger::text), '{}')
-		FROM shardstream__gsi_` + p.config.Name + `.checkpoints`
+		FROM shardstream__gsi_` + p.config.Name + `.checkpoints WHERE part >= 0`
 	for _, store := range append(s.others, s.fleet.store) {
 		checkpoints, err := valueOf[map[int]string](ctx, store, query)
 		if err != nil {

@@ -76,6 +76,12 @@ func (s *Store) Views(ctx context.Context) ([]sink.View, error) {
 	return views, nil
 }
 
+// ViewsStamp implements sink.Stamped.
+func (s *Store) ViewsStamp(ctx context.Context) (string, error) {
+	return pg.Value[string](ctx, s.schema.On(s.db),
+		`SELECT concat(count(*), ' ', sum(hashtext(nonce || xmin))) FROM {schema}.indexes`)
+}
+
 func (g Generation) allTables() []string { return []string{g.entries, g.claims, g.duplicates} }
 
 // Mark implements managed.Marker.

@@ -87,6 +87,9 @@ func (s *Store) Close() {
 	pg.Close(s.db)
 }
 
+// Pool is for questions about the store's server.
+func (s *Store) Pool() *pgxpool.Pool { return s.db }
+
 // Name implements sink.Target.
 func (s *Store) Name() string { return "gsi." + s.ShortName }
 
@@ -98,7 +101,7 @@ func (s *Store) Blame(err error) error { return blame.On("store "+s.ShortName, e
 func (s *Store) Pace() sink.Pace {
 	return sink.Pace{
 		MaxBytes: max(leastBatchBytes, allBatchBytes/len(s.config.GSI.Stores)), AnswersLookups: true,
-		Pack: s.newPack, FollowsRenames: true, ProvesAbsence: true, SweepsInSteps: true,
+		Pack: s.newPack, FollowsRenames: true, ProvesAbsence: true, SweepsInSteps: true, IdleParts: true,
 	}
 }
 

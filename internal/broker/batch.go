@@ -85,7 +85,21 @@ func (b *Batch) Append(key, value []byte, headers *Headers) {
 	b.count++
 }
 
-// AddToLast gives the last record one more header. Call it at most once for a record.
+// appendBatch copies another batch's records, and numbers them on from this one's.
+func (b *Batch) appendBatch(other *Batch) {
+	const attributesAndTimestamp = 2
+	for rest := other.records; len(rest) > 0; b.count++ {
+		size, sizeBytes := binary.Varint(rest)
+		record := rest[sizeBytes : sizeBytes+int(size)]
+		_, placeBytes := binary.Varint(record[attributesAndTimestamp:])
+		content := record[attributesAndTimestamp+placeBytes:]
+		r := binary.AppendVarint(b.records, int64(attributesAndTimestamp+varintSize(b.count)+len(content)))
+		b.records = append(binary.AppendVarint(append(r, 0, 0), int64(b.count)), content...)
+		rest = rest[sizeBytes+int(size):]
+	}
+}
+
+// AddToLast gives the last record one more header. Call it at most once, for a record from Append.
 func (b *Batch) AddToLast(name string, value []byte) {
 	_, sizeBytes := binary.Varint(b.records[b.last:])
 	count, countBytes := binary.Varint(b.records[b.lastHeaders:])

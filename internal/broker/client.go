@@ -40,12 +40,13 @@ type Client struct {
 	transport   *kafka.Transport
 	admin       *kafka.Client
 	summaries   summarizer
+	combiner    combiner
 }
 
 // New makes a client for the pipeline's topics.
 func New(cfg *config.Config) (*Client, error) {
 	c := &Client{Changes: cfg.Topic(), Schemas: cfg.SchemaTopic(), State: cfg.Name + ".state", settings: cfg.Kafka}
-	c.summaries.turn = semaphore.NewWeighted(1)
+	c.summaries.turn, c.combiner.open = semaphore.NewWeighted(1), map[string]*combined{}
 	tlsConfig, errTLS := cfg.Kafka.TLS.Client()
 	mechanism, errSASL := saslMechanism(cfg.Kafka.SASL)
 	if err := errors.Join(errTLS, errSASL, c.compression.UnmarshalText([]byte(cfg.Kafka.Compression))); err != nil {

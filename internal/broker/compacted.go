@@ -7,9 +7,14 @@ import (
 
 // Put stores a value under a key in a compacted topic.
 func (c *Client) Put(ctx context.Context, topic, key string, value []byte) error {
+	return c.Produce(ctx, topic, oneRecord(key, value))
+}
+
+// oneRecord is for a compacted topic, which has one partition.
+func oneRecord(key string, value []byte) map[int]*Batch {
 	batch := NewBatch()
 	batch.Append([]byte(key), value, &Headers{})
-	return c.Produce(ctx, topic, map[int]*Batch{0: batch})
+	return map[int]*Batch{0: batch}
 }
 
 // Latest reads the last value of every key in a compacted topic.

@@ -20,6 +20,8 @@ type History struct {
 	// Last is the last commit that records may have been published of, by the time Written, in Unix milliseconds.
 	Last    schema.Commit `json:"last,omitzero"`
 	Written int64         `json:"written,omitempty"`
+	// Final is set if the session has ended and has sent all its records, so that none is of a commit after Last.
+	Final bool `json:"final,omitempty"`
 	// Rewound is set once capture has found that the shard no longer has that commit.
 	Rewound bool `json:"rewound,omitempty"`
 	// Start is how the era began.
@@ -106,5 +108,5 @@ func (c *Client) putState(ctx context.Context, key string, value any) error {
 	if err != nil {
 		return err
 	}
-	return c.Put(ctx, c.State, key, data)
+	return c.ProduceCombined(ctx, c.State, oneRecord(key, data))
 }

@@ -33,15 +33,22 @@ func New(next int64) *State {
 	return &State{Format: format, Next: next, Sources: map[string]*Source{}}
 }
 
-// Parse reads what JSON wrote.
+// Parse reads what JSON or Parts.Join wrote.
 func Parse(data []byte) (*State, error) {
-	state := &State{}
-	if err := json.Unmarshal(data, state); err != nil {
+	var stored struct {
+		State
+		joinedParts
+	}
+	if err := json.Unmarshal(data, &stored); err != nil {
 		return nil, fmt.Errorf("checkpoint: %w", err)
+	}
+	state := &stored.State
+	if state.Format == partsFormat {
+		return stored.state(state)
 	}
 	if state.Format != format {
 		return nil, fmt.Errorf("a checkpoint has format %d and this build reads %d: upgrade shardstream",
-			state.Format, format)
+			state.Format, partsFormat)
 	}
 	return state, nil
 }

@@ -34,8 +34,12 @@ END $$;
 
 // Read gives the stored checkpoints.
 func Read(ctx context.Context, db pg.Querier, schema pg.Schema) ([]sink.Checkpoint, error) {
-	return pg.All[sink.Checkpoint](ctx, db,
+	rows, err := pg.All[sink.Checkpoint](ctx, db,
 		schema.SQL(`SELECT part, revision, ledger, false FROM {schema}.checkpoints`))
+	if err != nil {
+		return nil, err
+	}
+	return join(rows, schema)
 }
 
 // Queue adds the compare-and-set of some checkpoints to a transaction. Queue it before the rows,
@@ -44,16 +48,17 @@ func Queue(statements *pgx.Batch, schema pg.Schema, checkpoints []sink.Checkpoin
 	var parts []int32
 	var revisions []int64
 	var ledgers pg.TextArray
-	follows := true
+	follows, shared := true, partRows{progress: map[string]int{}}
 	byPartition := func(a, b sink.Checkpoint) int { return a.Partition - b.Partition }
 	for _, c := range slices.SortedFunc(slices.Values(checkpoints), byPartition) {
 		parts, revisions = append(parts, int32(c.Partition)), append(revisions, c.Revision)
-		ledgers.Add(c.Ledger)
+		ledgers.Add(shared.split(c))
 		follows = follows && c.Follows
 	}
 	statements.Queue(schema.SQL(`SELECT count({schema}.checkpoint(p, r, l, $4))
 		FROM unnest($1::integer[], $2::bigint[], $3::text[]) u(p, r, l)`),
 		parts, revisions, &ledgers, follows)
+	shared.queue(statements, schema)
 }
 
 // Err turns the error of such a transaction into a target's: sink.ErrFenced, or one that quotes no value.
