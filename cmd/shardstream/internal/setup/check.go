@@ -9,11 +9,12 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 )
 
-// Check is NewPlan, and also estimates the pipeline's cost to the shards, and compares the shards' rows with each other.
-// The conflicts that it finds are problems, but do not block setup.
+// Check is NewPlan, and also estimates the pipeline's cost to the shards, adds up what each server needs, and compares
+// the shards' rows with each other. The conflicts that it finds are problems, but do not block setup.
 func Check(ctx context.Context, p *pipeline.Pipeline) *Plan {
 	plan := planner{Pipeline: p, checking: true}.plan(ctx)
 	plan.addImpact(ctx)
+	plan.checkCapacity(ctx, p)
 	planOf := func(shard string) *ServerPlan {
 		return plan.Servers[slices.IndexFunc(plan.Servers, func(s *ServerPlan) bool {
 			return s.Name == "shard "+shard

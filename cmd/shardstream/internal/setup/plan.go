@@ -29,6 +29,8 @@ type Plan struct {
 	Unusable map[string]error
 	// Notes are facts that call for no action. Only Check fills them in.
 	Notes []string
+	// Capacities is set by Check.
+	Capacities []*Capacity
 
 	// relations has, by table, those that can be captured.
 	relations map[string][]shardRelation
