@@ -24,6 +24,8 @@ type backlog struct {
 	template  string
 	// ends has each shard's WAL position after the last change.
 	ends []string
+	// countsStart starts the clock with the process even for one shard.
+	countsStart bool
 }
 
 // newBacklog loads a backlog, with a pipeline for each time that capture is to drain it.
@@ -86,7 +88,7 @@ func (l *backlog) capture() contender {
 		}
 		// With several shards, any may be read first. The clock then starts with the process, as it does for
 		// pg_recvlogical.
-		if len(l.fleet.shards) == 1 {
+		if len(l.fleet.shards) == 1 && !l.countsStart {
 			if err := l.fleet.awaitReader(ctx, p.slotPattern()); err != nil {
 				return nil, running.explain(err)
 			}

@@ -29,13 +29,30 @@ func durablePostgres() stack.PostgresOptions {
 	}
 }
 
-// newShards puts each on a server of its own, since a walsender reads the WAL of all its server's databases.
-func (b *bench) newShards(ctx context.Context, count int) ([]*database, error) {
-	names := make([]string, count)
-	for i := range names {
-		names[i] = fmt.Sprint("shard", i+1)
+// newShardsOf as a rule puts each on a server of its own, since a walsender reads the WAL of all its server's databases.
+func (b *bench) newShardsOf(ctx context.Context, w workload) (shards []*database, _ error) {
+	var servers []string
+	for i := 0; i < w.shards; i += max(1, w.shardsPerServer) {
+		servers = append(servers, fmt.Sprint("shard", w.firstServer+len(servers)+1))
 	}
-	return b.newDatabases(ctx, names...)
+	for len(shards) < w.shards {
+		more, err := b.newDatabases(ctx, servers[:min(len(servers), w.shards-len(shards))]...)
+		if err != nil {
+			return nil, err
+		}
+		shards = append(shards, more...)
+	}
+	return shards, nil
+}
+
+func oneOfEachServer(databases []*database) (some []*database) {
+	seen := map[*stack.Postgres]bool{}
+	for _, d := range databases {
+		if !seen[d.server] {
+			seen[d.server], some = true, append(some, d)
+		}
+	}
+	return some
 }
 
 func (b *bench) newStore(ctx context.Context) (*database, error) {
@@ -106,7 +123,7 @@ func valueOf[T any](ctx context.Context, d *database, sql string, args ...any) (
 
 func postgresAccount(databases ...*database) account {
 	a := account{metric: postgresCPU}
-	for _, d := range databases {
+	for _, d := range oneOfEachServer(databases) {
 		a.roots = append(a.roots, d.server.PID())
 	}
 	return a

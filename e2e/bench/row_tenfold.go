@@ -53,3 +53,27 @@ func (l *backlog) timed(name string) contender {
 		}, nil
 	}}
 }
+
+// backlogOverShards compares a backlog that is spread over many shards with one of the same size on a single shard.
+// Both clocks start with the process, so they include the start of each shard's session.
+func backlogOverShards(ctx context.Context, b *bench) (outcome, error) {
+	const single = "one shard"
+	changes := b.sized(1_200_000)
+	spread, err := b.newBacklog(ctx, overShards(32), changes, b.runs)
+	if err != nil {
+		return outcome{}, err
+	}
+	// Its server is another, so that no walsender passes through the other backlog's WAL.
+	alone := orders
+	alone.firstServer = 32
+	whole, err := b.newBacklog(ctx, alone, changes, b.runs)
+	if err != nil {
+		return outcome{}, err
+	}
+	whole.countsStart = true
+	for _, p := range whole.pipelines {
+		p.isPeer = true
+	}
+	return b.compare(ctx, spread.size(), []contender{spread.capture(), {single, whole.capture().run}},
+		atLeast(0.7, changeRate, single))
+}

@@ -117,16 +117,22 @@ func (s spent) throughput(metric string, items int) sample {
 
 // withPeak adds the most that a running process has had resident.
 func withPeak(measured sample, pid int) (sample, error) {
+	peak, err := memoryMB(pid, "VmHWM:")
+	return append(measured, reading{peakMemory, peak}), err
+}
+
+// memoryMB reads a line of a process's status.
+func memoryMB(pid int, field string) (float64, error) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
-	_, peak, _ := strings.Cut(string(status), "VmHWM:")
+	_, value, _ := strings.Cut(string(status), field)
 	var kilobytes float64
-	if _, err := fmt.Sscan(peak, &kilobytes); err != nil {
-		return nil, fmt.Errorf("read the peak memory of process %d: %w", pid, err)
+	if _, err := fmt.Sscan(value, &kilobytes); err != nil {
+		return 0, fmt.Errorf("read the memory of process %d: %w", pid, err)
 	}
-	return append(measured, reading{peakMemory, kilobytes * 1024 / 1e6}), nil
+	return kilobytes * 1024 / 1e6, nil
 }
 
 // forgetPeak lowers a process's peak to what it has resident now.

@@ -19,6 +19,8 @@ type workload struct {
 	about          string
 	shards, tables int
 	veth           bool
+	// shardsPerServer is 1 unless it is set. firstServer is how many of the bench's servers to pass over.
+	shardsPerServer, firstServer int
 	// alter turns the shop's orders into the workload's table.
 	alter string
 	// values are the columns of row n after its merchant_id and order_id.
@@ -142,7 +144,7 @@ func (b *bench) newFleet(ctx context.Context, w workload) (f *fleet, err error) 
 	if w.veth {
 		f.shards, err = b.newShardAcrossVeth(ctx)
 	} else {
-		f.shards, err = b.newShards(ctx, w.shards)
+		f.shards, err = b.newShardsOf(ctx, w)
 	}
 	if err != nil {
 		return nil, err
