@@ -26,6 +26,7 @@ setup:
 
 # 0 replicas leaves a role out. A role may have its own resources.
 roles:
+  # These share the shards evenly. Size each for its share while one of them is away.
   capture:
     replicas: 2
     resources:
