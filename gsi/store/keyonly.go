@@ -2,38 +2,14 @@ package store
 
 import (
 	"bytes"
-	"context"
-	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shardstream/shardstream/internal/pg"
-	"github.com/shardstream/shardstream/sink"
-	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // An update or delete of a KeyOnly table does not tell the row's old key, and so not even which store has its entry.
-// Every store therefore looks for the entry by the row's id. That needs a second B-tree, which is only made for
-// such tables because it slows every write.
-
-func idIndexName(view sink.View) string { return "ids_" + view.Nonce }
-
-func (s *Store) createIDIndexSQL(view sink.View) string {
-	return "CREATE INDEX IF NOT EXISTS " + pg.Ident(idIndexName(view)) + " ON " + s.tablesOf(view).entries + " (id)"
-}
-
-// ensureIDIndex looks first, because even CREATE INDEX IF NOT EXISTS waits for other processes' batches.
-func (s *Store) ensureIDIndex(ctx context.Context, view sink.View) error {
-	name := pg.Ident(s.schema.Name, idIndexName(view))
-	if exists, err := pg.Value[bool](ctx, s.db, `SELECT to_regclass($1) IS NOT NULL`, name); err != nil || exists {
-		return err
-	}
-	if err := managed.SQLStep(s.db, s.createIDIndexSQL(view)).Run(ctx); err != nil {
-		return fmt.Errorf("index the entries of %[1]s by row: %[2]w: if this lasts, run `shardstream rebuild %[1]s`",
-			view.Name, err)
-	}
-	return nil
-}
+// Every store therefore looks for the entry by the row's id. See ids.go.
 
 // removals are what a batch's keyOnly writes do to the entries that were stored before it.
 type removals struct {

@@ -10,6 +10,7 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
 
@@ -46,6 +47,15 @@ func TestATableWithKeyOnlyOldRows(t *testing.T) {
 		require.Empty(t, column(indexes))
 		require.NoError(t, store.Follow(ctx, view, shape))
 		require.Len(t, column(indexes), 1)
+
+		column(`DROP INDEX ` + pg.Ident(store.schema.Name, idIndexName(view)))
+		for _, wanted := range []int{1, 0} {
+			steps, err := store.Anticipate(ctx, view, []*schema.Table{shape})
+			require.NoError(t, err)
+			require.Len(t, steps, wanted)
+			require.NoError(t, managed.Run(ctx, steps))
+		}
+		require.Len(t, column(indexes), 1)
 	})
 
 	t.Run("confirms a claim only by an update that takes the key", func(t *testing.T) {
@@ -60,6 +70,22 @@ func TestATableWithKeyOnlyOldRows(t *testing.T) {
 		require.Len(t, column(`SELECT key FROM `+claims+` WHERE NOT released`), 1)
 		apply(takes("1", "bo"), takes("1", "ann"))
 		require.Empty(t, column(`SELECT key FROM `+claims+` WHERE NOT released`))
+	})
+
+	t.Run("confirms a claim in an unfinished transaction, and keeps the old entry until its end", func(t *testing.T) {
+		tables := store.tablesOf(view)
+		column(`INSERT INTO ` + tables.claims + ` VALUES ('eve', '1:1', '{}', now()) RETURNING key`)
+		change := takes("1", "eve")
+		change.Position.Commit = 7
+		transaction := []sink.Transaction{{Partition: change.Partition, Source: change.Source, Commit: 7}}
+		batch := sinktest.Batch(view, change)
+		batch.Unfinished = transaction
+		require.NoError(t, store.Apply(ctx, sinktest.Pack(t, store, batch)))
+		require.Empty(t, column(`SELECT key FROM `+tables.claims+` WHERE NOT released`))
+		keys := `SELECT key FROM ` + tables.entries + ` WHERE id = '1:1' ORDER BY key`
+		require.Equal(t, []string{"ann", "eve"}, column(keys))
+		require.NoError(t, store.Apply(ctx, &sink.Batch{Finished: transaction}))
+		require.Equal(t, []string{"eve"}, column(keys))
 	})
 
 	t.Run("ends a duplicate when one row gives the key up", func(t *testing.T) {

@@ -101,8 +101,8 @@ func (s *Store) createTablesSQL(view sink.View, d *index.Definition, shapes []*s
     PRIMARY KEY (key, id)
 ) WITH (fillfactor = 90);
 `, t.entries)
-	if slices.ContainsFunc(shapes, func(table *schema.Table) bool { return table.KeyOnly }) {
-		sql += s.createIDIndexSQL(view) + ";\n"
+	if anyKeyOnly(shapes) {
+		sql += s.createIDIndexSQL(view, "") + ";\n"
 	}
 	if d.Unique {
 		sql += "CREATE TABLE IF NOT EXISTS " + t.claims + claimsColumns + ";\n" +

@@ -110,7 +110,7 @@ func (s *Store) Follow(ctx context.Context, view sink.View, table *schema.Table)
 	if _, err := s.project(view, table); err != nil || !table.KeyOnly {
 		return err
 	}
-	return s.ensureIDIndex(ctx, view)
+	return s.ensureIDIndex(ctx, view, "")
 }
 
 func (s *Store) project(view sink.View, table *schema.Table) (*index.Projection, error) {

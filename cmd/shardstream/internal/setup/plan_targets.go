@@ -118,6 +118,7 @@ func (p planner) planTargets(ctx context.Context, all *Plan) {
 	}
 	for _, plan := range plans {
 		all.Servers = append(all.Servers, plan.ServerPlan)
+		plan.anticipate(ctx, all)
 		plan.putBack(ctx)
 		plan.recordKeying(all.captured)
 		plan.reportRefusals(applied)
