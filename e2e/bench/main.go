@@ -45,6 +45,7 @@ var rows = []row{
 	{"input-2kb", drainHardInput(largeRows, 160_000)},
 	{"input-columns", drainVariation(wideRows, 80_000)},
 	{"input-toast", drainHardInput(toastedRows, 50_000)},
+	{"input-key", drainKeyOnly},
 	{"input-hot", drainVariation(hotTenant, 300_000)},
 	{"input-tables-3", drainVariation(overTables(3), 300_000)},
 	{"input-tables-300", drainVariation(overTables(300), 300_000)},

@@ -59,6 +59,9 @@ func (b *bench) newPipeline(ctx context.Context, f *fleet, target object) (p *pi
 	}
 	for _, table := range f.tableNames() {
 		tables[table] = object{"shard_key": "merchant_id"}
+		if f.keyOnly {
+			tables[table] = object{"shard_key": "merchant_id", "replica_identity": "key"}
+		}
 	}
 	settings := object{
 		"name": name, "kafka": object{"brokers": b.kafka.Addrs()}, "control": object{"url": f.store.url},

@@ -21,6 +21,8 @@ type workload struct {
 	veth           bool
 	// shardsPerServer is 1 unless it is set. firstServer is how many of the bench's servers to pass over.
 	shardsPerServer, firstServer int
+	// keyOnly puts the tables on replica_identity: key.
+	keyOnly bool
 	// alter turns the shop's orders into the workload's table.
 	alter string
 	// values are the columns of row n after its merchant_id and order_id.

@@ -16,6 +16,7 @@ import (
 //
 // Arrivals are never deleted, and events only with their partition. Accounts take their emails by claims. Anything
 // can happen to gadgets. The application leaves relics alone: they are the rows that get tampered with in the targets.
+// Accounts, gadgets and events are on replica_identity: key, and the first two have large values.
 const (
 	meddledSchema = `
 		CREATE TYPE mood AS ENUM ('calm', 'glad', 'sad');
@@ -23,7 +24,8 @@ const (
 		CREATE DOMAIN quantity AS int CHECK (VALUE >= 0);
 		CREATE TABLE arrivals (
 			tenant bigint, id bigint, email text NOT NULL, n int NOT NULL DEFAULT 0, PRIMARY KEY (tenant, id));
-		CREATE TABLE accounts (LIKE arrivals INCLUDING ALL);
+		CREATE TABLE accounts (LIKE arrivals INCLUDING ALL, bio text DEFAULT repeat(md5(random()::text), 100));
+		ALTER TABLE accounts ALTER bio SET STORAGE EXTERNAL;
 		CREATE TABLE relics (LIKE arrivals INCLUDING ALL);
 		CREATE TABLE gadgets (
 			LIKE arrivals INCLUDING ALL, mood mood, size dimensions, stock quantity, note text,
@@ -32,8 +34,8 @@ const (
 		CREATE TABLE events (LIKE arrivals INCLUDING DEFAULTS, day int NOT NULL, PRIMARY KEY (tenant, id, day))
 			PARTITION BY RANGE (day)`
 	meddledTables = `{
-  arrivals: {shard_key: tenant}, accounts: {shard_key: tenant}, relics: {shard_key: tenant},
-  gadgets: {shard_key: tenant}, events: {shard_key: tenant}}`
+  arrivals: {shard_key: tenant}, relics: {shard_key: tenant}, accounts: {shard_key: tenant, replica_identity: key},
+  gadgets: {shard_key: tenant, replica_identity: key}, events: {shard_key: tenant, replica_identity: key}}`
 	meddledIndexes = `{
   arrivals: {table: arrivals, columns: [email], include: ["n"]},
   accounts: {table: accounts, columns: [email], include: ["n"], unique: true},

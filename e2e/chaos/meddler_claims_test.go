@@ -53,12 +53,23 @@ func (m *meddler) claimAtRandom(random *rand.Rand) {
 	}
 }
 
+// takeEmailSQL has every other account take its email by an update, which omits the account's large value.
+func takeEmailSQL(p promise) string {
+	if p.id%2 == 0 {
+		return p.insertInto("accounts")
+	}
+	blank := p
+	blank.email = fmt.Sprint("blank", p.id)
+	return fmt.Sprintf("%s; UPDATE accounts SET email = '%s' WHERE tenant = %d AND id = %d",
+		blank.insertInto("accounts"), p.email, p.tenant, p.id)
+}
+
 func (m *meddler) useClaim(claim client.Claim, p promise) {
 	m.writing.RLock()
 	defer m.writing.RUnlock()
 	ctx := context.Background()
 	err := pgx.BeginFunc(ctx, m.Shards[p.shard].Pool, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, p.insertInto("accounts")); err != nil {
+		if _, err := tx.Exec(ctx, takeEmailSQL(p)); err != nil {
 			return err
 		}
 		return claim.Check(ctx, tx)

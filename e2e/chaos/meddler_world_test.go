@@ -70,7 +70,7 @@ func newMeddler(t *testing.T, w *world, o meddlerOptions) *meddler {
 	}
 	m.Set("audit.rows_per_second", "%d", map[bool]int{true: 1_000_000}[o.audit])
 	m.WithSearch(m.search, `{"*": {}}`)
-	m.WithAnalytics(m.clickHouse, `{"*": {}}`)
+	m.WithAnalytics(m.clickHouse, `{"*": {}, gadgets: {order_by: [email]}}`)
 	m.Excused = m.tampered.excuses
 	m.fillTables()
 	m.up()

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"sync"
@@ -11,10 +12,11 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/e2e/rig"
+	"github.com/shardstream/shardstream/gsi/client"
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
-const completeLookups = "complete lookups of committed rows"
+const completeLookups, takenKeys = "complete lookups of committed rows", "claims of taken keys refused"
 
 // oracle records what the writers have committed. The watchers check the targets against it during the faults.
 type oracle struct {
@@ -99,6 +101,7 @@ func (r rising) see(tenant int, value any) {
 func (w *world) watchers() []func(context.Context) {
 	return []func(context.Context){
 		w.watchArrivals(), w.watchIndexCounters(), w.watchSearchCounters(), w.watchAnalyticsCounters(),
+		w.watchClaims(),
 	}
 }
 
@@ -137,6 +140,24 @@ func (w *world) watchIndexCounters() func(context.Context) {
 				return
 			}
 			counters.see(tenant, result.Matches[0].Include["n"])
+		}
+	}
+}
+
+// watchClaims asks for the counters' tags, which are taken at all times.
+func (w *world) watchClaims() func(context.Context) {
+	turn := 0
+	return func(ctx context.Context) {
+		turn++
+		_, api := w.process(turn % 2)
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		tag, owner := fmt.Sprint("c", turn%tenants), client.Key{fmt.Sprint(tenants)}
+		_, err := client.New(api, client.Options{}).Claim(ctx, "counters", client.Key{tag}, owner, client.ClaimOptions{})
+		if err == nil {
+			w.T.Errorf("a claim of %s was granted, though a counter has it", tag)
+		} else if errors.Is(err, client.ErrTaken) {
+			w.checks.add(takenKeys)
 		}
 	}
 }

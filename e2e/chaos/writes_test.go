@@ -12,17 +12,22 @@ import (
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
-// Counters only rise, arrivals are only inserted, and anything can happen to things.
+// Counters only rise, arrivals are only inserted, and anything can happen to things. Counters and things are on
+// replica_identity: key, and have large values that most updates omit.
 const (
 	schema = `
-		CREATE TABLE counters (tenant bigint PRIMARY KEY, tag text NOT NULL, n bigint NOT NULL DEFAULT 0);
+		CREATE TABLE counters (tenant bigint PRIMARY KEY, tag text NOT NULL, n bigint NOT NULL DEFAULT 0,
+			manual text DEFAULT repeat(md5(random()::text), 100));
+		ALTER TABLE counters ALTER manual SET STORAGE EXTERNAL;
 		CREATE TABLE arrivals (tenant bigint, id bigint, email text NOT NULL, PRIMARY KEY (tenant, id));
 		CREATE TABLE things (tenant bigint, id int, email text, amount numeric(10,2), note text,
 			PRIMARY KEY (tenant, id));
 		ALTER TABLE things ALTER note SET STORAGE EXTERNAL`
-	tables  = `{counters: {shard_key: tenant}, arrivals: {shard_key: tenant}, things: {shard_key: tenant}}`
+	tables = `{
+  counters: {shard_key: tenant, replica_identity: key}, arrivals: {shard_key: tenant},
+  things: {shard_key: tenant, replica_identity: key}}`
 	indexes = `{
-  counters: {table: counters, columns: [tag], include: ["n"]},
+  counters: {table: counters, columns: [tag], include: ["n"], unique: true},
   arrivals: {table: arrivals, columns: [email]},
   things: {table: things, columns: [email], normalize: [lower], include: [amount]}}`
 
@@ -46,7 +51,7 @@ func (w *world) fill() {
 	for tenant := range tenants {
 		w.shardOf(tenant).Exec(`
 			WITH counter AS (INSERT INTO counters VALUES ($1::bigint, 'c' || $1::bigint))
-			INSERT INTO things SELECT $1::bigint, n, 'Thing' || n || '@example.com', n
+			INSERT INTO things SELECT $1::bigint, n, 'Thing' || n || '@example.com', n, repeat(md5(n::text), 100)
 			FROM generate_series(1, $2::int, 2) n`, tenant, thingsEach)
 	}
 }
@@ -66,6 +71,7 @@ var thingWrites = []struct{ kind, sql string }{
 		"update", `UPDATE things SET email = nullif('thing' || $3::int % 50 || '@example.com', 'thing0@example.com')
 			WHERE tenant = $1 AND id >= $2`,
 	},
+	{"update", `UPDATE things SET note = repeat(md5($3::int::text), 100) WHERE tenant = $1 AND id = $2`},
 	{"delete", `DELETE FROM things WHERE tenant = $1 AND id = $2 AND $3::int >= 0`},
 	{"key change", `UPDATE things SET id = 1 + $3::int % 40 WHERE tenant = $1 AND id = $2`},
 }

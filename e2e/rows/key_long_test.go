@@ -121,7 +121,7 @@ func TestTablesOnKeyMoveAndAreReplicatedUnderWrites(t *testing.T) {
 			t.Error(err)
 		}
 	})
-	r.Must("reshard", "start", "--key", "0", "--to", away)
+	r.Must("reshard", "start", "--key", "0", "--to", away, "--leave", "files")
 	for _, action := range []string{"switch-writes", "rollback", "switch-writes"} {
 		r.Must("reshard", action, "--budget", "5s", "--timeout", rig.Timeout.String())
 		r.Wait()

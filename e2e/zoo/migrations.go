@@ -8,7 +8,8 @@ import (
 
 // A write that names a table or a column as the shard does not have it now fails, and is not counted.
 var migratingShapes = []shape{{
-	create: `CREATE TABLE posts (tenant bigint, id int, email text, views int, PRIMARY KEY (tenant, id))`,
+	create: `CREATE TABLE posts (tenant bigint, id int, email text, views int, PRIMARY KEY (tenant, id))` +
+		withLargeValue("posts"),
 	index:  `posts: {table: posts, columns: [email], include: [views]}`,
 	insert: `INSERT INTO posts VALUES ({tenant}, {id}, {email}, {n}) ON CONFLICT DO NOTHING`,
 	writes: []write{
@@ -19,7 +20,8 @@ var migratingShapes = []shape{{
 	migrations:  []string{`ALTER TABLE posts RENAME email TO address`, `ALTER TABLE posts RENAME views TO reads`},
 	blocksMoves: true,
 }, {
-	create: `CREATE TABLE tags (tenant bigint, id int, slug text NOT NULL, email text, PRIMARY KEY (tenant, id))`,
+	create: `CREATE TABLE tags (tenant bigint, id int, slug text NOT NULL, email text, PRIMARY KEY (tenant, id))` +
+		withLargeValue("tags"),
 	index:  `tags: {table: tags, columns: [email]}`,
 	insert: `INSERT INTO tags VALUES ({tenant}, {id}, 'tag-{id}', {email}) ON CONFLICT DO NOTHING`,
 	writes: []write{
@@ -41,7 +43,7 @@ var migratingShapes = []shape{{
 }, {
 	// The file names it, so it keeps that name in the targets.
 	create: `CREATE TABLE letters (tenant bigint, id int, email text, PRIMARY KEY (tenant, id))`,
-	entry:  `letters: {shard_key: tenant}`,
+	entry:  `letters: {shard_key: tenant, replica_identity: key}`,
 	index:  `letters: {table: letters, columns: [email]}`,
 	insert: `INSERT INTO letters VALUES ({tenant}, {id}, {email}) ON CONFLICT DO NOTHING`,
 	writes: []write{

@@ -21,18 +21,29 @@ type shape struct {
 
 type write struct{ kind, sql string }
 
+// More than half of the tables are on replica_identity: key, some of them by these patterns.
 const patterns = `
 "*": {shard_key: tenant}
-"billing.*": {shard_key: tenant}
+"billing.*": {shard_key: tenant, replica_identity: key}
+"post*": {shard_key: tenant, replica_identity: key}
+"tag*": {shard_key: tenant, replica_identity: key}
+"token*": {shard_key: tenant, replica_identity: key}
 "tmp_*": {skip: true}
 schema_migrations: {skip: true}`
 
 const tenantsRow = ` WHERE tenant = {tenant} AND id = {id}`
 
+// withLargeValue follows the statement that creates a table. It adds a column that most updates leave alone, and that
+// Postgres then omits unless the table has REPLICA IDENTITY FULL.
+func withLargeValue(table string) string {
+	return `; ALTER TABLE ` + table + ` ADD photo text DEFAULT repeat(md5(random()::text), 100);
+		ALTER TABLE ` + table + ` ALTER photo SET STORAGE EXTERNAL`
+}
+
 // Every shard draws its ids from the same few, so they overlap.
 var steadyShapes = []shape{{
 	create: `CREATE TABLE accounts (id bigint PRIMARY KEY, owner text NOT NULL)`,
-	entry:  `accounts: {shard_key: id}`,
+	entry:  `accounts: {shard_key: id, replica_identity: key}`,
 	index:  `accounts: {table: accounts, columns: [owner]}`,
 	insert: `INSERT INTO accounts VALUES ({tenant}, {email}) ON CONFLICT (id) DO UPDATE SET owner = excluded.owner`,
 }, {
@@ -48,7 +59,7 @@ var steadyShapes = []shape{{
 	create: `
 		CREATE TABLE countries (code text PRIMARY KEY, name text);
 		INSERT INTO countries VALUES ('DE', 'Germany'), ('VN', 'Vietnam')`,
-	entry: `countries: {reference: s1}`,
+	entry: `countries: {reference: s1, replica_identity: key}`,
 }, {
 	// Local because it lacks the pattern's shard key.
 	create: `CREATE TABLE comments (id int PRIMARY KEY, author text, likes int)`,
@@ -66,8 +77,8 @@ var steadyShapes = []shape{{
 			alias text UNIQUE, area text NOT NULL, name text NOT NULL, version int NOT NULL, tenant bigint,
 			UNIQUE (area, name) INCLUDE (tenant), UNIQUE (name, area), UNIQUE (area, version, name));
 		CREATE UNIQUE INDEX ON settings (area) WHERE version < 0;
-		CREATE UNIQUE INDEX ON settings (lower(name))`,
-	entry:  `settings: {local: true}`,
+		CREATE UNIQUE INDEX ON settings (lower(name))` + withLargeValue("settings"),
+	entry:  `settings: {local: true, replica_identity: key}`,
 	index:  `settings: {table: settings, columns: [name], include: [version]}`,
 	insert: `INSERT INTO settings VALUES (NULL, 'a:b', 'name\{id}', {n}, {tenant}) ON CONFLICT DO NOTHING`,
 	writes: []write{
@@ -75,8 +86,9 @@ var steadyShapes = []shape{{
 		{"local row with a unique key deleted", `DELETE FROM settings WHERE name = 'name\{id}'`},
 	},
 }, {
-	create: `CREATE TABLE tokens (tenant bigint NOT NULL, id int NOT NULL, holder text, UNIQUE (tenant, id))`,
-	index:  `tokens: {table: tokens, columns: [holder]}`,
+	create: `CREATE TABLE tokens (tenant bigint NOT NULL, id int NOT NULL, holder text, UNIQUE (tenant, id))` +
+		withLargeValue("tokens"),
+	index:  `tokens: {table: tokens, columns: [holder], include: [photo]}`,
 	insert: `INSERT INTO tokens VALUES ({tenant}, {id}, {email}) ON CONFLICT DO NOTHING`,
 	writes: []write{
 		{"row with a unique key updated", `UPDATE tokens SET holder = {email}` + tenantsRow},
@@ -113,7 +125,7 @@ var steadyShapes = []shape{{
 	since: 18,
 }, {
 	create: `CREATE TABLE customers (tenant bigint, id int, email text, passport text, PRIMARY KEY (tenant, id))`,
-	entry:  `customers: {shard_key: tenant, only: [email]}`,
+	entry:  `customers: {shard_key: tenant, only: [email], replica_identity: key}`,
 	insert: `INSERT INTO customers VALUES ({tenant}, {id}, {email}, '` + Secret + `')
 		ON CONFLICT (tenant, id) DO UPDATE SET email = excluded.email`,
 	blocksMoves: true,

@@ -10,13 +10,17 @@ import (
 )
 
 const (
-	schemaEntry = `users: {schemas: "tenant_*"}`
+	schemaEntry = `users: {schemas: "tenant_*", replica_identity: key}`
 	schemaIndex = `users: {table: users, columns: [email], include: [plan]}`
 
-	createUsers = `CREATE SCHEMA {schema}; CREATE TABLE {schema}.users (id int PRIMARY KEY, email text)`
-	addTenant   = createUsers + `; INSERT INTO {schema}.users SELECT n, {email} FROM generate_series(1, {id}) n`
-	dropTenant  = `DROP SCHEMA IF EXISTS {schema} CASCADE`
-	addPlan     = `ALTER TABLE {schema}.users ADD plan text DEFAULT 'plan {n}'`
+	dropTenant = `DROP SCHEMA IF EXISTS {schema} CASCADE`
+	addPlan    = `ALTER TABLE {schema}.users ADD plan text DEFAULT 'plan {n}'`
+)
+
+var (
+	createUsers = `CREATE SCHEMA {schema}; CREATE TABLE {schema}.users (id int PRIMARY KEY, email text)` +
+		withLargeValue("{schema}.users")
+	addTenant = createUsers + `; INSERT INTO {schema}.users SELECT n, {email} FROM generate_series(1, {id}) n`
 )
 
 // schemaWrites go to the shard that has the tenant's schema, which need not exist just then.
