@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pglogrepl"
 
@@ -26,6 +27,8 @@ type evidence struct {
 	fork schema.LSN
 	// flushed is the end of the server's WAL.
 	flushed schema.LSN
+	// uninterrupted is set if the server has been running since before the published history was written.
+	uninterrupted bool
 }
 
 const reasonRestored = "the shard was restored from an older copy"
@@ -34,13 +37,17 @@ const reasonRestored = "the shard was restored from an older copy"
 // them assume nothing. If the present era continues, the reason is empty.
 func (e evidence) newEraReason() (reason string, start schema.Era) {
 	olderCopy := e.state.Beat < max(e.published.Beat, e.published.Closing)
+	// Without the slot, only a server that has not restarted is known not to be a recent disk copy.
+	slotLost := schema.Era{SlotLost: e.uninterrupted && e.state.Era == e.published.Era && !olderCopy &&
+		e.system == e.published.System && e.timeline == e.published.Timeline && !e.published.Rewound &&
+		e.flushed > e.published.Last.LSN}
 	switch {
 	case e.published.Era == 0:
 		return "Kafka has no history of this shard", start
 	case !e.slot.Exists:
-		return "the replication slot is gone", start
+		return "the replication slot is gone", slotLost
 	case e.slot.Lost:
-		return "the replication slot was invalidated", start
+		return "the replication slot was invalidated", slotLost
 	case e.state.Era != e.published.Era:
 		return "the shard and Kafka disagree on the era", start
 	case e.slot.Confirmed > e.state.Acknowledged:
@@ -83,6 +90,9 @@ func (s *session) establishEra(ctx context.Context) (partitions int, err error) 
 			"the shard has been removed: take it out of the configuration, or to add it anew, run %s on it and %w",
 			s.Shard.Schema.Drop(), pg.ErrNotSetUp)
 	}
+	if err := s.requirePublishing(limited, e, partitions); err != nil {
+		return 0, err
+	}
 	reason, start := e.newEraReason()
 	s.history = broker.History{Era: e.published.Era, System: e.system, Timeline: e.timeline, Start: start}
 	if reason != "" {
@@ -103,8 +113,9 @@ func (s *session) establishEra(ctx context.Context) (partitions int, err error) 
 		return 0, err
 	}
 	if reason != "" && s.history.Era > 1 {
+		broken := start.Fork == 0 && !start.Drained
 		erasStarted.WithLabelValues(s.Shard.Name).Inc()
-		s.Log.Warn().Uint64("era", s.history.Era).Str("reason", reason).Bool("history_broken", start == schema.Era{}).
+		s.Log.Warn().Uint64("era", s.history.Era).Str("reason", reason).Bool("history_broken", broken).
 			Msg("new era; targets that may have missed changes are incomplete until they are backfilled")
 	}
 	if !e.slot.Exists || e.slot.Lost {
@@ -141,6 +152,11 @@ func (s *session) gatherEvidence(ctx context.Context, published broker.History) 
 	if e.slot, err = s.Shard.ReadSlot(ctx); err != nil {
 		return e, err
 	}
+	end, err := s.Shard.WALEnd(ctx)
+	if err != nil {
+		return e, err
+	}
+	e.uninterrupted = end.Started.Before(time.UnixMilli(published.Written))
 	server, err := pglogrepl.IdentifySystem(ctx, s.wal.conn)
 	e.system, e.timeline, e.flushed = server.SystemID, server.Timeline, schema.LSN(server.XLogPos)
 	if err == nil && e.timeline > max(1, published.Timeline) {

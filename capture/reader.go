@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -51,6 +52,9 @@ type Reader struct {
 func (r *Reader) Run(ctx context.Context) {
 	pulse := telemetry.NewPulse("capture " + r.Shard.Name)
 	defer pulse.Stop()
+	var limiting sync.WaitGroup
+	defer limiting.Wait()
+	limiting.Go(func() { r.limitWAL(ctx) })
 	silences, shortSessions := 0, 0
 	protector := &protector{Reader: r}
 	retry.Supervise(ctx, func() error {

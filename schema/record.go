@@ -88,6 +88,9 @@ type Era struct {
 	Fork LSN `json:"fork,omitempty"`
 	// Drained says that the previous era was published to its end, and that nothing was written since.
 	Drained bool `json:"drained,omitempty"`
+	// SlotLost says that history is broken only in that some changes will never be published. The shard has every
+	// commit that was.
+	SlotLost bool `json:"slot_lost,omitempty"`
 }
 
 // Progress says that the partition holds all that the source committed before the record's position.

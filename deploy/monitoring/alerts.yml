@@ -32,7 +32,7 @@ groups:
           summary: Kafka does not answer, so no shard is being captured.
           runbook_url: docs/runbook.md#capture-has-stopped
 
-      # Keep the threshold well below the shards' max_slot_wal_keep_size.
+      # Keep the threshold well below shardstream_slot_limit_bytes, where capture gives up the slot.
       - alert: ShardstreamRetainedWALGrowing
         expr: |
           max without (instance, pod) (shardstream_slot_retained_bytes) > 2 * 2^30
@@ -41,6 +41,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The slot on shard {{ $labels.shard }} keeps {{ $value | humanize1024 }}B of WAL, and rising."
+          runbook_url: docs/runbook.md#retained-wal-is-growing
+
+      - alert: ShardstreamSlotGivenUp
+        expr: max without (instance, pod) (shardstream_slot_given_up) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Capture gave up its slot on shard {{ $labels.shard }} to save the disk, and cannot publish yet."
           runbook_url: docs/runbook.md#retained-wal-is-growing
 
       - alert: ShardstreamTargetBehind

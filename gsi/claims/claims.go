@@ -2,7 +2,8 @@
 //
 // A claim reserves a key for one write by one row, its owner. At most one owner ever commits, because:
 //
-//   - a key is granted only while it has neither an entry nor a claim, in an index that is complete;
+//   - a key is granted only while it has neither an entry nor a claim, in an index that is complete, or that lacks
+//     only changes which were made under claims (lookup.Location.ClaimsCover);
 //   - the index's writer ends a claim in the very transaction that stores its owner's entry;
 //   - otherwise a claim ends only by lapsing, once no write under it can be open or on its way (lapse.go);
 //   - a rebuild transfers the claims before the new generation grants any (store.Store.TransferClaims);
@@ -118,7 +119,7 @@ func (s *Service) Claim(ctx context.Context, request Request) (grant Grant, err 
 		if err != nil {
 			return err
 		}
-		if len(lagging) > 0 {
+		if len(lagging) > 0 && !r.at.ClaimsCover(ctx, started, r.MaxStaleness) {
 			return Incomplete(lagging)
 		}
 		if err := s.checkOwner(ctx, r, false); err != nil {

@@ -22,6 +22,7 @@ import (
 	"github.com/shardstream/shardstream/gsi/internal/index"
 	"github.com/shardstream/shardstream/gsi/internal/traffic"
 	"github.com/shardstream/shardstream/gsi/store"
+	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/source"
@@ -39,10 +40,14 @@ type Finder struct {
 	// placementRefresh makes the watcher read the placement again.
 	placementRefresh traffic.Shared[struct{}]
 	history          traffic.Shared[*history]
+	logEnd           traffic.Shared[[]broker.Span]
 }
 
-// NewFinder reads the stores given. The shards are only asked for tokens, rows and scatter-gather.
-func NewFinder(cfg *config.Config, stores []*store.Store, shards source.Shards, placement *control.Watcher) *Finder {
+// NewFinder reads the stores given. The shards are only asked for tokens, rows and scatter-gather, and Kafka
+// only for claims in an index that lags.
+func NewFinder(
+	cfg *config.Config, stores []*store.Store, shards source.Shards, kafka *broker.Client, placement *control.Watcher,
+) *Finder {
 	f := &Finder{
 		Shards: shards, config: cfg, placement: placement,
 		stores: map[string]*watchedStore{}, watched: map[string]*watchedShard{},
@@ -51,6 +56,9 @@ func NewFinder(cfg *config.Config, stores []*store.Store, shards source.Shards, 
 		},
 	}
 	f.history.Ask = f.readHistory
+	f.logEnd.Ask = func(ctx context.Context, _ []broker.Span) ([]broker.Span, error) {
+		return kafka.Spans(ctx, kafka.Changes)
+	}
 	for _, s := range stores {
 		f.stores[s.ShortName] = watchStore(cfg, s)
 	}

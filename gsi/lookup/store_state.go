@@ -3,6 +3,7 @@ package lookup
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
@@ -49,6 +50,9 @@ type watchedStore struct {
 	readers traffic.Queue
 	// tokenWaiters has a queue for each shard.
 	tokenWaiters map[string]*traffic.Queue
+	// unbrokenSince is store.Store.UnbrokenSince, and reached an end of the log that the store was found to have read.
+	unbrokenSince traffic.Shared[time.Time]
+	reached       atomic.Pointer[logEnd]
 }
 
 func watchStore(cfg *config.Config, s *store.Store) *watchedStore {
@@ -60,6 +64,7 @@ func watchStore(cfg *config.Config, s *store.Store) *watchedStore {
 			Ask: func(ctx context.Context, _ storeState) (storeState, error) { return readState(ctx, cfg, s) },
 		},
 	}
+	w.unbrokenSince.Ask = func(ctx context.Context, _ time.Time) (time.Time, error) { return s.UnbrokenSince(ctx) }
 	for shard := range cfg.Shards {
 		w.tokenWaiters[shard] = &traffic.Queue{What: name + " to catch up with shard " + shard, Limit: limit}
 	}

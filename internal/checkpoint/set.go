@@ -17,14 +17,18 @@ func (s Set) Add(partition int, data []byte) (err error) {
 	return err
 }
 
-// Sources gives what each partition in use knows of a source, or nil if some partition has not heard from it.
-func (s Set) Sources(source string) []*Source {
-	count := 0
+// partitions counts those in use.
+func (s Set) partitions() (count int) {
 	for _, state := range s {
 		count = max(count, state.Partitions)
 	}
+	return count
+}
+
+// Sources gives what each partition in use knows of a source, or nil if some partition has not heard from it.
+func (s Set) Sources(source string) []*Source {
 	var sources []*Source
-	for p := range count {
+	for p := range s.partitions() {
 		if s[p] == nil || s[p].Sources[source] == nil {
 			return nil
 		}

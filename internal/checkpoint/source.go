@@ -28,6 +28,9 @@ type Source struct {
 	Unfilled []string `json:"unfilled,omitempty"`
 	// Losses counts the times that a view has come to need a backfill.
 	Losses int `json:"losses,omitempty"`
+	// SlotLost has the incomplete views that lack only the changes which a lost slot took, each with the time up to
+	// which it has all.
+	SlotLost map[string]time.Time `json:"slot_lost,omitempty"`
 	// Paused has the reason for each incomplete view that no backfill could complete.
 	Paused map[string]string `json:"paused,omitempty"`
 	// Tenants has the incomplete views for which it is known which tenants they may lack.
@@ -76,10 +79,12 @@ func (s *Source) abandonBackfills(view string) {
 }
 
 func (s *Source) markMissing(view string) {
+	delete(s.SlotLost, view)
 	s.Missing = lists.AppendNew(s.Missing, view)
 }
 
 func (s *Source) markComplete(view string) {
+	delete(s.SlotLost, view)
 	delete(s.Tenants, view)
 	s.Missing, s.Unfilled = without(s.Missing, view), without(s.Unfilled, view)
 }
@@ -145,7 +150,10 @@ func (s *Source) EnterEra(era uint64, start schema.Era, views []string) {
 	for _, view := range views {
 		// An open backfill may have been lost with the shard's history, so the view must be able to ask for another.
 		fills := func(open *Backfill) bool { return !open.Ended && slices.Contains(open.Views, view) }
-		if !intact || s.anyOpen(fills) {
+		switch {
+		case start.SlotLost:
+			s.loseSlot(view)
+		case !intact || s.anyOpen(fills):
 			s.Lose(view)
 		}
 	}

@@ -30,6 +30,7 @@ type Config struct {
 	Analytics *Analytics       `yaml:"analytics"`
 	API       API              `yaml:"api"`
 	Backfill  Backfill         `yaml:"backfill"`
+	WAL       WAL              `yaml:"wal"`
 	Audit     Audit            `yaml:"audit"`
 
 	fingerprint string
@@ -179,6 +180,17 @@ type Backfill struct {
 	// RowsPerSecond caps each shard's copy. At 0 only the shard's load slows it.
 	RowsPerSecond int `yaml:"rows_per_second"`
 }
+
+// WAL bounds what the pipeline's slot keeps on a shard's disk.
+type WAL struct {
+	// MaxRetained is where capture gives up the slot. It is 0 if the file leaves that to the shard's server.
+	MaxRetained Bytes `yaml:"max_retained"`
+	// AllowUncapped accepts servers that have no max_slot_wal_keep_size.
+	AllowUncapped bool `yaml:"allow_uncapped"`
+}
+
+// Bytes is a size, which the file writes as Postgres does, like 50GB.
+type Bytes int64
 
 // Audit paces the continuous comparison of the targets with the shards.
 type Audit struct {

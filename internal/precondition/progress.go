@@ -10,6 +10,19 @@ var (
 		Effect:   "Capture starts an era, makes a slot if it has to, and backfills. Answers are incomplete meanwhile.",
 		Fix:      "None. If it recurs, raise `max_slot_wal_keep_size`, or stop what drops the slot.",
 	})
+	WALCapped = define(Precondition{
+		Of: ofShard, Name: "Cap on retained WAL",
+		Requires: "The server has `max_slot_wal_keep_size`, or the file has `wal.allow_uncapped`.",
+		Effect: "`setup` refuses a new shard. One that is set up goes on, with a warning from `check` and `setup`. " +
+			"While no capture runs, its disk can fill.",
+		Fix: "Set it to what the disk can spare, and reload Postgres.",
+	})
+	WALLimit = define(Precondition{
+		Of: ofShard, Name: "Retained WAL",
+		Requires: "The slot keeps no more WAL than `wal.max_retained`.",
+		Effect:   "Capture drops the slot. Once it can publish again, it makes a new one and backfills.",
+		Fix:      "Remove what keeps capture from publishing, or raise the limit.",
+	})
 	SlotRoom = define(Precondition{
 		Of: ofShard, Name: "Room for the slot",
 		Requires: "The server has a free slot if the shard needs one, and no other slot has its name. " +

@@ -108,5 +108,8 @@ func (s *Shard) ReplaceSlot(ctx context.Context) (Slot, error) {
 			return Slot{}, fmt.Errorf("make a new replication slot: %w", err)
 		}
 	}
+	if err := pg.Exec(ctx, s.own, `UPDATE {schema}.state SET given_up_wal = 0`); ignoreUnmigrated(err) != nil {
+		return Slot{}, err
+	}
 	return s.ReadSlot(ctx)
 }

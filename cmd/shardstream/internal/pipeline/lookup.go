@@ -8,7 +8,7 @@ import (
 
 // Finder answers lookups from the index stores, under the placement that the watcher holds.
 func (p *Pipeline) Finder(placement *control.Watcher) *lookup.Finder {
-	return lookup.NewFinder(p.Config, p.StoresNamed(""), p.Shards, placement)
+	return lookup.NewFinder(p.Config, p.StoresNamed(""), p.Shards, p.Kafka, placement)
 }
 
 // StoresNamed gives the index stores among the targets that TargetsNamed picks.

@@ -30,9 +30,9 @@ type shardPlan struct {
 }
 
 type serverFacts struct {
-	Version                     int
-	WALLevel, Encoding, KeepWAL string
-	Role                        string
+	Version            int
+	WALLevel, Encoding string
+	Role               string
 	// Instance is the same for two URLs of one database.
 	Instance string
 }
@@ -54,7 +54,7 @@ func (s *shardPlan) checkServer(ctx context.Context) bool {
 	var err error
 	s.server, err = pg.One[serverFacts](ctx, s.shard, `
 		SELECT current_setting('server_version_num')::int, current_setting('wal_level'),
-		       current_setting('server_encoding'), coalesce(current_setting('max_slot_wal_keep_size', true), ''),
+		       current_setting('server_encoding'),
 		       quote_ident(current_user),
 		       concat(pg_postmaster_start_time(), current_setting('port'), current_database())`)
 	if err != nil {
@@ -65,10 +65,6 @@ func (s *shardPlan) checkServer(ctx context.Context) bool {
 		s.failed(precondition.ShardServer.Failed(
 			fmt.Sprintf("it runs Postgres %d", s.server.Version/10000), "upgrade it to 14 or later"))
 		return false
-	}
-	if s.server.KeepWAL == "-1" {
-		s.warn("a stopped pipeline would keep WAL until the disk is full: set max_slot_wal_keep_size; " +
-			"a slot that passes it is healed by backfill")
 	}
 	var found precondition.Failures
 	found.Add(precondition.ShardServer, s.server.Encoding == "SQL_ASCII",
@@ -113,13 +109,20 @@ func (p planner) planCapture(ctx context.Context, plan *shardPlan) error {
 	if err != nil {
 		return err
 	}
+	wal, err := shard.RetainedWAL(ctx, p.Config)
+	if err != nil {
+		return err
+	}
+	uncapped := (*ServerPlan).warn
 	state, err := shard.State(ctx)
 	switch {
 	case errors.Is(err, pg.ErrNotSetUp):
+		uncapped = (*ServerPlan).block
 		migrations += "\n" + shard.RegisterSQL()
 	case err != nil:
 		return err
 	}
+	plan.report(uncapped, wal.Uncapped(p.Config))
 	slot, err := shard.ReadSlot(ctx)
 	if err != nil {
 		return err

@@ -57,7 +57,10 @@ func Write(ctx context.Context, o Options) (File, error) {
 	if len(d.indexes) == 0 && o.Search == "" && o.Analytics == "" {
 		return File{}, blame.Usage("no table has a column to index: add --search or --analytics")
 	}
-	return o.render(d), nil
+	file := o.render(d)
+	uncapped, err := shards.uncappedNotes(ctx)
+	file.Notes = append(file.Notes, uncapped...)
+	return file, err
 }
 
 // surveyConfig captures every table as local, so that the shards describe them all. Parsing it checks the options.

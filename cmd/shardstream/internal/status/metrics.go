@@ -19,6 +19,9 @@ var (
 		"1 for the state that the shard's replication slot is in.", "shard", "state")
 	slotRetained = telemetry.NewReading("slot_retained_bytes",
 		"WAL that the slot keeps on the shard's disk.", "shard")
+	slotLimit   = telemetry.NewReading("slot_limit_bytes", "Retained WAL at which capture gives up the slot.", "shard")
+	slotGivenUp = telemetry.NewReading("slot_given_up",
+		"1 from when capture gives up the slot until it can publish again.", "shard")
 	slotLag          = telemetry.NewReading("slot_lag_bytes", "WAL that Kafka is not yet known to have.", "shard")
 	backfillsOpen    = telemetry.NewReading("backfills_open", "Backfills that are running or queued.", "shard")
 	backfillsFailing = telemetry.NewReading("backfills_failing", "Open backfills whose last attempt failed.", "shard")
@@ -109,6 +112,8 @@ func (s *Shard) report(report telemetry.Report) {
 	}
 	report(tablesScanning, float64(len(s.Scanning)), s.Name)
 	report(slotRetained, float64(s.RetainedWAL), s.Name)
+	report(slotLimit, float64(s.WALLimit), s.Name)
+	report(slotGivenUp, gauge(s.GivenUp), s.Name)
 	report(slotLag, float64(s.Lag), s.Name)
 	for _, state := range slotStates {
 		report(slotInState, gauge(s.Slot == state), s.Name, state)

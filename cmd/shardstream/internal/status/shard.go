@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/shardstream/shardstream/internal/balance"
+	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/pg"
@@ -28,11 +29,14 @@ type Shard struct {
 	Stalled bool   `json:"stalled"`
 	Era     uint64 `json:"era"`
 	// RetainedWAL is what the slot keeps on the shard's disk, and Lag the part that Kafka is not yet known to have.
-	RetainedWAL int64      `json:"retained_wal_bytes"`
-	Lag         int64      `json:"lag_bytes"`
-	Backfills   []Backfill `json:"backfills"`
-	Problems    []string   `json:"problems"`
-	LeftOut     []LeftOut  `json:"left_out"`
+	RetainedWAL int64 `json:"retained_wal_bytes"`
+	Lag         int64 `json:"lag_bytes"`
+	// WALLimit is the RetainedWAL at which capture gives up the slot. GivenUp is set from then until there is a new one.
+	WALLimit  int64      `json:"wal_limit_bytes"`
+	GivenUp   bool       `json:"slot_given_up"`
+	Backfills []Backfill `json:"backfills"`
+	Problems  []string   `json:"problems"`
+	LeftOut   []LeftOut  `json:"left_out"`
 	// Conflicts are also among the Problems. Scanning lists the tables that are still being searched for conflicts.
 	Conflicts []conflict.Finding `json:"conflicts"`
 	Scanning  []string           `json:"scanning"`
@@ -89,7 +93,7 @@ func (p reader) shardStatus(ctx context.Context, shard *source.Shard) Shard {
 	locks := explainSlowRead(ctx, func(ctx context.Context) (*pg.Blocker, error) {
 		return pg.BlockerOfPipeline(ctx, shard)
 	})
-	err := status.read(ctx, shard)
+	err := status.read(ctx, p.Config, shard)
 	// A broken precondition is often the cause of an error in reading the rest.
 	if status.State != unreachable || errors.Is(err, pg.ErrNotSetUp) {
 		err = cmp.Or(status.readPreconditions(ctx, p.Config, shard), err)
@@ -104,7 +108,7 @@ func (p reader) shardStatus(ctx context.Context, shard *source.Shard) Shard {
 	return status
 }
 
-func (s *Shard) read(ctx context.Context, shard *source.Shard) error {
+func (s *Shard) read(ctx context.Context, cfg *config.Config, shard *source.Shard) error {
 	state, err := shard.State(ctx)
 	if err != nil {
 		return err
@@ -126,8 +130,8 @@ func (s *Shard) read(ctx context.Context, shard *source.Shard) error {
 	if s.Failing {
 		s.Problems = append(s.Problems, captureStopped+state.Error)
 	}
-	if !state.Paused && (!slot.Exists || slot.Lost) {
-		s.Problems = append(s.Problems, slotLost)
+	if err := s.readWAL(ctx, cfg, shard, !state.Paused && (!slot.Exists || slot.Lost)); err != nil {
+		return err
 	}
 	if s.progress, err = shard.Progress(ctx); err != nil {
 		return err
@@ -147,5 +151,21 @@ func (s *Shard) read(ctx context.Context, shard *source.Shard) error {
 			s.Problems = append(s.Problems, "the backfill of "+b.Table+" is failing: "+b.Error)
 		}
 	}
+	return err
+}
+
+// readWAL reads the limit on retained WAL, and says why the slot is lost if it is.
+func (s *Shard) readWAL(ctx context.Context, cfg *config.Config, shard *source.Shard, lost bool) error {
+	wal, err := shard.RetainedWAL(ctx, cfg)
+	s.WALLimit = wal.Limit
+	if err != nil || !lost {
+		return err
+	}
+	givenUp, err := shard.GivenUpWAL(ctx)
+	problem := slotLost
+	if givenUp > 0 {
+		s.GivenUp, problem = true, source.SlotGivenUp(givenUp).Error()
+	}
+	s.Problems = append(s.Problems, problem)
 	return err
 }
