@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/internal/credit"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -79,6 +80,9 @@ func (j *job) run(ctx context.Context, until time.Time) error {
 		if err := j.copyChunk(ctx, shape, table, taken); err != nil {
 			return err
 		}
+		if j.givesWay() {
+			return j.save(ctx, false)
+		}
 		if time.Since(saved) < saveInterval {
 			continue
 		}
@@ -95,7 +99,7 @@ func (j *job) run(ctx context.Context, until time.Time) error {
 // unread returns the next relation that has rows left to read or a problem that blocks the backfill, or else nil.
 func (j *job) unread() *source.Shape {
 	if current := j.session.catalogue.current.Load(); current != j.catalogue {
-		j.catalogue, j.left = current, current.byTable[j.Table]
+		j.catalogue, j.left = current, j.relations(current)
 	}
 	for ; len(j.left) > 0; j.left = j.left[1:] {
 		if shape := j.left[0]; shape.Problem != "" && shape.MayHold(j.Keys) || !j.scanner.Done(shape) {
@@ -103,6 +107,14 @@ func (j *job) unread() *source.Shape {
 		}
 	}
 	return nil
+}
+
+// relations returns the table's relations, with only the leaves that the backfill reads.
+func (j *job) relations(catalogue *shapes) []*source.Shape {
+	if part := j.Cursor.Partitions; part != nil {
+		return lists.Map(catalogue.byTable[j.Table], part.Of)
+	}
+	return catalogue.byTable[j.Table]
 }
 
 // declare returns the shape's table once that is in the schemas topic.
@@ -189,15 +201,16 @@ func (j *job) ensureBegun(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	at, err := s.atMarker(ctx, func(s *stream) error {
-		delete(s.gaps, j.Table)
-		return s.control(schema.Control{Begin: &schema.Begin{Backfill: j.ID, Scope: j.Scope, Schema: table.Version()}})
-	})
+	begin, err := j.beginAction(shape, table)
+	if err != nil {
+		return err
+	}
+	at, err := s.atMarker(ctx, begin)
 	if err != nil {
 		return err
 	}
 	j.Era, j.BeginLSN, j.begun = s.history.Era, at, true
-	j.Cursor, j.catalogue = source.ScanCursor{}, nil
+	j.Cursor, j.catalogue = source.ScanCursor{Partitions: j.Cursor.Partitions}, nil
 	// Refresh again, so that the scan includes every partition that had rows at the begin record.
 	if err := s.catalogue.refresh(ctx); err != nil {
 		return fatal{err}
@@ -208,6 +221,17 @@ func (j *job) ensureBegun(ctx context.Context) error {
 		return fatal{err}
 	}
 	return nil
+}
+
+// beginAction returns what the stream does at the begin record's marker.
+func (j *job) beginAction(shape *source.Shape, table *schema.Table) (func(*stream) error, error) {
+	if j.Cursor.Partitions != nil {
+		return j.beginPartitions(shape, table)
+	}
+	return func(s *stream) error {
+		delete(s.gaps, j.Table)
+		return s.control(schema.Control{Begin: &schema.Begin{Backfill: j.ID, Scope: j.Scope, Schema: table.Version()}})
+	}, nil
 }
 
 // copyChunk publishes one chunk, or nothing if it has to be read again.
@@ -229,6 +253,9 @@ func (j *job) copyChunk(ctx context.Context, shape *source.Shape, table *schema.
 		}
 		j.chunk.reset(table)
 		read, err = j.scanner.Read(ctx, shape, mustSee, func(row schema.Tuple) error {
+			if j.skips(table, row) {
+				return nil
+			}
 			s.notes.Row(table, schema.Read, row) // job.save stores the notes
 			return j.chunk.add(row)
 		})
@@ -294,5 +321,8 @@ func (j *job) finish(ctx context.Context) error {
 	}
 	j.session.Log.Info().Str("table", j.Table).Int64("backfill", j.ID).Int64("rows", j.Cursor.Rows).
 		Msg("backfill published")
-	return nil
+	if j.Cursor.Partitions == nil {
+		return nil
+	}
+	return j.session.Shard.RequestProgress(ctx) // targets have ignored the last few
 }

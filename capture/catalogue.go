@@ -117,6 +117,7 @@ func (c *catalogue) follow(ctx context.Context, survey *source.Survey) (*shapes,
 			changes = append(changes, c.departure(old, next.applied)...)
 		}
 	}
+	samples := s.Shard.SampleLeaves(ctx, toSample(survey), c.seen)
 	for name, shape := range survey.Shapes {
 		old, tracked := survey.Tracked[name]
 		if !tracked && !shape.Discovered() {
@@ -133,8 +134,8 @@ func (c *catalogue) follow(ctx context.Context, survey *source.Survey) (*shapes,
 		survey.Diagnose(name)
 		if now := (source.Tracked{Name: name, Shape: shape, Problem: shape.Problem}); !sameJSON(old, now) {
 			changes = append(changes, relationChange{
-				table: shape.Name, tenant: shape.Tenant(), now: now, drift: compare(old, now),
-				emptied: losesLeaves(old.Shape, shape),
+				table: shape.Name, tenant: shape.Tenant(), now: now, drift: compare(old, now, samples),
+				emptied: emptiedBetween(old.Shape, shape),
 			})
 		}
 		for _, leaf := range shape.Leaves {
@@ -164,7 +165,7 @@ func (c *catalogue) departure(old source.Tracked, applied bool) []relationChange
 	}
 	switch {
 	case applied && s.Shard.Captures(s.Config, gone.table):
-		gone.drift, gone.emptied = drift{gap: &schema.Gap{}, refresh: true}, losesLeaves(old.Shape, nil)
+		gone.drift, gone.emptied = drift{gap: &schema.Gap{}, refresh: true}, emptiedBetween(old.Shape, nil)
 	case old.Shape != nil:
 		problem := fmt.Sprintf("table %s is no longer captured from shard %s: %v",
 			gone.table, s.Shard.Name, pg.ErrNotSetUp)

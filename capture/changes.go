@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -47,7 +48,8 @@ func (s *stream) row(ctx context.Context, kind pglogrepl.MessageType) error {
 	}
 	before, after, known := s.tuples(r, kind)
 	if !known {
-		return s.gap(ctx, r.shape, "a change came without its old row or its key")
+		return s.leafGap(ctx, r.shape, []uint32{r.message.RelationID}, false,
+			"a change came without its old row or its key")
 	}
 	if w := s.window.Load(); w.covers(r.shape) {
 		w.touch(r.table, before, after)
@@ -159,10 +161,9 @@ func checkSize(table *schema.Table, key []byte, row schema.Tuple) error {
 // gap publishes a gap in place of a change that cannot be published. One gap covers all further changes of the relation
 // until a backfill of its table begins.
 func (s *stream) gap(ctx context.Context, shape *source.Shape, cause string) error {
-	if slices.Contains(s.gaps[shape.Name], shape.OID) {
+	if !s.gaps.add(shape.Name, openGap{oid: shape.OID}) {
 		return nil
 	}
-	s.gaps[shape.Name] = append(s.gaps[shape.Name], shape.OID)
 	s.Log.Warn().Str("table", shape.Label()).Msg(cause + "; it will be backfilled")
 	return s.publishGap(ctx, shape, schema.Gap{Rows: true})
 }
@@ -200,18 +201,18 @@ func (s *stream) truncate(ctx context.Context, oids []uint32) error {
 		shape := cmp.Or(s.catalogue.owner(oid), r.shape)
 		done[shape.OID], s.position.Part = true, uint64(part)
 		s.invalidateWindow(shape.Name)
-		// A truncate record empties a whole table, and targets do not know which partition a row was in. So the rows of
-		// one partition, or of one tenant's schema, can only be removed by a backfill's sweep.
-		spared := func(leaf source.Leaf) bool { return !slices.Contains(oids, leaf.OID) }
-		if shape.Kind == schema.PerSchema || slices.ContainsFunc(shape.Leaves, spared) {
-			err = s.gap(ctx, shape, "a part of the table was truncated")
+		// A truncate record empties a whole table. The rows of one partition, or of one tenant's schema, can only be
+		// removed by a backfill's sweep.
+		emptied := lists.Filter(shape.Leaves, func(leaf source.Leaf) bool { return slices.Contains(oids, leaf.OID) })
+		if shape.Kind == schema.PerSchema || len(emptied) < len(shape.Leaves) {
+			err = s.leafGap(ctx, shape, oids, true, "a part of the table was truncated")
 		} else {
 			err = s.control(schema.Control{Truncate: &schema.Truncate{Table: shape.Name}})
 		}
 		if err != nil {
 			return err
 		}
-		s.notes.Emptied(shape.Name, tenantKeys(shape))
+		s.notes.Emptied(shape.Name, emptiedPart(shape, emptied))
 	}
 	return nil
 }

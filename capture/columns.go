@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -14,6 +15,12 @@ import (
 
 // A Relation message lists a table's columns as they were at its place in the WAL. The catalogue has them as they are
 // now, perhaps several migrations later. This file matches the two, which it can only do by name.
+
+// textTypes are the types that a column can leave with no change to its values.
+var textTypes = map[uint32]schema.Type{
+	pgtype.TextOID: {Name: "text"}, pgtype.TextArrayOID: {Name: "text", Array: true},
+	pgtype.VarcharOID: {Name: "varchar"}, pgtype.VarcharArrayOID: {Name: "varchar", Array: true},
+}
 
 // differing lists the message's columns that the shape lacks, or has with another type or in another order. If there
 // are any, it adds the captured columns that the message lacks. Columns that were merely added since are no difference.
@@ -23,7 +30,7 @@ func differing(message *pglogrepl.RelationMessage, shape *source.Shape) []string
 		switch known := shape.Column(sent.Name); {
 		case known == nil:
 			names = append(names, sent.Name)
-		case known.TypeOID != sent.DataType:
+		case known.TypeOID != sent.DataType && !source.PrintAlike(known.Type, textTypes[sent.DataType]):
 			names = append(append(names, sent.Name), known.Former...)
 		}
 		absent = slices.DeleteFunc(absent, func(name string) bool { return name == sent.Name })

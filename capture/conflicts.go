@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/conflict"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -30,32 +31,48 @@ func (s *stream) note(ctx context.Context, table *schema.Table, op schema.Op, ro
 	return withQueryTimeout(ctx, s.notes.Store)
 }
 
-// losesLeaves tells whether a relation, or a partition of it, was dropped or detached with its rows. Either shape may
-// be nil.
-func losesLeaves(old, now *source.Shape) bool {
-	if old == nil || now == nil {
-		return old != nil && len(old.Leaves) > 0
+// emptiedBetween returns the part of a relation that was dropped or detached with its rows, as emptiedPart does, or nil
+// if there is none. Either shape may be nil.
+func emptiedBetween(old, now *source.Shape) *schema.Scope {
+	if old == nil {
+		return nil
 	}
-	_, gone, _ := compareLeaves(old.Leaves, now.Leaves)
-	return gone
+	var staying []uint32
+	if now != nil {
+		staying = source.LeafOIDs(now)
+	}
+	gone := lists.Filter(old.Leaves, func(leaf source.Leaf) bool { return !slices.Contains(staying, leaf.OID) })
+	if len(gone) == 0 {
+		return nil
+	}
+	return &schema.Scope{Table: old.Name, Keys: emptiedPart(old, gone)}
+}
+
+// emptiedPart names some leaves of a relation as conflict.Notes.Emptied takes them.
+func emptiedPart(shape *source.Shape, leaves []source.Leaf) []string {
+	if shape.Kind == schema.PerSchema {
+		return tenantKeys(shape)
+	}
+	return conflict.RegionItems(limitRegions(lists.Map(leaves, shape.Region)))
 }
 
 // signalEmptied reports the relations of a table that lost rows through DDL. The report goes through the WAL, so the
 // conflict worker gets it after the last changes of those rows.
 func signalEmptied(ctx context.Context, tx source.Metadata, table string, changes []relationChange) error {
-	var tenants []string
+	var parts []string
+	whole := false
 	for _, change := range changes {
-		if change.emptied {
-			tenants = append(tenants, change.tenant)
+		if change.emptied != nil {
+			parts, whole = append(parts, change.emptied.Keys...), whole || len(change.emptied.Keys) == 0
 		}
 	}
-	if len(tenants) == 0 {
+	switch {
+	case whole:
+		parts = nil
+	case len(parts) == 0:
 		return nil
 	}
-	if slices.Contains(tenants, "") {
-		tenants = nil
-	}
-	return tx.Signal(ctx, source.Signal{Emptied: &schema.Scope{Table: table, Keys: tenants}})
+	return tx.Signal(ctx, source.Signal{Emptied: &schema.Scope{Table: table, Keys: parts}})
 }
 
 // workerStream adapts a session to conflict.Stream.

@@ -39,7 +39,7 @@ func (j *job) takeCredit(ctx context.Context, until time.Time) (*credit.Chunk, e
 			j.Cursor.WaitsFor = awaited
 			err = j.save(ctx, false)
 		}
-		if err != nil || time.Now().After(until) {
+		if err != nil || time.Now().After(until) || j.givesWay() {
 			return nil, err
 		}
 	}

@@ -2,9 +2,6 @@ package capture
 
 import (
 	"context"
-	"slices"
-
-	"github.com/shardstream/shardstream/schema"
 )
 
 // Postgres refuses a new partition while the default partition has rows that belong in it. So tools such as pg_partman
@@ -36,15 +33,9 @@ func (s *stream) mayBeMovingRows(ctx context.Context, r *relation) (bool, error)
 	return r.asDefault.AttachedSince(s.xid), nil
 }
 
-// withholdDelete publishes a gap in place of a delete. The gap is also stored, since a replay may withhold deletes that
-// were published the first time, and targets then drop the inline gap as a repeat.
+// withholdDelete publishes a gap in place of a delete.
 func (s *stream) withholdDelete(ctx context.Context, r *relation) error {
-	if !slices.Contains(s.gaps[r.shape.Name], r.shape.OID) {
-		gap := schema.Gap{Table: r.shape.Name, Keys: tenantKeys(r.shape), Rows: true}
-		if err := s.catalogue.report(ctx, r.shape, gap); err != nil {
-			return err
-		}
-	}
 	s.notes.Emptied(r.shape.Name, tenantKeys(r.shape))
-	return s.gap(ctx, r.shape, "rows left the default partition as another partition was added")
+	return s.leafGap(ctx, r.shape, []uint32{r.message.RelationID}, true,
+		"rows left the default partition as another partition was added")
 }

@@ -12,10 +12,9 @@ import (
 type drift struct {
 	// gap, if set, is published. One that names no rows, columns or problem only announces the table's new shape.
 	gap *schema.Gap
-	// refresh asks for a backfill during which targets still count as complete. That suits a partition that was dropped
-	// or detached, which leaves targets with extra rows but none missing. It also suits partitions that a change
-	// of columns has rewritten. See doubtfulLeaves.
-	refresh bool
+	// refresh asks for a backfill of the whole table, during which targets still count as complete.
+	refresh    bool
+	partitions partitionDrift
 }
 
 func (d drift) needsBackfill() bool {
@@ -23,7 +22,8 @@ func (d drift) needsBackfill() bool {
 }
 
 // compare returns the drift between two states of a relation. The caller fills in the gap's table and keys.
-func compare(old, now source.Tracked) drift {
+// samples has those of the leaves that toSample lists, or fewer.
+func compare(old, now source.Tracked, samples map[uint32]source.Sample) drift {
 	gap := &schema.Gap{}
 	switch a, b := old.Shape, now.Shape; {
 	case now.Problem != "" && now.Problem == old.Problem:
@@ -40,13 +40,22 @@ func compare(old, now source.Tracked) drift {
 		gap.Rows = true
 		return drift{gap: gap}
 	}
-	attached, gone, rewritten := compareLeaves(old.Shape.Leaves, now.Shape.Leaves)
-	doubtful := doubtfulLeaves(old.Shape, now.Shape)
-	d := drift{refresh: gone || doubtful > 0}
+	leaves := newLeafChanges(old.Shape, now.Shape, samples)
+	rewritten := leaves.tableRewritten()
 	gap.Columns, gap.Renamed = compareColumns(old.Shape, now.Shape, rewritten)
 	// Every view depends on the key columns, even if it does not list them. So a change to one affects whole rows.
-	gap.Rows = attached || slices.ContainsFunc(gap.Columns, now.Shape.IsKey) ||
-		doubtful > 0 && !explainsRewrite(now.Shape, doubtful, gap.Columns, gap.Renamed)
+	gap.Rows = slices.ContainsFunc(gap.Columns, now.Shape.IsKey)
+	// A change of columns explains why every partition was rewritten. It could hide that one was unlogged too, so all
+	// are read again, but no view waits for that.
+	explained := rewritten && len(gap.Columns) > len(gap.Renamed)
+	d := drift{refresh: explained && now.Shape.RelKind == "p", partitions: leaves.drift(explained)}
+	if now.Shape.Kind == schema.PerSchema {
+		// Its gaps are as narrow as the tenant.
+		gap.Rows, d.refresh = gap.Rows || d.partitions.lacksRows(), d.refresh || len(d.partitions.replaced) > 0
+	}
+	if gap.Rows || now.Shape.Kind == schema.PerSchema {
+		d.partitions = partitionDrift{}
+	}
 	if gap.Rows || len(gap.Columns) > 0 || version(old.Shape) != version(now.Shape) {
 		d.gap = gap
 	}
@@ -67,21 +76,6 @@ func version(shape *source.Shape) string {
 		return ""
 	}
 	return table.Version()
-}
-
-// compareLeaves tells whether any leaf was attached (with rows that were never streamed), is gone, or was rewritten.
-func compareLeaves(old, now []source.Leaf) (attached, gone, rewritten bool) {
-	before := make(map[uint32]source.Leaf, len(old))
-	for _, leaf := range old {
-		before[leaf.OID] = leaf
-	}
-	for _, leaf := range now {
-		earlier, known := before[leaf.OID]
-		delete(before, leaf.OID)
-		attached = attached || known && earlier.Attached != leaf.Attached || !known && !leaf.CreatedInPlace
-		rewritten = rewritten || known && earlier.File != leaf.File
-	}
-	return attached, len(before) > 0, rewritten
 }
 
 // compareColumns returns the columns whose published values may now be wrong, under their present and former names.

@@ -19,7 +19,7 @@ type relationChange struct {
 	now     source.Tracked
 	untrack bool
 	// emptied is set if rows were lost with a table or a partition that was dropped or detached.
-	emptied bool
+	emptied *schema.Scope
 	drift
 }
 
@@ -50,6 +50,11 @@ func (c *catalogue) record(ctx context.Context, changes []relationChange, catalo
 			if err := c.announce(ctx, tx, table, byTable[table], catalogue[table]); err != nil {
 				return err
 			}
+			for _, change := range byTable[table] {
+				if _, err := change.partitions.announce(ctx, tx, change.now.Shape); err != nil {
+					return err
+				}
+			}
 		}
 		return nil
 	})
@@ -61,13 +66,18 @@ func (c *catalogue) report(ctx context.Context, shape *source.Shape, gap schema.
 	c.refreshing.Lock()
 	defer c.refreshing.Unlock()
 	current := c.current.Load()
-	for _, now := range current.byTable[shape.Name] {
-		if now.Tenant() == shape.Tenant() && now.Problem != "" {
-			return nil // it will be backfilled once its problem is fixed
-		}
+	if current.hasProblem(shape) {
+		return nil // it will be backfilled once its problem is fixed
 	}
 	return c.record(ctx, []relationChange{{table: shape.Name, tenant: shape.Tenant(), drift: drift{gap: &gap}}},
 		current.byTable)
+}
+
+// hasProblem tells whether the relation that a shape once described cannot be captured now.
+func (s *shapes) hasProblem(shape *source.Shape) bool {
+	return slices.ContainsFunc(s.byTable[shape.Name], func(now *source.Shape) bool {
+		return now.Tenant() == shape.Tenant() && now.Problem != ""
+	})
 }
 
 // announce signals the gaps of one table and queues its backfill. It merges the changes of the table's relations, so

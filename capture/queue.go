@@ -22,6 +22,7 @@ func (s *session) backfill(ctx context.Context) error {
 	defer s.Credit.Forget(s.Shard.Name)
 	jobs := map[int64]*job{}
 	for {
+		s.partitionsQueued.Store(false)
 		queue, err := s.Shard.OpenBackfills(ctx)
 		if err != nil {
 			return err
@@ -33,13 +34,13 @@ func (s *session) backfill(ctx context.Context) error {
 		// backfills open.
 		var ranWholeTable, worked bool
 		next := map[int64]*job{}
-		for _, entry := range queue {
+		for _, entry := range partitionsFirst(queue) {
 			j := jobs[entry.ID]
 			if j == nil {
 				j = newJob(s, entry)
 			}
 			next[entry.ID] = j
-			if entry.Deferred || time.Now().Before(j.notBefore) || entry.Whole() && ranWholeTable {
+			if entry.Deferred || time.Now().Before(j.notBefore) || entry.Whole() && ranWholeTable || worked && j.givesWay() {
 				continue
 			}
 			ranWholeTable, worked = ranWholeTable || entry.Whole(), true

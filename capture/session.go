@@ -49,6 +49,8 @@ type session struct {
 	// repairing and completing are set while rows are read by key, for the backfill queue and for incomplete.
 	repairing, completing atomic.Pointer[watch]
 	incomplete            *incompleteRows
+	// partitionsQueued is set when the queue has a new backfill of partitions. See givesWay.
+	partitionsQueued atomic.Bool
 
 	// shortSessions counts the sessions just before this one that each failed soon after they began to stream.
 	shortSessions int

@@ -62,5 +62,8 @@ func (s *stream) catalogueGap(ctx context.Context, signal source.Signal) error {
 	}
 	s.invalidateWindow(signal.Gap.Table)
 	s.markRelationsStale(signal.Gap)
+	if signal.Gap.Partitions != nil {
+		s.partitionsQueued.Store(true)
+	}
 	return s.control(schema.Control{Gap: signal.Gap})
 }

@@ -21,9 +21,8 @@ type stream struct {
 	*session
 	publisher
 	relations map[uint32]*relation
-	// gaps holds, by table, the OIDs of the relations that have had a gap since the table's last backfill began.
-	gaps map[string][]uint32
-	gate progressGate
+	gaps      openGaps
+	gate      progressGate
 	// heldProgress waits for incomplete rows, in the order of the WAL.
 	heldProgress []*pendingProgress
 	// types remembers each type that a relation has had. See typeOf.
@@ -56,7 +55,7 @@ func newStream(s *session) *stream {
 			partitionOf: broker.Partitioner(s.producer.partitions), encoding: []byte(s.shardEncoding),
 			ends: make([]schema.Position, s.producer.partitions),
 		},
-		relations: map[uint32]*relation{}, gaps: map[string][]uint32{}, types: map[sentType]schema.Type{},
+		relations: map[uint32]*relation{}, gaps: openGaps{}, types: map[sentType]schema.Type{},
 		gate:     progressGate{held: make(chan *pendingProgress, 1)},
 		lastBeat: s.history.Beat, counter: changesRead.WithLabelValues(s.Shard.Name),
 	}

@@ -80,6 +80,7 @@ type Control struct {
 	Gap      *Gap      `json:"gap,omitempty"`
 
 	PartialProgress *PartialProgress `json:"partial_progress,omitempty"`
+	BeginPartitions *BeginPartitions `json:"begin_partitions,omitempty"`
 }
 
 // Era says how the era of its position follows the one before. With no field set, history is broken.
@@ -137,6 +138,17 @@ type Begin struct {
 	Schema string `json:"schema"`
 }
 
+// BeginPartitions opens a backfill of some of a table's partitions, for every target. It is no Begin with more fields,
+// since a consumer that ignored those would sweep the rest of the table.
+type BeginPartitions struct {
+	Backfill int64  `json:"backfill"`
+	Table    string `json:"table"`
+	Schema   string `json:"schema"`
+	// Adds is set if the backfill only adds rows, and its Sweep removes none. Otherwise it covers Regions.
+	Adds    bool    `json:"adds,omitempty"`
+	Regions Regions `json:"regions,omitempty"`
+}
+
 // Sweep closes a backfill: rows in its scope that are older than its Begin no longer exist.
 type Sweep struct {
 	Backfill int64 `json:"backfill"`
@@ -167,6 +179,17 @@ type Gap struct {
 	Schema string `json:"schema,omitempty"`
 	// Problem is set while the table cannot be captured, and names the fix.
 	Problem string `json:"problem,omitempty"`
+	// Partitions, if set, narrows Rows.
+	Partitions *PartitionGap `json:"partitions,omitempty"`
+}
+
+// PartitionGap says what a change to some of a table's partitions can have done, and which backfill heals it.
+type PartitionGap struct {
+	Backfill int64 `json:"backfill"`
+	// Removal is set if rows have only gone, so that a copy lacks none.
+	Removal bool `json:"removal,omitempty"`
+	// Regions hold every row that may have gone.
+	Regions Regions `json:"regions,omitempty"`
 }
 
 // Addresses tells whether a Scope's Target covers the target of this name: it is that name, or the name of its kind,

@@ -104,11 +104,15 @@ type Sweep struct {
 	Source string
 	// Keys narrows it to rows with these values of Change.Key, unless there are none.
 	Keys []string
+	// Regions narrows it to the rows whose identities they hold, as when a partition was dropped. A subscription gets
+	// none unless its Filter says that the handler tests them.
+	Regions schema.Regions
 	// Commit is that of a TRUNCATE's transaction, and otherwise 0.
 	Commit schema.LSN
 }
 
 // Removes tells whether the sweep covers a row that was last written by a change with these fields.
+// It does not test Regions.
 func (s Sweep) Removes(source, key string, partition int, version int64) bool {
 	return partition == s.Partition && version < s.Below && (s.Source == "" || s.Source == source) &&
 		(len(s.Keys) == 0 || slices.Contains(s.Keys, key))

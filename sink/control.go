@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/checkpoint"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -13,6 +14,8 @@ func (f feed) control(ctx context.Context, control *schema.Control, offset int64
 	switch {
 	case control.Begin != nil:
 		return f.begin(ctx, control.Begin, offset)
+	case control.BeginPartitions != nil:
+		return f.beginPartitions(ctx, *control.BeginPartitions, offset)
 	case control.Sweep != nil:
 		f.sweep(control.Sweep.Backfill)
 	case control.Truncate != nil:
@@ -51,7 +54,7 @@ func (f feed) begin(ctx context.Context, begin *schema.Begin, offset int64) erro
 	}
 	backfill := &checkpoint.Backfill{Offset: offset, Table: begin.Table, Keys: begin.Keys, Moving: begin.Moving}
 	for _, view := range fitting {
-		if !begin.IfMissing || slices.Contains(f.Missing, view.id) {
+		if !begin.IfMissing || slices.Contains(f.Missing, view.id) || f.HasOldValues(view.id) {
 			backfill.Views = append(backfill.Views, view.id)
 		}
 	}
@@ -61,29 +64,48 @@ func (f feed) begin(ctx context.Context, begin *schema.Begin, offset int64) erro
 	return nil
 }
 
+// beginPartitions is begin for a backfill of some partitions. A target that cannot sweep regions only takes its rows:
+// if any have gone, a gap has had it ask for the whole table.
+func (f feed) beginPartitions(ctx context.Context, begin schema.BeginPartitions, offset int64) error {
+	delete(f.Open, begin.Backfill)
+	fitting, err := f.fittingViews(ctx, begin.Table, begin.Schema)
+	if len(fitting) > 0 {
+		begin.Schema, begin.Adds = "", begin.Adds || !f.views.pace.SweepsRegions
+		f.Begin(begin.Backfill, &checkpoint.Backfill{
+			Offset: offset, Table: begin.Table, Partitions: &begin,
+			Views: lists.Map(fitting, func(v *view) string { return v.id }),
+		})
+	}
+	return err
+}
+
 // sweep closes a backfill. That of a move removes nothing, since only the shard knows which keys it covered.
 func (f feed) sweep(id int64) {
 	backfill := f.Open[id]
-	if backfill == nil {
-		return
-	}
-	if f.views.pace.SweepsInSteps && !backfill.Moving {
-		backfill.Ended, f.mayHaveEnded = true, true
-		return
-	}
-	delete(f.Open, id)
-	if backfill.Moving {
-		return
-	}
-	for _, view := range backfill.Views {
-		work := f.batch.work(f.views.byID[view])
-		work.Sweeps = append(work.Sweeps, f.sweepOf(backfill))
-		f.Swept(view, backfill)
+	switch {
+	case backfill == nil:
+	case backfill.Moving:
+		delete(f.Open, id)
+	case backfill.Partitions != nil && backfill.Partitions.Adds:
+		f.Close(id)
+	case f.views.pace.SweepsInSteps:
+		f.End(id)
+		f.mayHaveEnded = true
+	default:
+		for _, view := range backfill.Views {
+			work := f.batch.work(f.views.byID[view])
+			work.Sweeps = append(work.Sweeps, f.sweepOf(backfill))
+		}
+		f.Close(id)
 	}
 }
 
 func (f feed) sweepOf(backfill *checkpoint.Backfill) Sweep {
-	return Sweep{Partition: f.id, Below: backfill.Offset, Source: f.name, Keys: backfill.Keys}
+	sweep := Sweep{Partition: f.id, Below: backfill.Offset, Source: f.name, Keys: backfill.Keys}
+	if backfill.Partitions != nil {
+		sweep.Regions = backfill.Partitions.Regions
+	}
+	return sweep
 }
 
 // gap marks incomplete the views that a change outside the WAL has affected.
@@ -99,6 +121,14 @@ func (f feed) gap(ctx context.Context, gap *schema.Gap, offset int64) error {
 		switch {
 		case !affected:
 			f.ClearProblems(view.id, gap.Keys)
+		case gap.Partitions != nil && f.views.pace.SweepsRegions:
+			f.AddNarrowGap(view.id, checkpoint.NarrowGap{
+				Offset: offset, Backfill: gap.Partitions.Backfill, Regions: gap.Partitions.Regions,
+				Lacks: !gap.Partitions.Removal,
+			})
+		case gap.Problem == "" && !gap.Rows && !f.decides(view, columns):
+			f.ClearProblems(view.id, gap.Keys)
+			f.AddNarrowGap(view.id, checkpoint.NarrowGap{Offset: offset, Keys: gap.Keys})
 		case len(gap.Keys) > 0:
 			f.LoseTenants(view.id, gap.Keys, checkpoint.TenantGap{Offset: offset, Problem: gap.Problem})
 		case gap.Problem != "":
@@ -112,6 +142,14 @@ func (f feed) gap(ctx context.Context, gap *schema.Gap, offset int64) error {
 	}
 	_, err := f.fittingViews(ctx, gap.Table, gap.Schema)
 	return err
+}
+
+// decides tells whether any of the columns could decide which rows a view holds, or where.
+func (f feed) decides(view *view, columns []string) bool {
+	deciding := f.views.pace.Deciding
+	return deciding == nil || slices.ContainsFunc(deciding(view.View), func(column string) bool {
+		return slices.Contains(columns, column)
+	})
 }
 
 // fittingViews gives the table's views that can hold its present shape, and pauses the others.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/shardstream/shardstream/internal/checkpoint"
 	"github.com/shardstream/shardstream/schema"
@@ -88,13 +89,18 @@ func (f feed) change(ctx context.Context, h headers, change Change) error {
 	return nil
 }
 
+// maxProgressHold is how long freshness stands still for a partition's rows to arrive. See checkpoint.NarrowGap.
+const maxProgressHold = 2500 * time.Millisecond
+
 // progress advances the source's freshness. It is also when incomplete views ask for their backfills: a request that
 // fails, or that a crash loses, is then made again at the next heartbeat.
 func (f feed) progress(position schema.Position, progress *schema.Progress) {
 	f.Partitions = progress.Partitions
-	f.Through, f.Beat = max(f.Through, position.Commit), max(f.Beat, progress.Beat)
-	if progress.Time.After(f.Time) {
-		f.Time = progress.Time
+	if !f.HoldsProgress(progress.Time, min(maxProgressHold, f.views.config.API.MaxStaleness/4)) {
+		f.Through, f.Beat = max(f.Through, position.Commit), max(f.Beat, progress.Beat)
+		if progress.Time.After(f.Time) {
+			f.Time = progress.Time
+		}
 	}
 	// The transaction that commits at this very LSN is still to come.
 	if position.Commit > f.Unfinished {

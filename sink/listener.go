@@ -34,7 +34,7 @@ type listener struct {
 
 func (l listener) Pace() Pace {
 	pace := l.plainViews.Pace()
-	pace.TakesPartial = l.partial
+	pace.TakesPartial, pace.SweepsRegions = l.partial, true
 	return pace
 }
 

@@ -50,6 +50,12 @@ func newSubscriber(s *Subscription, filter Filter, handler Handler) *subscriber 
 
 func (t *subscriber) Name() string { return checkpoint.SubscriberPrefix + t.Filter.Name }
 
+func (t *subscriber) Pace() Pace {
+	pace := t.plainViews.Pace()
+	pace.SweepsRegions = t.Filter.SweepsRegions
+	return pace
+}
+
 func (t *subscriber) Checkpoints(ctx context.Context) ([]Checkpoint, error) {
 	t.handled, t.asked = map[sourceInPartition]losses{}, map[tableOfSource]schema.Position{}
 	checkpoints, err := t.handler.Checkpoints(ctx)

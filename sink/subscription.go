@@ -32,6 +32,9 @@ type Filter struct {
 	// Keys are shard keys as Postgres prints them. None means all. They do not narrow reference tables.
 	// A local row has no shard key, so it is received only if there are none.
 	Keys []string
+	// SweepsRegions says that the handler tests Sweep.Regions. A partition that is attached, dropped or truncated then
+	// costs only that partition's rows. Otherwise the subscription asks for the whole table again.
+	SweepsRegions bool
 }
 
 // Subscription gives a program of your own the changes of a pipeline, on the loop that keeps the built-in targets.
@@ -162,7 +165,7 @@ func (s *Subscription) barrier(ctx context.Context, shard *source.Shard) error {
 		err = s.awaitUnpaused(ctx, shard.Name)
 		// If the way to the barrier led through a gap, another backfill has been queued since the look above.
 		stored := s.tracker.Stored()
-		return stored.Losses(shard.Name) == losses && !stored.LoadingTenants(shard.Name), err
+		return stored.Losses(shard.Name) == losses && !stored.AwaitsQueued(shard.Name), err
 	})
 }
 

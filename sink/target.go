@@ -55,6 +55,12 @@ type Pace struct {
 	// ProvesAbsence says that readers rely on what a complete view lacks. It is then never left without a row that only
 	// got another identity.
 	ProvesAbsence bool
+	// SweepsRegions says that the target tests Sweep.Regions. Any other needs a backfill of the whole table when a
+	// partition comes or goes.
+	SweepsRegions bool
+	// Deciding, if set, lists the columns that decide whether a view holds a row, and where. A gap in any other leaves
+	// the view with all of its rows.
+	Deciding func(View) []string
 }
 
 // Pack converts a view's changes to a store's own form as they are read, while the store applies the batch before.

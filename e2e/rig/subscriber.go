@@ -15,7 +15,8 @@ import (
 // Subscriber is a program that keeps every table's rows in memory, as docs/records.md tells one to.
 type Subscriber struct {
 	*sink.Subscription
-	rig *Rig
+	rig          *Rig
+	testsRegions bool
 	// Stop ends it, as the end of the test does.
 	Stop func()
 
@@ -48,12 +49,23 @@ func (r *Rig) Subscribe(name string) *Subscriber {
 // SubscribeWith is Subscribe with another configuration file.
 func (r *Rig) SubscribeWith(configPath, name string) *Subscriber {
 	r.T.Helper()
+	return r.subscribe(configPath, sink.Filter{Name: name})
+}
+
+// SubscribeToRegions is Subscribe for a handler that says that it tests sink.Sweep.Regions.
+func (r *Rig) SubscribeToRegions(name string) *Subscriber {
+	r.T.Helper()
+	return r.subscribe(r.ConfigPath(), sink.Filter{Name: name, SweepsRegions: true})
+}
+
+func (r *Rig) subscribe(configPath string, filter sink.Filter) *Subscriber {
+	r.T.Helper()
 	s := &Subscriber{
-		rig: r, checkpoints: map[int]sink.Checkpoint{},
+		rig: r, testsRegions: filter.SweepsRegions, checkpoints: map[int]sink.Checkpoint{},
 		rows: map[string]map[string]heldRow{}, latest: map[tablePartition]int64{},
 	}
 	var err error
-	s.Subscription, err = sink.Subscribe(configPath, sink.Filter{Name: name}, s)
+	s.Subscription, err = sink.Subscribe(configPath, filter, s)
 	require.NoError(r.T, err)
 	ctx, cancel := context.WithCancel(r.T.Context())
 	var running sync.WaitGroup
@@ -91,7 +103,9 @@ func (s *Subscriber) Apply(_ context.Context, batch *sink.Batch) error {
 			s.apply(table, change)
 		}
 		for _, sweep := range work.Sweeps {
-			maps.DeleteFunc(s.rows[table], func(_ string, row heldRow) bool { return row.sweptBy(sweep) })
+			maps.DeleteFunc(s.rows[table], func(identity string, row heldRow) bool {
+				return row.sweptBy(sweep) && (!s.testsRegions || sweep.Regions.Holds(identity))
+			})
 		}
 	}
 	for _, checkpoint := range batch.Checkpoints {

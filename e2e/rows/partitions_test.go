@@ -22,12 +22,12 @@ func TestPartitionsComeAndGoWithNoOperatorStep(t *testing.T) {
 	p.fill("items", 29)
 	p.Up()
 
-	loads := len(p.controls("begin"))
+	loads := p.backfills(p.s1)
 	p.step(p.s1, `CREATE TABLE items_3 PARTITION OF items FOR VALUES FROM (30) TO (40);
 		INSERT INTO items VALUES (1, 30, 'new leaf'), (1, 31, 'too')`)
 	p.step(p.s1, `UPDATE items SET email = 'changed' WHERE id = 30`, `UPDATE items SET id = 35 WHERE id = 5`,
 		`DELETE FROM items WHERE id = 31`)
-	require.Len(t, p.controls("begin"), loads, "a partition created in place costs no backfill")
+	require.Equal(t, loads, p.backfills(p.s1), "a partition created in place costs no backfill")
 
 	// The shards take different steps, each with a backfill of its own.
 	p.s2.Exec(`CREATE TABLE items_3 PARTITION OF items FOR VALUES FROM (30) TO (40);

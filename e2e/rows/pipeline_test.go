@@ -106,6 +106,17 @@ func (p *pipeline) copied(shard *rig.Database) int {
 		`SELECT coalesce(sum((progress ->> 'rows')::int), 0) FROM `+p.own("backfills")+` WHERE finished_at IS NULL`)
 }
 
+// work is what a shard's backfills have done so far.
+type work struct{ Backfills, Rows int }
+
+func (p *pipeline) backfills(shard *rig.Database) work {
+	all := `FROM ` + p.own("backfills")
+	return work{
+		rig.Value[int](shard, `SELECT count(*) `+all),
+		rig.Value[int](shard, `SELECT coalesce(sum((progress ->> 'rows')::int), 0) `+all),
+	}
+}
+
 // awaitProblem waits until status reports some text, and gives all that it reports.
 func (p *pipeline) awaitProblem(text string) (report string) {
 	p.t.Helper()

@@ -118,7 +118,7 @@ func (t *tokenWait) check(ctx context.Context, since time.Time) (obstacle string
 		return "", t.store.Blame(err)
 	}
 	at := ix.checkpoints.Freshness(t.shard.Name)
-	complete, _ := ix.checkpoints.Complete(ix.View.ID(), t.shard.Name)
+	complete := ix.checkpoints.Coverage(ix.View.ID(), t.shard.Name).HasAllRows
 	limited, cancel := context.WithTimeout(ctx, ShardTimeout)
 	defer cancel()
 	var end traffic.Reply[source.WALEnd]

@@ -52,8 +52,12 @@ func (l *Location) Await(
 	if err := l.finder.awaitTokens(ctx, l.watched, l.definition, tokens); err != nil {
 		return nil, err
 	}
-	_, lagging, err := l.watched.freshness(ctx, l.definition, l.since, started, maxStaleness)
-	return lagging, l.Store.Blame(err)
+	ix, lagging, err := l.watched.freshness(ctx, l.definition, l.since, started, maxStaleness)
+	if err != nil {
+		return nil, l.Store.Blame(err)
+	}
+	// Rows that come with a partition have claimed nothing.
+	return ix.addLoading(lagging, func(s *sourceState) bool { return s.Arriving }), nil
 }
 
 // CatchUp waits until the store has all that the table's shards have committed so far.

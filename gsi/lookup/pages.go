@@ -32,7 +32,8 @@ func (w *watchedStore) fillResults(
 		lagging = Loading(w.config, d.View.Table, "") // the entries were lost after the state was read
 	}
 	for _, result := range results {
-		result.Matches, result.Lagging, result.AsOf = result.page.Matches, lagging, ix.asOf
+		result.Matches, result.AsOf = result.page.Matches, ix.asOf
+		result.Lagging = ix.addDoubts(lagging, result.Matches)
 		if result.page.More {
 			result.Next = encodeCursor(result.Matches[s.Limit-1].ID)
 		}

@@ -1,6 +1,7 @@
 package lookup
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -31,15 +32,16 @@ type indexState struct {
 	sources         []sourceState
 	// asOf is the oldest of the sources' times.
 	asOf time.Time
+	// hasDoubts is set if any source has.
+	hasDoubts bool
 }
 
 // sourceState is how far an index has got with one shard.
 type sourceState struct {
 	name string
-	// The index has all that the shard committed before time, if it is complete.
-	time     time.Time
-	complete bool
-	paused   string
+	// The index has all that the shard committed before time, if it HasAllRows.
+	time time.Time
+	checkpoint.Coverage
 }
 
 // watchedStore is a store, with what concurrent requests share about it.
@@ -87,7 +89,8 @@ func readState(ctx context.Context, cfg *config.Config, s *store.Store) (storeSt
 		}
 		for i, name := range source.ShardsOf(cfg, g.View.Table) {
 			from := sourceState{name: name, time: checkpoints.Freshness(name).Time}
-			from.complete, from.paused = checkpoints.Complete(g.View.ID(), name)
+			from.Coverage = checkpoints.Coverage(g.View.ID(), name)
+			ix.hasDoubts = ix.hasDoubts || from.HasDoubts()
 			ix.sources = append(ix.sources, from)
 			if i == 0 || from.time.Before(ix.asOf) {
 				ix.asOf = from.time
@@ -134,15 +137,38 @@ func (w *watchedStore) freshness(
 func (ix *indexState) lagging(freshSince time.Time) (lags []Lag) {
 	for _, s := range ix.sources {
 		switch {
-		case s.paused != "":
-			lags = append(lags, Lag{s.name, "paused", s.paused})
-		case !s.complete:
+		case s.Paused != "":
+			lags = append(lags, Lag{s.name, "paused", s.Paused})
+		case !s.HasAllRows:
 			lags = append(lags, Lag{Shard: s.name, Reason: "loading"})
 		case s.time.Before(freshSince):
 			lags = append(lags, Lag{Shard: s.name, Reason: "stale"})
 		}
 	}
 	return lags
+}
+
+// addLoading returns the lags, and one more for each other source that is selected. It leaves the given list as it is.
+func (ix *indexState) addLoading(lags []Lag, selected func(*sourceState) bool) []Lag {
+	for i := range ix.sources {
+		s := &ix.sources[i]
+		if selected(s) && !slices.ContainsFunc(lags, func(lag Lag) bool { return lag.Shard == s.name }) {
+			lags = append(slices.Clip(lags), Lag{Shard: s.name, Reason: "loading"})
+		}
+	}
+	return lags
+}
+
+// addDoubts adds to the lags each shard that may no longer have one of the matches as it is.
+func (ix *indexState) addDoubts(lags []Lag, matches []index.Match) []Lag {
+	if !ix.hasDoubts {
+		return lags
+	}
+	return ix.addLoading(lags, func(s *sourceState) bool {
+		return s.HasDoubts() && slices.ContainsFunc(matches, func(m index.Match) bool {
+			return m.Shard == s.name && s.Doubts(cmp.Or(m.LongID, m.ID))
+		})
+	})
 }
 
 // Loading gives the lags of an index that lacks rows of all the shards of its table.

@@ -101,8 +101,17 @@ func (s *Store) Blame(err error) error { return blame.On("store "+s.ShortName, e
 func (s *Store) Pace() sink.Pace {
 	return sink.Pace{
 		MaxBytes: max(leastBatchBytes, allBatchBytes/len(s.config.GSI.Stores)), AnswersLookups: true,
-		Pack: s.newPack, FollowsRenames: true, ProvesAbsence: true, SweepsInSteps: true, IdleParts: true,
+		Pack: s.newPack, FollowsRenames: true, ProvesAbsence: true, SweepsInSteps: true, SweepsRegions: true,
+		Deciding: s.keyColumns, IdleParts: true,
 	}
+}
+
+func (s *Store) keyColumns(view sink.View) []string {
+	ix, err := s.indexOf(view)
+	if err != nil {
+		return view.Columns // Follow reports the error
+	}
+	return ix.Columns
 }
 
 // Follow implements sink.Target.

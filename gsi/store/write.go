@@ -43,7 +43,7 @@ func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 		}
 	}
 	if batch.Step != nil {
-		if err := s.queueSweepStep(&statements, &recounts, batch.Step); err != nil {
+		if err := s.queueSweepStep(ctx, &statements, &recounts, batch.Step); err != nil {
 			return err
 		}
 	}
@@ -113,19 +113,5 @@ func (ix *Index) queueWrites(statements *pgx.Batch, c *columns) {
 			SET version = excluded.version, source = excluded.source, entry = excluded.entry,
 			    part = excluded.part, shard_key = excluded.shard_key`,
 			c.versions, c.partitions, &c.sources, &c.keys, &c.ids, &c.shardKeys, &c.entries, &c.longIDs)
-	}
-}
-
-// queueSweeps scans the table once for each source. Sweeps are rare, and an index for them would slow every write.
-func (ix *Index) queueSweeps(statements *pgx.Batch, sweeps []sink.Sweep) {
-	ix.queueSweepsIn(statements, sweeps, allPages)
-}
-
-func (ix *Index) queueSweepsIn(statements *pgx.Batch, sweeps []sink.Sweep, pages pageRange) {
-	for _, m := range managed.MergeSweeps(sweeps) {
-		statements.Queue(`DELETE FROM `+ix.entries+` WHERE $1 IN (source, '') AND part < $2
-			AND version < ($3::bigint[])[coalesce(($4::jsonb ->> shard_key)::int, 0) + part + 1]
-			AND ctid >= ($5::text[])[1]::tid AND ctid < ($5::text[])[2]::tid`,
-			m.Source, m.Partitions, m.Below, m.Starts, pages.addresses())
 	}
 }

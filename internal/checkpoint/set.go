@@ -60,9 +60,15 @@ func (s Set) Freshness(source string) Freshness {
 	return Freshness{Era: behind.Highest.Era, Through: behind.Through, Beat: behind.Beat, Time: oldest.Time}
 }
 
-// Complete tells whether the view with this ID has all rows of a source. If no backfill can make it complete,
-// paused is the reason.
+// Complete tells whether the view with this ID has all rows of a source, and no backfill is due to change any. If no
+// backfill can make it complete, paused is the reason.
 func (s Set) Complete(view, source string) (complete bool, paused string) {
+	complete, paused = s.loaded(view, source)
+	return complete && !s.narrowGaps(view, source).pending, paused
+}
+
+// loaded is Complete, apart from narrow gaps.
+func (s Set) loaded(view, source string) (complete bool, paused string) {
 	sources := s.Sources(source)
 	complete = len(sources) > 0
 	for p, from := range sources {

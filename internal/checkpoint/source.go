@@ -35,7 +35,12 @@ type Source struct {
 	Paused map[string]string `json:"paused,omitempty"`
 	// Tenants has the incomplete views for which it is known which tenants they may lack.
 	Tenants map[string]*TenantGaps `json:"tenants,omitempty"`
-	// Open has, by ID, the backfills whose begin record has been read and whose sweep has yet to be done.
+	// Narrow has each view's gaps that leave it complete but for some rows or values.
+	Narrow map[string][]NarrowGap `json:"narrow,omitempty"`
+	// Held is the time of the first heartbeat that HoldsProgress has held back.
+	Held time.Time `json:"held,omitzero"`
+
+	// Open has, by ID, the backfills whose begin record has been read and whose sweep has not been applied.
 	Open map[int64]*Backfill `json:"open,omitempty"`
 }
 
@@ -48,8 +53,16 @@ type Backfill struct {
 	Moving bool     `json:"moving,omitempty"`
 	// Views are the IDs of the views that it fills.
 	Views []string `json:"views"`
+	// Partitions is set for a backfill of some partitions only. It has no Schema.
+	Partitions *schema.BeginPartitions `json:"partitions,omitempty"`
 	// Ended is set once its sweep record has been read, in a target that then sweeps the views in steps.
 	Ended bool `json:"ended,omitempty"`
+}
+
+// covers tells whether it publishes every row that has one of the shard keys. No keys means every row.
+func (b *Backfill) covers(keys []string) bool {
+	omits := func(key string) bool { return !slices.Contains(b.Keys, key) }
+	return b.Partitions == nil && !b.Moving && (len(b.Keys) == 0 || len(keys) > 0 && !slices.ContainsFunc(keys, omits))
 }
 
 // Lose marks a view incomplete. A backfill that began earlier may have passed the lost rows, so it no longer counts.
@@ -70,6 +83,7 @@ func (s *Source) Forget(view string) {
 }
 
 func (s *Source) abandonBackfills(view string) {
+	delete(s.Narrow, view)
 	for id, open := range s.Open {
 		open.Views = without(open.Views, view)
 		if len(open.Views) == 0 {
@@ -106,12 +120,32 @@ func (s *Source) Resume(view string) {
 // Begin records an open backfill.
 func (s *Source) Begin(id int64, backfill *Backfill) { put(&s.Open, id, backfill) }
 
-// SweptInSteps closes an ended backfill for one view, unless the view has been lost since its sweep began.
+// End notes that an open backfill has published all of its rows, and that only its sweep is left to apply.
+func (s *Source) End(id int64) {
+	backfill := s.Open[id]
+	backfill.Ended = true
+	for _, view := range backfill.Views {
+		for i, gap := range s.Narrow[view] {
+			s.Narrow[view][i].Lacks = gap.Lacks && !gap.healedBy(backfill)
+		}
+	}
+}
+
+// Close notes that an open backfill's sweep has been applied, and closes the gaps that it covers.
+func (s *Source) Close(id int64) {
+	backfill := s.Open[id]
+	delete(s.Open, id)
+	for _, view := range backfill.Views {
+		s.swept(view, backfill)
+	}
+}
+
+// SweptInSteps is Close for one view, unless the view has been lost since its sweep began.
 func (s *Source) SweptInSteps(view string, id int64, backfill *Backfill) {
 	if s.Open[id] != backfill || !slices.Contains(backfill.Views, view) {
 		return
 	}
-	s.Swept(view, backfill)
+	s.swept(view, backfill)
 	backfill.Views = without(backfill.Views, view)
 	if len(backfill.Views) == 0 {
 		delete(s.Open, id)

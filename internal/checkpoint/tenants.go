@@ -55,8 +55,11 @@ func (s *Source) tenantGaps(view string) map[string]TenantGap {
 	return nil
 }
 
-// Swept closes the gaps that a finished backfill covers.
-func (s *Source) Swept(view string, backfill *Backfill) {
+func (s *Source) swept(view string, backfill *Backfill) {
+	s.closeNarrowGaps(view, backfill)
+	if backfill.Partitions != nil {
+		return
+	}
 	allTenants, tenants := len(backfill.Keys) == 0, s.Tenants[view]
 	if tenants == nil {
 		if allTenants {
@@ -83,12 +86,11 @@ func (s *Source) NeedsBackfill(view string) bool {
 	return s.Paused[view] == "" && !s.Filling(view, nil) && (tenants == nil || tenants.All)
 }
 
-// Filling tells whether a backfill is open that began after the view's last loss, and that is of the entire table or of
-// exactly these shard keys.
+// Filling tells whether a backfill is open that began after the view's last loss, and that covers these shard keys.
+// No keys means the entire table.
 func (s *Source) Filling(view string, keys []string) bool {
 	return s.anyOpen(func(open *Backfill) bool {
-		return (len(open.Keys) == 0 || slices.Equal(open.Keys, keys)) && !open.Moving &&
-			slices.Contains(open.Views, view)
+		return open.covers(keys) && slices.Contains(open.Views, view)
 	})
 }
 
@@ -103,9 +105,12 @@ func (s *Source) Problem(view string) string {
 	return s.Paused[view]
 }
 
-// LoadingTenants tells whether any partition waits for a backfill that a source has queued for some tenants.
-func (s Set) LoadingTenants(source string) bool {
+// AwaitsQueued tells whether any partition waits for a backfill that a source has queued for a part of a table.
+func (s Set) AwaitsQueued(source string) bool {
 	for _, from := range s.Sources(source) {
+		if len(from.Narrow) > 0 {
+			return true
+		}
 		for _, tenants := range from.Tenants {
 			for _, gap := range tenants.Gaps {
 				if gap.Problem == "" {

@@ -110,7 +110,8 @@ func (r *round) ask(ctx context.Context, b *batch) (missed []string, cause error
 			if canSpare && r.cannotShareRows(ctx, b.table, slices.Max(b.ids), theirs.shard) {
 				return nil
 			}
-			return theirs.republishEmptied(ctx, b.table, items)
+			entry, _ := r.Config.Table(b.table)
+			return theirs.republishEmptied(ctx, b.table, items, entry.Schemas != "")
 		})
 	case len(items) == 0:
 		return r.askEach(ctx, b.table, b.peers, func(*side) error { return r.requestScan(ctx, b.table) })

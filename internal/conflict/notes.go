@@ -51,7 +51,7 @@ type Notes struct {
 }
 
 type tableNotes struct {
-	// deleted and written list identities, and emptied lists shard keys.
+	// deleted and written list identities, and emptied lists parts of the table.
 	deleted, written, emptied textList
 	// writes counts the written rows, and sampleEnd is where the first sampleWritten of them end.
 	writes, sampleEnd int
@@ -109,17 +109,17 @@ func (n *Notes) add(identities *textList, table *schema.Table, row schema.Tuple)
 	n.size += len(*identities) - before
 }
 
-// Emptied notes that a table lost its rows without a delete for each, as by TRUNCATE or DROP. If tenants are given,
-// only their schemas did.
-func (n *Notes) Emptied(table string, tenants []string) {
+// Emptied notes that a table lost its rows without a delete for each, as by TRUNCATE or DROP. If parts are given, only
+// they did. They are tenants if each has a schema, and otherwise RegionItems.
+func (n *Notes) Emptied(table string, parts []string) {
 	if len(n.peers) == 0 {
 		return
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	notes := n.of(table)
-	notes.truncated = notes.truncated || len(tenants) == 0
-	notes.emptied = append(notes.emptied, listOf(tenants)...)
+	notes.truncated = notes.truncated || len(parts) == 0
+	notes.emptied = append(notes.emptied, listOf(parts)...)
 }
 
 // Store returns once the shard's queue has everything that was noted before the call. With no notes it runs no query.

@@ -12,7 +12,7 @@ import (
 
 // The kinds of entries in a shard's queue.
 const (
-	// Deleted and written entries list identities, and an emptied entry lists tenants. Targets can be wrong until a
+	// Deleted and written entries list identities, and an emptied entry lists parts. Targets can be wrong until a
 	// deleted or an emptied entry is handled. A written entry is not urgent: it is there to find collisions and
 	// misplaced rows.
 	deleted = "deleted"

@@ -43,7 +43,7 @@ func RepublishOthers(
 	for _, name := range without(cfg.ShardNames(), removed) {
 		other, err := describe(ctx, cfg, shards[name], source.Pick{Tables: tables})
 		for i := 0; err == nil && i < len(tables); i++ {
-			err = other.republishEmptied(ctx, tables[i], nil)
+			err = other.republishEmptied(ctx, tables[i], nil, false)
 		}
 		if err != nil {
 			failures = append(failures, fmt.Errorf(

@@ -2,8 +2,10 @@ package conflict
 
 import (
 	"context"
+	"encoding/json"
 	"math"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
@@ -46,17 +48,43 @@ func (s *side) republishKeys(ctx context.Context, table string, keys []string) e
 	return s.republish(ctx, table, keys)
 }
 
-// republishEmptied is called when another shard has lost all rows of a table, or of some tenants' schemas. Nothing says
+// RegionItems gives regions in the form that Notes.Emptied takes.
+func RegionItems(regions schema.Regions) []string {
+	return lists.Map(regions, func(region schema.Region) string {
+		item, _ := json.Marshal(region) // strings and integers cannot fail
+		return string(item)
+	})
+}
+
+// parseRegions undoes RegionItems. It gives none, which is the whole table, for items that are anything else.
+func parseRegions(items []string) schema.Regions {
+	regions := make(schema.Regions, len(items))
+	for i, item := range items {
+		if json.Unmarshal([]byte(item), &regions[i]) != nil || i >= schema.MaxGapKeys {
+			return nil
+		}
+	}
+	return regions
+}
+
+// republishEmptied is called when another shard has lost all rows of a table, or of some parts of it. Nothing says
 // which rows those were, so this shard publishes every row that could have been among them.
-func (s *side) republishEmptied(ctx context.Context, table string, tenants []string) error {
-	if len(tenants) > 0 {
-		return s.republishKeys(ctx, table, intersect(tenants, s.tenants(table)))
+func (s *side) republishEmptied(ctx context.Context, table string, parts []string, perSchema bool) error {
+	if perSchema && len(parts) > 0 {
+		return s.republishKeys(ctx, table, intersect(parts, s.tenants(table)))
 	}
 	has, err := s.hasRows(ctx, s.keyed(table))
 	if err != nil || !has {
 		return err
 	}
-	return s.republish(ctx, table, nil)
+	regions := parseRegions(parts)
+	if len(regions) == 0 {
+		return s.republish(ctx, table, nil)
+	}
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	_, err = s.shard.RequestPartitions(ctx, table, source.Partitions{Regions: regions})
+	return err
 }
 
 // cannotShareRows tells whether emptying the table here, at an entry of the queue, leaves the peer's rows in the

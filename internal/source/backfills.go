@@ -29,7 +29,7 @@ type Backfill struct {
 func (b *Backfill) ByKey() bool { return len(b.Cursor.Rereads) > 0 }
 
 // Whole tells whether it covers every row of the table that the shard owns.
-func (b *Backfill) Whole() bool { return b.Scope.Whole() && !b.ByKey() }
+func (b *Backfill) Whole() bool { return b.Scope.Whole() && !b.ByKey() && b.Cursor.Partitions == nil }
 
 // ScanCursor is the cursor of a table scan. A backfill saves it only once the rows before it are safely in Kafka.
 type ScanCursor struct {
@@ -40,6 +40,8 @@ type ScanCursor struct {
 	Rereads []Reread `json:"rereads,omitempty"`
 	// WaitsFor names the targets that have to consume earlier rows before more are read.
 	WaitsFor []string `json:"waits_for,omitempty"`
+	// Partitions, if set, limits the scan. See RequestPartitions.
+	Partitions *Partitions `json:"partitions,omitempty"`
 }
 
 // LeafCursor is the range of row addresses that is still to be read in one leaf. They are valid only while the leaf

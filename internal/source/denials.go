@@ -3,12 +3,14 @@ package source
 import (
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/precondition"
 )
 
 // denial is what the role may not do with a captured table, or with one of its partitions. Both matter, since a
 // backfill reads each partition, and a read by key goes through the table.
 type denial struct {
+	OID uint32 `json:"oid"`
 	// Name is qualified, and it and Schema are quoted.
 	Name      string `json:"name"`
 	Schema    string `json:"schema"`
@@ -28,12 +30,23 @@ type denials []denial
 func denialsSQL(root, leaves string) string {
 	return `(
 		SELECT json_agg(d ORDER BY partition, name) FROM (
-			SELECT k.oid::regclass::text AS name, k.relnamespace::regnamespace AS schema,
+			SELECT k.oid::bigint, k.oid::regclass::text AS name, k.relnamespace::regnamespace AS schema,
 			       k.oid <> ` + root + ` AS partition, NOT pg_has_role(k.relowner, 'USAGE') AS foreign,
 			       row_security_active(k.oid) AS secured, NOT has_table_privilege(k.oid, 'SELECT') AS unreadable,
 			       NOT has_schema_privilege(k.relnamespace, 'USAGE') AS unreachable
 			FROM pg_class k WHERE k.oid = ANY (` + root + ` || ` + leaves + `)) d
 		WHERE d.foreign OR secured OR unreadable OR unreachable)`
+}
+
+// RequireReadable fails if the role could not read every row of the leaves.
+func (s *Shape) RequireReadable() error {
+	denied := lists.Filter(s.facts.Denials, func(d denial) bool {
+		return (d.Secured || d.Unreadable || d.Unreachable) && slices.Contains(LeafOIDs(s), d.OID)
+	})
+	if found := denials(denied).failures(s.Qualified()); len(found) > 0 {
+		return found[0]
+	}
+	return nil
 }
 
 // failures explains the denials of the table with this qualified name.

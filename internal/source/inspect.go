@@ -34,7 +34,8 @@ type uniqueIndex struct {
 	Columns    []string `json:"columns"`
 	Primary    bool     `json:"primary"`
 	Deferrable bool     `json:"deferrable"`
-	// OIDs are those of the index and of its constraint. REINDEX CONCURRENTLY changes only the first.
+	// OIDs are those of the index, of its file and of its constraint. REINDEX CONCURRENTLY keeps the constraint, and
+	// widening a column keeps the file.
 	OIDs []uint32 `json:"oids"`
 }
 
@@ -59,6 +60,7 @@ var factsSQL = `json_build_object(
 			'name', (SELECT quote_ident(relname) FROM pg_class WHERE oid = indexrelid), 'columns', k.names,
 			'primary', indisprimary, 'deferrable', NOT indimmediate,
 			'oids', indexrelid::bigint || array(
+				SELECT relfilenode::bigint FROM pg_class WHERE oid = indexrelid AND relfilenode <> 0) || array(
 				SELECT oid::bigint FROM pg_constraint
 				WHERE conrelid = c.oid AND conindid = indexrelid AND contype IN ('p', 'u'))))
 		FROM pg_index, LATERAL (
@@ -111,6 +113,7 @@ SELECT json_build_object(
 				SELECT FROM pg_depend d JOIN pg_attribute a ON attrelid = objid AND attnum = 1
 				WHERE classid = 'pg_class'::regclass AND objid = l.reltoastrelid AND NOT d.xmin = a.xmin OFFSET 0),
 			'attached', (SELECT sum(i.xmin::text::bigint) FROM pg_inherits i WHERE inhrelid = ANY (t.path)),
+			'levels', ` + levelsSQL("t.path") + `,
 			'born', NOT EXISTS (
 				SELECT FROM unnest(t.path) level WHERE NOT EXISTS (
 					SELECT FROM pg_attribute own JOIN pg_attribute sys USING (attrelid)
@@ -124,13 +127,14 @@ SELECT json_build_object(
 	` + factsSQL + `
 FROM unnest($1::oid[]) asked(oid) JOIN pg_class c USING (oid)
 CROSS JOIN LATERAL (
-	-- pg_partition_tree would lock every partition, and so wait behind DDL.
+	-- pg_partition_tree would lock every partition, and so wait behind DDL. Queries no longer see a partition once a
+	-- concurrent detach has begun.
 	WITH RECURSIVE node AS (
 		SELECT c.oid, c.relkind, '{}'::oid[] AS path
 		UNION ALL
 		SELECT child.oid, child.relkind, path || child.oid FROM node, LATERAL (
 			SELECT k.oid, k.relkind FROM pg_inherits JOIN pg_class k ON k.oid = inhrelid
-			WHERE inhparent = node.oid OFFSET 0) child
+			WHERE inhparent = node.oid AND NOT inhdetachpending OFFSET 0) child
 		WHERE node.relkind = 'p')
 	SELECT array_agg(oid) AS leaves, array_agg(path::text) AS paths FROM node WHERE relkind <> 'p') tree
 CROSS JOIN LATERAL (

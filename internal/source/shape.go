@@ -119,6 +119,8 @@ type Leaf struct {
 	// CreatedInPlace is set if it was created as a partition and not attached later. Every row that it has was then
 	// written while it was a part of the table.
 	CreatedInPlace bool `json:"born"`
+	// Levels lead from the captured table down to a partition.
+	Levels []Level `json:"levels,omitempty"`
 }
 
 // LeafOIDs lists the tables and partitions that hold the relations' rows.

@@ -125,10 +125,19 @@ func (c *Column) PrintsLike(old *Column) bool {
 		return idA == idB && versionA == versionB
 	}
 	// A shape that an earlier release stored has no Nested.
-	return old.Type.Name == c.Type.Name && old.Type.Array == c.Type.Array &&
+	return (old.Type.Name == c.Type.Name && old.Type.Array == c.Type.Array || PrintAlike(old.Type, c.Type)) &&
 		old.Type.MoneyDigits() == c.Type.MoneyDigits() &&
 		!slices.ContainsFunc(old.Labels, func(label string) bool { return !slices.Contains(c.Labels, label) }) &&
 		(old.Nested == nil || slices.EqualFunc(old.Nested, c.Nested, sameState))
+}
+
+// PrintAlike tells whether both types print their stored bytes as they are. A change from one to the other then alters
+// no value unless it rewrites the table.
+func PrintAlike(a, b schema.Type) bool {
+	isText := func(t schema.Type) bool {
+		return t.Name == "text" || t.Name == "varchar" || strings.HasSuffix(t.Name, ".citext")
+	}
+	return isText(a) && isText(b) && a.Array == b.Array
 }
 
 // LabelWritten returns the transaction that added one of the column's Labels, or last renamed it.

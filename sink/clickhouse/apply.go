@@ -64,10 +64,28 @@ func (t *Target) sweepView(ctx context.Context, work *sink.Work, hasDeadLetters 
 			return err
 		}
 	}
-	s := mergeSweeps(work.Sweeps)
-	keys := list(st.keyColumns(), column.sql)
-	if err := t.sweep(ctx, s, storageName(work.View), keys, "true"); err != nil || !hasDeadLetters {
-		return err
+	table, keys := storageName(work.View), list(st.keyColumns(), column.sql)
+	for _, group := range managed.ByRegions(work.Sweeps) {
+		s, regions := mergeSweeps(group), group[0].Regions
+		if filter, exact := st.regionsSQL(regions); exact {
+			err = t.sweep(ctx, s, table, keys, filter)
+		} else {
+			err = t.sweepListed(ctx, s, regions, table, keys, filter, st.identitySQL(st.regionKeyTypes(regions)))
+		}
+		if err != nil {
+			return err
+		}
+		ofView := "view = " + literal(work.View.ID())
+		switch {
+		case !hasDeadLetters:
+		case len(regions) == 0:
+			err = t.sweep(ctx, s, deadLettersTable, "view, identity", ofView)
+		default:
+			err = t.sweepListed(ctx, s, regions, deadLettersTable, "view, identity", ofView, "identity")
+		}
+		if err != nil {
+			return err
+		}
 	}
-	return t.sweep(ctx, s, deadLettersTable, "view, identity", "view = "+literal(work.View.ID()))
+	return nil
 }

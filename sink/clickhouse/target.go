@@ -67,7 +67,7 @@ func (*Target) Name() string { return targetName }
 
 // Pace asks for few and large batches, since each insert makes a part that the server must merge.
 func (t *Target) Pace() sink.Pace {
-	return sink.Pace{MaxBytes: 24 << 20, Interval: time.Second, Pack: t.newPack}
+	return sink.Pace{MaxBytes: 24 << 20, Interval: time.Second, Pack: t.newPack, SweepsRegions: true}
 }
 
 // Close ends the connections.

@@ -205,7 +205,7 @@ func (t *Target) dropDeadLettersStep(view sink.View) managed.Step {
 	return managed.Step{
 		Text: fmt.Sprintf("# delete the dead letters of %s from %s", t.names.index(view), t.names.deadLetters()),
 		Run: func(ctx context.Context) error {
-			return t.deleteAll(ctx, writeAlias(t.names.deadLetters()), term("view", view.ID()),
+			return t.deleteAll(ctx, writeAlias(t.names.deadLetters()), term("view", view.ID()), nil,
 				func(_ int, version int64) int64 { return version + 1 })
 		},
 	}

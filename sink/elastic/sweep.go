@@ -7,14 +7,16 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // These keep a query within the servers' default limits of 1,024 clauses and 65,536 terms.
 const (
-	sweepsPerQuery = 200
-	keysPerSweep   = 50_000
+	sweepsPerQuery  = 200
+	keysPerSweep    = 50_000
+	regionsPerQuery = 30
 )
 
 func (t *Target) sweepAll(ctx context.Context, works []*sink.Work) error {
@@ -31,8 +33,18 @@ func (t *Target) sweepAll(ctx context.Context, works []*sink.Work) error {
 // sweep searches for the covered documents and dead letters, and deletes each by id with a version. Delete-by-query
 // would leave tombstones whose versions are not Kafka offsets, and which would not stop a replay.
 func (t *Target) sweep(ctx context.Context, work *sink.Work) error {
+	for _, group := range managed.ByRegions(work.Sweeps) {
+		if err := t.sweepRegions(ctx, work.View, group); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// sweepRegions takes sweeps that have the same Regions.
+func (t *Target) sweepRegions(ctx context.Context, view sink.View, sweeps []sink.Sweep) error {
 	var bounded []sink.Sweep
-	for _, s := range work.Sweeps {
+	for _, s := range sweeps {
 		if len(s.Keys) == 0 {
 			bounded = append(bounded, s)
 		}
@@ -40,16 +52,25 @@ func (t *Target) sweep(ctx context.Context, work *sink.Work) error {
 			bounded = append(bounded, sink.Sweep{Partition: s.Partition, Below: s.Below, Source: s.Source, Keys: keys})
 		}
 	}
+	spec, err := parseSpec(view)
+	if err != nil {
+		return err
+	}
+	regions := sweeps[0].Regions
 	for group := range slices.Chunk(bounded, sweepsPerQuery) {
 		query, version := object{"bool": object{"should": lists.Map(group, sweepQuery)}}, tombstoneVersions(group)
-		if err := t.deleteAll(ctx, t.aliases[work.View.ID()], query, version); err != nil {
+		documents := query
+		if len(regions) > 0 && len(regions) <= regionsPerQuery {
+			documents = allOf(query, spec.regionsQuery(regions))
+		}
+		if err := t.deleteAll(ctx, t.aliases[view.ID()], documents, regions, version); err != nil {
 			return err
 		}
-		if !t.deadLetters.mayHave(work.View.ID()) {
+		if !t.deadLetters.mayHave(view.ID()) {
 			continue
 		}
-		query = allOf(term("view", work.View.ID()), query)
-		if err := t.deleteAll(ctx, writeAlias(t.names.deadLetters()), query, version); err != nil {
+		query = allOf(term("view", view.ID()), query)
+		if err := t.deleteAll(ctx, writeAlias(t.names.deadLetters()), query, regions, version); err != nil {
 			return err
 		}
 	}
@@ -88,20 +109,36 @@ func tombstoneVersions(sweeps []sink.Sweep) func(partition int, version int64) i
 	}
 }
 
-// deleteAll deletes the documents that a query finds, each with the version that tombstone gives for it.
+// identified is the part of a source that has a row's identity: a dead letter's, or one too long for an id.
+type identified struct {
+	// Identity can be any column's value in a row's document.
+	Identity any                 `json:"identity"`
+	Metadata struct{ ID string } `json:"_shardstream"`
+}
+
+// deleteAll deletes the documents that a query finds and the regions hold, each with the version that tombstone gives.
 func (t *Target) deleteAll(
-	ctx context.Context, index string, query object, tombstone func(partition int, version int64) int64,
+	ctx context.Context, index string, query object, regions schema.Regions,
+	tombstone func(partition int, version int64) int64,
 ) error {
 	w := t.newWriter(ctx)
 	search := object{
 		"query": query, "_source": false,
 		"docvalue_fields": []string{metadataField + ".partition", metadataField + ".version"},
 	}
-	scanErr := scan(ctx, t, index, search, func(h *hit) error {
+	if len(regions) > 0 {
+		search["_source"] = []string{"identity", metadataField + ".id"}
+	}
+	isDeadLetter := index == writeAlias(t.names.deadLetters())
+	scanErr := scan(ctx, t, index, search, func(h *stored[identified]) error {
 		if w.failed() {
 			return errStopEarly
 		}
-		if len(h.Fields.Partition) > 0 && len(h.Fields.Version) > 0 {
+		identity := cmp.Or(h.Source.Metadata.ID, h.ID)
+		if isDeadLetter {
+			identity, _ = h.Source.Identity.(string)
+		}
+		if len(h.Fields.Partition) > 0 && len(h.Fields.Version) > 0 && regions.Holds(identity) {
 			w.delete(action{
 				index: index, id: h.ID, routing: h.Routing,
 				version: tombstone(h.Fields.Partition[0], h.Fields.Version[0]), strict: true,

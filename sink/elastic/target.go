@@ -68,7 +68,7 @@ func (t *Target) Name() string { return targetName }
 // Pace makes a full batch large enough for several bulk requests to be in flight at once. The interval adds little
 // delay, since the server only makes writes visible once a second.
 func (t *Target) Pace() sink.Pace {
-	return sink.Pace{MaxBytes: 16 << 20, Interval: 50 * time.Millisecond}
+	return sink.Pace{MaxBytes: 16 << 20, Interval: 50 * time.Millisecond, SweepsRegions: true}
 }
 
 // Refresh refreshes every index of the pipeline.

@@ -1,6 +1,8 @@
 package managed
 
 import (
+	"slices"
+
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/sink"
 )
@@ -18,7 +20,19 @@ type MergedSweep struct {
 	Below  []int64
 }
 
-// MergeSweeps gives one MergedSweep for each value of Source, in its order.
+// ByRegions groups the sweeps that have the same Regions.
+func ByRegions(sweeps []sink.Sweep) (groups [][]sink.Sweep) {
+	for _, s := range sweeps {
+		i := slices.IndexFunc(groups, func(group []sink.Sweep) bool { return group[0].Regions.Equal(s.Regions) })
+		if i < 0 {
+			i, groups = len(groups), append(groups, nil)
+		}
+		groups[i] = append(groups[i], s)
+	}
+	return groups
+}
+
+// MergeSweeps gives one MergedSweep for each value of Source, in its order. It ignores Regions.
 func MergeSweeps(sweeps []sink.Sweep) []MergedSweep {
 	bySource := lists.Group(sweeps, func(s sink.Sweep) string { return s.Source })
 	return lists.Map(lists.Keys(bySource), func(source string) MergedSweep {

@@ -42,7 +42,7 @@ func creditTarget(p *pipeline.Pipeline, target sink.Target) credit.Target {
 		checkpoints, err := managed.ReadCheckpoints(ctx, target)
 		serves := func(view sink.View) bool {
 			complete := func(shard string) bool {
-				complete, _ := checkpoints.Complete(view.ID(), shard)
+				complete := checkpoints.Coverage(view.ID(), shard).HasAllRows
 				return complete
 			}
 			return view.Serving && !view.Lost && slices.ContainsFunc(source.ShardsOf(p.Config, view.Table), complete)
