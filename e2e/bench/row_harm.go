@@ -135,7 +135,7 @@ func (b *bench) newApplication(ctx context.Context, a application) (f *fleet, er
 	if f.store, err = b.newStore(ctx); err != nil {
 		return nil, err
 	}
-	if f.shards, err = b.newShards(ctx, 1); err != nil {
+	if f.shards, err = b.newShardsOf(ctx, workload{shards: 1}); err != nil {
 		return nil, err
 	}
 	if a.initialize != nil {
