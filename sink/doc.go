@@ -27,7 +27,7 @@
 //  1. Apply the work's [Change] values in order. Key each row by its table and its identity, not by Change.Key, which
 //     all rows of a tenant share. Store the change's Source, Partition, Key and Version with the row.
 //  2. Apply its [Sweep] values, which select rows by those four. A sweep removes what a TRUNCATE deleted,
-//     or what a backfill no longer found on the shard.
+//     or what a backfill no longer found on the shard. With [Filter.SweepsRegions], test its Regions too.
 //  3. Store the checkpoints, and give them back when Checkpoints is called after a restart.
 //
 // Step 1 looks like this, and the example of [Subscribe] has a complete handler:

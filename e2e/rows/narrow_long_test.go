@@ -119,8 +119,10 @@ func TestARowThatTwoShardsHadOutlivesThePartitionOfOne(t *testing.T) {
 	t.Parallel()
 	p := newEvents(t).onEveryTarget()
 	p.Up()
-	// The first shard publishes these rows last, and its partition is gone before anything has compared them.
-	p.stepReading(100, fillDay("events", 3, 1)+`DROP TABLE day1`)
+	// The first shard publishes the second's rows last, among too many to note, and its partition is gone before
+	// anything has compared them.
+	p.stepReading(100, `INSERT INTO events SELECT 1, n, '2027-01-01 00:00+00' FROM generate_series(100, 5000) n;`+
+		fillDay("events", 3, 1)+`DROP TABLE day1`)
 	p.s1.Exec(fillDay("events", 3, 2))
 	p.Wait()
 	p.step(p.s1, `DROP TABLE day2`)

@@ -84,42 +84,40 @@ func TestAChangeToOnePartitionReadsNoOtherAndRefusesNoLookup(t *testing.T) {
 func TestAnswersSayWhichRowsAGapMayConcern(t *testing.T) {
 	t.Parallel()
 	p := newEvents(t)
-	api := p.Up()
+	p.s1.Exec(`CREATE TABLE others PARTITION OF events DEFAULT`)
+	capture, api := p.upSeparately()
+	lookup := func(email string, parameters ...string) rig.Answer {
+		return api.Lookup("by_email", email, append(parameters, "max_staleness=1m")...)
+	}
 	complete := func(email string) bool {
-		answer := api.Lookup("by_email", email, "max_staleness=1m")
+		answer := lookup(email)
 		require.Equal(t, http.StatusOK, answer.Status, "%s: %s", email, answer.Body)
 		return answer.Complete
 	}
-	// A backfill cannot record that it has begun while its entry is locked, and this locks each as it is queued.
-	holdBackfills := func() (release func()) {
-		p.s1.Exec(`CREATE OR REPLACE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS
-			$$BEGIN PERFORM set_config('lock_timeout', '0', true), pg_advisory_xact_lock(7); RETURN NEW; END$$;
-			CREATE OR REPLACE TRIGGER hold BEFORE UPDATE ON ` + p.own("backfills") + ` FOR EACH ROW EXECUTE FUNCTION hold()`)
-		p.Wait()
-		return begin(t, p.s1, `SELECT pg_advisory_xact_lock(7)`)
+	// during runs its checks while a lock keeps the backfill for some DDL from reading.
+	during := func(ddl string, check func()) {
+		capture.Stop()
+		p.s1.Exec(ddl)
+		unlock := begin(t, p.s1, `LOCK TABLE events`)
+		capture = p.startCapture()
+		check()
+		unlock()
+		p.RequireRight()
 	}
 
-	release := holdBackfills()
-	p.s1.Exec(`DROP TABLE day1`)
-	rig.Until(t, "a row of the dropped partition is in doubt", func() bool { return !complete("user1-5") })
-	require.True(t, complete("user2-5") && complete("nobody"))
-	release()
-	p.RequireRight()
-
-	release = holdBackfills()
-	p.s1.Exec(`ALTER TABLE events ALTER size TYPE bigint USING size * 2`)
-	rig.Until(t, "an included value is in doubt", func() bool { return !complete("user2-5") })
-	require.True(t, complete("nobody"))
-	release()
-	p.RequireRight()
-
-	release = holdBackfills()
-	p.s1.Exec(`CREATE TABLE day6 (LIKE events);` + fillDay("day6", 1, 6) + attachDay("day6", 6))
-	token := "s1:" + rig.Value[string](p.s1, `SELECT pg_current_wal_insert_lsn()::text`)
-	require.Equal(t, http.StatusGatewayTimeout, api.Lookup("by_email", "user6-5", "after="+token, "timeout=1s").Status)
-	rig.Until(t, "the index says that it lacks rows", func() bool {
-		return api.Lookup("by_email", "user6-5", "max_staleness=1m").Status == http.StatusServiceUnavailable
+	during(`DROP TABLE day1`, func() {
+		rig.Until(t, "a row of the dropped partition is in doubt", func() bool { return !complete("user1-5") })
+		require.True(t, complete("user2-5") && complete("nobody"))
 	})
-	release()
-	p.RequireRight()
+	during(`ALTER TABLE events ALTER size TYPE bigint USING size * 2`, func() {
+		rig.Until(t, "an included value is in doubt", func() bool { return !complete("user2-5") })
+		require.True(t, complete("nobody"))
+	})
+	during(`CREATE TABLE day6 (LIKE events);`+fillDay("day6", 1, 6)+attachDay("day6", 6), func() {
+		token := "s1:" + rig.Value[string](p.s1, `SELECT pg_current_wal_insert_lsn()::text`)
+		require.Equal(t, http.StatusGatewayTimeout, lookup("user6-5", "after="+token, "timeout=1s").Status)
+		rig.Until(t, "the index says that it lacks rows", func() bool {
+			return lookup("user6-5").Status == http.StatusServiceUnavailable
+		})
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/sinktest"
@@ -35,6 +36,11 @@ func TestARejectedRowIsADeadLetterUntilItIsStoredDeletedOrSwept(t *testing.T) {
 	require.NotContains(t, deadLetters[0].Reason, "31337")
 
 	f.apply(f.reread(11, row("1", "2")...), f.deleted(12, row("2", "-1")...), f.reread(13, row("3", "256")...))
+	f.apply(f.created(7, row("6", "256")...))
+	require.ElementsMatch(t, []string{"3", "4", "6"}, f.deadLetters())
+	f.applySweeps(sink.Sweep{Below: 10, Source: "a", Regions: schema.Regions{{{
+		Columns: []schema.BoundColumn{{Name: id.Name, Type: id.Type.Name}}, From: []string{"6"},
+	}}}})
 	require.ElementsMatch(t, []string{"3", "4"}, f.deadLetters())
 	f.applySweeps(sink.Sweep{Below: 10, Source: "a"})
 	require.Equal(t, []string{"3"}, f.deadLetters())

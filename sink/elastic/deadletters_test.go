@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/sinktest"
 )
@@ -53,6 +54,13 @@ func TestDeadLetterClearsWhenItsRowIsStoredDeletedOrSwept(t *testing.T) {
 	}, stored, deleted)
 	f.expectDeadLetters("3:5")
 	f.expect(everything, "1:1", "1:2")
+
+	apply(f.Target, 5, nil, f.put("1", "6", "x"))
+	apply(f.Target, 6, []sink.Sweep{{Below: f.version + 1, Regions: schema.Regions{{{
+		Columns: []schema.BoundColumn{{Name: "id", Type: "int8", Place: 1}}, From: []string{"2"}, To: []string{"6"},
+	}}}}})
+	f.expectDeadLetters("1:6")
+	f.expect(everything, "1:1")
 }
 
 func TestReplayNeitherRevivesNorClearsADeadLetterOutOfTurn(t *testing.T) {

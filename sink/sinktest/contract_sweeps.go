@@ -52,6 +52,34 @@ func sweepsKeys(p *pipeline) {
 	p.expect(live, outside, foreign)
 }
 
+// sweepsRegions drops the partition that has the orders from 2 to 9. A target that cannot sweep regions must remove
+// nothing for it.
+func sweepsRegions(p *pipeline) {
+	below, first, last, above := order(1, 1), order(1, 2), order(2, 9), order(1, 10)
+	refilled, foreign, late := order(1, 3), order(1, 4), order(3, 5)
+	p.apply(p.a.Insert(below), p.a.Insert(first), p.a.Insert(last), p.a.Insert(above), p.a.Insert(refilled),
+		p.b.Insert(foreign))
+	regions := schema.Regions{{{
+		Columns: []schema.BoundColumn{{Name: "order_id", Type: "int8"}}, From: []string{"2"}, To: []string{"10"},
+	}}}.For(Orders)
+	begin := func(b schema.BeginPartitions) Record {
+		b.Table, b.Schema = Orders.Name, Orders.Version()
+		return p.a.Control(Orders, schema.Control{BeginPartitions: &b})
+	}
+
+	attached := order(1, 20)
+	p.apply(begin(schema.BeginPartitions{Backfill: 1, Adds: true}), p.a.Read(1, attached), p.a.Sweep(1))
+	p.expect(below, first, last, above, refilled, foreign, attached)
+
+	p.apply(begin(schema.BeginPartitions{Backfill: 2, Regions: regions}), p.a.Read(2, refilled), p.a.Insert(late),
+		p.a.Sweep(2))
+	left := []Row{below, above, refilled, foreign, attached, late}
+	if !p.target.Pace().SweepsRegions {
+		left = append(left, first, last)
+	}
+	p.expect(left...)
+}
+
 func survivesRepeatedBegin(p *pipeline) {
 	live, gone := order(1, 1), order(1, 2)
 	p.Write(p.a.Insert(live), p.a.Insert(gone))

@@ -81,6 +81,7 @@ func Run(t *testing.T, subject Subject) {
 	run("sweeps only older rows of the source", 2, sweepsOlderRows)
 	run("sweeps only its own partition", 2, sweepsOwnPartition)
 	run("sweeps only the keys in scope", 1, sweepsKeys)
+	run("sweeps only the rows of a dropped partition", 2, sweepsRegions)
 	run("sweeps no live row when a begin is stored twice", 1, survivesRepeatedBegin)
 	run("keeps a row whose update changed nothing during a backfill", 1, keepsUnchangedUpdate)
 	run("keeps what follows a truncate in the same batch", 2, truncates)
