@@ -47,6 +47,8 @@ func TestAnUpgradeDuringAPauseBackfillsOnlyTheTablesThatChanged(t *testing.T) {
 	url := next.URLFor(p.shard.Role, p.shard.Password, p.shard.Name)
 	p.shard.Reconnect(url)
 	p.shard.Exec(`ALTER TABLE after ALTER email TYPE text USING upper(email)`)
+	// Postgres 18 would refuse this, for the generated column, under the identity and publication of an older version.
+	p.shard.Exec(`UPDATE users SET mood = 'glad' WHERE false`)
 	p.Set("shards.s1.url", "%q", url)
 	process.Stop()
 	p.Start()

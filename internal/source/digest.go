@@ -50,7 +50,7 @@ func (s *Shard) Digest(
 				WHERE oid IN (SELECT relnamespace FROM pg_class WHERE oid = ANY ($2))
 			UNION ALL SELECT xmin FROM pg_attribute WHERE attrelid = ANY ($1) AND attnum > 0
 			UNION ALL SELECT xmin FROM pg_type WHERE oid = ANY ($3)
-			UNION ALL SELECT xmin FROM pg_index WHERE indrelid = ANY ($1)
+			UNION ALL SELECT xmin FROM pg_index WHERE indrelid = ANY ($2)
 			UNION ALL SELECT xmin FROM pg_constraint WHERE conrelid = ANY ($1) AND contype = 'n' AND NOT convalidated
 			UNION ALL SELECT xmin FROM pg_inherits
 			UNION ALL SELECT xmin FROM pg_publication
