@@ -15,6 +15,11 @@ import (
 // tables. A regclass, unlike an OID, survives a dump and restore.
 const identityMigration = `
 CREATE TABLE {schema}.replica_identities (leaf regclass PRIMARY KEY, found text NOT NULL, needed text NOT NULL);
+-- The first release gave each table FULL, and did not record what it found.
+INSERT INTO {schema}.replica_identities SELECT DISTINCT c.oid, '', 'FULL' FROM pg_publication_tables
+    JOIN pg_namespace n ON nspname = schemaname JOIN pg_class c ON relnamespace = n.oid AND relname = tablename
+    WHERE pubname = (SELECT nspname FROM pg_namespace WHERE oid = '{schema}'::regnamespace)
+      AND schemaname <> pubname AND relreplident = 'f';
 -- For other pipelines on the same tables.
 CREATE SCHEMA IF NOT EXISTS {open};
 CREATE OR REPLACE FUNCTION {open}.replica_identities() RETURNS json LANGUAGE plpgsql

@@ -48,8 +48,16 @@ func Teardown(ctx context.Context, p *pipeline.Pipeline, targets, abandonMove bo
 // The slot goes early, so that it keeps no WAL if a lock holds up the rest, and again at the end, in case a running
 // capture was creating another. The record of the identities goes last, so that a second run can finish the work.
 func ReleaseShard(ctx context.Context, cfg *config.Config, shard *source.Shard) (notes []string, err error) {
-	if _, err := shard.State(ctx); err != nil && !errors.Is(err, pg.ErrNotSetUp) {
+	_, err = shard.State(ctx)
+	if err != nil && !errors.Is(err, pg.ErrNotSetUp) {
 		return nil, err
+	}
+	if err == nil {
+		// An earlier release's schema lacks what it takes to change an identity. One that is too damaged to upgrade
+		// must still be removed, and the notes then name the identities that stay.
+		if pending, _ := shard.Schema.Pending(ctx, shard); pending != "" {
+			_ = managed.SQLStep(shard, source.WithLockTimeout(pending)).Run(ctx)
+		}
 	}
 	run := func(statements ...string) error {
 		return managed.Run(ctx, lists.Map(statements, func(sql string) managed.Step {
