@@ -90,7 +90,7 @@ func (s *session) establishEra(ctx context.Context) (partitions int, err error) 
 			"the shard has been removed: take it out of the configuration, or to add it anew, run %s on it and %w",
 			s.Shard.Schema.Drop(), pg.ErrNotSetUp)
 	}
-	if err := s.requirePublishing(limited, e, partitions); err != nil {
+	if err := s.requireCauseGone(limited, e, partitions); err != nil {
 		return 0, err
 	}
 	reason, start := e.newEraReason()

@@ -13,6 +13,11 @@ import (
 func TestAnEraContinuesOnlyWhileAllEvidenceAgrees(t *testing.T) {
 	began, broken, drained := schema.Era{Fork: 10}, schema.Era{}, schema.Era{Drained: true}
 	promoted := func(e *evidence) { e.timeline, e.fork = 3, 900 }
+	// dropped loses the slot of a server that has not restarted, and makes one more change.
+	dropped := func(also func(*evidence)) func(*evidence) {
+		return func(e *evidence) { e.slot, e.uninterrupted = source.Slot{}, true; also(e) }
+	}
+	slotLost := schema.Era{SlotLost: true}
 	for name, c := range map[string]struct {
 		change func(*evidence)
 		reason string
@@ -46,6 +51,16 @@ func TestAnEraContinuesOnlyWhileAllEvidenceAgrees(t *testing.T) {
 		"copy from before the end of the drain": {
 			func(e *evidence) { e.published.Drained, e.published.Closing = true, 71 }, "older copy", broken,
 		},
+		"only the slot is gone": {dropped(func(*evidence) {}), "is gone", slotLost},
+		"only the slot is invalidated": {
+			func(e *evidence) { e.slot.Lost, e.uninterrupted = true, true }, "invalidated", slotLost,
+		},
+		"no slot on a promoted standby": {dropped(promoted), "is gone", broken},
+		"no slot on an older copy":      {dropped(func(e *evidence) { e.state.Beat-- }), "is gone", broken},
+		"no slot on another system":     {dropped(func(e *evidence) { e.system = "b" }), "is gone", broken},
+		"no slot in another era":        {dropped(func(e *evidence) { e.state.Era-- }), "is gone", broken},
+		"no slot, and WAL is missing":   {dropped(func(e *evidence) { e.flushed = 600 }), "is gone", broken},
+		"no slot after a rewind":        {dropped(func(e *evidence) { e.published.Rewound = true }), "is gone", broken},
 		"copy from before the pause": {
 			func(e *evidence) { e.published.Drained = true; e.state.Beat-- }, "older copy", broken,
 		},

@@ -48,7 +48,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "Capture gave up its slot on shard {{ $labels.shard }} to save the disk, and cannot publish yet."
+          summary: "Capture gave up its slot on shard {{ $labels.shard }} to save the disk, and has no new one yet."
           runbook_url: docs/runbook.md#retained-wal-is-growing
 
       - alert: ShardstreamTargetBehind

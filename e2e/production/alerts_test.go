@@ -116,6 +116,7 @@ shardstream_shard_paused{shard="s1"} 0
 shardstream_shard_up{shard="s2"} 0
 shardstream_kafka_up 0
 shardstream_slot_retained_bytes{shard="s1"} Ne10
+shardstream_slot_given_up{shard="s1"} 1
 shardstream_target_lag_seconds{shard="s1",target="search"} 61
 shardstream_target_whole{shard="s1",target="analytics"} 0
 shardstream_target_up{target="gsi.g1"} 0

@@ -2,6 +2,7 @@ package lookup
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/shardstream/shardstream/gsi/internal/traffic"
@@ -24,7 +25,8 @@ type logEnd = traffic.Reply[[]broker.Span]
 // index has caught up with every shard. So every key that a shard has committed has an entry or a claim, however late
 // the shard's changes are. That holds only if
 //
-//   - the index lacks nothing but changes: it was complete, and the shard has lost no commit since;
+//   - the index lacks nothing but changes: it was complete, no partition has brought rows, and no shard is known to
+//     have lost a commit;
 //   - the store has lost no claims since it last heard from the shard, as it may have if it was restored or promoted;
 //   - the store has read the log to its end, or else it is the store that lags, and perhaps for that reason.
 func (l *Location) ClaimsCover(ctx context.Context, started time.Time, maxStaleness time.Duration) bool {
@@ -50,6 +52,9 @@ func (l *Location) ClaimsCover(ctx context.Context, started time.Time, maxStalen
 
 // lacksOnlyChangesAfter tells whether all that keeps the index from being complete is changes committed after a time.
 func (ix *indexState) lacksOnlyChangesAfter(after, freshSince time.Time) bool {
+	if slices.ContainsFunc(ix.sources, func(s sourceState) bool { return s.Arriving }) {
+		return false
+	}
 	for _, lag := range ix.lagging(freshSince) {
 		var upTo time.Time
 		switch lag.Reason {

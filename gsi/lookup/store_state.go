@@ -66,7 +66,10 @@ func watchStore(cfg *config.Config, s *store.Store) *watchedStore {
 			Ask: func(ctx context.Context, _ storeState) (storeState, error) { return readState(ctx, cfg, s) },
 		},
 	}
-	w.unbrokenSince.Ask = func(ctx context.Context, _ time.Time) (time.Time, error) { return s.UnbrokenSince(ctx) }
+	w.unbrokenSince.Ask = func(ctx context.Context, _ time.Time) (time.Time, error) {
+		since, _, err := s.UnbrokenSince(ctx) // if it is not known, it is the present
+		return since, err
+	}
 	for shard := range cfg.Shards {
 		w.tokenWaiters[shard] = &traffic.Queue{What: name + " to catch up with shard " + shard, Limit: limit}
 	}

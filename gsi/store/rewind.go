@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"sync"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -64,14 +63,6 @@ func (s *Store) Checkpoints(ctx context.Context) ([]sink.Checkpoint, error) {
 	}
 	s.revisions.note(checkpoints)
 	return checkpoints, nil
-}
-
-// UnbrokenSince is a time, on this process's clock, since which the store cannot have lost commits unseen. It is when
-// its server started, as a restored one must, or if that was a standby, the last commit that it replayed.
-func (s *Store) UnbrokenSince(ctx context.Context) (time.Time, error) {
-	age, err := pg.Value[time.Duration](ctx, s.db,
-		`SELECT now() - greatest(pg_postmaster_start_time(), pg_last_xact_replay_timestamp())`)
-	return time.Now().Add(-age), err
 }
 
 func (s *Store) doubtAllClaims(ctx context.Context) error {

@@ -8,14 +8,16 @@ import (
 )
 
 // loseSlot is Lose for an era that has lost its slot and no commits. A view that was complete then lacks only the
-// changes since the last heartbeat.
+// changes since the last heartbeat, unless it was waiting for a partition's rows, or has half of a transaction. That
+// half may remove rows which the other half wrote again.
 func (s *Source) loseSlot(view string) {
 	until, lacksOnlyChanges := s.SlotLost[view]
 	if !slices.Contains(s.Missing, view) {
 		until, lacksOnlyChanges = s.Time, true
 	}
+	arriving := slices.ContainsFunc(s.Narrow[view], func(g NarrowGap) bool { return g.Lacks })
 	s.Lose(view)
-	if lacksOnlyChanges {
+	if lacksOnlyChanges && !arriving && s.Unfinished == 0 {
 		put(&s.SlotLost, view, until)
 	}
 }

@@ -96,7 +96,8 @@ func (s *State) AddView(id string, viewsOf func(source string) []string) {
 func (s *State) LoseViews(ids []string) (changed bool) {
 	for _, source := range s.Sources {
 		for _, id := range ids {
-			if slices.Contains(s.Views, id) && !slices.Contains(source.Missing, id) {
+			_, onlySlotLost := source.SlotLost[id]
+			if slices.Contains(s.Views, id) && (onlySlotLost || !slices.Contains(source.Missing, id)) {
 				source.Lose(id)
 				changed = true
 			}

@@ -189,7 +189,7 @@ type WAL struct {
 	AllowUncapped bool `yaml:"allow_uncapped"`
 }
 
-// Bytes is a size, which the file writes as Postgres does, like 50GB.
+// Bytes is a size, which the file writes with a unit, like 50GB or 48GiB.
 type Bytes int64
 
 // Audit paces the continuous comparison of the targets with the shards.

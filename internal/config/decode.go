@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"go.yaml.in/yaml/v4"
 )
 
@@ -170,10 +171,10 @@ func typedScalar(n *yaml.Node, t reflect.Type) (prepared *yaml.Node, problem str
 		}
 		return nil, "must be a duration above zero; write it like 500ms, 10s, 5m, 12h or 7d"
 	case t == reflect.TypeFor[Bytes]():
-		if size, ok := parseBytes(n.Value); ok {
-			return scalar("!!int", strconv.FormatInt(size, 10)), ""
+		if size, err := humanize.ParseBytes(n.Value); err == nil && size >= humanize.MByte && size <= humanize.EByte {
+			return scalar("!!int", strconv.FormatUint(size, 10)), ""
 		}
-		return nil, "must be a size above zero; write it like 500MB, 50GB or 1TB"
+		return nil, "must be a size of at least 1MB; write it like 500MB, 50GB or 1TB"
 	case t.Kind() == reflect.Int:
 		if number, err := strconv.Atoi(n.Value); err == nil {
 			return scalar("!!int", strconv.Itoa(number)), ""
@@ -217,16 +218,4 @@ func parseDuration(text string) (time.Duration, bool) {
 	}
 	rest, err := time.ParseDuration(text)
 	return days + rest, err == nil && days+rest > 0
-}
-
-var sizeWithUnit = regexp.MustCompile(`^([0-9]{1,6}) ?([MGT])i?B$`)
-
-// parseBytes reads a positive size. As in Postgres, a GB is 1,024 MB.
-func parseBytes(text string) (int64, bool) {
-	match := sizeWithUnit.FindStringSubmatch(text)
-	if match == nil {
-		return 0, false
-	}
-	count, err := strconv.ParseInt(match[1], 10, 64)
-	return count << (20 + 10*strings.Index("MGT", match[2])), err == nil && count > 0
 }

@@ -74,6 +74,11 @@ func BlockerOfReads(ctx context.Context, db Querier, tables []uint32) (*Blocker,
 		  AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`, tables)
 }
 
+// WriterBefore returns an open transaction whose ID is older than a recent one, or nil.
+func WriterBefore(ctx context.Context, db Querier, xid uint32) (*Blocker, error) {
+	return findBlocker(ctx, db, `held.mode = 'ExclusiveLock' AND age(held.transactionid) > age($1::xid)`, xid)
+}
+
 // findBlocker returns the oldest transaction with a lock, held, that meets a condition. It prefers one that is not
 // waiting itself.
 func findBlocker(ctx context.Context, db Querier, condition string, args ...any) (*Blocker, error) {

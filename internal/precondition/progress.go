@@ -20,8 +20,9 @@ var (
 	WALLimit = define(Precondition{
 		Of: ofShard, Name: "Retained WAL",
 		Requires: "The slot keeps no more WAL than `wal.max_retained`.",
-		Effect:   "Capture drops the slot. Once it can publish again, it makes a new one and backfills.",
-		Fix:      "Remove what keeps capture from publishing, or raise the limit.",
+		Effect: "Capture drops the slot. Once it can publish, and the transactions of that time have ended, " +
+			"it makes a new one and backfills.",
+		Fix: "Remove what keeps capture from publishing, end the long transaction, or raise the limit.",
 	})
 	SlotRoom = define(Precondition{
 		Of: ofShard, Name: "Room for the slot",

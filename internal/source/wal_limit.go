@@ -13,8 +13,8 @@ import (
 )
 
 const givenUpMigration = `
--- The WAL that the slot kept when capture gave it up, until there is a new slot.
-ALTER TABLE {schema}.state ADD given_up_wal bigint NOT NULL DEFAULT 0;
+-- The WAL that the slot kept when capture gave it up, until there is a new slot, and the transaction that noted so.
+ALTER TABLE {schema}.state ADD given_up_wal bigint NOT NULL DEFAULT 0, ADD given_up_by xid8;
 `
 
 // defaultWALLimit applies if neither the file nor the server sets one.
@@ -50,13 +50,20 @@ func (w RetainedWAL) Uncapped(cfg *config.Config) (found precondition.Failures) 
 
 // GiveUpSlot ends the slot's reader and drops it, provided that it is still over the limit: another process may have
 // replaced it meanwhile.
+//
+// Even a slot that keeps up trails by the 15 s or more between Postgres's notes of running transactions, and a new one
+// would trail as far. So it stays while it has acknowledged all but the limit, and keeps only WAL that the server needs
+// anyway, to recover from its last checkpoint.
 func (s *Shard) GiveUpSlot(ctx context.Context, wal RetainedWAL) (dropped bool, err error) {
 	over := fmt.Sprintf(` FROM pg_replication_slots WHERE slot_name = %s AND database = current_database()
-		AND pg_current_wal_lsn() - restart_lsn > %d`, pg.Literal(s.Slot), wal.Limit)
+		AND pg_current_wal_lsn() - restart_lsn > %d
+		AND (pg_current_wal_lsn() - coalesce(confirmed_flush_lsn, restart_lsn) > %[2]d
+		     OR restart_lsn < (SELECT redo_lsn FROM pg_control_checkpoint()))`, pg.Literal(s.Slot), wal.Limit)
 	// The note is made first, so that the session which this ends finds it. A full or read-only server may refuse it.
 	noting, cancel := context.WithTimeout(ctx, mirrorTimeout)
 	defer cancel()
-	_ = pg.Exec(noting, s.own, `UPDATE {schema}.state SET given_up_wal = $1 WHERE EXISTS (SELECT`+over+`)`, wal.Bytes)
+	_ = pg.Exec(noting, s.own, `UPDATE {schema}.state SET given_up_wal = $1, given_up_by = pg_current_xact_id()
+		WHERE EXISTS (SELECT`+over+`)`, wal.Bytes)
 	tag, err := s.pool.Exec(ctx, `SELECT pg_terminate_backend(active_pid, 5000)`+over+` AND active;
 		SELECT pg_drop_replication_slot(slot_name)`+over)
 	if pg.Is(err, slotMissing) {
@@ -72,6 +79,20 @@ const slotMissing = "42704"
 func (s *Shard) GivenUpWAL(ctx context.Context) (int64, error) {
 	bytes, err := pg.Value[int64](ctx, s.own, `SELECT given_up_wal FROM {schema}.state`)
 	return bytes, ignoreUnmigrated(err)
+}
+
+// RequireOldWritersEnded fails while a transaction is open that had written before the slot was given up. A new slot
+// would wait for it, keep all WAL meanwhile, and be given up in turn.
+func (s *Shard) RequireOldWritersEnded(ctx context.Context) error {
+	xid, err := pg.Value[uint32](ctx, s.own, `SELECT given_up_by::xid FROM {schema}.state WHERE given_up_by IS NOT NULL`)
+	if err != nil {
+		return pg.IgnoreNoRows(err)
+	}
+	writer, err := pg.WriterBefore(ctx, s.pool, xid)
+	if writer == nil {
+		return err
+	}
+	return precondition.WALLimit.Failed("a new replication slot has to wait for "+writer.String(), "%s", writer.Fix())
 }
 
 // SlotGivenUp is the failure of a shard whose GivenUpWAL is not 0.

@@ -21,7 +21,7 @@ var (
 		"WAL that the slot keeps on the shard's disk.", "shard")
 	slotLimit   = telemetry.NewReading("slot_limit_bytes", "Retained WAL at which capture gives up the slot.", "shard")
 	slotGivenUp = telemetry.NewReading("slot_given_up",
-		"1 from when capture gives up the slot until it can publish again.", "shard")
+		"1 from when capture gives up the slot until there is a new one.", "shard")
 	slotLag          = telemetry.NewReading("slot_lag_bytes", "WAL that Kafka is not yet known to have.", "shard")
 	backfillsOpen    = telemetry.NewReading("backfills_open", "Backfills that are running or queued.", "shard")
 	backfillsFailing = telemetry.NewReading("backfills_failing", "Open backfills whose last attempt failed.", "shard")
