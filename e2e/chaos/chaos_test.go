@@ -89,7 +89,7 @@ func TestNothingIsLostOrStaleUnderRandomFaults(t *testing.T) {
 	t.Logf("faults:\n%v\nwrites:\n%v\nchecks during the faults:\n%v", &counts.faults, &counts.writes, &counts.checks)
 	for _, kind := range []string{
 		completeLookups, "counters read from the index", "counters read from search", "counters read from ClickHouse",
-		takenKeys,
+		takenKeys, keptRows, retiredRows,
 	} {
 		require.Positive(t, counts.checks.count(kind), kind)
 	}
@@ -118,10 +118,12 @@ func (w *world) run(length time.Duration) {
 		random := w.random()
 		lanes.Go(func() { w.inject(faulting, lane, random) })
 	}
+	// A rotation has a move's copy made again, so one after another would leave no move to finish.
+	reshape, forReshaping := w.keepRotating, w.random()
 	if w.moves {
-		random := w.random()
-		lanes.Go(func() { w.moveTenants(faulting, random) })
+		reshape = w.moveTenants
 	}
+	lanes.Go(func() { reshape(faulting, forReshaping) })
 	random := w.random()
 	lanes.Go(func() { w.changeZoo(faulting, length, random) })
 	lanes.Wait()

@@ -3,6 +3,7 @@ package chaos_test
 import (
 	"context"
 	"math/rand/v2"
+	"sync"
 	"time"
 
 	"github.com/shardstream/shardstream/deploy/stack"
@@ -107,7 +108,13 @@ func (w *world) inFlightFaults() lane {
 // injectAlone lets the watchers see the recovery from each fault. Among other faults, a backfill soon hides the damage.
 func (w *world) injectAlone(faults lane, random *rand.Rand) {
 	for _, f := range faults {
+		ctx, stopRotating := context.WithCancel(context.Background())
+		var rotating sync.WaitGroup
+		forRotating := w.random()
+		rotating.Go(func() { w.keepRotating(ctx, forRotating) })
 		f.inject(random)
+		stopRotating()
+		rotating.Wait()
 		w.faults.add(f.kind)
 		w.Wait()
 		checked := w.checks.count(completeLookups)

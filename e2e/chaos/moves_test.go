@@ -24,7 +24,13 @@ func (w *world) moveTenants(ctx context.Context, random *rand.Rand) {
 		}
 		to := otherShard[owners[tenant]]
 		w.reshard("a move is open", "start", "--key", strconv.Itoa(tenant), "--to", to)
+		if random.IntN(2) == 0 {
+			w.rotate(random)
+		}
 		w.reshard("", "switch-writes", "--budget", "500ms")
+		if random.IntN(2) == 0 {
+			w.rotate(random)
+		}
 		if random.IntN(3) == 0 {
 			w.reshard("", "rollback", "--budget", "500ms")
 			w.reshard("no move", "cancel", "--grace", "1s")

@@ -54,6 +54,7 @@ type world struct {
 	zoo   *zoo.Zoo
 
 	oracle
+	rotator
 	*tallies
 }
 

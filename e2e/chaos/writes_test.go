@@ -22,13 +22,16 @@ const (
 		CREATE TABLE arrivals (tenant bigint, id bigint, email text NOT NULL, PRIMARY KEY (tenant, id));
 		CREATE TABLE things (tenant bigint, id int, email text, amount numeric(10,2), note text,
 			PRIMARY KEY (tenant, id));
-		ALTER TABLE things ALTER note SET STORAGE EXTERNAL`
+		ALTER TABLE things ALTER note SET STORAGE EXTERNAL;` + rotatedSchema
 	tables = `{
   counters: {shard_key: tenant, replica_identity: key}, arrivals: {shard_key: tenant},
-  things: {shard_key: tenant, replica_identity: key}}`
+  things: {shard_key: tenant, replica_identity: key},
+  visits: {shard_key: tenant, replica_identity: key}, calls: {shard_key: tenant}}`
 	indexes = `{
   counters: {table: counters, columns: [tag], include: ["n"], unique: true},
   arrivals: {table: arrivals, columns: [email]},
+  visits: {table: visits, columns: [email], include: ["n"]},
+  calls: {table: calls, columns: [email], include: ["n"]},
   things: {table: things, columns: [email], normalize: [lower], include: [amount]}}`
 
 	tenants, thingsEach = 100, 20
@@ -54,6 +57,7 @@ func (w *world) fill() {
 			INSERT INTO things SELECT $1::bigint, n, 'Thing' || n || '@example.com', n, repeat(md5(n::text), 100)
 			FROM generate_series(1, $2::int, 2) n`, tenant, thingsEach)
 	}
+	w.createPartitions()
 }
 
 // Each takes a tenant, an id and a number.
@@ -80,6 +84,9 @@ var thingWrites = []struct{ kind, sql string }{
 func (w *world) write(ctx context.Context, random *rand.Rand) {
 	for retry.Sleep(ctx, writePause) == nil {
 		w.zoo.Write(random)
+		if random.IntN(3) == 0 {
+			w.writeRotated(random)
+		}
 		tenant, id := random.IntN(tenants), 1+random.IntN(thingsEach)
 		if w.moves && random.IntN(3) == 0 {
 			tenant %= movingTenants
