@@ -15,7 +15,7 @@ import (
 // so for that long, and a session that starts meanwhile scans again.
 
 // SweepStep is a part of a scan, for a Target whose Pace has SweepsInSteps. Apply does a bounded amount of it after the
-// batch's Work, and updates Cursor or sets Done.
+// batch's Work, and updates Cursor or sets Done. The Work that comes with the first step can write rows to be swept.
 type SweepStep struct {
 	View   View
 	Sweeps []Sweep

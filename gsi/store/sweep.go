@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -93,6 +94,11 @@ func (s *Store) queueSweepStep(ctx context.Context, statements, recounts *pgx.Ba
 		scans += len(lists.Group(group, func(s sink.Sweep) string { return s.Source }))
 	}
 	pages := pageRange{cursor.next, cursor.next + max(1, stepPages/scans)}
+	// The first step's batch can write entries that are to be swept. A sweep of regions reads before its batch is sent,
+	// and would miss them, so it begins with the second step.
+	if !begun && slices.ContainsFunc(step.Sweeps, func(s sink.Sweep) bool { return len(s.Regions) > 0 }) {
+		pages, groups = pageRange{}, nil
+	}
 	for _, group := range groups {
 		if len(group[0].Regions) == 0 {
 			ix.queueSweepsIn(statements, group, pages)
