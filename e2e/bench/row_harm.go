@@ -215,7 +215,7 @@ func (d *debezium) connectorOf(a application, identity string) streamer {
 			return nil, err
 		}
 		t, err := d.startConnectors(ctx, f, slot, streamOnly, d.tuned(), properties{
-			"table.include.list": list, "topic.regex": `.*\.public\..*`, "column.exclude.list": "public.documents.body",
+			"table.include.list": list, "topic.regex": ".+", "column.exclude.list": "public.documents.body",
 		})
 		if err != nil {
 			return nil, err
