@@ -174,6 +174,8 @@ func TestAStoreThatMayHaveLostClaimsGrantsNoneInAnOutage(t *testing.T) {
 			o.startCapture()
 			o.startAPI(t)
 
+			// g1 has had the last heartbeat of s2, so from now on no store can be fresh.
+			o.awaitLag(emailOn(t, "g1", 0), "stale")
 			o.awaitLag(unseen, "stale")
 			o.mustSignUp(emailOn(t, "g1", 0), 2)
 			o.requireIncomplete(unseen)

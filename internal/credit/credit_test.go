@@ -221,3 +221,17 @@ func TestAStoreThatServesNothingIsNotWaitedFor(t *testing.T) {
 		require.Less(t, time.Since(started), maxLag/5)
 	})
 }
+
+func TestAStoreThatWasLastReadWhileItLoadedIsWaitedForIfItCannotBeRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStore(t)
+		s.with(func() { s.loading = true })
+		pool := s.pool()
+		s.backfill(pool, "s1", 1000, narrowRow, 100_000)
+		time.Sleep(maxLag)
+		s.with(func() { s.loading, s.frozen, s.down = false, true, true })
+		go s.backfill(pool, "s1", 1_000_000, narrowRow, 100_000)
+		time.Sleep(maxLag)
+		s.with(func() { require.Less(t, len(s.log), 10) })
+	})
+}

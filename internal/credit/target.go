@@ -43,12 +43,13 @@ type watched struct {
 	stopped bool
 }
 
-func (w *watched) outdate() { w.outdated, w.advanced = true, time.Now() }
+// outdate also assumes that the target has begun to serve, as one that was last read during its first load soon does.
+func (w *watched) outdate() { w.outdated, w.serving, w.advanced = true, true, time.Now() }
 
 // counts tells whether backfills wait for the target. One that cannot be read is taken to be as it was last seen, and
-// as serving if it never was.
+// as serving if it has not been seen since a time of no use.
 func (w *watched) counts() bool {
-	return w.outdated || !w.stopped && (w.serving || w.checkpoints == nil)
+	return w.outdated || !w.stopped && w.serving
 }
 
 func (p *Pool) counted() []*watched { return lists.Filter(p.targets, (*watched).counts) }
