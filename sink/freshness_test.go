@@ -60,6 +60,6 @@ func TestProgressDoesNotMakeALaterChangeARepeat(t *testing.T) {
 }
 
 func TestACheckpointOfANewerFormatAsksForAnUpgrade(t *testing.T) {
-	_, err := checkpoint.Parse([]byte(`{"format":2}`))
+	_, err := checkpoint.Parse([]byte(`{"format":3}`))
 	require.ErrorContains(t, err, "upgrade shardstream")
 }

@@ -111,8 +111,7 @@ func tombstoneVersions(sweeps []sink.Sweep) func(partition int, version int64) i
 
 // identified is the part of a source that has a row's identity: a dead letter's, or one too long for an id.
 type identified struct {
-	// Identity can be any column's value in a row's document.
-	Identity any                 `json:"identity"`
+	managed.DeadLetter
 	Metadata struct{ ID string } `json:"_shardstream"`
 }
 
@@ -126,18 +125,18 @@ func (t *Target) deleteAll(
 		"query": query, "_source": false,
 		"docvalue_fields": []string{metadataField + ".partition", metadataField + ".version"},
 	}
-	if len(regions) > 0 {
-		search["_source"] = []string{"identity", metadataField + ".id"}
+	switch {
+	case len(regions) == 0:
+	case index == writeAlias(t.names.deadLetters()):
+		search["_source"] = true
+	default:
+		search["_source"] = metadataField + ".id"
 	}
-	isDeadLetter := index == writeAlias(t.names.deadLetters())
 	scanErr := scan(ctx, t, index, search, func(h *stored[identified]) error {
 		if w.failed() {
 			return errStopEarly
 		}
-		identity := cmp.Or(h.Source.Metadata.ID, h.ID)
-		if isDeadLetter {
-			identity, _ = h.Source.Identity.(string)
-		}
+		identity := cmp.Or(h.Source.Identity, h.Source.Metadata.ID, h.ID)
 		if len(h.Fields.Partition) > 0 && len(h.Fields.Version) > 0 && regions.Holds(identity) {
 			w.delete(action{
 				index: index, id: h.ID, routing: h.Routing,
