@@ -10,6 +10,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -19,9 +20,6 @@ import (
 // sweptSQL is a condition on an entry. It takes sweptArgs.
 const sweptSQL = `$1 IN (source, '') AND part < $2
 	AND version < ($3::bigint[])[coalesce(($4::jsonb ->> shard_key)::int, 0) + part + 1]`
-
-// inPagesSQL is another, which takes pageRange.addresses after them.
-const inPagesSQL = `ctid >= ($5::text[])[1]::tid AND ctid < ($5::text[])[2]::tid`
 
 func sweptArgs(m managed.MergedSweep, more ...any) []any {
 	return append([]any{m.Source, m.Partitions, m.Below, m.Starts}, more...)
@@ -34,36 +32,44 @@ func (ix *Index) queueSweeps(statements *pgx.Batch, sweeps []sink.Sweep) {
 
 func (ix *Index) queueSweepsIn(statements *pgx.Batch, sweeps []sink.Sweep, pages pageRange) {
 	for _, m := range managed.MergeSweeps(sweeps) {
-		statements.Queue(`DELETE FROM `+ix.entries+` WHERE `+sweptSQL+` AND `+inPagesSQL,
-			sweptArgs(m, pages.addresses())...)
+		statements.Queue(`DELETE FROM `+ix.entries+` WHERE `+sweptSQL+`
+			AND ctid >= ($5::text[])[1]::tid AND ctid < ($5::text[])[2]::tid`, sweptArgs(m, pages.addresses())...)
 	}
 }
 
-// queueRegionSweeps takes sweeps that have the same Regions. It reads the identities that they could cover, and tests
-// those here. An entry that takes one of their addresses meanwhile is either too new to be swept, or has moved there
-// with a rewrite, and then the scan starts again.
+// queueRegionSweeps takes sweeps that have Regions. It reads the identities in the pages once for all of them, so that
+// a store which has fallen behind catches up, and tests those here. An entry that takes one of their addresses meanwhile
+// is either too new to be swept, or has moved there with a rewrite, and then the scan starts again.
 func (ix *Index) queueRegionSweeps(
 	ctx context.Context, statements *pgx.Batch, sweeps []sink.Sweep, pages pageRange, file uint32,
 ) error {
-	for _, m := range managed.MergeSweeps(sweeps) {
-		var addresses []pgtype.TID
-		rows, _ := ix.store.db.Query(ctx, `SELECT ctid, coalesce(long_id, id) FROM `+ix.entries+
-			` WHERE `+sweptSQL+` AND `+inPagesSQL, sweptArgs(m, pages.addresses())...)
-		for rows.Next() {
-			if sweeps[0].Regions.Holds(string(rows.RawValues()[1])) {
-				addresses = append(addresses, pgtype.TID{})
-				_ = rows.Scan(&addresses[len(addresses)-1], nil) // rows.Err reports it
+	groups := managed.ByRegions(sweeps)
+	all := lists.FlatMap(groups, func(group []sink.Sweep) []schema.Region { return group[0].Regions })
+	addresses := make([][]pgtype.TID, len(groups))
+	rows, _ := ix.store.db.Query(ctx, `SELECT ctid, coalesce(long_id, id) FROM `+ix.entries+
+		` WHERE ctid >= ($1::text[])[1]::tid AND ctid < ($1::text[])[2]::tid`, pages.addresses())
+	for rows.Next() {
+		identity := string(rows.RawValues()[1])
+		if !schema.Regions(all).Holds(identity) {
+			continue
+		}
+		var address pgtype.TID
+		_ = rows.Scan(&address, nil) // rows.Err reports it
+		for i, group := range groups {
+			if group[0].Regions.Holds(identity) {
+				addresses[i] = append(addresses[i], address)
 			}
 		}
-		if err := rows.Err(); err != nil {
-			return err
-		}
-		// The statement runs even with no addresses, for its lock.
-		statements.Queue(`DELETE FROM `+ix.entries+` WHERE `+sweptSQL+`
-			AND ctid = ANY ($5) AND pg_relation_filenode($6::text::regclass) = $7`,
-			sweptArgs(m, addresses, ix.entries, file)...)
 	}
-	return nil
+	for i, group := range groups {
+		for _, m := range managed.MergeSweeps(group) {
+			// The statement runs even with no addresses, for its lock.
+			statements.Queue(`DELETE FROM `+ix.entries+` WHERE `+sweptSQL+`
+				AND ctid = ANY ($5) AND pg_relation_filenode($6::text::regclass) = $7`,
+				sweptArgs(m, addresses[i], ix.entries, file)...)
+		}
+	}
+	return rows.Err()
 }
 
 // stepPages is how many pages of entries one step of a sweep reads, for all sources together. That is 16 MiB.
@@ -89,23 +95,22 @@ func (s *Store) queueSweepStep(ctx context.Context, statements, recounts *pgx.Ba
 			return err
 		}
 	}
-	groups, scans := managed.ByRegions(step.Sweeps), 0
-	for _, group := range groups {
-		scans += len(lists.Group(group, func(s sink.Sweep) string { return s.Source }))
-	}
+	hasRegions := func(s sink.Sweep) bool { return len(s.Regions) > 0 }
+	narrow, whole := lists.Filter(step.Sweeps, hasRegions), slices.DeleteFunc(slices.Clone(step.Sweeps), hasRegions)
+	scans := len(managed.MergeSweeps(whole)) + min(1, len(narrow))
 	pages := pageRange{cursor.next, cursor.next + max(1, stepPages/scans)}
-	// The first step's batch can write entries that are to be swept. A sweep of regions reads before its batch is sent,
-	// and would miss them, so it begins with the second step.
-	if !begun && slices.ContainsFunc(step.Sweeps, func(s sink.Sweep) bool { return len(s.Regions) > 0 }) {
-		pages, groups = pageRange{}, nil
-	}
-	for _, group := range groups {
-		if len(group[0].Regions) == 0 {
-			ix.queueSweepsIn(statements, group, pages)
-		} else if err := ix.queueRegionSweeps(ctx, statements, group, pages, cursor.file); err != nil {
+	switch {
+	case len(narrow) == 0:
+	case !begun:
+		// The first step's batch can write entries that are to be swept. A sweep of regions reads before its batch is
+		// sent, and would miss them, so it begins with the second step.
+		pages = pageRange{}
+	default:
+		if err := ix.queueRegionSweeps(ctx, statements, narrow, pages, cursor.file); err != nil {
 			return err
 		}
 	}
+	ix.queueSweepsIn(statements, whole, pages)
 	// The sweep's lock keeps the file as it is until the commit.
 	statements.Queue(`SELECT pg_relation_filenode($1::text::regclass),
 		pg_relation_size($1::text::regclass) / current_setting('block_size')::int`, ix.entries).
