@@ -26,7 +26,7 @@ func (s *Store) Prepare(ctx context.Context) ([]managed.Step, error) {
 		return nil, fmt.Errorf(
 			"the database's encoding is %s, which cannot hold every key: create it with ENCODING 'UTF8'", encoding)
 	}
-	if err := pg.RequireNoRestore(ctx, s.db); err != nil {
+	if err := s.schema.RequireNoRestore(ctx, s.db); err != nil {
 		return nil, err
 	}
 	pending, err := s.schema.PlanRepair(ctx, s.db, ownTables...)

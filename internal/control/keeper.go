@@ -82,7 +82,7 @@ func (k *keeper) recover(ctx context.Context) error {
 	if err != nil || !in.Confirmed() || !in.Lost() {
 		return err
 	}
-	if err := pg.RequireNoRestore(ctx, k.db.Pool); err != nil {
+	if err := k.db.Schema.RequireNoRestore(ctx, k.db.Pool); err != nil {
 		return err
 	}
 	schema, err := k.db.PlanSchema(ctx)

@@ -40,7 +40,7 @@ func (s Schema) PlanRepair(ctx context.Context, db Querier, tables ...string) (s
 	case !errors.Is(err, ErrNotSetUp):
 		return "", err
 	}
-	if err := RequireNoRestore(ctx, db); err != nil {
+	if err := s.RequireNoRestore(ctx, db); err != nil {
 		return "", err
 	}
 	remains, err := Value[string](ctx, db, `SELECT coalesce(string_agg(statement || E';\n', ''), '') FROM (
@@ -55,14 +55,17 @@ func (s Schema) PlanRepair(ctx context.Context, db Querier, tables ...string) (s
 }
 
 // RequireNoRestore gives ErrRestoring while pg_restore is connected to the database, or any session is loading or
-// indexing a table of the pipeline's, as psql does with a dump. The locks are visible to every role.
-func RequireNoRestore(ctx context.Context, db Querier) error {
+// indexing a table of the schema, as psql does with a dump. While the schema has no keys yet, the tables of the
+// pipelines' other schemas count too. A restore builds no index concurrently. The locks are visible to every role.
+func (s Schema) RequireNoRestore(ctx context.Context, db Querier) error {
 	restoring, err := Value[bool](ctx, db, `SELECT EXISTS (
 		SELECT FROM pg_stat_activity a WHERE datname = current_database() AND (application_name = 'pg_restore'
 			OR pid IN (SELECT pid FROM pg_stat_progress_copy UNION ALL SELECT pid FROM pg_stat_progress_create_index)
-			AND EXISTS (SELECT FROM pg_locks l JOIN pg_class c ON c.oid = l.relation
-				WHERE l.pid = a.pid AND mode <> 'AccessShareLock'
-				AND starts_with(c.relnamespace::regnamespace::text, 'shardstream__'))))`)
+			AND EXISTS (SELECT FROM pg_locks l JOIN pg_class c ON c.oid = l.relation, pg_namespace own
+				WHERE l.pid = a.pid AND mode NOT IN ('AccessShareLock', 'ShareUpdateExclusiveLock') AND relkind = 'r'
+				AND own.nspname = $1 AND (c.relnamespace = own.oid
+					OR starts_with(c.relnamespace::regnamespace::text, 'shardstream__')
+					AND NOT EXISTS (SELECT FROM pg_constraint WHERE connamespace = own.oid AND contype = 'p')))))`, s.Name)
 	if restoring {
 		return ErrRestoring
 	}
