@@ -157,10 +157,17 @@ func TestSetupDoesNotQueueTheApplicationBehindALongTransaction(t *testing.T) {
 	require.NoError(t, err)
 
 	setup := r.Spawn("setup")
-	rig.Until(t, "setup waits for the lock", func() bool {
-		return rig.Value[bool](s1,
+	rig.Until(t, "setup has made its schema", func() bool {
+		return rig.Value[bool](s1, `SELECT to_regnamespace($1) IS NOT NULL`, "shardstream_"+r.Name)
+	})
+	const rollbacksSQL = `SELECT xact_rollback FROM pg_stat_database WHERE datname = current_database()`
+	before := rig.Value[int](s1, rollbacksSQL)
+	rig.Until(t, "setup has tried the table three times", func() bool {
+		require.False(t, rig.Value[bool](s1,
 			`SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'merchants'::regclass AND NOT granted
-			AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`)
+			AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`),
+			"the application would queue behind that lock")
+		return rig.Value[int](s1, rollbacksSQL) >= before+3
 	})
 	s1.Exec(`SET LOCAL lock_timeout = '5s'; INSERT INTO merchants VALUES (1, 'm', 'm', 'DE')`)
 	require.NoError(t, long.Commit(t.Context()))
