@@ -18,7 +18,8 @@ func TestLargeBackfillsLeaveAServingIndexFresh(t *testing.T) {
 	fillPeople(r, rows)
 	api := r.Up()
 	entries := func() int {
-		return rig.Value[int](r.Stores["g1"], `SELECT count(*) FROM `+r.EntriesTable("g1", "by_email")+` WHERE entry <> ''`)
+		return rig.Value[int](r.Stores["g1"],
+			`SELECT count(*) FROM `+r.EntriesTable("g1", "by_email")+` WHERE entry <> ''`)
 	}
 	// The sweep has to remove as many entries as a quarter of the rows.
 	r.Stores["g1"].Exec(`INSERT INTO ` + r.EntriesTable("g1", "by_email") +

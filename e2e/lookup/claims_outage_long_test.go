@@ -25,12 +25,13 @@ func (o *outage) requireIncomplete(email string) {
 }
 
 func (o *outage) fillS2() {
-	o.Shards["s2"].Exec(`INSERT INTO people (tenant, id, email) SELECT 7, n, 'old' || n FROM generate_series(1, 1000) n`)
+	o.Shards["s2"].Exec(`INSERT INTO people (tenant, id, email)
+		SELECT 7, n, 'old' || n FROM generate_series(1, 1000) n`)
 }
 
 func TestSignUpGoesOnWhileAShardWithoutOldRowsIsFrozen(t *testing.T) {
 	t.Parallel()
-	o := newOutage(t, 1)
+	o := newOutage(t)
 	o.Set("tables.people.replica_identity", "key")
 	t.Cleanup(func() { _ = o.s2.Thaw() })
 	o.requireSignUpSurvives(t, o.s2.Freeze, o.s2.Thaw)
@@ -38,7 +39,7 @@ func TestSignUpGoesOnWhileAShardWithoutOldRowsIsFrozen(t *testing.T) {
 
 func TestSignUpGoesOnWhileTheNewShardOfAMovingTenantIsDown(t *testing.T) {
 	t.Parallel()
-	o := newOutage(t, 1)
+	o := newOutage(t)
 	for _, shard := range o.Shards {
 		shard.AllowReplica()
 	}
@@ -65,7 +66,7 @@ func TestSignUpGoesOnWhileTheNewShardOfAMovingTenantIsDown(t *testing.T) {
 
 func TestSignUpGoesOnAfterALostSlotUnlessCommitsMayBeLostToo(t *testing.T) {
 	t.Parallel()
-	o := newOutage(t, 1)
+	o := newOutage(t)
 	o.fillS2()
 	add(o.Rig, 1, 1, "seen")
 	o.up(t)
@@ -104,7 +105,7 @@ func TestSignUpGoesOnAfterALostSlotUnlessCommitsMayBeLostToo(t *testing.T) {
 
 func TestInAnOutageOnlyAStoreThatIsKnownToKeepUpGrants(t *testing.T) {
 	t.Parallel()
-	o := newOutage(t, 1)
+	o := newOutage(t)
 	o.fillS2()
 	o.up(t)
 	// The rebuild stays open, and the old generation goes on granting.
@@ -161,7 +162,7 @@ func TestAStoreThatMayHaveLostClaimsGrantsNoneInAnOutage(t *testing.T) {
 	} {
 		t.Run(way, func(t *testing.T) {
 			t.Parallel()
-			o, server := newOutage(t, 1), stacktest.NewPostgres(t, stack.PostgresOptions{})
+			o, server := newOutage(t), stacktest.NewPostgres(t, stack.PostgresOptions{})
 			proxy := behindProxy(o.Rig, "gsi.stores.g2", o.AddStore(server))
 			o.up(t)
 			putBack := takeCopy(o, server, proxy)

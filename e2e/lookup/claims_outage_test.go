@@ -24,9 +24,9 @@ type outage struct {
 	capture, api *rig.Process
 }
 
-func newOutage(t *testing.T, stores int) *outage {
+func newOutage(t *testing.T) *outage {
 	o := &outage{s2: stacktest.NewPostgres(t, stack.PostgresOptions{})}
-	o.Rig = people(t, uniqueByEmail, rig.Options{Servers: []*stack.Postgres{nil, o.s2}, Stores: stores})
+	o.Rig = people(t, uniqueByEmail, rig.Options{Servers: []*stack.Postgres{nil, o.s2}, Stores: 1})
 	o.Set("api.max_staleness", "2s")
 	return o
 }
@@ -136,7 +136,7 @@ func (o *outage) requireSignUpSurvives(t *testing.T, down, back func() error) {
 
 func TestSignUpGoesOnWhileAShardIsStopped(t *testing.T) {
 	t.Parallel()
-	o := newOutage(t, 1)
+	o := newOutage(t)
 	o.requireSignUpSurvives(t,
 		func() error { return o.s2.Stop(t.Context()) }, func() error { return o.s2.Start(t.Context()) })
 }

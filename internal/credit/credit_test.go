@@ -146,7 +146,8 @@ func TestBackfillsKeepAStoreFreshAndBusy(t *testing.T) {
 				for process := range c.processes {
 					pool, rows := s.pool(), 40*c.rate/c.processes/c.shards
 					for shard := range c.shards {
-						backfills.Go(func() { s.backfill(pool, fmt.Sprint(process, "/", shard), rows, c.rowCost, c.rate) })
+						source := fmt.Sprint(process, "/", shard)
+						backfills.Go(func() { s.backfill(pool, source, rows, c.rowCost, c.rate) })
 					}
 				}
 				backfills.Wait()

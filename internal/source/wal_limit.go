@@ -84,7 +84,8 @@ func (s *Shard) GivenUpWAL(ctx context.Context) (int64, error) {
 // RequireOldWritersEnded fails while a transaction is open that had written before the slot was given up. A new slot
 // would wait for it, keep all WAL meanwhile, and be given up in turn.
 func (s *Shard) RequireOldWritersEnded(ctx context.Context) error {
-	xid, err := pg.Value[uint32](ctx, s.own, `SELECT given_up_by::xid FROM {schema}.state WHERE given_up_by IS NOT NULL`)
+	xid, err := pg.Value[uint32](ctx, s.own,
+		`SELECT given_up_by::xid FROM {schema}.state WHERE given_up_by IS NOT NULL`)
 	if err != nil {
 		return pg.IgnoreNoRows(err)
 	}

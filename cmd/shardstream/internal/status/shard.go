@@ -31,7 +31,7 @@ type Shard struct {
 	// RetainedWAL is what the slot keeps on the shard's disk, and Lag the part that Kafka is not yet known to have.
 	RetainedWAL int64 `json:"retained_wal_bytes"`
 	Lag         int64 `json:"lag_bytes"`
-	// WALLimit is the RetainedWAL at which capture gives up the slot. GivenUp is set from then until there is a new one.
+	// WALLimit is the RetainedWAL at which capture gives up the slot. GivenUp is set until there is a new one.
 	WALLimit  int64      `json:"wal_limit_bytes"`
 	GivenUp   bool       `json:"slot_given_up"`
 	Backfills []Backfill `json:"backfills"`
@@ -145,7 +145,8 @@ func (s *Shard) read(ctx context.Context, cfg *config.Config, shard *source.Shar
 	backfills, err := shard.OpenBackfills(ctx)
 	for _, b := range backfills {
 		s.Backfills = append(s.Backfills, Backfill{
-			b.ID, b.Table, b.Cursor.Rows, 100 * b.Cursor.Fraction(), b.Error != "", append([]string{}, b.Cursor.WaitsFor...),
+			b.ID, b.Table, b.Cursor.Rows, 100 * b.Cursor.Fraction(), b.Error != "", append([]string{},
+				b.Cursor.WaitsFor...),
 		})
 		if b.Error != "" {
 			s.Problems = append(s.Problems, "the backfill of "+b.Table+" is failing: "+b.Error)
