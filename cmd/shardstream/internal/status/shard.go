@@ -145,8 +145,8 @@ func (s *Shard) read(ctx context.Context, cfg *config.Config, shard *source.Shar
 	backfills, err := shard.OpenBackfills(ctx)
 	for _, b := range backfills {
 		s.Backfills = append(s.Backfills, Backfill{
-			b.ID, b.Table, b.Cursor.Rows, 100 * b.Cursor.Fraction(), b.Error != "", append([]string{},
-				b.Cursor.WaitsFor...),
+			b.ID, b.Table, b.Cursor.Rows, 100 * b.Cursor.Fraction(), b.Error != "",
+			append([]string{}, b.Cursor.WaitsFor...),
 		})
 		if b.Error != "" {
 			s.Problems = append(s.Problems, "the backfill of "+b.Table+" is failing: "+b.Error)
