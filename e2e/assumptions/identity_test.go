@@ -182,6 +182,7 @@ func TestALongReaderHoldsUpNeitherHeartbeatsNorOtherReaders(t *testing.T) {
 	_, err = reader.Exec(t.Context(), `COMMIT`)
 	require.NoError(t, err)
 	rig.Until(t, "the partitions have their identity", func() bool {
-		return rig.Value[int](p.shard, `SELECT count(*) FROM pg_class WHERE relispartition AND relreplident = 'f'`) == tables
+		return rig.Value[int](p.shard,
+			`SELECT count(*) FROM pg_class WHERE relispartition AND relreplident = 'f'`) == tables
 	})
 }

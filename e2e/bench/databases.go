@@ -29,7 +29,8 @@ func durablePostgres() stack.PostgresOptions {
 	}
 }
 
-// newShardsOf as a rule puts each on a server of its own, since a walsender reads the WAL of all its server's databases.
+// newShardsOf as a rule puts each on a server of its own, since a walsender reads the WAL of all its server's
+// databases.
 func (b *bench) newShardsOf(ctx context.Context, w workload) (shards []*database, _ error) {
 	var servers []string
 	for i := 0; i < w.shards; i += max(1, w.shardsPerServer) {

@@ -120,7 +120,8 @@ func (s *spreadOut) fillUp(ctx context.Context) (float64, error) {
 	even := slices.Repeat([]int{len(s.fleet.shards) / fleetProcesses}, fleetProcesses)
 	err := retry.Poll(ctx, fleetPoll, func() (bool, error) {
 		roster, err := s.control.ReadRoster(ctx)
-		byReader := lists.Group(slices.Collect(maps.Values(balance.Readers(roster))), func(id string) string { return id })
+		readers := slices.Collect(maps.Values(balance.Readers(roster)))
+		byReader := lists.Group(readers, func(id string) string { return id })
 		shares := lists.Map(lists.Keys(byReader), func(id string) int { return len(byReader[id]) })
 		if err != nil || !slices.Equal(shares, even) {
 			return false, err

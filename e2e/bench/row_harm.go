@@ -54,8 +54,9 @@ var (
 		about: "updates of a counter beside an excluded 50 kB value",
 		schema: `CREATE TABLE documents (merchant_id int, id int, views int, body text, PRIMARY KEY (merchant_id, id));
 			INSERT INTO documents SELECT 1, n, 0, ` + randomNote(50_000) + ` FROM generate_series(1, 200) n`,
-		shardKeys:    map[string]string{"documents": "merchant_id"},
-		script:       "\\set id random(1, 200)\nUPDATE documents SET views = views + 1 WHERE merchant_id = 1 AND id = :id;\n",
+		shardKeys: map[string]string{"documents": "merchant_id"},
+		script: "\\set id random(1, 200)\n" +
+			"UPDATE documents SET views = views + 1 WHERE merchant_id = 1 AND id = :id;\n",
 		index:        object{"table": "documents", "columns": []string{"views"}},
 		transactions: 20_000, changes: 1,
 	}

@@ -3,7 +3,6 @@
 package upgrade_test
 
 import (
-	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -38,7 +37,7 @@ func TestUpdatesThatTheReleaseMadeFailWorkAgain(t *testing.T) {
 			shard := r.Shards["s1"]
 			failing := func() (tables []string) {
 				for _, table := range []string{"plain", "listed", "narrow", "part"} {
-					if _, err := shard.Pool.Exec(t.Context(), fmt.Sprintf(`UPDATE %s SET n = n + 1`, table)); err != nil {
+					if _, err := shard.Pool.Exec(t.Context(), "UPDATE "+table+" SET n = n + 1"); err != nil {
 						tables = append(tables, table)
 					}
 				}

@@ -73,7 +73,8 @@ func (s *Shard) inspectGuards(ctx context.Context, table string, shape *Shape) (
 // writers, so the list is final.
 func (s *Shard) removeGuards(ctx context.Context) (written []string, err error) {
 	drops, err := pg.All[struct{ Leaf, SQL string }](ctx, s.pool, `
-		SELECT tgrelid::regclass::text, string_agg(format('DROP TRIGGER IF EXISTS %I ON %s', tgname, tgrelid::regclass), '; ')
+		SELECT tgrelid::regclass::text,
+		       string_agg(format('DROP TRIGGER IF EXISTS %I ON %s', tgname, tgrelid::regclass), '; ')
 		FROM pg_trigger WHERE tgfoid = $1::regproc GROUP BY tgrelid`, pg.Ident(s.Schema.Name, "note_write"))
 	if err != nil {
 		return nil, err

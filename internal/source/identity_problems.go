@@ -51,7 +51,8 @@ func (s *Shape) OtherPublication() string {
 // KeyIndexFix returns the DDL that the table needs before a key can be its replica identity, or "" if it needs none.
 func (s *Shape) KeyIndexFix() string {
 	columns := s.identityColumns()
-	if slices.ContainsFunc(s.facts.Keys, func(k uniqueIndex) bool { return !k.Deferrable && allIn(columns, k.Columns) }) {
+	suits := func(k uniqueIndex) bool { return !k.Deferrable && allIn(columns, k.Columns) }
+	if slices.ContainsFunc(s.facts.Keys, suits) {
 		return ""
 	}
 	fix := "CREATE UNIQUE INDEX CONCURRENTLY"

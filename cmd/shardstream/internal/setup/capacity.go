@@ -84,7 +84,9 @@ func (plan *Plan) checkCapacity(ctx context.Context, p *pipeline.Pipeline) {
 		servers = lists.AppendNew(servers, d.server)
 	}
 	byServer := lists.Group(databases, func(d database) string { return d.server })
-	found := parallel.Map(servers, func(server string) *Capacity { return measureServer(ctx, byServer[server], processes) })
+	found := parallel.Map(servers, func(server string) *Capacity {
+		return measureServer(ctx, byServer[server], processes)
+	})
 	plan.Capacities = lists.Filter(found, func(c *Capacity) bool { return c != nil })
 }
 
@@ -114,7 +116,8 @@ func (plan *Plan) databases(p *pipeline.Pipeline, processes int) (all []database
 		size := shard.MaxConnections()
 		add("shard "+shard.Name, database{
 			db: shard, slot: shard.Slot,
-			steady: min(size, readerConnections) + processes - 1, peak: size + (processes-1)*min(size, probeConnections),
+			steady: min(size, readerConnections) + processes - 1,
+			peak:   size + (processes-1)*min(size, probeConnections),
 		})
 	}
 	pooled := func(pool *pgxpool.Pool, steady, outside int) database {
@@ -140,7 +143,8 @@ const usageSQL = `
 	       current_setting('max_replication_slots')::int,
 	       (SELECT count(*) FROM pg_stat_activity
 	        WHERE usesysid IS NOT NULL AND datid IS NOT NULL AND pid NOT IN (SELECT pid FROM pg_stat_replication)
-	          AND NOT (datname = ANY ($2) AND application_name IN ('shardstream', current_setting('application_name')))),
+	          AND NOT (datname = ANY ($2)
+	                   AND application_name IN ('shardstream', current_setting('application_name')))),
 	       current_setting('max_connections')::int,
 	       current_setting('superuser_reserved_connections')::int
 	           + coalesce(current_setting('reserved_connections', true)::int, 0)`
@@ -200,6 +204,7 @@ func (c *Capacity) report(plan *ServerPlan, reserved int) {
 	if c.Connections.Total() > c.Connections.Limit {
 		plan.problem(raise, c.Name(), c.Connections.describe(counted), "", "max_connections", wanted)
 	} else if c.PeakConnections.Total() > c.PeakConnections.Limit {
-		plan.warn(raise+orLower, c.Name(), "at a peak "+c.PeakConnections.describe(counted), "", "max_connections", wanted)
+		plan.warn(raise+orLower, c.Name(), "at a peak "+c.PeakConnections.describe(counted), "",
+			"max_connections", wanted)
 	}
 }
