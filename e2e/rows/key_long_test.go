@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -16,9 +17,11 @@ import (
 )
 
 func TestTheReplicaIdentityChangesEitherWayUnderWrites(t *testing.T) {
-	p := newKeyPipeline(t)
-	stop := p.countHits()
-	for _, identity := range []string{"full", "key", "full"} {
+	p := newKeyPipelineOf(t, strings.ReplaceAll(keyTables, "identity: key", "identity: full"))
+	backfills := `SELECT count(*) FROM shardstream_` + p.Name + `.backfills`
+	p.requireRight()
+	loads, stop := rig.Value[int](p.shard, backfills), p.countHits()
+	for _, identity := range []string{"key", "full", "key"} {
 		// The process that runs has the old file for a while, and the next one starts with a backlog.
 		p.Set("tables.docs.replica_identity", "%s", identity)
 		p.Must("setup")
@@ -32,7 +35,7 @@ func TestTheReplicaIdentityChangesEitherWayUnderWrites(t *testing.T) {
 			return rig.Value[bool](p.shard, isFull) == (identity == "full")
 		})
 		p.Wait()
-		require.Zero(t, p.process.Metric(backfilledRows), identity)
+		require.Equal(t, loads, rig.Value[int](p.shard, backfills), identity)
 	}
 	stop()
 	p.requireRight()

@@ -46,8 +46,10 @@ type keyPipeline struct {
 	subscriber *rig.Subscriber
 }
 
-func newKeyPipeline(t *testing.T) *keyPipeline {
-	r := rig.New(t, rig.Options{Servers: rig.Shards(1), Schema: keySchema, Tables: keyTables, Indexes: keyIndexes})
+func newKeyPipeline(t *testing.T) *keyPipeline { return newKeyPipelineOf(t, keyTables) }
+
+func newKeyPipelineOf(t *testing.T, tables string) *keyPipeline {
+	r := rig.New(t, rig.Options{Servers: rig.Shards(1), Schema: keySchema, Tables: tables, Indexes: keyIndexes})
 	r.WithSearch(nil, `{docs: {}}`)
 	r.WithAnalytics(nil, `{docs: {order_by: [hits]}, notes: {columns: [hits], order_by: [hits]}}`)
 	r.Set("backfill.chunk_rows", "10")
