@@ -31,9 +31,6 @@ func (c checker) checkAll() {
 	c.checkRange(path{"backfill", "chunk_rows"}, c.Backfill.ChunkRows, 1, 1_000_000)
 	c.checkRange(path{"backfill", "rows_per_second"}, c.Backfill.RowsPerSecond, 0, math.MaxInt32)
 	c.checkRange(path{"audit", "rows_per_second"}, c.Audit.RowsPerSecond, 0, math.MaxInt32)
-	if len(c.GSI.Indexes) == 0 && c.Search == nil && c.Analytics == nil {
-		c.add(nil, "there is no target; add gsi.indexes, search or analytics")
-	}
 	if len(c.Shards) > 0 {
 		c.checkPlacement()
 	}

@@ -103,7 +103,7 @@ func TestFaultsGiveLineCauseAndFix(t *testing.T) {
 func TestMissingSectionsAreReportedTogether(t *testing.T) {
 	_, err := Parse([]byte("name: shop"), "")
 	for _, want := range []string{
-		"kafka.brokers: is missing", "shards: is missing", "tables: is missing", "control: is missing", "no target",
+		"kafka.brokers: is missing", "shards: is missing", "tables: is missing", "control: is missing",
 	} {
 		require.ErrorContains(t, err, want)
 	}

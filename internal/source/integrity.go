@@ -82,8 +82,7 @@ func (s *Shard) Inspect(ctx context.Context) (i *Integrity, err error) {
 	case i.format == 0 && !pg.Missing(err):
 		// An uncommitted setup is invisible as a whole, so only one that has just committed could look like this.
 		if i.format, _ = s.Schema.Version(ctx, s.pool); i.format == 0 {
-			i.Fatal = precondition.OwnSchema.Failed("table "+s.Schema.Name+".format has been dropped or emptied",
-				"restore it, or run %s and %v", s.Schema.Drop(), pg.ErrNotSetUp)
+			i.Fatal = s.formatLost(errors.Is(err, pgx.ErrNoRows))
 			return i, nil
 		}
 	}
@@ -101,6 +100,18 @@ func (s *Shard) Inspect(ctx context.Context) (i *Integrity, err error) {
 		return i, nil
 	}
 	return i, s.inspectRoomForSlot(ctx, i)
+}
+
+// formatLost explains a schema whose table format has no row. If the table state has none either, it is a copy.
+func (s *Shard) formatLost(stateIsEmpty bool) error {
+	if stateIsEmpty {
+		return precondition.OwnSchema.Failed(
+			"the tables of schema "+s.Schema.Name+" are empty, as in a copy that `pg_dump -s` made of a live shard",
+			"for a new shard, start from an empty database and run `shardstream shard init %s --from SHARD`; "+
+				"or run %s and %v", s.Name, s.Schema.Drop(), pg.ErrNotSetUp)
+	}
+	return precondition.OwnSchema.Failed("table "+s.Schema.Name+".format has been dropped or emptied",
+		"restore it, or run %s and %v", s.Schema.Drop(), pg.ErrNotSetUp)
 }
 
 // lost records a failure under which a change or a signal may have been lost, if it is broken.

@@ -74,7 +74,7 @@ ALTER TABLE {schema}.applied REPLICA IDENTITY FULL;
 func (s *Shard) Migrate(ctx context.Context) error {
 	pending, err := s.Schema.Pending(ctx, s.pool)
 	if pending == "" {
-		return err
+		return pg.IgnoreNoRows(err) // Inspect explains a table format with no row
 	}
 	return pg.Exec(ctx, s.pool, pending)
 }

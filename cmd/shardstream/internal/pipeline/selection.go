@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"cmp"
+	"cmp"
 	"context"
 	"slices"
 
@@ -44,8 +45,8 @@ func (p *Pipeline) Resolve(ctx context.Context, s Selection) (Selection, error) 
 // ResolveNames checks a selection against the configuration, without asking any server. It gives the tables their
 // canonical names, and fills in the shards if none is named. An empty list of tables stays empty.
 func (p *Pipeline) ResolveNames(s Selection) (Selection, error) {
-	if len(p.TargetsNamed(s.Target)) == 0 {
-		names := lists.Join(p.Targets, ", ", managed.Target.Name)
+	if s.Target != "" && len(p.TargetsNamed(s.Target)) == 0 {
+		names := cmp.Or(lists.Join(p.Targets, ", ", managed.Target.Name), "none in the configuration")
 		return s, blame.Usagef("there is no target %q; there are %s", s.Target, names)
 	}
 	for _, name := range s.Shards {

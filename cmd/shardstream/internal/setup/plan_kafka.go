@@ -12,6 +12,7 @@ import (
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/sink/managed"
+	"github.com/shardstream/shardstream/sink/replica"
 )
 
 func (p planner) planKafka(ctx context.Context) *ServerPlan {
@@ -52,7 +53,11 @@ func (p planner) planKafka(ctx context.Context) *ServerPlan {
 		plan.block("the ACLs keep this client from the topics: %s", kafkaACLs(p.Config)[0])
 	}
 	// Other errors are ignored: a new cluster has no group coordinator until it is first asked for one.
-	if errors.Is(p.Kafka.FindGroup(ctx, p.Config.Name+"."+p.Targets[0].Name()), kafka.GroupAuthorizationFailed) {
+	group := replica.MoveKind
+	if len(p.Targets) > 0 {
+		group = p.Targets[0].Name()
+	}
+	if errors.Is(p.Kafka.FindGroup(ctx, p.Config.Name+"."+group), kafka.GroupAuthorizationFailed) {
 		plan.block("the ACLs keep this client from its consumer groups: %s", kafkaACLs(p.Config)[1])
 	}
 	if len(weak) > 0 && !refused {

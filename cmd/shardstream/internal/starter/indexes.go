@@ -77,7 +77,7 @@ func offer(e *entry, c source.Column, key *candidate) index {
 	case t.rowKey()[len(t.rowKey())-1] == c.Name:
 		rank = onRowKey
 	}
-	if e.kind == reference || e.perTenant || isMigrations(t.relation) {
+	if e.kind == reference || e.perTenant || IsMigrations(t.relation) {
 		rank += rankCount
 	}
 	i.rank = 2 * rank

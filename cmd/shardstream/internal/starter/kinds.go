@@ -93,7 +93,7 @@ func (d *decision) findReferences(entries []*entry, key *candidate, besideTenant
 	for _, e := range entries {
 		t := e.table
 		tables = append(tables, t)
-		perShard[t] = t.content != equal || key.keys[t] != "" || isMigrations(t.relation)
+		perShard[t] = t.content != equal || key.keys[t] != "" || IsMigrations(t.relation)
 	}
 	spreadToChildren(tables, perShard)
 	references := lists.Filter(entries, func(e *entry) bool { return !perShard[e.table] })

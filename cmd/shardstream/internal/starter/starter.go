@@ -55,7 +55,7 @@ func Write(ctx context.Context, o Options) (File, error) {
 		return File{}, ctx.Err()
 	}
 	if len(d.indexes) == 0 && o.Search == "" && o.Analytics == "" {
-		return File{}, blame.Usage("no table has a column to index: add --search or --analytics")
+		d.note("No table has a column to index, so the file has no target. It can still move tenants.")
 	}
 	file := o.render(d)
 	uncapped, err := shards.uncappedNotes(ctx)
@@ -65,9 +65,6 @@ func Write(ctx context.Context, o Options) (File, error) {
 
 // surveyConfig captures every table as local, so that the shards describe them all. Parsing it checks the options.
 func (o Options) surveyConfig() (*config.Config, error) {
-	if o.Search == "" {
-		o.Search = "http://unused.invalid" // a configuration needs a target, and init connects to none
-	}
 	out := &writer{showPasswords: true}
 	out.servers(o)
 	out.line(`tables: {"*.*": {local: true}}`)

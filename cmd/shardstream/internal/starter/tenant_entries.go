@@ -20,7 +20,7 @@ func (d *decision) addTenants(ctx context.Context, f *fleet, n *tenants, tables 
 	}
 	sampleEach(all, func(t *tenantTable) { t.sample(ctx, f) })
 	n.ambiguous = slices.ContainsFunc(all, func(t *tenantTable) bool {
-		return t.oftenCollides() && !isMigrations(t.relation)
+		return t.oftenCollides() && !IsMigrations(t.relation)
 	})
 	d.note("Each tenant has a schema: %s.", abridged(lists.Keys(n.schemas)))
 	if n.ambiguous {
@@ -80,12 +80,12 @@ func (d *decision) addTenantTable(t *tenantTable) (keepsPublic bool) {
 	case t.rowsInPublic && !t.rowsInTenants:
 		d.note("The tenants' copies of %s are not captured, since they are empty.", t.relation)
 		return true
-	case isMigrations(t.relation) && t.oftenCollides():
+	case IsMigrations(t.relation) && t.oftenCollides():
 		d.entries = append(d.entries, &entry{
 			table: parts[0], name: name, kind: skip, why: "it only records migrations, and " + whyColliding,
 		})
 		return false
-	case t.rowsInPublic && !isMigrations(t.relation):
+	case t.rowsInPublic && !IsMigrations(t.relation):
 		d.note("The rows of public.%s are not captured: the name stands for the tenants' tables. "+
 			"Rename it to capture both.", t.relation)
 	}

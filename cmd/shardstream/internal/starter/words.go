@@ -49,7 +49,8 @@ func singular(relation string) string {
 	return name
 }
 
-func isMigrations(relation string) bool { return migrationTables.MatchString(snake(relation)) }
+// IsMigrations tells whether a table is named like those in which migration tools keep their state.
+func IsMigrations(relation string) bool { return migrationTables.MatchString(snake(relation)) }
 
 func isText(c source.Column) bool {
 	name := c.Type.Name
