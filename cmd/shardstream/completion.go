@@ -18,7 +18,8 @@ func (a *app) addCompletions(command *cobra.Command) {
 	shards := a.completing((*config.Config).ShardNames)
 	targets := a.completing(configuredKinds)
 	for flag, complete := range map[string]cobra.CompletionFunc{
-		"shard": shards, "to": shards, "target": targets, "table": a.completing((*config.Config).TableNames),
+		"shard": shards, "from": shards, "to": shards, "target": targets,
+		"table":     a.completing((*config.Config).TableNames),
 		"roles":     cobra.FixedCompletions(daemon.Roles(), noFiles),
 		"log-level": cobra.FixedCompletions([]string{"debug", "info", "warn", "error"}, noFiles),
 	} {

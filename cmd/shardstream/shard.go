@@ -14,7 +14,8 @@ import (
 )
 
 func (a *app) shardCommand() *cobra.Command {
-	return parent("shard", "Pause, resume or remove a shard", a.pauseCommand(), a.resumeCommand(), a.removeCommand())
+	return parent("shard", "Make, pause, resume or remove a shard",
+		a.initShardCommand(), a.pauseCommand(), a.resumeCommand(), a.removeCommand())
 }
 
 func (a *app) pauseCommand() *cobra.Command {

@@ -3,6 +3,7 @@ package lists
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -25,6 +26,15 @@ func FlatMap[T, U any](items []T, convert func(T) []U) []U {
 // Join converts each item to text, and puts the separator between them.
 func Join[T any](items []T, separator string, convert func(T) string) string {
 	return strings.Join(Map(items, convert), separator)
+}
+
+// Abridged joins the first few names, and counts the rest.
+func Abridged(names []string) string {
+	const few = 4
+	if len(names) > few+1 {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:few], ", "), len(names)-few)
+	}
+	return strings.Join(names, ", ")
 }
 
 // Filter gives the items to keep.

@@ -39,13 +39,13 @@ type uniqueIndex struct {
 	OIDs []uint32 `json:"oids"`
 }
 
-// applicationSchemaSQL is true of each pg_namespace row that is not Postgres's or a pipeline's own.
-const applicationSchemaSQL = `nspname !~ '^(pg_|shardstream_|information_schema$)'`
+// ApplicationSchemaSQL is true of each pg_namespace row that is not Postgres's or a pipeline's own.
+const ApplicationSchemaSQL = `nspname !~ '^(pg_|shardstream_|information_schema$)'`
 
 // ApplicationTablesSQL selects the schema and name of each table, as c, that is not Postgres's or a pipeline's own.
 const ApplicationTablesSQL = `
 SELECT nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-WHERE relkind IN ('r', 'p') AND NOT relispartition AND ` + applicationSchemaSQL
+WHERE relkind IN ('r', 'p') AND NOT relispartition AND ` + ApplicationSchemaSQL
 
 func uniqueSumSQL(table string) string {
 	return `(SELECT coalesce(sum(indexrelid::bigint), 0) FROM pg_index WHERE indrelid = ` + table +

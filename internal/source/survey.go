@@ -151,7 +151,7 @@ func (r listed) name() string { return config.TableName(r.Schema, r.Relation) }
 func (s *Shard) list(ctx context.Context, cfg *config.Config, pick Pick, tracked map[string]Tracked) ([]listed, error) {
 	const query = `
 		SELECT c.oid, nspname::text, relname::text,
-		       relkind IN ('r', 'p') AND NOT relispartition AND ` + applicationSchemaSQL + `
+		       relkind IN ('r', 'p') AND NOT relispartition AND ` + ApplicationSchemaSQL + `
 		       AND NOT EXISTS (SELECT FROM pg_depend
 		                       WHERE objid = c.oid AND classid = c.tableoid AND deptype = 'e' OFFSET 0),
 		       coalesce((SELECT inhparent FROM pg_inherits WHERE relispartition AND inhrelid = c.oid), 0)

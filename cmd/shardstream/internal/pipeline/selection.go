@@ -2,7 +2,6 @@ package pipeline
 
 import (
 	"cmp"
-	"cmp"
 	"context"
 	"slices"
 

@@ -62,7 +62,7 @@ func (d *decision) assignShardKeys(ctx context.Context, f *fleet, keyed []*entry
 		}
 		e.kind, e.shardKey, e.why = local, "", ""
 	}
-	d.note("Tables are local, because in %s %s, %s included.", abridged(names), whyColliding, key.name)
+	d.note("Tables are local, because in %s %s, %s included.", lists.Abridged(names), whyColliding, key.name)
 	d.note(`With "*": {%s}, such rows would replace each other in every target.`, shardedBy(key.name))
 	return false, nil
 }

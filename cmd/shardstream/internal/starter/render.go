@@ -169,7 +169,7 @@ func summary(entries []*entry) (notes []string) {
 	}
 	add := func(format string, names []string) {
 		if len(names) > 0 {
-			notes = append(notes, fmt.Sprintf(format, abridged(names)))
+			notes = append(notes, fmt.Sprintf(format, lists.Abridged(names)))
 		}
 	}
 	add("Not captured until mended, as the file describes: %s.", refused)

@@ -11,7 +11,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
@@ -77,12 +76,3 @@ func (o Options) surveyConfig() (*config.Config, error) {
 }
 
 func shardName(i int) string { return fmt.Sprint("s", i+1) }
-
-// abridged joins the first few names, and counts the rest.
-func abridged(names []string) string {
-	const few = 4
-	if len(names) > few+1 {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:few], ", "), len(names)-few)
-	}
-	return strings.Join(names, ", ")
-}

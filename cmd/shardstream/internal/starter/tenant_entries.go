@@ -22,10 +22,10 @@ func (d *decision) addTenants(ctx context.Context, f *fleet, n *tenants, tables 
 	n.ambiguous = slices.ContainsFunc(all, func(t *tenantTable) bool {
 		return t.oftenCollides() && !IsMigrations(t.relation)
 	})
-	d.note("Each tenant has a schema: %s.", abridged(lists.Keys(n.schemas)))
+	d.note("Each tenant has a schema: %s.", lists.Abridged(lists.Keys(n.schemas)))
 	if n.ambiguous {
 		d.note("Each schema's tables are local tables of their own, because in %s %s.",
-			abridged(n.doubled), whyColliding)
+			lists.Abridged(n.doubled), whyColliding)
 		d.patterns = append(d.patterns, &entry{name: n.glob + ".*", kind: local})
 		d.entries = append(d.entries, lists.Map(all, (*tenantTable).separately)...)
 		return tables

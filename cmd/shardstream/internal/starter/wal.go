@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -25,5 +26,5 @@ func (f *fleet) uncappedNotes(ctx context.Context) ([]string, error) {
 	if failure == nil {
 		return nil, nil
 	}
-	return []string{fmt.Sprintf("setup will refuse %s: %v", abridged(names), failure)}, nil
+	return []string{fmt.Sprintf("setup will refuse %s: %v", lists.Abridged(names), failure)}, nil
 }
