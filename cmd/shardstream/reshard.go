@@ -15,6 +15,7 @@ import (
 
 func (a *app) reshardCommand() *cobra.Command {
 	command := parent("reshard", "Move tenants between shards while the application writes",
+		a.prepareCommand(),
 		a.planMoveCommand(), a.startMoveCommand(), a.moveStatusCommand(),
 		a.actionCommand(reshard.SwitchReads, "Send the moving keys' reads to their new shards",
 			"Reads have been switched."),

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/lists"
 )
 
@@ -56,3 +57,18 @@ func inSchema(schema, written string) string {
 }
 
 func exactName(schema, relation string) string { return inSchema(schema, namePart(relation)) }
+
+// ShardedLine writes the line under tables that gives a table a shard key, and keeps its entry's other options.
+func ShardedLine(schema, relation, shardKey string, entry config.Table) string {
+	options := string(shardedBy(shardKey))
+	if len(entry.Exclude) > 0 {
+		options += ", exclude: " + list(entry.Exclude)
+	}
+	if entry.Only != nil {
+		options += ", only: " + list(entry.Only)
+	}
+	if entry.ReplicaIdentity != "" {
+		options += ", replica_identity: " + entry.ReplicaIdentity
+	}
+	return mappingKey(exactName(schema, relation)) + ": {" + options + "}"
+}
