@@ -6,8 +6,9 @@
 //
 // Read worker.go first. Capture gives each published row to [Notes] (notes.go), which stores the identities in a queue
 // on the shard (queue.go). The shard's [Worker] takes entries from the queue (entries.go) and looks the identities up
-// on the other shards, its peers (round.go). It then stores a [Finding] (stored.go), or has the peer backfill
-// the rows (republish.go). When there are too many writes to note, it scans the table instead (scan.go).
+// on the other shards, its peers (round.go), in queries that a process's workers share (shared.go). It then stores a
+// [Finding] (stored.go), or has the peer backfill the rows (republish.go). When there are too many writes to note, it
+// scans the table instead (scan.go).
 //
 // [Fleet.Check] compares shards once, with no capture running.
 package conflict

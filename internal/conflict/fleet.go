@@ -23,6 +23,10 @@ type Fleet struct {
 
 	// semaphores has a *semaphore.Weighted for each shard's name.
 	semaphores sync.Map
+	// describedAt has, for each shard's name, the time.Time at which a query of describing last began.
+	describedAt sync.Map
+	describing  sharedQueries[string, source.Pick, *side]
+	probing     sharedQueries[sideTable, []string, []string]
 }
 
 // maxWorkersPerShard is how many workers may query one shard at once. They share a pool with that shard's capture,

@@ -150,12 +150,8 @@ func (r *round) relationsToScan(ctx context.Context, table string) (mine *side, 
 	if len(mine.tenants(table)) == 0 {
 		return mine, mine.keyed(table), nil
 	}
-	var others []*side
-	missed, _ := r.askEach(ctx, table, r.Notes.peers, func(theirs *side) error {
-		others = append(others, theirs)
-		return nil
-	})
-	if len(missed) > 0 {
+	others, failed := r.describeEach(ctx, table, r.Notes.peers)
+	if failed.cause != nil {
 		return mine, mine.keyed(table), nil
 	}
 	return mine, mine.candidateRelations(table, r.Placement.Placement(), others), nil
