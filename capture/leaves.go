@@ -22,8 +22,10 @@ func newLeafChanges(old, now *source.Shape, samples map[uint32]source.Sample) le
 	return c
 }
 
-// toSample lists the leaves whose rows can show that a change to them needs no backfill.
-func toSample(survey *source.Survey) (leaves []source.Leaf) {
+// toSample lists the leaves whose rows can show that a change to them needs no backfill. Sampling may run out of time,
+// so the attached ones come first: lookups wait for those, and one migration can rewrite hundreds of the others.
+func toSample(survey *source.Survey) []source.Leaf {
+	var attached, rewritten []source.Leaf
 	for name, now := range survey.Shapes {
 		old := survey.Tracked[name].Shape
 		if old == nil || old.OID != now.OID {
@@ -31,12 +33,14 @@ func toSample(survey *source.Survey) (leaves []source.Leaf) {
 		}
 		c := newLeafChanges(old, now, nil)
 		for _, leaf := range now.Leaves {
-			if c.attached(leaf) || c.rewritten(leaf) {
-				leaves = append(leaves, leaf)
+			if c.attached(leaf) {
+				attached = append(attached, leaf)
+			} else if c.rewritten(leaf) {
+				rewritten = append(rewritten, leaf)
 			}
 		}
 	}
-	return leaves
+	return append(attached, rewritten...)
 }
 
 // attached tells whether a leaf may have brought rows that were never streamed.
