@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -97,7 +98,7 @@ func harm(a application, identity string, goals ...goal) func(context.Context, *
 // under runs the application while a contender streams it. Postgres's CPU is counted until the contender has caught up,
 // so that one which lags does not look cheap.
 func (b *bench) under(name string, a application, start streamer) contender {
-	return contender{name, func(ctx context.Context, _ int) (sample, error) {
+	return contender{name, func(ctx context.Context, _ int) (_ sample, err error) {
 		f, err := b.newApplication(ctx, a)
 		if err != nil {
 			return nil, err
@@ -111,6 +112,11 @@ func (b *bench) under(name string, a application, start streamer) contender {
 			return nil, err
 		}
 		from, err := valueOf[string](ctx, shard, "SELECT pg_current_wal_insert_lsn()::text")
+		if err != nil {
+			return nil, err
+		}
+		release, err := isolate(postgresAccount(shard))
+		defer func() { err = errors.Join(err, release()) }()
 		if err != nil {
 			return nil, err
 		}
@@ -163,7 +169,8 @@ func (b *bench) runApplication(ctx context.Context, shard *database, a applicati
 }
 
 func (b *bench) pgbench(ctx context.Context, shard *database, args ...string) error {
-	running, err := b.spawn(filepath.Join(shard.server.BinDir(), "pgbench"), append(args, shard.url)...)
+	onShardsCore := []string{"--cpu-list", ownCore, filepath.Join(shard.server.BinDir(), "pgbench")}
+	running, err := b.spawn("taskset", slices.Concat(onShardsCore, args, []string{shard.url})...)
 	if err != nil {
 		return err
 	}
