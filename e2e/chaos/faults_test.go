@@ -90,6 +90,7 @@ func (w *world) lanes(seed uint64) []lane {
 		onShards: append(network("a shard", toShard), w.kill("a shard", shardServer), w.freeze("a shard", shardServer),
 			w.stop("a shard", shardServer),
 			fault{"fail a shard over", func(random *rand.Rand) { w.failOver(anyShard(random), random.IntN(2) == 0) }},
+			fault{"pass the limit on WAL", func(random *rand.Rand) { w.overfillWAL(anyShard(random)) }},
 			fault{"drop a slot", func(random *rand.Rand) { w.dropSlot(anyShard(random)) }}),
 		onStores: append(network("the stores", toStores), w.kill("the stores", only(w.stores.Server)),
 			w.freeze("the stores", only(w.stores.Server))),

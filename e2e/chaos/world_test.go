@@ -70,6 +70,7 @@ func newWorld(t *testing.T, s *servers, seed uint64, counts *tallies) *world {
 	w := &world{servers: s, seed: seed, moves: seed%3 == 0, tallies: counts}
 	w.layOut(t, rig.Options{Schema: zoo.Schema + schema, Tables: tables, Indexes: indexes}, stack.PostgresOptions{})
 	w.addProxies()
+	w.Set("wal.max_retained", maxRetained)
 	w.WithSearch(s.search, `{"*": {}}`)
 	// Updates move a thing in the sort order, and now and then back.
 	w.WithAnalytics(s.clickHouse, `{"*": {}, things: {order_by: [email]}}`)
