@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
-	"github.com/shardstream/shardstream/internal/blame"
 )
 
 type route struct {
@@ -19,25 +18,20 @@ func (a *app) routeCommand() *cobra.Command {
 	return a.withJSON(&cobra.Command{
 		Use: "route KEY...", Short: "Print the shard that owns each shard key", Args: cobra.MinimumNArgs(1),
 		Long: "Route uses the recorded placement, and before setup the one in the file. " +
-			"Put -- before a negative key.",
+			"A key counts by its value, so 07 is 7 if the shard key is an integer. Put -- before a negative key.",
 		Example: "  shardstream route 42 4920\n  shardstream route -- -7",
 		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, keys []string) error {
-			watcher := p.Placement(ctx)
-			if err := watcher.Doubt(); err != nil {
+			found, _, err := p.Placement(ctx).Route(ctx, p.KeyPrinter(), keys)
+			if err != nil {
 				return err
 			}
-			placement := watcher.Placement()
 			var routes []route
-			for _, key := range keys {
-				if err := placement.CheckKey(key); err != nil {
-					return blame.Usage(err.Error())
-				}
-				shard, placed := placement.ReadOwner(key)
-				if !placed {
+			for _, r := range found {
+				if r.Read == nil {
 					return fmt.Errorf(
-						"no placement says where key %q belongs: describe the application's rule under placement", key)
+						"no placement says where key %q belongs: describe the application's rule under placement", r.Key)
 				}
-				routes = append(routes, route{key, shard})
+				routes = append(routes, route{r.Key, *r.Read})
 			}
 			return show(a, routes, printRoutes)
 		}),

@@ -281,6 +281,7 @@ func TestARestoredPlacementIsRefusedWhileNoShardCanConfirmIt(t *testing.T) {
 	process = p.Start()
 	require.Contains(t, p.Try("route", "2").Stderr, "restored")
 	require.Equal(t, http.StatusServiceUnavailable, process.Get("/v1/placement").Status)
+	require.Equal(t, http.StatusServiceUnavailable, process.Get("/v1/route?key=2").Status)
 	require.Equal(t, http.StatusServiceUnavailable, process.Lookup("by_email", "user1").Status)
 
 	// Either shard of a move knows of it.

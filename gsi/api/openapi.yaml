@@ -172,6 +172,34 @@ paths:
           content:
             application/problem+json:
               schema: {$ref: "#/components/schemas/Problem"}
+  /v1/route:
+    get:
+      operationId: route
+      summary: The shards that some shard keys are read on and written on
+      parameters:
+        - name: key
+          in: query
+          required: true
+          description: A shard key, of up to 65,536 bytes, in any spelling that Postgres reads as a value of its type.
+          schema: {type: array, minItems: 1, maxItems: 1000, items: {type: string}}
+      responses:
+        "200":
+          description: A route for each key, in order, all under one epoch.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [epoch, routes]
+                additionalProperties: false
+                properties:
+                  epoch: {type: integer, format: int64}
+                  routes: {type: array, items: {$ref: "#/components/schemas/Route"}}
+        "400": {$ref: "#/components/responses/BadRequest"}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "503":
+          description: The placement cannot be confirmed, as for `/v1/placement`. Or only a shard can judge a key, and none answers.
+          content: *problem
   /v1/status:
     get:
       operationId: status
@@ -302,6 +330,14 @@ components:
       properties:
         state: {type: string, enum: [reserved, confirmed]}
         deadline: {type: string, format: date-time, nullable: true, description: "It is null once confirmed, when the owner's row has the key."}
+    Route:
+      type: object
+      required: [key, read, write]
+      additionalProperties: false
+      properties:
+        key: {type: string, description: The key as Postgres prints it.}
+        read: {type: string, nullable: true, description: "It differs from `write` after `reshard switch-reads`."}
+        write: {type: string, nullable: true, description: Both are null if the placement does not place the key.}
     Routing:
       type: object
       required: [pipeline, epoch, shards, placement]

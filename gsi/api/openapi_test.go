@@ -39,7 +39,7 @@ func TestTheOpenAPIDocumentHasTheHandlersRoutesAndParameters(t *testing.T) {
 	require.ElementsMatch(t, served, described)
 	for operation, taken := range map[string][]string{
 		"lookup": lookupParameters, "lookupBatch": batchParameters, "claim": claimParameters,
-		"release": releaseParameters,
+		"release": releaseParameters, "route": {"key"},
 	} {
 		require.ElementsMatch(t, taken, parameters[operation], operation)
 	}

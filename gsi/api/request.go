@@ -53,24 +53,32 @@ func (s *Server) parseOptions(r *http.Request, allowed []string) (options, error
 		},
 		timeout: lookup.DefaultTimeout,
 	}
-	// URL.Query would drop a pair that it cannot parse, and so answer for another key.
-	params, err := url.ParseQuery(r.URL.RawQuery)
-	if err != nil {
-		return o, badRequest("the query string is malformed (%v): percent-encode its values", err)
-	}
+	params, err := parseQuery(r, allowed)
 	for name, values := range params {
-		if !slices.Contains(allowed, name) {
-			return o, badRequest("there is no such parameter as %.50q here; there are %s",
-				name, strings.Join(allowed, ", "))
-		}
-		if len(values) > 1 && !slices.Contains(repeatableParameters, name) {
-			return o, badRequest("parameter %s: give it once", name)
-		}
 		if err := o.set(name, values); err != nil {
 			return o, badRequest("parameter %s: %s", name, cmp.Or(advice[name], err.Error()))
 		}
 	}
-	return o, nil
+	return o, err
+}
+
+// parseQuery refuses any parameter but the allowed ones.
+func parseQuery(r *http.Request, allowed []string) (url.Values, error) {
+	// URL.Query would drop a pair that it cannot parse, and so answer for another key.
+	params, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return nil, badRequest("the query string is malformed (%v): percent-encode its values", err)
+	}
+	for name, values := range params {
+		if !slices.Contains(allowed, name) {
+			return nil, badRequest("there is no such parameter as %.50q here; there are %s",
+				name, strings.Join(allowed, ", "))
+		}
+		if len(values) > 1 && !slices.Contains(repeatableParameters, name) {
+			return nil, badRequest("parameter %s: give it once", name)
+		}
+	}
+	return params, nil
 }
 
 // advice says how to write the parameters whose parsers' own errors would not help a caller.

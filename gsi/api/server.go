@@ -20,6 +20,7 @@ import (
 	"github.com/shardstream/shardstream/gsi/lookup"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/shardkey"
 	"github.com/shardstream/shardstream/internal/telemetry"
 )
 
@@ -35,6 +36,8 @@ type Server struct {
 	// Finder is nil in a process without the api role, which serves only health and metrics.
 	Finder    *lookup.Finder
 	Placement *control.Watcher
+	// Keys is needed where Finder is.
+	Keys *shardkey.Printer
 	// Metrics are the process's own if this is nil.
 	Metrics prometheus.Gatherer
 	// Pages are more routes to GET, by pattern.
@@ -78,6 +81,7 @@ func (s *Server) routes(route func(path string, handler http.Handler, methods ..
 		route("/v1/indexes/{index}/lookup", s.guard(s.serveLookup), http.MethodGet, http.MethodPost)
 		route("/v1/indexes/{index}/claims", s.guard(s.serveClaims), http.MethodPost, http.MethodDelete)
 		route("/v1/placement", s.guard(s.servePlacement), http.MethodGet)
+		route("/v1/route", s.guard(s.serveRoute), http.MethodGet)
 		route("/openapi.yaml", s.guard(serveOpenAPI), http.MethodGet)
 	}
 }

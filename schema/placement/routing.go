@@ -107,6 +107,9 @@ func (r *Routes) Unit(key string) (unit Unit, moving bool) {
 	return Unit{from, to, bucketOf(key, r.buckets)}, true
 }
 
+// KeyType returns the kind of key that the placement places.
+func (r *Routes) KeyType() KeyType { return r.base.KeyType() }
+
 // CheckKey explains why the key is not of the kind that the placement places, or returns nil if it is.
 func (r *Routes) CheckKey(key string) error { return r.base.CheckKey(key) }
 

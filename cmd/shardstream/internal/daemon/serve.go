@@ -27,7 +27,7 @@ func (r *Process) route(ctx context.Context, p *pipeline.Pipeline) *control.Watc
 	server := &api.Server{Config: p.Config, Placement: control.NewWatcher(p.Control, p.Config), Log: log}
 	if r.has("api") {
 		server.Placement = p.Placement(ctx)
-		server.Finder = p.Finder(server.Placement)
+		server.Finder, server.Keys = p.Finder(server.Placement), p.KeyPrinter()
 		monitor := status.NewMonitor(ctx, p)
 		server.Metrics, server.Pages = telemetry.With(monitor.Metrics), page.Routes(monitor.PageData)
 	}
