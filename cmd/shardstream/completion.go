@@ -18,7 +18,7 @@ func (a *app) addCompletions(command *cobra.Command) {
 	shards := a.completing((*config.Config).ShardNames)
 	targets := a.completing(configuredKinds)
 	for flag, complete := range map[string]cobra.CompletionFunc{
-		"shard": shards, "from": shards, "to": shards, "target": targets,
+		"shard": shards, "from": shards, "to": a.completing(destinations), "target": targets,
 		"table":     a.completing((*config.Config).TableNames),
 		"roles":     cobra.FixedCompletions(daemon.Roles(), noFiles),
 		"log-level": cobra.FixedCompletions([]string{"debug", "info", "warn", "error"}, noFiles),
@@ -55,6 +55,14 @@ func firstArgument(complete cobra.CompletionFunc) cobra.CompletionFunc {
 		}
 		return complete(command, args, prefix)
 	}
+}
+
+// destinations names the shards and the groups.
+func destinations(cfg *config.Config) []string {
+	if cfg.Placement == nil {
+		return cfg.ShardNames()
+	}
+	return lists.Union(cfg.ShardNames(), lists.Keys(cfg.Placement.Groups))
 }
 
 // configuredKinds names the kinds of which the configuration has a target.

@@ -54,7 +54,7 @@ func (a *app) withMove(
 	})
 	flags := command.Flags()
 	flags.StringArrayVar(&request.Keys, "key", nil, "the shard `key` to move (repeatable)")
-	flags.StringVar(&request.To, "to", "", "the `shard` that takes the keys")
+	flags.StringVar(&request.To, "to", "", "the `shard` that takes the keys, or the group that they are to cross to")
 	flags.StringVar(&file, "placement", "", "a YAML `file` with the new placement")
 	if command.Name() != "adopt" {
 		flags.IntVar(&request.Buckets, "buckets", reshard.DefaultBuckets,
@@ -85,6 +85,9 @@ func (a *app) startMoveCommand() *cobra.Command {
 		plan, err := a.planMove(ctx, p, request)
 		if err != nil {
 			return err
+		}
+		if !plan.MovesKeys() {
+			return a.sayUnless(reshard.New(p).Record(ctx, plan), "The placement is recorded. There is no move to finish.")
 		}
 		id, err := reshard.New(p).Start(ctx, plan)
 		if err != nil || !wait {

@@ -33,6 +33,8 @@ func printFlows(out printer, plan *reshard.Plan) {
 	switch {
 	case len(plan.Flows) > 0:
 		out.table(t)
+	case !plan.MovesKeys():
+		out.line("The groups change, and no key moves.")
 	case len(plan.Problems) == 0:
 		out.line("No row of the moving keys was found.")
 	}

@@ -25,11 +25,15 @@ func TestMain(m *testing.M) { rig.Main(m, 2) }
 // programs are the paths of one version's binary and example subscriber.
 type programs struct{ shardstream, subscriber string }
 
-func buildReleased(t *testing.T) programs {
+func releasedSource(t *testing.T) string {
 	source, archive := t.TempDir(), filepath.Join(t.TempDir(), "source.tar")
 	run(t, checkout, "git", "archive", "--output", archive, releasedCommit)
 	run(t, source, "tar", "-xf", archive)
-	bin := t.TempDir()
+	return source
+}
+
+func buildReleased(t *testing.T) programs {
+	source, bin := releasedSource(t), t.TempDir()
 	run(t, source, "go", "build", "-buildvcs=false", "-o", bin, "./cmd/shardstream", "./sink/example")
 	return programs{filepath.Join(bin, "shardstream"), filepath.Join(bin, "example")}
 }

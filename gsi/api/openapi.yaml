@@ -346,6 +346,11 @@ components:
         epoch: {type: integer, format: int64}
         shards: {type: array, items: {type: string}}
         placement: {type: object, nullable: true, description: "The rule, as `placement` in the configuration."}
+        grouped:
+          type: object
+          description: >-
+            The real Routing, if that has groups, and a move is open or `after_epoch` was given.
+            `placement` is then null here, so that a router which knows nothing of groups places no key.
         move:
           type: object
           description: A change of placement under way. A key stays with its old owner until its unit is listed.

@@ -32,6 +32,6 @@ func (s *Server) servePlacement(w http.ResponseWriter, r *http.Request) {
 		}
 		routing := s.Placement.Placement().Routing // read after Doubt, which may have ended meanwhile
 		routing.Pipeline = s.Config.Name
-		writeJSON(w, routing)
+		writeJSON(w, routing.Body(r.URL.Query().Has("after_epoch")))
 	}
 }

@@ -65,14 +65,18 @@ func (c checker) checkName() {
 func (c checker) requirePlacement() {
 	c.checkPlacement()
 	if c.Placement == nil {
-		c.addLine(1, "there is no placement; write ring, modulo or ranges")
+		c.addLine(1, "there is no placement; write ring, modulo, ranges or groups")
 	}
 }
 
 func (c checker) checkPlacement() {
 	spec := c.Placement
-	if spec == nil || spec.Ring == nil && spec.Modulo == nil && spec.Ranges == nil && spec.Directory == nil {
+	if spec == nil || !spec.HasRule() && spec.Groups == nil && spec.DefaultGroup == "" && spec.Directory == nil {
 		c.Placement = nil
+		return
+	}
+	if spec.Groups != nil && len(spec.Groups) == 0 {
+		c.add(path{"placement", "groups"}, "is empty; list them like {eu: {ring: {shards: [s1, s2]}}}")
 		return
 	}
 	placer, err := placement.New(*spec, c.ShardNames())

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
@@ -46,7 +47,8 @@ func (c checker) loadDirectory(file string, rule *placement.Placement) map[strin
 		return nil
 	}
 	r := &report{file: file}
-	directory := parseDirectory(decodeText(data, r), c.ShardNames(), rule, r)
+	destinations := slices.Concat(c.ShardNames(), lists.Keys(c.Placement.Groups))
+	directory := parseDirectory(decodeText(data, r), destinations, rule, r)
 	c.faults = append(c.faults, r.faults...)
 	return directory
 }

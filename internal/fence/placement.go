@@ -26,9 +26,13 @@ func textArray(texts []string) string {
 // Its value is NULL for a key that is not placed.
 func ownerSQL(spec *placement.Spec, shards []string, utf8 string) (sql string, err error) {
 	sql = "NULL::text"
-	switch {
-	case spec == nil:
+	if spec == nil {
 		return sql, nil
+	}
+	flat, err := spec.Flatten(shards)
+	switch spec = &flat; {
+	case err != nil:
+		return "", err
 	case spec.Ring != nil:
 		sql, err = ringSQL(*spec.Ring, shards)
 	case spec.Modulo != nil:

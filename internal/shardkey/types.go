@@ -17,7 +17,7 @@ import (
 
 const (
 	// The types are read again once they are typesMaxAge old, since a migration can change them.
-	typesMaxAge = 2 * time.Second
+	typesMaxAge = 10 * time.Second
 	// hedgeDelay is how long a slow shard is waited for, before the next is asked too, or the old types are used.
 	hedgeDelay = 250 * time.Millisecond
 	askTimeout = 5 * time.Second
@@ -75,16 +75,7 @@ func (p *Printer) types(ctx context.Context) *keyTypes {
 
 func (p *Printer) readTypes(ctx context.Context, shard *source.Shard) (keyTypes, error) {
 	found := keyTypes{shard: shard.Name}
-	tables, err := source.Shards{shard.Name: shard}.Tables(ctx, p.config)
-	// That leaves out the tables in tenants' own schemas, of which there can be thousands.
-	tables = lists.Filter(tables, func(table string) bool {
-		entry, _ := p.config.Table(table)
-		return entry.ShardKey != ""
-	})
-	var catalogue source.Catalogue
-	if len(tables) > 0 {
-		catalogue, err = shard.Describe(ctx, p.config, source.Pick{Tables: tables})
-	}
+	catalogue, err := p.describeKeyed(ctx, shard)
 	if err != nil {
 		return found, err
 	}
@@ -106,6 +97,22 @@ func (p *Printer) readTypes(ctx context.Context, shard *source.Shard) (keyTypes,
 		return found, errors.New("no table has a shard key")
 	}
 	return found, nil
+}
+
+// describeKeyed leaves out the tables in tenants' own schemas where it can, since there may be thousands.
+func (p *Printer) describeKeyed(ctx context.Context, shard *source.Shard) (source.Catalogue, error) {
+	tables, err := source.Shards{shard.Name: shard}.Tables(ctx, p.config)
+	if err != nil || len(tables) == 0 {
+		return shard.Describe(ctx, p.config, source.Pick{}) // capture has yet to list the patterns' tables
+	}
+	tables = lists.Filter(tables, func(table string) bool {
+		entry, _ := p.config.Table(table)
+		return entry.ShardKey != ""
+	})
+	if len(tables) == 0 {
+		return nil, nil
+	}
+	return shard.Describe(ctx, p.config, source.Pick{Tables: tables})
 }
 
 // printAs gives each key's text, or nil for one that is no value of the type. It asks the named shard first.

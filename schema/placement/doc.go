@@ -5,8 +5,8 @@
 //
 // # A fixed placement
 //
-// A [Spec] is what the configuration file has under the key placement: a ring, a modulo or ranges, and a directory of
-// exceptions. Compile it once with [New], and share the result between goroutines:
+// A [Spec] is what the configuration file has under the key placement: a ring, a modulo or ranges, or one of those for
+// each [Group], and a directory of exceptions. Compile it once with [New], and share the result between goroutines:
 //
 //	p, err := placement.New(placement.Spec{Ring: &placement.RingSpec{}}, []string{"s1", "s2"})
 //	if err != nil {

@@ -11,6 +11,8 @@ type Placement struct {
 	directory map[string]string
 	rule      rule
 	keyType   KeyType
+	// groups is by shard.
+	groups map[string]string
 }
 
 // rule places every key of the Placement's key type.
@@ -23,8 +25,11 @@ type rule interface {
 // New compiles spec, which may name only the given shards. Their order does not matter.
 // An error is a *SpecError.
 func New(spec Spec, shards []string) (*Placement, error) {
-	p := &Placement{directory: maps.Clone(spec.Directory), keyType: Text}
-	var err error
+	spec, groups, err := spec.flatten(shards)
+	if err != nil {
+		return nil, err
+	}
+	p := &Placement{directory: maps.Clone(spec.Directory), keyType: Text, groups: groups}
 	switch {
 	case spec.Ring != nil && spec.Modulo != nil:
 		return nil, path{"modulo"}.errorf("cannot be combined with ring; keep one of them")

@@ -6,14 +6,20 @@ import (
 	"strings"
 )
 
-// Spec describes a placement: at most one of Ring, Modulo and Ranges, under a
-// Directory of exceptions.
+// Spec describes a placement: at most one of Ring, Modulo, Ranges and Groups, under a Directory of exceptions.
 type Spec struct {
-	Ring      *RingSpec         `json:"ring,omitempty" yaml:"ring,omitempty"`
-	Modulo    *Modulo           `json:"modulo,omitempty" yaml:"modulo,omitempty"`
-	Ranges    *Ranges           `json:"ranges,omitempty" yaml:"ranges,omitempty"`
+	Ring   *RingSpec `json:"ring,omitempty" yaml:"ring,omitempty"`
+	Modulo *Modulo   `json:"modulo,omitempty" yaml:"modulo,omitempty"`
+	Ranges *Ranges   `json:"ranges,omitempty" yaml:"ranges,omitempty"`
+	// Groups are by name. DefaultGroup has the keys that Directory lacks.
+	Groups       map[string]Group `json:"groups,omitempty" yaml:"groups,omitempty"`
+	DefaultGroup string           `json:"default_group,omitempty" yaml:"default_group,omitempty"`
+	// Directory gives a key a shard, or a group.
 	Directory map[string]string `json:"directory,omitempty" yaml:"directory,omitempty"`
 }
+
+// HasRule tells whether the Spec has a ring, modulo or ranges outside any group.
+func (s Spec) HasRule() bool { return s.Ring != nil || s.Modulo != nil || s.Ranges != nil }
 
 // SpecError is a fault in a Spec.
 type SpecError struct {

@@ -43,10 +43,15 @@ func (r *Resharder) Start(ctx context.Context, plan *Plan) (id int64, err error)
 			`INSERT INTO {schema}.moves (id, serial, "order", progress) VALUES ($1, $2, $3, $4)`,
 			plan.placement.Epoch, serial, command, state)
 	})
+	return plan.placement.Epoch, explainOvertaken(err)
+}
+
+// explainOvertaken rewords the error of a placement whose epoch another has taken.
+func explainOvertaken(err error) error {
 	if pg.Is(err, uniqueViolation) {
-		err = errors.New("the placement changed meanwhile: plan the move again")
+		return errors.New("the placement changed meanwhile: plan the move again")
 	}
-	return plan.placement.Epoch, err
+	return err
 }
 
 // AwaitVerified returns when a move's copy is verified, or with the problem that stops it.

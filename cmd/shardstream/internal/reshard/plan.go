@@ -22,6 +22,7 @@ const DefaultBuckets = 4
 type Request struct {
 	// Keys are as Postgres prints them.
 	Keys []string
+	// To is a shard, or a group.
 	To   string
 	Spec *placement.Spec
 	// Buckets is 0 for the default.
@@ -74,7 +75,7 @@ func (r *Resharder) Plan(ctx context.Context, request Request) (*Plan, error) {
 		return nil, err
 	}
 	if len(topology.units) == 0 {
-		return nil, errors.New("every key is already where this would put it")
+		return planWithoutMove(proposed, request)
 	}
 	p := planner{topology, &Plan{
 		Flows: []*Flow{}, Cutovers: len(topology.units), Problems: []string{}, Warnings: []string{},
@@ -128,6 +129,9 @@ func (r *Resharder) propose(ctx context.Context, request Request) (*control.Plac
 		return nil, err
 	}
 	proposed, err := control.Compile(routing)
+	if err == nil {
+		err = checkCrossing(proposed, request)
+	}
 	if err != nil || !request.Adopt {
 		return proposed, err
 	}
@@ -137,11 +141,11 @@ func (r *Resharder) propose(ctx context.Context, request Request) (*control.Plac
 
 // assignKeys makes the move lead to the current placement, plus a directory entry for each of the request's keys.
 func (r *Resharder) assignKeys(current *control.Placement, move *placement.Move, request Request) error {
-	if _, err := r.ShardNamed(request.To); err != nil {
+	if err := r.checkDestination(current, request.To); err != nil {
 		return err
 	}
 	move.Spec, move.Shards = *current.Spec, current.Shards
-	if !slices.Contains(move.Shards, request.To) {
+	if len(move.Spec.Groups) == 0 && !slices.Contains(move.Shards, request.To) {
 		move.Shards = append(slices.Clone(move.Shards), request.To)
 		// A ring that lists no members consists of all shards, and must not gain the new one.
 		if ring := move.Spec.Ring; ring != nil && len(ring.Shards) == 0 {
@@ -164,7 +168,7 @@ func (r *Resharder) assignKeys(current *control.Placement, move *placement.Move,
 }
 
 func placesSameKeys(a, b placement.Spec) bool {
-	hasRule := func(s placement.Spec) bool { return s.Ring != nil || s.Modulo != nil || s.Ranges != nil }
+	hasRule := func(s placement.Spec) bool { return s.HasRule() || len(s.Groups) > 0 }
 	return hasRule(a) == hasRule(b) &&
 		(hasRule(a) || maps.EqualFunc(a.Directory, b.Directory, func(string, string) bool { return true }))
 }

@@ -60,12 +60,28 @@ func (p planner) planPlacement(
 			file.Epoch += recorded.Epoch
 		}
 		plan.addSQL(db.RecordSQL(file.Routing, "setup") + ";\n" + remember)
-	case edited && !placesAlike(file, recorded):
+	case edited:
+		p.planEditedPlacement(plan, file, recorded, remember)
+	}
+}
+
+// planEditedPlacement accepts an edit after the first move only if it takes no key anywhere. It records the edit if
+// that changes the groups.
+func (p planner) planEditedPlacement(plan *ServerPlan, file, recorded *control.Placement, remember string) {
+	switch move := moveTo(file, recorded); {
+	case move == nil || len(move.Units()) > 0:
 		plan.block("the file's placement was edited, but keys have been moved, so that only a move can change it: " +
 			"undo the edit, and use `shardstream reshard start --placement FILE`, " +
 			"or `reshard adopt` if the rows are already there")
-	case edited:
+	case !move.Regroups():
 		plan.addSQL(remember)
+	case move.Crossing() != nil:
+		plan.block("the file's placement was edited, and %v", move.Crossing())
+	case recorded.Move != nil:
+		plan.block("the file's groups were edited, but a move is open: finish or cancel it first")
+	default:
+		file.Epoch = recorded.Epoch + 1
+		plan.addSQL(p.Control.RecordSQL(file.Routing, "setup") + ";\n" + remember)
 	}
 }
 
@@ -77,13 +93,13 @@ func (p planner) wasCaptured(ctx context.Context) bool {
 	}), true)
 }
 
-// placesAlike tells whether a move from the recorded placement to the file's would take no key anywhere.
-func placesAlike(file, recorded *control.Placement) bool {
+// moveTo returns the move from the recorded placement to the file's, or nil if the file has none.
+func moveTo(file, recorded *control.Placement) *control.Placement {
 	if file.Spec == nil {
-		return false
+		return nil
 	}
 	routing := recorded.Routing
 	routing.Move = &placement.Move{Shards: file.Shards, Spec: *file.Spec, Buckets: 1}
-	routes, err := routing.Compile()
-	return err == nil && len(routes.Units()) == 0
+	move, _ := control.Compile(routing) // both have been compiled
+	return move
 }
