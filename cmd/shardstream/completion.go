@@ -18,7 +18,7 @@ func (a *app) addCompletions(command *cobra.Command) {
 	shards := a.completing((*config.Config).ShardNames)
 	targets := a.completing(configuredKinds)
 	for flag, complete := range map[string]cobra.CompletionFunc{
-		"shard": shards, "from": shards, "to": a.completing(destinations), "target": targets,
+		"shard": shards, "from": shards, "without": shards, "to": a.completing(destinations), "target": targets,
 		"table":     a.completing((*config.Config).TableNames),
 		"roles":     cobra.FixedCompletions(daemon.Roles(), noFiles),
 		"log-level": cobra.FixedCompletions([]string{"debug", "info", "warn", "error"}, noFiles),

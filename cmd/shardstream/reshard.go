@@ -15,8 +15,7 @@ import (
 
 func (a *app) reshardCommand() *cobra.Command {
 	command := parent("reshard", "Move tenants between shards while the application writes",
-		a.prepareCommand(),
-		a.planMoveCommand(), a.startMoveCommand(), a.moveStatusCommand(),
+		a.prepareCommand(), a.adviseCommand(), a.planMoveCommand(), a.startMoveCommand(), a.moveStatusCommand(),
 		a.actionCommand(reshard.SwitchReads, "Send the moving keys' reads to their new shards",
 			"Reads have been switched."),
 		a.actionCommand(reshard.SwitchWrites, "Hand the moving keys over, with a pause of milliseconds",
@@ -87,7 +86,8 @@ func (a *app) startMoveCommand() *cobra.Command {
 			return err
 		}
 		if !plan.MovesKeys() {
-			return a.sayUnless(reshard.New(p).Record(ctx, plan), "The placement is recorded. There is no move to finish.")
+			return a.sayUnless(reshard.New(p).Record(ctx, plan),
+				"The placement is recorded. There is no move to finish.")
 		}
 		id, err := reshard.New(p).Start(ctx, plan)
 		if err != nil || !wait {

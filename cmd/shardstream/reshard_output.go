@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/ops"
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
@@ -45,8 +48,11 @@ func printMoveStatus(out printer, move *reshard.Status) {
 		out.line("No move has been made. The placement is at epoch %d.", move.Epoch)
 		return
 	}
-	doing, _ := describeMove(move)
+	doing, done := describeMove(move)
 	out.line("Move %d, at epoch %d: %s", move.Move, move.Epoch, doing)
+	if move.IsCopying() {
+		out.line("The copy and its verification are %.0f%% done.", 100*done)
+	}
 	if move.Open {
 		out.line("Of %d units, %d are read and %d written on their new shard.", move.Units, move.Reads, move.Writes)
 	}
@@ -61,8 +67,14 @@ func printMoveStatus(out printer, move *reshard.Status) {
 // describeMove says what a move is doing, and how much of that is done, from 0 to 1.
 func describeMove(move *reshard.Status) (doing string, done float64) {
 	doing, done = string(move.Phase), float64(move.Writes)/float64(max(1, move.Units))
-	if len(move.Copies) > 0 {
-		done = move.Copies[0].Done
+	if progress := move.Progress; move.IsCopying() {
+		done = progress.Done
+		if progress.SecondsLeft > 0 {
+			doing += fmt.Sprintf(", about %v left", time.Duration(progress.SecondsLeft)*time.Second)
+		}
+		if move.Phase == reshard.Copying && progress.Rows > 0 {
+			doing += fmt.Sprintf(", %s of %s rows", humanize.Comma(progress.Copied), humanize.Comma(progress.Rows))
+		}
 	}
 	if move.Open && move.Paused {
 		doing += ", paused"

@@ -29,7 +29,8 @@ func (a *app) routeCommand() *cobra.Command {
 			for _, r := range found {
 				if r.Read == nil {
 					return fmt.Errorf(
-						"no placement says where key %q belongs: describe the application's rule under placement", r.Key)
+						"no placement says where key %q belongs: describe the application's rule under placement",
+						r.Key)
 				}
 				routes = append(routes, route{r.Key, *r.Read})
 			}

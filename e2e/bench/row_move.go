@@ -65,8 +65,8 @@ func moveCopy(ctx context.Context, b *bench) (outcome, error) {
 		[]contender{moving, piping, replicating}, atLeast(0.5, rowRate, piping.name))
 }
 
-// replicateLogically times Postgres's own way to copy the orders and then keep them up to date: from CREATE SUBSCRIPTION
-// until the table is ready. It verifies nothing.
+// replicateLogically times Postgres's own way to copy the orders and then keep them up to date: from
+// CREATE SUBSCRIPTION until the table is ready. It verifies nothing.
 func (b *bench) replicateLogically(ctx context.Context, f *fleet, rows int) (sample, error) {
 	from, to := f.shards[0], f.shards[1]
 	// A subscriber's table must have the publisher's name, so it needs a database of its own.
@@ -82,7 +82,8 @@ func (b *bench) replicateLogically(ctx context.Context, f *fleet, rows int) (sam
 		_ = subscriber.exec(ctx, "DROP SUBSCRIPTION IF EXISTS "+name)
 		_, _ = subscriber.drop(ctx, name), from.exec(ctx, "DROP PUBLICATION IF EXISTS "+name)
 	})
-	err = errors.Join(subscriber.exec(ctx, f.schema()...), from.exec(ctx, "CREATE PUBLICATION "+name+" FOR TABLE orders"))
+	err = errors.Join(subscriber.exec(ctx, f.schema()...),
+		from.exec(ctx, "CREATE PUBLICATION "+name+" FOR TABLE orders"))
 	if err != nil {
 		return nil, err
 	}

@@ -60,8 +60,8 @@ func TestATenantLeavesItsGroupOnlyByThatGroupsName(t *testing.T) {
 	w.refused("from group eu to group us", "reshard", "start", "--placement", w.placementFile(groups(onS3, "")))
 
 	// The shards are fenced now, so setup takes only an edit that leaves each key on its shard and in its group.
-	w.Set("placement", `{groups: {us: {ring: {shards: [s1, s2]}, dedicated: [s3]}}, default_group: us, directory: {%s: s3}}`,
-		key)
+	w.Set("placement",
+		`{groups: {us: {ring: {shards: [s1, s2]}, dedicated: [s3]}}, default_group: us, directory: {%s: s3}}`, key)
 	w.refused("shard s3 from group eu to group us", "setup")
 	w.Set("placement", "%s", groups("{ring: {shards: [s3]}, dedicated: [s4]}", key+": eu"))
 	w.Must("setup")

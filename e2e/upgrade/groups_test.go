@@ -38,7 +38,8 @@ func TestAReleasedRouterPlacesNoKeyOnceThereAreGroups(t *testing.T) {
 
 	file := filepath.Join(r.Dir, "groups.yaml")
 	require.NoError(t, os.WriteFile(file, []byte(
-		`{groups: {us: {ring: {shards: [s1]}}, eu: {ring: {shards: [s2]}}}, default_group: us, directory: {7: eu}}`), 0o600))
+		`{groups: {us: {ring: {shards: [s1]}}, eu: {ring: {shards: [s2]}}}, default_group: us, directory: {7: eu}}`,
+	), 0o600))
 	r.Must("reshard", "start", "--placement", file, "--wait")
 	requireRefusal(running)
 	r.Must("reshard", "switch-writes", "--budget", "2s")

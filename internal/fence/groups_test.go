@@ -63,7 +63,8 @@ func TestTheShardPlacesKeysInGroupsAsRoutersDo(t *testing.T) {
 		found, err := pg.All[struct {
 			Key          string
 			Moving, Owns bool
-		}](t.Context(), shard.Schema.On(shard), `SELECT k, {schema}.moving(k), {schema}.owns(k) FROM unnest($1::text[]) k`,
+		}](t.Context(), shard.Schema.On(shard),
+			`SELECT k, {schema}.moving(k), {schema}.owns(k) FROM unnest($1::text[]) k`,
 			append([]string{"eu", "a", ""}, keys...))
 		require.NoError(t, err)
 		for _, f := range found {

@@ -86,7 +86,8 @@ func (p *Printer) printValues(ctx context.Context, keys []string, takes placemen
 				printed[i], accepted = *text, keyType
 			case *text != printed[i]:
 				return nil, blame.Usagef("key %.100q is %.100q in %v, and %.100q in %v: "+
-					"write it as both print it, or give the shard keys one type", key, printed[i], accepted, *text, keyType)
+					"write it as both print it, or give the shard keys one type",
+					key, printed[i], accepted, *text, keyType)
 			}
 		}
 		if accepted == nil {

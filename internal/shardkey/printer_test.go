@@ -55,7 +55,7 @@ func TestAKeyIsPrintedAsItsColumnWouldPrintIt(t *testing.T) {
 		CREATE DOMAIN public.id AS int CHECK (VALUE > 0); CREATE DOMAIN public.code AS varchar(2)`)
 	require.NoError(t, err)
 	for declared, spellings := range map[string]map[string]string{
-		"int":           {"07": "7", " +7 ": "7", "-0": "0", "2147483648": refused, "7.0": refused, "": refused},
+		"int":           {"07": "7", "+7\t": "7", "-0": "0", "2147483648": refused, "7.0": refused, "": refused},
 		"bigint":        {"-002147483649": "-2147483649", "seven": refused, "\xff": refused, "7\x00": refused},
 		"uuid":          {upperUUID: lowerUUID, "{" + lowerUUID + "}": lowerUUID, lowerUUID[1:]: refused},
 		"text":          {"07": "07", upperUUID: upperUUID, "": "", `'); --`: `'); --`},
@@ -114,7 +114,8 @@ func TestWithNoShardOnlyAKeyWhoseTextCannotDependOnTheTypeIsTaken(t *testing.T) 
 func FuzzAKeyThatNeedsNoShardIsPrintedAsPostgresDoes(f *testing.F) {
 	for _, key := range []string{
 		"", "7", "-007", "+0", "\t7\n", "- 7", "32768", "-32768", "0x1F", "1_0", "٧", "ab ", upperUUID, "{" + upperUUID,
-		"{a0eebc999c0b4ef8bb6d6bb9bd380a11}", "a0ee-bc99-9c0b-4ef8-bb6d-6bb9-bd38-0a11", lowerUUID + "-", " " + lowerUUID,
+		"{a0eebc999c0b4ef8bb6d6bb9bd380a11}", "a0ee-bc99-9c0b-4ef8-bb6d-6bb9-bd38-0a11",
+		lowerUUID + "-", " " + lowerUUID,
 	} {
 		f.Add(key)
 	}

@@ -87,7 +87,8 @@ func (p *Printer) readTypes(ctx context.Context, shard *source.Shard) (keyTypes,
 		}) {
 			continue
 		}
-		declared, err := pg.Value[string](ctx, shard, `SELECT format_type($1, nullif($2, -1))`, key.TypeOID, key.Modifier)
+		declared, err := pg.Value[string](ctx, shard, `SELECT format_type($1, nullif($2, -1))`,
+			key.TypeOID, key.Modifier)
 		if err != nil {
 			return found, err
 		}

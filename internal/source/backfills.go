@@ -61,6 +61,14 @@ func (p ScanCursor) Fraction() float64 {
 	return float64(next) / float64(max(1, end))
 }
 
+// PagesRead counts the pages before the cursor, in all leaves.
+func (p ScanCursor) PagesRead() (pages float64) {
+	for _, leaf := range p.Leaves {
+		pages += float64(leaf.Next) / addressesPerPage
+	}
+	return pages
+}
+
 // RequestBackfills queues one backfill for each scope, wakes capture, and returns the ID of the last.
 // A scan selects rows by shard key, so a scope with the key of a local row is widened to the whole table. So is
 // one with a key that has a substitute, which the queue could not hold.

@@ -29,7 +29,8 @@ func (r *Routes) Crossing() error {
 	for _, shard := range slices.Sorted(maps.Keys(base.groups)) {
 		if from, to := base.groups[shard], next.groups[shard]; to != "" && to != from {
 			return fmt.Errorf("the new placement would take shard %s from group %s to group %s: "+
-				"first move its keys to the other shards of %[2]s, with a placement that has it in no group", shard, from, to)
+				"first move its keys to the other shards of %[2]s, with a placement that has it in no group",
+				shard, from, to)
 		}
 	}
 	var crossing []string

@@ -44,8 +44,8 @@ func (t KeyType) check(key string) error {
 	}
 }
 
-// compare orders two keys that t accepts.
-func (t KeyType) compare(a, b string) int {
+// Compare orders two keys of the type, as ranges do. Both must pass CheckKey.
+func (t KeyType) Compare(a, b string) int {
 	if t != Integer {
 		return strings.Compare(a, b)
 	}

@@ -57,7 +57,7 @@ func (r *rangeRule) addBound(bound string, at path) error {
 	if err := r.keyType.check(bound); err != nil {
 		return at.errorf("%v", err)
 	}
-	if n := len(r.bounds); n > 0 && r.keyType.compare(bound, r.bounds[n-1]) <= 0 {
+	if n := len(r.bounds); n > 0 && r.keyType.Compare(bound, r.bounds[n-1]) <= 0 {
 		return at.errorf("%q is not above %q in %s order, so the spans overlap; list them in ascending order",
 			bound, r.bounds[n-1], r.keyType)
 	}
@@ -66,7 +66,7 @@ func (r *rangeRule) addBound(bound string, at path) error {
 }
 
 func (r *rangeRule) place(key string) string {
-	i, isBound := slices.BinarySearchFunc(r.bounds, key, r.keyType.compare)
+	i, isBound := slices.BinarySearchFunc(r.bounds, key, r.keyType.Compare)
 	if isBound {
 		i++
 	}

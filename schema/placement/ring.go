@@ -46,7 +46,7 @@ type Ring struct {
 // NewRing builds the ring that spec describes over the given names, in any order.
 // An error is a *SpecError.
 func NewRing(spec RingSpec, shards []string) (*Ring, error) {
-	spec = spec.withDefaults(shards)
+	spec = spec.WithDefaults(shards)
 	if err := spec.check(shards); err != nil {
 		return nil, err
 	}
@@ -122,7 +122,8 @@ func (r *Ring) hash(text []byte) uint64 {
 	return binary.BigEndian.Uint64(sum[:]) >> r.shift
 }
 
-func (s RingSpec) withDefaults(shards []string) RingSpec {
+// WithDefaults fills in the fields that are not set, for a ring over the given shards.
+func (s RingSpec) WithDefaults(shards []string) RingSpec {
 	s.Bits = cmp.Or(s.Bits, 64)
 	if s.Bits == 32 {
 		s.VNodes = cmp.Or(s.VNodes, 150)

@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -74,6 +75,7 @@ type Replica struct {
 	schema pg.Schema
 	// statements is cleared after any failed write, since the cause may be that the shard's table was altered.
 	statements managed.Bindings[*statements]
+	backfilled atomic.Int64
 }
 
 // Open connects on demand.
@@ -142,6 +144,9 @@ func (r *Replica) Create(ctx context.Context, tx pgx.Tx, states []*checkpoint.St
 	pgcheckpoint.Queue(&batch, r.schema, checkpoints)
 	return tx.SendBatch(ctx, &batch).Close()
 }
+
+// Backfilled counts the rows of backfills that it has committed since it was opened.
+func (r *Replica) Backfilled() int64 { return r.backfilled.Load() }
 
 // Name implements sink.Target.
 func (r *Replica) Name() string { return r.Kind + "." + r.shard.Name }

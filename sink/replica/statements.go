@@ -167,7 +167,8 @@ func updateSQL(table *schema.Table, shape *source.Shape, columns []int) string {
 	if len(assignments) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("UPDATE %s t SET %s FROM %s WHERE %s", shape.Qualified(), commas(assignments), in.from, in.match())
+	return fmt.Sprintf("UPDATE %s t SET %s FROM %s WHERE %s",
+		shape.Qualified(), commas(assignments), in.from, in.match())
 }
 
 // sweepSQL deletes the rows of a reference table that have no version of $1 or above. That includes the rows which

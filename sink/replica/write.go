@@ -13,6 +13,7 @@ import (
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/pgcheckpoint"
@@ -32,7 +33,22 @@ func (r *Replica) Apply(ctx context.Context, batch *sink.Batch) error {
 	if pg.Is(err, uniqueViolation, exclusionViolation, checkViolation) {
 		err = r.write(ctx, batch, false)
 	}
+	if err == nil {
+		r.countBackfilled(batch)
+	}
 	return r.explain(err)
+}
+
+func (r *Replica) countBackfilled(batch *sink.Batch) {
+	var rows int64
+	for _, work := range batch.Work {
+		for _, change := range work.Changes {
+			if change.Op == schema.Read && r.Takes(change.Source, change.Key) {
+				rows++
+			}
+		}
+	}
+	r.backfilled.Add(rows)
 }
 
 func (r *Replica) write(ctx context.Context, batch *sink.Batch, inPlace bool) error {

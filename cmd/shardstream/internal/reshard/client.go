@@ -31,6 +31,9 @@ func (r *Resharder) Start(ctx context.Context, plan *Plan) (id int64, err error)
 		return 0, err
 	}
 	state := moveState{Phase: Preparing, Adopted: plan.request.Adopt, Leave: plan.request.Leave}
+	for _, flow := range plan.Flows {
+		state.PlannedRows += flow.Rows
+	}
 	serial, command, reason := 0, Command{}, "start"
 	if state.Adopted {
 		serial, command, reason = 1, Command{Action: Finish}, "adopt"

@@ -25,6 +25,7 @@ func (c *coordinator) advanceCopy(ctx context.Context) error {
 	case c.Paused:
 		return nil
 	case phase == Preparing:
+		c.State.Progress = Progress{}
 		return c.prepare(ctx)
 	case c.replicas == nil:
 		return nil
@@ -43,6 +44,9 @@ func (c *coordinator) paceCopy(ctx context.Context) error {
 	copied := true
 	err := c.eachShardBriefly(ctx, func(ctx context.Context, shard *source.Shard) error {
 		open, err := shard.OpenBackfills(ctx)
+		if err == nil {
+			err = c.measureScans(ctx, shard, open)
+		}
 		if err != nil || !slices.ContainsFunc(open, isCopy) {
 			return err
 		}
@@ -55,15 +59,19 @@ func (c *coordinator) paceCopy(ctx context.Context) error {
 	case copied:
 		return c.enter(Verifying)
 	}
+	c.showProgress()
 	return c.replicas.failing()
 }
 
 // verifyCopy compares every copy with its originals while the application writes, and enters Ready if all agree.
 func (c *coordinator) verifyCopy(ctx context.Context) error {
+	if err := c.eachShard(ctx, c.catchUpAll); err != nil {
+		return err
+	}
+	meter := c.replicas.meter
+	meter.complete, meter.pace = true, meter.pace[max(0, len(meter.pace)-1):]
+	meter.compared.Store(0)
 	for _, name := range c.names() {
-		if err := c.catchUpAll(ctx, c.shards[name]); err != nil {
-			return err
-		}
 		for _, table := range c.State.Tables {
 			differences, err := c.compare(ctx, c.shards[name], table)
 			if err != nil {
@@ -75,6 +83,8 @@ func (c *coordinator) verifyCopy(ctx context.Context) error {
 			}
 		}
 	}
+	copied := c.replicas.copied()
+	c.State.Progress = Progress{Copied: copied, Rows: copied, Done: 1}
 	return c.enter(Ready)
 }
 
@@ -105,8 +115,13 @@ func (c *coordinator) compare(ctx context.Context, holder *source.Shard, table s
 		CatchUp:       func(ctx context.Context, _ []*compare.Table) error { return c.catchUpAll(ctx, holder) },
 		Counts: func(shard string, key []byte) bool {
 			unit, moving := p.Unit(string(key))
-			return moving && involves(unit, holder.Name) && p.Owns(shard, key)
+			counts := moving && involves(unit, holder.Name) && p.Owns(shard, key)
+			if counts {
+				c.replicas.meter.compared.Add(1)
+			}
+			return counts
 		},
+		Progress: func(string, float64) { c.showProgress() },
 	})
 	return len(view.Differences), cmp.Or(err, compared.Err, view.Err)
 }

@@ -2,11 +2,9 @@ package reshard
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/lists"
-	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -66,24 +64,16 @@ func (p *Plan) flow(from, to string) *Flow {
 func sample(ctx context.Context, shard *source.Shard, shapes []*source.Shape) (map[string]float64, error) {
 	rowsByKey := map[string]float64{}
 	for _, shape := range shapes {
-		pages, err := pg.Value[float64](ctx, shard, `
-			SELECT coalesce(sum(pg_relation_size(leaf)), 0) / current_setting('block_size')::int
-			FROM unnest($1::oid[]) leaf`, source.LeafOIDs(shape))
+		pages, err := shard.Pages(ctx, shape)
 		if err != nil {
 			return nil, err
 		}
-		share := samplePages / max(samplePages, pages)
-		counts, err := pg.All[struct {
-			Key  string
-			Rows int64
-		}](ctx, shard, fmt.Sprintf(
-			`SELECT format('%%s', %s), count(*) FROM %s TABLESAMPLE SYSTEM ($1) WHERE %[1]s IS NOT NULL GROUP BY 1`,
-			pg.Ident(shape.ShardKey), shape.Qualified()), 100*share)
+		sizes, err := shard.SampleKeys(ctx, shape, samplePages/max(samplePages, pages))
 		if err != nil {
 			return nil, err
 		}
-		for _, count := range counts {
-			rowsByKey[count.Key] += float64(count.Rows) / share
+		for _, size := range sizes {
+			rowsByKey[size.Key] += size.Rows
 		}
 	}
 	return rowsByKey, nil

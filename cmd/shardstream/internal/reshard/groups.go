@@ -26,7 +26,8 @@ func (r *Resharder) checkDestination(current *control.Placement, to string) erro
 		return blame.Usagef("%v, and the groups %s", err, strings.Join(lists.Keys(groups), ", "))
 	case current.GroupOf(to) == "":
 		return fmt.Errorf("shard %s is in no group, so this could take a key out of its own: first list the shard "+
-			"under a group's dedicated, or add it to the group's rule, with `shardstream reshard start --placement FILE`", to)
+			"under a group's dedicated, or add it to the group's rule, "+
+			"with `shardstream reshard start --placement FILE`", to)
 	}
 	return nil
 }

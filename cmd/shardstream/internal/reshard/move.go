@@ -117,6 +117,10 @@ type moveState struct {
 	Waiting string `json:"waiting,omitempty"`
 	Problem string `json:"problem,omitempty"`
 
+	// PlannedRows is the plan's estimate of the rows that move, and Progress that of the current copy.
+	PlannedRows int64    `json:"planned_rows,omitempty"`
+	Progress    Progress `json:"copy,omitzero"`
+
 	Cutovers     int           `json:"cutovers,omitempty"`
 	LongestPause time.Duration `json:"longest_pause,omitempty"`
 }

@@ -27,6 +27,7 @@ type replicas struct {
 	byShard map[string]*runningReplica
 	peers   map[string][]string
 	started time.Time
+	meter   *meter
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
@@ -66,7 +67,10 @@ func (c *coordinator) startReplicas() error {
 		return nil
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	c.replicas = &replicas{byShard: map[string]*runningReplica{}, peers: c.peers, started: time.Now(), stop: stop}
+	c.replicas = &replicas{
+		byShard: map[string]*runningReplica{}, peers: c.peers, started: time.Now(), stop: stop,
+		meter: newMeter(c.State.Progress),
+	}
 	for name, shard := range c.shards {
 		target, err := c.openReplica(shard)
 		if err != nil {
@@ -139,6 +143,7 @@ func (c *coordinator) catchUpAll(ctx context.Context, dst *source.Shard) error {
 			peers = peers[1:]
 		case errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil:
 			c.showWaiting("%s is catching up with %s", dst.Name, peers[0])
+			c.showProgress()
 		default:
 			return err
 		}

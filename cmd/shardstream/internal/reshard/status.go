@@ -25,6 +25,8 @@ type Status struct {
 	Reads  int    `json:"reads_switched"`
 	Writes int    `json:"writes_switched"`
 	Copies []Copy `json:"copies"`
+	// Progress is that of the latest copy.
+	Progress Progress `json:"progress"`
 
 	Cutovers int `json:"cutovers"`
 	// LongestPause is as the coordinator timed it.
@@ -32,6 +34,9 @@ type Status struct {
 	Waiting      string  `json:"waiting,omitempty"`
 	Problem      string  `json:"problem,omitempty"`
 }
+
+// IsCopying tells whether the move is making its copy, or verifying it.
+func (s *Status) IsCopying() bool { return s.Phase == Copying || s.Phase == Verifying }
 
 // Copy is a backfill of moving rows that is under way.
 type Copy struct {
@@ -60,7 +65,10 @@ func (r *Resharder) Status(ctx context.Context) (*Status, error) {
 	if move != nil {
 		status.Move, status.Open, status.Paused, status.Command = move.ID, !move.Closed, move.Paused, move.pending()
 		status.Phase, status.Waiting, status.Problem = move.State.Phase, move.State.Waiting, move.State.Problem
-		status.Cutovers = move.State.Cutovers
+		status.Cutovers, status.Progress = move.State.Cutovers, move.State.Progress
+		if status.Paused || !status.Coordinated || status.Problem != "" || !status.IsCopying() {
+			status.Progress.SecondsLeft = 0
+		}
 		status.LongestPause = float64(move.State.LongestPause.Microseconds()) / 1000
 	}
 	if p.Move == nil {
