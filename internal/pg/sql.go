@@ -61,6 +61,17 @@ func Idents(names []string) string {
 	return lists.Join(names, ", ", func(name string) string { return Ident(name) })
 }
 
+// IdentsOf is Idents for the columns of a row, whose name needs no quotes.
+func IdentsOf(row string, columns []string) string {
+	return lists.Join(columns, ", ", func(name string) string { return row + "." + Ident(name) })
+}
+
+// TextsOf is an SQL array of the texts of a row's columns.
+func TextsOf(row string, columns []string) string {
+	texts := lists.Join(columns, ", ", func(name string) string { return row + "." + Ident(name) + "::text" })
+	return "ARRAY[" + texts + "]"
+}
+
 // Literal quotes text for statements that take no parameters. It relies on standard_conforming_strings.
 func Literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
 

@@ -52,17 +52,21 @@ func (r *Replica) countBackfilled(batch *sink.Batch) {
 }
 
 func (r *Replica) write(ctx context.Context, batch *sink.Batch, inPlace bool) error {
+	referrers, err := r.findReferrers(ctx, batch)
+	if err != nil {
+		return err
+	}
 	var queue pgx.Batch
 	pgcheckpoint.Queue(&queue, r.schema, batch.Checkpoints)
 	if len(batch.Work) > 0 {
-		queue.Queue(r.shard.SkipSQL())
+		queue.Queue(r.skipSQL(referrers))
 	}
 	for _, work := range batch.Work {
 		if err := r.queueWork(ctx, &queue, work, inPlace); err != nil {
 			return err
 		}
 	}
-	err := r.db.SendBatch(ctx, &queue).Close()
+	err = r.send(ctx, &queue, referrers)
 	if err != nil {
 		r.statements.Clear()
 	}

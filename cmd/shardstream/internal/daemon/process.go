@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"net/http"
 	"runtime"
 	"slices"
@@ -117,8 +118,12 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 	if r.has("capture") || r.has("reshard") {
 		workers.Go(func() { p.Control.Keep(ctx, p.Shards, balancer.Leads, r.Log) })
 	}
+	consumers := map[string]*telemetry.Activity{}
 	if r.has("reshard") {
-		workers.Go(func() { reshard.New(p).Run(ctx) })
+		resharder := reshard.New(p)
+		replicas := resharder.Activities()
+		maps.Copy(consumers, replicas)
+		workers.Go(func() { resharder.Run(ctx, replicas) })
 	}
 	if r.has("capture") {
 		workers.Go(func() { audit.Run(ctx, p, placement) })
@@ -135,7 +140,6 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 			workers.Go(func() { reader.Run(ctx) })
 		}
 	}
-	consumers := map[string]*telemetry.Activity{}
 	for _, kind := range pipeline.KindNames() {
 		views := newViewMaintainer(p, kind)
 		if !r.has(kind) || len(views.targets) == 0 {

@@ -11,6 +11,7 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/internal/telemetry"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/replica"
 )
@@ -18,8 +19,8 @@ import (
 const stepInterval = 200 * time.Millisecond
 
 // Run is the reshard role. Until the context ends, it replicates reference tables, keeps the shards' fences up to date,
-// and coordinates moves or stands by to do so.
-func (r *Resharder) Run(ctx context.Context) {
+// and coordinates moves or stands by to do so. activities is the result of Activities.
+func (r *Resharder) Run(ctx context.Context, activities map[string]*telemetry.Activity) {
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	supervise := func(task func() error) {
@@ -35,7 +36,7 @@ func (r *Resharder) Run(ctx context.Context) {
 	}
 	for _, shard := range r.Shards {
 		if contents := replica.References(r.Config, shard.Name); len(contents.Tables) > 0 {
-			supervise(func() error { return r.replicateReferences(ctx, shard, contents) })
+			supervise(func() error { return r.replicateReferences(ctx, shard, contents, activities) })
 		}
 	}
 	if r.Config.Placement != nil {
@@ -46,7 +47,20 @@ func (r *Resharder) Run(ctx context.Context) {
 	}
 }
 
-func (r *Resharder) replicateReferences(ctx context.Context, shard *source.Shard, contents replica.Contents) error {
+// Activities has a new one for each shard's replica of reference tables, by the name of that target.
+func (r *Resharder) Activities() map[string]*telemetry.Activity {
+	activities := map[string]*telemetry.Activity{}
+	for name := range r.Shards {
+		if len(replica.References(r.Config, name).Tables) > 0 {
+			activities[replica.ReferenceKind+"."+name] = telemetry.NewActivity()
+		}
+	}
+	return activities
+}
+
+func (r *Resharder) replicateReferences(
+	ctx context.Context, shard *source.Shard, contents replica.Contents, activities map[string]*telemetry.Activity,
+) error {
 	state, err := r.Kafka.ReadState(ctx)
 	if err != nil {
 		return err
@@ -61,7 +75,10 @@ func (r *Resharder) replicateReferences(ctx context.Context, shard *source.Shard
 	}
 	defer target.Close()
 	log := r.Log.With().Str("target", target.Name()).Logger()
-	(&sink.Consumer{Config: r.Config, Kafka: r.Kafka, Target: target, Shards: r.Shards, Log: log}).Run(ctx)
+	(&sink.Consumer{
+		Config: r.Config, Kafka: r.Kafka, Target: target, Shards: r.Shards, Log: log,
+		Activity: activities[target.Name()],
+	}).Run(ctx)
 	return nil
 }
 

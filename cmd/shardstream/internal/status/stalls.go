@@ -8,8 +8,10 @@ import (
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/sink/replica"
 )
 
 // One rule covers capture and the targets: a part that has work and makes no progress is stalled. It gets
@@ -52,6 +54,22 @@ func (s *Status) addStalls(cfg *config.Config, recent *control.Recent) {
 	if s.lacksReshardRole(cfg, recent) {
 		s.Processes.Problems = append(s.Processes.Problems, notRun("reshard").Error())
 	}
+	s.Processes.Problems = append(s.Processes.Problems, failingReplicas(recent)...)
+}
+
+// failingReplicas describes the replicas of reference tables that cannot go on. They are not among the targets.
+func failingReplicas(recent *control.Recent) (problems []string) {
+	for _, process := range recent.Processes {
+		for _, name := range lists.Keys(process.Targets) {
+			report := process.Targets[name]
+			shard, isReplica := strings.CutPrefix(name, replica.ReferenceKind+".")
+			if isReplica && report.Failing > source.StallLimit {
+				problems = append(problems, fmt.Sprintf("the reference tables on %s have not followed for %s: %s",
+					shard, seconds(report.Failing), report.Error))
+			}
+		}
+	}
+	return problems
 }
 
 func notRun(role string) error {
