@@ -24,6 +24,8 @@ func (a *app) reshardCommand() *cobra.Command {
 			"Reads and writes are back on the old shards. Next: switch-writes, or cancel."),
 		a.actionCommand(reshard.Finish, "Delete the old copies, and close the move", "The move is finished."),
 		a.actionCommand(reshard.Cancel, "Delete the new copies, and close the move", "The move is cancelled."),
+		a.actionCommand(reshard.ConfirmMigration, "Say that the move's shards have had the same migrations",
+			"The shards count as equally migrated."),
 		a.pauseMoveCommand("pause", "Hold the copy and further cutovers", true),
 		a.pauseMoveCommand("resume", "Go on after a pause", false),
 		a.adoptCommand())
@@ -32,6 +34,8 @@ func (a *app) reshardCommand() *cobra.Command {
 		"  shardstream reshard switch-writes\n  shardstream reshard finish"
 	return command
 }
+
+const leaveUsage = "an uncaptured `table`, or a sequence, that is meant to stay behind (repeatable)"
 
 // withMove gives a command the flags that describe a move, and a body that is handed that description.
 func (a *app) withMove(
@@ -58,8 +62,7 @@ func (a *app) withMove(
 	if command.Name() != "adopt" {
 		flags.IntVar(&request.Buckets, "buckets", reshard.DefaultBuckets,
 			"how many cutovers the keys between two shards are spread over")
-		flags.StringArrayVar(&request.Leave, "leave", nil,
-			"an uncaptured `table` whose rows are meant to stay behind (repeatable)")
+		flags.StringArrayVar(&request.Leave, "leave", nil, leaveUsage)
 	}
 	return command
 }
@@ -130,6 +133,9 @@ func (a *app) actionCommand(action reshard.Action, short, done string) *cobra.Co
 		}),
 	}
 	flags := command.Flags()
+	if action == reshard.SwitchWrites || action == reshard.Rollback || action == reshard.Finish {
+		flags.StringArrayVar(&request.Leave, "leave", nil, leaveUsage)
+	}
 	if action == reshard.Finish || action == reshard.Cancel {
 		flags.DurationVar(&request.Grace, "grace", reshard.DefaultGrace,
 			"how long after the last switch the copies are kept for readers that are behind")
@@ -137,7 +143,7 @@ func (a *app) actionCommand(action reshard.Action, short, done string) *cobra.Co
 	}
 	flags.DurationVar(&request.Timeout, "timeout", reshard.DefaultTimeout,
 		"give up after this long without getting any further")
-	if action != reshard.SwitchReads {
+	if action == reshard.SwitchWrites || action == reshard.Rollback {
 		flags.DurationVar(&request.Budget, "budget", request.Budget,
 			"how long one cutover may hold up its keys' writers before it gives up and is tried again")
 	}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -113,6 +114,14 @@ func splitPart(part string) (id, version, text string) {
 	id, rest, _ := strings.Cut(part, ":")
 	version, text, _ = strings.Cut(rest, ":")
 	return id, version, text
+}
+
+// PartNames lists the labels and the attributes' names in the column's type, sorted. Two shards can compare them.
+func (c *Column) PartNames() []string {
+	return lists.Union(lists.Map(slices.Concat(c.Labels, c.Nested), func(part string) string {
+		_, _, text := splitPart(part)
+		return text
+	}))
 }
 
 // PrintsLike tells whether a stored value is still printed as it was when the column was in an earlier state, as far as

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/schema/placement"
@@ -41,27 +41,26 @@ func (p planner) checkTables(ctx context.Context) error {
 	if err := p.refreshTables(ctx); err != nil {
 		return err
 	}
-	integrity := &integrityCheck{topology: p.topology, placement: p.placement, goal: newShard, leave: p.request.Leave}
-	rules := []integrityRule{
-		(*integrityCheck).checkSchemas, (*integrityCheck).checkUncopied,
-		(*integrityCheck).checkReferrers, (*integrityCheck).checkReferents,
-	}
+	check := &integrityCheck{topology: p.topology, placement: p.placement, goal: newShard, leave: p.request.Leave}
+	rules := switchRules
 	if p.request.Adopt {
-		rules = []integrityRule{(*integrityCheck).checkSchemasGone}
+		rules = adoptRules
+	} else {
+		for _, problem := range p.tables.mismatches() {
+			p.problem("%v", problem)
+		}
 	}
-	if err := integrity.run(ctx, rules...); err != nil {
+	if err := check.run(ctx, rules); err != nil {
 		return err
 	}
-	for _, problem := range integrity.problems {
+	for _, problem := range check.problems {
 		p.problem("%v", problem)
 	}
 	if err := p.eachShard(ctx, p.checkShard); err != nil || p.request.Adopt {
 		return err
 	}
-	for _, problem := range p.tables.mismatches() {
-		p.problem("%v", problem)
-	}
-	return p.checkSequencesDisjoint(ctx)
+	return p.eachShard(ctx, p.warnOfUniqueness, p.warnOfDrawnKeys, p.warnOfTriggers,
+		func(ctx context.Context, shard *source.Shard) error { return p.warnOfWhatStays(ctx, check, shard) })
 }
 
 func (p planner) checkShard(ctx context.Context, shard *source.Shard) error {
@@ -76,7 +75,7 @@ func (p planner) checkShard(ctx context.Context, shard *source.Shard) error {
 	if err := replica.CheckPrivilege(ctx, shard); err != nil {
 		p.problem("shard %s: %v", shard.Name, err)
 	}
-	return errors.Join(p.checkUncaptured(ctx, shard), p.checkSequences(ctx, shard), p.checkTriggers(ctx, shard))
+	return nil
 }
 
 func (p planner) checkTable(shard *source.Shard, shape *source.Shape) (problems []source.Problem) {
@@ -151,74 +150,6 @@ func unpublishedColumns(shape *source.Shape) (problems []source.Problem) {
 	return problems
 }
 
-// checkUncaptured finds the uncaptured tables that seem to hold tenants' rows: those with a column named like a shard
-// key, or with a foreign key to a sharded table.
-func (p planner) checkUncaptured(ctx context.Context, shard *source.Shard) error {
-	sharded, captured := p.tables[shard.Name].where(isSharded), p.tables[shard.Name].all()
-	found, err := pg.All[struct{ Schema, Relation string }](ctx, shard, source.ApplicationTablesSQL+` AND (
-			EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = ANY ($1::text[]))
-			OR EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND confrelid = ANY ($2)))
-		AND c.oid <> ALL ($3) ORDER BY 1, 2`, shardKeysOf(sharded), oidsOf(sharded), oidsOf(captured))
-	for _, table := range found {
-		if name := config.TableName(table.Schema, table.Relation); !slices.Contains(p.request.Leave, name) {
-			p.problem("shard %s, table %s: it holds tenants' rows and is not captured, so they would stay behind: "+
-				"add it under tables, or pass --leave %[2]s",
-				shard.Name, name)
-		}
-	}
-	return err
-}
-
-func (p planner) checkSequences(ctx context.Context, shard *source.Shard) error {
-	sequences, err := p.readSequences(ctx, shard)
-	for _, s := range sequences {
-		if !s.Writable {
-			p.problem("shard %s: this role may not advance sequence %s: "+
-				"GRANT SELECT, UPDATE ON SEQUENCE %[2]s to it", shard.Name, s.Name)
-		}
-		if s.Cache > 1 {
-			p.warn("shard %s: sessions cache values of sequence %s, and could give out one that a moved row has: "+
-				"ALTER SEQUENCE %[2]s CACHE 1", shard.Name, s.Name)
-		}
-	}
-	return err
-}
-
-// checkSequencesDisjoint finds unique columns for which two shards draw the same values. Once one shard holds the
-// other's rows, its own tenants' inserts would conflict with the copies.
-func (p planner) checkSequencesDisjoint(ctx context.Context) (err error) {
-	names, drawing := p.names(), map[string][]sequence{}
-	for i, name := range names {
-		if drawing[name], err = p.uniqueSequences(ctx, p.shards[name]); err != nil {
-			return fmt.Errorf("shard %s: %w", name, err)
-		}
-		for _, earlier := range names[:i] {
-			for _, pair := range pairSequences(drawing[earlier], drawing[name]) {
-				if s := pair.source; !pair.disjoint() {
-					p.problem("table %s: column %q is unique without the shard key, "+
-						"and %s and %s draw the same values for it: "+
-						"make the shard key part of the constraint, "+
-						"or ALTER SEQUENCE %s on each shard to take turns (INCREMENT BY, RESTART) "+
-						"or to have a range of its own (START, RESTART)", s.Table, s.Column, earlier, name, s.Name)
-				}
-			}
-		}
-	}
-	return nil
-}
-
-func (p planner) checkTriggers(ctx context.Context, shard *source.Shard) error {
-	names, err := pg.Column[string](ctx, shard, `
-		SELECT format('%I on %s', tgname, tgrelid::regclass) FROM pg_trigger
-		WHERE tgrelid = ANY ($1) AND tgenabled IN ('A', 'R') AND tgname !~ 'shardstream_' ORDER BY 1`,
-		oidsOf(p.tables.copyableOn(shard.Name)))
-	for _, name := range names {
-		p.warn("shard %s: trigger %s also fires on replicas, "+
-			"so it will see each copied change as a delete and an insert", shard.Name, name)
-	}
-	return err
-}
-
 // mismatches finds the tables that differ between the move's shards, so that one could not hold another's rows exactly.
 func (v inventory) mismatches() (problems []source.Problem) {
 	names := lists.Keys(v)
@@ -226,7 +157,7 @@ func (v inventory) mismatches() (problems []source.Problem) {
 		for _, name := range names[1:] {
 			if what := difference(v[names[0]].shape(table), v[name].shape(table)); what != "" {
 				cause := fmt.Sprintf("table %s differs between %s and %s in %s", table, names[0], name, what)
-				problems = append(problems, source.Problem{Cause: cause, Fix: "make them alike"})
+				problems = append(problems, precondition.MoveTablesAlike.Failed(cause, "make them alike"))
 			}
 		}
 	}
@@ -238,7 +169,7 @@ func difference(a, b *source.Shape) string {
 	describe := func(s *source.Shape) map[string]string {
 		parts := map[string]string{"its primary key": fmt.Sprintf("%q", s.PrimaryKey), "its shard key": s.ShardKey}
 		for _, c := range s.Columns {
-			parts[fmt.Sprintf("column %q", c.Name)] = fmt.Sprint(c.Type, c.NotNull, c.Generated)
+			parts[fmt.Sprintf("column %q", c.Name)] = fmt.Sprint(c.Type, c.NotNull, c.Generated, c.PartNames())
 		}
 		return parts
 	}

@@ -30,6 +30,9 @@ func (r *Resharder) Start(ctx context.Context, plan *Plan) (id int64, err error)
 	if err := plan.Err(); err != nil {
 		return 0, err
 	}
+	if err := plan.beginHistories(ctx); err != nil {
+		return 0, err
+	}
 	state := moveState{Phase: Preparing, Adopted: plan.request.Adopt, Leave: plan.request.Leave}
 	for _, flow := range plan.Flows {
 		state.PlannedRows += flow.Rows

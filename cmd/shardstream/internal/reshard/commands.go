@@ -1,7 +1,6 @@
 package reshard
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -36,6 +35,8 @@ func (c *coordinator) runCommand(ctx context.Context) (err error) {
 		if err = c.requireReady(); err == nil {
 			err = c.routeReads(ctx, c.units)
 		}
+	case action == ConfirmMigration:
+		err = c.confirmMigration(ctx)
 	case action == SwitchWrites:
 		err = c.switchWrites(ctx, newShard)
 	}
@@ -94,12 +95,7 @@ func (c *coordinator) switchWrites(ctx context.Context, goal func(placement.Unit
 func (c *coordinator) prepareSwitch(
 	ctx context.Context, goal func(placement.Unit) string,
 ) (map[string][]sequence, error) {
-	if err := cmp.Or(c.requireReady(), c.requireCopyable()); err != nil {
-		return nil, err
-	}
-	err := c.requireIntegrity(ctx, goal,
-		(*integrityCheck).checkUncopied, (*integrityCheck).checkReferrers, (*integrityCheck).checkReferents)
-	if err != nil {
+	if err := c.requireSwitchable(ctx, goal); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, shardTimeout)
@@ -129,8 +125,7 @@ func (c *coordinator) prepareSwitch(
 // the step, since the cutover may be half done, and the next step's reconcile has to find out.
 func (c *coordinator) retryCutover(ctx context.Context, t *transfer) error {
 	for pause := retryPause; ; pause = min(2*pause, time.Second) {
-		// A table may be created at any time, and a switch can take long.
-		if err := cmp.Or(c.refreshTables(ctx), c.requireSameTables()); err != nil {
+		if err := c.eachShardBriefly(ctx, c.requireSameCatalogue); err != nil {
 			return err
 		}
 		err := c.cutover(ctx, t)

@@ -177,7 +177,7 @@ func (c *coordinator) recordOutcome(err error) error {
 	}
 	if _, routine := errors.AsType[waiting](err); !routine &&
 		err.Error() != c.saved.Problem && err.Error() != c.saved.Waiting {
-		c.log.Warn().Err(err).Msg("the move is held up; retrying")
+		c.log.Warn().Err(withoutRows(err)).Msg("the move is held up; retrying")
 	}
 	if action := c.pending(); action != "" && !action.endsMove() && time.Since(c.lastAdvance) > c.LastCommand.Timeout {
 		c.completeCommand(fmt.Errorf("gave up after %v: %w", c.LastCommand.Timeout, err))

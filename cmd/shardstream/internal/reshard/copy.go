@@ -65,6 +65,9 @@ func (c *coordinator) paceCopy(ctx context.Context) error {
 
 // verifyCopy compares every copy with its originals while the application writes, and enters Ready if all agree.
 func (c *coordinator) verifyCopy(ctx context.Context) error {
+	if err := c.requireVerifiable(ctx); err != nil {
+		return err
+	}
 	if err := c.eachShard(ctx, c.catchUpAll); err != nil {
 		return err
 	}
@@ -128,6 +131,9 @@ func (c *coordinator) compare(ctx context.Context, holder *source.Shard, table s
 
 // rejectCopy abandons a copy that differs and pauses the move. Resuming it copies again.
 func (c *coordinator) rejectCopy(ctx context.Context, cause string) error {
+	if explained, err := c.restartIfMigrated(ctx, cause); explained || err != nil {
+		return err
+	}
 	c.State.Problem = source.Problem{
 		Cause: cause,
 		Fix: "look for a trigger that fires on replicas or a writer that uses the skip signal, " +

@@ -72,7 +72,7 @@ func (c *coordinator) requireEndable(ctx context.Context, action Action) error {
 	case c.State.Adopted, action == Cancel && c.State.Generation == 0:
 		return nil
 	case action == Cancel:
-		return c.requireIntegrity(ctx, oldShard, (*integrityCheck).checkReferrers)
+		return c.requireIntegrity(ctx, oldShard, cancelRules)
 	}
 	if err := c.requireStillCopyable(); err != nil {
 		return err
@@ -80,7 +80,7 @@ func (c *coordinator) requireEndable(ctx context.Context, action Action) error {
 	if err := c.eachShard(ctx, c.requireNoStrays); err != nil {
 		return err
 	}
-	return c.requireIntegrity(ctx, newShard, (*integrityCheck).checkUncopied, (*integrityCheck).checkReferrers)
+	return c.requireIntegrity(ctx, newShard, finishRules)
 }
 
 // clean is the phase Cleaning: it deletes the copies, on whichever side does not own the keys.
@@ -97,6 +97,11 @@ func (c *coordinator) clean(ctx context.Context) error {
 	}
 	if err := c.eachShard(ctx, c.removeCopies); err != nil {
 		return err
+	}
+	if c.State.Ending == Finish {
+		if err := c.requireIntegrity(ctx, newShard, cleanedRules); err != nil {
+			return err
+		}
 	}
 	return c.enter(Sealing)
 }

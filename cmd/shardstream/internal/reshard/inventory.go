@@ -18,6 +18,11 @@ type inventory map[string]*shardTables
 type shardTables struct {
 	source.Catalogue
 	digest string
+
+	// Only a coordinator has the rest. followed is the digest up to which history has been brought.
+	history     *history
+	followed    string
+	fingerprint fingerprint
 }
 
 // refresh reads the catalogue again if it may have changed, and tells whether it did.

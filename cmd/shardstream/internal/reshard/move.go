@@ -64,6 +64,8 @@ const (
 	Rollback     Action = "rollback"
 	Finish       Action = "finish"
 	Cancel       Action = "cancel"
+
+	ConfirmMigration Action = "confirm-migration"
 )
 
 // endsMove tells whether the action closes the move. Such a command has no timeout.
@@ -85,6 +87,8 @@ type Command struct {
 	Timeout time.Duration `json:"patience,omitempty"`
 	// Grace is how long readers get to learn of the last switch before the copies are deleted.
 	Grace time.Duration `json:"grace,omitempty"`
+	// Leave adds to Request.Leave.
+	Leave []string `json:"leave,omitempty"`
 }
 
 // moveState is the coordinator's durable state. It is stored in the column moves.progress.
@@ -103,8 +107,8 @@ type moveState struct {
 	Relations map[string][]uint32 `json:"relations,omitempty"`
 	// Leave is Request.Leave.
 	Leave []string `json:"leave,omitempty"`
-	// Partitions has, by shard, the OIDs of those tables' partitions.
-	Partitions map[string][]uint32 `json:"partitions,omitempty"`
+	// Migrated is set if a table's columns have changed since the copy began, which can make it differ.
+	Migrated bool `json:"migrated,omitempty"`
 	// ReadsRecalled is set if readers may be using a copy that has to be made again. They must be routed back to the
 	// owners before it is deleted.
 	ReadsRecalled bool `json:"reads_recalled,omitempty"`

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema/placement"
 )
@@ -27,7 +28,7 @@ type Request struct {
 	Spec *placement.Spec
 	// Buckets is 0 for the default.
 	Buckets int
-	// Leave names tenant tables, uncaptured or left out, whose rows are meant to stay behind.
+	// Leave names what is meant to stay behind: tables that are uncaptured or left out, and sequences.
 	Leave []string
 	// Adopt says that another tool has already moved the rows.
 	Adopt bool
@@ -42,6 +43,7 @@ type Plan struct {
 
 	request   Request
 	placement *control.Placement
+	topology  *topology
 }
 
 func (p *Plan) problem(format string, args ...any) {
@@ -49,7 +51,7 @@ func (p *Plan) problem(format string, args ...any) {
 }
 
 func (p *Plan) warn(format string, args ...any) {
-	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+	p.Warnings = lists.AppendNew(p.Warnings, fmt.Sprintf(format, args...))
 }
 
 // Err lists the problems, or is nil.
@@ -79,7 +81,7 @@ func (r *Resharder) Plan(ctx context.Context, request Request) (*Plan, error) {
 	}
 	p := planner{topology, &Plan{
 		Flows: []*Flow{}, Cutovers: len(topology.units), Problems: []string{}, Warnings: []string{},
-		request: request, placement: proposed,
+		request: request, placement: proposed, topology: topology,
 	}}
 	if err := p.eachShard(ctx, p.checkState); err != nil || len(p.Problems) > 0 {
 		return p.Plan, err

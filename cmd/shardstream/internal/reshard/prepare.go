@@ -41,11 +41,7 @@ func (c *coordinator) prepare(ctx context.Context) error {
 	if err := c.eachShard(ctx, steps...); err != nil {
 		return err
 	}
-	c.State.Partitions = nil
-	if err := c.followPartitions(ctx); err != nil {
-		return err
-	}
-	c.State.Generation, c.State.ReadsRecalled = c.placement.Epoch, false
+	c.State.Generation, c.State.ReadsRecalled, c.State.Migrated = c.placement.Epoch, false, false
 	c.State.Tables, c.State.Relations = c.tables.copyable(), c.tables.relations()
 	if err := c.save(); err != nil {
 		return err
@@ -99,7 +95,7 @@ func (c *coordinator) requireCopyable() error {
 			}
 		}
 	}
-	return c.requireStillCopyable()
+	return cmp.Or(c.requireStillCopyable(), c.requireEven(c.tables.histories()))
 }
 
 // createReplica creates a shard's replica, with checkpoints at the end of the topic and past all that its peers have
@@ -147,15 +143,12 @@ func (c *coordinator) requestCopy(ctx context.Context, shard *source.Shard) erro
 	return nil
 }
 
-// restartIfStale starts the copy again if a replica may have missed changes.
+// restartIfStale starts the copy again if a replica may have missed changes, or DDL has changed rows.
 func (c *coordinator) restartIfStale(ctx context.Context) error {
-	if c.replicas == nil {
-		return nil
+	if err := c.followMigrations(ctx); err != nil || c.replicas == nil {
+		return err
 	}
 	err := cmp.Or(c.replicas.stale(), c.requireSameTables())
-	if err == nil {
-		err = c.followPartitions(ctx)
-	}
 	if cause, stale := errors.AsType[staleCopy](err); stale {
 		return c.restart(ctx, cause.Error())
 	}

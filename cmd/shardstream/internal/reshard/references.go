@@ -3,12 +3,12 @@ package reshard
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
+	"strings"
 
-	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
@@ -16,162 +16,231 @@ import (
 // Replicas and the deletion of copies suspend foreign keys. So only the checks in this file notice a move that would
 // separate a row from the one that it refers to.
 
-// foreignKey joins two captured tables on one shard.
+// foreignKey joins two of a shard's tables, at least one of which has rows that can move.
 type foreignKey struct {
-	name          string
-	child, parent *source.Shape
-	// leaves are those of the child that the constraint covers. join is SQL that joins the parent's row p to the
-	// child's row t.
-	leaves []source.Leaf
-	join   string
+	source.ForeignKey
+	child, parent *relation
 }
 
-const foreignKeysSQL = `
-SELECT conname::text, conrelid, child, parent, format('JOIN %s p ON %s', confrelid::regclass, (
-	SELECT string_agg(
-		format('p.%I OPERATOR(%s.%s) t.%I', p.attname, oprnamespace::regnamespace, oprname, t.attname), ' AND ')
-	FROM unnest(conkey, confkey, conpfeqop) k(own, other, equals) JOIN pg_operator o ON o.oid = equals
-	JOIN pg_attribute t ON (t.attrelid, t.attnum) = (conrelid, own)
-	JOIN pg_attribute p ON (p.attrelid, p.attnum) = (confrelid, other))),
-	ARRAY(SELECT attname::text FROM unnest(conkey) WITH ORDINALITY k(attnum, n) JOIN pg_attribute USING (attnum)
-	      WHERE attrelid = conrelid ORDER BY n),
-	ARRAY(SELECT attname::text FROM unnest(confkey) WITH ORDINALITY k(attnum, n) JOIN pg_attribute USING (attnum)
-	      WHERE attrelid = confrelid ORDER BY n)
-FROM pg_constraint, LATERAL (
-	SELECT coalesce(pg_partition_root(conrelid), conrelid)::oid, coalesce(pg_partition_root(confrelid), confrelid)::oid
-) root(child, parent)
-WHERE contype = 'f' AND conparentid = 0 AND child = ANY ($1) AND parent = ANY ($1) ORDER BY 1, 2`
-
-// foreignKeys lists a shard's foreign keys between captured tables. It leaves out those that equate the two tables'
-// shard keys, since both rows then belong to one tenant and move together.
+// foreignKeys lists a shard's foreign keys that a move could break.
 func (c *integrityCheck) foreignKeys(ctx context.Context, shard *source.Shard) (keys []foreignKey, err error) {
-	byOID := map[uint32]*source.Shape{}
-	for _, shape := range c.tables[shard.Name].all() {
-		if !c.isLeftBehind(shape) {
-			byOID[shape.OID] = shape
-		}
+	all, err := c.relationsOf(ctx, shard)
+	if err != nil {
+		return nil, err
 	}
-	rows, err := pg.All[struct {
-		Name              string
-		On, Child, Parent uint32
-		Join              string
-		Own, Other        []string
-	}](ctx, shard, foreignKeysSQL, slices.Collect(maps.Keys(byOID)))
-	for _, row := range rows {
-		key := foreignKey{name: row.Name, child: byOID[row.Child], parent: byOID[row.Parent], join: row.Join}
-		if i := slices.Index(row.Own, key.child.ShardKey); i >= 0 && row.Other[i] == key.parent.ShardKey {
-			continue
+	byOID := lists.Group(all, func(r *relation) uint32 { return r.OID })
+	found, err := source.ReadForeignKeys(ctx, shard)
+	for _, key := range found {
+		if byOID[key.Child] == nil || byOID[key.Parent] == nil {
+			continue // the table is newer than the list, which the fingerprint will show
 		}
-		key.leaves = key.child.Leaves
-		if i := slices.IndexFunc(key.leaves, func(leaf source.Leaf) bool { return leaf.OID == row.On }); i >= 0 {
-			key.leaves = key.leaves[i : i+1]
+		fk := foreignKey{key, byOID[key.Child][0], byOID[key.Parent][0]}
+		if (fk.child.isKeyed() || fk.parent.isKeyed()) && !fk.staysInTenant() {
+			keys = append(keys, fk)
 		}
-		keys = append(keys, key)
 	}
 	return keys, err
 }
 
-// staysSQL is an SQL condition for the rows that no move takes from their shard. It is empty if the table has none.
-func staysSQL(row string, shape *source.Shape) string {
-	switch {
-	case !isSharded(shape):
-		return "true"
-	case shape.NullableKey():
-		return row + "." + pg.Ident(shape.ShardKey) + " IS NULL"
+// staysInTenant tells whether the key equates the two tables' shard keys, so that both rows move together. Values that
+// are equal and print differently, as numeric and citext allow, are different shard keys.
+func (fk foreignKey) staysInTenant() bool {
+	if !fk.child.isKeyed() || !fk.parent.isKeyed() {
+		return false
 	}
-	return ""
+	i := slices.Index(fk.Columns, fk.child.shape.ShardKey)
+	if i < 0 || fk.Referenced[i] != fk.parent.shape.ShardKey {
+		return false
+	}
+	key := fk.parent.shape.Column(fk.Referenced[i]).Type.Name
+	return key != "numeric" && !strings.HasSuffix(key, ".citext")
 }
+
+// query reads the child's rows t, joined to the rows p that they refer to. It is false, after reporting that, if the
+// role cannot read both.
+func (c *integrityCheck) query(shard *source.Shard, fk foreignKey, join string) (rowQuery, bool) {
+	readable := fk.child.Readable && fk.parent.Readable
+	if !readable {
+		c.add(shard, fk.child.label(), precondition.MoveForeignKeys.Failed(
+			fmt.Sprintf("this role cannot see whether the move separates its rows from those of %s that %s refers to",
+				fk.parent.label(), fk.Name),
+			"grant it SELECT on both, free of row-level security"))
+	}
+	return rowQuery{
+		leaves: fk.Leaves, rowKey: fk.child.rowKey(),
+		join: fmt.Sprintf("%s %s p ON %s", join, fk.ParentSQL, fk.MatchSQL("t", "p")),
+	}, readable
+}
+
+const togetherFix = "move both tenants to the same shard in one move, change those rows, or drop the constraint"
 
 // checkReferrers finds the rows that stay, and refer to one that departs.
 func (c *integrityCheck) checkReferrers(ctx context.Context, shard *source.Shard) error {
 	keys, err := c.foreignKeys(ctx, shard)
-	for _, fk := range keys {
-		stays := staysSQL("t", fk.child)
-		if stays == "" || !hasKey(fk.parent) {
+	for _, fk := range lists.Filter(keys, func(fk foreignKey) bool { return fk.parent.isKeyed() }) {
+		query, readable := c.query(shard, fk, "JOIN")
+		if !readable {
 			continue
 		}
-		if !isReadable(fk.child) || !isReadable(fk.parent) {
-			c.add(shard, fk.child, "this role cannot see whether its rows refer to moving rows of "+fk.parent.Name,
-				"make it the owner of both, free of row-level security")
-			continue
-		}
-		query := rowQuery{leaves: fk.leaves, key: keySQL("p", fk.parent), join: fk.join, condition: stays}
-		err := c.eachDeparting(ctx, shard, query, func(key, _ string) bool {
-			c.add(shard, fk.child, fmt.Sprintf(
-				"its local rows stay, and refer by %s to rows of %s that move, such as those of key %q",
-				fk.name, fk.parent.Name, key),
-				"give those rows the shard key of the rows that they refer to, or delete them")
-			return true
+		query.key, query.value = fk.parent.keySQL("p"), fk.child.keySQL("t")
+		query.condition = query.key + " IS DISTINCT FROM " + query.value
+		found, err := c.findRows(ctx, shard, query, func(g rowGroup) bool {
+			return c.destinationOf(shard, g.Key) != "" && c.destinationOf(shard, g.Value) == ""
 		})
 		if err != nil {
 			return err
 		}
-	}
-	return err
-}
-
-// rowHash is the same for equal rows p, whatever the order of their columns.
-const rowHash = `encode(sha256(convert_to(to_jsonb(p.*)::text, 'UTF8')), 'hex')`
-
-// checkReferents finds the departing rows that refer to a local row, which stays. On their new shard they would refer
-// to nothing, or to a different row with the same key. That is allowed only if the new shard has an equal row, as it
-// may for defaults that all shards share.
-func (c *integrityCheck) checkReferents(ctx context.Context, shard *source.Shard) error {
-	keys, err := c.foreignKeys(ctx, shard)
-	for _, fk := range keys {
-		stays := staysSQL("p", fk.parent)
-		if stays == "" || fk.parent.Kind == schema.Reference || !hasKey(fk.child) || !isReadable(fk.child) {
+		if len(found) == 0 {
 			continue
 		}
-		// needed has, by destination, the hashes of the local rows that the departing rows refer to.
-		needed := map[string]map[string]bool{}
-		need := func(key, hash string) bool {
-			if destination := c.destination(shard, key); c.placement.Owns(shard.Name, []byte(key)) {
-				if needed[destination] == nil {
-					needed[destination] = map[string]bool{}
-				}
-				needed[destination][hash] = true
-			}
-			return false
+		whose, fix := "local rows", "give those rows the shard key of the rows that they refer to, or delete them"
+		switch {
+		case found[0].Value != nil:
+			whose, fix = fmt.Sprintf("rows of key %q", *found[0].Value), togetherFix
+		case fk.child.shape == nil || fk.child.shape.LeftOut || fk.child.shape.Kind == schema.Reference:
+			whose, fix = "rows", "give the table a shard key and capture it, delete them, or drop the constraint"
 		}
-		query := rowQuery{
-			leaves: fk.leaves, key: keySQL("t", fk.child), value: rowHash, join: fk.join, condition: stays,
-		}
-		if err := c.eachDeparting(ctx, shard, query, need); err != nil {
-			return err
-		}
-		for _, destination := range lists.Keys(needed) {
-			if err := c.removePresent(ctx, c.shards[destination], fk.parent.Name, needed[destination]); err != nil {
+		c.add(shard, fk.child.label(), precondition.MoveForeignKeys.Failed(fmt.Sprintf(
+			"its %s stay, and refer by %s to rows of %s that move, such as those of key %q",
+			whose, fk.Name, fk.parent.label(), *found[0].Key), "%s", fix), found...)
+	}
+	return err
+}
+
+// checkReferents finds the departing rows that refer to one which does not go with them.
+func (c *integrityCheck) checkReferents(ctx context.Context, shard *source.Shard) error {
+	keys, err := c.foreignKeys(ctx, shard)
+	for _, fk := range lists.Filter(keys, func(fk foreignKey) bool { return fk.child.isKeyed() }) {
+		query, readable := c.query(shard, fk, "JOIN")
+		query.key = fk.child.keySQL("t")
+		if readable && fk.parent.isKeyed() {
+			if err := c.checkOtherTenants(ctx, shard, fk, query); err != nil {
 				return err
 			}
-			if lacking := len(needed[destination]); lacking > 0 {
-				c.add(shard, fk.child, fmt.Sprintf(
-					"its moving rows refer by %s to %d local rows of %s, which stay and have no equal on %s",
-					fk.name, lacking, fk.parent.Name, destination),
-					"give those rows the shard key, or copy them there; "+
-						"a table that all shards share is a reference table")
+		}
+		if readable && (!fk.parent.isKeyed() || fk.parent.shape.NullableKey()) {
+			if err := c.checkSharedRows(ctx, shard, fk, query); err != nil {
+				return err
 			}
 		}
 	}
 	return err
 }
 
-// removePresent deletes from hashes those that are the rowHash of one of the shard's local rows.
-func (c *integrityCheck) removePresent(
-	ctx context.Context, shard *source.Shard, table string, hashes map[string]bool,
+// checkOtherTenants finds the departing rows that refer to a row of a tenant which ends up elsewhere.
+func (c *integrityCheck) checkOtherTenants(
+	ctx context.Context, shard *source.Shard, fk foreignKey, query rowQuery,
 ) error {
-	shape := c.tables[shard.Name].shape(table)
-	if shape == nil || staysSQL("p", shape) == "" {
-		return nil
-	}
-	err := eachRange(ctx, shard, shape.Leaves, func(leaf source.Leaf, from, to string) (bool, error) {
-		present, err := pg.Column[string](ctx, shard, fmt.Sprintf(
-			`SELECT %s FROM ONLY %s p WHERE p.ctid >= $1::tid AND p.ctid < $2::tid AND %s`,
-			rowHash, leaf.Name, staysSQL("p", shape)), from, to)
-		for _, hash := range present {
-			delete(hashes, hash)
-		}
-		return len(hashes) == 0, err
+	query.value = fk.parent.keySQL("p")
+	query.condition = query.key + " <> " + query.value
+	found, err := c.findRows(ctx, shard, query, func(g rowGroup) bool {
+		return c.handsOver(shard, g.Key) && c.destinationOf(shard, g.Key) != c.destinationOf(shard, g.Value)
 	})
-	return blame.On("shard "+shard.Name, err)
+	if len(found) > 0 {
+		c.add(shard, fk.child.label(), precondition.MoveForeignKeys.Failed(fmt.Sprintf(
+			"its moving rows of key %q refer by %s to rows of %s that do not go with them, such as those of key %q",
+			*found[0].Key, fk.Name, fk.parent.label(), *found[0].Value), togetherFix), found...)
+	}
+	return err
+}
+
+// checkSharedRows finds the departing rows that refer to a row of no tenant, which stays. On their new shard they would
+// refer to nothing, or to a different row with the same key. So the new shard must have an equal row, as it may for
+// defaults that all shards share. A reference table's row is the same one wherever it has the key.
+func (c *integrityCheck) checkSharedRows(
+	ctx context.Context, shard *source.Shard, fk foreignKey, query rowQuery,
+) error {
+	kind, compared := "local rows", "to_jsonb(p.*)" // whatever the order of the columns
+	fix := "give those rows the shard key, or copy them there; a table that all shards share is a reference table"
+	if fk.parent.shape != nil && fk.parent.shape.Kind == schema.Reference {
+		kind, fix = "rows", "copy them there, or set replicate: true"
+		compared = "ROW(" + pg.IdentsOf("p", fk.Referenced) + ")"
+	}
+	query.value = `encode(sha256(convert_to(` + compared + `::text, 'UTF8')), 'hex')`
+	query.condition = fk.parent.keySQL("p") + " IS NULL"
+	// needed has, by destination and hash, a departing row for each row that is referred to.
+	needed := map[string]map[string]rowGroup{}
+	for _, name := range c.destinations(shard) {
+		needed[name] = map[string]rowGroup{}
+	}
+	_, err := c.findRows(ctx, shard, query, func(g rowGroup) bool {
+		if c.handsOver(shard, g.Key) {
+			needed[c.destinationOf(shard, g.Key)][*g.Value] = g
+		}
+		return false
+	})
+	if err != nil {
+		return err
+	}
+	return c.eachDestination(shard, func(peer *source.Shard) error {
+		lacking := needed[peer.Name]
+		if err := c.removePresent(ctx, peer, fk.parent.label(), query.value, lacking); err != nil || len(lacking) == 0 {
+			return err
+		}
+		c.add(shard, fk.child.label(), precondition.MoveForeignKeys.Failed(fmt.Sprintf(
+			"its moving rows refer by %s to %d %s of %s, which stay and have no equal on %s",
+			fk.Name, len(lacking), kind, fk.parent.label(), peer.Name), "%s", fix),
+			lists.Map(lists.Keys(lacking), func(hash string) rowGroup { return lacking[hash] })...)
+		return nil
+	})
+}
+
+// removePresent deletes from lacking the hashes of the shard's rows p that belong to no tenant.
+func (c *integrityCheck) removePresent(
+	ctx context.Context, shard *source.Shard, table, hashSQL string, lacking map[string]rowGroup,
+) error {
+	all, err := c.relationsOf(ctx, shard)
+	i := slices.IndexFunc(all, func(r *relation) bool { return r.label() == table })
+	if i < 0 || len(lacking) == 0 {
+		return err
+	}
+	return eachRange(ctx, shard, all[i].Leaves, func(leaf source.Leaf, from, to string) (bool, error) {
+		present, err := pg.Column[string](ctx, shard, fmt.Sprintf(
+			`SELECT %s FROM ONLY %s p WHERE p.ctid >= $1::tid AND p.ctid < $2::tid AND %s IS NULL`,
+			hashSQL, leaf.Name, all[i].keySQL("p")), from, to)
+		for _, hash := range present {
+			delete(lacking, hash)
+		}
+		return len(lacking) == 0, err
+	})
+}
+
+// checkOrphans finds the rows on the shard's destinations that refer to nothing. A row that was written between the
+// last check and its cutover can, and so can one that referred to a copy which its owner has since deleted.
+func (c *integrityCheck) checkOrphans(ctx context.Context, shard *source.Shard) error {
+	return c.eachDestination(shard, func(peer *source.Shard) error {
+		return c.findOrphans(ctx, peer, func(fk foreignKey, key *string) bool {
+			return c.destinationOf(shard, key) == peer.Name || fk.parent.isKeyed() && c.destinationOf(peer, key) == ""
+		})
+	})
+}
+
+// checkLeftOrphans runs once the shard's copies are deleted, and finds the rows that came to refer to one meanwhile.
+func (c *integrityCheck) checkLeftOrphans(ctx context.Context, shard *source.Shard) error {
+	return c.findOrphans(ctx, shard, func(fk foreignKey, _ *string) bool { return fk.parent.isKeyed() })
+}
+
+// findOrphans reports a shard's rows that refer to nothing, if the move can be the cause for a row with that key.
+func (c *integrityCheck) findOrphans(
+	ctx context.Context, shard *source.Shard, concerns func(fk foreignKey, key *string) bool,
+) error {
+	keys, err := c.foreignKeys(ctx, shard)
+	for _, fk := range lists.Filter(keys, func(fk foreignKey) bool { return fk.Validated }) {
+		query, readable := c.query(shard, fk, "LEFT JOIN")
+		if !readable {
+			continue
+		}
+		query.key, query.anyKey = fk.child.keySQL("t"), fk.parent.isKeyed()
+		query.condition = "p.ctid IS NULL AND num_nulls(" + pg.IdentsOf("t", fk.Columns) + ") = 0"
+		found, err := c.findRows(ctx, shard, query, func(g rowGroup) bool { return concerns(fk, g.Key) })
+		if err != nil {
+			return err
+		}
+		if len(found) > 0 {
+			c.add(shard, fk.child.label(), precondition.MoveForeignKeys.Failed(
+				fmt.Sprintf("its rows refer by %s to rows of %s that are not there", fk.Name, fk.parent.label()),
+				"change or delete those rows, or add the ones that they refer to"), found...)
+		}
+	}
+	return err
 }
