@@ -11,6 +11,8 @@ import (
 // targets a gap that says the table is not captured yet.
 const publishWait = 300 * time.Millisecond
 
+const fenceWait = 3 * time.Second
+
 // mend upgrades the pipeline's schema, and repairs it and the publication. It runs before the era is established, since
 // it drops the slot if changes may have been lost. See source.Integrity.
 func (s *session) mend(ctx context.Context) error {
@@ -22,6 +24,14 @@ func (s *session) mend(ctx context.Context) error {
 		s.Log.Warn().Str("precondition", failure.Precondition.Name).Str("cause", failure.Cause).Msg("mended")
 	}
 	return err
+}
+
+// raiseFence closes a restored shard to the keys that have left it, before their writes could be streamed. The stream
+// does not wait long for that. Backfills do, and report what is in the way.
+func (s *session) raiseFence(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, fenceWait)
+	defer cancel()
+	_ = s.Fences.Keep(ctx, s.Shard)
 }
 
 // survey reads the shapes, and hands the repairer what they call for: to add a new table that a pattern matches, set a

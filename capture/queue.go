@@ -89,7 +89,9 @@ func (s *session) runTimeSlice(ctx context.Context, j *job) error {
 		return s.Shard.SaveBackfill(ctx, &j.Backfill, true)
 	case !captured:
 	case current.applied || len(current.byTable[j.Table]) > 0 || !entry.Matched && entry.Schemas == "":
-		err = j.run(ctx, time.Now().Add(timeSlice))
+		if err = s.Fences.Require(ctx, s.Shard, j.Table); err == nil {
+			err = j.run(ctx, time.Now().Add(timeSlice))
+		}
 	}
 	if _, ends := errors.AsType[fatal](err); err == nil || ends || ctx.Err() != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/credit"
+	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/internal/telemetry"
@@ -41,6 +42,8 @@ type Reader struct {
 	Shard  *source.Shard
 	// Fleet is the shards that this one's rows are compared with.
 	Fleet *conflict.Fleet
+	// Fences brings the shard's fence up to date before anything is read from its tables.
+	Fences *fence.Keeper
 	// Seat says when it is this process's turn to read the shard.
 	Seat *balance.Seat
 	// Credit paces the backfills.

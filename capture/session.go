@@ -86,6 +86,7 @@ func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, 
 	if err := withQueryTimeout(ctx, s.mend); err != nil {
 		return nil, err
 	}
+	s.raiseFence(ctx)
 	if err := withQueryTimeout(ctx, s.Shard.NoteStarting); err != nil {
 		return nil, err
 	}

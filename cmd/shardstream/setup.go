@@ -81,25 +81,29 @@ func printSteps(out printer, plan *setup.Plan) {
 }
 
 func (a *app) teardownCommand() *cobra.Command {
-	var yes, targets, abandonMove bool
+	var yes bool
+	var options setup.TeardownOptions
 	command := &cobra.Command{
 		Use: "teardown --yes", Short: "Remove the pipeline from the shards", Args: cobra.NoArgs,
-		Long: "Teardown removes the slots, publications, triggers and the pipeline's own schema.\n" +
-			"Tables get back the replica identity that they had.",
+		Long: "Teardown removes the slots, publications and the pipeline's own schema.\n" +
+			"Tables get back the replica identity that they had. With a placement, require_owner keeps working.\n" +
+			"If keys have been moved, the fence stays up, and the shards keep the placement for the next setup.",
 		Example: "  shardstream teardown --yes --targets",
 		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, _ []string) error {
 			if !yes {
 				return blame.Usage("teardown removes the replication slots, which cannot be undone; add --yes")
 			}
-			notes, err := setup.Teardown(ctx, p, targets, abandonMove)
+			notes, err := setup.Teardown(ctx, p, options)
 			printNotes(notes)
 			return a.sayUnless(err, "Removed.")
 		}),
 	}
 	command.Flags().BoolVar(&yes, "yes", false, "confirm")
-	command.Flags().BoolVar(&targets, "targets", false,
+	command.Flags().BoolVar(&options.Targets, "targets", false,
 		"also delete the topics, the control tables and all derived data")
-	command.Flags().BoolVar(&abandonMove, "abandon-move", false,
+	command.Flags().BoolVar(&options.AbandonMove, "abandon-move", false,
 		"go on though a move is open, leaving its rows on both shards")
+	command.Flags().BoolVar(&options.DropFence, "drop-fence", false,
+		"also remove the fence and the saved placement, so that every shard accepts every key")
 	return command
 }

@@ -84,9 +84,9 @@ func TestForeignKeysTriggersIdentitiesGeneratedColumnsAndPartitionsMove(t *testi
 	require.Len(t, w.dump("s2", `"A log"`), 20)
 	w.RequireRight()
 
-	w.Must("teardown", "--yes")
+	w.Must("teardown", "--yes", "--drop-fence")
 	w.Shards["s1"].Exec(`INSERT INTO things (tenant, name) VALUES (2, 'unfenced')`)
-	require.Empty(t,
+	require.Equal(t, []string{"shardstream__app_" + w.Name},
 		rig.Column[string](w.Shards["s2"], `SELECT nspname::text FROM pg_namespace WHERE nspname LIKE 'shardstream%'`))
 }
 

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// refusalTimeout bounds the retries of a write whose key no shard takes.
+	// refusalTimeout bounds the retries of a read or write whose key no shard takes.
 	refusalTimeout = 30 * time.Second
 	longestPause   = 100 * time.Millisecond
 )
@@ -32,17 +32,9 @@ var (
 //
 // The transaction has run a statement by the time work is called,
 // so choose another isolation level through RouterOptions.Configure.
-func (r *Router) Write(ctx context.Context, key string, work func(pgx.Tx) error) (Token, error) {
-	var refusal placement.NotOwner
-	for started := time.Now(); ; {
-		known, owner, err := r.route(key)
-		if err != nil {
-			return Token{}, err
-		}
-		if refusal.Epoch > known.epoch {
-			owner = refusal.Owner // the shards learn of a cutover before the API does
-		}
-		token, err := r.WriteShard(ctx, owner, func(tx pgx.Tx) error {
+func (r *Router) Write(ctx context.Context, key string, work func(pgx.Tx) error) (token Token, err error) {
+	err = r.onOwner(ctx, key, (*routing).WriteOwner, func(known *routing, owner string) (err error) {
+		token, err = r.WriteShard(ctx, owner, func(tx pgx.Tx) error {
 			// A shard's fence is a row trigger. Without this check, an update that matches no row on a former owner
 			// would pass for a success.
 			if known.ownerCheck != "" {
@@ -52,16 +44,37 @@ func (r *Router) Write(ctx context.Context, key string, work func(pgx.Tx) error)
 			}
 			return work(tx)
 		})
+		return err
+	})
+	return token, err
+}
+
+// onOwner runs attempt on the shard that place gives for the key, and then on each shard that a refusal names.
+func (r *Router) onOwner(
+	ctx context.Context, key string, place func(*routing, string) (string, bool),
+	attempt func(known *routing, owner string) error,
+) error {
+	var refusal placement.NotOwner
+	for started := time.Now(); ; {
+		known, _, err := r.route(key)
+		if err != nil {
+			return err
+		}
+		owner, _ := place(known, key)
+		if refusal.Owner != "" && refusal.Epoch >= known.epoch {
+			owner = refusal.Owner // the shards learn of a cutover before the API does
+		}
+		err = attempt(known, owner)
 		var refused bool
 		refusal, refused = placement.AsNotOwner(err)
-		if !refused || time.Since(started) > refusalTimeout {
-			return token, err
+		if !refused || refusal.IsFinal() || time.Since(started) > refusalTimeout {
+			return err
 		}
 		select {
 		case <-known.replaced:
 		case <-time.After(min(time.Millisecond+time.Since(started)/10, longestPause)):
 		case <-ctx.Done():
-			return Token{}, errors.Join(ctx.Err(), err)
+			return errors.Join(ctx.Err(), err)
 		}
 	}
 }

@@ -41,3 +41,11 @@ func (w *Watcher) History(ctx context.Context) (h History, err error) {
 	}
 	return h, nil
 }
+
+// HasMoved tells whether the history shows a cutover. through is its last epoch, or 0 if any is missing.
+func (db *DB) HasMoved(ctx context.Context) (moved bool, through int64, err error) {
+	err = db.Schema.On(db.Pool).QueryRow(ctx, `
+		SELECT coalesce(bool_or(move ? 'writes'), false), CASE count(*) WHEN max(epoch) THEN count(*) ELSE 0 END
+		FROM {schema}.placements`).Scan(&moved, &through)
+	return moved, through, pg.IgnoreMissing(err)
+}

@@ -113,7 +113,7 @@ func (in *Inspection) Failures() (found precondition.Failures) {
 		fix = "bring back the shards that do not answer; " + fix
 	}
 	found.Add(precondition.ControlCurrent, in.Lost(), in.loss(), "%s", fix)
-	found.Add(precondition.ControlCurrent, !in.Lost() && in.recorded == nil && len(in.witnesses.ownerships()) > 0,
+	found.Add(precondition.ControlCurrent, !in.Lost() && in.recorded == nil && in.witnesses.anySetUp(),
 		"it is empty, though the shards are set up", "run `shardstream setup`")
 	return found
 }

@@ -63,6 +63,9 @@ func (k *keeper) look(ctx context.Context) error {
 		k.sound, k.soundAt = now, time.Now()
 		return in.mirror(ctx)
 	}
+	if in.recorded == nil && !in.witnesses.anySetUp() {
+		return nil // it has been torn down, and only setup brings it back
+	}
 	if in.summary.damaged {
 		if err := retry.Sleep(ctx, damageGrace); err != nil {
 			return err
@@ -120,12 +123,18 @@ func (in *Inspection) mirror(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	moved, _, err := in.db.HasMoved(ctx)
+	if err != nil {
+		return err
+	}
 	return errors.Join(parallel.Map(lists.Keys(in.witnesses.heard), func(name string) (err error) {
 		known, alone := in.witnesses.heard[name], source.Shards{name: in.shards[name]}
 		if known.applied.Version < applied.Serial {
 			err = alone.Mirror(ctx, mirroredApplied, source.Mirrored{Version: applied.Serial, Value: asJSON(applied)})
 		}
-		if p := in.recorded; err == nil && p.Move == nil && known.placement.Version < p.Epoch {
+		// A shard that has been restored to before the moves has only this copy to tell which keys it has rows of.
+		awaitsFence := (moved || in.Fenced()) && (known.ownership == nil || known.ownership.Routing == nil)
+		if p := in.recorded; err == nil && p.Move == nil && known.placement.Version < p.Epoch && !awaitsFence {
 			err = alone.Mirror(ctx, mirroredPlacement, source.Mirrored{Version: p.Epoch, Value: asJSON(p.Routing)})
 		}
 		return err

@@ -5,10 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema/placement"
 )
@@ -41,6 +43,19 @@ func FromFile(cfg *config.Config) *Placement {
 func (p *Placement) Owns(shard string, key []byte) bool {
 	owner, placed := p.WriteOwner(string(key))
 	return !placed || owner == shard
+}
+
+// GivesKeys tells whether any key may belong to the shard, apart from an open move: the placement is a ring over all
+// shards, or is invalid without it.
+func (p *Placement) GivesKeys(shard string) bool {
+	if p.Spec == nil || !slices.Contains(p.Shards, shard) {
+		return false
+	}
+	if p.Spec.Ring != nil && len(p.Spec.Ring.Shards) == 0 {
+		return true
+	}
+	_, err := placement.New(*p.Spec, lists.Filter(p.Shards, func(other string) bool { return other != shard }))
+	return err != nil
 }
 
 // PlacementAfter returns the latest placement, or nil if none is recorded above the epoch.

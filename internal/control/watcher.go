@@ -49,11 +49,13 @@ type Watcher struct {
 	asked, confirmed bool
 	// doubted is what Doubt reads, so that a lookup takes no lock.
 	doubted atomic.Bool
+	// started is closed once Run has read the placement for the first time.
+	started chan struct{}
 }
 
 // NewWatcher starts from the configuration's placement.
 func NewWatcher(db *DB, cfg *config.Config) *Watcher {
-	w := &Watcher{db: db, config: cfg, changed: make(chan struct{})}
+	w := &Watcher{db: db, config: cfg, changed: make(chan struct{}), started: make(chan struct{})}
 	w.current.Store(FromFile(cfg))
 	return w
 }
@@ -67,6 +69,16 @@ func (w *Watcher) Doubt() error {
 		return ErrUnconfirmed
 	}
 	return nil
+}
+
+// Confirmed is Placement for a caller that acts on it. It waits for Run's first read, and fails as Doubt does.
+func (w *Watcher) Confirmed(ctx context.Context) (*Placement, error) {
+	select {
+	case <-w.started:
+		return w.Placement(), w.Doubt()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 // After waits for a placement above an epoch. If the context or Run ends first, it returns the current one.
@@ -161,6 +173,7 @@ func (w *Watcher) needsShards(inBackground bool) bool {
 func (w *Watcher) Run(ctx context.Context, log zerolog.Logger) {
 	defer w.update(nil, true)
 	_ = w.Refresh(ctx) // the next poll reports an outage
+	close(w.started)
 	var asking sync.WaitGroup
 	defer asking.Wait()
 	asking.Go(func() { w.followShards(ctx) })

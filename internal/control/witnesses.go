@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -21,9 +22,10 @@ const (
 // witnessTimeout bounds one round of questions to the shards.
 const witnessTimeout = 3 * time.Second
 
-// witness is what one shard knows of the control database's contents. A shard that is not set up knows nothing.
+// witness is what one shard knows of the control database's contents.
 type witness struct {
-	ownership          *source.Ownership
+	// kept is the ownership that a teardown has left on a shard which is not set up.
+	ownership, kept    *source.Ownership
 	applied, placement source.Mirrored
 }
 
@@ -72,8 +74,14 @@ func askWitnesses(ctx context.Context, shards source.Shards, linger time.Duratio
 
 func askWitness(ctx context.Context, shard *source.Shard) (w witness, err error) {
 	ownership, err := shard.Ownership(ctx)
-	if err != nil {
+	if pg.Missing(err) {
+		if ownership, err = shard.KeptOwnership(ctx); err == nil {
+			w.kept = &ownership
+		}
 		return w, pg.IgnoreMissing(err)
+	}
+	if err != nil {
+		return w, err
 	}
 	w.ownership = &ownership
 	alone := source.Shards{shard.Name: shard}
@@ -90,11 +98,21 @@ func (w witnesses) areEnough() bool { return len(w.heard) >= max(1, w.asked-1) }
 func (w witnesses) ownerships() Ownerships {
 	all := Ownerships{}
 	for name, known := range w.heard {
-		if known.ownership != nil {
-			all[name] = *known.ownership
+		if ownership := cmp.Or(known.ownership, known.kept); ownership != nil {
+			all[name] = *ownership
 		}
 	}
 	return all
+}
+
+// anySetUp tells whether the pipeline is set up on any shard.
+func (w witnesses) anySetUp() bool {
+	for _, known := range w.heard {
+		if known.ownership != nil {
+			return true
+		}
+	}
+	return false
 }
 
 // latest returns the highest version of a mirrored fact, and decodes its value. The version is 0 if no shard has one.
@@ -129,4 +147,15 @@ func (w witnesses) placement() (*Placement, error) {
 		return enforced, err
 	}
 	return Compile(mirrored)
+}
+
+// MirroredPlacement returns the placement that a shard mirrors, or nil. On a shard with no fence, that is the last one
+// before any key was moved.
+func MirroredPlacement(ctx context.Context, shard *source.Shard) (routing *placement.Routing, err error) {
+	fact, err := source.Shards{shard.Name: shard}.Mirrored(ctx, mirroredPlacement)
+	if err != nil || fact.Version == 0 {
+		return nil, err
+	}
+	err = json.Unmarshal([]byte(fact.Value), &routing)
+	return routing, err
 }

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
@@ -31,10 +32,9 @@ func setUp(t *testing.T, options ...stacktest.DatabaseOption) (*source.Shard, st
 }
 
 func install(t *testing.T, shard *source.Shard, routing placement.Routing) {
-	functions, err := fence.FunctionsSQL(shard, routing)
-	require.NoError(t, err)
-	_, err = shard.Exec(t.Context(), functions)
-	require.NoError(t, err)
+	require.NoError(t, pgx.BeginTxFunc(t.Context(), shard, pgx.TxOptions{}, func(tx pgx.Tx) error {
+		return fence.Install(t.Context(), shard, tx, routing)
+	}))
 }
 
 func TestTheShardPlacesKeysAsRoutersDo(t *testing.T) {
@@ -105,7 +105,7 @@ func TestAKeyThatUnicodeLacksIsPlacedByItsPublishedText(t *testing.T) {
 		for n := range 100 {
 			keys = append(keys, "§"+unmapped+strconv.Itoa(n), "§"+strconv.Itoa(n))
 		}
-		spans := []placement.Span{{Shard: "a"}, {From: "§" + unmapped + "5", Shard: "b"}}
+		spans := []placement.Span{{Shard: "a"}, {From: "§5", Shard: "b"}}
 		for _, spec := range []placement.Spec{
 			{Ring: &placement.RingSpec{}}, {Ranges: &placement.Ranges{Type: placement.Text, Spans: spans}},
 		} {
@@ -192,9 +192,9 @@ func TestAnotherRoleIsFencedWithoutAnyGrantAndCannotExemptItself(t *testing.T) {
 	})
 	shapes, err := shard.Describe(t.Context(), &config.Config{Tables: tables}, source.Pick{})
 	require.NoError(t, err)
-	triggers, err := fence.TriggersSQL(t.Context(), shard, shapes["t"][0])
+	triggers, err := fence.MissingTriggersSQL(t.Context(), shard, shapes["t"])
 	require.NoError(t, err)
-	_, err = shard.Exec(t.Context(), triggers+"ALTER TABLE public.t RENAME k TO renamed")
+	_, err = shard.Exec(t.Context(), triggers[0]+"; ALTER TABLE public.t RENAME k TO renamed")
 	require.NoError(t, err)
 
 	application := stacktest.Connect(t, server.URLFor(other.Role, other.Password, db.Name))

@@ -4,73 +4,50 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
+	"strings"
 
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
-	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
 )
 
-// writersPoll is the longest pause in AwaitOlderWriters. A transaction that ends sooner is not worth reporting.
-const writersPoll = 50 * time.Millisecond
-
-// TriggersSQL returns the statements that a table still needs to be fenced, or "".
-//
-// The check runs in the triggers' WHEN clause, which either raises an error or is false. So no trigger event is queued,
-// the check comes before those of foreign keys, and it follows a rename of the column. Inserts are checked BEFORE the
-// row is written, or a stale copy of the row would make them fail as duplicates instead. A row with no shard key
-// passes, whether or not the column allows NULL yet.
-func TriggersSQL(ctx context.Context, shard *source.Shard, shape *source.Shape) (string, error) {
-	root, key := shape.Qualified(), pg.Ident(shape.ShardKey)
-	check := func(row string) string {
-		return fmt.Sprintf("(%s.%s IS NULL OR %s(format('%%s', %[1]s.%[2]s)))",
-			row, key, pg.Ident(shard.Schema.Name, "require_owner"))
-	}
-	execute := func(name string) string { return "EXECUTE FUNCTION " + pg.Ident(shard.Schema.Name, name) + "()" }
-	unless := func(condition string) string {
-		return "FOR EACH ROW WHEN (NOT (" + condition + ")) " + execute("never_called")
-	}
-	inserting := "BEFORE"
-	if shape.Column(shape.ShardKey).Generated != "" {
-		inserting = "AFTER"
-	}
-	sameKey := fmt.Sprintf(`OLD.%s IS NOT NULL AND format('%%s', OLD.%[1]s) = format('%%s', NEW.%[1]s) COLLATE "C"`,
-		key)
-	type trigger struct{ timing, event, table, action string }
-	triggers := []trigger{
-		{inserting, "insert", root, unless(check("NEW"))},
-		{"AFTER", "update", root, unless(check("OLD") + " AND (" + sameKey + " OR " + check("NEW") + ")")},
-		{"AFTER", "delete", root, unless(check("OLD"))},
-	}
-	// Partitions inherit the row triggers, but not this one. Truncating their parent fires it too.
-	for _, leaf := range shape.Leaves {
-		triggers = append(triggers, trigger{"BEFORE", "truncate", leaf.Name, execute("refuse_truncate")})
-	}
-	var sql string
-	for _, t := range triggers {
-		name := triggerName(shard, t.event)
-		// A trigger with no test for NULL treats NULL as the empty key, so it is replaced once the column allows NULL.
-		working, err := pg.Value[bool](ctx, shard, `
-			SELECT coalesce(bool_and(
-				tgenabled = 'A' AND (NOT $4 OR tgqual IS NULL OR tgqual::text LIKE '%NULLTEST%')), false)
-			FROM pg_trigger WHERE tgname = $1 AND (tgrelid = $2::regclass OR tgrelid = ANY ($3))`,
-			name, t.table, leavesUnder(shape, t.table == root), shape.NullableKey())
-		if err != nil {
-			return "", err
-		}
-		if !working {
-			sql += fmt.Sprintf("CREATE OR REPLACE TRIGGER %s %s %s ON %s %s;\n"+
-				"ALTER TABLE %[4]s ENABLE ALWAYS TRIGGER %[1]s;\n",
-				pg.Ident(name), t.timing, t.event, t.table, t.action)
-		}
-	}
-	return sql, nil
-}
+// The ends of the triggers' names. Partitions inherit a row trigger, but each leaf needs its own for TRUNCATE.
+var (
+	keyTriggers  = []string{"insert", "update", "delete", "truncate"}
+	copyTriggers = []string{"copy", "copy_truncate"}
+)
 
 // triggerName starts with a tilde. Triggers fire in the order of their names, and the application's may set the key.
-func triggerName(shard *source.Shard, event string) string {
-	return "~" + shard.Schema.Name + "_" + event
+func triggerName(shard *source.Shard, end string) string { return "~" + shard.Schema.Name + "_" + end }
+
+// trigger is one that a table should have.
+type trigger struct {
+	// end is that of its name, and table is qualified.
+	end, table, timing, action string
+	// on has the OIDs of the table, and of the partitions that inherit the trigger.
+	on []uint32
+	// subject is the column that its condition reads, or its argument.
+	subject string
+}
+
+func (t trigger) forRows() bool { return !strings.HasSuffix(t.end, "truncate") }
+
+// isKeyed tells whether a table has tenants' rows, which the fence should keep on their owners. That includes tables
+// which a move does not copy. It excludes those that are left out of capture.
+func isKeyed(shape *source.Shape) bool {
+	return shape.Kind == schema.Sharded && shape.Column(shape.ShardKey) != nil && !shape.LeftOut && isTable(shape)
+}
+
+func isTable(shape *source.Shape) bool { return shape.RelKind == "r" || shape.RelKind == "p" }
+
+func isOwned(shape *source.Shape) bool {
+	return shape.Owned && !slices.ContainsFunc(shape.Leaves, func(leaf source.Leaf) bool { return !leaf.Owned })
+}
+
+// CanCover tells whether a table can and should be fenced.
+func CanCover(shape *source.Shape) bool {
+	return isKeyed(shape) && isOwned(shape) && HasStableText(shape.Column(shape.ShardKey))
 }
 
 // Covers tells whether the table has been fenced, though its triggers may be in need of repair.
@@ -79,40 +56,81 @@ func Covers(ctx context.Context, shard *source.Shard, shape *source.Shape) (bool
 		shape.OID, triggerName(shard, "insert"))
 }
 
-// leavesUnder returns the OIDs of the table's leaves for a trigger on its root, and nothing for one on a leaf.
-func leavesUnder(shape *source.Shape, root bool) (oids []uint32) {
-	for i := 0; root && i < len(shape.Leaves); i++ {
-		oids = append(oids, shape.Leaves[i].OID)
+// triggersOfKeys lists those of a sharded table.
+//
+// The check runs in the triggers' WHEN clause, which either raises an error or is false. So no trigger event is queued,
+// the check comes before those of foreign keys, and it follows a rename of the column. Postgres parses that clause
+// again for every statement, so it is a single call. Inserts are checked BEFORE the row is written, or a stale copy of
+// the row would make them fail as duplicates instead.
+func triggersOfKeys(shard *source.Shard, shape *source.Shape) []trigger {
+	key, own := pg.Ident(shape.ShardKey), pg.Ident(shard.Schema.Name)
+	row := func(event, timing, condition string) trigger {
+		return trigger{
+			end: event, table: shape.Qualified(), timing: timing + " " + event, subject: shape.ShardKey,
+			action: fmt.Sprintf("FOR EACH ROW WHEN (%s.%s) EXECUTE FUNCTION %[1]s.never_called()", own, condition),
+			on:     append(source.LeafOIDs(shape), shape.OID),
+		}
 	}
-	return oids
+	inserting := "BEFORE"
+	if shape.Column(shape.ShardKey).Generated != "" {
+		inserting = "AFTER"
+	}
+	return append([]trigger{
+		row("insert", inserting, "refuses(NEW."+key+")"),
+		row("update", "AFTER", "refuses_update(OLD."+key+", NEW."+key+")"),
+		row("delete", "AFTER", "refuses(OLD."+key+")"),
+	}, truncateTriggers(shape, "truncate", "EXECUTE FUNCTION "+own+".refuse_truncate()", "")...)
 }
 
-// AwaitOlderWriters waits for the open transactions that have written to the tables, since they may still be running
-// the fence's earlier functions, or none. Any other transaction will notice the new ones when it locks a table.
-// It calls waiting with the name of a transaction that it is waiting for.
-func AwaitOlderWriters(
-	ctx context.Context, shard *source.Shard, shapes []*source.Shape, waiting func(transaction string),
-) error {
-	leaves := lists.FlatMap(shapes, func(shape *source.Shape) []uint32 { return leavesUnder(shape, true) })
-	const writersSQL = lockersSQL + ` AND mode = 'RowExclusiveLock' AND relation = ANY ($1)`
-	// A transaction changes its name when it is prepared, and the second round finds it under the new one.
-	for range 2 {
-		older, err := pg.Column[string](ctx, shard, writersSQL, leaves)
-		if err != nil {
-			return err
-		}
-		started := time.Now()
-		err = retry.Poll(ctx, writersPoll, func() (bool, error) {
-			open, err := pg.Column[string](ctx, shard, writersSQL, leaves)
-			older = slices.DeleteFunc(older, func(name string) bool { return !slices.Contains(open, name) })
-			if len(older) > 0 && time.Since(started) >= writersPoll {
-				waiting(older[0])
-			}
-			return len(older) == 0, err
-		})
-		if err != nil {
-			return err
+// triggersOfCopy lists those of a copy of a replicated reference table, whose original is on the shard home.
+// Under a BEFORE trigger, the replica's updates would lock rows against the checks of foreign keys.
+func triggersOfCopy(shard *source.Shard, shape *source.Shape, home string) []trigger {
+	refuse := "EXECUTE FUNCTION " + pg.Ident(shard.Schema.Name, "refuse_copy") + "(" + pg.Literal(home) + ")"
+	return append(truncateTriggers(shape, "copy_truncate", refuse, home), trigger{
+		end: "copy", table: shape.Qualified(), timing: "AFTER INSERT OR UPDATE OR DELETE", subject: home,
+		action: "FOR EACH ROW " + refuse, on: append(source.LeafOIDs(shape), shape.OID),
+	})
+}
+
+// truncateTriggers has one for each leaf. Truncating their parent fires them too.
+func truncateTriggers(shape *source.Shape, end, action, subject string) []trigger {
+	return lists.Map(shape.Leaves, func(leaf source.Leaf) trigger {
+		return trigger{end, leaf.Name, "BEFORE TRUNCATE", action, []uint32{leaf.OID}, subject}
+	})
+}
+
+// createSQL is the statement that gives a table some of its triggers, in place of any with the same names. All of the
+// table's writers queue while it waits for its lock, so it gives up soon.
+func createSQL(shard *source.Shard, shape *source.Shape, triggers []trigger) string {
+	sql := lists.Map(triggers, func(t trigger) string {
+		return fmt.Sprintf("CREATE OR REPLACE TRIGGER %s %s ON %s %s;\nALTER TABLE %[3]s ENABLE ALWAYS TRIGGER %[1]s;\n",
+			pg.Ident(triggerName(shard, t.end)), t.timing, t.table, t.action)
+	})
+	if shape.Kind == schema.Sharded {
+		sql = append(sql, rememberSQL(shard, shape.Qualified()))
+	}
+	return block(append([]string{briefLockSQL(shard, shape.Qualified(), false)}, sql...)...)
+}
+
+func briefLockSQL(shard *source.Shard, table string, exclusive bool) string {
+	return fmt.Sprintf("SET LOCAL lock_timeout = '25ms';\nPERFORM %s(%s, %t);\n",
+		pg.Ident(shard.Schema.Name, "await_users"), pg.Literal(table), exclusive)
+}
+
+// rememberSQL records that a table is fenced. Without that record, a table whose triggers were all dropped would look
+// like one that never had any.
+func rememberSQL(shard *source.Shard, table string) string {
+	return shard.Schema.SQL("INSERT INTO {schema}.fenced VALUES (") + pg.Literal(table) + ") ON CONFLICT DO NOTHING;\n"
+}
+
+// MissingTriggersSQL returns a statement for each of the tables that is not fully fenced. It ignores those that cannot
+// be.
+func MissingTriggersSQL(ctx context.Context, shard *source.Shard, shapes []*source.Shape) (sql []string, err error) {
+	present, err := readTriggers(ctx, shard)
+	for _, shape := range lists.Filter(shapes, CanCover) {
+		if missing := lists.Filter(triggersOfKeys(shard, shape), present.lacks); len(missing) > 0 {
+			sql = append(sql, createSQL(shard, shape, missing))
 		}
 	}
-	return nil
+	return sql, err
 }

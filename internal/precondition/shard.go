@@ -62,22 +62,5 @@ var (
 	})
 )
 
-// The preconditions of the fence on a shard that has taken part in a move. Their probe is in package fence.
-var (
-	FenceTriggers = define(Precondition{
-		Of: ofShard, Name: "Fence's triggers",
-		Requires: "A table that has been fenced still has its triggers, enabled on every partition.",
-		Effect: "The shard accepts other shards' keys until the `reshard` role restores them, within seconds. " +
-			"During a move the next cutover restores them, and copies again.",
-		Fix: byItself,
-	})
-	FenceFunctions = define(Precondition{
-		Of: ofShard, Name: "Fence's functions",
-		Requires: "Between moves, they are those for the shard's placement.",
-		Effect:   "The `reshard` role restores them, and backfills if `owns` was replaced.",
-		Fix:      byItself,
-	})
-)
-
 // byItself is the Fix of what a running pipeline mends.
 const byItself = "None, while `run` is running."

@@ -23,8 +23,8 @@ var (
 			`(?:\nREVOKE [^\n]*)?)`)
 )
 
-// fenceFunctions are replaced by package fence, which also creates fenceMarker, when the shard first joins a move.
-var fenceFunctions = []string{"owns", "moving", "require_owner"}
+// fenceFunctions are replaced by package fence, which also creates fenceMarker, when the shard is first fenced.
+var fenceFunctions = []string{"owns", "moving", "require_owner", "printed"}
 
 const fenceMarker = "never_called"
 

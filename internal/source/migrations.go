@@ -66,7 +66,7 @@ REVOKE ALL ON FUNCTION {schema}.note_write() FROM PUBLIC;
 CREATE TABLE {schema}.applied (applied jsonb NOT NULL);
 ALTER TABLE {schema}.applied REPLICA IDENTITY FULL;
 ` + conflictsMigration, mirrorMigration, sealMigration, progressMigration, fencedMigration,
-	identityMigration, givenUpMigration, definitionsMigration,
+	identityMigration, givenUpMigration, definitionsMigration, ownerChecksMigration,
 }
 
 // Migrate upgrades the schema of a shard that an earlier release set up, so that an upgrade needs no setup. It takes no

@@ -112,7 +112,7 @@ func (s *Shard) RangeSQL(verb string, shape *Shape, leaf *Leaf, holding Holding,
 // Ownership is a shard's own copy of the placement. The fence enforces it, and a lost control database is rebuilt from
 // it.
 type Ownership struct {
-	// Routing is nil until the shard takes part in a move. Where Units differs from it, Units is right.
+	// Routing is nil until a move has fenced the shard. Where Units differs from it, Units is right.
 	Routing *placement.Routing
 	Units   map[placement.Unit]UnitOwnership
 }
@@ -132,15 +132,26 @@ type UnitOwnership struct {
 }
 
 // Ownership reads the shard's copy in one snapshot.
-func (s *Shard) Ownership(ctx context.Context) (Ownership, error) {
+func (s *Shard) Ownership(ctx context.Context) (Ownership, error) { return readOwnership(ctx, s.own) }
+
+// KeptOwnership reads the copy that a teardown has left.
+func (s *Shard) KeptOwnership(ctx context.Context) (Ownership, error) {
+	return readOwnership(ctx, s.Kept.On(s.pool))
+}
+
+// readOwnership leaves out the routing of a provisional fence, which only follows the configuration file. An earlier
+// release's table lacks the column fence.
+func readOwnership(ctx context.Context, own pg.Querier) (Ownership, error) {
 	var units []struct {
 		Source, Destination string
 		Bucket              int
 		UnitOwnership
 	}
 	o := Ownership{Units: map[placement.Unit]UnitOwnership{}}
-	err := s.own.QueryRow(ctx, `SELECT routing, (SELECT json_agg(u) FROM {schema}.units u) FROM {schema}.ownership`).
-		Scan(&o.Routing, &units)
+	err := own.QueryRow(ctx, `
+		SELECT CASE WHEN to_jsonb(o) #> '{fence,provisional}' IS NULL THEN routing END,
+		       (SELECT json_agg(u) FROM {schema}.units u)
+		FROM {schema}.ownership o`).Scan(&o.Routing, &units)
 	for _, u := range units {
 		o.Units[placement.Unit{From: u.Source, To: u.Destination, Bucket: u.Bucket}] = u.UnitOwnership
 	}

@@ -30,6 +30,8 @@ type Shard struct {
 	Metadata
 	// Schema holds the pipeline's own tables. The publication has the same name.
 	Schema pg.Schema
+	// Kept holds the shard's fence and its copy of the placement, from a teardown until the next setup.
+	Kept pg.Schema
 	// Slot also carries the shard's name, because slots belong to the server, which may host several shards.
 	Slot string
 
@@ -50,6 +52,7 @@ func Open(cfg *config.Config, name string) (*Shard, error) {
 	}
 	return &Shard{
 		Name: name, URL: url, pool: db, Metadata: Metadata{own.On(db)}, Schema: own,
+		Kept: pg.Schema{Name: schemaPrefix + "_fence_" + cfg.Name},
 		Slot: own.Name + "__" + strings.ReplaceAll(name, "-", "_"),
 	}, nil
 }

@@ -38,7 +38,7 @@
 //
 // # When the routing is out of date
 //
-// Begin each transaction that writes with a call of require_owner, in the schema that [OwnerCheckSchema] names:
+// Begin each transaction with a call of require_owner, in the schema that [OwnerCheckSchema] names:
 //
 //	SELECT shardstream__app_shop.require_owner('4920')
 //

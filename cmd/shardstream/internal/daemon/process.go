@@ -27,6 +27,7 @@ import (
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/telemetry"
 	"github.com/shardstream/shardstream/sink"
@@ -114,6 +115,7 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 	ctx, cancel := context.WithCancel(ctx)
 	var workers sync.WaitGroup
 	workers.Go(func() { placement.Run(ctx, r.Log) })
+	fences := fence.NewKeeper(p.Config, p.Control, p.Shards, placement)
 	balancer := balance.New(p.Control, p.Config, r.Log)
 	if r.has("capture") || r.has("reshard") {
 		workers.Go(func() { p.Control.Keep(ctx, p.Shards, balancer.Leads, r.Log) })
@@ -123,7 +125,7 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 		resharder := reshard.New(p)
 		replicas := resharder.Activities()
 		maps.Copy(consumers, replicas)
-		workers.Go(func() { resharder.Run(ctx, replicas) })
+		workers.Go(func() { resharder.Run(ctx, fences, replicas) })
 	}
 	if r.has("capture") {
 		workers.Go(func() { audit.Run(ctx, p, placement) })
@@ -135,7 +137,7 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 			log := r.Log.With().Str("shard", shard.Name).Logger()
 			reader := &capture.Reader{
 				Config: p.Config, Kafka: p.Kafka, Shard: shard, Fleet: fleet, Credit: credit, Log: log,
-				Seat: balancer.Seat(shard.Name),
+				Seat: balancer.Seat(shard.Name), Fences: fences,
 			}
 			workers.Go(func() { reader.Run(ctx) })
 		}

@@ -14,9 +14,7 @@ import (
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/control"
-	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
-	"github.com/shardstream/shardstream/schema/placement"
 	"github.com/shardstream/shardstream/sink/managed"
 )
 
@@ -95,7 +93,7 @@ func readShard(ctx context.Context, p *pipeline.Pipeline, name string) (*source.
 type Removal struct {
 	// Unreleased is why the shard may still have the pipeline's slot and schema, or nil if they were dropped.
 	Unreleased error
-	// Notes say which tables keep a replica identity that the pipeline may have set.
+	// Notes say which tables keep a replica identity that the pipeline may have set, and whether the fence stays.
 	Notes []string
 }
 
@@ -111,7 +109,8 @@ func RemoveShard(
 	if err != nil && published.Sources[name].Era == 0 {
 		return removal, err
 	}
-	if err := requireRemovable(ctx, p, name); err != nil {
+	current, err := requireRemovable(ctx, p, name)
+	if err != nil {
 		return removal, err
 	}
 	removal.Unreleased = errors.New("it is not in the configuration")
@@ -122,7 +121,7 @@ func RemoveShard(
 	if shard != nil {
 		limited, cancel := context.WithTimeout(ctx, pipeline.RequestTimeout)
 		defer cancel()
-		removal.Notes, removal.Unreleased = setup.ReleaseShard(limited, p.Config, shard)
+		removal.Notes, removal.Unreleased = setup.NewRelease(limited, p, current).Shard(limited, shard)
 	}
 	history, err := capture.Erase(ctx, p.Kafka, name, p.Config.TableNames())
 	if err != nil {
@@ -134,37 +133,27 @@ func RemoveShard(
 	return removal, p.WaitForHistory(ctx, name, history, report)
 }
 
-func requireRemovable(ctx context.Context, p *pipeline.Pipeline, name string) error {
+// requireRemovable also returns the placement.
+func requireRemovable(ctx context.Context, p *pipeline.Pipeline, name string) (*control.Placement, error) {
 	if slices.Equal(p.Config.ShardNames(), []string{name}) {
-		return fmt.Errorf("%s is the only shard: run `shardstream teardown --yes --targets` instead", name)
+		return nil, fmt.Errorf("%s is the only shard: run `shardstream teardown --yes --targets` instead", name)
 	}
 	for _, table := range p.Config.TableNames() {
 		if p.Config.Tables[table].Reference == name {
-			return fmt.Errorf("table %s is captured from %s: "+
+			return nil, fmt.Errorf("table %s is captured from %s: "+
 				"give it another reference shard, and run `shardstream setup`", table, name)
 		}
 	}
 	watcher := control.NewWatcher(p.Control, p.Config)
 	if err := cmp.Or(watcher.Refresh(ctx), watcher.Doubt()); err != nil {
-		return err
+		return nil, err
 	}
 	if watcher.Placement().Move != nil {
-		return errors.New("a move is open: finish or cancel it first")
+		return nil, errors.New("a move is open: finish or cancel it first")
 	}
-	if givesKeys(watcher.Placement(), name) {
-		return fmt.Errorf("the placement gives keys to %s: "+
+	if watcher.Placement().GivesKeys(name) {
+		return nil, fmt.Errorf("the placement gives keys to %s: "+
 			"move them to other shards, leave it out of the placement, and run `shardstream setup`", name)
 	}
-	return nil
-}
-
-// givesKeys tells whether any key may belong to the shard: the placement is invalid without it, or is a ring over all
-// shards.
-func givesKeys(p *control.Placement, name string) bool {
-	if p.Spec == nil || !slices.Contains(p.Shards, name) {
-		return false
-	}
-	others := lists.Filter(p.Shards, func(shard string) bool { return shard != name })
-	_, err := placement.New(*p.Spec, others)
-	return err != nil || p.Spec.Ring != nil && len(p.Spec.Ring.Shards) == 0
+	return watcher.Placement(), nil
 }

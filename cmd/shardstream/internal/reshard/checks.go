@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/precondition"
@@ -17,8 +17,7 @@ import (
 	"github.com/shardstream/shardstream/sink/replica"
 )
 
-// keyTypes are the types of shard key whose text does not depend on a session's settings, which the fence relies on.
-// Each maps to the kind of key that a placement must take for it.
+// keyTypes maps a type of shard key to the kind of key that a placement must take for it.
 var keyTypes = map[string]placement.KeyType{
 	"int2": placement.Integer, "int4": placement.Integer, "int8": placement.Integer, "numeric": placement.Integer,
 	"uuid": placement.UUID, "text": placement.Text, "varchar": placement.Text, "bpchar": placement.Text,
@@ -105,15 +104,10 @@ func (p planner) checkTable(shard *source.Shard, shape *source.Shape) (problems 
 	return problems
 }
 
-func hasStableText(key *source.Column) bool {
-	_, stable := keyTypes[key.Type.Name]
-	return !key.Type.Array && (stable || len(key.Labels) > 0 || strings.HasSuffix(key.Type.Name, ".citext"))
-}
-
 // keyProblems says why the table's shard key cannot be fenced, or placed.
 func keyProblems(p *control.Placement, shape *source.Shape) (problems []source.Problem) {
 	key := shape.Column(shape.ShardKey)
-	if !hasStableText(key) {
+	if !fence.HasStableText(key) {
 		problems = append(problems, source.Problem{
 			Cause: "its shard key is " + key.Cast + ", which a session's settings can make print differently",
 			Fix:   "shard by an integer, text, uuid or enum column",

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema/placement"
@@ -102,7 +103,7 @@ func (c *coordinator) prepareSwitch(
 	defer cancel()
 	sequences := map[string][]sequence{}
 	for name, shard := range c.shards {
-		missing, err := missingTriggers(ctx, shard, c.tables.copyableOn(name))
+		missing, err := fence.MissingTriggersSQL(ctx, shard, c.tables.copyableOn(name))
 		if err == nil && len(missing) > 0 {
 			err = errors.Join(c.restart(ctx, "the fence on "+name+" was incomplete"),
 				waiting("the copy is being made again"))

@@ -1,6 +1,7 @@
 package reshard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,7 +59,11 @@ func (c *coordinator) cutover(ctx context.Context, t *transfer) (err error) {
 		return err
 	}
 	defer rollBack(closing)
-	if err := requireNoBackfill(ctx, closing, t.source); err != nil {
+	err = cmp.Or(requireNoJob(ctx, opening, t.destination), requireNoJob(ctx, closing, t.source))
+	if err == nil {
+		err = requireNoBackfill(ctx, closing, t.source)
+	}
+	if err != nil {
 		return err
 	}
 
@@ -154,6 +159,15 @@ func (c *coordinator) preflight(ctx context.Context, t *transfer) error {
 
 func (t *transfer) readHolders(ctx context.Context) (err error) {
 	t.holders, err = pg.Column[string](ctx, t.source, fence.HoldersSQL(t.source, t.unit))
+	return err
+}
+
+// requireNoJob gives way to a transaction that has called hold_cutovers, before any writer is blocked.
+func requireNoJob(ctx context.Context, tx pgx.Tx, shard *source.Shard) error {
+	free, err := pg.Value[bool](ctx, tx, fence.ExcludeJobsSQL(shard))
+	if err == nil && !free {
+		return waitingFor("a transaction on %s has called hold_cutovers, and is still open", shard.Name)
+	}
 	return err
 }
 

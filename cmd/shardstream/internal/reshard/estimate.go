@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 )
@@ -27,7 +28,7 @@ type Flow struct {
 // estimate adds the rows that leave a shard to the plan's flows. It also finds rows whose keys the placement says are
 // on another shard.
 func (p planner) estimate(ctx context.Context, shard *source.Shard) error {
-	rowsByKey, err := sample(ctx, shard, p.tables[shard.Name].where(isFenceable))
+	rowsByKey, err := sample(ctx, shard, p.tables[shard.Name].where(fence.CanCover))
 	misplaced, example := 0, ""
 	for key, rows := range rowsByKey {
 		unit, moving := p.placement.Unit(key)

@@ -20,6 +20,7 @@ import (
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
@@ -28,6 +29,9 @@ type Resharder struct {
 	*pipeline.Pipeline
 	// Log is the pipeline's, with the role's name added.
 	Log zerolog.Logger
+
+	// fences is set by Run.
+	fences *fence.Keeper
 }
 
 // New works on a pipeline's servers.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
@@ -20,7 +21,8 @@ const stepInterval = 200 * time.Millisecond
 
 // Run is the reshard role. Until the context ends, it replicates reference tables, keeps the shards' fences up to date,
 // and coordinates moves or stands by to do so. activities is the result of Activities.
-func (r *Resharder) Run(ctx context.Context, activities map[string]*telemetry.Activity) {
+func (r *Resharder) Run(ctx context.Context, fences *fence.Keeper, activities map[string]*telemetry.Activity) {
+	r.fences = fences
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	supervise := func(task func() error) {
@@ -35,15 +37,13 @@ func (r *Resharder) Run(ctx context.Context, activities map[string]*telemetry.Ac
 		})
 	}
 	for _, shard := range r.Shards {
+		supervise(func() error { return r.keepFenced(ctx, shard) })
 		if contents := replica.References(r.Config, shard.Name); len(contents.Tables) > 0 {
 			supervise(func() error { return r.replicateReferences(ctx, shard, contents, activities) })
 		}
 	}
 	if r.Config.Placement != nil {
 		supervise(func() error { return r.lead(ctx) })
-		for _, shard := range r.Shards {
-			supervise(func() error { return r.keepFenced(ctx, shard) })
-		}
 	}
 }
 

@@ -48,12 +48,34 @@ func (c *coordinator) raiseTerms(ctx context.Context) error {
 		if routing != nil && routing.Epoch >= c.ID {
 			return errRecordLost
 		}
-		return c.install(ctx, shard, c.placement.Routing)
+		return c.introduce(ctx, shard)
 	})
 	if err != nil {
 		c.terms = nil
 	}
 	return err
+}
+
+// introduce installs the move on a shard that does not have it.
+//
+// If reads or writes have been switched, the shard has been restored to before the move, and has the rows that it had
+// then. So it gets the move as that began. It takes keys only through reconcile, which makes sure that it has their rows.
+func (c *coordinator) introduce(ctx context.Context, shard *source.Shard) error {
+	// The shard may have missed an earlier move too, which its record would no longer show afterwards.
+	if err := c.fences.Keep(ctx, shard); err != nil {
+		return err
+	}
+	known, err := control.AskShards(ctx, c.shards)
+	if err != nil {
+		return err
+	}
+	routing, move := c.placement.Routing, *c.placement.Move
+	routing.Move, move.Reads = &move, nil
+	move.Writes = lists.Filter(move.Writes, func(unit placement.Unit) bool {
+		owner, epoch := known.Owner(c.ID, unit)
+		return c.State.Adopted || owner == unit.To && epoch == c.ID
+	})
+	return c.install(ctx, shard, routing)
 }
 
 // begin opens a transaction on a shard that can commit only while this coordinator has the shard's latest term.
@@ -103,21 +125,12 @@ func (c *coordinator) exec(ctx context.Context, shard *source.Shard, sql string)
 
 // install makes a shard's fence enforce a routing, in place of any earlier one.
 func (c *coordinator) install(ctx context.Context, shard *source.Shard, routing placement.Routing) error {
-	functions, err := fence.FunctionsSQL(shard, routing)
-	if err != nil {
-		return err
-	}
 	return c.transact(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, functions); err != nil {
+		// A routing with no move keeps the last move's units, for writers that are still in the earlier functions.
+		if err := fence.Install(ctx, shard, tx, routing); err != nil || routing.Move == nil {
 			return err
 		}
-		// A routing with no move keeps the last move's units, for writers that are still in the earlier functions.
-		if routing.Move != nil {
-			if err := c.installUnits(ctx, tx, shard, routing.Move); err != nil {
-				return err
-			}
-		}
-		return shard.In(tx).SetRouting(ctx, routing)
+		return c.installUnits(ctx, tx, shard, routing.Move)
 	})
 }
 

@@ -9,9 +9,11 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
 	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/source"
 )
@@ -51,6 +53,8 @@ func NewPlanForRebuild(ctx context.Context, p *pipeline.Pipeline) *Plan {
 type planner struct {
 	*pipeline.Pipeline
 	rebuilding, checking bool
+	// fenceGoal waits for the control database's plan, and gives what the shards must enforce once that has run.
+	fenceGoal func() fence.Goal
 }
 
 // mendableSeverity is for a failure that the plan's steps or a running pipeline will mend. To check it is a problem.
@@ -64,9 +68,19 @@ func (p planner) mendableSeverity() severity {
 func (p planner) plan(ctx context.Context) *Plan {
 	ctx, cancel := context.WithTimeout(ctx, planTimeout)
 	defer cancel()
-	kafkaPlan, controlPlan := make(chan *ServerPlan, 1), make(chan *ServerPlan, 1)
+	kafkaPlan := make(chan *ServerPlan, 1)
 	go func() { kafkaPlan <- p.planKafka(ctx) }()
-	go func() { controlPlan <- p.planControl(ctx) }()
+	// A silent control database must leave the shards time for their own plans.
+	controlPlan := sync.OnceValues(func() (*ServerPlan, fence.Goal) {
+		ctx, cancel := context.WithTimeout(ctx, planTimeout/2)
+		defer cancel()
+		return p.planControl(ctx)
+	})
+	p.fenceGoal = func() fence.Goal {
+		_, goal := controlPlan()
+		return goal
+	}
+	go p.fenceGoal()
 	shards := parallel.Map(p.ShardList(), func(shard *source.Shard) *shardPlan { return p.planShard(ctx, shard) })
 	plan := &Plan{
 		Servers: []*ServerPlan{<-kafkaPlan},
@@ -83,7 +97,8 @@ func (p planner) plan(ctx context.Context) *Plan {
 	}
 	p.planTargets(ctx, plan)
 	// The control database comes last: its record tells running processes that all else is ready.
-	plan.Servers = append(plan.Servers, <-controlPlan)
+	last, _ := controlPlan()
+	plan.Servers = append(plan.Servers, last)
 	return plan
 }
 

@@ -27,6 +27,8 @@ type shardPlan struct {
 	paused bool
 	// createSlot is the statement that creates the slot, if setup has to. It runs after all others.
 	createSlot string
+	// fence is nil unless the shard's tables could be read.
+	fence *fence.Plan
 }
 
 type serverFacts struct {
@@ -115,8 +117,9 @@ func (p planner) planCapture(ctx context.Context, plan *shardPlan) error {
 	}
 	uncapped := (*ServerPlan).warn
 	state, err := shard.State(ctx)
+	isNew := errors.Is(err, pg.ErrNotSetUp)
 	switch {
-	case errors.Is(err, pg.ErrNotSetUp):
+	case isNew:
 		uncapped = (*ServerPlan).block
 		migrations += "\n" + shard.RegisterSQL()
 	case err != nil:
@@ -131,21 +134,21 @@ func (p planner) planCapture(ctx context.Context, plan *shardPlan) error {
 		plan.addSQL(shard.DropSlotSQL())
 		slot.Exists = false
 	}
-	plan.addSQL(integrity.RepairSQL(migrations)...)
 	plan.published, plan.paused = !integrity.RemakesPublication(), state.Paused
 	lapses, err := shard.Lapses(ctx, p.Config, integrity)
 	if err != nil {
 		return err
 	}
-	holes, err := fence.FindHoles(ctx, shard)
-	if err != nil {
-		return err
-	}
-	plan.report(p.mendableSeverity(), integrity.Mendable, lapses.Mendable, holes.Failures())
+	plan.report(p.mendableSeverity(), integrity.Mendable, lapses.Mendable)
 	plan.report((*ServerPlan).problem, integrity.Lasting)
 	if plan.survey, err = shard.Survey(ctx, p.Config); err != nil {
 		return err
 	}
+	fencing, err := p.planFence(ctx, plan, isNew)
+	if err != nil {
+		return err
+	}
+	plan.addSQL(integrity.RepairSQL(joinSQL(migrations, fencing))...)
 	if !slot.Exists && !state.Paused && state.Era == 0 {
 		// Once the shard has been captured, only capture may replace the slot, because that starts an era.
 		plan.createSlot = shard.CreateSlotSQL(plan.server.Version)

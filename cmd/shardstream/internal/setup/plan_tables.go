@@ -57,6 +57,9 @@ func (p planner) planTables(ctx context.Context, all *Plan, shards []*shardPlan)
 	}
 	for _, plan := range surveyed {
 		plan.failed(p.planPublication(ctx, plan, approved))
+		if plan.fence != nil {
+			plan.addSQL(plan.fence.TablesSQL()...)
+		}
 		p.planSlot(plan)
 	}
 }

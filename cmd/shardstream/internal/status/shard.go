@@ -9,6 +9,7 @@ import (
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/internal/source"
@@ -86,7 +87,7 @@ func (s *Status) addReaders(roster control.Roster) {
 	}
 }
 
-func (p reader) shardStatus(ctx context.Context, shard *source.Shard) Shard {
+func (p reader) shardStatus(ctx context.Context, shard *source.Shard, goal func() fence.Goal) Shard {
 	status := Shard{
 		Name: shard.Name, State: unreachable, Backfills: []Backfill{}, Problems: []string{}, LeftOut: []LeftOut{},
 	}
@@ -96,7 +97,7 @@ func (p reader) shardStatus(ctx context.Context, shard *source.Shard) Shard {
 	err := status.read(ctx, p.Config, shard)
 	// A broken precondition is often the cause of an error in reading the rest.
 	if status.State != unreachable || errors.Is(err, pg.ErrNotSetUp) {
-		err = cmp.Or(status.readPreconditions(ctx, p.Config, shard), err)
+		err = cmp.Or(status.readPreconditions(ctx, p.Config, shard, goal()), err)
 	}
 	if err == nil {
 		err = status.readTables(ctx, p.Config, shard)

@@ -16,6 +16,7 @@ import (
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/reshard"
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/precondition"
@@ -102,8 +103,9 @@ func (p reader) read(ctx context.Context) *Status {
 		Shards: make([]Shard, len(p.Shards)), Targets: make([]Target, len(p.Targets)),
 	}
 	var asking sync.WaitGroup
+	goal := sync.OnceValue(func() fence.Goal { return p.fenceGoal(ctx) })
 	for i, shard := range p.ShardList() {
-		asking.Go(func() { status.Shards[i] = p.shardStatus(ctx, shard) })
+		asking.Go(func() { status.Shards[i] = p.shardStatus(ctx, shard, goal) })
 	}
 	tables := sync.OnceValue(func() pipeline.CapturedTables {
 		ctx, cancel := context.WithTimeout(ctx, timeout/2)

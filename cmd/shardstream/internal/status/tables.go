@@ -23,7 +23,7 @@ type LeftOut struct {
 }
 
 // readPreconditions probes the shard itself, so that it also finds what has broken while capture was down.
-func (s *Shard) readPreconditions(ctx context.Context, cfg *config.Config, shard *source.Shard) error {
+func (s *Shard) readPreconditions(ctx context.Context, cfg *config.Config, shard *source.Shard, goal fence.Goal) error {
 	integrity, err := shard.Inspect(ctx)
 	if err != nil {
 		return err
@@ -39,12 +39,27 @@ func (s *Shard) readPreconditions(ctx context.Context, cfg *config.Config, shard
 	if err != nil {
 		return err
 	}
-	holes, err := fence.FindHoles(ctx, shard)
-	found := slices.Concat(integrity.Mendable, integrity.Lasting, lapses.Mendable, lapses.Denied, holes.Failures())
+	found := slices.Concat(integrity.Mendable, integrity.Lasting, lapses.Mendable, lapses.Denied)
+	fencing, err := fence.NewPlan(ctx, cfg, shard, goal)
+	if err == nil {
+		found = slices.Concat(found, fencing.Mendable, fencing.Lasting)
+	}
 	for _, failure := range found {
 		s.Problems = append(s.Problems, failure.Error())
 	}
 	return err
+}
+
+// fenceGoal is the zero Goal if the control database does not answer, which reports that itself.
+func (p reader) fenceGoal(ctx context.Context) fence.Goal {
+	if p.Config.Placement == nil {
+		return fence.Goal{}
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout/4)
+	defer cancel()
+	recorded, _ := p.Control.PlacementAfter(ctx, 0)
+	goal, _ := (&fence.Goals{Control: p.Control, Shards: p.Shards}).For(ctx, recorded)
+	return goal
 }
 
 // readTables adds what capture has recorded of the shard's tables.
