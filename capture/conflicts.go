@@ -90,6 +90,8 @@ func (w workerStream) AwaitStored(ctx context.Context) error {
 	return w.session.producer.awaitStored(ctx)
 }
 
+func (w workerStream) IsBehind() bool { return w.session.catchingUp.Load() }
+
 func (w workerStream) Shapes() []*source.Shape {
 	return slices.Collect(maps.Values(w.session.catalogue.current.Load().byName))
 }

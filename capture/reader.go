@@ -47,8 +47,9 @@ type Reader struct {
 	// Seat says when it is this process's turn to read the shard.
 	Seat *balance.Seat
 	// Credit paces the backfills.
-	Credit *credit.Pool
-	Log    zerolog.Logger
+	Credit    *credit.Pool
+	Admission *Admission
+	Log       zerolog.Logger
 }
 
 // Run captures until the context ends. After any error it reconnects.

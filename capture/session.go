@@ -51,6 +51,8 @@ type session struct {
 	incomplete            *incompleteRows
 	// partitionsQueued is set when the queue has a new backfill of partitions. See givesWay.
 	partitionsQueued atomic.Bool
+	// catchingUp is set while the stream reads a backlog.
+	catchingUp atomic.Bool
 
 	// shortSessions counts the sessions just before this one that each failed soon after they began to stream.
 	shortSessions int
@@ -62,6 +64,13 @@ type session struct {
 
 // open takes the shard's lock, establishes the era and starts replication.
 func (r *Reader) open(ctx context.Context, pulse *telemetry.Pulse) (_ *session, err error) {
+	pulse.Rest()
+	leave, err := r.Admission.enter(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer leave()
+	pulse.Beat()
 	s := &session{
 		Reader: r, notes: conflict.NewNotes(r.Config, r.Shard, r.Fleet.Placement), beats: make(chan schema.Progress, 1),
 		wake: make(chan struct{}, 1), backfillsQueued: make(chan struct{}, 1), compareRequested: make(chan struct{}, 1),

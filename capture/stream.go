@@ -95,6 +95,7 @@ func (s *stream) run(ctx context.Context) error {
 func (s *stream) idle() {
 	s.counter.Add(float64(s.uncounted))
 	s.uncounted = 0
+	s.catchingUp.Store(s.wal.socket.behind)
 	if !s.open || s.wal.socket.behind {
 		s.producer.flush()
 	}

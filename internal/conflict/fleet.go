@@ -26,7 +26,7 @@ type Fleet struct {
 	// describedAt has, for each shard's name, the time.Time at which a query of describing last began.
 	describedAt sync.Map
 	describing  sharedQueries[string, source.Pick, *side]
-	probing     sharedQueries[sideTable, []string, []string]
+	probing     sharedQueries[sideTable, probe, []string]
 }
 
 // maxWorkersPerShard is how many workers may query one shard at once. They share a pool with that shard's capture,

@@ -27,6 +27,9 @@ func intersect(texts, others []string) []string { return filter(texts, others, t
 func without(texts []string, others ...string) []string { return filter(texts, others, false) }
 
 func filter(texts, others []string, keepShared bool) []string {
+	if len(texts) == 0 {
+		return []string{}
+	}
 	shared := lists.Set(others)
 	return slices.DeleteFunc(append([]string{}, texts...), func(text string) bool { return shared[text] != keepShared })
 }

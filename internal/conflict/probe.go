@@ -16,19 +16,24 @@ const probeBatch = 1000
 // held returns, in order, those of the identities whose rows the shard has and owns. It omits the keys of an open move:
 // the fence gives each of those a single writer, and the move publishes their rows itself.
 func (s *side) held(ctx context.Context, table string, identities []string) (held []string, err error) {
-	shapes := s.keyed(table)
-	if len(shapes) == 0 || len(identities) == 0 {
+	return s.heldOf(ctx, table, byKey(identities))
+}
+
+// heldOf is held for identities that are grouped by their shard keys.
+func (s *side) heldOf(ctx context.Context, table string, groups map[string][]string) (held []string, err error) {
+	if len(groups) == 0 {
 		return nil, nil
 	}
-	groups := byKey(identities)
-	for _, shape := range shapes {
-		candidates, err := s.candidates(ctx, shape, groups, identities)
+	var asked []string
+	for _, shape := range s.keyed(table) {
+		candidates, err := s.candidates(ctx, shape, groups)
 		if err != nil {
 			return nil, err
 		}
 		if len(candidates) == 0 {
 			continue
 		}
+		asked = append(asked, candidates...)
 		r, err := narrow(shape)
 		if err != nil {
 			return nil, err
@@ -38,19 +43,23 @@ func (s *side) held(ctx context.Context, table string, identities []string) (hel
 		}
 	}
 	// Values that are equal in Postgres and printed differently, such as 1.0 and 1.00, are different identities.
-	return s.owned(ctx, intersect(lists.Union(held), identities))
+	return s.owned(ctx, intersect(lists.Union(held), asked))
 }
 
 // candidates drops the identities of tenants that have no rows in the relation, if one index lookup for each tenant can
 // tell. In a healthy fleet that drops them all, which is much cheaper than looking up each row.
 func (s *side) candidates(
-	ctx context.Context, shape *source.Shape, groups map[string][]string, identities []string,
+	ctx context.Context, shape *source.Shape, groups map[string][]string,
 ) (candidates []string, err error) {
 	if shape.Kind == schema.PerSchema {
 		return groups[shape.Tenant()], nil
 	}
-	if !shape.KeyIndexed || 2*len(groups) > len(identities) {
-		return identities, nil
+	identities := 0
+	for _, group := range groups {
+		identities += len(group)
+	}
+	if !shape.KeyIndexed || 2*len(groups) > identities {
+		return slices.Concat(slices.Collect(maps.Values(groups))...), nil
 	}
 	return selectByKey(ctx, groups, func(ctx context.Context, keys []string) ([]string, error) {
 		return s.shard.PresentKeys(ctx, shape, keys)

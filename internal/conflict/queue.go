@@ -74,6 +74,8 @@ const trimSQL = `
 type cutoff struct {
 	LastID *int64
 	At     *time.Time
+	// onlyUrgent also excludes the written entries, unless an emptied one needs them for cannotShareRows.
+	onlyUrgent bool
 }
 
 // cutOffNow makes every entry due, and returns a cutoff that admits exactly the entries that are in the queue now.
@@ -90,8 +92,9 @@ func (n *Notes) due(ctx context.Context, c cutoff, peers []string) ([]entry, err
 		SELECT id, kind, table_name, items, unasked FROM (
 			SELECT *, sum(length(items)) OVER (ORDER BY kind = $1, id) - length(items) AS before FROM {schema}.notes
 			WHERE id <= coalesce($2, id) AND retry_at <= coalesce($3, now()) AND unasked && $4
+			AND (NOT $6 OR kind <> $1 OR EXISTS (SELECT FROM {schema}.notes WHERE kind = $7))
 			ORDER BY kind = $1, id LIMIT 1000) n
-		WHERE before < $5`, written, c.LastID, c.At, peers, maxNoteBytes)
+		WHERE before < $5`, written, c.LastID, c.At, peers, maxNoteBytes, c.onlyUrgent, emptied)
 }
 
 // fillingUp tells whether the deletes that the peers could be asked about have reached a quarter of the weight at

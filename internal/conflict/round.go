@@ -127,8 +127,9 @@ func (r *round) examine(ctx context.Context, table string, identities, peers []s
 		return peers, fmt.Errorf("table %s: %w", table, err)
 	}
 	sides, failed := r.describeEach(ctx, table, peers)
-	lookups := lists.Map(sides, func(theirs *side) *sharedQuery[[]string, []string] {
-		return r.heldShared(ctx, sideTable{theirs, table}, identities)
+	question := probe{byKey(identities), len(identities)}
+	lookups := lists.Map(sides, func(theirs *side) *sharedQuery[probe, []string] {
+		return r.heldShared(ctx, sideTable{theirs, table}, question)
 	})
 	for i, theirs := range sides {
 		found, err := lookups[i].await(ctx)

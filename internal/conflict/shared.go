@@ -108,22 +108,30 @@ type sideTable struct {
 	table string
 }
 
+// probe is a worker's question: identities, grouped by their shard keys.
+type probe struct {
+	groups     map[string][]string
+	identities int
+}
+
 // heldShared is side.held. Its answer also has the identities that other workers asked about.
-func (f *Fleet) heldShared(ctx context.Context, of sideTable, identities []string) *sharedQuery[[]string, []string] {
+func (f *Fleet) heldShared(ctx context.Context, of sideTable, p probe) *sharedQuery[probe, []string] {
 	ctx = context.WithoutCancel(ctx)
-	return f.probing.join(of, identities, func() {}, func(questions [][]string) (all []string, err error) {
+	return f.probing.join(of, p, func() {}, func(probes []probe) (all []string, err error) {
 		err = f.throttle(ctx, of.shard.Name, func() error {
-			var gathered []string
-			for i, question := range questions {
-				gathered = append(gathered, question...)
-				if len(gathered) < maxSharedIdentities && i < len(questions)-1 {
-					continue
+			for len(probes) > 0 {
+				gathered := map[string][]string{}
+				for size := 0; size < maxSharedIdentities && len(probes) > 0; probes = probes[1:] {
+					for key, group := range probes[0].groups {
+						gathered[key] = append(gathered[key], group...)
+					}
+					size += probes[0].identities
 				}
-				held, err := of.held(ctx, of.table, lists.Union(gathered))
+				held, err := of.heldOf(ctx, of.table, gathered)
 				if err != nil {
 					return err
 				}
-				all, gathered = append(all, held...), nil
+				all = append(all, held...)
 			}
 			return nil
 		})

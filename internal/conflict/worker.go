@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	// Each worker rests restFactor times as long as it has worked, times the number of shards, but at most maxRest at
-	// once. So the load of all workers together does not grow with the fleet.
+	// Each worker rests restFactor times as long as it has worked, times the number of shards. So the load of all
+	// workers together does not grow with the fleet. Deletes wait for at most maxRest. Writes and scans, for which no
+	// target waits, wait for up to a second for each shard if that is longer.
 	restFactor = 20
 	maxRest    = 15 * time.Second
 	// checkInterval is how often an idle worker rechecks its findings, and looks in memory for new tables or a new
@@ -30,6 +31,8 @@ type Stream interface {
 	CatchUp(ctx context.Context) error
 	// AwaitStored returns once Kafka has all that the stream had published before the call.
 	AwaitStored(ctx context.Context) error
+	// IsBehind tells whether the stream is reading a backlog.
+	IsBehind() bool
 	// Shapes lists the relations that are captured from the shard.
 	Shapes() []*source.Shape
 }
@@ -57,8 +60,8 @@ type Worker struct {
 	placedSum [sha256.Size]byte
 	// queued is set while the queue or the scans may have work. Until retryUntil the worker checks them anyway, since
 	// work that failed may come due.
-	queued                                    bool
-	retryUntil, recheckAt, copiesAt, warnedAt time.Time
+	queued                                              bool
+	retryUntil, recheckAt, copiesAt, writesAt, warnedAt time.Time
 }
 
 // Run works until the context ends, and retries after any failure. If the shard has no peers, it returns at once.
@@ -143,10 +146,12 @@ func (w *Worker) work(ctx context.Context) (rest time.Duration, err error) {
 	return w.workQueued(ctx)
 }
 
-// workQueued handles the next entries, and takes one step of a scan.
+// workQueued handles the next entries, and takes one step of a scan. Writes and scans also wait while the stream is
+// behind, since they would take CPU from it.
 func (w *Worker) workQueued(ctx context.Context) (rest time.Duration, err error) {
 	started := time.Now()
-	if w.queued, err = w.handleNext(ctx, cutoff{}); err != nil {
+	onlyUrgent := w.Stream.IsBehind() || started.Before(w.writesAt)
+	if w.queued, err = w.handleNext(ctx, cutoff{onlyUrgent: onlyUrgent}); err != nil {
 		return 0, err
 	}
 	// Trimming deletes would cost the peers a backfill. So while many are queued, rest only as long as the work took.
@@ -154,6 +159,10 @@ func (w *Worker) workQueued(ctx context.Context) (rest time.Duration, err error)
 		if hurry, err := w.Notes.fillingUp(ctx, w.reachablePeers()); hurry || err != nil {
 			return time.Since(started), err
 		}
+	}
+	if onlyUrgent {
+		w.queued = true
+		return min(maxRest, max(time.Second, w.restAfter(started))), nil
 	}
 	scans, err := w.openScans(ctx)
 	if err == nil && len(scans) > 0 {
@@ -163,7 +172,9 @@ func (w *Worker) workQueued(ctx context.Context) (rest time.Duration, err error)
 	if !w.queued {
 		return checkInterval, err
 	}
-	return min(maxRest, w.restAfter(started)), err
+	rest = w.restAfter(started)
+	w.writesAt = time.Now().Add(min(rest, max(maxRest, time.Duration(len(w.Shards))*time.Second)))
+	return min(maxRest, rest), err
 }
 
 // retryLater schedules another attempt at work that failed, and logs the cause at most once a minute. A nil cause is

@@ -24,18 +24,20 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(stacktest.Run(m)) }
 
-// fleet is three shards and the worker of s1, which a test steps by hand. It is also a stream that is never behind.
+// fleet is three shards and the worker of s1, which a test steps by hand. It also stands in for the stream.
 type fleet struct {
 	*Worker
 	t      *testing.T
 	shapes []*source.Shape
 	table  *schema.Table
 	// s3 is the proxy in front of that shard.
-	s3 *stacktest.Proxy
+	s3     *stacktest.Proxy
+	behind bool
 }
 
 func (f *fleet) CatchUp(context.Context) error     { return nil }
 func (f *fleet) AwaitStored(context.Context) error { return nil }
+func (f *fleet) IsBehind() bool                    { return f.behind }
 func (f *fleet) Shapes() []*source.Shape           { return f.shapes }
 
 func newFleet(t *testing.T) *fleet {
@@ -119,6 +121,23 @@ func TestOnlyTheShardThatHoldsADeletedRowPublishesItsKeyAgain(t *testing.T) {
 	require.Equal(t, []string{`{"!:\\b",7}`}, f.backfills("s2"))
 	require.Equal(t, []string{`{9}`}, f.backfills("s3"))
 	require.Empty(t, f.column("s1", "SELECT kind FROM {schema}.notes"))
+}
+
+func TestWritesWaitWhileTheStreamIsBehindAndDeletesDoNot(t *testing.T) {
+	f := newFleet(t)
+	f.exec("s2", `INSERT INTO public.u VALUES ('7', 'moved')`)
+	f.Notes.Row(f.table, schema.Create, schema.Tuple{[]byte("8"), []byte("new")})
+	f.delete("7", "moved")
+	require.NoError(t, f.Notes.Store(t.Context()))
+	queueAfterWork := func(behind bool) []string {
+		f.behind = behind
+		_, err := f.work(t.Context())
+		require.NoError(t, err)
+		return f.column("s1", "SELECT kind FROM {schema}.notes")
+	}
+	require.Equal(t, []string{written}, queueAfterWork(true))
+	require.Equal(t, []string{`{7}`}, f.backfills("s2"))
+	require.Empty(t, queueAfterWork(false))
 }
 
 func TestAHugeDeleteWithADeadShardKeepsTheQueueBoundedAndIsNotForgotten(t *testing.T) {

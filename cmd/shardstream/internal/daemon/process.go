@@ -131,13 +131,13 @@ func (r *Process) start(ctx context.Context, p *pipeline.Pipeline, placement *co
 		workers.Go(func() { audit.Run(ctx, p, placement) })
 		workers.Go(func() { p.Kafka.GuardTopics(ctx, r.Log) })
 		go balancer.Run(ctx) // a silent control database must not hold up a shutdown
-		fleet, credit := p.Fleet(placement), newCredit(p)
+		fleet, credit, admission := p.Fleet(placement), newCredit(p), capture.NewAdmission()
 		workers.Go(func() { credit.Run(ctx) })
 		for _, shard := range p.Shards {
 			log := r.Log.With().Str("shard", shard.Name).Logger()
 			reader := &capture.Reader{
 				Config: p.Config, Kafka: p.Kafka, Shard: shard, Fleet: fleet, Credit: credit, Log: log,
-				Seat: balancer.Seat(shard.Name), Fences: fences,
+				Seat: balancer.Seat(shard.Name), Fences: fences, Admission: admission,
 			}
 			workers.Go(func() { reader.Run(ctx) })
 		}

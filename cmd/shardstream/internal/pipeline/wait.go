@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/singleflight"
+	"golang.org/x/time/rate"
 
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/checkpoint"
@@ -81,6 +82,7 @@ type waiter struct {
 	comparisons map[string]*conflict.Request
 	// listing lets the targets' checks share one listing of the shards' tables.
 	listing singleflight.Group
+	repeats *rate.Limiter
 
 	mu sync.Mutex
 	// goals has, by shard, the heartbeat that every target has to apply.
@@ -94,7 +96,7 @@ type waiter struct {
 
 func (p *Pipeline) newWaiter(awaited Awaited, report Reporter) *waiter {
 	w := &waiter{
-		Pipeline: p, awaited: awaited, report: report,
+		Pipeline: p, awaited: awaited, report: report, repeats: rate.NewLimiter(maxRepeats, maxRepeats),
 		comparisons: map[string]*conflict.Request{}, goals: map[string]heartbeat{},
 		stuckSince: map[string]time.Time{}, givenUp: Paused{}, paused: Paused{},
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink/replica"
 )
@@ -24,6 +25,21 @@ func (w *waiter) onShards(await func(context.Context, *source.Shard) error) func
 		}
 		return g.Wait()
 	}
+}
+
+// maxRepeats is how many checks a second a wait repeats, over all shards. In a large fleet, more would take the CPU
+// from the work that it waits for.
+const maxRepeats = 200
+
+// pollShard is Poll within maxRepeats.
+func (w *waiter) pollShard(ctx context.Context, check func(context.Context) error) error {
+	return Poll(ctx, w.report, func(limited context.Context) error {
+		err := check(limited)
+		if err != nil {
+			_ = retry.Sleep(ctx, w.repeats.Reserve().Delay()) // Poll notices the context's end
+		}
+		return err
+	})
 }
 
 // awaitChanges returns once capture has read the shard's commits and DDL, and has queued the backfills that they
@@ -43,14 +59,14 @@ func (w *waiter) awaitChanges(ctx context.Context, shard *source.Shard) error {
 // their sweeps in Kafka, and becomes the targets' goal. A paused shard sends nothing, so it sets no goal.
 func (w *waiter) awaitBackfills(ctx context.Context, shard *source.Shard) error {
 	var state source.State
-	err := Poll(ctx, w.report, func(ctx context.Context) (err error) {
+	err := w.pollShard(ctx, func(ctx context.Context) (err error) {
 		state, err = shard.State(ctx)
 		return err
 	})
 	if err != nil || state.Paused {
 		return err
 	}
-	if err := Poll(ctx, w.report, w.backfillsEnded(shard)); err != nil {
+	if err := w.pollShard(ctx, w.backfillsEnded(shard)); err != nil {
 		return err
 	}
 	if state, err = w.awaitHeartbeat(ctx, shard); err != nil || state.Paused {
@@ -89,7 +105,7 @@ func (w *waiter) backfillsEnded(shard *source.Shard) func(context.Context) error
 // awaitHeartbeat gives the shard's state once it has sent a fresh heartbeat, or is paused.
 func (w *waiter) awaitHeartbeat(ctx context.Context, shard *source.Shard) (source.State, error) {
 	next := source.HeartbeatWait{Shard: shard}
-	err := Poll(ctx, w.report, func(ctx context.Context) error {
+	err := w.pollShard(ctx, func(ctx context.Context) error {
 		if done, err := next.Check(ctx); done || err != nil {
 			return err
 		}
@@ -101,7 +117,7 @@ func (w *waiter) awaitHeartbeat(ctx context.Context, shard *source.Shard) (sourc
 // awaitComparison returns once capture has compared the shard's changes with the other shards, or the shard is paused.
 func (w *waiter) awaitComparison(ctx context.Context, shard *source.Shard) error {
 	request := w.comparisons[shard.Name]
-	return Poll(ctx, w.report, func(ctx context.Context) error {
+	return w.pollShard(ctx, func(ctx context.Context) error {
 		state, err := shard.State(ctx)
 		if err != nil || state.Paused {
 			return err
@@ -126,7 +142,7 @@ func (w *waiter) awaitSecondComparison(ctx context.Context, shard *source.Shard)
 	if request == nil {
 		return nil
 	}
-	if err := Poll(ctx, w.report, request.RenewIfBackfilled); err != nil || request.Answered() {
+	if err := w.pollShard(ctx, request.RenewIfBackfilled); err != nil || request.Answered() {
 		return err
 	}
 	return pg.IgnoreMissing(w.awaitComparison(ctx, shard))
