@@ -15,7 +15,8 @@ func (a *app) prepareCommand() *cobra.Command {
 	var request childkey.Request
 	command := &cobra.Command{
 		Use: "prepare", Short: "Print the online migration that gives child tables the shard key", Args: cobra.NoArgs,
-		Long: "A move takes only rows that have a shard key. Prepare follows the foreign keys of the tables without one,\n" +
+		Long: "A move takes only rows that have a shard key. " +
+			"Prepare follows the foreign keys of the tables without one,\n" +
 			"and prints a script for psql, which ends in the lines for the configuration. It changes nothing.",
 		Example: "  shardstream reshard prepare > child-keys.sql\n  psql postgres://app@db1/shop -f child-keys.sql",
 		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, _ []string) error {

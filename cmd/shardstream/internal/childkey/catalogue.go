@@ -67,7 +67,11 @@ func (t *table) column(name string) *column {
 }
 
 // isTenants tells whether each row of a keyed table is a tenant. Its key's name, such as id, then suits no other table.
-func (t *table) isTenants() bool { return slices.Equal(t.PrimaryKey, []string{t.key.Name}) }
+func (t *table) isTenants() bool {
+	key := []string{t.key.Name}
+	return slices.Equal(t.PrimaryKey, key) &&
+		!slices.ContainsFunc(t.links, func(l *link) bool { return slices.Equal(l.Own, key) })
+}
 
 // isMandatory tells whether every row of the child has to name a parent.
 func (l *link) isMandatory() bool {

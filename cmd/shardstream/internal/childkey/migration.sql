@@ -69,7 +69,8 @@ RETURNS SETOF text LANGUAGE sql AS $$
         SELECT 2, format('CREATE %s CONCURRENTLY ON %s (%s)', kind, leaf, columns)
         FROM unnest(pg_temp.leaves(root)) leaf WHERE leaf NOT IN (SELECT indrelid FROM present WHERE indisvalid)
         UNION ALL
-        SELECT 3, format('CALL pg_temp.briefly(ARRAY[%L], %L)', root, format('CREATE %s ON %s (%s)', kind, root, columns))
+        SELECT 3, format('CALL pg_temp.briefly(ARRAY[%L], %L)',
+                         root, format('CREATE %s ON %s (%s)', kind, root, columns))
         FROM pg_partitioned_table WHERE partrelid = root AND root NOT IN (SELECT indrelid FROM present)
     ) statements(stage, statement) ORDER BY stage
 $$;
@@ -88,7 +89,8 @@ BEGIN
     PERFORM FROM {{.ParentSQL}} p WHERE {{.Join "p" "NEW"}} FOR KEY SHARE;
 {{- if .Required}}
     IF NOT FOUND AND ROW({{.Columns "NEW"}}) IS NOT NULL THEN
-        RAISE foreign_key_violation USING SCHEMA = TG_TABLE_SCHEMA, TABLE = TG_TABLE_NAME, CONSTRAINT = {{literal .Name}},
+        RAISE foreign_key_violation USING SCHEMA = TG_TABLE_SCHEMA, TABLE = TG_TABLE_NAME,
+            CONSTRAINT = {{literal .Name}},
             MESSAGE = format('insert or update on table "%s" violates foreign key constraint "%s"',
                 TG_TABLE_NAME, {{literal .Name}});
     END IF;
@@ -160,6 +162,7 @@ CALL pg_temp.briefly(ARRAY[{{literal $table}}], {{$.SQL}}
 -- 3. The column stays nullable, since a row can be without a parent.
 {{end}}
 -- 4. CREATE INDEX CONCURRENTLY, by which a move finds a tenant's rows.
-SELECT pg_temp.indexing({{literal $table}}, {{literal .Key.Name}}, '{{if .Unique}}UNIQUE {{end}}INDEX', {{literal .Index}}) \gexec
+SELECT pg_temp.indexing({{literal $table}}, {{literal .Key.Name}},
+    '{{if .Unique}}UNIQUE {{end}}INDEX', {{literal .Index}}) \gexec
 ANALYZE {{$table}} ({{$key}});
 {{- end}}

@@ -40,7 +40,7 @@ func (r *resolver) resolve() (problems error) {
 		case !r.mayGetKey(t) && len(options) > 0:
 			r.note("%s is skipped or shared in the file, so it gets no key, though it refers to %s. "+
 				"That can block a move.", t.name(), options[0])
-		case !r.mayGetKey(t):
+		case !r.mayGetKey(t), len(options) == 0 && starter.IsMigrations(t.Relation):
 		case len(options) == 0:
 			local = append(local, t.name())
 		case len(named) > 0:
@@ -88,7 +88,7 @@ func (r *resolver) leadsToKey(t *table, seen map[*table]bool) bool {
 func (l *link) spellings() []string {
 	table, others := l.child.name()+".", l.child.links
 	own := lists.Filter(l.Own, func(name string) bool {
-		return !slices.ContainsFunc(others, func(other *link) bool { return other != l && slices.Contains(other.Own, name) })
+		return !slices.ContainsFunc(others, func(o *link) bool { return o != l && slices.Contains(o.Own, name) })
 	})
 	return lists.Map(append(own, l.Name), func(name string) string { return table + name })
 }
@@ -121,8 +121,8 @@ func (r *resolver) choose(t *table, options []*link) error {
 		if len(mandatory) == 0 {
 			fix += ", or several, of which the first that a row has counts"
 		}
-		return fmt.Errorf("table %s is ambiguous, since it has %d paths to a tenant: %s:%s", t.name(), len(options), fix,
-			lists.Join(options, "", func(l *link) string {
+		return fmt.Errorf("table %s is ambiguous, since it has %d paths to a tenant: %s:%s",
+			t.name(), len(options), fix, lists.Join(options, "", func(l *link) string {
 				return fmt.Sprintf("\n  --via %s   (%s)", l.spellings()[0], l.parent.name())
 			}))
 	}

@@ -89,7 +89,8 @@ func (n *initializer) runPgDump(ctx context.Context, args ...string) (string, er
 	command.Env, command.Stderr = append(os.Environ(), secrets...), &stderr
 	script, err := command.Output()
 	if err != nil {
-		return "", fmt.Errorf("pg_dump of shard %s failed (%w): %.500s", n.From, err, strings.TrimSpace(stderr.String()))
+		return "", fmt.Errorf("pg_dump of shard %s failed (%w): %.500s",
+			n.From, err, strings.TrimSpace(stderr.String()))
 	}
 	return string(script), nil
 }

@@ -79,6 +79,7 @@ func Init(ctx context.Context, p *pipeline.Pipeline, request Request, report pip
 		return nil, err
 	}
 	for _, step := range []func() error{
+		func() error { return n.createOwnerChecks(ctx, slices.Concat(before, after)) },
 		func() error { return n.restore(ctx, before) },
 		func() error { return n.setRanges(ctx, splits) },
 		// Rows go in before triggers and foreign keys, so the former do not fire and the latter check them all.

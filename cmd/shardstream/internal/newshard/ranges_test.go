@@ -33,7 +33,8 @@ func TestRangesStayApartAsShardsAreAddedUsedAndRemoved(t *testing.T) {
 		if step < 0 {
 			first = counter{Start: -1, At: -1, Step: step, Min: -highest - 1, Max: -1}
 		}
-		copies := map[string]sequence{"a": {counter: first, Owned: true, Fits: highest, Plain: rapid.Bool().Draw(t, "plain")}}
+		plain := rapid.Bool().Draw(t, "plain")
+		copies := map[string]sequence{"a": {counter: first, Owned: true, Fits: highest, Plain: plain}}
 		var removed []sequence
 		for _, name := range []string{"b", "c", "d", "e", "f", "g"} {
 			used := copies["a"]
@@ -64,23 +65,24 @@ func TestRangesStayApartAsShardsAreAddedUsedAndRemoved(t *testing.T) {
 }
 
 func TestShardsThatWereSplitByHandMakeRoom(t *testing.T) {
+	const top = math.MaxInt32
 	unbounded := func(start, at, step int64) sequence {
-		return sequence{counter: counter{start, step, 1, math.MaxInt32, at}, Owned: true, Fits: math.MaxInt32, Plain: true}
+		return sequence{counter: counter{start, step, 1, top, at}, Owned: true, Fits: top, Plain: true}
 	}
 	for name, c := range map[string]struct {
 		a, b        sequence
 		first, last int64
 		limited     []string
 	}{
-		"taking turns":       {unbounded(1, 901, 2), unbounded(2, 1000, 2), 1073742324, math.MaxInt32, []string{"a", "b"}},
+		"taking turns":       {unbounded(1, 901, 2), unbounded(2, 1000, 2), 1073742324, top, []string{"a", "b"}},
 		"a high start":       {unbounded(1, 1000, 1), unbounded(2e9, 2e9, 1), 1000000500, 2e9 - 1, []string{"a"}},
-		"a restart, no more": {unbounded(1, 1000, 1), unbounded(1, 2e9, 1), 2073741824, math.MaxInt32, []string{"a", "b"}},
+		"a restart, no more": {unbounded(1, 1000, 1), unbounded(1, 2e9, 1), 2073741824, top, []string{"a", "b"}},
 	} {
 		planned, err := planSplit(c.a, map[string]sequence{"a": c.a, "b": c.b})
 		require.NoError(t, err)
 		require.Equal(t, Range{First: c.first, Last: c.last, Limited: c.limited}, planned.Range, name)
 	}
 	_, err := planSplit(unbounded(1, 1, 1),
-		map[string]sequence{"a": unbounded(1, 1, 1), "b": unbounded(math.MaxInt32, math.MaxInt32, -1)})
+		map[string]sequence{"a": unbounded(1, 1, 1), "b": unbounded(top, top, -1)})
 	require.ErrorContains(t, err, "counts the other way on b")
 }

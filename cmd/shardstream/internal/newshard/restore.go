@@ -152,13 +152,29 @@ func (n *initializer) fixFor(s statement, err error) string {
 		return ": make the role in its URL the database's owner and a member of the objects' owners, " +
 			"or put a superuser in the URL for this command"
 	case answer.Code == pg.UndefinedSchema && strings.Contains(answer.Message, "shardstream_"):
-		return ": this object uses the pipeline's functions, so run `shardstream setup` first"
+		return ": this object uses another pipeline's functions, so set that one up on the new shard first"
 	case s.after("FOREIGN KEY") > 0:
 		return ": a reference table can only refer to other reference tables"
 	case answer.Hint != "":
 		return ": " + answer.Hint
 	}
 	return ""
+}
+
+// createOwnerChecks takes the first step of setup early, if the application's schema calls the pipeline's functions,
+// as a view over owns does.
+func (n *initializer) createOwnerChecks(ctx context.Context, statements []statement) error {
+	shard := n.Shards[n.New]
+	if !slices.ContainsFunc(slices.Concat(statements...), func(t token) bool {
+		return t.text == pg.Ident(shard.Schema.Open)
+	}) {
+		return nil
+	}
+	version, err := shard.Schema.Version(ctx, shard)
+	if err == nil && version == 0 {
+		err = pg.Exec(ctx, n.sessions[n.New], shard.Schema.Create()+"\n"+shard.RegisterSQL())
+	}
+	return blame.On("shard "+n.New, err)
 }
 
 // resetIdentities undoes the replica identities that the pipeline set on the old shard. Setup sets them again, and

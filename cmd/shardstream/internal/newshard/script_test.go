@@ -27,8 +27,8 @@ func TestAScriptIsSplitOnlyBetweenStatements(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, awkwardStatements, lists.Map(statements, statement.String))
 	for script, want := range map[string]string{
-		"\\connect other\n": `psql command \connect`, "SELECT 'a": "unclosed quote", "SELECT $a$ $b$;": "unclosed dollar",
-		"SELECT (1;": "in the middle",
+		"\\connect other\n": `psql command \connect`, "SELECT 'a": "unclosed quote",
+		"SELECT $a$ $b$;": "unclosed dollar", "SELECT (1;": "in the middle",
 	} {
 		_, err := splitScript(script)
 		require.ErrorContains(t, err, want)
@@ -37,7 +37,8 @@ func TestAScriptIsSplitOnlyBetweenStatements(t *testing.T) {
 
 func FuzzSplitScript(f *testing.F) {
 	f.Add(awkwardScript())
-	f.Add(`GRANT ALL ON "t" TO "a", PUBLIC; ALTER TABLE "t" ENABLE TRIGGER "x"; CREATE SCHEMA; SET SESSION AUTHORIZATION;`)
+	f.Add(`GRANT ALL ON "t" TO "a", PUBLIC; ALTER TABLE "t" ENABLE TRIGGER "x";`)
+	f.Add(`CREATE SCHEMA; SET SESSION AUTHORIZATION;`)
 	f.Fuzz(func(t *testing.T, script string) {
 		statements, _ := splitScript(script)
 		for _, s := range ownersLate(statements) {

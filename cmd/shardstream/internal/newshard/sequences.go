@@ -167,7 +167,7 @@ func planSplit(model sequence, copies map[string]sequence) (split, error) {
 	return planned, nil
 }
 
-// setRanges alters the new shard's sequences. A move leaves a sequence alone if the moved values are outside its bounds.
+// setRanges alters the new shard's sequences. Their bounds also keep a move from advancing them.
 func (n *initializer) setRanges(ctx context.Context, splits []split) error {
 	for _, s := range splits {
 		sql := fmt.Sprintf("ALTER SEQUENCE %s MINVALUE %d MAXVALUE %d START %d RESTART",
