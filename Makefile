@@ -46,10 +46,11 @@ meddle:
 soak:
 	SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -v -run StayFlat ./e2e/production
 
-lint:
+lint: bin/localstack
 	@command -v golangci-lint >/dev/null || { echo "make lint needs golangci-lint v2 on PATH" >&2; exit 1; }
 	go vet -tags long ./...
 	golangci-lint run ./...
+	bin/localstack typecheck docs/examples e2e/split/testdata
 
 bin/localstack:
 	@go build -o $@ ./deploy/localstack

@@ -1,6 +1,7 @@
 // Command localstack starts and stops the local stack of the checkout in the
 // current folder. It is what make up and make down run. With share, it runs a
-// command whose processes share servers, as make test does with go test.
+// command whose processes share servers, as make test does with go test. With
+// typecheck, it checks the Python and Node scripts in some folders, for make lint.
 package main
 
 import (
@@ -24,8 +25,10 @@ func main() {
 		err = down(ctx)
 	case len(args) > 1 && args[0] == "share":
 		err = stack.RunSharing(ctx, args[1], args[2:]...)
+	case len(args) > 1 && args[0] == "typecheck":
+		err = stack.TypeCheck(ctx, args[1:]...)
 	default:
-		fmt.Fprintln(os.Stderr, "usage: localstack up|down|share COMMAND...")
+		fmt.Fprintln(os.Stderr, "usage: localstack up|down|share COMMAND...|typecheck FOLDER...")
 		os.Exit(2)
 	}
 	stop()

@@ -22,12 +22,10 @@ const (
 func installChdb(ctx context.Context) (string, error) {
 	module := "@chdb/lib-" + fmt.Sprintf(chdbPlatform, strings.Replace(runtime.GOARCH, "amd64", "x64", 1))
 	dir, err := install(ctx, chdbSoftware, func(ctx context.Context, in installation) error {
-		npm, err := findTool("npm (apt install npm, or brew install node), or put clickhouse on PATH", "npm")
-		if err != nil {
-			return err
+		if err := in.npm(ctx, module+"@"+chdbVersion); err != nil {
+			return fmt.Errorf("%w\nor put clickhouse on PATH", err)
 		}
-		return in.run(ctx, npm, "install", "--prefix", in.dir, "--no-save", "--no-audit", "--no-fund",
-			"--ignore-scripts", module+"@"+chdbVersion)
+		return nil
 	})
 	return filepath.Join(dir, "node_modules", module, "libchdb.so"), err
 }

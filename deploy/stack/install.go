@@ -72,6 +72,15 @@ func (in installation) conda(ctx context.Context, spec string) error {
 		"conda-forge", spec)
 }
 
+func (in installation) npm(ctx context.Context, packages ...string) error {
+	npm, err := findTool("npm (apt install npm, or brew install node)", "npm")
+	if err != nil {
+		return err
+	}
+	flags := []string{"install", "--prefix", in.dir, "--no-save", "--no-audit", "--no-fund", "--ignore-scripts"}
+	return in.run(ctx, npm, append(flags, packages...)...)
+}
+
 // maven runs a goal of the dependency plugin.
 func (in installation) maven(ctx context.Context, goal string, args ...string) error {
 	mvn, err := findTool("Maven (apt install maven, or brew install maven)", "mvn")

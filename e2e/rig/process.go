@@ -93,6 +93,9 @@ func (p *Process) Stop() {
 	require.Zero(p.rig.T, p.ExitStatus())
 }
 
+// Interrupt is Ctrl-C.
+func (p *Process) Interrupt() { p.signal(syscall.SIGINT) }
+
 // ExitStatus waits for the process to end.
 func (p *Process) ExitStatus() int {
 	p.rig.T.Helper()
