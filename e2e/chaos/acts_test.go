@@ -123,16 +123,7 @@ func (m *meddler) execAs(url, sql string) {
 
 // runClient runs one of Postgres's programs on a database, as the superuser. It is not subject to the acts' settings.
 func runClient(d *rig.Database, input, program string, args ...string) (output string, err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	command := d.Server.Client(ctx, d.Name, program, args...)
-	command.Env = append(command.Env, "PGOPTIONS="+ownOptions(d.Server))
-	var stdout, stderr strings.Builder
-	command.Stdin, command.Stdout, command.Stderr = strings.NewReader(input), &stdout, &stderr
-	if err := command.Run(); err != nil {
-		return "", fmt.Errorf("%s: %w: %s", program, err, &stderr)
-	}
-	return stdout.String(), nil
+	return runWithOptions(d, ownOptions(d.Server), input, program, args...)
 }
 
 func quotedList(values []string) string { return "'" + strings.Join(values, "', '") + "'" }

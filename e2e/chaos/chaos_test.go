@@ -114,18 +114,19 @@ func (w *world) run(length time.Duration) {
 	w.injectAlone(w.inFlightFaults(), w.random())
 	faulting, stopFaults := context.WithTimeout(working, length)
 	defer stopFaults()
-	for _, lane := range w.lanes(w.seed) {
+	for on, lane := range w.lanes(w.seed) {
 		random := w.random()
-		lanes.Go(func() { w.inject(faulting, lane, random) })
+		lanes.Go(func() { w.inject(faulting, on, lane, random) })
 	}
-	// A rotation has a move's copy made again, so one after another would leave no move to finish.
+	// Rotations and migrations hold a move up, so one after another would leave none to finish. A move has its own.
 	reshape, forReshaping := w.keepRotating, w.random()
 	if w.moves {
 		reshape = w.moveTenants
+	} else {
+		random := w.random()
+		lanes.Go(func() { w.changeZoo(faulting, length, random) })
 	}
 	lanes.Go(func() { reshape(faulting, forReshaping) })
-	random := w.random()
-	lanes.Go(func() { w.changeZoo(faulting, length, random) })
 	lanes.Wait()
 	// The watchers see the recovery too, which is where a replay would show.
 	w.Wait()

@@ -35,17 +35,24 @@ const (
 )
 
 // inject goes through the lane's faults in random order, again and again, with a rest after each.
-func (w *world) inject(ctx context.Context, faults lane, random *rand.Rand) {
+func (w *world) inject(ctx context.Context, on int, faults lane, random *rand.Rand) {
 	for {
 		for _, i := range random.Perm(len(faults)) {
 			if retry.Sleep(ctx, upTo(random, 4*time.Second)) != nil {
 				return
 			}
-			w.T.Log(time.Now().Format(time.StampMilli), faults[i].kind)
-			faults[i].inject(random)
-			w.faults.add(faults[i].kind)
+			w.injectOne(on, faults[i], random)
 		}
 	}
+}
+
+// injectOne waits while its lane has to rest.
+func (w *world) injectOne(on int, f fault, random *rand.Rand) {
+	w.lanesAtRest[on].Lock()
+	defer w.lanesAtRest[on].Unlock()
+	w.T.Log(time.Now().Format(time.StampMilli), f.kind)
+	f.inject(random)
+	w.faults.add(f.kind)
 }
 
 func upTo(random *rand.Rand, most time.Duration) time.Duration {

@@ -4,7 +4,6 @@ package chaos_test
 
 import (
 	"context"
-	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -87,15 +86,8 @@ func (m *meddler) startFaults() (stop func()) {
 	ctx, cancel := context.WithCancel(m.working)
 	var running sync.WaitGroup
 	for on, faults := range m.lanes(m.seed) {
-		for i, f := range faults {
-			faults[i].inject = func(random *rand.Rand) {
-				m.lanesAtRest[on].Lock()
-				defer m.lanesAtRest[on].Unlock()
-				f.inject(random)
-			}
-		}
 		random := m.random()
-		running.Go(func() { m.inject(ctx, faults, random) })
+		running.Go(func() { m.inject(ctx, on, faults, random) })
 	}
 	return func() {
 		cancel()

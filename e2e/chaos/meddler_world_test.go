@@ -39,8 +39,7 @@ type meddler struct {
 	working context.Context
 	workers sync.WaitGroup
 	// Each of the application's writes holds writing for reading, so that a comparison can hold them all back.
-	writing     sync.RWMutex
-	lanesAtRest [laneCount]sync.Mutex
+	writing sync.RWMutex
 
 	// lastID numbers the rows, and whatever else needs a name of its own.
 	lastID atomic.Int64

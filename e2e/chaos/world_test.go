@@ -46,10 +46,11 @@ type world struct {
 	started []*rig.Process
 
 	subscriber *rig.Subscriber
+	// lanesAtRest are held by a fault of that lane, and by whatever cannot bear one.
+	lanesAtRest [laneCount]sync.Mutex
 
 	seed, streams uint64
-	// moves is set in runs that move tenants. Their sharded tables get no DDL, since a move needs the same
-	// columns on both shards.
+	// moves is set in runs that move tenants. Each of their migrations reaches both shards, as a cutover requires.
 	moves bool
 	zoo   *zoo.Zoo
 

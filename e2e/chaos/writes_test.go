@@ -13,19 +13,20 @@ import (
 )
 
 // Counters only rise, arrivals are only inserted, and anything can happen to things. Counters and things are on
-// replica_identity: key, and have large values that most updates omit.
+// replica_identity: key, and have large values that most updates omit. Only migrations change a price's amount.
 const (
 	schema = `
 		CREATE TABLE counters (tenant bigint PRIMARY KEY, tag text NOT NULL, n bigint NOT NULL DEFAULT 0,
 			manual text DEFAULT repeat(md5(random()::text), 100));
 		ALTER TABLE counters ALTER manual SET STORAGE EXTERNAL;
 		CREATE TABLE arrivals (tenant bigint, id bigint, email text NOT NULL, PRIMARY KEY (tenant, id));
+		CREATE TABLE prices (tenant bigint PRIMARY KEY, amount bigint NOT NULL DEFAULT 0, seen int);
 		CREATE TABLE things (tenant bigint, id int, email text, amount numeric(10,2), note text,
 			PRIMARY KEY (tenant, id));
 		ALTER TABLE things ALTER note SET STORAGE EXTERNAL;` + rotatedSchema
 	tables = `{
   counters: {shard_key: tenant, replica_identity: key}, arrivals: {shard_key: tenant},
-  things: {shard_key: tenant, replica_identity: key},
+  things: {shard_key: tenant, replica_identity: key}, prices: {shard_key: tenant},
   visits: {shard_key: tenant, replica_identity: key}, calls: {shard_key: tenant}}`
 	indexes = `{
   counters: {table: counters, columns: [tag], include: ["n"], unique: true},
@@ -53,7 +54,8 @@ func (w *world) shardOf(tenant int) *rig.Database { return w.Shards[w.route(strc
 func (w *world) fill() {
 	for tenant := range tenants {
 		w.shardOf(tenant).Exec(`
-			WITH counter AS (INSERT INTO counters VALUES ($1::bigint, 'c' || $1::bigint))
+			WITH counter AS (INSERT INTO counters VALUES ($1::bigint, 'c' || $1::bigint)),
+			price AS (INSERT INTO prices VALUES ($1::bigint))
 			INSERT INTO things SELECT $1::bigint, n, 'Thing' || n || '@example.com', n, repeat(md5(n::text), 100)
 			FROM generate_series(1, $2::int, 2) n`, tenant, thingsEach)
 	}
@@ -110,6 +112,8 @@ func (w *world) write(ctx context.Context, random *rand.Rand) {
 			w.exec("truncate", tenant, `TRUNCATE things`)
 		case dice < 625 && !w.moves:
 			w.exec("DDL", tenant, "SET LOCAL lock_timeout = '1s'; "+ddl(random))
+		case dice < 650:
+			w.exec("update", tenant, `UPDATE prices SET seen = $2 WHERE tenant = $1`, tenant, id)
 		default:
 			write := thingWrites[random.IntN(len(thingWrites))]
 			w.exec(write.kind, tenant, write.sql, tenant, id, random.IntN(100_000))

@@ -85,8 +85,9 @@ const relationsSQL = `
 
 // history has the earlier definitions of each table of a database, by OID and oldest first.
 type history struct {
-	mu    sync.Mutex
-	looks map[uint32][]*relation
+	mu       sync.Mutex
+	looks    map[uint32][]*relation
+	restored bool
 }
 
 // RememberNames lets the oracle follow the present tables and columns through renames, of which the catalogue keeps
@@ -107,7 +108,19 @@ func (d *Database) RememberNames() {
 func (h *history) of(rel *relation) []*relation {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	for _, looks := range h.looks {
+		if last := looks[len(looks)-1]; h.restored && last.Schema == rel.Schema && last.Name == rel.Name {
+			return looks
+		}
+	}
 	return h.looks[rel.OID]
+}
+
+// NoteRestore says that the database was restored from a dump, so that its tables are known by name and not by OID.
+func (d *Database) NoteRestore() {
+	d.history.mu.Lock()
+	defer d.history.mu.Unlock()
+	d.history.restored = true
 }
 
 // relations reads all the tables of the database in one query.

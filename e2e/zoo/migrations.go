@@ -17,8 +17,7 @@ var migratingShapes = []shape{{
 		{"renamed column updated", `UPDATE posts SET address = {email}` + tenantsRow},
 		{"row with a renamed column deleted", `DELETE FROM posts` + tenantsRow},
 	},
-	migrations:  []string{`ALTER TABLE posts RENAME email TO address`, `ALTER TABLE posts RENAME views TO reads`},
-	blocksMoves: true,
+	migrations: []string{`ALTER TABLE posts RENAME email TO address`, `ALTER TABLE posts RENAME views TO reads`},
 }, {
 	create: `CREATE TABLE tags (tenant bigint, id int, slug text NOT NULL, email text, PRIMARY KEY (tenant, id))` +
 		withLargeValue("tags"),
@@ -28,8 +27,7 @@ var migratingShapes = []shape{{
 		{"row with a replaced key updated", `UPDATE tags SET email = {email}` + tenantsRow},
 		{"row with a replaced key deleted", `DELETE FROM tags` + tenantsRow},
 	},
-	migrations:  []string{`ALTER TABLE tags DROP CONSTRAINT tags_pkey, ADD PRIMARY KEY (tenant, slug)`},
-	blocksMoves: true,
+	migrations: []string{`ALTER TABLE tags DROP CONSTRAINT tags_pkey, ADD PRIMARY KEY (tenant, slug)`},
 }, {
 	create: `CREATE TABLE labels (id int PRIMARY KEY, tenant bigint NOT NULL, email text)`,
 	index:  `labels: {table: labels, columns: [email]}`,
@@ -64,11 +62,10 @@ var migratingShapes = []shape{{
 	},
 	migrations: []string{`ALTER TABLE drafts RENAME TO sketches`},
 }, {
-	create:      `CREATE TABLE coupons (tenant bigint, id int, PRIMARY KEY (tenant, id))`,
-	entry:       `coupons: {shard_key: tenant}`,
-	insert:      `INSERT INTO coupons VALUES ({tenant}, {id}) ON CONFLICT DO NOTHING`,
-	migrations:  []string{`DROP TABLE coupons`},
-	blocksMoves: true,
+	create:     `CREATE TABLE coupons (tenant bigint, id int, PRIMARY KEY (tenant, id))`,
+	entry:      `coupons: {shard_key: tenant}`,
+	insert:     `INSERT INTO coupons VALUES ({tenant}, {id}) ON CONFLICT DO NOTHING`,
+	migrations: []string{`DROP TABLE coupons`},
 }, {
 	// Its first rows are written before capture can know of it.
 	writes: []write{
@@ -83,7 +80,7 @@ var migratingShapes = []shape{{
 }}
 
 // Migrate applies the next migration to one shard, so shards differ until it gives false: none was left.
-// It is not for concurrent use.
+// With Moves, no shard gets more than one ahead. It is not for concurrent use.
 func (z *Zoo) Migrate(random *rand.Rand) bool {
 	behind := slices.DeleteFunc(slices.Clone(z.shards), func(name string) bool {
 		return z.migrated[name] == len(z.migrations)
@@ -92,6 +89,11 @@ func (z *Zoo) Migrate(random *rand.Rand) bool {
 		return false
 	}
 	shard := behind[random.IntN(len(behind))]
+	for _, other := range behind {
+		if z.Moves && z.migrated[other] < z.migrated[shard] {
+			shard = other
+		}
+	}
 	version := z.migrated[shard]
 	// An attempt whose answer was lost may have committed.
 	z.execUntilCommitted(shard, fmt.Sprintf(`DO $$ BEGIN
