@@ -121,3 +121,33 @@ func TestAPartitionThatIsAttachedJustBeforeTheSwitchMovesToo(t *testing.T) {
 	w.do("switch-writes", "finish")
 	require.Equal(t, []string{"(11,2,loaded)"}, w.dump("s2", "things"))
 }
+
+func TestRowsWrittenBetweenTwoShardsMigrationsDoNotStopTheMove(t *testing.T) {
+	w := newPriced(t)
+	s1, s2 := w.Shards["s1"], w.Shards["s2"]
+	for i, migration := range []string{"RENAME price TO cost", "ALTER name TYPE varchar", "DROP cost"} {
+		s2.Exec("ALTER TABLE things " + migration)
+		s1.Exec(`UPDATE things SET name = $1`, migration)
+		w.awaitProblem("differs between s1 and s2")
+		s1.Exec("ALTER TABLE things " + migration)
+		w.do("switch-reads")
+		require.Equal(t, w.dump("s1", "things"), w.dump("s2", "things"), i)
+	}
+}
+
+func TestAnUpdateByHandReachesEachRowOnceWhileTheMoveIsPaused(t *testing.T) {
+	w := newPriced(t)
+	// A switch is under way, and has only this transaction to wait for.
+	writer := w.connect("s1")
+	w.exec(writer, `BEGIN; UPDATE things SET name = 'held'`)
+	switching := w.Spawn("reshard", "switch-writes", "--timeout", rig.Timeout.String())
+	w.awaitWaiting("written to the moving keys")
+	w.Must("reshard", "pause")
+	w.exec(writer, `COMMIT`)
+	w.EachShard(`UPDATE things SET price = price * 100 WHERE ` + w.app("owns(tenant)"))
+	require.Zero(t, w.MoveStatus().Writes)
+	w.Must("reshard", "resume")
+	w.do("switch-writes")
+	switching.ExitStatus()
+	require.Equal(t, 150.0, w.price("s2"))
+}

@@ -76,3 +76,24 @@ func TestForeignKeysToAReplicatedRowActOnEveryShardOrStopItsCopy(t *testing.T) {
 	running.AwaitLog("to a row that countries no longer has")
 	require.Len(t, w.dump("s2", "things"), 2)
 }
+
+func TestAConversionReachesAReplicatedRowOnceInEitherOrder(t *testing.T) {
+	w := newTables(t, things+`CREATE TABLE plans (id int PRIMARY KEY, price int)`,
+		"{things: {shard_key: tenant}, plans: {reference: s1, replicate: true}}")
+	s1, s2 := w.Shards["s1"], w.Shards["s2"]
+	s1.Exec(`INSERT INTO plans VALUES (1, 2)`)
+	w.up()
+	awaitCopy := func(row string) {
+		rig.Until(t, "s2 has "+row, func() bool { return fmt.Sprint(w.dump("s2", "plans")) == "["+row+"]" })
+	}
+	awaitCopy("(1,2)")
+	const convert = `ALTER TABLE plans ALTER price TYPE int USING price * 10`
+	s1.Exec(convert)
+	awaitCopy("(1,20)")
+	s2.Exec(convert)
+	awaitCopy("(1,20)")
+	s2.Exec(convert)
+	awaitCopy("(1,20)")
+	s1.Exec(convert)
+	awaitCopy("(1,200)")
+}

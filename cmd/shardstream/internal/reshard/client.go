@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shardstream/shardstream/internal/control"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 )
@@ -113,14 +114,25 @@ func (r *Resharder) AwaitCommand(ctx context.Context, id, serial int64, action A
 }
 
 // SetPaused pauses or resumes the copy, its verification and further cutovers. Replicas keep applying changes
-// meanwhile.
+// meanwhile. Once a pause has returned, no key changes hands.
 func (r *Resharder) SetPaused(ctx context.Context, paused bool) error {
 	set, err := r.Control.Schema.On(r.Control.Pool).Exec(ctx,
 		`UPDATE {schema}.moves SET paused = $1 WHERE closed_at IS NULL`, paused)
 	if err == nil && set.RowsAffected() == 0 {
 		return ErrNoMove
 	}
-	return pg.NotSetUp(err)
+	if err != nil || !paused {
+		return pg.NotSetUp(err)
+	}
+	// A coordinator that starts later, or is given a command later, reads the pause before it does anything.
+	return retry.Poll(ctx, pollInterval, func() (bool, error) {
+		move, err := r.readMove(ctx, r.Control.Pool, 0)
+		if move == nil || !move.Paused || move.State.Held || !move.pending().handsOver() {
+			return true, err
+		}
+		coordinated, err := r.Control.Leased(ctx, control.Coordinating)
+		return !coordinated, err
+	})
 }
 
 // await polls a move until over is true of it, and calls show with its status once a second.

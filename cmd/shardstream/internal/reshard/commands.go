@@ -126,9 +126,6 @@ func (c *coordinator) prepareSwitch(
 // the step, since the cutover may be half done, and the next step's reconcile has to find out.
 func (c *coordinator) retryCutover(ctx context.Context, t *transfer) error {
 	for pause := retryPause; ; pause = min(2*pause, time.Second) {
-		if err := c.eachShardBriefly(ctx, c.requireSameCatalogue); err != nil {
-			return err
-		}
 		err := c.cutover(ctx, t)
 		if _, clean := errors.AsType[waiting](err); !clean || time.Since(c.lastAdvance) > c.LastCommand.Timeout {
 			return err

@@ -84,6 +84,12 @@ func (r *Resharder) coordinate(ctx context.Context, lease *control.Lease, p *con
 // step does whatever the move needs next. Every part of it is safe to repeat, so after an error or a crash the next
 // step starts from the top.
 func (c *coordinator) step(ctx context.Context) error {
+	c.State.Held = c.Paused
+	if c.State.Held != c.saved.Held {
+		if err := c.save(); err != nil {
+			return err
+		}
+	}
 	if err := c.raiseTerms(ctx); err != nil {
 		return err
 	}

@@ -45,7 +45,6 @@ func (c *coordinator) cutover(ctx context.Context, t *transfer) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, shardTimeout)
 	defer cancel()
 	budget, routing := c.LastCommand.Budget, c.next()
-	srcTables, dstTables := c.tables.copyableOn(t.source.Name), c.tables.copyableOn(t.destination.Name)
 	if err := c.preflight(ctx, t); err != nil {
 		return err
 	}
@@ -62,6 +61,10 @@ func (c *coordinator) cutover(ctx context.Context, t *transfer) (err error) {
 	err = cmp.Or(requireNoJob(ctx, opening, t.destination), requireNoJob(ctx, closing, t.source))
 	if err == nil {
 		err = requireNoBackfill(ctx, closing, t.source)
+	}
+	// This spares the writers a pause that would be in vain, and has both sessions prepare the query.
+	if err == nil {
+		err = c.requireSameCatalogues(ctx, t, closing, opening)
 	}
 	if err != nil {
 		return err
@@ -85,9 +88,7 @@ func (c *coordinator) cutover(ctx context.Context, t *transfer) (err error) {
 	}
 	barrier, err := c.replicas.catchUp(budgeted, t.source, t.destination)
 	if err == nil {
-		err = errors.Join(
-			c.requireRelations(budgeted, closing, t.source.Name, srcTables),
-			c.requireRelations(budgeted, opening, t.destination.Name, dstTables))
+		err = c.requireSameCatalogues(budgeted, t, closing, opening)
 	}
 	if err == nil {
 		err = advanceSequences(budgeted, closing, opening, t.sequences)

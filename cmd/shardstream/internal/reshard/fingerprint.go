@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
@@ -60,17 +62,19 @@ func (c *coordinator) takeFingerprints(ctx context.Context) error {
 	})
 }
 
-// requireRelations is a cutover's last check of a shard. Its error ends the step, and the next one checks all again.
-func (c *coordinator) requireRelations(ctx context.Context, db pg.Querier, shard string, _ []*source.Shape) error {
-	f := c.tables[shard].fingerprint
-	now, err := pg.Value[string](ctx, db, f.sql, f.tables, f.relations)
-	if err == nil && now != f.value {
-		return fmt.Errorf("the schema of %s has changed, so the move is checked again", shard)
+// requireSameCatalogues compares both shards of a cutover with their fingerprints. Its error ends the step, and the
+// next one checks everything again.
+func (c *coordinator) requireSameCatalogues(ctx context.Context, t *transfer, closing, opening pg.Querier) error {
+	var both errgroup.Group
+	for shard, db := range map[string]pg.Querier{t.source.Name: closing, t.destination.Name: opening} {
+		f := c.tables[shard].fingerprint
+		both.Go(func() error {
+			now, err := pg.Value[string](ctx, db, f.sql, f.tables, f.relations)
+			if err == nil && now != f.value {
+				return fmt.Errorf("the schema of %s has changed, so the move is checked again", shard)
+			}
+			return err
+		})
 	}
-	return err
-}
-
-// requireSameCatalogue is requireRelations ahead of a cutover, which spares the writers a pause that would be in vain.
-func (c *coordinator) requireSameCatalogue(ctx context.Context, shard *source.Shard) error {
-	return c.requireRelations(ctx, shard, shard.Name, nil)
+	return both.Wait()
 }

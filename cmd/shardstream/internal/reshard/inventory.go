@@ -3,6 +3,7 @@ package reshard
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/lists"
@@ -18,6 +19,8 @@ type inventory map[string]*shardTables
 type shardTables struct {
 	source.Catalogue
 	digest string
+	// readAt is when the catalogue was last found to have changed.
+	readAt time.Time
 
 	// Only a coordinator has the rest. followed is the digest up to which history has been brought.
 	history     *history
@@ -37,7 +40,7 @@ func (t *shardTables) refresh(ctx context.Context, cfg *config.Config, shard *so
 	}
 	catalogue, err := shard.Describe(ctx, cfg, source.Pick{})
 	if err == nil {
-		t.Catalogue, t.digest = catalogue, digest
+		t.Catalogue, t.digest, t.readAt = catalogue, digest, time.Now()
 	}
 	return err == nil, err
 }

@@ -2,6 +2,7 @@ package reshard
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -50,6 +51,24 @@ func (c *coordinator) distrustCopy(ctx context.Context, found effect, cause stri
 	}
 	c.State.Migrated = true
 	return c.save()
+}
+
+// requireReplayable returns a staleCopy if a replica still refuses rows after a migration has reached every shard.
+// Those were written before it, as with a column that has since been dropped, and will never fit.
+func (c *coordinator) requireReplayable() error {
+	if !c.State.Migrated {
+		return nil
+	}
+	for name, r := range c.replicas.byShard {
+		f := r.fault.Load()
+		if f == nil || slices.ContainsFunc(c.names(), func(s string) bool { return f.at.Before(c.tables[s].readAt) }) {
+			continue
+		}
+		if _, refused := errors.AsType[source.Problem](f.error); refused && len(c.tables.mismatches()) == 0 {
+			return staleCopy("rows from before a migration do not fit the tables on " + name)
+		}
+	}
+	return nil
 }
 
 // restartIfMigrated makes a copy that differs again, without the operator, if DDL can explain the difference.

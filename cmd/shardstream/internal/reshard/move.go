@@ -75,6 +75,9 @@ const (
 // endsMove tells whether the action closes the move. Such a command has no timeout.
 func (a Action) endsMove() bool { return a == Finish || a == Cancel }
 
+// handsOver tells whether the action has cutovers.
+func (a Action) handsOver() bool { return a == SwitchWrites || a == Rollback }
+
 // The defaults of a Command.
 const (
 	DefaultBudget  = 40 * time.Millisecond
@@ -116,6 +119,8 @@ type moveState struct {
 	// ReadsRecalled is set if readers may be using a copy that has to be made again. They must be routed back to the
 	// owners before it is deleted.
 	ReadsRecalled bool `json:"reads_recalled,omitempty"`
+	// Held is set once the coordinator has seen that the move is paused.
+	Held bool `json:"held,omitempty"`
 	// Ending is Finish or Cancel, once that can no longer be undone.
 	Ending Action `json:"ending,omitempty"`
 	// Answered is the serial of the last command that has completed. Failure is its error, if it failed.

@@ -148,7 +148,7 @@ func (c *coordinator) restartIfStale(ctx context.Context) error {
 	if err := c.followMigrations(ctx); err != nil || c.replicas == nil {
 		return err
 	}
-	err := cmp.Or(c.replicas.stale(), c.requireSameTables())
+	err := cmp.Or(c.replicas.stale(), c.requireSameTables(), c.requireReplayable())
 	if cause, stale := errors.AsType[staleCopy](err); stale {
 		return c.restart(ctx, cause.Error())
 	}

@@ -40,6 +40,7 @@ func (r *Resharder) Run(ctx context.Context, fences *fence.Keeper, activities ma
 		supervise(func() error { return r.keepFenced(ctx, shard) })
 		if contents := replica.References(r.Config, shard.Name); len(contents.Tables) > 0 {
 			supervise(func() error { return r.replicateReferences(ctx, shard, contents, activities) })
+			supervise(func() error { return r.followAlteredCopies(ctx, shard, contents.Tables) })
 		}
 	}
 	if r.Config.Placement != nil {
