@@ -26,7 +26,7 @@ func (f feed) change(ctx context.Context, h headers, change Change) error {
 	if len(views) == 0 && f.views.takes != nil {
 		views = f.views.ofTable(string(h.table))
 	}
-	if len(views) == 0 {
+	if selects := f.views.pace.Selects; len(views) == 0 || selects != nil && !selects(change.Source, change.Key) {
 		return nil
 	}
 	var backfill *checkpoint.Backfill

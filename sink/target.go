@@ -52,6 +52,8 @@ type Pace struct {
 	FollowsRenames bool
 	// TakesPartial asks for the changes that have Omitted, even for the views that use those columns.
 	TakesPartial bool
+	// Selects, if set, picks the changes that the target wants by their Source and Key. The others are not decoded.
+	Selects func(source string, key []byte) bool
 	// ProvesAbsence says that readers rely on what a complete view lacks. It is then never left without a row that only
 	// got another identity.
 	ProvesAbsence bool

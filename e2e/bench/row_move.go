@@ -61,6 +61,10 @@ func moveCopy(ctx context.Context, b *bench) (outcome, error) {
 		measured, err := b.replicateLogically(ctx, f, rows)
 		return measured, errors.Join(err, p.wait(ctx))
 	}}
+	// The broker's JVM has yet to compile its code.
+	if err := b.warmUp(ctx, moving); err != nil {
+		return outcome{}, err
+	}
 	return b.compare(ctx, "one tenant's "+count(rows)+" orders, until `reshard start --wait` returns",
 		[]contender{moving, piping, replicating}, atLeast(0.5, rowRate, piping.name))
 }

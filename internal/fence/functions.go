@@ -100,6 +100,13 @@ BEGIN
     IF ({stays}) THEN
         RETURN false;
     END IF;
+    -- A move's copy, which require_owner would let through at several times the cost.
+    IF pg_catalog.current_setting('session_replication_role') = 'replica'
+       AND pg_catalog.current_setting({skip}, true) = 'on' THEN
+        IF pg_catalog.has_function_privilege(session_user, '{schema}.skip()'::pg_catalog.regprocedure, 'EXECUTE') THEN
+            RETURN false;
+        END IF;
+    END IF;
     RETURN pg_catalog.num_nulls(value) = 0 AND NOT {app}.check_row(key);
 END`
 	refusesUpdate = `DECLARE

@@ -2,6 +2,7 @@ package pg
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"github.com/jackc/pgx/v5/pgtype"
 )
@@ -12,6 +13,9 @@ type TextArray struct {
 	count    uint32
 	elements []byte
 }
+
+// Grow makes room for a number of elements that have size bytes together.
+func (a *TextArray) Grow(count, size int) { a.elements = slices.Grow(a.elements, 4*count+size) }
 
 // Add appends an element. nil is NULL.
 func (a *TextArray) Add(text []byte) {
@@ -51,7 +55,8 @@ func (c textArrayCodec) PlanEncode(m *pgtype.Map, oid uint32, format int16, valu
 
 func (textArrayCodec) Encode(value any, buf []byte) ([]byte, error) {
 	a := value.(*TextArray)
-	const dimensions, mayHaveNulls, lowerBound = 1, 1, 1
+	const dimensions, mayHaveNulls, lowerBound, headerBytes = 1, 1, 1, 20
+	buf = slices.Grow(buf, headerBytes+len(a.elements))
 	for _, field := range [...]uint32{dimensions, mayHaveNulls, pgtype.TextOID, a.count, lowerBound} {
 		buf = binary.BigEndian.AppendUint32(buf, field)
 	}

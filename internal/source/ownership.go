@@ -103,10 +103,12 @@ func (s *Shard) RangeSQL(verb string, shape *Shape, leaf *Leaf, holding Holding,
 	} else if shape.NullableKey() {
 		picked = pg.Ident(shape.ShardKey) + " IS NOT NULL AND " + picked
 	}
-	return fmt.Sprintf(`WITH listed AS MATERIALIZED (
-			SELECT jsonb_object_agg(key, true) FROM (SELECT DISTINCT %s AS key%s OFFSET 0) keys WHERE %s)
-		%s%[2]s AND %[5]s`,
-		key, rows, s.Schema.SQL(listed), verb, picked)
+	keys := "SELECT DISTINCT " + key + " AS key" + rows + " OFFSET 0"
+	if keyed && holding != Owned {
+		keys = "SELECT unnest($3::text[]) AS key" // a move lists its keys as they are printed
+	}
+	return fmt.Sprintf(`WITH listed AS MATERIALIZED (SELECT jsonb_object_agg(key, true) FROM (%s) keys WHERE %s)
+		%s%s AND %s`, keys, s.Schema.SQL(listed), verb, rows, picked)
 }
 
 // Ownership is a shard's own copy of the placement. The fence enforces it, and a lost control database is rebuilt from

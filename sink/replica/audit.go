@@ -3,9 +3,8 @@ package replica
 import (
 	"context"
 	"errors"
+	"hash/maphash"
 	"time"
-
-	"github.com/cespare/xxhash/v2"
 
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/retry"
@@ -23,8 +22,16 @@ type auditor struct {
 	shape *source.Shape
 	table *schema.Table
 	// compared caches storedColumns for the shapes of the copies and of their originals.
-	compared managed.Bindings[[]int]
+	compared managed.Bindings[[]comparedColumn]
 }
+
+// comparedColumn is a position in a row, with a hash of the column's name.
+type comparedColumn struct {
+	position int
+	name     uint64
+}
+
+var digestSeed = maphash.MakeSeed()
 
 // Audit opens the rows of a table that the shard holds as copies for other shards.
 // If keys is not empty, it must list the shard keys of all those rows.
@@ -44,23 +51,32 @@ func (a *auditor) Expect(table *schema.Table, row schema.Row) (managed.Item, boo
 		return managed.Item{}, false
 	}
 	item := managed.Item{Identity: string(table.AppendIdentity(nil, row))}
-	columns, _ := a.compared.Get(sink.View{}, table, func() ([]int, error) {
-		return storedColumns(table, a.shape), nil
+	columns, _ := a.compared.Get(sink.View{}, table, func() ([]comparedColumn, error) {
+		return lists.Map(storedColumns(table, a.shape), func(i int) comparedColumn {
+			return comparedColumn{i, maphash.String(digestSeed, table.Columns[i].Name)}
+		}), nil
 	})
-	for _, i := range columns {
-		if row[i] != nil {
-			var digest xxhash.Digest
-			digest.ResetWithSeed(xxhash.Sum64String(table.Columns[i].Name))
-			_, _ = digest.Write(row[i]) // it cannot fail
-			item.Digest += digest.Sum64()
+	for _, c := range columns {
+		if value := row[c.position]; value != nil {
+			item.Digest += maphash.Comparable(digestSeed, [2]uint64{c.name, maphash.Bytes(digestSeed, value)})
 		}
 	}
 	return item, true
 }
 
-func (a *auditor) collect(items *[]managed.Item, tuple schema.Tuple) {
-	if item, copied := a.Expect(a.table, a.table.Row(tuple)); copied {
-		*items = append(*items, item)
+// collector gathers the items of the replica's own rows, and reuses one row's memory for that.
+type collector struct {
+	*auditor
+	items []managed.Item
+	row   schema.Row
+	data  []byte
+}
+
+func (c *collector) add(tuple schema.Tuple) {
+	c.row = append(c.row[:0], tuple...)
+	c.data = c.table.FillRow(c.row, c.data[:0], tuple)
+	if item, copied := c.Expect(c.table, c.row); copied {
+		c.items = append(c.items, item)
 	}
 }
 
@@ -69,19 +85,18 @@ func (a *auditor) Scan(ctx context.Context, visit func(managed.Item) error) erro
 		Shard: a.shard, Keys: a.keys, Holding: source.Copied, MaxRows: 10_000, MaxBytes: 4 << 20,
 		Cursor: &source.ScanCursor{},
 	}
-	for !scanner.Done(a.shape) {
-		var items []managed.Item
+	for read := (&collector{auditor: a}); !scanner.Done(a.shape); read.items = read.items[:0] {
 		chunk, err := scanner.Read(ctx, a.shape, nil, func(tuple schema.Tuple) error {
-			a.collect(&items, tuple)
+			read.add(tuple)
 			return nil
 		})
 		if errors.Is(err, source.ErrReadAgain) {
-			items, err = nil, retry.Sleep(ctx, 10*time.Millisecond)
+			read.items, err = nil, retry.Sleep(ctx, 10*time.Millisecond)
 		} else if err == nil {
 			scanner.Advance(chunk)
 		}
-		for i := 0; err == nil && i < len(items); i++ {
-			err = visit(items[i])
+		for i := 0; err == nil && i < len(read.items); i++ {
+			err = visit(read.items[i])
 		}
 		if err != nil {
 			return err
@@ -90,10 +105,11 @@ func (a *auditor) Scan(ctx context.Context, visit func(managed.Item) error) erro
 	return nil
 }
 
-func (a *auditor) Fetch(ctx context.Context, items []managed.Item) (found []managed.Item, err error) {
+func (a *auditor) Fetch(ctx context.Context, items []managed.Item) ([]managed.Item, error) {
 	identities := lists.Map(items, func(item managed.Item) string { return item.Identity })
-	err = a.shard.FetchRows(ctx, a.shape, a.table, identities, func(tuple schema.Tuple) { a.collect(&found, tuple) })
-	return found, err
+	found := &collector{auditor: a}
+	err := a.shard.FetchRows(ctx, a.shape, a.table, identities, found.add)
+	return found.items, err
 }
 
 // Evict refuses, since after a cutover these may be the only rows. The move repeats a copy that differs.

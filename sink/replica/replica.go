@@ -76,6 +76,8 @@ type Replica struct {
 	// statements is cleared after any failed write, since the cause may be that the shard's table was altered.
 	statements managed.Bindings[*statements]
 	backfilled atomic.Int64
+	// filling is nil except between StartFilling and EndFilling.
+	filling atomic.Pointer[filling]
 }
 
 // Open connects on demand.
@@ -152,7 +154,9 @@ func (r *Replica) Backfilled() int64 { return r.backfilled.Load() }
 func (r *Replica) Name() string { return r.Kind + "." + r.shard.Name }
 
 // Pace implements sink.Target.
-func (r *Replica) Pace() sink.Pace { return sink.Pace{MaxBytes: batchBytes, TakesPartial: true} }
+func (r *Replica) Pace() sink.Pace {
+	return sink.Pace{MaxBytes: batchBytes, TakesPartial: true, Selects: r.Takes}
+}
 
 // ErrReplaced means that the shard does not hold this replica's bookkeeping.
 var ErrReplaced = errors.New("the replica has been removed or replaced")

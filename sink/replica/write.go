@@ -30,6 +30,9 @@ const uniqueViolation, exclusionViolation, checkViolation = "23505", "23P01", "2
 // for partial changes: see partial.go.
 func (r *Replica) Apply(ctx context.Context, batch *sink.Batch) error {
 	err := r.write(ctx, batch, true)
+	if pg.Is(err, uniqueViolation, exclusionViolation) && r.filling.Swap(nil) != nil {
+		err = r.write(ctx, batch, true)
+	}
 	if pg.Is(err, uniqueViolation, exclusionViolation, checkViolation) {
 		err = r.write(ctx, batch, false)
 	}
@@ -43,7 +46,7 @@ func (r *Replica) countBackfilled(batch *sink.Batch) {
 	var rows int64
 	for _, work := range batch.Work {
 		for _, change := range work.Changes {
-			if change.Op == schema.Read && r.Takes(change.Source, change.Key) {
+			if change.Op == schema.Read {
 				rows++
 			}
 		}
@@ -58,6 +61,9 @@ func (r *Replica) write(ctx context.Context, batch *sink.Batch, inPlace bool) er
 	}
 	var queue pgx.Batch
 	pgcheckpoint.Queue(&queue, r.schema, batch.Checkpoints)
+	if r.filling.Load() != nil {
+		queue.Queue(`SELECT set_config('synchronous_commit', 'off', true)`)
+	}
 	if len(batch.Work) > 0 {
 		queue.Queue(r.skipSQL(referrers))
 	}
@@ -81,6 +87,10 @@ func (r *Replica) queueWork(ctx context.Context, queue *pgx.Batch, work *sink.Wo
 	})
 	if err := r.refuseLossy(taken); err != nil {
 		return err
+	}
+	filling := r.filling.Load()
+	if filling != nil {
+		filling.note(taken)
 	}
 	replacing := taken
 	if inPlace {
@@ -106,7 +116,12 @@ func (r *Replica) queueWork(ctx context.Context, queue *pgx.Batch, work *sink.Wo
 		if inPlace && r.Kind == ReferenceKind && s.upsert != nil {
 			removed, writes, written = without(changes, stays), s.upsert, s.all
 		}
-		queue.Queue(s.remove, s.arrays(removed, s.identity)...)
+		if filling != nil {
+			removed = without(removed, filling.isNew)
+		}
+		if len(removed) > 0 {
+			queue.Queue(s.remove, s.arrays(removed, s.identity)...)
+		}
 		if r.Kind == ReferenceKind {
 			var versions pg.TextArray
 			for _, change := range kept {
@@ -153,13 +168,20 @@ func (r *Replica) sweptBelow(work *sink.Work) int64 {
 
 // arrays returns a statement's arguments: for each of the columns, an array of the changed rows' values.
 func (s *statements) arrays(changes []*sink.Change, columns []int) []any {
-	args := make([]any, len(columns))
+	arrays, args := make([]pg.TextArray, len(columns)), make([]any, len(columns))
 	for n, i := range columns {
-		var array pg.TextArray
+		size := 0
 		for _, change := range changes {
-			array.AddEscaped(s.encoding, change.Table.Columns[i].Type.Text(change.Row()[i]))
+			size += len(change.Row()[i])
 		}
-		args[n] = &array
+		arrays[n].Grow(len(changes), size)
+		args[n] = &arrays[n]
+	}
+	for _, change := range changes {
+		row := change.Row()
+		for n, i := range columns {
+			arrays[n].AddEscaped(s.encoding, change.Table.Columns[i].Type.Text(row[i]))
+		}
 	}
 	return args
 }

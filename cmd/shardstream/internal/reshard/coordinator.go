@@ -59,7 +59,7 @@ func (r *Resharder) coordinate(ctx context.Context, lease *control.Lease, p *con
 	}
 	err = c.recreateRecord()
 	defer c.stopReplicas()
-	for ; err == nil; err = retry.Sleep(ctx, stepInterval) {
+	for pause := stepInterval; err == nil; err = retry.Sleep(ctx, pause) {
 		move, err := c.reload(p.Move.ID)
 		if move == nil {
 			return cmp.Or(err, ErrNoMove)
@@ -74,9 +74,11 @@ func (r *Resharder) coordinate(ctx context.Context, lease *control.Lease, p *con
 			c.lastAdvance = time.Now()
 		}
 		c.moveRecord, c.saved = move, move.State
+		phase := c.State.Phase
 		if err := c.recordOutcome(c.interruptibly(ctx, c.step)); err != nil {
 			return err
 		}
+		pause = c.pauseAfter(phase)
 	}
 	return err
 }

@@ -35,6 +35,14 @@ func (c *coordinator) advanceCopy(ctx context.Context) error {
 	return c.replicas.failing()
 }
 
+// pauseAfter is the time to the next step, after one that began in a phase. The copy's phases follow each other at once.
+func (c *coordinator) pauseAfter(phase Phase) time.Duration {
+	if c.State.Phase != phase && (c.State.Phase == Copying || c.State.Phase == Verifying) {
+		return 0
+	}
+	return stepInterval
+}
+
 // isCopy tells whether a backfill fills a move's replicas, and so no other target.
 func isCopy(b source.Backfill) bool { return b.Moving && b.Target == replica.MoveKind }
 
@@ -70,6 +78,9 @@ func (c *coordinator) verifyCopy(ctx context.Context) error {
 	}
 	if err := c.eachShard(ctx, c.catchUpAll); err != nil {
 		return err
+	}
+	for _, r := range c.replicas.byShard {
+		r.EndFilling()
 	}
 	meter := c.replicas.meter
 	meter.complete, meter.pace = true, meter.pace[max(0, len(meter.pace)-1):]
@@ -111,14 +122,17 @@ func (c *coordinator) compare(ctx context.Context, holder *source.Shard, table s
 	if len(compared.Shards) == 0 {
 		return 0, nil
 	}
+	isCopied := keyTest(func(shard string, key []byte) bool {
+		unit, moving := p.Unit(string(key))
+		return moving && involves(unit, holder.Name) && p.Owns(shard, key)
+	}).remembered()
 	c.showWaiting("comparing %s on %s", table, holder.Name)
 	err = compare.Compare(ctx, &compare.Comparison{
 		Config: c.Config, Kafka: c.Kafka, Tables: []*compare.Table{compared},
 		RowsPerSecond: c.Config.Backfill.RowsPerSecond,
 		CatchUp:       func(ctx context.Context, _ []*compare.Table) error { return c.catchUpAll(ctx, holder) },
 		Counts: func(shard string, key []byte) bool {
-			unit, moving := p.Unit(string(key))
-			counts := moving && involves(unit, holder.Name) && p.Owns(shard, key)
+			counts := isCopied(shard, key)
 			if counts {
 				c.replicas.meter.compared.Add(1)
 			}

@@ -50,15 +50,13 @@ func (s staleCopy) Error() string { return string(s) }
 
 func (c *coordinator) openReplica(shard *source.Shard) (*replica.Replica, error) {
 	routes := c.placement.Routes
+	takes := keyTest(func(source string, key []byte) bool {
+		unit, moving := routes.Unit(string(key))
+		return moving && source != shard.Name && involves(unit, shard.Name) && involves(unit, source)
+	})
 	return replica.Open(c.Config, shard, replica.Contents{
 		Kind: replica.MoveKind, Label: fmt.Sprint(c.State.Generation), Tables: c.State.Tables,
-		Takes: func(source string, key []byte) bool {
-			if source == shard.Name {
-				return false
-			}
-			unit, moving := routes.Unit(string(key))
-			return moving && involves(unit, shard.Name) && involves(unit, source)
-		},
+		Takes: takes.remembered(),
 	})
 }
 
@@ -76,6 +74,9 @@ func (c *coordinator) startReplicas() error {
 		if err != nil {
 			c.stopReplicas()
 			return err
+		}
+		if c.State.Phase == Copying && c.State.Progress.Copied == 0 {
+			target.StartFilling()
 		}
 		r := &runningReplica{Replica: target, tracker: checkpoint.NewTracker(target.Name())}
 		consumer := &sink.Consumer{Config: c.Config, Kafka: c.Kafka, Target: target, Tracker: r.tracker, Log: c.log}
