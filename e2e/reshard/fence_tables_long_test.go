@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
+	"github.com/shardstream/shardstream/deploy/stack"
 	"github.com/shardstream/shardstream/e2e/rig"
 	"github.com/shardstream/shardstream/gsi/client"
 )
@@ -147,4 +148,45 @@ func TestTheApplicationOutlivesATeardown(t *testing.T) {
 	requireAllPass()
 	w.Must("setup")
 	w.requireOwner(2, "s1")
+}
+
+func TestASecondPipelineBlocksAMoveUntilItIsPaused(t *testing.T) {
+	w := newMoving(t, `CREATE TABLE logs (id int PRIMARY KEY, name text)`, captured)
+	w.up()
+	second := rig.New(t, rig.Options{
+		Servers: []*stack.Postgres{}, Stores: 1, Schema: things, Tables: "{logs: {local: true}}",
+		Indexes: "{by_name: {table: logs, columns: [name]}}",
+	})
+	for name, shard := range w.Shards {
+		second.Shards[name] = shard
+		second.Set("shards."+name+".url", "%q", shard.URL)
+	}
+	refusesSecond := func(args ...string) {
+		t.Helper()
+		require.Contains(t, second.Try(args...).Stderr, "pipeline "+w.Name+" has a move open here")
+	}
+	w.Must(moveTenant2...)
+	refusesSecond("setup")
+	w.do("cancel")
+
+	t.Log("it is no obstacle while it has other tables, and is one as soon as it has a moving one")
+	api := second.Up()
+	w.Must(moveTenant2...)
+	second.Merge("tables", captured)
+	second.Set("gsi.indexes.things", "{table: things, columns: [name]}")
+	second.Must("setup")
+	blocked := "pipeline " + second.Name + " captures table public.things too"
+	w.refused(blocked, "reshard", "switch-writes", "--timeout", "0s")
+	w.refused(blocked, moveCommand("cancel")...)
+	second.Must("shard", "pause", "s1")
+	w.refused("shard s2: "+blocked, "reshard", "switch-writes", "--timeout", "0s")
+	second.Must("shard", "pause", "s2")
+	w.do("switch-writes")
+	refusesSecond("shard", "resume", "s1")
+	w.Must("reshard", "finish", "--grace", "1ms")
+	second.Must("shard", "resume", "s1")
+	second.Must("shard", "resume", "s2")
+	second.RequireRight()
+	require.Equal(t, "s2", api.Lookup("things", "moved").Matches[0].Shard)
+	w.refused(blocked, "reshard", "start", "--key", "4", "--to", "s2")
 }

@@ -44,6 +44,7 @@ func takeOverUnfinishedWork(p *pipeline, today programs) {
 	}
 	workers := p.Start()
 	p.Wait()
+	p.awaitTodaysFence("s1", moved, "s2")
 	require.Less(t, workers.Metric("shardstream_backfill_rows_total"), float64(orders-backfilled/2),
 		"the backfill goes on where it was")
 	p.write()
@@ -144,6 +145,11 @@ func takeOverMove(p *pipeline, today programs, cutOver bool) {
 	process := p.Start()
 	p.write()
 	p.Wait()
+	if cutOver {
+		p.awaitTodaysFence("s1", merchant, "s2")
+	} else {
+		p.awaitTodaysFence("s2", merchant, "s1")
+	}
 	resumed := p.MoveStatus()
 	resumed.Waiting = move.Waiting // the coordinator may be waiting for the copy to catch up
 	require.Equal(t, move, resumed)

@@ -2,6 +2,7 @@ package fence_test
 
 import (
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"github.com/shardstream/shardstream/deploy/stack/stacktest"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/fence"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema/placement"
@@ -46,8 +48,9 @@ func TestTheShardPlacesKeysAsRoutersDo(t *testing.T) {
 		"123456789012345678901234567890",
 	}
 	for n := -1000; n < 1000; n++ {
-		keys = append(keys, strconv.Itoa(n))
+		keys = append(keys, strconv.Itoa(n), strconv.Itoa(1<<16+n))
 	}
+	integer := regexp.MustCompile(`^(0|-?[1-9][0-9]*)$`)
 	// These hash to the very points of the rings.
 	for i := range 50 {
 		keys = append(keys, "a:"+strconv.Itoa(i), "b#"+strconv.Itoa(i), "a#"+strconv.Itoa(i))
@@ -74,6 +77,8 @@ func TestTheShardPlacesKeysAsRoutersDo(t *testing.T) {
 		install(t, shard, routing)
 		routes, err := routing.Compile()
 		require.NoError(t, err)
+		next, err := placement.New(routing.Move.Spec, shards)
+		require.NoError(t, err)
 		_, err = shard.Exec(t.Context(), shard.Schema.SQL(`DELETE FROM {schema}.units;
 			INSERT INTO {schema}.units SELECT s, d, b, b = 1, 1, true
 			FROM unnest('{a,b,c}'::text[]) s, unnest('{a,b,c}'::text[]) d, generate_series(0, 2) b`))
@@ -94,6 +99,21 @@ func TestTheShardPlacesKeysAsRoutersDo(t *testing.T) {
 			require.Equal(t, moving, f.Moving, "spec %d, key %q", i, f.Key)
 			require.Equal(t, moving && unit.Bucket == 1 || !moving && (!placed || owner == "a"), f.Owns,
 				"spec %d, key %q", i, f.Key)
+		}
+		// A trigger may decide by itself only for a key that stays here.
+		_, err = conn.Exec(t.Context(), `CREATE OR REPLACE FUNCTION shardstream__app_shop.check_row(key text)
+			RETURNS boolean LANGUAGE sql AS 'SELECT false'`)
+		require.NoError(t, err)
+		integers := lists.Filter(keys, func(key string) bool { return len(key) < 9 && integer.MatchString(key) })
+		for call, keys := range map[string][]string{"refuses(k, k)": keys, "refuses_integer(k::int, k::int)": integers} {
+			passed, err := pg.Column[string](t.Context(), conn,
+				shard.Schema.SQL(`SELECT k FROM unnest($1::text[]) k WHERE NOT {schema}.`+call), keys)
+			require.NoError(t, err)
+			require.ElementsMatch(t, lists.Filter(keys, func(key string) bool {
+				from, _ := routes.WriteOwner(key)
+				to, _ := next.Owner(key)
+				return from == "a" && to == "a"
+			}), passed, "spec %d, %s", i, call)
 		}
 	}
 }

@@ -90,14 +90,14 @@ END`
 END`
 )
 
-// The triggers' conditions either raise an error or are false. They run for every row that the application writes, so
-// they decide the usual case by themselves, without the change of role and search path that require_owner needs.
+// The triggers' conditions take a row's key before and after a write, and either raise an error or are false. They run
+// for every row that the application writes. So they decide the usual case by themselves, without the change of role
+// and of search path that require_owner needs.
 const (
 	refuses = `DECLARE
-    key pg_catalog.text := pg_catalog.concat(value);
-    digest pg_catalog.bytea := {digest};
+    key pg_catalog.text := pg_catalog.concat(before);
 BEGIN
-    IF ({stays}) THEN
+    IF ({stays} AND key COLLATE "C" = pg_catalog.concat(after)) THEN
         RETURN false;
     END IF;
     -- A move's copy, which require_owner would let through at several times the cost.
@@ -107,17 +107,16 @@ BEGIN
             RETURN false;
         END IF;
     END IF;
-    RETURN pg_catalog.num_nulls(value) = 0 AND NOT {app}.check_row(key);
-END`
-	refusesUpdate = `DECLARE
-    key pg_catalog.text := pg_catalog.concat(before);
-    digest pg_catalog.bytea := {digest};
-BEGIN
-    IF ({stays}) AND key COLLATE "C" = pg_catalog.concat(after) THEN
-        RETURN false;
-    END IF;
     RETURN pg_catalog.num_nulls(before) = 0 AND NOT {app}.check_row(key)
-        OR pg_catalog.num_nulls(after) = 0 AND NOT {app}.check_row(pg_catalog.concat(after));
+        OR pg_catalog.num_nulls(after) = 0
+           AND (pg_catalog.num_nulls(before) = 1 OR key COLLATE "C" <> pg_catalog.concat(after))
+           AND NOT {app}.check_row(pg_catalog.concat(after));
+END`
+	refusesInteger = `BEGIN
+IF before = after AND {small} THEN
+    RETURN false;
+END IF;
+` + refuses + `;
 END`
 )
 
@@ -136,8 +135,8 @@ var functions = []function{
 	{"owns(key text) RETURNS boolean STABLE" + asOwner, owns},
 	{"require_owner(key text) RETURNS boolean" + asOwner, requireOwner},
 	{"printed(key text) RETURNS text STABLE", "BEGIN RETURN {printed}; END"},
-	{"refuses(value anyelement) RETURNS boolean", refuses},
-	{"refuses_update(before anyelement, after anyelement) RETURNS boolean", refusesUpdate},
+	{"refuses(before anyelement, after anyelement) RETURNS boolean", refuses},
+	{"refuses_integer(before anyelement, after anyelement) RETURNS boolean", refusesInteger},
 	{"refuse_truncate() RETURNS trigger", refuseTruncate},
 	{"never_called() RETURNS trigger", "BEGIN RETURN NEW; END"},
 }
@@ -167,7 +166,7 @@ func (r rule) functionsSQL() (string, error) {
 		return sql.String()
 	}
 	// Default privileges may keep new functions from other roles, whose writes would then all fail.
-	const grant = "GRANT EXECUTE ON FUNCTION {schema}.refuses, {schema}.refuses_update TO PUBLIC;\n"
+	const grant = "GRANT EXECUTE ON FUNCTION {schema}.refuses, {schema}.refuses_integer TO PUBLIC;\n"
 	return fmt.Sprintf("IF getdatabaseencoding() = 'UTF8' THEN\n%sELSE\n%sEND IF;\n%s",
 		create(plain), create(decoding), r.schema.SQL(grant)), nil
 }
@@ -176,15 +175,15 @@ func (r rule) functionsSQL() (string, error) {
 // database in UTF-8, where that is the key itself. The decoding form also places a key that Postgres cannot convert.
 func (r rule) compile() (plain, decoding []string, err error) {
 	const utf8 = "pg_catalog.convert_to(key, 'UTF8')"
-	stays, err := r.staysSQL(utf8)
+	stays, small, err := r.staysSQL(utf8)
 	if err != nil {
 		return nil, nil, err
 	}
-	fillPlain, err := r.filler(utf8, "pg_catalog.sha256("+utf8+")", stays)
+	fillPlain, err := r.filler(utf8, stays, small)
 	if err != nil {
 		return nil, nil, err
 	}
-	fillDecoding, err := r.filler("decoded", "NULL", "false")
+	fillDecoding, err := r.filler("decoded", "false", small)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -199,18 +198,18 @@ func (r rule) compile() (plain, decoding []string, err error) {
 	return plain, decoding, nil
 }
 
-// filler fills in the placeholders of the functions' bodies. utf8 is an expression for the key's bytes in UTF-8. digest
-// and stays are for the triggers' conditions.
-func (r rule) filler(utf8, digest, stays string) (*strings.Replacer, error) {
-	base, err := ownerSQL(r.routing.Spec, r.routing.Shards, utf8)
+// filler fills in the placeholders of the functions' bodies. utf8 is an expression for the key's bytes in UTF-8. stays
+// and small are the results of staysSQL.
+func (r rule) filler(utf8, stays, small string) (*strings.Replacer, error) {
+	base, err := ownerSQL(r.routing.Spec, r.routing.Shards, utf8, "digest")
 	next, lost, buckets, id, epoch := "NULL", "false", 1, int64(0), r.routing.Epoch
 	if move := r.routing.Move; move != nil && err == nil {
 		// The routing's epoch rises during a move, and the functions stay as they are.
 		buckets, id, epoch = move.Buckets, move.ID, move.ID
-		next, err = ownerSQL(&move.Spec, move.Shards, utf8)
+		next, err = ownerSQL(&move.Spec, move.Shards, utf8, "digest")
 	}
 	if r.Held != nil && err == nil {
-		lost, err = ownerSQL(r.Held.Spec, r.Held.Shards, utf8)
+		lost, err = ownerSQL(r.Held.Spec, r.Held.Shards, utf8, "digest")
 		lost = fmt.Sprintf("(owner = %s AND %s <> %[1]s) IS TRUE", literal(r.shard.Name), lost)
 	}
 	if err != nil {
@@ -219,7 +218,7 @@ func (r rule) filler(utf8, digest, stays string) (*strings.Replacer, error) {
 	// One pass, so that a key which looks like a placeholder stays as it is.
 	return strings.NewReplacer(
 		"{utf8}", utf8, "{base}", base, "{next}", next, "{lost}", lost, "{buckets}", strconv.Itoa(buckets),
-		"{digest}", digest, "{stays}", stays, "{printed}", r.Key.printSQL(),
+		"{stays}", stays, "{small}", small, "{printed}", r.Key.printSQL(),
 		"{shard}", literal(r.shard.Name), "{schema}", pg.Ident(r.schema.Name), "{app}", pg.Ident(r.shard.Schema.Open),
 		"{skip}", literal(r.shard.Schema.Name+".skip"), "{class}", lockClass(r.shard),
 		"{epoch}", strconv.FormatInt(epoch, 10), "{move}", strconv.FormatInt(id, 10),

@@ -12,6 +12,7 @@ import (
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema/placement"
 )
@@ -23,6 +24,8 @@ type Goal struct {
 	// Moved is set once any key has been cut over. From then on every shard is fenced.
 	Moved bool
 }
+
+func (g Goal) isInMove() bool { return g.Placement != nil && g.Placement.Move != nil }
 
 // settled is the routing for a shard that no coordinator has given the open move: the last one before that.
 func (g Goal) settled() placement.Routing {
@@ -47,10 +50,18 @@ func (g Goal) givesNoKeys(shard string) bool {
 // fences tells whether the shard must have a fence.
 func (g Goal) fences(shard string) bool { return g.Moved || g.givesNoKeys(shard) }
 
+// forgottenCutovers reports what lostUnits finds. Only a coordinator mends that.
+func (g Goal) forgottenCutovers(shard string, known source.Ownership) (found precondition.Failures) {
+	found.Add(precondition.FencePlacement, g.lostUnits(shard, known),
+		"it has forgotten a cutover of the open move, as after a restore",
+		"run `shardstream run` with the reshard role, and see `shardstream reshard status`")
+	return found
+}
+
 // lostUnits tells whether the open move has taken a unit from the shard, and the shard still counts it as its own.
 func (g Goal) lostUnits(shard string, known source.Ownership) bool {
 	p := g.Placement
-	if p == nil || p.Move == nil || p.Epoch == p.Move.ID {
+	if !g.isInMove() || p.Epoch == p.Move.ID {
 		return false
 	}
 	if known.Routing == nil || known.Routing.Epoch < p.Move.ID {
@@ -70,7 +81,7 @@ type Goals struct {
 	Shards  source.Shards
 
 	asking sync.Mutex
-	last   atomic.Pointer[Goal]
+	last   *Goal
 }
 
 // For returns the Goal for a placement, which may be nil. With an error, it may wrongly say that no key has moved.
@@ -83,12 +94,12 @@ func (g *Goals) For(ctx context.Context, p *control.Placement) (goal Goal, err e
 	}
 	g.asking.Lock()
 	defer g.asking.Unlock()
-	if last := g.last.Load(); last != nil && (last.Moved || last.Placement.Epoch == p.Epoch) {
-		return Goal{p, last.Moved}, nil
+	if g.last != nil && (g.last.Moved || g.last.Placement.Epoch == p.Epoch) {
+		return Goal{p, g.last.Moved}, nil
 	}
 	goal.Placement = p
 	if goal.Moved, err = g.hasMoved(ctx, p); err == nil {
-		g.last.Store(&goal)
+		g.last = &goal
 	}
 	return goal, err
 }

@@ -3,6 +3,7 @@ package fence
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -17,6 +18,7 @@ const (
 	// askTimeout bounds a question to another server than the one that is being fenced.
 	askTimeout  = 2 * time.Second
 	keepTimeout = 2 * time.Minute
+	maxRounds   = 4
 )
 
 // Keeper carries out the shards' plans in a running process. Capture calls it before it backfills, and the reshard role
@@ -47,8 +49,14 @@ func NewKeeper(cfg *config.Config, db *control.DB, shards source.Shards, placeme
 
 // Keep brings a shard's fence up to date as far as it can. A table whose lock it cannot get is left for the next call.
 func (k *Keeper) Keep(ctx context.Context, shard *source.Shard) error {
-	_, err := k.keep(ctx, shard)
-	return err
+	if k.config.Placement == nil && !hasCopies(k.config, shard.Name) {
+		return nil
+	}
+	goal, err := k.goal(ctx)
+	if err != nil {
+		return err
+	}
+	return k.keep(ctx, shard, goal, map[string]error{})
 }
 
 // Require is Keep, and fails unless the table may be backfilled: the shard enforces the latest placement, and the table
@@ -57,64 +65,56 @@ func (k *Keeper) Require(ctx context.Context, shard *source.Shard, table string)
 	if k.config.Placement == nil {
 		return nil
 	}
-	left, err := k.keep(ctx, shard)
-	if err = cmp.Or(err, left.behind, left.unfenced[table]); err != nil {
+	unfenced := map[string]error{}
+	goal, err := k.goal(ctx)
+	if err == nil {
+		err = cmp.Or(k.keep(ctx, shard, goal, unfenced), unfenced[table])
+	}
+	if err == nil && goal.isInMove() {
+		var known source.Ownership
+		known, err = shard.Ownership(ctx)
+		err = cmp.Or(err, goal.forgottenCutovers(shard.Name, known).Err())
+	}
+	if err != nil {
 		return fmt.Errorf("it waits for the fence: %w", err)
 	}
 	return nil
 }
 
-// leftOver is what a plan could not mend.
-type leftOver struct {
-	behind   error
-	unfenced map[string]error
-}
-
-func (k *Keeper) keep(ctx context.Context, shard *source.Shard) (left leftOver, err error) {
-	if k.config.Placement == nil && !hasCopies(k.config, shard.Name) {
-		return left, nil
-	}
+// keep notes in unfenced, by table, why one has not got its fence.
+func (k *Keeper) keep(ctx context.Context, shard *source.Shard, goal Goal, unfenced map[string]error) error {
 	ctx, cancel := context.WithTimeout(ctx, keepTimeout)
 	defer cancel()
-	goal, err := k.goal(ctx)
-	if err != nil {
-		return left, err
-	}
 	kept := k.kept[shard.Name]
 	kept.Lock()
 	defer kept.Unlock()
-	// Each round that changes something is followed by another, since a coordinator may have got there first.
-	for round := 0; ; round++ {
+	// New functions are followed by another plan, since a coordinator may have got there first.
+	for range maxRounds {
 		version, applied, err := k.version(ctx, shard, goal, kept.shapes)
 		if err != nil || version == "" || version == kept.sound {
-			return leftOver{}, err
+			return err
 		}
 		plan, err := NewPlan(ctx, k.config, shard, goal)
 		if err != nil {
-			return left, err
+			return err
 		}
-		kept.shapes, left = plan.described, leftOver{plan.behind, map[string]error{}}
-		if plan.Functions == "" && len(plan.tables) == 0 {
-			if plan.behind == nil {
-				kept.sound = version
-			}
-			return left, nil
+		kept.shapes = plan.described
+		switch {
+		case plan.Functions == "" && len(plan.tables) == 0:
+			kept.sound = version
+			return nil
+		case plan.Functions == "" || !applied && !plan.urgent:
+			return runSteps(ctx, shard, plan.tables, applied, unfenced)
 		}
-		if plan.Functions != "" && (applied || plan.urgent) {
-			if round > 2 {
-				return left, fmt.Errorf("the fence of shard %s keeps changing", shard.Name)
-			}
-			if err := pg.Exec(ctx, shard, plan.Functions); err != nil {
-				return left, err
-			}
-			continue
+		if err := pg.Exec(ctx, shard, plan.Functions); err != nil {
+			return err
 		}
-		return left, runSteps(ctx, shard, plan.tables, applied, left.unfenced)
 	}
+	return errors.New("the fence keeps changing: give every process the same release and configuration")
 }
 
-// runSteps notes in unfenced why a table has not got its fence. A process whose file is not the one that setup applied
-// would undo the work of the others, so it changes no table.
+// runSteps goes on past a table that fails. A process whose file is not the one that setup applied would undo the work
+// of the others, so it changes no table.
 func runSteps(ctx context.Context, shard *source.Shard, steps []step, applied bool, unfenced map[string]error) error {
 	var failed error
 	for _, step := range steps {
@@ -143,14 +143,15 @@ func (k *Keeper) goal(ctx context.Context) (Goal, error) {
 	return k.goals.For(ctx, p)
 }
 
-// version returns a value that changes whenever the shard's plan could, and whether setup has applied this process's
-// file there. It is empty if there is nothing to plan: the shard needs no fence, is not set up, or has yet to be migrated.
+// version returns a value that changes whenever the statements of the shard's plan could, and whether setup has applied
+// this process's file there. A cutover does not change it. It is empty if there is nothing to plan: the shard needs no
+// fence, is not set up, or has yet to be migrated.
 func (k *Keeper) version(
 	ctx context.Context, shard *source.Shard, goal Goal, shapes map[string]*source.Shape,
 ) (version string, applied bool, err error) {
 	var routed bool
 	err = shard.Schema.On(shard).QueryRow(ctx, `
-		SELECT routing IS NOT NULL, concat_ws(' ', o.xmin, fence),
+		SELECT routing IS NOT NULL, concat_ws(' ', routing #> '{move,id}', fence),
 		       coalesce((SELECT applied ->> 'fingerprint' = $1 FROM {schema}.applied), true)
 		FROM {schema}.ownership o, {schema}.state WHERE shard = $2`,
 		k.config.TablesFingerprint(), shard.Name).Scan(&routed, &version, &applied)
@@ -160,17 +161,16 @@ func (k *Keeper) version(
 	case err != nil || !routed && !goal.fences(shard.Name) && !hasCopies(k.config, shard.Name):
 		return "", false, pg.IgnoreNoRows(pg.IgnoreMissing(err))
 	}
-	triggers, err := pg.Value[string](ctx, shard.Schema.On(shard), `
-		SELECT concat_ws(' ', count(*), sum(hashint8(xmin::text::bigint))) FROM (
-			SELECT xmin FROM pg_trigger WHERE tgname = ANY ($1::name[]) UNION ALL SELECT xmin FROM {schema}.units) entries`,
+	triggers, err := pg.Value[string](ctx, shard, `
+		SELECT concat_ws(' ', count(*), sum(hashint8(xmin::text::bigint))) FROM pg_trigger WHERE tgname = ANY ($1::name[])`,
 		triggerNames(shard))
 	if err != nil {
-		return "", false, pg.IgnoreMissing(err)
+		return "", false, err
 	}
 	digest, _, err := shard.Digest(ctx, shapes, true)
 	epoch := int64(0)
 	if goal.Placement != nil {
-		epoch = goal.Placement.Epoch
+		epoch = goal.settled().Epoch
 	}
 	return fmt.Sprintln(version, triggers, digest, epoch, goal.Moved), applied, err
 }

@@ -22,9 +22,9 @@ func textArray(texts []string) string {
 	return "ARRAY[" + lists.Join(texts, ", ", literal) + "]::text[]"
 }
 
-// ownerSQL is placement.Placement.Owner as an SQL expression over key, its bytes in UTF-8, and digest, their SHA-256.
-// Its value is NULL for a key that is not placed.
-func ownerSQL(spec *placement.Spec, shards []string, utf8 string) (sql string, err error) {
+// ownerSQL is placement.Placement.Owner as an SQL expression over key, given those for its bytes in UTF-8 and their
+// SHA-256. Its value is NULL for a key that is not placed.
+func ownerSQL(spec *placement.Spec, shards []string, utf8, digest string) (sql string, err error) {
 	sql = "NULL::text"
 	if spec == nil {
 		return sql, nil
@@ -34,7 +34,7 @@ func ownerSQL(spec *placement.Spec, shards []string, utf8 string) (sql string, e
 	case err != nil:
 		return "", err
 	case spec.Ring != nil:
-		sql, err = ringSQL(*spec.Ring, shards)
+		sql, err = ringSQL(*spec.Ring, shards, digest)
 	case spec.Modulo != nil:
 		n := len(spec.Modulo.Shards)
 		sql = fmt.Sprintf("CASE WHEN %s THEN (%s)[1 + (key::numeric %% %d + %[3]d)::int %% %[3]d] END",
@@ -59,7 +59,7 @@ var accepts = map[placement.KeyType]string{
 // ringSQL finds the first point of the ring at or above the key's hash. width_bucket does a binary search, but it
 // counts the bounds at or below a signed number. XOR with MaxInt64 maps unsigned order to reversed signed order, so
 // that it counts the points at or above the hash.
-func ringSQL(spec placement.RingSpec, shards []string) (string, error) {
+func ringSQL(spec placement.RingSpec, shards []string, digest string) (string, error) {
 	ring, err := placement.NewRing(spec, shards)
 	if err != nil {
 		return "", err
@@ -74,8 +74,8 @@ func ringSQL(spec placement.RingSpec, shards []string) (string, error) {
 	owners = append(owners, owners[0])
 	slices.Reverse(bounds)
 	slices.Reverse(owners)
-	hash := fmt.Sprintf("('x' || encode(substr(digest, 1, %d), 'hex'))::bit(%d)::bigint", bits/8, bits)
-	return fmt.Sprintf("(%s)[('{%s}'::int[])[1 + width_bucket(%s # %d, '{%s}'::bigint[])]]",
+	hash := fmt.Sprintf("('x' || encode(substr(%s, 1, %d), 'hex'))::bit(%d)::bigint", digest, bits/8, bits)
+	return fmt.Sprintf("(%s)[('{%s}'::int[])[1 + pg_catalog.width_bucket(%s # %d, '{%s}'::bigint[])]]",
 		textArray(shards), strings.Join(owners, ","), hash, flip, strings.Join(bounds, ",")), nil
 }
 
@@ -89,6 +89,6 @@ func rangesSQL(spec placement.Ranges, utf8 string) string {
 	for _, span := range spec.Spans {
 		bounds, owners = append(bounds, fmt.Sprintf(boundFormat, span.From)), append(owners, span.Shard)
 	}
-	return fmt.Sprintf("CASE WHEN %s THEN (%s)[1 + width_bucket(%s, %s::%s)] END",
+	return fmt.Sprintf("CASE WHEN %s THEN (%s)[1 + pg_catalog.width_bucket(%s, %s::%s)] END",
 		accepts[spec.Type], textArray(owners), value, textArray(bounds[1:]), cast)
 }

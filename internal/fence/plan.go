@@ -25,8 +25,6 @@ type Plan struct {
 	Functions string
 
 	tables []step
-	// behind is set if the shard counts keys as its own that the open move has taken, which only a coordinator mends.
-	behind error
 	// urgent is set unless Functions only follows the file's tables.
 	urgent bool
 	// described has the tables that the plan has looked at, by their qualified names.
@@ -87,7 +85,7 @@ func (p *planner) read(ctx context.Context) (err error) {
 	if p.present, err = readTriggers(ctx, shard); err != nil {
 		return err
 	}
-	if p.isInMove() || p.goal.Placement != nil && p.goal.Placement.Move != nil {
+	if p.isInMove() || p.goal.isInMove() {
 		if p.ownership, err = shard.Ownership(ctx); pg.Missing(err) {
 			p.ownership, err = shard.KeptOwnership(ctx)
 		}
@@ -117,32 +115,24 @@ func (p *planner) isBehind() bool {
 
 func (p *planner) planFunctions(ctx context.Context) error {
 	shard, old := p.shard, p.state
-	broken, err := old.brokenFunctions(shard)
-	if err != nil {
-		return err
-	}
+	broken := old.brokenFunctions()
 	for _, name := range broken {
 		p.Mendable.Add(precondition.FenceFunctions, true,
 			"the fence's function "+name+" is missing or was replaced", mends)
 	}
-	if p.goal.lostUnits(shard.Name, p.ownership) {
-		failure := precondition.FencePlacement.Failed("it has forgotten a cutover of the open move, as after a restore",
-			"run `shardstream run` with the reshard role, and see `shardstream reshard status`")
-		p.Mendable, p.behind = append(p.Mendable, failure), failure
-	}
+	p.Mendable = append(p.Mendable, p.goal.forgottenCutovers(shard.Name, p.ownership)...)
+	p.Mendable.Add(precondition.FenceRows, old.Accepted, "it still refuses the keys that it has been told to accept",
+		"`shardstream run`, with the reshard role, opens them, and so does `shardstream setup`")
 	next, more, err := p.nextRule(ctx)
 	if err != nil {
 		return err
 	}
-	p.Lasting.Add(precondition.FenceRows, next.Held != nil,
-		"it has been restored to before a move that brought it keys, so it lacks their rows and refuses them",
-		"restore a later backup; or if another shard has the rows, give it the keys with `shardstream reshard adopt`; "+
-			"or load them here under the skip signal, or give them up, and then run here: %s", AcceptSQL(shard))
-	p.urgent = len(broken) > 0 || p.isBehind()
+	p.Lasting = append(p.Lasting, next.lackedRows(shard)...)
+	p.urgent = len(broken) > 0 || p.isBehind() || old.Accepted
 	if !p.urgent && reflect.DeepEqual(next.record, old.record) {
 		return nil
 	}
-	if slices.Contains(broken, "owns") {
+	if slices.Contains(broken, "owns") || old.Accepted {
 		// Backfills select their rows with it.
 		for _, shape := range lists.Filter(p.shapes, isKeyed) {
 			more += shard.Schema.SQL("INSERT INTO {schema}.backfills (table_name, target, if_missing) VALUES (") +
@@ -154,9 +144,21 @@ func (p *planner) planFunctions(ctx context.Context) error {
 	return err
 }
 
-// AcceptSQL is the statement by which an operator has a restored shard take the keys whose rows it lacked.
-func AcceptSQL(shard *source.Shard) string {
-	return shard.Schema.SQL(`UPDATE {schema}.ownership SET fence = fence - 'held'`)
+// acceptSQL is the statement by which an operator has a restored shard take the keys whose rows it lacked.
+const acceptSQL = `UPDATE {schema}.ownership SET fence = fence || '{"accepted": true}'`
+
+func (r record) lackedRows(shard *source.Shard) (found precondition.Failures) {
+	found.Add(precondition.FenceRows, r.Held != nil,
+		"it has been restored to before a move that brought it keys, so it lacks their rows and refuses them",
+		"restore a later backup; or if another shard has the rows, give it the keys with `shardstream reshard adopt`; "+
+			"or load them here under the skip signal, or give them up, and then run here: %s", shard.Schema.SQL(acceptSQL))
+	return found
+}
+
+// InspectRows probes whether a shard lacks the rows of keys that are its own.
+func InspectRows(ctx context.Context, shard *source.Shard) (precondition.Failures, error) {
+	s, err := readState(ctx, shard, shard.Schema)
+	return s.lackedRows(shard), err
 }
 
 // closeMoveSQL is for a shard that still has a move open which the others have closed. Its backfills must not wait for
@@ -184,6 +186,9 @@ func (p *planner) nextRule(ctx context.Context) (next rule, more string, err err
 		if p.isInMove() {
 			more = p.shard.Schema.SQL(closeMoveSQL)
 		}
+	}
+	if old.Accepted {
+		old.Held, old.Accepted = nil, false
 	}
 	old.Provisional = !p.goal.Moved && !old.isFinal()
 	if slices.ContainsFunc(p.shapes, CanCover) {

@@ -15,7 +15,7 @@ import (
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
-// format is raised when the functions' bodies change. Those of an earlier one are replaced, and are no failure.
+// format is raised when the functions' bodies change. Those of an earlier one are then replaced.
 const format = 1
 
 // record is stored beside the shard's routing, in ownership.fence. The first release stored none.
@@ -29,6 +29,10 @@ type record struct {
 	Key         keyType `json:"key,omitzero"`
 	// Held is set if the shard has been restored to before a move. It is the placement under which it got its rows.
 	Held *placement.Routing `json:"held,omitempty"`
+	// Accepted is set by an operator who wants the shard to take the keys that Held leaves out. See acceptSQL.
+	Accepted bool `json:"accepted,omitempty"`
+	// Sums has a checksum of each function's body, by name, as it was created.
+	Sums map[string]string `json:"sums,omitempty"`
 }
 
 // state is what a shard has of its fence, apart from the triggers.
@@ -38,22 +42,23 @@ type state struct {
 	record
 	// stored is the record's JSON. It is nil if the shard's schema has yet to be created or migrated.
 	stored json.RawMessage
-	// bodies has the functions' bodies by name, unless they are known to be untouched.
-	bodies map[string]string
+	// sums is what record.Sums would be now.
+	sums map[string]string
+}
+
+// sumsSQL selects the checksums of the fence's functions in a schema.
+func sumsSQL(schema pg.Schema) string {
+	return schema.SQL(`(
+		SELECT jsonb_object_agg(proname, encode(sha256(convert_to(prosrc, getdatabaseencoding())), 'hex')) FROM pg_proc
+		WHERE pronamespace = '{schema}'::regnamespace AND proname IN (`) +
+		pg.Literals(lists.Map(functions, function.name), ", ") + "))"
 }
 
 // readState reads the fence in a schema. It returns the zero state if the schema is missing.
 func readState(ctx context.Context, db pg.Querier, schema pg.Schema) (s state, err error) {
-	// The routing and the functions are replaced in one transaction. While all still have its xmin, the bodies need not
-	// be read and compared, which for a large ring is costly. GRANT leaves the rows in pg_depend alone.
-	err = schema.On(db).QueryRow(ctx, `
-		SELECT routing, to_jsonb(o) -> 'fence', (
-			SELECT CASE WHEN count(*) FILTER (WHERE d.xmin = o.xmin) < cardinality($1::name[])
-			            THEN coalesce(json_object_agg(proname, prosrc), '{}') END
-			FROM pg_depend d JOIN pg_proc p ON p.oid = objid AND p.tableoid = classid
-			WHERE refclassid = 'pg_namespace'::regclass AND refobjid = '{schema}'::regnamespace AND proname = ANY ($1)
-			  AND routing IS NOT NULL)
-		FROM {schema}.ownership o`, lists.Map(functions, function.name)).Scan(&s.routing, &s.stored, &s.bodies)
+	err = schema.On(db).QueryRow(ctx,
+		`SELECT routing, to_jsonb(o) -> 'fence', `+sumsSQL(schema)+` FROM {schema}.ownership o`,
+	).Scan(&s.routing, &s.stored, &s.sums)
 	if err == nil && s.stored != nil {
 		err = json.Unmarshal(s.stored, &s.record)
 	}
@@ -63,21 +68,9 @@ func readState(ctx context.Context, db pg.Querier, schema pg.Schema) (s state, e
 // isFinal tells whether a move has fenced the shard, so that only another move can change what it enforces.
 func (s state) isFinal() bool { return s.routing != nil && !s.Provisional }
 
-// brokenFunctions names the functions whose bodies are not those for the state.
-func (s state) brokenFunctions(shard *source.Shard) (names []string, err error) {
-	if s.routing == nil || s.bodies == nil || s.Format != format {
-		return nil, nil
-	}
-	plain, decoding, err := rule{shard, shard.Schema, *s.routing, s.record}.compile()
-	if err != nil {
-		return nil, err
-	}
-	for i, f := range functions {
-		if body := s.bodies[f.name()]; body != plain[i] && body != decoding[i] {
-			names = append(names, f.name())
-		}
-	}
-	return names, nil
+// brokenFunctions names the functions that are not as they were created.
+func (s state) brokenFunctions() []string {
+	return lists.Filter(lists.Keys(s.Sums), func(name string) bool { return s.routing != nil && s.sums[name] != s.Sums[name] })
 }
 
 // next returns the rule for a routing, with the rest of the state carried over.
@@ -96,9 +89,10 @@ func (r rule) storeSQL(condition, more string) (string, error) {
 	functions, err := r.functionsSQL()
 	routing, _ := json.Marshal(r.routing) // strings and integers cannot fail
 	record, _ := json.Marshal(r.record)
-	return fmt.Sprintf("UPDATE %s SET routing = %s, fence = %s WHERE %s;\nIF FOUND THEN\n%s%sEND IF;\n",
+	return fmt.Sprintf("UPDATE %s SET routing = %s, fence = %s WHERE %s;\nIF FOUND THEN\n%s%s"+
+		"UPDATE %[1]s SET fence = fence || jsonb_build_object('sums', %[7]s);\nEND IF;\n",
 		pg.Ident(r.schema.Name, "ownership"), pg.Literal(string(routing)), pg.Literal(string(record)),
-		condition, functions, more), err
+		condition, functions, more, sumsSQL(r.schema)), err
 }
 
 // unchangedSQL is the condition that the row of ownership is still as it was read.

@@ -85,7 +85,7 @@ func readKept(ctx context.Context, shard *source.Shard) (state, error) {
 	if err != nil || kept.Shard != shard.Name {
 		return state{}, err
 	}
-	kept.bodies = nil
+	kept.sums = kept.Sums
 	return kept, nil
 }
 
@@ -100,8 +100,9 @@ func ReclaimSQL(ctx context.Context, shard *source.Shard) (string, error) {
 		return shard.Kept.Drop(), nil
 	}
 	store, err := rule{shard, shard.Schema, *kept.routing, kept.record}.storeSQL("true", "")
-	units := fmt.Sprintf("INSERT INTO %s SELECT * FROM %s;\n",
-		pg.Ident(shard.Schema.Name, "units"), pg.Ident(shard.Kept.Name, "units"))
+	// The units of a move that has been abandoned would defer backfills for good.
+	units := fmt.Sprintf("INSERT INTO %s SELECT * FROM %s WHERE %t;\n",
+		pg.Ident(shard.Schema.Name, "units"), pg.Ident(shard.Kept.Name, "units"), kept.routing.Move != nil)
 	return block(moveFunctionsSQL(shard.Kept, shard.Schema), store, units, shard.Kept.Drop()+";\n"), err
 }
 

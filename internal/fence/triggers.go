@@ -64,7 +64,12 @@ func Covers(ctx context.Context, shard *source.Shard, shape *source.Shape) (bool
 // the row would make them fail as duplicates instead.
 func triggersOfKeys(shard *source.Shard, shape *source.Shape) []trigger {
 	key, own := pg.Ident(shape.ShardKey), pg.Ident(shard.Schema.Name)
-	row := func(event, timing, condition string) trigger {
+	function := "refuses"
+	if keyTypeOf(shape.Column(shape.ShardKey).Type).Name == "integer" {
+		function = "refuses_integer"
+	}
+	row := func(event, timing, before, after string) trigger {
+		condition := fmt.Sprintf("%s(%s.%s, %s.%[3]s)", function, before, key, after)
 		return trigger{
 			end: event, table: shape.Qualified(), timing: timing + " " + event, subject: shape.ShardKey,
 			action: fmt.Sprintf("FOR EACH ROW WHEN (%s.%s) EXECUTE FUNCTION %[1]s.never_called()", own, condition),
@@ -76,9 +81,9 @@ func triggersOfKeys(shard *source.Shard, shape *source.Shape) []trigger {
 		inserting = "AFTER"
 	}
 	return append([]trigger{
-		row("insert", inserting, "refuses(NEW."+key+")"),
-		row("update", "AFTER", "refuses_update(OLD."+key+", NEW."+key+")"),
-		row("delete", "AFTER", "refuses(OLD."+key+")"),
+		row("insert", inserting, "NEW", "NEW"),
+		row("update", "AFTER", "OLD", "NEW"),
+		row("delete", "AFTER", "OLD", "OLD"),
 	}, truncateTriggers(shape, "truncate", "EXECUTE FUNCTION "+own+".refuse_truncate()", "")...)
 }
 

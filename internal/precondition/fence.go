@@ -42,6 +42,13 @@ var (
 		Effect:   "The copy accepts writes, and loses them later, until `setup` or the `reshard` role has made them.",
 		Fix:      byItself,
 	})
+	MoveOnlyPipeline = define(Precondition{
+		Of: ofMove, Name: "No other pipeline",
+		Requires: "No other pipeline streams or fences the moving tables on the shards of the move.",
+		Effect: blocksMove + " So does `cancel`. During a move, another pipeline's first `setup` and its " +
+			"`shard resume` refuse.",
+		Fix: "Pause those shards in the other pipeline, and resume them after the move.",
+	})
 	ShardEmpty = define(Precondition{
 		Of: ofShard, Name: "New shard",
 		Requires: "If the placement gives it no keys, its sharded tables have no tenant's rows. A clone has.",

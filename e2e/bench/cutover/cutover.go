@@ -17,8 +17,9 @@ import (
 const (
 	merchants = 20
 	clients   = 16
-	// calm is how long the load runs for the baseline, and before it to warm up.
-	calm = 2 * time.Second
+	warmUp    = 2 * time.Second
+	// largeKey is the first merchant that is tried for the cost of a key which the fence has to hash.
+	largeKey = 1 << 40
 )
 
 // Options say where to measure, and how much. The servers are left with what was created on them.
@@ -38,14 +39,20 @@ type Figures struct {
 	// Pauses has, in ascending order, each cutover's slowest write to the moving merchant. Attempts that gave up count.
 	Pauses                    []time.Duration
 	MedianPause, P99, Longest time.Duration
-	// LongestBystander is the slowest write to any other merchant over all cutovers, and LongestCalm the slowest write
-	// before the move.
+	// LongestBystander is the slowest write to any other merchant over all cutovers. LongestCalm is the slowest over as
+	// long a time with no cutover, since the slowest of more writes is slower.
 	LongestBystander, LongestCalm time.Duration
 	// PerSecond is the rate that was reached.
 	PerSecond float64
-	// Unfenced and Fenced are the server's time for a one-row update of a key that is not moving, without its commit.
-	Unfenced, Fenced time.Duration
+	// Small and Large are the fence's cost for a serial tenant id, and for any other key.
+	Small, Large Cost
 }
+
+// Cost is the server's time for a one-row update of a key that is not moving, without its commit.
+type Cost struct{ Unfenced, Fenced time.Duration }
+
+// Ratio is how many times as long the fence makes it.
+func (c Cost) Ratio() float64 { return float64(c.Fenced) / float64(c.Unfenced) }
 
 type span struct{ from, to time.Time }
 
@@ -91,21 +98,27 @@ func Measure(ctx context.Context, o Options) (f Figures, err error) {
 	f.LongestBystander, f.LongestCalm = slowest(writes, span{cutovers[0].from, cutovers[n-1].to}, other),
 		slowest(writes, baseline, other)
 	f.PerSecond = float64(len(writes)) / writes[len(writes)-1].Started.Sub(writes[0].Started).Seconds()
-	f.Unfenced, f.Fenced, err = p.triggerCost(ctx, mover)
+	if f.Small, err = p.triggerCost(ctx, mover+1); err != nil {
+		return f, err
+	}
+	f.Large, err = p.triggerCost(ctx, largeKey)
 	return f, err
 }
 
-func (p *pipeline) moveBackAndForth(ctx context.Context, mover int) (baseline span, cutovers []span, err error) {
-	baseline = span{time.Now().Add(calm), time.Now().Add(2 * calm)}
-	if err = retry.Sleep(ctx, 2*calm); err == nil {
-		err = p.command(ctx, "reshard", "start", "--key", strconv.Itoa(mover), "--to", "s2", "--wait")
+func (p *pipeline) moveBackAndForth(ctx context.Context, mover int) (calm span, cutovers []span, err error) {
+	if err = p.command(ctx, "reshard", "start", "--key", strconv.Itoa(mover), "--to", "s2", "--wait"); err == nil {
+		err = retry.Sleep(ctx, warmUp)
 	}
 	for i := 0; err == nil && i < max(1, p.Cutovers); i++ {
 		from := time.Now()
 		err = p.command(ctx, "reshard", []string{"switch-writes", "rollback"}[i%2], "--timeout", "2m")
 		cutovers = append(cutovers, span{from, time.Now()})
 	}
-	return baseline, cutovers, err
+	if err != nil {
+		return calm, nil, err
+	}
+	calm = span{time.Now(), time.Now().Add(time.Since(cutovers[0].from))}
+	return calm, cutovers, retry.Sleep(ctx, time.Until(calm.to))
 }
 
 func slowest(writes []shop.RoutedWrite, within span, counts func(merchant int) bool) (latency time.Duration) {
@@ -117,10 +130,10 @@ func slowest(writes []shop.RoutedWrite, within span, counts func(merchant int) b
 	return latency
 }
 
-// triggerCost takes the best of some rounds of updates with the fence's triggers off and on. Each round is rolled back.
-func (p *pipeline) triggerCost(ctx context.Context, mover int) (unfenced, fenced time.Duration, err error) {
-	const rounds, updates = 7, 2000
-	stayer := mover + 1
+// triggerCost takes the best of some rounds of updates with the fence's triggers off and on, for the first merchant from
+// stayer up that is on s1. Each round is rolled back.
+func (p *pipeline) triggerCost(ctx context.Context, stayer int) (Cost, error) {
+	const rounds, updates = 15, 2000
 	for p.shop.ShardOf(stayer) != "s1" {
 		stayer++
 	}
@@ -128,10 +141,10 @@ func (p *pipeline) triggerCost(ctx context.Context, mover int) (unfenced, fenced
 	for round := range 2 * rounds {
 		tx, err := p.shop.Shards["s1"].Begin(ctx)
 		if err != nil {
-			return 0, 0, err
+			return Cost{}, err
 		}
-		_, err = tx.Exec(ctx, fmt.Sprintf(`INSERT INTO orders SELECT %d, -n, NULL, '', '', 0
-			FROM generate_series(1, %d) n`, stayer, updates))
+		_, err = tx.Exec(ctx, fmt.Sprintf(`INSERT INTO merchants VALUES (%d, '', '', '') ON CONFLICT DO NOTHING;
+			INSERT INTO orders SELECT %[1]d, -n, NULL, '', '', 0 FROM generate_series(1, %d) n`, stayer, updates))
 		if round%2 == 0 && err == nil {
 			_, err = tx.Exec(ctx, `ALTER TABLE orders DISABLE TRIGGER USER`)
 		}
@@ -143,8 +156,8 @@ func (p *pipeline) triggerCost(ctx context.Context, mover int) (unfenced, fenced
 		}
 		best[round%2] = min(best[round%2], time.Since(started)/updates)
 		if err = errors.Join(err, tx.Rollback(ctx)); err != nil {
-			return 0, 0, err
+			return Cost{}, err
 		}
 	}
-	return best[0], best[1], nil
+	return Cost{best[0], best[1]}, nil
 }

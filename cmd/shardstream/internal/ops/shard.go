@@ -14,6 +14,7 @@ import (
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/conflict"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -72,6 +73,10 @@ func ResumeShard(ctx context.Context, p *pipeline.Pipeline, name string) (change
 	}
 	if !state.Paused || !published.Sources[name].Drained {
 		return nil, blame.On("shard "+name, shard.CancelPause(ctx))
+	}
+	moves, err := fence.InspectOtherMoves(ctx, shard)
+	if err := cmp.Or(err, moves.Err()); err != nil {
+		return nil, blame.On("shard "+name, err)
 	}
 	err = shard.WatchSlotCreation(ctx, p.Log, func() (err error) {
 		changed, err = shard.Resume(ctx, p.Config)

@@ -87,7 +87,7 @@ gsi: {stores: {g1: {url: %q}}, indexes: {by_body: {table: notes, columns: [body]
 
 	stop()
 	require.NoError(t, <-stopped)
-	notes, err := setup.Teardown(ctx, p, true, false)
+	notes, err := setup.Teardown(ctx, p, setup.TeardownOptions{Targets: true})
 	require.NoError(t, err)
 	require.Empty(t, notes)
 	require.False(t, target.prepared)

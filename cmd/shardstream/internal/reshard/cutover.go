@@ -62,6 +62,9 @@ func (c *coordinator) cutover(ctx context.Context, t *transfer) (err error) {
 	if err == nil {
 		err = requireNoBackfill(ctx, closing, t.source)
 	}
+	if err == nil {
+		err = prepareOpening(ctx, opening, t, budget, routing.Epoch)
+	}
 	// This spares the writers a pause that would be in vain, and has both sessions prepare the query.
 	if err == nil {
 		err = c.requireSameCatalogues(ctx, t, closing, opening)
@@ -92,13 +95,6 @@ func (c *coordinator) cutover(ctx context.Context, t *transfer) (err error) {
 	}
 	if err == nil {
 		err = advanceSequences(budgeted, closing, opening, t.sequences)
-	}
-	// Writers that the source redirects must queue at the destination until it commits, or it would send them back.
-	if err == nil {
-		err = lockUnit(budgeted, opening, t.destination, t.unit, budget/2, control.LeaseTimeout)
-	}
-	if err == nil {
-		err = recordCutover(budgeted, opening, t.destination, t.unit, true, routing.Epoch, schema.Position{})
 	}
 	if err == nil {
 		err = recordCutover(budgeted, closing, t.source, t.unit, false, routing.Epoch, barrier)
@@ -161,6 +157,18 @@ func (c *coordinator) preflight(ctx context.Context, t *transfer) error {
 func (t *transfer) readHolders(ctx context.Context) (err error) {
 	t.holders, err = pg.Column[string](ctx, t.source, fence.HoldersSQL(t.source, t.unit))
 	return err
+}
+
+// prepareOpening does the destination's part ahead of the pause, all but the commit. Writers that the source redirects
+// queue at the destination until then, or it would send them back.
+func prepareOpening(ctx context.Context, opening pgx.Tx, t *transfer, budget time.Duration, epoch int64) error {
+	err := lockUnit(ctx, opening, t.destination, t.unit, budget/2, 2*budget+control.LeaseTimeout)
+	if pg.Is(err, pg.LockNotAvailable) {
+		return waitingFor("a transaction that reads the moving keys on %s outlasted the budget", t.destination.Name)
+	} else if err != nil {
+		return err
+	}
+	return recordCutover(ctx, opening, t.destination, t.unit, true, epoch, schema.Position{})
 }
 
 // requireNoJob gives way to a transaction that has called hold_cutovers, before any writer is blocked.

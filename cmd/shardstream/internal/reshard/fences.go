@@ -7,6 +7,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/pg"
+	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
 )
@@ -49,4 +50,36 @@ func (r *Resharder) keepFenced(ctx context.Context, shard *source.Shard) error {
 		_ = retry.Sleep(ctx, retry.UntilNext(fenceInterval)) // it fails only if the loop is to end
 	}
 	return nil
+}
+
+// checkOtherPipelines refuses to copy or delete rows under the eyes of another pipeline.
+func (c *integrityCheck) checkOtherPipelines(ctx context.Context, shard *source.Shard) error {
+	return c.inspectBothEnds(shard, func(end *source.Shard) (precondition.Failures, error) {
+		return fence.InspectOthers(ctx, end, c.tables.copyableOn(end.Name))
+	})
+}
+
+// checkRestores refuses a shard that lacks the rows of some of its keys. Their next owner would take writes for them.
+func (c *integrityCheck) checkRestores(ctx context.Context, shard *source.Shard) error {
+	return c.inspectBothEnds(shard, func(end *source.Shard) (precondition.Failures, error) {
+		return fence.InspectRows(ctx, end)
+	})
+}
+
+// inspectBothEnds reports what a probe finds on a shard that loses keys, and on each that gains them.
+func (c *integrityCheck) inspectBothEnds(
+	shard *source.Shard, probe func(*source.Shard) (precondition.Failures, error),
+) error {
+	inspect := func(end *source.Shard) error {
+		found, err := probe(end)
+		for _, failure := range found {
+			failure.Cause = "shard " + end.Name + ": " + failure.Cause
+			c.report(failure)
+		}
+		return err
+	}
+	if err := inspect(shard); err != nil {
+		return err
+	}
+	return c.eachDestination(shard, inspect)
 }

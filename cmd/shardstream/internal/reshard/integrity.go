@@ -41,17 +41,18 @@ type integrityRule func(*integrityCheck, context.Context, *source.Shard) error
 var (
 	rowRules = []integrityRule{
 		(*integrityCheck).checkUncaptured, (*integrityCheck).checkUncopied, (*integrityCheck).checkLargeObjects,
-		(*integrityCheck).checkReferrers, (*integrityCheck).checkDeferrable,
+		(*integrityCheck).checkReferrers, (*integrityCheck).checkDeferrable, (*integrityCheck).checkOtherPipelines,
 	}
 	rollbackRules = slices.Concat([]integrityRule{
 		(*integrityCheck).checkSchemas, (*integrityCheck).checkLedgers, (*integrityCheck).checkSequences,
 	}, rowRules, []integrityRule{(*integrityCheck).checkReferents})
 	// switchRules are also those of a plan.
 	switchRules = slices.Concat(rollbackRules,
-		[]integrityRule{(*integrityCheck).checkTenantTables, (*integrityCheck).checkConstraintsAlike})
+		[]integrityRule{(*integrityCheck).checkTenantTables, (*integrityCheck).checkConstraintsAlike},
+		[]integrityRule{(*integrityCheck).checkRestores})
 	finishRules  = slices.Concat(rowRules, []integrityRule{(*integrityCheck).checkOrphans})
 	cleanedRules = []integrityRule{(*integrityCheck).checkLeftOrphans}
-	cancelRules  = []integrityRule{(*integrityCheck).checkReferrers}
+	cancelRules  = []integrityRule{(*integrityCheck).checkReferrers, (*integrityCheck).checkOtherPipelines}
 	adoptRules   = []integrityRule{(*integrityCheck).checkSchemasGone}
 )
 

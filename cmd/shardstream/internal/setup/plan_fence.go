@@ -20,7 +20,11 @@ func (p planner) planFence(ctx context.Context, plan *shardPlan, isNew bool) (wi
 		if err != nil {
 			return "", err
 		}
-		plan.report((*ServerPlan).block, found)
+		moves, err := fence.InspectOtherMoves(ctx, shard)
+		if err != nil {
+			return "", err
+		}
+		plan.report((*ServerPlan).block, found, moves)
 		if withMigrations, err = fence.ReclaimSQL(ctx, shard); err != nil {
 			return "", err
 		}
