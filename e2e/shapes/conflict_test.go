@@ -273,7 +273,8 @@ func TestAPlacementFindsMisplacedRowsAndRaisesNoFalseAlarm(t *testing.T) {
 	r.RequireRight()
 
 	t.Log("a replicated copy that was written to")
-	s2.Exec("INSERT INTO countries VALUES ('xx')")
+	s2.Exec(`ALTER TABLE countries DISABLE TRIGGER USER; INSERT INTO countries VALUES ('xx');
+		ALTER TABLE countries ENABLE TRIGGER USER`)
 	rig.Until(t, "it is found", func() bool {
 		r.Wait()
 		return conflictFindings(r) != nil

@@ -10,7 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/e2e/rig"
-	"github.com/shardstream/shardstream/gsi/client"
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
@@ -222,7 +221,7 @@ func TestMoveCarriesAPatternsTablesAndLeavesLocalRows(t *testing.T) {
 	app.requireFound("things", "moves", "s2 2 2")
 	m.RequireRight()
 
-	// The fence takes in a pattern's new table. A named one waits for the next move, so rows can go astray in it.
+	// The fence takes in a pattern's new table, and one that is named later.
 	s1.Exec(`CREATE TABLE later (id int PRIMARY KEY, k int NOT NULL)`)
 	rig.Until(t, "the new table is fenced", func() bool { return m.isFenced("s1", "INSERT INTO later VALUES (1, 2)") })
 	running.Stop()
@@ -230,11 +229,10 @@ func TestMoveCarriesAPatternsTablesAndLeavesLocalRows(t *testing.T) {
 	m.Set("tables.added", "{shard_key: k}")
 	m.Set("gsi.indexes.added", "{table: added, columns: [email]}")
 	app = lookupConnect(t, m.Rig, m.Up())
-	s1.Exec(`INSERT INTO added VALUES (3, 2, 'astray')`)
-	rig.Until(t, "the index is past the move", func() bool {
-		return slices.Equal(app.walk("added", "astray", client.Query{}), []string{"s1 2 3"})
-	})
-	app.requireFound("added", "astray", "s1 2 3")
+	require.True(t, m.isFenced("s1", `INSERT INTO added VALUES (3, 2, 'astray')`))
+	s2.Exec(`INSERT INTO added VALUES (3, 2, 'home')`)
+	m.Wait()
+	app.requireFound("added", "home", "s2 2 3")
 }
 
 func TestMoveKeepsTheCopiesOfATableThatItsNewOwnerLacks(t *testing.T) {

@@ -372,7 +372,8 @@ func TestVerifyNamesConflictsBetweenShards(t *testing.T) {
 			INSERT INTO indexed VALUES (1, NULL), (2, 'another');
 			UPDATE plans SET name = NULL WHERE id = 2; DELETE FROM plans WHERE id = 3;
 			INSERT INTO plans VALUES (10, 'own')`)
-		s3.Exec(`INSERT INTO items VALUES (1, 'third'); INSERT INTO tenant_0.users VALUES (2, 'b'); DELETE FROM rates`)
+		s3.Exec(`INSERT INTO items VALUES (1, 'third'); INSERT INTO tenant_0.users VALUES (2, 'b');
+			ALTER TABLE rates DISABLE TRIGGER USER; DELETE FROM rates; ALTER TABLE rates ENABLE TRIGGER USER`)
 		r.Try("wait")
 		before := r.Documents("items", "")
 		tamperWithSearch(t, r, http.MethodDelete, "items", "1003", "")
