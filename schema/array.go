@@ -75,6 +75,25 @@ func TextElements(text []byte) iter.Seq[[]byte] {
 	}
 }
 
+// MapElements converts each element that is not NULL of an array as Postgres prints it, and keeps the rest.
+func MapElements(text []byte, convert func([]byte) []byte) []byte {
+	var unescaped []byte
+	start := bytes.IndexByte(text, '{') + 1
+	mapped := append(make([]byte, 0, len(text)), text[:start]...)
+	for rest := text[start:]; len(rest) > 0; {
+		if c := rest[0]; c == '{' || c == '}' || c == ',' {
+			mapped, rest = append(mapped, c), rest[1:]
+			continue
+		}
+		value, n := readElement(rest, &unescaped)
+		if value != nil {
+			value = convert(value)
+		}
+		mapped, rest = appendArrayElement(mapped, value), rest[n:]
+	}
+	return mapped
+}
+
 // appendArrayText quotes exactly as Postgres does, so that the text compares equal to the source's.
 func (t Type) appendArrayText(dst, value []byte) []byte {
 	element := t.Element()

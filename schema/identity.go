@@ -26,6 +26,9 @@ func (t *Table) On(shard string) *Table {
 	return &bound
 }
 
+// Shard is the one that On has bound the table to, if it can have local rows.
+func (t *Table) Shard() string { return t.shard }
+
 // HasLocalRows tells whether any row can be local.
 func (t *Table) HasLocalRows() bool { return t.Kind == Local || t.NullableKey }
 

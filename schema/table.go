@@ -20,6 +20,14 @@ type Column struct {
 	Type Type   `json:"type"`
 	// Former lists the names that the column had before it was renamed, if no other column has taken them.
 	Former []string `json:"former,omitempty"`
+	// Ceded lists the names that it had before and that other columns have taken.
+	Ceded []string `json:"ceded,omitempty"`
+	// Collation is set if the column has a nondeterministic one, under which different texts can be equal.
+	Collation string `json:"collation,omitempty"`
+	// Folding says how the shard lowers the letters of a citext: "ascii", "full" as ICU does, or else one by one.
+	Folding string `json:"folding,omitempty"`
+	// Labels has an enum's labels in their order. Only a shape that was read from a shard's catalogue has them.
+	Labels []string `json:"-"`
 	// member is the column's name as it stands in a row, with the punctuation before and after it.
 	member []byte
 }

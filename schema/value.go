@@ -1,6 +1,9 @@
 package schema
 
-import "bytes"
+import (
+	"bytes"
+	"strings"
+)
 
 // Type is a column's Postgres type, with domains resolved to their base.
 type Type struct {
@@ -24,6 +27,15 @@ func (t Type) Element() Type {
 	t.Array = false
 	return t
 }
+
+// IsCitext tells whether the type is that of the extension citext, or an array of it.
+func (t Type) IsCitext() bool { return strings.HasSuffix(t.Name, ".citext") }
+
+// IsJSON tells whether the type is json or jsonb, and no array.
+func (t Type) IsJSON() bool { return !t.Array && (t.Name == "json" || t.Name == "jsonb") }
+
+// IsUserDefined tells whether the type is neither built in nor citext.
+func (t Type) IsUserDefined() bool { return strings.Contains(t.Name, ".") && !t.IsCitext() }
 
 // Numeric gives the declared precision and scale of a numeric, if it has them.
 func (t Type) Numeric() (precision, scale int, ok bool) {

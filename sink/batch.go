@@ -55,7 +55,7 @@ type Change struct {
 	Before, After schema.Row
 	// Key is the Kafka record's key: the shard key's text, a reference table's name, or a local row's identity.
 	Key []byte
-	// Value is the record's JSON.
+	// Value is the record's JSON. A view with a mask gets none.
 	Value []byte
 
 	// Source is the shard that made the change, and Position its place in that shard's WAL.

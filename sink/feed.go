@@ -3,6 +3,7 @@ package sink
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strconv"
 	"time"
@@ -77,16 +78,33 @@ func (f feed) change(ctx context.Context, h headers, change Change) error {
 	for _, view := range views {
 		switch reason := shape.refusals[view]; {
 		case reason != "":
-			f.batch.reshaped = f.batch.reshaped || f.Paused[view.id] == ""
-			f.Pause(view.id, reason)
+			f.pause(view, reason)
 		case f.withholds(view, decoded, omitted):
 		case backfill == nil || slices.Contains(backfill.Views, view.id):
-			if err := f.batch.add(ctx, view, decoded); err != nil {
+			if err := f.add(ctx, view, shape.selectors[view].apply(decoded)); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// add gives a view a change, unless that is nil.
+func (f feed) add(ctx context.Context, view *view, change *Change) error {
+	if change == nil {
+		return nil
+	}
+	err := f.batch.add(ctx, view, change)
+	if reason, refused := errors.AsType[CannotFollow](err); refused {
+		f.pause(view, string(reason))
+		return nil
+	}
+	return err
+}
+
+func (f feed) pause(view *view, reason string) {
+	f.batch.reshaped = f.batch.reshaped || f.Paused[view.id] == ""
+	f.Pause(view.id, reason)
 }
 
 // maxProgressHold is how long freshness stands still for a partition's rows to arrive. See checkpoint.NarrowGap.

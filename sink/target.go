@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/shardstream/shardstream/internal/selection"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -69,6 +70,7 @@ type Pace struct {
 // A batch of packs holds no Kafka records, so far more changes fit in it, and each record is touched only once.
 type Pack interface {
 	// Add takes the next change, and tells by how many bytes the pack has grown. It must not keep the change's memory.
+	// CannotFollow pauses the view.
 	Add(ctx context.Context, change *Change) (int, error)
 	// Seal is called after the last change, for whatever else can be done before Apply. It gets Batch.Unfinished.
 	Seal(unfinished []Transaction)
@@ -90,6 +92,14 @@ type View struct {
 	Columns []string `json:"columns,omitempty"`
 	// Spec is the target's own definition of the view. A different one needs a rebuild.
 	Spec json.RawMessage `json:"spec,omitempty"`
+	// Selection narrows its rows and hides values. The target gets only the changes and shapes that result.
+	Selection selection.Selection `json:"selection,omitzero"`
+	// Form is the part of the target's definition that follows from the columns' types, and not from the configuration.
+	// A view that has another than the shards now call for is rebuilt while it serves.
+	Form string `json:"form,omitempty"`
+	// Tables is set if several tables have a view of this name, and lists them all. Users read those views as one, so
+	// they have one Form, and are rebuilt and swapped together.
+	Tables []string `json:"tables,omitempty"`
 	// Keying is that of the shapes for which the view was planned. It is nil if the view was recorded without one.
 	Keying *Keying `json:"keying,omitempty"`
 	// Serving is set for the generation that users read.
@@ -107,6 +117,14 @@ type View struct {
 
 // ID names the view in checkpoints.
 func (v View) ID() string { return fmt.Sprintf("%s/%d/%s", v.Name, v.Generation, v.Nonce) }
+
+// AllTables lists the tables that have a view of this name.
+func (v View) AllTables() []string {
+	if len(v.Tables) == 0 {
+		return []string{v.Table}
+	}
+	return v.Tables
+}
 
 // live tells whether the view takes changes.
 func (v View) live() bool { return !v.Frozen && !v.Lost }

@@ -25,8 +25,17 @@ type view struct {
 type shape struct {
 	table    *schema.Table
 	refusals map[*view]string
+	// selectors has one for each view with a Selection.
+	selectors map[*view]*selector
 	// bySource holds the table as each source has it, if it can have local rows.
 	bySource map[string]*schema.Table
+}
+
+func newShape(table *schema.Table) *shape {
+	return &shape{
+		table: table, refusals: map[*view]string{}, selectors: map[*view]*selector{},
+		bySource: map[string]*schema.Table{},
+	}
 }
 
 // on is Table.On. It gives the same pointer each time, since targets cache by pointer.
@@ -188,12 +197,12 @@ func (v *views) shape(ctx context.Context, version []byte) (*shape, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &shape{table: table, refusals: map[*view]string{}, bySource: map[string]*schema.Table{}}
+	s := newShape(table)
 	for _, view := range v.byTable[table.Name] {
-		err := view.Keying.check(table)
-		if err == nil {
+		seen, err := s.seenBy(view, v.config.MaskKey)
+		if err = cmp.Or(view.Keying.check(table), err); err == nil {
 			err = v.call(ctx, applyTimeout, func(ctx context.Context) error {
-				return v.target.Follow(ctx, view.View, table)
+				return v.target.Follow(ctx, view.View, seen)
 			})
 		}
 		if reason, refused := errors.AsType[CannotFollow](err); refused {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -18,8 +19,9 @@ func (a *app) lookupCommand() *cobra.Command {
 	var query lookup.Query
 	command := a.withJSON(&cobra.Command{
 		Use: "lookup INDEX KEY...", Short: "Look one key up in an index", Args: cobra.MinimumNArgs(2),
-		Long:    "Lookup reads the index store directly. Give one KEY for each column of a composite index.",
-		Example: "  shardstream lookup orders_by_email ann@example.com --rows",
+		Long: "Lookup reads the index store directly. Give one KEY for each column of a composite index.",
+		Example: "  shardstream lookup orders_by_email ann@example.com --rows\n" +
+			"  shardstream lookup recent_orders ann@example.com --order desc --gte 2030-01-01 --limit 20",
 		RunE: a.withPipeline(func(ctx context.Context, p *pipeline.Pipeline, args []string) error {
 			query.Index, query.Keys, query.MaxStaleness = args[0], [][]string{args[1:]}, p.Config.API.MaxStaleness
 			finder := p.Finder(p.Placement(ctx))
@@ -41,6 +43,21 @@ func (a *app) lookupCommand() *cobra.Command {
 	command.Flags().IntVar(&query.Limit, "limit", lookup.DefaultLimit, "the most matches to print")
 	command.Flags().StringVar(&query.Cursor, "cursor", "", "go on from an earlier page")
 	command.Flags().BoolVar(&query.Rows, "rows", false, "also read each row from its shard")
+	command.Flags().StringVar(&query.Order, "order", "", "for an ordered index, asc or desc")
+	for name, bound := range map[string]struct {
+		value **string
+		means string
+	}{
+		"gt": {&query.Range.Gt, "is above"}, "gte": {&query.Range.Gte, "is at least"},
+		"lt": {&query.Range.Lt, "is below"}, "lte": {&query.Range.Lte, "is at most"},
+		"prefix": {&query.Range.Prefix, "starts with"},
+	} {
+		usage := "only rows whose first order_by column " + bound.means + " this `value`"
+		command.Flags().Func(name, usage, func(value string) error {
+			*bound.value = &value
+			return nil
+		})
+	}
 	return command
 }
 
@@ -77,7 +94,8 @@ func printMatches(result *lookup.Result) error {
 		if match.HasShardKey() {
 			shardKey = match.ShardKey
 		}
-		t = append(t, row{match.Shard, shardKey, string(shown.Key), string(shown.Row)})
+		t = append(t, row{match.Shard, shardKey, strings.TrimSpace(match.Table + " " + string(shown.Key)),
+			string(shown.Row)})
 	}
 	err := printText(t, printer.table)
 	if result.Next != "" {

@@ -113,7 +113,7 @@ func duplicateTable(s *status.Status) table {
 	for _, target := range s.Targets {
 		for _, index := range target.Duplicates {
 			sharers := lists.Join(index.Examples[0], ", ", func(sharer store.DuplicateRow) string {
-				return sharer.Shard + " " + string(sharer.Key)
+				return sharer.Shard + " " + sharer.Name()
 			})
 			t = append(t, row{index.Index, target.Name, index.Keys, sharers})
 		}

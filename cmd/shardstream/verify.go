@@ -67,7 +67,7 @@ func printVerdict(out printer, verdict *verify.Verdict) {
 			d.Index, d.Keys)
 		for _, sharers := range d.Examples {
 			out.line("  %s", lists.Join(sharers, "  ", func(sharer store.DuplicateRow) string {
-				return string(sharer.Key) + " on " + sharer.Shard
+				return sharer.Name() + " on " + sharer.Shard
 			}))
 		}
 	}

@@ -16,4 +16,6 @@ gsi:
   indexes:
     orders_by_email: {table: orders, columns: [customer_email], normalize: [trim, lower]}
 api:
-  tokens: ["${file:/etc/secrets/api-token}"]
+  tokens:
+    - "${file:/etc/secrets/api-token}"
+    - {token: "${file:/etc/secrets/metrics-token}", allow: [metrics]}

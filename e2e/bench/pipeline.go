@@ -33,6 +33,10 @@ const indexName = "orders_by_email"
 // indexOver configures one index on orders.
 func indexOver(index object, stores ...*database) object {
 	index["table"], index["normalize"] = "orders", []string{"lower"}
+	if index["from"] != nil {
+		delete(index, "table")
+		delete(index, "columns")
+	}
 	named := object{}
 	for i, store := range stores {
 		named[fmt.Sprint("g", i+1)] = object{"url": store.url}
@@ -158,10 +162,12 @@ func (p *pipeline) wait(ctx context.Context) error {
 	return err
 }
 
+const entriesTablesSQL = `SELECT format('%I.%I', schemaname, tablename) FROM pg_tables
+	WHERE schemaname = 'shardstream__gsi_' || $1 AND tablename LIKE 'entries%'`
+
 // entriesTable is the table in a store that holds the pipeline's index.
 func (p *pipeline) entriesTable(ctx context.Context, store *database) (string, error) {
-	return valueOf[string](ctx, store, `SELECT format('%I.%I', schemaname, tablename) FROM pg_tables
-		WHERE schemaname = 'shardstream__gsi_' || $1 AND tablename LIKE 'entries%'`, p.config.Name)
+	return valueOf[string](ctx, store, entriesTablesSQL, p.config.Name)
 }
 
 // withoutMarker follows the name of an index's table in a query.
@@ -171,11 +177,12 @@ const withoutMarker = " WHERE entry <> ''"
 func (p *pipeline) requireEntries(ctx context.Context, wanted int, others ...*database) error {
 	total := 0
 	for _, store := range append(others, p.fleet.store) {
-		table, err := p.entriesTable(ctx, store)
+		tables, err := valueOf[string](ctx, store,
+			`SELECT string_agg('TABLE ' || name, ' UNION ALL ') FROM (`+entriesTablesSQL+`) t(name)`, p.config.Name)
 		if err != nil {
 			return err
 		}
-		found, err := valueOf[int](ctx, store, "SELECT count(*) FROM "+table+withoutMarker)
+		found, err := valueOf[int](ctx, store, "SELECT count(*) FROM ("+tables+") entries"+withoutMarker)
 		if err != nil {
 			return err
 		}

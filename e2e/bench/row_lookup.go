@@ -38,7 +38,11 @@ func (b *bench) newLoadedIndex(ctx context.Context, keys int) (*loadedIndex, err
 	if err != nil {
 		return nil, err
 	}
-	target := f.emailIndex()
+	return b.loadIndex(ctx, f, byEmail(), keys)
+}
+
+func (b *bench) loadIndex(ctx context.Context, f *fleet, index object, keys int) (*loadedIndex, error) {
+	target := indexOver(index, f.store)
 	target["api"] = object{"listen": "127.0.0.1:0", "scatter": true}
 	p, err := b.newPipeline(ctx, f, target)
 	if err != nil {

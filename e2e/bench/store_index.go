@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -26,7 +27,7 @@ func sinkStores(ctx context.Context, b *bench) (outcome, error) {
 		stores int
 	}{{ours, stores}, {"one store", 1}} {
 		f, err := b.newFleet(ctx, orders)
-		s := indexStore{b, f, make([]*database, c.stores-1)}
+		s := indexStore{bench: b, fleet: f, others: make([]*database, c.stores-1)}
 		for i := 0; i < len(s.others) && err == nil; i++ {
 			s.others[i], err = b.newStore(ctx)
 		}
@@ -51,10 +52,14 @@ type indexStore struct {
 	fleet *fleet
 	// others are more stores than the fleet's own, on the same server.
 	others []*database
+	// settings are added to those of the index by email.
+	settings object
 }
 
 func (s indexStore) target() (object, string) {
-	return indexOver(byEmail(), append(s.others, s.fleet.store)...), "gsi"
+	index := byEmail()
+	maps.Copy(index, s.settings)
+	return indexOver(index, append(s.others, s.fleet.store)...), "gsi"
 }
 
 func (s indexStore) pid() int { return s.fleet.store.server.PID() }

@@ -89,7 +89,7 @@ func TestNothingIsLostOrStaleUnderRandomFaults(t *testing.T) {
 	t.Logf("faults:\n%v\nwrites:\n%v\nchecks during the faults:\n%v", &counts.faults, &counts.writes, &counts.checks)
 	for _, kind := range []string{
 		completeLookups, "counters read from the index", "counters read from search", "counters read from ClickHouse",
-		takenKeys, keptRows, retiredRows,
+		takenKeys, keptRows, retiredRows, grantedLogins, refusedLogins,
 	} {
 		require.Positive(t, counts.checks.count(kind), kind)
 	}

@@ -101,7 +101,7 @@ func (r rising) see(tenant int, value any) {
 func (w *world) watchers() []func(context.Context) {
 	return []func(context.Context){
 		w.watchArrivals(), w.watchIndexCounters(), w.watchSearchCounters(), w.watchAnalyticsCounters(),
-		w.watchClaims(), w.watchWitnesses("visits"), w.watchWitnesses("calls"),
+		w.watchClaims(), w.watchWitnesses("visits"), w.watchWitnesses("calls"), w.signUps(w.random()),
 	}
 }
 

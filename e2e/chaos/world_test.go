@@ -72,9 +72,11 @@ func newWorld(t *testing.T, s *servers, seed uint64, counts *tallies) *world {
 	w.layOut(t, rig.Options{Schema: zoo.Schema + schema, Tables: tables, Indexes: indexes}, stack.PostgresOptions{})
 	w.addProxies()
 	w.Set("wal.max_retained", maxRetained)
-	w.WithSearch(s.search, `{"*": {}}`)
+	w.Set("mask_key", "a key for the fault suite")
+	const liveAccounts = `accounts: {where: {deleted_at: null}, mask: {email: hash}}`
+	w.WithSearch(s.search, `{"*": {}, `+liveAccounts+`}`)
 	// Updates move a thing in the sort order, and now and then back.
-	w.WithAnalytics(s.clickHouse, `{"*": {}, things: {order_by: [email]}}`)
+	w.WithAnalytics(s.clickHouse, `{"*": {}, things: {order_by: [email]}, `+liveAccounts+`}`)
 	w.fill()
 	w.zoo = zoo.New(w.Rig, zoo.Options{Route: w.route, Moves: w.moves, Count: w.writes.add}, w.random())
 	if seed%3 == 1 {

@@ -21,19 +21,23 @@ const (
 		ALTER TABLE counters ALTER manual SET STORAGE EXTERNAL;
 		CREATE TABLE arrivals (tenant bigint, id bigint, email text NOT NULL, PRIMARY KEY (tenant, id));
 		CREATE TABLE prices (tenant bigint PRIMARY KEY, amount bigint NOT NULL DEFAULT 0, seen int);
-		CREATE TABLE things (tenant bigint, id int, email text, amount numeric(10,2), note text,
+		CREATE TABLE things (tenant bigint, id int, email text, amount numeric(10,2), note text, tags int[],
 			PRIMARY KEY (tenant, id));
-		ALTER TABLE things ALTER note SET STORAGE EXTERNAL;` + rotatedSchema
+		ALTER TABLE things ALTER note SET STORAGE EXTERNAL;` + rotatedSchema + loginsSchema
 	tables = `{
   counters: {shard_key: tenant, replica_identity: key}, arrivals: {shard_key: tenant},
   things: {shard_key: tenant, replica_identity: key}, prices: {shard_key: tenant},
-  visits: {shard_key: tenant, replica_identity: key}, calls: {shard_key: tenant}}`
+  visits: {shard_key: tenant, replica_identity: key}, calls: {shard_key: tenant},
+  accounts: {shard_key: tenant, replica_identity: key}, invitations: {shard_key: tenant}}`
 	indexes = `{
   counters: {table: counters, columns: [tag], include: ["n"], unique: true},
   arrivals: {table: arrivals, columns: [email]},
   visits: {table: visits, columns: [email], include: ["n"]},
   calls: {table: calls, columns: [email], include: ["n"]},
-  things: {table: things, columns: [email], normalize: [lower], include: [amount]}}`
+  things: {table: things, columns: [email], normalize: [lower], include: [amount]},
+  dear_things: {table: things, columns: [email], order_by: [amount], where: {amount: {gte: 10}}, include: [amount]},
+  tagged_things: {table: things, columns: [{column: tags, each: true}]},
+  ` + loginsIndex + `}`
 
 	tenants, thingsEach = 100, 20
 	writers             = 3
@@ -78,6 +82,7 @@ var thingWrites = []struct{ kind, sql string }{
 			WHERE tenant = $1 AND id >= $2`,
 	},
 	{"update", `UPDATE things SET note = repeat(md5($3::int::text), 100) WHERE tenant = $1 AND id = $2`},
+	{"update", `UPDATE things SET tags = $3::int % 9 || tags[1:$3::int % 4] WHERE tenant = $1 AND id >= $2`},
 	{"delete", `DELETE FROM things WHERE tenant = $1 AND id = $2 AND $3::int >= 0`},
 	{"key change", `UPDATE things SET id = 1 + $3::int % 40 WHERE tenant = $1 AND id = $2`},
 }

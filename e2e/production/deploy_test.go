@@ -167,7 +167,7 @@ func TestTheChartGivesEachRoleADeploymentThatTheBinaryRuns(t *testing.T) {
 	setup := objects["Job/-setup"].Spec.Template.Spec.Containers[0]
 	require.Equal(t, []string{"setup"}, setup.Args)
 	require.Equal(t, objects["ConfigMap/"].Data, objects["ConfigMap/-setup"].Data)
-	for _, key := range []string{"kafka-password", "postgres-password", "api-token"} {
+	for _, key := range []string{"kafka-password", "postgres-password", "api-token", "metrics-token"} {
 		writeFile(r, key, "secret\n")
 	}
 	writeFile(r, "ca.pem", stack.NewAuthority().Certificate)

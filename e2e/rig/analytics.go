@@ -66,7 +66,7 @@ func (r *Rig) requireAnalyticsRight(cfg *config.Config, tables map[string]table)
 	for name, t := range tables {
 		entry, kept := cfg.Analytics.Table(name)
 		if kept && (len(t.parts) > 0 || others[name]) {
-			r.requireSameView(t, entry.Columns)
+			r.requireSameView(t.selecting(entry.Where, entry.Mask, cfg.MaskKey), entry.Columns)
 			delete(others, name)
 		}
 	}

@@ -30,6 +30,7 @@ type Answer struct {
 
 // Match is a row that a lookup has found.
 type Match struct {
+	Table    string
 	Shard    string
 	ShardKey string `json:"shard_key"`
 	Key      map[string]string

@@ -36,6 +36,11 @@ func (r *Rig) shardRows(t table, wanted []string, visit func(types, Row)) types 
 				all[c.Name] = c.Type
 			}
 		}
+		for name, treatment := range t.mask {
+			if treatment == "drop" {
+				delete(all, p.find(name))
+			}
+		}
 		sql := `SELECT row_to_json(picked.*)::text FROM (SELECT ` + strings.Join(selected, ", ") + ` FROM ` +
 			t.from(p) + `) picked`
 		require.NoError(r.T, r.Shards[p.shard].WithPlainOutput(func(tx pgx.Tx) error {
@@ -47,6 +52,7 @@ func (r *Rig) shardRows(t table, wanted []string, visit func(types, Row)) types 
 					return err
 				}
 				place(row, p.shard)
+				t.applyMask(p, row)
 				visit(all, row)
 			}
 			return rows.Err()

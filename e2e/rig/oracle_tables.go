@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/selection"
 )
 
 // The columns that the targets add: a row's tenant where each has a schema, and the shard that a row is on.
@@ -16,6 +17,10 @@ type table struct {
 	config.Table
 	name  string
 	parts []part
+	// These are those of one target.
+	where   selection.Where
+	mask    selection.Mask
+	maskKey string
 }
 
 // part is a table on one shard, or in one tenant's schema there.
@@ -43,7 +48,7 @@ func (r *Rig) capturedTables(cfg *config.Config) map[string]table {
 				rel.Columns = append(rel.Columns, added)
 				entry.ShardKey = schemaColumn
 			}
-			tables[name] = table{entry, name, append(tables[name].parts, part{rel, shard})}
+			tables[name] = table{Table: entry, name: name, parts: append(tables[name].parts, part{rel, shard})}
 		}
 	}
 	return tables
@@ -73,10 +78,11 @@ func (d *Database) capturedAs(cfg *config.Config) map[*relation]string {
 
 // from is the part's rows as an item of a FROM clause, named t.
 func (t table) from(p part) string {
-	if t.Schemas == "" {
-		return quoted(p.Schema, p.Name) + " t"
+	columns := "*"
+	if t.Schemas != "" {
+		columns += ", " + literal(p.Schema) + "::text AS " + schemaColumn
 	}
-	return "(SELECT *, " + literal(p.Schema) + "::text AS " + schemaColumn + " FROM " + quoted(p.Schema, p.Name) + ") t"
+	return "(SELECT " + columns + " FROM " + quoted(p.Schema, p.Name) + " WHERE " + t.whereSQL(p) + ") t"
 }
 
 func literal(text string) string {

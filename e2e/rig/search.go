@@ -119,7 +119,7 @@ func (r *Rig) requireSearchRight(cfg *config.Config, tables map[string]table) {
 		entry, kept := cfg.Search.Table(name)
 		alias := r.Alias(name)
 		if kept && (len(t.parts) > 0 || slices.Contains(others, alias)) {
-			r.requireSameDocuments(alias, t, entry.Columns)
+			r.requireSameDocuments(alias, t.selecting(entry.Where, entry.Mask, cfg.MaskKey), entry.Columns)
 			others = slices.DeleteFunc(others, func(other string) bool { return other == alias })
 		}
 	}

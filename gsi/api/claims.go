@@ -5,41 +5,56 @@ import (
 	"net/http"
 
 	"github.com/shardstream/shardstream/gsi/claims"
+	"github.com/shardstream/shardstream/gsi/internal/traffic"
+	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/telemetry"
 )
 
 var claimSeconds = telemetry.Seconds("claim_seconds", "Time to answer a claim or a release.", "index", "status")
 
-func (s *Server) serveClaims(w http.ResponseWriter, r *http.Request) {
+func (s *Server) serveClaims(w http.ResponseWriter, r *http.Request, bearer *config.Token) {
 	if r.Method == http.MethodDelete {
-		s.respond(w, r, operation{(*Server).parseRelease, (*Server).runRelease, claimSeconds})
+		s.respond(w, r, bearer, operation{(*Server).parseRelease, (*Server).runRelease, claimSeconds})
 	} else {
-		s.respond(w, r, operation{(*Server).parseClaim, (*Server).runClaim, claimSeconds})
+		s.respond(w, r, bearer, operation{(*Server).parseClaim, (*Server).runClaim, claimSeconds})
 	}
 }
 
-func (s *Server) parseClaim(w http.ResponseWriter, r *http.Request) (options, error) {
+func (s *Server) parseClaim(w http.ResponseWriter, r *http.Request, memory *traffic.Account) (options, error) {
 	o, err := s.parseOptions(r, claimParameters)
 	if err != nil {
 		return o, err
 	}
-	body := struct {
-		Key   key    `json:"key"`
-		Owner key    `json:"owner"`
-		Shard string `json:"shard"`
-		TTL   string `json:"ttl"`
-	}{TTL: claims.DefaultTTL.String()}
-	if err := readJSON(w, r, &body, `{"key": "ann@example.com", "owner": "42", "ttl": "10s"}`); err != nil {
+	const example = `{"key": "ann@example.com", "owner": "42", "ttl": "10s"}`
+	o.Keys = make([][]string, 1)
+	ttl := claims.DefaultTTL.String()
+	err = readJSON(w, r, memory, example, func(b body, member string) (err error) {
+		switch member {
+		case "key":
+			o.Keys[0], err = b.readKey()
+		case "owner":
+			o.owner, err = b.readKey()
+		case "shard":
+			err = b.Decode(&o.shard)
+		case "table":
+			err = b.Decode(&o.table)
+		case "ttl":
+			err = b.Decode(&ttl)
+		default:
+			err = unknownMember(member)
+		}
+		return err
+	})
+	if err != nil {
 		return o, err
 	}
-	o.Keys, o.owner, o.shard = [][]string{body.Key}, body.Owner, body.Shard
-	if o.ttl, err = parseDuration(body.TTL, claims.MaxTTL); err != nil {
+	if o.ttl, err = parseDuration(ttl, claims.MaxTTL); err != nil {
 		return o, badRequest("ttl: %v", err)
 	}
 	return o, nil
 }
 
-func (s *Server) parseRelease(_ http.ResponseWriter, r *http.Request) (options, error) {
+func (s *Server) parseRelease(_ http.ResponseWriter, r *http.Request, _ *traffic.Account) (options, error) {
 	o, err := s.parseOptions(r, releaseParameters)
 	if err == nil && o.Keys == nil {
 		return o, badRequest("no key was given")
@@ -49,7 +64,7 @@ func (s *Server) parseRelease(_ http.ResponseWriter, r *http.Request) (options, 
 
 func (o *options) claimRequest() claims.Request {
 	return claims.Request{
-		Index: o.Index, Key: o.Keys[0], Owner: o.owner, Shard: o.shard, TTL: o.ttl,
+		Index: o.Index, Key: o.Keys[0], Owner: o.owner, Shard: o.shard, Table: o.table, TTL: o.ttl,
 		After: o.After, MaxStaleness: o.MaxStaleness,
 	}
 }

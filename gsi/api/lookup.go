@@ -4,27 +4,29 @@ import (
 	"context"
 	"net/http"
 
+	"github.com/shardstream/shardstream/gsi/internal/traffic"
+	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/telemetry"
 )
 
 var lookupSeconds = telemetry.Seconds("lookup_seconds", "Time to answer a lookup.", "index", "status")
 
-func (s *Server) serveLookup(w http.ResponseWriter, r *http.Request) {
-	s.respond(w, r, operation{(*Server).parseLookup, (*Server).runLookup, lookupSeconds})
+func (s *Server) serveLookup(w http.ResponseWriter, r *http.Request, bearer *config.Token) {
+	s.respond(w, r, bearer, operation{(*Server).parseLookup, (*Server).runLookup, lookupSeconds})
 }
 
-func (s *Server) parseLookup(w http.ResponseWriter, r *http.Request) (o options, err error) {
+func (s *Server) parseLookup(w http.ResponseWriter, r *http.Request, memory *traffic.Account) (o options, err error) {
 	if r.Method != http.MethodPost {
 		o, err = s.parseOptions(r, lookupParameters)
 	} else if o, err = s.parseOptions(r, batchParameters); err == nil {
 		o.batch = true
-		var body struct {
-			Keys []key `json:"keys"`
-		}
-		err = readJSON(w, r, &body, `{"keys": ["ann@example.com"]}`)
-		for _, k := range body.Keys {
-			o.Keys = append(o.Keys, k)
-		}
+		err = readJSON(w, r, memory, `{"keys": ["ann@example.com"]}`, func(b body, member string) (err error) {
+			if member != "keys" {
+				return unknownMember(member)
+			}
+			o.Keys, err = b.readKeys()
+			return err
+		})
 	}
 	o.sharesDeadline = len(o.Keys) == 1 && len(o.After) == 0 && !o.Rows && !o.Scatter
 	return o, err
@@ -41,8 +43,9 @@ func (s *Server) runLookup(ctx context.Context, o options) (int, []byte, error) 
 				"silent, so there may be one; try again, or pass allow_incomplete=true")
 		}
 	}
+	room := make([]byte, 0, 512+o.Memory.Taken())
 	if o.batch {
-		return http.StatusOK, append(answer.AppendBatch(make([]byte, 0, 512)), '\n'), nil
+		return http.StatusOK, append(answer.AppendBatch(room), '\n'), nil
 	}
-	return http.StatusOK, append(answer.AppendSingle(make([]byte, 0, 512)), '\n'), nil
+	return http.StatusOK, append(answer.AppendSingle(room), '\n'), nil
 }

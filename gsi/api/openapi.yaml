@@ -4,7 +4,7 @@ info:
   version: "1"
   description: >-
     Lookups in global secondary indexes, claims on their keys, and the placement of shard keys.
-    A key's values are strings, in the form that Postgres prints. Errors are RFC 9457 problem documents.
+    A key's values may have any spelling that Postgres reads as a value of the column's type. Errors are RFC 9457 problem documents.
 security:
   - bearer: []
   - {}
@@ -29,6 +29,12 @@ paths:
         in: query
         description: "`scatter` asks every shard instead of the index. It needs `api.scatter` and a single key."
         schema: {type: string, enum: [index, scatter], default: index}
+      - {name: order, in: query, description: For an index with `order_by`., schema: {type: string, enum: [asc, desc]}}
+      - {name: gt, in: query, description: Only rows whose first `order_by` column is above this., schema: {type: string}}
+      - {name: gte, in: query, description: Only those where it is at least this., schema: {type: string}}
+      - {name: lt, in: query, description: Only those where it is below this., schema: {type: string}}
+      - {name: lte, in: query, description: Only those where it is at most this., schema: {type: string}}
+      - {name: prefix, in: query, description: Only those where it is text that starts with this., schema: {type: string}}
     get:
       operationId: lookup
       summary: Find the rows that have a key
@@ -78,6 +84,7 @@ paths:
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NoIndex"}
+        "408": {$ref: "#/components/responses/TooSlow"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "429": {$ref: "#/components/responses/Overloaded"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -110,6 +117,7 @@ paths:
                 key: {$ref: "#/components/schemas/Values"}
                 owner: {$ref: "#/components/schemas/Values"}
                 shard: {type: string, description: The shard of an owner that is a local row. Leave it out for any other.}
+                table: {type: string, description: The owner's table. It is needed if the index has several.}
                 ttl: {type: string, default: 10s, description: A duration of up to 1h.}
       responses:
         "200":
@@ -131,6 +139,7 @@ paths:
           content: &problem
             application/problem+json:
               schema: {$ref: "#/components/schemas/Problem"}
+        "408": {$ref: "#/components/responses/TooSlow"}
         "413": {$ref: "#/components/responses/TooLarge"}
         "429": {$ref: "#/components/responses/Overloaded"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -142,6 +151,7 @@ paths:
         - $ref: "#/components/parameters/key"
         - {name: owner, in: query, required: true, schema: {type: array, items: {type: string}}}
         - {name: shard, in: query, description: As in the claim., schema: {type: string}}
+        - {name: table, in: query, description: As in the claim., schema: {type: string}}
         - {name: deadline, in: query, description: Release only the claim with this deadline., schema: {type: string, format: date-time}}
       responses:
         "204": {description: "The owner's claim, if it had one, is released."}
@@ -275,12 +285,13 @@ components:
   responses:
     BadRequest: {description: The request is malformed or above a limit., content: *problem}
     Unauthorized: {description: The token is missing or wrong., content: *problem}
-    Forbidden: {description: "The request comes from another site's page, or without tokens names a host that is not loopback.", content: *problem}
+    Forbidden: {description: "The token lacks the right or the index, or the request comes from another site's page, or without tokens names a host that is not loopback.", content: *problem}
     NoIndex: {description: There is no such index., content: *problem}
     TooLarge: {description: The body is above 4 MiB., content: *problem}
+    TooSlow: {description: The body did not arrive within 10 seconds., content: *problem}
     NotReached: {description: "The index did not get a write in time (`urn:shardstream:not-reached`).", content: *problem}
     Overloaded:
-      description: Too many requests are waiting for the same store or shard.
+      description: Too many requests are waiting for the same store or shard, or those in flight take all of `api.max_memory`.
       headers: &retry
         Retry-After: {required: true, schema: {type: integer}}
       content: *problem
@@ -290,10 +301,13 @@ components:
       content: *problem
   schemas:
     Values:
-      description: A string, or a list of them for several columns.
+      description: A value, or a list of them for several columns.
       oneOf:
-        - {type: string}
-        - {type: array, items: {type: string}}
+        - {$ref: "#/components/schemas/Value"}
+        - {type: array, items: {$ref: "#/components/schemas/Value"}}
+    Value:
+      description: A number keeps all of its digits.
+      oneOf: [{type: string}, {type: number}, {type: boolean}]
     Answer:
       type: object
       required: [matches, complete, as_of, next]
@@ -311,6 +325,7 @@ components:
       additionalProperties: false
       properties:
         shard: {type: string, description: The shard to read the row from.}
+        table: {type: string, description: Given if the index lists its tables under `from`.}
         shard_key: {type: string, nullable: true, description: "It is null for a local or a reference row. With one schema a tenant, it is the schema."}
         key: {type: object, description: "The row key: the primary key, or else a unique index's columns.", additionalProperties: {type: string}}
         include: {type: object}

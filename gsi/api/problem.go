@@ -69,7 +69,7 @@ func (s *Server) problemOf(r *http.Request, err error) (p problem) {
 	case errors.As(err, &p):
 		return p
 	case errors.As(err, &bad):
-		return badRequest("%v", bad)
+		return badRequest("%v", err)
 	case errors.As(err, &lagging):
 		return incomplete(lagging,
 			"the index is loading or behind a shard, so it cannot tell whether the key is free; try again")

@@ -28,20 +28,21 @@ type options struct {
 	sharesDeadline bool
 
 	// These are for claims and releases.
-	owner    []string
-	shard    string
-	ttl      time.Duration
-	deadline time.Time
+	owner        []string
+	shard, table string
+	ttl          time.Duration
+	deadline     time.Time
 }
 
 // The parameters that each kind of request takes.
 var (
 	batchParameters = []string{
 		"limit", "cursor", "rows", "after", "timeout", "max_staleness", "allow_incomplete", "mode",
+		"order", "gt", "gte", "lt", "lte", "prefix",
 	}
 	lookupParameters  = append([]string{"key"}, batchParameters...)
 	claimParameters   = []string{"after", "timeout", "max_staleness"}
-	releaseParameters = []string{"key", "owner", "shard", "deadline", "timeout"}
+	releaseParameters = []string{"key", "owner", "shard", "table", "deadline", "timeout"}
 )
 
 var repeatableParameters = []string{"key", "owner", "after"}
@@ -106,6 +107,20 @@ func (o *options) set(name string, values []string) (err error) {
 		o.Cursor = value
 	case "shard":
 		o.shard = value
+	case "table":
+		o.table = value
+	case "order":
+		o.Order = value
+	case "gt":
+		o.Range.Gt = &values[0]
+	case "gte":
+		o.Range.Gte = &values[0]
+	case "lt":
+		o.Range.Lt = &values[0]
+	case "lte":
+		o.Range.Lte = &values[0]
+	case "prefix":
+		o.Range.Prefix = &values[0]
 	case "rows":
 		o.Rows, err = strconv.ParseBool(value)
 	case "allow_incomplete":

@@ -2,11 +2,15 @@ package api
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/shardstream/shardstream/gsi/internal/traffic"
+	"github.com/shardstream/shardstream/internal/config"
 )
 
 // countedBytes is a size of body up to which net/http sets Content-Length itself, more cheaply than a handler can.
@@ -16,16 +20,26 @@ var jsonType, noStore = []string{"application/json"}, []string{"no-store"}
 
 // operation is one kind of request on an index.
 type operation struct {
-	parse func(*Server, http.ResponseWriter, *http.Request) (options, error)
+	parse func(*Server, http.ResponseWriter, *http.Request, *traffic.Account) (options, error)
 	// run gives a status and a JSON body, which may be empty.
 	run     func(*Server, context.Context, options) (status int, body []byte, err error)
 	seconds *prometheus.HistogramVec
 }
 
+// memory counts what a request takes, until its response has been written.
+type memory struct{ body, answer traffic.Account }
+
+func (m *memory) close() {
+	m.body.Close()
+	m.answer.Close()
+}
+
 // respond serves a request, and times it.
-func (s *Server) respond(w http.ResponseWriter, r *http.Request, op operation) {
+func (s *Server) respond(w http.ResponseWriter, r *http.Request, bearer *config.Token, op operation) {
 	started := time.Now()
-	status, body, err := s.perform(w, r, op)
+	memory := &memory{traffic.Account{Budget: &s.budget}, traffic.Account{Budget: &s.budget}}
+	defer memory.close()
+	status, body, err := s.perform(w, r, bearer, op, memory)
 	switch {
 	case err != nil:
 		p := s.problemOf(r, err)
@@ -49,11 +63,20 @@ func (s *Server) respond(w http.ResponseWriter, r *http.Request, op operation) {
 	op.seconds.WithLabelValues(index, strconv.Itoa(status)).Observe(time.Since(started).Seconds())
 }
 
-func (s *Server) perform(w http.ResponseWriter, r *http.Request, op operation) (int, []byte, error) {
-	o, err := op.parse(s, w, r)
-	if err != nil {
-		return 0, nil, err
+func (s *Server) perform(
+	w http.ResponseWriter, r *http.Request, bearer *config.Token, op operation, m *memory,
+) (int, []byte, error) {
+	if bearer != nil && !bearer.Covers(r.PathValue("index")) {
+		return 0, nil, refusal(http.StatusForbidden, fmt.Sprintf("this token is only for the indexes %q", bearer.Indexes))
 	}
+	o, err := op.parse(s, w, r, &m.body)
+	switch {
+	case err != nil:
+		return 0, nil, err
+	case o.Rows && !allows(bearer, config.Rows):
+		return 0, nil, lacksRight(config.Rows)
+	}
+	o.Memory = &m.answer
 	ctx, cancel := s.contextOf(r, &o)
 	defer cancel()
 	return op.run(s, ctx, o)

@@ -17,6 +17,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/shardstream/shardstream/gsi/claims"
+	"github.com/shardstream/shardstream/gsi/internal/traffic"
 	"github.com/shardstream/shardstream/gsi/lookup"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
@@ -40,12 +41,13 @@ type Server struct {
 	Keys *shardkey.Printer
 	// Metrics are the process's own if this is nil.
 	Metrics prometheus.Gatherer
-	// Pages are more routes to GET, by pattern.
+	// Pages are more routes to GET, by pattern. They need the right status.
 	Pages map[string]http.HandlerFunc
 	Log   zerolog.Logger
 
 	claims    *claims.Service
 	deadlines deadlines
+	budget    traffic.Budget
 }
 
 // Handler serves all routes. Each but the health probes is behind guard.
@@ -55,12 +57,12 @@ func (s *Server) Handler() http.Handler {
 		for _, method := range methods {
 			mux.Handle(method+" "+path, handler)
 		}
-		mux.Handle(path, s.guard(func(w http.ResponseWriter, _ *http.Request) {
+		mux.Handle(path, s.guard(anyToken, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Allow", strings.Join(methods, ", "))
 			writeProblem(w, refusal(http.StatusMethodNotAllowed, "use "+strings.Join(methods, " or ")))
 		}))
 	})
-	mux.Handle("/", s.guard(func(w http.ResponseWriter, _ *http.Request) {
+	mux.Handle("/", s.guard(anyToken, func(w http.ResponseWriter, _ *http.Request) {
 		writeProblem(w, refusal(http.StatusNotFound,
 			"no such route in this process; lookups are at /v1/indexes/{index}/lookup, in the api role"))
 	}))
@@ -72,17 +74,20 @@ func (s *Server) routes(route func(path string, handler http.Handler, methods ..
 	route("/readyz", http.HandlerFunc(alive), http.MethodGet)
 	route("/healthz", http.HandlerFunc(s.health), http.MethodGet)
 	metrics := cmp.Or[prometheus.Gatherer](s.Metrics, telemetry.Registry)
-	route("/metrics", s.guard(promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}).ServeHTTP), http.MethodGet)
+	serveMetrics := promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}).ServeHTTP
+	route("/metrics", s.guard(config.Metrics, serveMetrics), http.MethodGet)
 	for path, page := range s.Pages {
-		route(path, s.guard(page), http.MethodGet)
+		route(path, s.guard(config.Status, page), http.MethodGet)
 	}
 	if s.Finder != nil {
-		s.claims = claims.New(s.Config, s.Finder, s.Log)
-		route("/v1/indexes/{index}/lookup", s.guard(s.serveLookup), http.MethodGet, http.MethodPost)
-		route("/v1/indexes/{index}/claims", s.guard(s.serveClaims), http.MethodPost, http.MethodDelete)
-		route("/v1/placement", s.guard(s.servePlacement), http.MethodGet)
-		route("/v1/route", s.guard(s.serveRoute), http.MethodGet)
-		route("/openapi.yaml", s.guard(serveOpenAPI), http.MethodGet)
+		s.claims, s.budget.Limit = claims.New(s.Config, s.Finder, s.Log), int64(s.Config.API.MaxMemory)
+		route("/v1/indexes/{index}/lookup", s.guardWithToken(config.Lookup, s.serveLookup),
+			http.MethodGet, http.MethodPost)
+		route("/v1/indexes/{index}/claims", s.guardWithToken(config.Claims, s.serveClaims),
+			http.MethodPost, http.MethodDelete)
+		route("/v1/placement", s.guard(config.Placement, s.servePlacement), http.MethodGet)
+		route("/v1/route", s.guard(config.Placement, s.serveRoute), http.MethodGet)
+		route("/openapi.yaml", s.guard(anyToken, serveOpenAPI), http.MethodGet)
 	}
 }
 

@@ -44,6 +44,8 @@ type Request struct {
 	// For a local row it is the row key, and Shard is the row's shard.
 	Owner []string
 	Shard string
+	// Table is the owner's. It may be empty unless the index has several.
+	Table string
 	TTL   time.Duration
 	// After and MaxStaleness are as in a lookup.Query.
 	After        []schema.Token
@@ -103,7 +105,7 @@ type located struct {
 	Request
 	at    *lookup.Location
 	index *store.Index
-	// ownerID is the id that the owner's entry will have.
+	// ownerID is as in store.Claim. Table is never empty here.
 	ownerID string
 }
 
@@ -142,7 +144,7 @@ func (s *Service) acquire(ctx context.Context, r *located) (Grant, error) {
 		case !seen.Granted.IsZero():
 			return Grant{Deadline: seen.Granted, New: true}, nil
 		case seen.EntriesLost:
-			return Grant{}, Incomplete(lookup.Loading(s.config, r.index.View.Table, ""))
+			return Grant{}, Incomplete(lookup.Loading(s.config, r.index.Tables(), ""))
 		case slices.ContainsFunc(seen.EntryIDs, func(id string) bool { return id != r.ownerID }):
 			return Grant{}, ErrTaken
 		case seen.InDoubt:
@@ -201,7 +203,11 @@ func (s *Service) atStore(ctx context.Context, request Request, work func(*locat
 			return lookup.BadQueryf(
 				"index %s takes no claims: set unique: true on it, and run `shardstream rebuild gsi`", request.Index)
 		}
-		r := &located{Request: request, at: at, index: ix, ownerID: request.entryID()}
+		r := &located{Request: request, at: at, index: ix}
+		if r.Table, err = s.ownersTable(r); err != nil {
+			return err
+		}
+		r.ownerID = ix.OwnerPrefix(r.Table) + request.entryID()
 		if err := work(r); !errors.Is(err, store.ErrNotTransferred) {
 			return err
 		}

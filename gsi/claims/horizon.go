@@ -72,7 +72,7 @@ func (s *Service) endDoubt(ctx context.Context, r *located) error {
 		err = s.outlast(ctx, r, []store.Claim{doubt.Claim})
 	}
 	if errors.Is(err, ErrReserved) {
-		return Incomplete(lookup.Loading(s.config, r.index.View.Table, "store "+r.at.Store.ShortName+
+		return Incomplete(lookup.Loading(s.config, r.index.Tables(), "store "+r.at.Store.ShortName+
 			" has lost claims, whose owners may write until "+doubt.Deadline.UTC().Format(time.RFC3339)))
 	} else if err != nil {
 		return err

@@ -49,9 +49,12 @@ func (s *Service) outlast(ctx context.Context, r *located, claims []store.Claim)
 			return !m.clock.After(c.Deadline) && (!c.Released || m.asked.Before(seen))
 		})
 	}
-	table := r.index.View.Table
-	awaitDrain := func(shard string) error { return s.awaitDrain(ctx, shard, table, lateEnough) }
-	if err := parallel.Each(source.ShardsOf(s.config, table), parallel.Unlimited, awaitDrain); err != nil {
+	err := parallel.Each(r.index.Tables(), parallel.Unlimited, func(table string) error {
+		return parallel.Each(source.ShardsOf(s.config, table), parallel.Unlimited, func(shard string) error {
+			return s.awaitDrain(ctx, shard, table, lateEnough)
+		})
+	})
+	if err != nil {
 		return err
 	}
 	return r.at.CatchUp(ctx)

@@ -2,6 +2,7 @@ package claims
 
 import (
 	"context"
+	"slices"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
 	"github.com/shardstream/shardstream/gsi/lookup"
@@ -16,6 +17,21 @@ func (r Request) entryID() string {
 		id = []byte(schema.LocalPrefix(r.Shard))
 	}
 	return string(index.Shorten(schema.JoinKey(id, r.Owner...), 0))
+}
+
+// ownersTable gives the canonical name of the owner's table.
+func (s *Service) ownersTable(r *located) (string, error) {
+	tables := r.index.Tables()
+	if r.Table == "" && len(tables) == 1 {
+		return tables[0], nil
+	}
+	canonical, _ := s.config.ResolveTable(r.Table) // a name that is wrong is not among the tables
+	for _, name := range []string{r.Table, canonical} {
+		if slices.Contains(tables, name) {
+			return name, nil
+		}
+	}
+	return "", lookup.BadQueryf("give the owner's table as table; index %s has %q", r.Index, tables)
 }
 
 // fits tells whether the owner is named as the table's rows are.
@@ -33,7 +49,7 @@ func (r Request) fits(table *schema.Table) bool {
 // configuration leaves doubt, and only against those that answer. A request that is about to be treated as a repeat
 // is the dangerous case, so it is always checked, and fails if a shard does not answer.
 func (s *Service) checkOwner(ctx context.Context, r *located, repeat bool) error {
-	name := r.index.View.Table
+	name := r.Table
 	entry, _ := s.config.Table(name)
 	neverLocal := entry.Schemas != "" || entry.Reference != ""
 	switch {

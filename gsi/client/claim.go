@@ -17,8 +17,8 @@ var ErrClaimExpired = errors.New("the claim is past its deadline")
 type Claim struct {
 	Index      string
 	Key, Owner Key
-	// Shard is set if the owner is a local row.
-	Shard string
+	// Shard and Table are those of ClaimOptions.
+	Shard, Table string
 	// Confirmed is set, and Deadline is zero, if the owner's row has the key already.
 	// There is then nothing to write.
 	Confirmed bool
@@ -29,6 +29,8 @@ type Claim struct {
 type ClaimOptions struct {
 	// Shard is needed for an owner that is a local row, and for no other. It is the shard that the row is to be on.
 	Shard string
+	// Table is the owner's. It is needed if the index has several.
+	Table string
 	// TTL is 10 seconds if it is zero.
 	TTL time.Duration
 	// After are writes to wait for, such as the one that freed the key.
@@ -44,8 +46,9 @@ func (c *Client) Claim(ctx context.Context, index string, key, owner Key, o Clai
 		Key   Key    `json:"key"`
 		Owner Key    `json:"owner"`
 		Shard string `json:"shard,omitempty"`
+		Table string `json:"table,omitempty"`
 		TTL   string `json:"ttl,omitempty"`
-	}{Key: key, Owner: owner, Shard: o.Shard}
+	}{Key: key, Owner: owner, Shard: o.Shard, Table: o.Table}
 	if o.TTL != 0 {
 		body.TTL = o.TTL.String()
 	}
@@ -58,7 +61,7 @@ func (c *Client) Claim(ctx context.Context, index string, key, owner Key, o Clai
 		return Claim{}, err
 	}
 	return Claim{
-		Index: index, Key: key, Owner: owner, Shard: o.Shard,
+		Index: index, Key: key, Owner: owner, Shard: o.Shard, Table: o.Table,
 		Confirmed: grant.State == "confirmed", Deadline: grant.Deadline,
 	}, nil
 }
@@ -84,6 +87,9 @@ func (c *Client) Release(ctx context.Context, claim Claim) error {
 	}
 	if claim.Shard != "" {
 		params.Set("shard", claim.Shard)
+	}
+	if claim.Table != "" {
+		params.Set("table", claim.Table)
 	}
 	return c.call(ctx, http.MethodDelete, indexPath(claim.Index, "claims"), params, nil, nil)
 }

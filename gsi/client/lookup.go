@@ -12,7 +12,8 @@ import (
 	"time"
 )
 
-// Key has one value for each column of an index, or of a row's key, in the form that Postgres prints.
+// Key has one value for each column of an index, in any spelling that Postgres reads.
+// As the owner of a claim, it has those of a row's key, in the form that Postgres prints.
 type Key []string
 
 // Query holds a lookup's options. The zero value takes the API's defaults.
@@ -30,6 +31,11 @@ type Query struct {
 	AllowIncomplete bool
 	// Scatter asks every shard instead of the index.
 	Scatter bool
+
+	// Descending walks an ordered index backwards.
+	Descending bool
+	// These limit the first column of an ordered index's order_by, unless they are nil. Write one as new("100").
+	Gt, Gte, Lt, Lte, Prefix *string
 }
 
 // Result is a page of a key's matches.
@@ -46,6 +52,8 @@ type Result struct {
 
 // Match is one row that has the key.
 type Match struct {
+	// Table is empty unless the index lists its tables under from.
+	Table    string
 	Shard    string
 	ShardKey string `json:"shard_key"`
 	// NoShardKey is set for a local or a reference row. The placement does not cover it, so reach it by Shard.
@@ -84,6 +92,12 @@ func (q Query) params() url.Values {
 	set(q.MaxStaleness != 0, "max_staleness", q.MaxStaleness.String())
 	set(q.AllowIncomplete, "allow_incomplete", "true")
 	set(q.Scatter, "mode", "scatter")
+	set(q.Descending, "order", "desc")
+	for name, bound := range map[string]*string{"gt": q.Gt, "gte": q.Gte, "lt": q.Lt, "lte": q.Lte, "prefix": q.Prefix} {
+		if bound != nil {
+			params.Add(name, *bound)
+		}
+	}
 	for _, token := range q.After {
 		set(token != Token{}, "after", token.String())
 	}

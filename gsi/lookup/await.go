@@ -54,12 +54,16 @@ func (f *Finder) awaitTokens(ctx context.Context, w *watchedStore, d *index.Defi
 		return nil
 	}
 	return inParallel(tokens, func(shard string, lsn schema.LSN) error {
-		// Any other error means that the shard is silent. The store may have the write anyway, as awaitLSN finds out.
-		captureStart, err := f.watched[shard].awaitCaptureStart(ctx, d.View.Table)
-		if errors.Is(err, errNotCapturedYet) {
-			return NotReached{schema.Token{Shard: shard, LSN: lsn}, err.Error()}
+		end := lsn
+		for _, table := range d.Tables() {
+			// Any other error means that the shard is silent. The store may have the write anyway, as awaitLSN finds out.
+			captureStart, err := f.watched[shard].awaitCaptureStart(ctx, table)
+			if errors.Is(err, errNotCapturedYet) {
+				return NotReached{schema.Token{Shard: shard, LSN: lsn}, err.Error()}
+			}
+			end = max(end, captureStart)
 		}
-		return w.awaitLSN(ctx, d, f.watched[shard], max(lsn, captureStart))
+		return w.awaitLSN(ctx, d, f.watched[shard], end)
 	})
 }
 
@@ -118,7 +122,7 @@ func (t *tokenWait) check(ctx context.Context, since time.Time) (obstacle string
 		return "", t.store.Blame(err)
 	}
 	at := ix.checkpoints.Freshness(t.shard.Name)
-	complete := ix.checkpoints.Coverage(ix.View.ID(), t.shard.Name).HasAllRows
+	complete := ix.hasAllRowsOf(t.shard.Name)
 	limited, cancel := context.WithTimeout(ctx, ShardTimeout)
 	defer cancel()
 	var end traffic.Reply[source.WALEnd]

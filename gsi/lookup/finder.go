@@ -2,7 +2,8 @@
 //
 // Read finder.go first. A lookup takes these steps:
 //
-//  1. It picks the generation of the index that is served, and each key's store (resolve.go).
+//  1. It picks the generation of the index that is served, reads the keys and the cursor as that does (cursor.go),
+//     and finds each key's store (resolve.go).
 //  2. It waits until the store has the writes that the caller's tokens name (await.go).
 //  3. It notes how fresh the store is (store_state.go), and then reads the entries (pages.go).
 //  4. It corrects each match's shard for moves (owners.go).
@@ -25,6 +26,7 @@ import (
 	"github.com/shardstream/shardstream/internal/broker"
 	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/control"
+	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
 
@@ -33,8 +35,10 @@ type Finder struct {
 	// Shards are those that NewFinder was given.
 	Shards source.Shards
 
-	config    *config.Config
-	stores    map[string]*watchedStore
+	config *config.Config
+	stores map[string]*watchedStore
+	// spellers are the same stores, for store.Spell.
+	spellers  []*store.Store
 	watched   map[string]*watchedShard
 	placement *control.Watcher
 	// placementRefresh makes the watcher read the placement again.
@@ -49,7 +53,7 @@ func NewFinder(
 	cfg *config.Config, stores []*store.Store, shards source.Shards, kafka *broker.Client, placement *control.Watcher,
 ) *Finder {
 	f := &Finder{
-		Shards: shards, config: cfg, placement: placement,
+		Shards: shards, config: cfg, placement: placement, spellers: stores,
 		stores: map[string]*watchedStore{}, watched: map[string]*watchedShard{},
 		placementRefresh: traffic.Shared[struct{}]{
 			Ask: func(ctx context.Context, none struct{}) (struct{}, error) { return none, placement.Refresh(ctx) },
@@ -70,17 +74,15 @@ func NewFinder(
 
 // Find answers a query. It reads one store for each key, unless the query scatters.
 func (f *Finder) Find(ctx context.Context, q Query) (answer *Answer, err error) {
-	firstID, badCursor := firstIDAfter(q.Cursor)
 	tokens, badToken := f.CheckTokens(q.After)
-	if err := cmp.Or(q.check(), badCursor, badToken, f.placement.Doubt()); err != nil {
+	if err := cmp.Or(q.check(), badToken, f.placement.Doubt()); err != nil {
 		return nil, err
 	}
-	s := &search{Query: q, started: time.Now(), firstID: firstID, tokens: tokens}
+	s := newSearch(q, tokens)
 	if q.Scatter {
 		return f.scatter(ctx, s)
 	}
 	err = f.withGeneration(ctx, q.Index, func(d *index.Definition, since time.Time) (err error) {
-		s.size.Store(0)
 		answer, err = f.answerFromIndex(ctx, s, d, since)
 		return err
 	})
@@ -91,17 +93,25 @@ func (f *Finder) Find(ctx context.Context, q Query) (answer *Answer, err error) 
 func (f *Finder) answerFromIndex(
 	ctx context.Context, s *search, d *index.Definition, since time.Time,
 ) (*Answer, error) {
+	r, err := store.Spell(ctx, f.spellers, func(ctx context.Context, server pg.Querier) (request, error) {
+		return s.readFor(ctx, server, d)
+	})
+	if err != nil {
+		return nil, err
+	}
 	answer := &Answer{Results: make([]Result, len(s.Keys))}
 	byStore := map[*watchedStore][]*Result{}
-	for i, values := range s.Keys {
+	for i, values := range r.printed {
 		key, w, err := f.locate(d, values)
 		if err != nil {
 			return nil, err
 		}
-		answer.Results[i].page = store.Page{Key: key, FirstID: s.firstID, Limit: s.Limit, AnswerBytes: &s.size}
+		answer.Results[i].page = store.Page{
+			Key: key, Window: r.page, Descending: s.Order == Descending, Limit: s.Limit, Memory: s.Memory,
+		}
 		byStore[w] = append(byStore[w], &answer.Results[i])
 	}
-	err := inParallel(byStore, func(w *watchedStore, results []*Result) error {
+	err = inParallel(byStore, func(w *watchedStore, results []*Result) error {
 		if err := f.awaitTokens(ctx, w, d, s.tokens); err != nil {
 			return err
 		}
@@ -121,7 +131,7 @@ func (f *Finder) answerFromIndex(
 		}
 	}
 	if s.Rows {
-		return answer, f.fetchRows(ctx, s, d, answer.Results)
+		return answer, f.fetchRows(ctx, s, d, r.inRange, answer.Results)
 	}
 	return answer, nil
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
 	"github.com/shardstream/shardstream/gsi/store"
+	"github.com/shardstream/shardstream/internal/pg"
 )
 
 // Location is where one key belongs in the generation that is served.
@@ -24,7 +25,13 @@ type Location struct {
 // AtKey runs work at a key's Location. If work fails with store.ErrSuperseded, it runs again in the new generation.
 func (f *Finder) AtKey(ctx context.Context, name string, values []string, work func(*Location) error) error {
 	return f.withGeneration(ctx, name, func(d *index.Definition, since time.Time) error {
-		key, w, err := f.locate(d, values)
+		printed, err := store.Spell(ctx, f.spellers, func(ctx context.Context, server pg.Querier) ([][]string, error) {
+			return d.Print(ctx, server, [][]string{values})
+		})
+		if err != nil {
+			return err
+		}
+		key, w, err := f.locate(d, printed[0])
 		if err != nil {
 			return err
 		}
@@ -60,10 +67,10 @@ func (l *Location) Await(
 	return ix.addLoading(lagging, func(s *sourceState) bool { return s.Arriving }), nil
 }
 
-// CatchUp waits until the store has all that the table's shards have committed so far.
+// CatchUp waits until the store has all that the index's shards have committed so far.
 func (l *Location) CatchUp(ctx context.Context) error {
-	now, table := time.Now(), l.definition.View.Table
-	return l.finder.eachSource(table, func(shard *watchedShard) error {
+	now := time.Now()
+	return l.finder.eachSource(l.definition.Tables(), func(shard *watchedShard, table string) error {
 		end, err := shard.walEnd.Since(ctx, now)
 		if err != nil {
 			return shard.blame(err)

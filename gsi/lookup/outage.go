@@ -52,22 +52,15 @@ func (l *Location) ClaimsCover(ctx context.Context, started time.Time, maxStalen
 
 // lacksOnlyChangesAfter tells whether all that keeps the index from being complete is changes committed after a time.
 func (ix *indexState) lacksOnlyChangesAfter(after, freshSince time.Time) bool {
-	if slices.ContainsFunc(ix.sources, func(s sourceState) bool { return s.Arriving }) {
-		return false
-	}
-	for _, lag := range ix.lagging(freshSince) {
-		var upTo time.Time
-		switch lag.Reason {
-		case "stale":
-			upTo = ix.checkpoints.Freshness(lag.Shard).Time
-		case "loading":
-			upTo = ix.checkpoints.CompleteUntilSlotLost(ix.View.ID(), lag.Shard)
+	return !slices.ContainsFunc(ix.sources, func(s sourceState) bool {
+		switch {
+		case s.Arriving, s.Paused != "":
+			return true
+		case !s.HasAllRows:
+			return s.view == "" || !ix.checkpoints.CompleteUntilSlotLost(s.view, s.name).After(after)
 		}
-		if !upTo.After(after) {
-			return false
-		}
-	}
-	return true
+		return s.time.Before(freshSince) && !s.time.After(after)
+	})
 }
 
 // hasReachedLogEnd compares the store with an end that was read since a time. The latest may be too new for a store

@@ -27,7 +27,9 @@ func TestClaimsCoverOnlyChangesThatTheStoreWouldHaveClaimsFor(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			ix := &indexState{
-				sources: []sourceState{{"up", now, c.up}, {"down", heard, c.down}},
+				sources: []sourceState{
+					{name: "up", time: now, Coverage: c.up}, {name: "down", time: heard, Coverage: c.down},
+				},
 				checkpoints: checkpoint.Set{0: {
 					Partitions: 1, Sources: map[string]*checkpoint.Source{"up": {Time: now}, "down": {Time: heard}},
 				}},

@@ -29,13 +29,13 @@ func (w *watchedStore) fillResults(
 		err = ix.ReadPages(ctx, lists.Map(results, func(result *Result) *store.Page { return &result.page }))
 	}
 	if ix.marked && !results[0].page.Intact {
-		lagging = Loading(w.config, d.View.Table, "") // the entries were lost after the state was read
+		lagging = Loading(w.config, d.Tables(), "") // the entries were lost after the state was read
 	}
 	for _, result := range results {
 		result.Matches, result.AsOf = result.page.Matches, ix.asOf
 		result.Lagging = ix.addDoubts(lagging, result.Matches)
 		if result.page.More {
-			result.Next = encodeCursor(result.Matches[s.Limit-1].ID)
+			result.Next = s.cursorAt(d, d.PositionOf(&result.Matches[s.Limit-1]))
 		}
 	}
 	return cmp.Or(err, s.checkSize())

@@ -1,16 +1,13 @@
 package lookup
 
 import (
-	"encoding/base64"
 	"fmt"
 	"strings"
-	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
 	"github.com/shardstream/shardstream/gsi/internal/traffic"
-	"github.com/shardstream/shardstream/gsi/store"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -23,16 +20,28 @@ const (
 // The limits of a query.
 const (
 	maxLimit = 1000
-	maxKeys  = 1000
+	// MaxKeys bounds a batch.
+	MaxKeys = 1000
 	// maxMatches bounds keys times limit.
 	maxMatches  = 100_000
 	maxKeyBytes = 64 << 10
+	// maxAnswerBytes bounds the entries and rows of one answer.
+	maxAnswerBytes = 64 << 20
 )
+
+// ErrTooManyKeys refuses a batch.
+var ErrTooManyKeys = BadQueryf("there are more keys than the limit of %d", MaxKeys)
+
+// The directions of an ordered index.
+const Ascending, Descending = "asc", "desc"
+
+// Range limits the first column of an index's order.
+type Range = index.Range
 
 // Query asks an index for some keys.
 type Query struct {
 	Index string
-	// Each of Keys has one value, in Postgres text, for each of the index's columns.
+	// Each of Keys has one value for each of the index's columns, in any spelling that Postgres reads.
 	Keys [][]string
 	// Limit is per key. Cursor is a Result's Next, and needs a single key.
 	Limit  int
@@ -45,12 +54,15 @@ type Query struct {
 	After []schema.Token
 	// Scatter asks every shard instead of the index.
 	Scatter bool
+	// Order and Range are for an ordered index. Order may be empty for Ascending.
+	Order string
+	Range Range
+	// Memory, if set, counts the answer's.
+	Memory *traffic.Account
 }
 
 // BadQuery is an error that is the caller's mistake.
-type BadQuery string
-
-func (b BadQuery) Error() string { return string(b) }
+type BadQuery = index.BadValue
 
 // BadQueryf formats a BadQuery.
 func BadQueryf(format string, args ...any) error { return BadQuery(fmt.Sprintf(format, args...)) }
@@ -59,8 +71,10 @@ func (q *Query) check() error {
 	switch {
 	case len(q.Keys) == 0:
 		return BadQuery("no key was given")
-	case len(q.Keys) > maxKeys:
-		return BadQueryf("%d keys are more than the limit of %d", len(q.Keys), maxKeys)
+	case len(q.Keys) > MaxKeys:
+		return ErrTooManyKeys
+	case q.Order != "" && q.Order != Ascending && q.Order != Descending:
+		return BadQuery("order must be asc or desc")
 	case q.Limit < 1 || q.Limit > maxLimit:
 		return BadQueryf("limit must be from 1 to %d", maxLimit)
 	case len(q.Keys)*q.Limit > maxMatches:
@@ -68,67 +82,61 @@ func (q *Query) check() error {
 	case q.Cursor != "" && len(q.Keys) > 1:
 		return BadQuery("a cursor belongs to one key: ask for that key alone")
 	}
+	for _, bound := range [...]*string{q.Range.Gt, q.Range.Gte, q.Range.Lt, q.Range.Lte, q.Range.Prefix} {
+		if bound != nil && CheckValue(*bound) != nil {
+			return CheckValue(*bound)
+		}
+	}
 	return CheckKeys(q.Keys...)
 }
 
-// CheckKeys refuses a value that is too long, or that Postgres could not take as text.
+// CheckKeys is CheckValue for each value of some keys.
 func CheckKeys(keys ...[]string) error {
 	for _, key := range keys {
 		for _, value := range key {
-			if len(value) > maxKeyBytes || !isText(value) {
-				return BadQueryf("a key's value must be UTF-8 without NUL, of at most %d bytes", maxKeyBytes)
+			if err := CheckValue(value); err != nil {
+				return err
 			}
 		}
 	}
 	return nil
 }
 
-func isText(s string) bool { return utf8.ValidString(s) && !strings.Contains(s, "\x00") }
-
-// A cursor is a format version and the id of the last entry given.
-// A row has the same id in every generation of an index, so a cursor stays good through a rebuild.
-const cursorFormat = "1"
-
-func encodeCursor(id string) string {
-	return base64.RawURLEncoding.EncodeToString([]byte(cursorFormat + id))
-}
-
-// firstIDAfter gives the least id that the page after a cursor may hold. The empty cursor starts at the beginning.
-func firstIDAfter(cursor string) (string, error) {
-	if cursor == "" {
-		return "", nil
+// CheckValue refuses a value that is too long, or that Postgres could not take as text.
+func CheckValue(value string) error {
+	if len(value) > maxKeyBytes || !utf8.ValidString(value) || strings.Contains(value, "\x00") {
+		return BadQueryf("a key's value must be UTF-8 without NUL, of at most %d bytes", maxKeyBytes)
 	}
-	data, err := base64.RawURLEncoding.DecodeString(cursor)
-	id, ours := strings.CutPrefix(string(data), cursorFormat)
-	if err != nil || !ours || !isText(id) || len(id) > index.MaxStoredBytes {
-		return "", BadQuery("the cursor is not one that this API gave as next")
-	}
-	return id + "\x01", nil // text has no NUL, so nothing sorts between the id and this
+	return nil
 }
 
 // search is a Query under way.
 type search struct {
 	Query
 	started time.Time
-	// firstID is the least id that the page may hold.
-	firstID string
 	tokens  Tokens
-	// size counts the bytes gathered for the answer.
-	size atomic.Int64
 }
 
-// keep counts data towards the answer's size. Above the limit it gives nil, and checkSize then refuses the answer.
+func newSearch(q Query, tokens Tokens) *search {
+	if q.Memory == nil {
+		q.Memory = &traffic.Account{}
+	}
+	q.Memory.Limit = maxAnswerBytes + int64(len(q.Keys)*q.Limit*index.MatchBytes)
+	return &search{Query: q, started: time.Now(), tokens: tokens}
+}
+
+// keep counts data towards the answer's size. Above a limit it gives nil, and checkSize then refuses the answer.
 func (s *search) keep(data []byte) []byte {
-	if s.size.Add(int64(len(data))) > store.MaxAnswerBytes {
+	if !s.Memory.Add(len(data)) {
 		return nil
 	}
 	return data
 }
 
 func (s *search) checkSize() error {
-	if s.size.Load() > store.MaxAnswerBytes {
+	if s.Memory.AboveLimit() {
 		return BadQueryf("the answer would be above %d MiB: ask for fewer keys, a lower limit or no rows",
-			store.MaxAnswerBytes>>20)
+			maxAnswerBytes>>20)
 	}
-	return nil
+	return s.Memory.Err()
 }

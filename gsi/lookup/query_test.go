@@ -1,31 +1,37 @@
 package lookup
 
 import (
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/sink"
 )
 
 func FuzzCursorsGiveTextOrAreRefused(f *testing.F) {
-	for _, seed := range []string{
-		"", "!", encodeCursor(""), encodeCursor("42:7"), encodeCursor("\x00"), encodeCursor("\xff"),
-	} {
-		f.Add(seed)
+	plain := index.New(sink.View{}, index.Spec{}, index.Forms{})
+	ordered := index.New(sink.View{}, index.Spec{IndexPart: config.IndexPart{OrderBy: []string{"at"}}}, index.Forms{})
+	for _, position := range []string{"", "42:7", "\x00", "\xff", "1a\x0042:7"} {
+		f.Add(position)
+		f.Add(new(Query).cursorAt(plain, position))
+		f.Add(new(Query).cursorAt(ordered, position))
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if first, err := firstIDAfter(text); err == nil {
-			require.True(t, isText(first) && len(strings.TrimSuffix(first, "\x01")) <= index.MaxStoredBytes)
-		} else {
-			require.ErrorAs(t, err, new(BadQuery))
-		}
-		if isText(text) && len(text) <= index.MaxStoredBytes {
-			first, err := firstIDAfter(encodeCursor(text))
-			require.NoError(t, err)
-			require.Equal(t, text+"\x01", first)
+		for _, d := range []*index.Definition{plain, ordered} {
+			if window, err := (&Query{Cursor: text}).afterCursor(d); err == nil {
+				from, to := d.Addresses("key", window)
+				require.NoError(t, CheckKeys([]string{from.Key, from.ID, to.Key, to.ID}))
+			} else {
+				require.ErrorAs(t, err, new(BadQuery))
+			}
+			if d.IsPosition(text) && len(text) <= maxPositionBytes {
+				window, err := (&Query{Cursor: new(Query).cursorAt(d, text)}).afterCursor(d)
+				require.NoError(t, err)
+				require.Equal(t, index.Window{From: text + "\x01"}, window)
+			}
 		}
 	})
 }

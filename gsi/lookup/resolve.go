@@ -82,12 +82,9 @@ func (f *Finder) askForGeneration(
 	return nil, fmt.Errorf("index %s is not set up: %w", name, pg.ErrNotSetUp)
 }
 
-// locate gives a key's stored form and its store.
-func (f *Finder) locate(d *index.Definition, values []string) ([]byte, *watchedStore, error) {
-	key, err := d.StoredKey(values)
-	if err != nil {
-		return nil, nil, BadQuery(err.Error())
-	}
+// locate gives the stored form and the store of a key from index.Definition.Print.
+func (f *Finder) locate(d *index.Definition, printed []string) ([]byte, *watchedStore, error) {
+	key := d.StoredKey(printed)
 	name := d.StoreOf(key)
 	if f.stores[name] == nil {
 		return nil, nil, fmt.Errorf(

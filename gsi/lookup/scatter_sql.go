@@ -2,32 +2,55 @@ package lookup
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
-	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
 )
 
-// keySQL is a condition that is true of a row t that may have a key.
+// keySQL is a condition that is true of a row t that may have the key.
 // The key's normalised values are consecutive parameters, of which the first has the number given.
-func keySQL(shape *rowShape, p *index.Projection, parameter int) string {
-	var conditions []string
-	encoding := shape.Encoding()
-	for n, i := range p.Key {
-		c := shape.Column(shape.table.Columns[i].Name)
-		value := encoding.UnescapeSQL(fmt.Sprintf("$%d::text", parameter+n))
-		if shape.isTenant(i) || len(p.Index.Normalize) > 0 && holdsText(c) {
-			normalized := p.Index.NormalizedSQL(shape.columnSQL(i)+"::text", encoding.IsUTF8())
-			conditions = append(conditions, normalized+" = "+value)
-		} else {
-			conditions = append(conditions, c.EqualsSQL(shape.columnSQL(i), value))
-		}
+func (q relationQuery) keySQL(parameter int) string {
+	conditions := make([]string, len(q.Key))
+	for n := range q.Key {
+		conditions[n] = q.valueSQL(n, q.shape.Encoding().UnescapeSQL(fmt.Sprintf("$%d::text", parameter+n)))
 	}
 	return strings.Join(conditions, " AND ")
+}
+
+// valueSQL is keySQL for the key's nth value.
+func (q relationQuery) valueSQL(n int, value string) string {
+	key, f, place := q.Index.Columns[n], q.Index.Forms.Key[n], q.Key[n]
+	column, c := q.shape.columnSQL(place), q.shape.Column(q.Table.Columns[place].Name)
+	equalsAsText := func(given string) string {
+		normalized := q.Index.NormalizedSQL(given, q.shape.Encoding().IsUTF8())
+		switch {
+		case f.FoldsCase():
+			return "lower(" + normalized + ") = lower(" + value + ")"
+		case f.Name == "bpchar":
+			return normalized + " = rtrim(" + value + ")"
+		}
+		return normalized + " = " + value
+	}
+	path, normalizes := "ARRAY["+pg.Literals(key.Path, ", ")+"]::text[]", len(q.Index.Normalize) > 0
+	switch {
+	case q.shape.isTenant(place):
+		return equalsAsText(column)
+	case key.Each && c.Type.IsJSON():
+		return fmt.Sprintf("EXISTS (SELECT FROM jsonb_path_query(%s::jsonb #> %s, 'lax $[*]') e(e) WHERE %s)",
+			column, path, equalsAsText("(e.e #>> '{}')"))
+	case len(key.Path) > 0:
+		return equalsAsText("(" + column + " #>> " + path + ")")
+	case key.Each && normalizes && f.IsText():
+		return "EXISTS (SELECT FROM unnest(" + column + ") e(e) WHERE " + equalsAsText("e.e::text") + ")"
+	case key.Each:
+		return c.ContainsSQL(column, value)
+	case normalizes && (f.IsText() || f.Array || f.Name == "jsonb"), c.Type.Name == "json":
+		return equalsAsText(column + "::text")
+	}
+	return c.EqualsSQL(column, value)
 }
 
 // keyArgs gives the parameters of keySQL.
@@ -35,12 +58,12 @@ func keyArgs(shape *rowShape, values []string) []any {
 	return lists.Map(values, func(value string) any { return shape.Encoding().Escape(value) })
 }
 
-// scatterSQL selects a page of a key's rows from one relation.
+// pageSQL selects a page of the key's rows, by their ids.
 // It takes the least id, the number of rows, and the key's normalised values.
-func scatterSQL(shard string, shape *rowShape, p *index.Projection) string {
-	id := index.ShortenSQL(shape.identitySQL(shard))
+func (q relationQuery) pageSQL(shard string) string {
+	id := index.ShortenSQL(q.shape.identitySQL(shard))
 	return fmt.Sprintf("%s WHERE %s AND %s >= coalesce($1, ''::bytea) ORDER BY %[3]s LIMIT $2",
-		shape.SelectSQL(), keySQL(shape, p, 3), id)
+		q.shape.SelectSQL(), q.keySQL(3), id)
 }
 
 // identitySQL is schema.Table.AppendIdentity for the row t.
@@ -72,11 +95,4 @@ func (s *rowShape) columnSQL(column int) string {
 		return pg.Literal(s.Tenant()) + "::text"
 	}
 	return "t." + pg.Ident(s.table.Columns[column].Name)
-}
-
-// holdsText includes enums and the types of extensions, such as citext.
-func holdsText(c *source.Column) bool {
-	return !c.Type.Array &&
-		(slices.Contains([]string{"text", "varchar", "bpchar", "name"}, c.Type.Name) ||
-			strings.Contains(c.Type.Name, "."))
 }

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/shardstream/shardstream/gsi/internal/index"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
 )
 
 // rowShape is the shape of one relation of a table on a shard.
@@ -135,31 +135,29 @@ func (w *watchedShard) describe(ctx context.Context, table string, tenants []str
 }
 
 // rowQuery reads one relation. It fails with source.ErrShapeChanged if the shape is out of date.
-type rowQuery func(*rowShape, *index.Projection) error
+type rowQuery func(*rowShape) error
 
 // query runs a query, and once more if the shape has changed. A relation that has gone has no rows.
-func (w *watchedShard) query(ctx context.Context, d *index.Definition, shape *rowShape, query rowQuery) error {
-	outdated, err := shape.try(d, query)
+func (w *watchedShard) query(ctx context.Context, shape *rowShape, query rowQuery) error {
+	outdated, err := shape.try(query)
 	if !outdated {
 		return err
 	}
 	w.shapes.Delete(relation{shape.Name, shape.Tenant()})
 	present, err := w.describe(ctx, shape.Name, []string{shape.Tenant()})
 	if len(present) > 0 {
-		_, err = present[0].try(d, query)
+		_, err = present[0].try(query)
 	}
 	return err
 }
 
 // try runs a query, and tells whether it failed in a way that a newer shape could mend.
-func (s *rowShape) try(d *index.Definition, query rowQuery) (outdated bool, err error) {
+func (s *rowShape) try(query rowQuery) (outdated bool, err error) {
 	if s.Problem != "" {
 		return false, fmt.Errorf("table %s: %s", s.Qualified(), s.Problem)
 	}
-	p, err := d.Project(s.table)
-	if err != nil {
-		return true, err
-	}
-	err = query(s, p)
-	return errors.Is(err, source.ErrShapeChanged), err
+	err = query(s)
+	// The type that has refused a key may have changed since.
+	return errors.Is(err, source.ErrShapeChanged) || errors.As(err, new(sink.CannotFollow)) ||
+		errors.As(err, new(BadQuery)), err
 }

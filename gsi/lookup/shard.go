@@ -71,9 +71,11 @@ func (w *watchedShard) withConnection(ctx context.Context, work func() error) er
 	return work()
 }
 
-// eachSource works on all shards that a table is captured from, at once.
-func (f *Finder) eachSource(table string, do func(*watchedShard) error) error {
-	return parallel.Each(source.ShardsOf(f.config, table), parallel.Unlimited, func(name string) error {
-		return do(f.watched[name])
+// eachSource works on each of some tables on all shards that it is captured from, at once.
+func (f *Finder) eachSource(tables []string, do func(shard *watchedShard, table string) error) error {
+	return parallel.Each(tables, parallel.Unlimited, func(table string) error {
+		return parallel.Each(source.ShardsOf(f.config, table), parallel.Unlimited, func(name string) error {
+			return do(f.watched[name], table)
+		})
 	})
 }

@@ -36,9 +36,10 @@ type indexState struct {
 	hasDoubts bool
 }
 
-// sourceState is how far an index has got with one shard.
+// sourceState is how far an index has got with one table on one shard.
 type sourceState struct {
-	name string
+	// name is the shard's, and view the ID of the table's view.
+	name, table, view string
 	// The index has all that the shard committed before time, if it HasAllRows.
 	time time.Time
 	checkpoint.Coverage
@@ -87,21 +88,31 @@ func readState(ctx context.Context, cfg *config.Config, s *store.Store) (storeSt
 	}
 	state := storeState{}
 	for _, g := range generations {
-		ix := &indexState{
-			Index: g.Index, serving: g.Recorded.Serving, marked: g.Recorded.Marked, checkpoints: checkpoints,
-		}
-		for i, name := range source.ShardsOf(cfg, g.View.Table) {
-			from := sourceState{name: name, time: checkpoints.Freshness(name).Time}
-			from.Coverage = checkpoints.Coverage(g.View.ID(), name)
-			ix.hasDoubts = ix.hasDoubts || from.HasDoubts()
-			ix.sources = append(ix.sources, from)
-			if i == 0 || from.time.Before(ix.asOf) {
-				ix.asOf = from.time
-			}
+		ix := &indexState{Index: g.Index, serving: g.Serving, marked: g.Marked, checkpoints: checkpoints}
+		for _, table := range g.Tables() {
+			ix.addSources(source.ShardsOf(cfg, table), table)
 		}
 		state[g.View.Name] = append(state[g.View.Name], ix)
 	}
 	return state, nil
+}
+
+func (ix *indexState) addSources(shards []string, table string) {
+	view, recorded := ix.ViewOf(table)
+	for _, name := range shards {
+		from := sourceState{name: name, table: table, time: ix.checkpoints.Freshness(name).Time}
+		if recorded {
+			from.view, from.Coverage = view.ID(), ix.checkpoints.Coverage(view.ID(), name)
+		}
+		if len(ix.sources) == 0 || from.time.Before(ix.asOf) {
+			ix.asOf = from.time
+		}
+		ix.sources, ix.hasDoubts = append(ix.sources, from), ix.hasDoubts || from.HasDoubts()
+	}
+}
+
+func (ix *indexState) hasAllRowsOf(shard string) bool {
+	return !slices.ContainsFunc(ix.sources, func(s sourceState) bool { return s.name == shard && !s.HasAllRows })
 }
 
 // stateOf gives this store's part of a generation, from a state that was read no earlier than since.
@@ -141,22 +152,29 @@ func (ix *indexState) lagging(freshSince time.Time) (lags []Lag) {
 	for _, s := range ix.sources {
 		switch {
 		case s.Paused != "":
-			lags = append(lags, Lag{s.name, "paused", s.Paused})
+			lags = addLag(lags, Lag{s.name, "paused", s.Paused})
 		case !s.HasAllRows:
-			lags = append(lags, Lag{Shard: s.name, Reason: "loading"})
+			lags = addLag(lags, Lag{Shard: s.name, Reason: "loading"})
 		case s.time.Before(freshSince):
-			lags = append(lags, Lag{Shard: s.name, Reason: "stale"})
+			lags = addLag(lags, Lag{Shard: s.name, Reason: "stale"})
 		}
 	}
 	return lags
 }
 
+// addLag keeps one for each shard.
+func addLag(lags []Lag, lag Lag) []Lag {
+	if slices.ContainsFunc(lags, func(known Lag) bool { return known.Shard == lag.Shard }) {
+		return lags
+	}
+	return append(lags, lag)
+}
+
 // addLoading returns the lags, and one more for each other source that is selected. It leaves the given list as it is.
 func (ix *indexState) addLoading(lags []Lag, selected func(*sourceState) bool) []Lag {
 	for i := range ix.sources {
-		s := &ix.sources[i]
-		if selected(s) && !slices.ContainsFunc(lags, func(lag Lag) bool { return lag.Shard == s.name }) {
-			lags = append(slices.Clip(lags), Lag{Shard: s.name, Reason: "loading"})
+		if s := &ix.sources[i]; selected(s) {
+			lags = addLag(slices.Clip(lags), Lag{Shard: s.name, Reason: "loading"})
 		}
 	}
 	return lags
@@ -169,12 +187,13 @@ func (ix *indexState) addDoubts(lags []Lag, matches []index.Match) []Lag {
 	}
 	return ix.addLoading(lags, func(s *sourceState) bool {
 		return s.HasDoubts() && slices.ContainsFunc(matches, func(m index.Match) bool {
-			return m.Shard == s.name && s.Doubts(cmp.Or(m.LongID, m.ID))
+			return m.Shard == s.name && cmp.Or(m.Table, s.table) == s.table && s.Doubts(cmp.Or(m.LongID, m.ID))
 		})
 	})
 }
 
-// Loading gives the lags of an index that lacks rows of all the shards of its table.
-func Loading(cfg *config.Config, table, detail string) []Lag {
-	return lists.Map(source.ShardsOf(cfg, table), func(shard string) Lag { return Lag{shard, "loading", detail} })
+// Loading gives the lags of an index that lacks rows of all the shards of its tables.
+func Loading(cfg *config.Config, tables []string, detail string) []Lag {
+	shards := lists.Union(lists.FlatMap(tables, func(table string) []string { return source.ShardsOf(cfg, table) }))
+	return lists.Map(shards, func(shard string) Lag { return Lag{shard, "loading", detail} })
 }

@@ -35,20 +35,28 @@ func item(identity, key, shardKey, entry string) managed.Item {
 }
 
 func (a auditor) Expect(table *schema.Table, row schema.Row) (managed.Item, bool) {
+	return managed.FirstExpected(a, table, row)
+}
+
+// AppendExpected implements managed.Spreader.
+func (a auditor) AppendExpected(items []managed.Item, table *schema.Table, row schema.Row) []managed.Item {
+	var keys index.Keys
 	p, err := a.store.project(a.view, table)
-	if err != nil {
-		return managed.Item{}, false
+	if err == nil {
+		_, err = p.StoredKeys(&keys, nil, row)
 	}
-	key, stored := p.AppendStoredKey(nil, row)
-	if !stored {
-		return managed.Item{}, false
+	if err != nil || len(keys.List) == 0 {
+		return items
 	}
-	identity := string(table.AppendIdentity(nil, row))
+	identity, entry := string(table.AppendIdentity(nil, row)), string(p.AppendEntry(nil, row))
 	recordKey := string(table.PlacementKey(row)) // for most rows, what RecordKeyOf would parse out of the identity
 	if recordKey == "" {
 		recordKey = table.RecordKeyOf(identity)
 	}
-	return item(identity, string(key), recordKey, string(p.AppendEntry(nil, row))), true
+	for _, key := range keys.List {
+		items = append(items, item(identity, string(key), recordKey, entry))
+	}
+	return items
 }
 
 func (a auditor) query(ctx context.Context, visit func(managed.Item, string), clauses string, args ...any) error {

@@ -38,7 +38,7 @@ const claimsColumns = ` (
     PRIMARY KEY (key, owner)
 )`
 
-// Claim is a stored reservation of a key for the row whose id is Owner.
+// Claim is a stored reservation of a key for a row. Owner is the row's id, after its table's OwnerPrefix.
 type Claim struct {
 	Key, Owner string
 	Deadline   time.Time
@@ -106,17 +106,25 @@ func (ix *Index) DeleteClaims(ctx context.Context, claims []Claim) error {
 	return ix.store.Blame(ix.store.db.SendBatch(ctx, &batch).Close())
 }
 
-// queueConfirmations ends the claims whose writes have arrived. From this transaction on, the entry holds the key.
-func (ix *Index) queueConfirmations(statements *pgx.Batch, writes []*write) {
-	var keys, owners pg.TextArray
-	for _, w := range writes {
+// queueConfirmations ends the claims whose writes have arrived in one of the index's parts. From this transaction on,
+// the entry holds the key. It comes before the writes.
+func (ix *Index) queueConfirmations(statements *pgx.Batch, p *part, packed *pack) {
+	var keys, ids pg.TextArray
+	for _, w := range packed.writes {
 		if w.takesKey {
 			keys.Add(w.key)
-			owners.Add(w.id)
+			ids.Add(w.id)
 		}
 	}
+	confirm := `DELETE FROM ` + ix.claims + ` c USING unnest($1::text[], $2::text[]) u(key, id)
+		WHERE c.key = u.key AND c.owner = $3 || u.id`
 	if keys.Len() > 0 {
-		statements.Queue(`DELETE FROM `+ix.claims+` c USING unnest($1::text[], $2::text[]) u(key, owner)
-			WHERE c.key = u.key AND c.owner = u.owner`, &keys, &owners)
+		statements.Queue(confirm, &keys, &ids, p.OwnerPrefix(p.View.Table))
+	}
+	// An update that leaves the key alone must not confirm a claim: the row may be about to give the key up, and the
+	// claim may be for taking it back afterwards.
+	if r := &packed.byID; r.owners.Len() > 0 {
+		statements.Queue(confirm+` AND NOT EXISTS (SELECT FROM `+p.entries+` e WHERE e.key = u.key AND e.id = u.id)`,
+			&r.taken, &r.owners, p.OwnerPrefix(p.View.Table))
 	}
 }

@@ -16,7 +16,7 @@ type Attempt struct {
 
 	// Granted is the deadline of the claim, if this attempt made one.
 	Granted time.Time
-	// EntryIDs has the ids of up to two of the key's entries, and Claims all of its claims, after the attempt.
+	// EntryIDs has the owners of up to two of the key's entries, and Claims all of its claims, after the attempt.
 	EntryIDs []string
 	Claims   []Claim
 	// EntriesLost and InDoubt tell which markers were missing after the attempt. Without both, none is granted.
@@ -39,8 +39,8 @@ func (ix *Index) grantSQL() string {
 		FROM ROWS FROM (unnest($1::text[]), unnest($2::text[]), unnest($5::interval[]))
 			WITH ORDINALITY u(key, owner, ttl, n)
 		WHERE EXISTS (SELECT` + ix.whileClaimsAre(claimsOpen) + `)
-		AND (` + ix.entriesIntactSQL() + ` AND ` + ix.claimsTrustedSQL() + ` OR ` + ix.unmarkedSQL() + `)
-		AND NOT EXISTS (SELECT FROM ` + ix.entries + ` WHERE key = u.key OFFSET 0)
+		AND (` + ix.allIntactSQL() + ` AND ` + ix.claimsTrustedSQL() + ` OR ` + ix.unmarkedSQL() + `)
+		AND NOT EXISTS (SELECT FROM ` + ix.allEntriesSQL() + ` e WHERE key = u.key OFFSET 0)
 		AND NOT EXISTS (SELECT FROM ` + ix.claims + ` WHERE key = u.key OFFSET 0)
 		RETURNING key, deadline`
 }
@@ -67,9 +67,9 @@ func (ix *Index) tryClaims(ctx context.Context, attempts []*Attempt) error {
 				&c.Key, &c.Owner, &c.Deadline, &c.Released, &c.Live))
 		var key, id string
 		batch.Queue(`SELECT u.key, id FROM unnest($1::text[]) u(key),
-			LATERAL (SELECT id FROM `+ix.entries+` WHERE key = u.key LIMIT 2) e`, keys).
+			LATERAL (SELECT id FROM `+ix.allEntriesSQL()+` e WHERE key = u.key LIMIT 2) e`, keys).
 			Query(forEachRow(func() { first[key].EntryIDs = append(first[key].EntryIDs, id) }, &key, &id))
-		batch.Queue(`SELECT NOT (` + ix.entriesIntactSQL() + ` OR ` + ix.unmarkedSQL() + `),
+		batch.Queue(`SELECT NOT (` + ix.allIntactSQL() + ` OR ` + ix.unmarkedSQL() + `),
 			NOT (` + ix.claimsTrustedSQL() + ` OR ` + ix.unmarkedSQL() + `)`).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&entriesLost, &inDoubt) })
 	})

@@ -28,12 +28,13 @@ func uniqueIndex(t *testing.T) *Index {
 	cfg := sinktest.Config(stacktest.Name("p"))
 	cfg.GSI.Stores = map[string]config.Store{"g1": {URL: stacktest.Database(t, stacktest.Postgres(t)).URL}}
 	cfg.GSI.Indexes = map[string]config.Index{
-		"by_name": {Table: "orders", Columns: []string{"first", "last"}, Unique: true},
+		"by_name": {Table: "orders", Columns: config.KeyColumns("first", "last"), Unique: true},
 	}
 	store := openStore(t, cfg)
 	shapes := sinktest.Shapes(sinktest.Table("orders", "tenant int8", "id int8", "first text", "last text"))
-	ix, err := store.indexOf(sinktest.Install(t, store, shapes)[0])
+	only, err := store.partOf(sinktest.Install(t, store, shapes)[0])
 	require.NoError(t, err)
+	ix := store.indexOf(only)
 	return ix
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
+	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -46,7 +47,7 @@ type transferredClaim struct {
 }
 
 // TransferClaims moves an index's claims, in all stores, to the generation that is served.
-// That generation may have other stores and other normalisers.
+// That generation may have other stores, normalisers and forms.
 //
 // The old generations are sealed and their claims are read. Then each new store inserts its part and opens, in one
 // transaction. Every step can be repeated, so a process may be killed at any point. The first claim after a rebuild's
@@ -61,7 +62,7 @@ func (s *Store) TransferClaims(ctx context.Context, name string) error {
 		generations = append(generations, recorded...)
 	}
 	current := served(generations, name)
-	generations = slices.DeleteFunc(generations, func(g Generation) bool { return g.View.Name != name || !g.Unique })
+	generations = slices.DeleteFunc(generations, func(g Generation) bool { return g.View.Name != name || !g.HasClaims() })
 	destinations := slices.DeleteFunc(slices.Clone(generations), func(g Generation) bool {
 		return current == nil || g.View.Generation != current.View.Generation || g.claimsState != claimsAwaited
 	})
@@ -86,7 +87,7 @@ func (s *Store) TransferClaims(ctx context.Context, name string) error {
 }
 
 // takeFrom seals an old generation, reads its claims, and only then reads how far its store has got.
-// Unless the new generation is on the same columns, the claims mean nothing to it and are left behind.
+// A claim is left behind unless the new generation is on the same columns of its owner's table.
 func (t *transfer) takeFrom(ctx context.Context, old *Index, current *index.Definition) error {
 	if err := old.setClaimsState(ctx, claimsOpen, claimsSealed, &pgx.Batch{}); err != nil {
 		return err
@@ -107,8 +108,13 @@ func (t *transfer) takeFrom(ctx context.Context, old *Index, current *index.Defi
 	t.untaken[generation] = slices.DeleteFunc(t.untaken[generation], func(store string) bool {
 		return trusted && store == old.Store
 	})
-	if old.View.Table == current.View.Table && slices.Equal(old.Columns, current.Columns) {
-		t.claims = append(t.claims, claims...)
+	for _, c := range claims {
+		table, id := old.SplitOwner(c.Owner)
+		if slices.Contains(current.Tables(), table) &&
+			slices.EqualFunc(old.For(table).Columns, current.For(table).Columns, config.KeyColumn.Equal) {
+			c.Owner = current.OwnerPrefix(table) + id
+			t.claims = append(t.claims, c)
+		}
 	}
 	checkpoints, err := managed.ReadCheckpoints(ctx, old.store)
 	for partition, checkpoint := range checkpoints {
@@ -131,11 +137,13 @@ func (t *transfer) giveTo(ctx context.Context, ix *Index) error {
 		inserts.Queue(ix.trustClaimsSQL(awaited))
 	}
 	for _, c := range t.claims {
-		key, err := ix.StoredKey(c.Given)
-		if err != nil {
+		printed, err := ix.Print(ctx, ix.store.db, [][]string{c.Given})
+		if _, bad := errors.AsType[index.BadValue](err); bad {
+			continue // no row can take that key
+		} else if err != nil {
 			return err
 		}
-		if ix.StoreOf(key) == ix.Store {
+		if key := ix.StoredKey(printed[0]); ix.StoreOf(key) == ix.Store {
 			inserts.Queue(`INSERT INTO `+ix.claims+` AS c SELECT $1, $2, $3, $4, $5`+awaited+`
 				ON CONFLICT (key, owner) DO UPDATE
 				SET deadline = greatest(c.deadline, excluded.deadline), released = c.released AND excluded.released`,

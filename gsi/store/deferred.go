@@ -47,7 +47,7 @@ func (d *deferrals) add(partition int, source string, version int64, key, id []b
 func (d *deferrals) withhold(writes []*write, unfinished []sink.Transaction) []*write {
 	pending := lists.Set(unfinished)
 	return slices.DeleteFunc(writes, func(w *write) bool {
-		removes := w.entry == nil || w.keyOnly
+		removes := w.entry == nil && !w.resorts || w.keyOnly
 		if !removes || !pending[sink.Transaction{Partition: int(w.partition), Source: w.source, Commit: w.commit}] {
 			return false
 		}
@@ -72,14 +72,14 @@ func (d *deferrals) withholdTruncates(sweeps []sink.Sweep, unfinished []sink.Tra
 	})
 }
 
-func (ix *Index) queueDeferrals(ctx context.Context, statements *pgx.Batch, d *deferrals) error {
+func (p *part) queueDeferrals(ctx context.Context, statements *pgx.Batch, d *deferrals) error {
 	if len(d.versions) == 0 {
 		return nil
 	}
-	s := ix.store
+	s := p.store
 	statements.Queue(s.schema.SQL(`INSERT INTO {schema}.deferred
 		SELECT unnest($1::smallint[]), unnest($2::text[]), $3, unnest($4::bigint[]), unnest($5::text[]),
-		       unnest($6::text[])`), d.partitions, &d.sources, ix.View.Nonce, d.versions, &d.keys, &d.ids)
+		       unnest($6::text[])`), d.partitions, &d.sources, p.View.Nonce, d.versions, &d.keys, &d.ids)
 	// Even CREATE INDEX IF NOT EXISTS would wait for other processes' batches.
 	exists, err := pg.Value[bool](ctx, s.db, `SELECT to_regclass($1) IS NOT NULL`, pg.Ident(s.schema.Name, "deferred"))
 	if err != nil || exists {
@@ -116,16 +116,16 @@ func (s *Store) queueDue(ctx context.Context, statements, recounts *pgx.Batch, f
 		if d.View == nil {
 			continue
 		}
-		ix, err := s.indexOf(*d.View)
+		p, err := s.partOf(*d.View)
 		if err != nil {
 			return err
 		}
 		// With OFFSET 0 the only way to the entries is by their addresses, so they are never scanned.
 		remove := func(where, match string) {
-			statements.Queue(`DELETE FROM `+ix.entries+` gone USING `+pg.Ident(s.schema.Name, "deferred")+` d, LATERAL (
-				SELECT ctid FROM `+ix.entries+` e WHERE `+match+` AND e.version < d.version OFFSET 0) found
+			statements.Queue(`DELETE FROM `+p.entries+` gone USING `+pg.Ident(s.schema.Name, "deferred")+` d, LATERAL (
+				SELECT ctid FROM `+p.entries+` e WHERE `+match+` AND e.version < d.version OFFSET 0) found
 				WHERE gone.ctid = found.ctid AND `+dueSQL+` AND d.nonce = $3 AND `+where,
-				partitions, sources, ix.View.Nonce)
+				partitions, sources, p.View.Nonce)
 		}
 		if d.ByKey {
 			remove("d.key IS NOT NULL", "e.key = d.key AND e.id = d.id")
@@ -133,9 +133,9 @@ func (s *Store) queueDue(ctx context.Context, statements, recounts *pgx.Batch, f
 		if d.ByID {
 			remove("d.key IS NULL", "e.id = d.id")
 		}
-		ix.queueSweeps(statements, d.Truncates)
-		if ix.Unique {
-			ix.queueRecount(recounts, &columns{}, true)
+		p.queueSweeps(statements, d.Truncates)
+		if err := p.queueFullRecount(ctx, recounts); err != nil {
+			return err
 		}
 	}
 	statements.Queue(s.schema.SQL(`DELETE FROM {schema}.deferred d WHERE `+dueSQL), partitions, sources)

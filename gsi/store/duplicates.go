@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"encoding/json"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -31,7 +32,12 @@ type Duplicates struct {
 type DuplicateRow struct {
 	Shard string          `json:"shard"`
 	Key   json.RawMessage `json:"key"`
+	// Table is empty unless the index has several.
+	Table string `json:"table,omitempty"`
 }
+
+// Name gives the row's key, after its table if the index has several.
+func (r DuplicateRow) Name() string { return strings.TrimSpace(r.Table + " " + string(r.Key)) }
 
 // Duplicates lists the unique indexes that have any, with examples for up to limit keys each.
 // It reads a table that each batch keeps up to date, so its cost does not grow with the index.
@@ -39,7 +45,7 @@ type DuplicateRow struct {
 func (s *Store) Duplicates(ctx context.Context, limit int) (all []Duplicates, err error) {
 	generations, err := s.Generations(ctx)
 	for _, g := range generations {
-		if !g.Unique || g.Definition != served(generations, g.View.Name) {
+		if !g.HasClaims() || g.Definition != served(generations, g.View.Name) {
 			continue
 		}
 		found := Duplicates{Index: g.View.Name}
@@ -47,9 +53,11 @@ func (s *Store) Duplicates(ctx context.Context, limit int) (all []Duplicates, er
 			WITH keys AS (SELECT key FROM `+g.duplicates+` d WHERE `+g.isDuplicateSQL("d.key")+` LIMIT $1)
 			SELECT (SELECT count(*) FROM keys), (
 				SELECT json_agg((
-					SELECT json_agg(json_build_object('shard', source, 'key', `+index.PrimaryKeySQL("entry")+`))
-					FROM (SELECT source, entry FROM `+g.entries+` WHERE key = k.key ORDER BY id LIMIT $3) e))
-				FROM (TABLE keys LIMIT $2) k)`, maxDuplicates, limit, shownRows).Scan(&found.Keys, &found.Examples)
+					SELECT json_agg(json_build_object('shard', source, 'key', `+index.PrimaryKeySQL("entry")+`,
+						'table', CASE WHEN $4 THEN split_part(id, chr(1), 1) END))
+					FROM (SELECT * FROM `+g.allEntriesSQL()+` e WHERE key = k.key ORDER BY id LIMIT $3) e))
+				FROM (TABLE keys LIMIT $2) k)`, maxDuplicates, limit, shownRows, len(g.From) > 0).
+			Scan(&found.Keys, &found.Examples)
 		if pg.IgnoreMissing(err) != nil { // a rebuild may just have dropped the tables
 			return nil, pg.WithoutValues(err)
 		}
@@ -61,7 +69,16 @@ func (s *Store) Duplicates(ctx context.Context, limit int) (all []Duplicates, er
 }
 
 func (ix *Index) isDuplicateSQL(key string) string {
-	return `EXISTS (SELECT FROM ` + ix.entries + ` e WHERE e.key = ` + key + ` OFFSET 1)`
+	return `EXISTS (SELECT FROM ` + ix.allEntriesSQL() + ` e WHERE e.key = ` + key + ` OFFSET 1)`
+}
+
+// queueFullRecount is queueRecount for a batch that removes entries which it cannot name. The part need not be unique.
+func (p *part) queueFullRecount(ctx context.Context, statements *pgx.Batch) error {
+	unique, err := p.store.claimsOf(ctx, p)
+	if unique != nil {
+		unique.queueRecount(statements, &columns{}, true)
+	}
+	return err
 }
 
 // queueRecount brings the table of duplicates up to date for the keys written. If otherKeys is set, the batch may

@@ -17,6 +17,9 @@ type removals struct {
 	ids, kept pg.TextArray
 	// Each row in owners has taken the key at the same place in taken, unless it has an entry under that key already.
 	owners, taken pg.TextArray
+	// Each row in resorted loses the entries whose keys have the start at the same place in starts. In an ordered index
+	// that cannot wait for the end of a transaction, or a key would list the row twice.
+	resorted, starts pg.TextArray
 }
 
 // resolve notes the removals, and gives the remaining writes, which all have a key.
@@ -44,11 +47,16 @@ func (r *removals) replace(previous []*write, w *write) (deletes []*write) {
 		r.ids.Add(w.id)
 		r.kept.Add(w.key)
 	}
+	resorts := w.removesLater && w.sortBytes > 0
+	if resorts {
+		r.resorted.Add(w.id)
+		r.starts.Add(w.keyStart())
+	}
 	had := false
 	for _, old := range previous {
 		if w.key != nil && bytes.Equal(old.key, w.key) {
 			had = old.entry != nil
-		} else if old.entry != nil && !w.removesLater {
+		} else if old.entry != nil && (!w.removesLater || resorts && bytes.HasPrefix(old.key, w.keyStart())) {
 			deletes = append(deletes, &write{key: old.key, id: old.id, version: w.version})
 		}
 	}
@@ -60,14 +68,12 @@ func (r *removals) replace(previous []*write, w *write) (deletes []*write) {
 	return deletes
 }
 
-// queueRemovals comes before the batch's other writes. An update that leaves the key alone must not confirm a claim:
-// the row may be about to give the key up, and the claim may be for taking it back afterwards.
-func (ix *Index) queueRemovals(statements *pgx.Batch, r *removals) {
-	if ix.Unique && r.owners.Len() > 0 {
-		statements.Queue(`DELETE FROM `+ix.claims+` c USING unnest($1::text[], $2::text[]) u(key, owner)
-			WHERE c.key = u.key AND c.owner = u.owner
-			AND NOT EXISTS (SELECT FROM `+ix.entries+` e WHERE e.key = u.key AND e.id = u.owner)`, &r.taken, &r.owners)
+// queueRemovals comes before the batch's other writes.
+func (p *part) queueRemovals(statements *pgx.Batch, r *removals) {
+	if r.resorted.Len() > 0 {
+		statements.Queue(`DELETE FROM `+p.entries+` e USING unnest($1::text[], $2::text[]) u(id, start)
+			WHERE e.id = u.id AND starts_with(e.key, u.start)`, &r.resorted, &r.starts)
 	}
-	statements.Queue(`DELETE FROM `+ix.entries+` e USING unnest($1::text[], $2::text[]) u(id, kept)
+	statements.Queue(`DELETE FROM `+p.entries+` e USING unnest($1::text[], $2::text[]) u(id, kept)
 		WHERE e.id = u.id AND e.key IS DISTINCT FROM u.kept`, &r.ids, &r.kept)
 }

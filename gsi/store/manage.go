@@ -4,10 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
-	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -39,34 +37,6 @@ func (s *Store) Prepare(ctx context.Context) ([]managed.Step, error) {
 	return s.steps(pending), nil
 }
 
-// Wanted implements managed.Target. A store that is retiring wants no index.
-func (s *Store) Wanted(table string) (indexes []string, exact bool) {
-	active := slices.Contains(s.config.ActiveStores(), s.ShortName)
-	return lists.Filter(s.config.IndexNames(), func(name string) bool {
-		return active && s.config.GSI.Indexes[name].Table == table
-	}), true
-}
-
-// Define implements managed.Target.
-func (s *Store) Define(_ context.Context, view *sink.View, shapes []*schema.Table) (err error) {
-	configured := s.config.GSI.Indexes[view.Name]
-	view.Columns = slices.Concat(configured.Columns, configured.Include)
-	for n, column := range view.Columns {
-		lacks := func(table *schema.Table) bool { return table.Find(column) < 0 }
-		has := func(table *schema.Table) bool { return !lacks(table) }
-		// A key column must be on every shard. An included one may be in a migration that has reached only some.
-		if !slices.ContainsFunc(shapes, has) || n < len(configured.Columns) && slices.ContainsFunc(shapes, lacks) {
-			return fmt.Errorf("index %s: table %s has no captured column %q on every shard: "+
-				"correct the name, or add the column first (generated columns are captured from Postgres 18)",
-				view.Name, configured.Table, column)
-		}
-	}
-	recorded := index.SpecOf(configured)
-	recorded.Store, recorded.Stores = s.ShortName, s.config.ActiveStores()
-	view.Spec, err = json.Marshal(recorded)
-	return err
-}
-
 // Create implements managed.Target.
 func (s *Store) Create(view sink.View, shapes []*schema.Table) ([]managed.Step, error) {
 	d, err := index.Parse(view)
@@ -79,7 +49,7 @@ func (s *Store) Create(view sink.View, shapes []*schema.Table) ([]managed.Step, 
 	}
 	steps := s.steps(s.createTablesSQL(view, d, shapes) + fmt.Sprintf("INSERT INTO %s.indexes VALUES (%s, %s, '%s')",
 		pg.Ident(s.schema.Name), pg.Literal(view.Nonce), viewLiteral(view), claims))
-	if d.Unique {
+	if d.HasClaims() {
 		steps = append(steps, s.trustNewClaimsStep(view))
 	}
 	return steps, nil
@@ -104,7 +74,7 @@ func (s *Store) createTablesSQL(view sink.View, d *index.Definition, shapes []*s
 	if anyKeyOnly(shapes) {
 		sql += s.createIDIndexSQL(view, "") + ";\n"
 	}
-	if d.Unique {
+	if d.HasClaims() {
 		sql += "CREATE TABLE IF NOT EXISTS " + t.claims + claimsColumns + ";\n" +
 			"CREATE TABLE " + t.duplicates + " (key text COLLATE \"C\" PRIMARY KEY);\n"
 	}
@@ -121,7 +91,7 @@ func (s *Store) Update(view sink.View) []managed.Step {
 func (s *Store) Drop(view sink.View) (steps []managed.Step) {
 	t := s.tablesOf(view)
 	dropped := t.entries
-	if d, err := index.Parse(view); err == nil && d.Unique {
+	if d, err := index.Parse(view); err == nil && d.HasClaims() {
 		// This is the order in which a batch locks them, so the two cannot deadlock.
 		dropped = t.claims + ", " + t.entries + ", " + t.duplicates
 		if !view.Serving {

@@ -54,19 +54,19 @@ func (s *Store) Views(ctx context.Context) ([]sink.View, error) {
 	if err := s.schema.RequireIntact(ctx, s.db, ownTables...); err != nil {
 		return nil, err
 	}
-	generations, err := s.Generations(ctx)
+	parts, err := s.recordedParts(ctx)
 	if err != nil {
 		return nil, err
 	}
-	keyed, err := pg.Keyed(ctx, s.db, lists.FlatMap(generations, Generation.allTables))
+	keyed, err := pg.Keyed(ctx, s.db, lists.FlatMap(parts, recordedPart.allTables))
 	if err != nil {
 		return nil, err
 	}
-	views := lists.Map(generations, func(g Generation) sink.View { return g.Recorded })
-	for i, g := range generations {
-		intact := keyed[g.entries] && (!g.Unique || keyed[g.claims] && keyed[g.duplicates])
-		if intact && g.Recorded.Marked {
-			intact, err = pg.Value[bool](ctx, s.db, `SELECT `+g.entriesIntactSQL())
+	views := lists.Map(parts, func(p recordedPart) sink.View { return p.recorded })
+	for i, p := range parts {
+		intact := keyed[p.entries] && (!p.HasClaims() || keyed[p.claims] && keyed[p.duplicates])
+		if intact && p.recorded.Marked {
+			intact, err = pg.Value[bool](ctx, s.db, `SELECT `+p.entriesIntactSQL())
 			if pg.IgnoreMissing(err) != nil { // a rebuild may just have dropped the table
 				return nil, err
 			}
@@ -82,13 +82,13 @@ func (s *Store) ViewsStamp(ctx context.Context) (string, error) {
 		`SELECT concat(count(*), ' ', sum(hashtext(nonce || xmin))) FROM {schema}.indexes`)
 }
 
-func (g Generation) allTables() []string { return []string{g.entries, g.claims, g.duplicates} }
+func (t tables) allTables() []string { return []string{t.entries, t.claims, t.duplicates} }
 
 // Mark implements managed.Marker.
 func (s *Store) Mark(view sink.View) []managed.Step {
 	t := s.tablesOf(view)
 	sql := t.markEntriesSQL()
-	if d, err := index.Parse(view); err == nil && d.Unique {
+	if d, err := index.Parse(view); err == nil && d.HasClaims() {
 		sql = t.trustClaimsSQL("") + ";\n" + sql
 	}
 	return s.steps(sql)
@@ -102,7 +102,7 @@ func (s *Store) Replace(lost, view sink.View, shapes []*schema.Table) ([]managed
 		return nil, err
 	}
 	old, sql := s.tablesOf(lost), ""
-	if d.Unique {
+	if d.HasClaims() {
 		sql = fmt.Sprintf(`DO $$ BEGIN
     IF EXISTS (SELECT FROM pg_index WHERE indrelid = to_regclass(%s) AND indisprimary) THEN
         ALTER TABLE %s RENAME TO %s;

@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"context"
+	"slices"
 	"unsafe"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
@@ -26,9 +27,16 @@ type write struct {
 	keyOnly bool
 	// removesLater is set for a keyOnly write whose row keeps its other entries until its transaction has finished.
 	removesLater bool
+	// resorts is set for a delete whose row stays under the same key of an ordered index, in another place.
+	resorts bool
+	// sortBytes is as in index.Keys.
+	sortBytes int16
 }
 
-// pack is what a batch does to one Index. Changes to keys of other stores take no room in it.
+// keyStart gives what the stored key shares with all entries of the same key.
+func (w *write) keyStart() []byte { return w.key[:len(w.key)-int(w.sortBytes)+len(index.SortMark)] }
+
+// pack is what a batch does to one part. Changes to keys of other stores take no room in it.
 type pack struct {
 	store      *Store
 	view       sink.View
@@ -46,6 +54,8 @@ type pack struct {
 	// Slices of the arena stay valid when it grows, since they keep the memory that it outgrew.
 	slab  []write
 	arena []byte
+	// oldKeys and newKeys are those of the change that is being added.
+	oldKeys, newKeys index.Keys
 }
 
 func (s *Store) newPack(view sink.View) sink.Pack { return &pack{store: s, view: view} }
@@ -73,61 +83,84 @@ func (p *pack) Add(_ context.Context, change *sink.Change) (grown int, err error
 	}
 	start, writes := len(p.arena), len(p.writes)
 	if !change.IsNoOp(p.projection.Projection) {
-		p.addWrites(change)
+		err = p.addWrites(change)
 	}
-	return len(p.arena) - start + (len(p.writes)-writes)*int(unsafe.Sizeof(write{})), nil
+	return len(p.arena) - start + (len(p.writes)-writes)*int(unsafe.Sizeof(write{})), err
 }
 
-// addWrites deletes the entry under the row's old key, if the key has changed, and writes the one under its new key.
+// addWrites deletes the entries under the keys that the row has given up, and writes those under its new keys.
 // A repair names the old keys, which spares the search by id that a KeyOnly table needs.
-func (p *pack) addWrites(change *sink.Change) {
+func (p *pack) addWrites(change *sink.Change) (err error) {
 	before, keyOnly := change.Before, change.KeyOnly() && change.Repair == nil
 	if change.KeyOnly() {
 		before = nil
 	}
-	oldKey, newKey := p.keyOf(before), p.keyOf(change.After)
-	if oldKey == nil && newKey == nil && !keyOnly && change.Repair == nil {
-		return
+	p.arena, _ = p.projection.StoredKeys(&p.oldKeys, p.arena, before) // the row has no entry that this could miss
+	if p.arena, err = p.projection.StoredKeys(&p.newKeys, p.arena, change.After); err != nil {
+		return err
+	}
+	oldKeys, newKeys := p.oldKeys.List, p.newKeys.List
+	if len(oldKeys)+len(newKeys) == 0 && !keyOnly && change.Repair == nil {
+		return nil
 	}
 	p.anyKeyOnly = p.anyKeyOnly || keyOnly
+	w := p.writeOf(change)
+	w.keyOnly = keyOnly
+	p.addDeletes(change, w)
+	if len(newKeys) == 0 {
+		if keyOnly {
+			p.keep(w)
+		}
+		return nil
+	}
+	w.entry = p.cut(p.projection.AppendEntry(p.arena, change.After))
+	w.shardKey, w.sortBytes = p.cut(append(p.arena, change.Key...)), int16(p.newKeys.SortBytes)
+	// An array that gains one element leaves the entries of the others as they are.
+	sameEntry := len(newKeys) > 1 && before != nil && !change.Reloading &&
+		bytes.Equal(w.entry, p.projection.AppendEntry(p.arena, before)[len(p.arena):])
+	for _, key := range newKeys {
+		_, had := slices.BinarySearchFunc(oldKeys, key, bytes.Compare)
+		if had && sameEntry {
+			continue
+		}
+		// For a keyOnly change, the old entry is the only sign that the row had this key already,
+		// and during a reload the store may lack that entry.
+		w.key, w.takesKey = key, !had && change.Op != schema.Read && (!keyOnly || !change.Reloading)
+		p.keep(w)
+		w.keyOnly = false // the first write removes the row's other entries
+	}
+	return nil
+}
+
+// writeOf gives what all the writes of a change have in common.
+func (p *pack) writeOf(change *sink.Change) write {
 	w := write{
-		key: oldKey, id: p.cut(change.Table.AppendIdentity(p.arena, change.Row())), keyOnly: keyOnly,
+		id: p.cut(change.Table.AppendIdentity(p.arena, change.Row())), commit: change.Position.Commit,
 		source: change.Source, version: change.Version, partition: int16(change.Partition),
-		commit: change.Position.Commit,
 	}
 	if len(w.id) > index.MaxStoredBytes {
 		w.longID = w.id
 		w.id = p.cut(index.Shorten(append(p.arena, w.longID...), len(p.arena)))
 	}
-	if change.Repair != nil {
-		// The entry under the row's present key is written after these deletes, so it stays.
-		for _, place := range change.Repair.Places {
-			stale := w
-			stale.key = p.cut(append(p.arena, place...))
-			p.keep(stale)
-		}
-	}
-	sameKey := oldKey != nil && newKey != nil && bytes.Equal(oldKey, newKey)
-	if oldKey != nil && !sameKey || keyOnly && newKey == nil {
-		p.keep(w)
-	}
-	if newKey == nil {
-		return
-	}
-	// For a keyOnly change, the old entry is the only sign that the row had this key already,
-	// and during a reload the store may lack that entry.
-	w.key, w.takesKey = newKey, !sameKey && change.Op != schema.Read && (!keyOnly || !change.Reloading)
-	w.entry = p.cut(p.projection.AppendEntry(p.arena, change.After))
-	w.shardKey = p.cut(append(p.arena, change.Key...))
-	p.keep(w)
+	return w
 }
 
-// keyOf is nil unless the row has an entry in this store.
-func (p *pack) keyOf(row schema.Row) []byte {
-	if grown, stored := p.projection.AppendStoredKey(p.arena, row); stored {
-		return p.cut(grown)
+// addDeletes comes before the writes under the row's present keys, so those stay even if a repair names them.
+func (p *pack) addDeletes(change *sink.Change, w write) {
+	if change.Repair != nil {
+		for _, place := range change.Repair.Places {
+			w.key = p.cut(append(p.arena, place...))
+			p.keep(w)
+		}
 	}
-	return nil
+	was, now := &p.oldKeys, &p.newKeys
+	for _, key := range was.List {
+		if _, stays := slices.BinarySearchFunc(now.List, key, bytes.Compare); !stays {
+			w.key, w.sortBytes = key, int16(was.SortBytes)
+			w.resorts = now.SortBytes > 0 && bytes.HasPrefix(now.List[0], w.keyStart())
+			p.keep(w)
+		}
+	}
 }
 
 // cut takes the result of an append to the arena, makes that the arena, and gives the bytes that were appended.

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
+	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/sinktest"
@@ -25,7 +26,9 @@ func TestEachStorePacksOnlyItsOwnKeysAndAllocatesByTheBatch(t *testing.T) {
 	}
 	stores, packed := []string{"a", "b"}, 0
 	for _, name := range stores {
-		recorded, _ := json.Marshal(index.Spec{Columns: []string{"email"}, Store: name, Stores: stores})
+		recorded, _ := json.Marshal(index.Spec{
+			IndexPart: config.IndexPart{Columns: config.KeyColumns("email")}, Store: name, Stores: stores,
+		})
 		store, own := &Store{}, 0
 		allocations := testing.AllocsPerRun(2, func() {
 			own = 0

@@ -5,38 +5,39 @@ import (
 	"context"
 	"encoding/binary"
 	"strconv"
-	"sync/atomic"
 
 	"github.com/shardstream/shardstream/gsi/internal/index"
+	"github.com/shardstream/shardstream/gsi/internal/traffic"
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
-// MaxAnswerBytes bounds the entries and rows of one answer.
-const MaxAnswerBytes = 64 << 20
-
-// Page asks for some of one key's entries, in the order of their ids, and then holds them.
+// Page asks for some of one key's entries, in the order of their positions, and then holds them.
 type Page struct {
 	Key []byte
-	// FirstID is the least id that the page may hold.
-	FirstID string
-	Limit   int
-	// AnswerBytes counts the entries of all the pages of one answer. Once it is above MaxAnswerBytes,
-	// entries are counted but left out, and the caller must refuse the answer.
-	AnswerBytes *atomic.Int64
+	// Window has the positions that the page may hold. Only an ordered index takes Descending.
+	Window     index.Window
+	Descending bool
+	Limit      int
+	// Memory counts the entries of all the pages of one answer. Once it refuses, entries are left out, and the caller
+	// must refuse the answer.
+	Memory *traffic.Account
 
 	Matches []index.Match
 	// More is set if the key has entries beyond Limit.
 	More bool
-	// Intact is set if the statement that read the page found the marker of the entries.
+	// Intact is set if the statement that read the page found the markers of the entries.
 	Intact bool
 }
 
 // selectPagesSQL reads a page for each of several keys. The last column is the key's place, from 1.
-func selectPagesSQL(entries string) string {
+func (ix *Index) selectPagesSQL() string {
+	if !ix.SortsByID() {
+		return ix.selectRangesSQL()
+	}
 	return `SELECT e.*, k.n
 		FROM ROWS FROM (unnest($1::text[]), unnest($2::text[]), unnest($3::int[]))
 			WITH ORDINALITY k(key, first, most, n),
-		LATERAL (SELECT id, long_id, source, shard_key, entry, xmin FROM ` + entries + `
+		LATERAL (SELECT id, long_id, source, shard_key, entry, xmin FROM ` + ix.entries + `
 			WHERE key = k.key AND id >= k.first ORDER BY id LIMIT k.most) e`
 }
 
@@ -47,11 +48,14 @@ func (ix *Index) ReadPage(ctx context.Context, page Page) (Page, error) {
 
 // ReadPages fills pages in one statement, which reads the marker as one more key.
 func (ix *Index) ReadPages(ctx context.Context, pages []*Page) error {
+	if !ix.SortsByID() {
+		return ix.readRanges(ctx, pages)
+	}
 	var keys, firsts pg.TextArray
 	limits := make([]int32, len(pages)+1)
 	for i, p := range pages {
 		keys.Add(p.Key)
-		firsts.AddString(p.FirstID)
+		firsts.AddString(p.Window.From)
 		limits[i] = int32(p.Limit + 1)
 	}
 	keys.AddString(markerKey)
@@ -71,8 +75,8 @@ func (ix *Index) ReadPages(ctx context.Context, pages []*Page) error {
 		p := pages[place]
 		if len(p.Matches) == p.Limit {
 			p.More = true
-		} else if p.AnswerBytes.Add(int64(len(v[4]))) <= MaxAnswerBytes {
-			p.Matches = append(p.Matches, matchOf(v))
+		} else {
+			p.add(v, nil, "")
 		}
 	}
 	for _, p := range pages {
@@ -81,11 +85,16 @@ func (ix *Index) ReadPages(ctx context.Context, pages []*Page) error {
 	return rows.Err()
 }
 
-// matchOf takes the columns of selectPagesSQL, and copies them all in one allocation.
-func matchOf(v [][]byte) (m index.Match) {
-	joined := string(v[0]) + string(v[1]) + string(v[2]) + string(v[3]) + string(v[4])
+// add takes the first columns of selectPagesSQL, and copies them all in one allocation.
+func (p *Page) add(v [][]byte, sort []byte, table string) {
+	if !p.Memory.Add(index.MatchBytes + len(v[4])) {
+		return
+	}
+	m := index.Match{Table: table}
+	joined := string(v[0]) + string(v[1]) + string(v[2]) + string(v[3]) + string(v[4]) + string(sort)
 	for i, field := range [...]*string{&m.ID, &m.LongID, &m.Shard, &m.ShardKey, (*string)(&m.Entry)} {
 		*field, joined = joined[:len(v[i])], joined[len(v[i]):]
 	}
-	return m
+	m.Sort = joined
+	p.Matches = append(p.Matches, m)
 }

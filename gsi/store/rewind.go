@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/pgcheckpoint"
@@ -68,7 +69,7 @@ func (s *Store) Checkpoints(ctx context.Context) ([]sink.Checkpoint, error) {
 func (s *Store) doubtAllClaims(ctx context.Context) error {
 	generations, err := s.Generations(ctx)
 	for _, g := range generations {
-		if g.Unique && err == nil {
+		if g.HasClaims() && err == nil {
 			err = pg.IgnoreMissing(pg.Exec(ctx, s.db, g.doubtClaimsSQL()))
 		}
 	}
@@ -89,21 +90,18 @@ func (s *Store) queueReplayCheck(ctx context.Context, statements *pgx.Batch, che
 		return nil
 	}
 	generations, err := s.Generations(ctx)
-	for _, g := range generations {
-		if !g.Recorded.Marked {
-			continue
-		}
-		replayed := ` AND EXISTS (SELECT FROM ` + g.entries + ` WHERE part = ANY ($1::int[]) AND key <> ` +
-			markerKeySQL + `)`
-		exists, err := pg.Keyed(ctx, s.db, g.allTables())
+	for _, g := range lists.Filter(generations, func(g Generation) bool { return g.Marked }) {
+		exists, err := pg.Keyed(ctx, s.db, lists.FlatMap(g.parts, (*part).allTables))
 		if err != nil {
 			return err
 		}
-		if exists[g.entries] && exists[g.claims] {
-			statements.Queue(g.doubtClaimsSQL()+replayed, first)
-		}
-		if exists[g.entries] {
-			statements.Queue(`DELETE FROM `+g.entries+` WHERE key = `+markerKeySQL+replayed, first)
+		for _, p := range lists.Filter(g.parts, func(p *part) bool { return exists[p.entries] }) {
+			replayed := ` AND EXISTS (SELECT FROM ` + p.entries + ` WHERE part = ANY ($1::int[]) AND key <> ` +
+				markerKeySQL + `)`
+			if exists[g.claims] {
+				statements.Queue(g.doubtClaimsSQL()+replayed, first)
+			}
+			statements.Queue(`DELETE FROM `+p.entries+` WHERE key = `+markerKeySQL+replayed, first)
 		}
 	}
 	return err

@@ -2,7 +2,7 @@
 // stores by the hash of its keys. All SQL that runs on a store is in this package.
 //
 // A Store is the target that writes the entries. To follow a change, read pack.go, which turns it into writes, and
-// then write.go, which applies those. An Index is one store's part of one generation of an index: lookups read it
+// then write.go, which applies those. An Index is what one store holds of one generation of an index: lookups read it
 // through read.go, and package claims keeps its reservations there through claims.go.
 package store
 
@@ -59,9 +59,9 @@ type Store struct {
 	// shards keep the horizons of the claims.
 	shards    source.Shards
 	revisions revisions
-	// indexes caches an *Index for each view's nonce.
-	indexes     sync.Map
-	projections managed.Bindings[*index.Projection]
+	// parts caches a *part for each view's nonce, and indexes an *Index for that of its first view.
+	parts, indexes sync.Map
+	projections    managed.Bindings[*index.Projection]
 }
 
 func openAll(cfg *config.Config, shards source.Shards) (targets []managed.Target, _ error) {
@@ -107,11 +107,11 @@ func (s *Store) Pace() sink.Pace {
 }
 
 func (s *Store) keyColumns(view sink.View) []string {
-	ix, err := s.indexOf(view)
+	ix, err := s.partOf(view)
 	if err != nil {
 		return view.Columns // Follow reports the error
 	}
-	return ix.Columns
+	return ix.Deciding()
 }
 
 // Follow implements sink.Target.
@@ -124,7 +124,7 @@ func (s *Store) Follow(ctx context.Context, view sink.View, table *schema.Table)
 
 func (s *Store) project(view sink.View, table *schema.Table) (*index.Projection, error) {
 	return s.projections.Get(view, table, func() (*index.Projection, error) {
-		ix, err := s.indexOf(view)
+		ix, err := s.partOf(view)
 		if err != nil {
 			return nil, err
 		}

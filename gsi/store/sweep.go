@@ -26,13 +26,13 @@ func sweptArgs(m managed.MergedSweep, more ...any) []any {
 }
 
 // queueSweeps is for the sweeps of TRUNCATE, which share a transaction with the rest of their batch.
-func (ix *Index) queueSweeps(statements *pgx.Batch, sweeps []sink.Sweep) {
-	ix.queueSweepsIn(statements, sweeps, allPages)
+func (p *part) queueSweeps(statements *pgx.Batch, sweeps []sink.Sweep) {
+	p.queueSweepsIn(statements, sweeps, allPages)
 }
 
-func (ix *Index) queueSweepsIn(statements *pgx.Batch, sweeps []sink.Sweep, pages pageRange) {
+func (p *part) queueSweepsIn(statements *pgx.Batch, sweeps []sink.Sweep, pages pageRange) {
 	for _, m := range managed.MergeSweeps(sweeps) {
-		statements.Queue(`DELETE FROM `+ix.entries+` WHERE `+sweptSQL+`
+		statements.Queue(`DELETE FROM `+p.entries+` WHERE `+sweptSQL+`
 			AND ctid >= ($5::text[])[1]::tid AND ctid < ($5::text[])[2]::tid`, sweptArgs(m, pages.addresses())...)
 	}
 }
@@ -40,13 +40,13 @@ func (ix *Index) queueSweepsIn(statements *pgx.Batch, sweeps []sink.Sweep, pages
 // queueRegionSweeps takes sweeps that have Regions. It reads the identities in the pages once for all of them, so that
 // a store which has fallen behind catches up, and tests those here. An entry that takes one of their addresses meanwhile
 // is either too new to be swept, or has moved there with a rewrite, and then the scan starts again.
-func (ix *Index) queueRegionSweeps(
+func (p *part) queueRegionSweeps(
 	ctx context.Context, statements *pgx.Batch, sweeps []sink.Sweep, pages pageRange, file uint32,
 ) error {
 	groups := managed.ByRegions(sweeps)
 	all := lists.FlatMap(groups, func(group []sink.Sweep) []schema.Region { return group[0].Regions })
 	addresses := make([][]pgtype.TID, len(groups))
-	rows, _ := ix.store.db.Query(ctx, `SELECT ctid, coalesce(long_id, id) FROM `+ix.entries+
+	rows, _ := p.store.db.Query(ctx, `SELECT ctid, coalesce(long_id, id) FROM `+p.entries+
 		` WHERE ctid >= ($1::text[])[1]::tid AND ctid < ($1::text[])[2]::tid`, pages.addresses())
 	for rows.Next() {
 		identity := string(rows.RawValues()[1])
@@ -64,9 +64,9 @@ func (ix *Index) queueRegionSweeps(
 	for i, group := range groups {
 		for _, m := range managed.MergeSweeps(group) {
 			// The statement runs even with no addresses, for its lock.
-			statements.Queue(`DELETE FROM `+ix.entries+` WHERE `+sweptSQL+`
+			statements.Queue(`DELETE FROM `+p.entries+` WHERE `+sweptSQL+`
 				AND ctid = ANY ($5) AND pg_relation_filenode($6::text::regclass) = $7`,
-				sweptArgs(m, addresses[i], ix.entries, file)...)
+				sweptArgs(m, addresses[i], p.entries, file)...)
 		}
 	}
 	return rows.Err()
@@ -84,13 +84,13 @@ type sweepCursor struct {
 
 // queueSweepStep sweeps the next pages of an index's entries.
 func (s *Store) queueSweepStep(ctx context.Context, statements, recounts *pgx.Batch, step *sink.SweepStep) error {
-	ix, err := s.indexOf(step.View)
+	p, err := s.partOf(step.View)
 	if err != nil {
 		return err
 	}
 	cursor, begun := step.Cursor.(sweepCursor)
 	if !begun {
-		cursor.file, err = pg.Value[uint32](ctx, s.db, `SELECT pg_relation_filenode($1::text::regclass)`, ix.entries)
+		cursor.file, err = pg.Value[uint32](ctx, s.db, `SELECT pg_relation_filenode($1::text::regclass)`, p.entries)
 		if err != nil {
 			return err
 		}
@@ -106,14 +106,14 @@ func (s *Store) queueSweepStep(ctx context.Context, statements, recounts *pgx.Ba
 		// sent, and would miss them, so it begins with the second step.
 		pages = pageRange{}
 	default:
-		if err := ix.queueRegionSweeps(ctx, statements, narrow, pages, cursor.file); err != nil {
+		if err := p.queueRegionSweeps(ctx, statements, narrow, pages, cursor.file); err != nil {
 			return err
 		}
 	}
-	ix.queueSweepsIn(statements, whole, pages)
+	p.queueSweepsIn(statements, whole, pages)
 	// The sweep's lock keeps the file as it is until the commit.
 	statements.Queue(`SELECT pg_relation_filenode($1::text::regclass),
-		pg_relation_size($1::text::regclass) / current_setting('block_size')::int`, ix.entries).
+		pg_relation_size($1::text::regclass) / current_setting('block_size')::int`, p.entries).
 		QueryRow(func(row pgx.Row) error {
 			var now sweepCursor
 			err := row.Scan(&now.file, &now.end)
@@ -127,10 +127,7 @@ func (s *Store) queueSweepStep(ctx context.Context, statements, recounts *pgx.Ba
 			step.Cursor, step.Done = now, now.next >= now.end
 			return err
 		})
-	if ix.Unique {
-		ix.queueRecount(recounts, &columns{}, true)
-	}
-	return nil
+	return p.queueFullRecount(ctx, recounts)
 }
 
 // pageRange is some pages of a table, not including the last.

@@ -24,21 +24,7 @@ func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 		return err
 	}
 	for _, work := range batch.Work {
-		ix, err := s.indexOf(work.View)
-		if err != nil {
-			return err
-		}
-		p := work.Pack.(*pack)
-		if ix.Unique {
-			ix.queueConfirmations(&statements, p.writes)
-			ix.queueRecount(&recounts, p.columns, len(work.Sweeps) > 0 || p.anyKeyOnly)
-		}
-		if p.anyKeyOnly {
-			ix.queueRemovals(&statements, &p.byID)
-		}
-		ix.queueWrites(&statements, p.columns)
-		ix.queueSweeps(&statements, p.deferred.withholdTruncates(work.Sweeps, batch.Unfinished))
-		if err := ix.queueDeferrals(ctx, &statements, &p.deferred); err != nil {
+		if err := s.queueWork(ctx, &statements, &recounts, work, batch.Unfinished); err != nil {
 			return err
 		}
 	}
@@ -56,6 +42,30 @@ func (s *Store) Apply(ctx context.Context, batch *sink.Batch) error {
 	}
 	s.revisions.note(batch.Checkpoints)
 	return nil
+}
+
+func (s *Store) queueWork(
+	ctx context.Context, statements, recounts *pgx.Batch, work *sink.Work, unfinished []sink.Transaction,
+) error {
+	p, err := s.partOf(work.View)
+	if err != nil {
+		return err
+	}
+	unique, err := s.claimsOf(ctx, p)
+	if err != nil {
+		return err
+	}
+	packed := work.Pack.(*pack)
+	if unique != nil {
+		unique.queueConfirmations(statements, p, packed)
+		unique.queueRecount(recounts, packed.columns, len(work.Sweeps) > 0 || packed.anyKeyOnly)
+	}
+	if packed.anyKeyOnly {
+		p.queueRemovals(statements, &packed.byID)
+	}
+	p.queueWrites(statements, packed.columns)
+	p.queueSweeps(statements, packed.deferred.withholdTruncates(work.Sweeps, unfinished))
+	return p.queueDeferrals(ctx, statements, &packed.deferred)
 }
 
 // lastWrites picks the last write to each entry. It sorts them by the table's primary key,
@@ -100,13 +110,13 @@ func columnsOf(writes []*write) *columns {
 	return c
 }
 
-func (ix *Index) queueWrites(statements *pgx.Batch, c *columns) {
+func (p *part) queueWrites(statements *pgx.Batch, c *columns) {
 	if c.deletedKeys.Len() > 0 {
-		statements.Queue(`DELETE FROM `+ix.entries+` e USING unnest($1::text[], $2::text[]) u(key, id)
+		statements.Queue(`DELETE FROM `+p.entries+` e USING unnest($1::text[], $2::text[]) u(key, id)
 			WHERE e.key = u.key AND e.id = u.id`, &c.deletedKeys, &c.deletedIDs)
 	}
 	if c.keys.Len() > 0 {
-		statements.Queue(`INSERT INTO `+ix.entries+` (version, part, source, key, id, shard_key, entry, long_id)
+		statements.Queue(`INSERT INTO `+p.entries+` (version, part, source, key, id, shard_key, entry, long_id)
 			SELECT unnest($1::bigint[]), unnest($2::smallint[]), unnest($3::text[]), unnest($4::text[]),
 			       unnest($5::text[]), unnest($6::text[]), unnest($7::text[]), unnest($8::text[])
 			ON CONFLICT (key, id) DO UPDATE

@@ -49,7 +49,7 @@ func (c checker) checkForSubscriber() {
 	c.checkShards()
 	if c.checkTables() {
 		for _, name := range c.IndexNames() {
-			c.resolveIndexTable(name)
+			c.resolveIndexTables(name)
 		}
 		c.checkTargetTables()
 	}

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/jackc/pgx/v5/pgconn"
 )
@@ -141,11 +140,7 @@ func (c checker) checkURL(at path, text, example string, schemes ...string) {
 }
 
 func (c checker) checkAPI() {
-	for i, token := range c.API.Tokens {
-		if token == "" || strings.ContainsFunc(token, unicode.IsSpace) {
-			c.add(path{"api", "tokens"}.index(i), "is empty or contains white space; give a long random word")
-		}
-	}
+	c.checkTokens()
 	if tls := c.API.TLS; tls != nil {
 		c.require(path{"api", "tls", "cert_file"}, tls.CertFile, "name the server's certificate, in PEM")
 		c.require(path{"api", "tls", "key_file"}, tls.KeyFile, "name the certificate's private key, in PEM")

@@ -6,44 +6,6 @@ import (
 	"github.com/shardstream/shardstream/internal/lists"
 )
 
-func (c checker) checkIndexes() {
-	if len(c.GSI.Indexes) > 0 && len(c.ActiveStores()) == 0 {
-		c.add(path{"gsi", "stores"}, `is missing; indexes need one, like stores: {g1: {url: "postgres://idx1/gsi"}}`)
-	}
-	for _, name := range c.IndexNames() {
-		if c.full() {
-			return
-		}
-		at := path{"gsi", "indexes", name}
-		if !indexName.MatchString(name) {
-			c.add(at, "is not a usable name; use up to 63 letters, digits, _ and -")
-		}
-		index := c.resolveIndexTable(name)
-		if len(index.Columns) == 0 {
-			c.add(at.key("columns"), "is missing; list the columns to look rows up by, like [customer_email]")
-		}
-		table, _ := c.Table(index.Table)
-		c.checkColumns(at.key("columns"), index.Columns, table)
-		c.checkColumns(at.key("include"), index.Include, table)
-		for i, normalizer := range index.Normalize {
-			c.checkChoice(at.key("normalize").index(i), normalizer, "trim", "lower", "nfc")
-		}
-	}
-}
-
-// resolveIndexTable gives an index's table its canonical name, and returns the index.
-func (c checker) resolveIndexTable(name string) Index {
-	index, at := c.GSI.Indexes[name], path{"gsi", "indexes", name, "table"}
-	if c.require(at, index.Table, "name the table to index") {
-		var err error
-		if index.Table, err = c.ResolveTable(index.Table); err != nil {
-			c.add(at, "%v", err)
-		}
-	}
-	c.GSI.Indexes[name] = index
-	return index
-}
-
 func (c checker) checkSearch() {
 	s, at := c.Search, path{"search"}
 	if s == nil {
@@ -100,11 +62,15 @@ func splitTargetEntries[T any](
 
 func (c checker) checkSearchTable(at path, t *SearchTable, source Table) (skip bool) {
 	c.checkColumns(at.key("columns"), t.Columns, source)
+	c.checkWhere(at.key("where"), t.Where, source)
+	c.checkMask(at.key("mask"), t.Mask)
 	return t.Skip
 }
 
 func (c checker) checkAnalyticsTable(at path, t *AnalyticsTable, source Table) (skip bool) {
 	c.checkColumns(at.key("columns"), t.Columns, source)
+	c.checkWhere(at.key("where"), t.Where, source)
+	c.checkMask(at.key("mask"), t.Mask)
 	for i, expression := range t.OrderBy {
 		c.require(at.key("order_by").index(i), expression, "name a column")
 		c.checkExpression(at.key("order_by").index(i), expression, source)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/internal/selection"
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
@@ -32,6 +33,8 @@ type Config struct {
 	Backfill  Backfill         `yaml:"backfill"`
 	WAL       WAL              `yaml:"wal"`
 	Audit     Audit            `yaml:"audit"`
+	// MaskKey is the secret of the hashes that targets' masks ask for.
+	MaskKey string `yaml:"mask_key"`
 
 	fingerprint string
 	placer      *placement.Placement
@@ -109,15 +112,6 @@ type GSI struct {
 	Indexes map[string]Index `yaml:"indexes"`
 }
 
-// Index is one global secondary index.
-type Index struct {
-	Table     string   `yaml:"table"`
-	Columns   []string `yaml:"columns"`
-	Normalize []string `yaml:"normalize"`
-	Include   []string `yaml:"include"`
-	Unique    bool     `yaml:"unique"`
-}
-
 // Search is the Elasticsearch or OpenSearch target.
 type Search struct {
 	URL      string `yaml:"url"`
@@ -134,10 +128,12 @@ type Search struct {
 
 // SearchTable is one table's search index. No Columns means all that are captured.
 type SearchTable struct {
-	Columns  []string       `yaml:"columns"`
-	Mappings map[string]any `yaml:"mappings"`
-	Settings map[string]any `yaml:"settings"`
-	Skip     bool           `yaml:"skip" json:",omitzero"`
+	Columns  []string        `yaml:"columns"`
+	Mappings map[string]any  `yaml:"mappings"`
+	Settings map[string]any  `yaml:"settings"`
+	Where    selection.Where `yaml:"where" json:",omitempty"`
+	Mask     selection.Mask  `yaml:"mask" json:",omitempty"`
+	Skip     bool            `yaml:"skip" json:",omitzero"`
 }
 
 // Analytics is the ClickHouse target.
@@ -158,6 +154,8 @@ type AnalyticsTable struct {
 	OrderBy     []string          `yaml:"order_by"`
 	PartitionBy string            `yaml:"partition_by"`
 	Types       map[string]string `yaml:"types"`
+	Where       selection.Where   `yaml:"where" json:",omitempty"`
+	Mask        selection.Mask    `yaml:"mask" json:",omitempty"`
 	// ShardColumn adds the column _shard to the analysts' view.
 	ShardColumn bool `yaml:"shard_column" json:",omitzero"`
 	Skip        bool `yaml:"skip" json:",omitzero"`
@@ -166,12 +164,14 @@ type AnalyticsTable struct {
 // API is the lookup server.
 type API struct {
 	Listen       string        `yaml:"listen"`
-	Tokens       []string      `yaml:"tokens"`
+	Tokens       []Token       `yaml:"tokens"`
 	TLS          *ServerTLS    `yaml:"tls"`
 	MaxStaleness time.Duration `yaml:"max_staleness"`
 	Scatter      bool          `yaml:"scatter"`
 	// MaxWaiting bounds the requests that wait for one store or shard.
 	MaxWaiting int `yaml:"max_waiting"`
+	// MaxMemory bounds what the bodies and answers of all requests in flight take together.
+	MaxMemory Bytes `yaml:"max_memory"`
 }
 
 // Backfill paces copies of existing rows.

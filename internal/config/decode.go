@@ -46,10 +46,13 @@ func (d *document) prepare(written *yaml.Node, t reflect.Type, at path) *yaml.No
 	if d.full() || !d.expandVariables(&n) {
 		return nil
 	}
+	if long := d.writeOut(&n, t, at); long != nil {
+		return long
+	}
 	isScalar, freeForm := n.Kind == yaml.ScalarNode && !isNull(&n), t.Kind() == reflect.Interface
 	switch key := strings.Join(at, "."); {
 	case key == "kafka.brokers" && isScalar:
-		return &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{scalar("!!str", n.Value)}}
+		return sequence(scalar("!!str", n.Value))
 	case key == "kafka.tls" && n.Kind != yaml.MappingNode:
 		return d.prepareTLSSwitch(n.Value, at)
 	case key == "placement.directory" && isScalar && n.Value != "":

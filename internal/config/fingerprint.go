@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+
+	"github.com/shardstream/shardstream/internal/selection"
 )
 
 // Fingerprint identifies the settings that setup acts on, which include no address or secret. Setup stores it, and a
@@ -20,6 +22,9 @@ func (c *Config) computeFingerprint() string {
 	}
 	if c.Analytics != nil {
 		parts = c.Analytics.patterns.appendTo(append(parts, "analytics", c.Analytics.Tables))
+	}
+	if c.MaskKey != "" {
+		parts = append(parts, selection.KeyID(c.MaskKey))
 	}
 	return fingerprint(parts)
 }

@@ -27,7 +27,7 @@ func Parse(data []byte, dir string) (*Config, error) { return everything.parse(d
 func LoadForSubscriber(path string) (*Config, error) {
 	return part{check: checker.checkForSubscriber, keys: []string{
 		"name", "kafka", "shards.*.url", "tables",
-		"gsi.indexes.*.table", "search.tables.*.skip", "analytics.tables.*.skip",
+		"gsi.indexes.*.table", "gsi.indexes.*.from", "search.tables.*.skip", "analytics.tables.*.skip",
 	}}.load(path)
 }
 
@@ -72,8 +72,10 @@ func (p part) load(path string) (*Config, error) {
 func (p part) parse(data []byte, dir, file string) (*Config, error) {
 	// The file is decoded over the defaults, so that a written 0 is checked and not replaced.
 	return p.decode(parseDocument(data, dir, file, "placement.directory"), &Config{
-		Kafka:    Kafka{Partitions: 12, Retention: 7 * day, Compression: "snappy"},
-		API:      API{Listen: "127.0.0.1:8080", MaxStaleness: 10 * time.Second, MaxWaiting: 1000},
+		Kafka: Kafka{Partitions: 12, Retention: 7 * day, Compression: "snappy"},
+		API: API{
+			Listen: "127.0.0.1:8080", MaxStaleness: 10 * time.Second, MaxWaiting: 1000, MaxMemory: 256 << 20,
+		},
 		Backfill: Backfill{ChunkRows: 20000},
 		Audit:    Audit{RowsPerSecond: 2000},
 	})

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // minimal has one top-level key a line, so that with can replace it and keep its line number.
@@ -50,14 +52,14 @@ func TestLoadAppliesDefaults(t *testing.T) {
 	require.Equal(t, Kafka{
 		Brokers: []string{"127.0.0.1:9092"}, Partitions: 12, Retention: 168 * time.Hour, Compression: "snappy",
 	}, c.Kafka)
-	require.Equal(t, API{Listen: "127.0.0.1:8080", MaxStaleness: 10 * time.Second, MaxWaiting: 1000}, c.API)
+	require.Equal(t, API{Listen: "127.0.0.1:8080", MaxStaleness: 10 * time.Second, MaxWaiting: 1000, MaxMemory: 256 << 20}, c.API)
 	require.Equal(t, Backfill{ChunkRows: 20000}, c.Backfill)
 	require.Equal(t, 24*time.Hour, c.Analytics.PurgeEvery)
 	require.Equal(t, "postgres://app@idx1/gsi", c.Control.URL)
 	require.Equal(t, []string{"merchants", "order_items", "orders"}, c.TableNames())
 	require.Equal(t, []string{"merchants_by_email", "orders_by_email"}, c.IndexNames())
 	require.Equal(t, Index{
-		Table: "merchants", Columns: []string{"owner_email"}, Normalize: []string{"trim", "lower"}, Unique: true,
+		Table: "merchants", Columns: KeyColumns("owner_email"), Normalize: []string{"trim", "lower"}, Unique: true,
 	}, c.GSI.Indexes["merchants_by_email"])
 	require.Equal(t, "shop.changes shop.schemas", c.Topic()+" "+c.SchemaTopic())
 	for key, want := range map[string]string{"4920": "s2", "-7": "s1"} {
@@ -103,7 +105,7 @@ func TestVariables(t *testing.T) {
 	require.Equal(t, 3, c.Kafka.Partitions)
 	require.Equal(t, 84*time.Hour, c.Kafka.Retention)
 	require.Equal(t, &SASL{"plain", "${N}", injection}, c.Kafka.SASL)
-	require.Equal(t, []string{"3", "a33", "pa$$word$N", "007"}, c.API.Tokens)
+	require.Equal(t, []string{"3", "a33", "pa$$word$N", "007"}, tokensOf(c))
 }
 
 func TestTablesAreKeyedByCanonicalName(t *testing.T) {
@@ -204,7 +206,7 @@ func TestColonsInsideBraces(t *testing.T) {
 	c := mustParse(t, "control: {url: postgres://u:p@db:5433/c}", `api: {listen: :80, "tokens":["a:b"]}`)
 	require.Equal(t, "postgres://u:p@db:5433/c", c.Control.URL)
 	require.Equal(t, ":80", c.API.Listen)
-	require.Equal(t, []string{"a:b"}, c.API.Tokens)
+	require.Equal(t, []string{"a:b"}, tokensOf(c))
 }
 
 func TestYAMLVersionsReadTheSame(t *testing.T) {
@@ -222,4 +224,8 @@ func TestFingerprintsKeepTheirStoredValues(t *testing.T) {
 		`search: {url: "http://es", tables: {orders: {columns: [], mappings: , settings: {a: [], b: 1e3, 4: ~}}}}`,
 		`analytics: {url: "clickhouse://ch", tables: {orders: {order_by: , types: {}}}}`)
 	require.Equal(t, "b74b36db89717c5191915faad28a438e", c.Fingerprint())
+}
+
+func tokensOf(c *Config) []string {
+	return lists.Map(c.API.Tokens, func(t Token) string { return t.Token })
 }

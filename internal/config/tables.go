@@ -84,7 +84,7 @@ func (c *Config) HasPatterns() bool {
 func (c *Config) NamedTables() []string {
 	names := c.TableNames()
 	for _, index := range c.GSI.Indexes {
-		names = append(names, index.Table)
+		names = append(names, index.Tables()...)
 	}
 	if c.Search != nil {
 		names = append(names, lists.Keys(c.Search.Tables)...)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shardstream/shardstream/internal/blame"
 	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 )
@@ -170,31 +171,11 @@ func (p *Printer) inOrder(first string) []*source.Shard {
 // askAny returns the first answer of any shard. It asks the next one when the last has failed, or is slow.
 func askAny[T any](
 	ctx context.Context, shards []*source.Shard, ask func(context.Context, *source.Shard) (T, error),
-) (none T, failure error) {
+) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	type answer struct {
-		value T
-		err   error
-	}
-	answers := make(chan answer, len(shards))
-	for asked, failed := 0, 0; failed < len(shards); {
-		var slow <-chan time.Time
-		if asked < len(shards) {
-			go func(shard *source.Shard) {
-				value, err := ask(ctx, shard)
-				answers <- answer{value, blame.On("shard "+shard.Name, err)}
-			}(shards[asked])
-			asked, slow = asked+1, time.After(hedgeDelay)
-		}
-		select {
-		case a := <-answers:
-			if a.err == nil {
-				return a.value, nil
-			}
-			failed, failure = failed+1, cmp.Or(failure, a.err)
-		case <-slow:
-		}
-	}
-	return none, failure
+	return parallel.Any(ctx, shards, hedgeDelay, func(ctx context.Context, shard *source.Shard) (T, error) {
+		value, err := ask(ctx, shard)
+		return value, blame.On("shard "+shard.Name, err)
+	})
 }

@@ -97,7 +97,8 @@ SELECT json_build_object(
 			'number', attnum, 'name', attname, 'type_oid', atttypid::bigint, 'modifier', atttypmod,
 			'not_null', attnotnull AND NOT attnum = ANY (unproved.numbers),
 			'cast', format_type(atttypid, -1), 'generated', attgenerated, 'identity', attidentity,
-			'altered', a.xmin::text::bigint,
+			'altered', a.xmin::text::bigint, 'collation', CASE WHEN attcollation NOT IN (0, 100) THEN (
+				SELECT collname FROM pg_collation WHERE oid = attcollation AND NOT collisdeterministic) END,
 			'withheld', attgenerated = 'v' OR attgenerated = 's' AND current_setting('server_version_num')::int < $3,
 			'filled', attname = ANY (filled.names)) ORDER BY attnum)
 		FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),

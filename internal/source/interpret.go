@@ -112,14 +112,16 @@ func (s *Shape) followRenames(stored, earlier *Shape) {
 		c := &s.Columns[i]
 		var names []string
 		if old := s.storedColumn(c, stored); old != nil {
-			names = append(slices.Clone(old.Former), old.Name)
+			names, c.Ceded = append(slices.Clone(old.Former), old.Name), slices.Clone(old.Ceded)
 		}
 		if earlier != nil && earlier.OID != s.OID && earlier.Column(c.Name) != nil {
 			names = append(names, earlier.Column(c.Name).Former...)
 		}
 		for _, name := range names {
-			if s.Column(name) == nil && !slices.Contains(c.Former, name) {
-				c.Former = append(c.Former, name)
+			if s.Column(name) == nil {
+				c.Former = lists.AppendNew(c.Former, name)
+			} else if name != c.Name {
+				c.Ceded = lists.AppendNew(c.Ceded, name)
 			}
 		}
 	}

@@ -43,6 +43,8 @@ type Shape struct {
 	Columns   []Column `json:"columns"`
 	// MoneyDigits is the number of decimals of the shard's currency. It is nil unless a column holds money.
 	MoneyDigits *int `json:"money_digits,omitempty"`
+	// Folding is as in schema.Column. It is empty unless a column is citext.
+	Folding string `json:"folding,omitempty"`
 	// LastNumber is the highest column number in use. It counts dropped columns too.
 	LastNumber int `json:"numbered"`
 	// Aliases maps each name that an excluded column was renamed to, to the name under which the file excludes it.
@@ -67,13 +69,17 @@ type Column struct {
 	Number int16  `json:"number"`
 	Name   string `json:"name"`
 	// Former lists its earlier names that no other column has now.
-	Former   []string    `json:"former,omitempty"`
+	Former []string `json:"former,omitempty"`
+	// Ceded lists its other earlier names.
+	Ceded    []string    `json:"ceded,omitempty"`
 	TypeOID  uint32      `json:"type_oid"`
 	Modifier int32       `json:"modifier"`
 	Type     schema.Type `json:"type"`
 	// Cast is the type in SQL, and Equals its equality operator, whatever the search path.
 	Cast   string `json:"cast"`
 	Equals string `json:"equals"`
+	// Collation is as in schema.Column.
+	Collation string `json:"collation,omitempty"`
 	// BaseCast is the type under a domain, in SQL. It is empty for any other type.
 	BaseCast string `json:"base_cast,omitempty"`
 	// HoldsMoney is set if the type is money, or is built from it in any way.
@@ -98,6 +104,8 @@ type Column struct {
 
 	// composites has the pg_class OID of each composite in Nested.
 	composites []uint32
+	// sortedLabels has the text of each of Labels, in the enum's order.
+	sortedLabels []string
 }
 
 // Leaf is a table or partition that holds rows.
@@ -245,7 +253,10 @@ func (s *Shape) TableWith(columns []schema.Column, keyOnly bool) (*schema.Table,
 	}
 	for _, c := range columns {
 		if known := s.Column(c.Name); known != nil {
-			c.Former = known.Former
+			c.Former, c.Ceded, c.Collation, c.Labels = known.Former, known.Ceded, known.Collation, known.sortedLabels
+		}
+		if c.Type.IsCitext() {
+			c.Folding = s.Folding
 		}
 		// Hide the tenant's schema in a type's name, so that tenants with their own copies of an enum share one table
 		// version.

@@ -16,9 +16,9 @@ type typeEntry struct {
 	OID  uint32
 	Name string
 	// Base is set for a domain, and Element for an array whose elements are separated by commas.
-	Base, Element uint32
-	Modifier      int32
-	Labels        []string
+	Base, Element        uint32
+	Modifier             int32
+	Labels, SortedLabels []string
 	// Operators is the quoted schema of the type's own equality operator.
 	Operators string
 	// Parts are the types that its values contain: an array's element, a range's bound, a multirange's range, or a
@@ -50,6 +50,7 @@ func (s *Shard) ReadTypes(ctx context.Context, oids []uint32) (Types, error) {
 		       CASE WHEN typoutput = 'array_out'::regproc AND typdelim = ',' THEN typelem ELSE 0 END, typtypmod,
 		       (SELECT array_agg(concat_ws(':', e.oid, e.xmin, enumlabel) ORDER BY e.oid)
 		        FROM pg_enum e WHERE enumtypid = t.oid),
+		       (SELECT array_agg(enumlabel::text ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid),
 		       coalesce((SELECT min(oprnamespace::regnamespace::text) FROM pg_operator
 		                 WHERE oprname = '=' AND oprleft = t.oid AND oprright = t.oid), 'pg_catalog'),
 		       `+partsSQL+`, typrelid,
@@ -87,6 +88,8 @@ func (types Types) Has(oid uint32) bool { return types[oid].OID != 0 }
 func (types Types) describe(c *Column) {
 	c.Type, c.Labels = types.Resolve(c.TypeOID, c.Modifier)
 	c.Equals = types.equals(c.TypeOID)
+	entry, _ := types.base(c.TypeOID, -1)
+	c.sortedLabels = entry.SortedLabels
 	if len(c.Labels) == 0 {
 		types.addNested(c, c.TypeOID, map[uint32]bool{})
 	}
@@ -144,7 +147,7 @@ func (c *Column) PrintsLike(old *Column) bool {
 // no value unless it rewrites the table.
 func PrintAlike(a, b schema.Type) bool {
 	isText := func(t schema.Type) bool {
-		return t.Name == "text" || t.Name == "varchar" || strings.HasSuffix(t.Name, ".citext")
+		return t.Name == "text" || t.Name == "varchar" || t.IsCitext()
 	}
 	return isText(a) && isText(b) && a.Array == b.Array
 }

@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
@@ -27,6 +28,11 @@ func (c *Column) AmongSQL(column, texts string) string {
 			column, c.baseCast(), c.Equals, c.inputSQL("wanted.wanted"), texts)
 	}
 	return fmt.Sprintf("%s::%s %s ANY (%s::%[2]s[])", column, c.baseCast(), c.Equals, texts)
+}
+
+// ContainsSQL is EqualsSQL for any element of a column that is an array.
+func (c *Column) ContainsSQL(column, text string) string {
+	return fmt.Sprintf("%s::%s @> ARRAY[%s]::%[2]s", column, c.baseCast(), c.inputSQL(text))
 }
 
 // TextSQL is the published text of an expression of a key column's type. It is empty for NULL.
@@ -69,7 +75,8 @@ SELECT root, coalesce(min(format_type(oid, -1)) FILTER (WHERE is_base AND typbas
        bool_or(oid = 'money'::regtype)
 FROM part JOIN pg_type USING (oid) GROUP BY root`
 
-// completeTypes sets each column's BaseCast and HoldsMoney, and the decimals of its money. oids are the columns' types.
+// completeTypes sets each column's BaseCast and HoldsMoney, the decimals of its money and the folding of its citext.
+// oids are the columns' types.
 func (s *Shard) completeTypes(ctx context.Context, shapes map[uint32]*Shape, oids []uint32) error {
 	type underlying struct {
 		OID        uint32
@@ -89,6 +96,9 @@ func (s *Shard) completeTypes(ctx context.Context, shapes map[uint32]*Shape, oid
 			}
 		}
 	}
+	folding := sync.OnceValues(func() (string, error) {
+		return pg.Value[string](ctx, s.pool, foldingSQL, []byte("ÉΣ"))
+	})
 	for _, shape := range shapes {
 		for i := range shape.Columns {
 			c := &shape.Columns[i]
@@ -96,7 +106,20 @@ func (s *Shard) completeTypes(ctx context.Context, shapes map[uint32]*Shape, oid
 			if c.HoldsMoney {
 				shape.MoneyDigits, c.Type = &digits, c.Type.WithMoneyDigits(digits)
 			}
+			if c.Type.IsCitext() {
+				if shape.Folding, err = folding(); err != nil {
+					return fmt.Errorf("read how citext compares: %w", err)
+				}
+			}
 		}
 	}
 	return nil
 }
+
+// foldingSQL gives schema.Column.Folding, by lowering an É, and a sigma that ends a word. A citext follows the
+// database's default collation. In an encoding other than UTF-8, only the locale's name can tell.
+const foldingSQL = `
+SELECT CASE WHEN getdatabaseencoding() <> 'UTF8' THEN CASE WHEN datctype IN ('C', 'POSIX') THEN 'ascii' ELSE '' END
+            ELSE CASE encode(convert_to(lower(convert_from($1, getdatabaseencoding()) COLLATE "default"), 'UTF8'), 'hex')
+                 WHEN 'c3a9cf83' THEN '' WHEN 'c3a9cf82' THEN 'full' ELSE 'ascii' END END
+FROM pg_database WHERE datname = current_database()`

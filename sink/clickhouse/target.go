@@ -24,6 +24,7 @@ import (
 
 // Target is the pipeline's part of one ClickHouse server or cluster.
 type Target struct {
+	maskKey string
 	config  *config.Analytics
 	options *clickhouse.Options
 	conn    clickhouse.Conn
@@ -57,7 +58,8 @@ func openConfigured(cfg *config.Config, _ source.Shards) ([]managed.Target, erro
 		return nil, scrub(err)
 	}
 	return []managed.Target{&Target{
-		config: cfg.Analytics, options: options, conn: conn,
+		maskKey: cfg.MaskKey,
+		config:  cfg.Analytics, options: options, conn: conn,
 		public: cfg.Name, private: "_" + cfg.Name, storageTables: map[string]*storageTable{},
 	}}, nil
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/selection"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
@@ -19,6 +20,12 @@ import (
 // Wanted implements managed.Target. A table's view has the table's name.
 func (t *Target) Wanted(table string) (views []string, exact bool) {
 	return managed.WantedByTable(table, t.config.Table, t.config.Tables)
+}
+
+// Selection implements managed.Selective.
+func (t *Target) Selection(view sink.View) selection.Selection {
+	entry, _ := t.config.Table(view.Table)
+	return selection.New(entry.Where, entry.Mask, t.maskKey)
 }
 
 // Define implements managed.Target.

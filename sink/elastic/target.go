@@ -30,9 +30,10 @@ var Kind = managed.Kind{Name: targetName, Open: openConfigured}
 // Target is the search cluster of one pipeline. Follow and Apply serve one consumer;
 // the other methods may be called beside them.
 type Target struct {
-	config *config.Search
-	names  names
-	client *client
+	maskKey string
+	config  *config.Search
+	names   names
+	client  *client
 	// partitions is the configured number of Kafka partitions. The topic may have more.
 	partitions int
 	// Views sets drifted if a setting needs putting back, and searchPipelines if any index has a search pipeline.
@@ -57,7 +58,8 @@ func openConfigured(cfg *config.Config, _ source.Shards) ([]managed.Target, erro
 		return nil, err
 	}
 	return []managed.Target{&Target{
-		config: cfg.Search, names: names(cfg.Name), client: c, partitions: cfg.Kafka.Partitions,
+		maskKey: cfg.MaskKey,
+		config:  cfg.Search, names: names(cfg.Name), client: c, partitions: cfg.Kafka.Partitions,
 		ownership: ownership{}, aliases: fencingAliases{},
 	}}, nil
 }

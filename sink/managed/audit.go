@@ -20,6 +20,31 @@ type Auditor interface {
 	Evict(ctx context.Context, items []Item) error
 }
 
+// Spreader is an Auditor whose view can hold several items for one row, each at a Place of its own.
+type Spreader interface {
+	// AppendExpected appends all of them, in an order that depends only on the items. Expect gives just the first.
+	AppendExpected(items []Item, table *schema.Table, row schema.Row) []Item
+}
+
+// AppendExpected appends all that the view of any Auditor should hold for a source row.
+func AppendExpected(items []Item, a Auditor, table *schema.Table, row schema.Row) []Item {
+	if spreader, ok := a.(Spreader); ok {
+		return spreader.AppendExpected(items, table, row)
+	}
+	if item, held := a.Expect(table, row); held {
+		return append(items, item)
+	}
+	return items
+}
+
+// FirstExpected implements Auditor.Expect for a Spreader.
+func FirstExpected(s Spreader, table *schema.Table, row schema.Row) (Item, bool) {
+	if items := s.AppendExpected(nil, table, row); len(items) > 0 {
+		return items[0], true
+	}
+	return Item{}, false
+}
+
 // Pager is an Auditor whose Scan can be taken a page at a time, days apart and by different processes.
 type Pager interface {
 	// Page visits about limit items that follow a cursor, each with the shard that it is recorded to have come from.

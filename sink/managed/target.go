@@ -45,8 +45,9 @@ type Target interface {
 	// Wanted names the views that the configuration asks for of a captured table.
 	// exact is false if it asks only through a pattern, so that a table which does not fit is merely left out.
 	Wanted(table string) (views []string, exact bool)
-	// Define fills in a wanted view's Columns and Spec, which must depend on the configuration alone.
+	// Define fills in a wanted view's Columns and Spec, which must depend on the configuration alone, and any Form.
 	// It refuses, naming the fix, a view that could not work with the shapes that the table has on the shards.
+	// Like every other method, it gets the shapes as the view's Selection leaves them.
 	Define(ctx context.Context, view *sink.View, shapes []*schema.Table) error
 	// Create makes an empty view and then records it. It replaces what an interrupted attempt left.
 	Create(view sink.View, shapes []*schema.Table) ([]Step, error)
@@ -97,10 +98,10 @@ func Keeps(target Target, table string) bool {
 // They have no generation yet.
 func Plan(ctx context.Context, target Target, shapes map[string][]*schema.Table) (views []sink.View, err error) {
 	for _, table := range lists.Keys(shapes) {
-		names, _ := target.Wanted(table)
+		names, exact := target.Wanted(table)
 		for _, name := range names {
 			view := sink.View{Name: name, Table: table, Keying: sink.KeyingOf(shapes[table])}
-			err = errors.Join(err, target.Define(ctx, &view, shapes[table]))
+			err = errors.Join(err, define(ctx, target, &view, shapes[table], exact))
 			views = append(views, view)
 		}
 	}

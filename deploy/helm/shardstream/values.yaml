@@ -47,9 +47,10 @@ service:
   port: 8080
 
 monitoring:
-  # A PodMonitor of the Prometheus Operator. It logs in with this key of the Secret.
+  # A PodMonitor of the Prometheus Operator. It logs in with this key of the Secret, which api.tokens must have too,
+  # with allow: [metrics].
   podMonitor: false
-  tokenKey: api-token
+  tokenKey: metrics-token
   # Its tlsConfig, if https is set.
   tlsConfig: {}
   # A PrometheusRule: --set-file monitoring.alerts=deploy/monitoring/alerts.yml

@@ -50,10 +50,15 @@ type Match struct {
 	ShardKey string
 	// ID orders a key's matches. It is the row's identity, or its hash if that is long. LongID then has the identity.
 	ID, LongID string
-	Entry      Entry
+	// Table is empty unless the index lists its tables under from, and Sort unless it is ordered.
+	Table, Sort string
+	Entry       Entry
 	// Row is from AppendRow. It is nil unless the row was read from its shard.
 	Row []byte
 }
+
+// MatchBytes is about what a match takes in memory, besides its Entry and its Row.
+const MatchBytes = 200
 
 // HasShardKey is false for a local or a reference row, which belongs to no tenant.
 func (m *Match) HasShardKey() bool { return !strings.HasPrefix(string(m.Entry), noShardKey) }
@@ -61,6 +66,9 @@ func (m *Match) HasShardKey() bool { return !strings.HasPrefix(string(m.Entry), 
 // AppendJSON appends the match as the API gives it.
 func (m *Match) AppendJSON(dst []byte) []byte {
 	dst = append(schema.AppendString(append(dst, `{"shard":`...), m.Shard), ',')
+	if m.Table != "" {
+		dst = append(schema.AppendString(append(dst, `"table":`...), m.Table), ',')
+	}
 	dst = append(dst, m.Entry...)
 	if m.Row != nil {
 		dst = append(append(dst, `,"row":`...), m.Row...)

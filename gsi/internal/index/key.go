@@ -1,14 +1,16 @@
 package index
 
 import (
-	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"slices"
 
-	"golang.org/x/text/unicode/norm"
-
+	"github.com/shardstream/shardstream/internal/form"
+	"github.com/shardstream/shardstream/internal/lists"
+	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/schema"
 )
 
@@ -37,67 +39,65 @@ func ShortenSQL(text string) string {
 		`convert_to(`+text+`, 'UTF8')`, MaxStoredBytes, HashedPrefix)
 }
 
-// StoredKey gives the stored form of a key that a caller asks for.
-func (d *Definition) StoredKey(values []string) ([]byte, error) {
-	if len(values) != len(d.Columns) {
-		return nil, fmt.Errorf("index %s takes %d values for a key, for the columns %q, and got %d",
-			d.View.Name, len(d.Columns), d.Columns, len(values))
+// BadValue is a key or a bound that no row could have. Its text is for the caller.
+type BadValue string
+
+func (b BadValue) Error() string { return string(b) }
+
+// explain turns the refusal of a spelling into a BadValue.
+func explain(err error, column string) error {
+	if !errors.Is(err, form.ErrInvalid) {
+		return err
 	}
-	var space [4][]byte
-	parts, size := space[:0], len(values)
-	for _, value := range values {
-		parts, size = append(parts, []byte(value)), size+len(value)
-	}
-	return d.appendKey(make([]byte, 0, size), parts), nil
+	return BadValue(fmt.Sprintf("what was given for column %q is %v", column, err))
 }
 
-// appendKey appends the stored form of a key. It replaces each of the parts by its normalised form.
-func (d *Definition) appendKey(dst []byte, parts [][]byte) []byte {
-	for i, part := range parts {
-		parts[i] = d.Normalized(part)
-	}
-	return Shorten(schema.JoinKey(dst, parts...), len(dst))
-}
-
-// Normalized applies the index's normalisers to one value, in a fixed order however the configuration lists them.
-// Lower-casing can take text out of NFC, so NFC is applied again after it.
-func (d *Definition) Normalized(text []byte) []byte {
-	if d.trim {
-		text = bytes.TrimSpace(text)
-	}
-	if d.nfc {
-		text = norm.NFC.Bytes(text)
-	}
-	if d.lower && slices.ContainsFunc(text, func(c byte) bool { return c >= 0x80 || 'A' <= c && c <= 'Z' }) {
-		text = bytes.ToLower(text)
-		if d.nfc {
-			text = norm.NFC.Bytes(text)
+// Print gives the keys that a caller asks for as Postgres prints them. It leaves text as it is.
+// The server is as in form.Form.Read.
+func (d *Definition) Print(ctx context.Context, server pg.Querier, keys [][]string) ([][]string, error) {
+	for _, values := range keys {
+		if len(values) != len(d.Columns) {
+			return nil, BadValue(fmt.Sprintf("index %s takes %d values for a key, for the columns %q, and got %d",
+				d.View.Name, len(d.Columns), d.Columns, len(values)))
 		}
 	}
-	return text
+	if !slices.ContainsFunc(d.Forms.Key, func(f form.Form) bool { return !f.IsText() }) {
+		return keys, nil
+	}
+	printed := lists.Map(keys, d.Normalized)
+	for n, f := range d.Forms.Key {
+		err := f.Read(ctx, server, lists.Map(printed, func(values []string) *string { return &values[n] })...)
+		if errors.Is(err, form.ErrInvalid) && f.Array {
+			err = fmt.Errorf("%w; to look up one element, the index needs each: true", err)
+		}
+		if err != nil {
+			return nil, explain(err, d.Columns[n].Column)
+		}
+	}
+	return printed, nil
 }
 
-// The characters that trim removes, as SQL. A database that is not in UTF-8 may be unable to name any beyond ASCII.
-const (
-	asciiSpace   = `E' \t\n\x0B\f\r'`
-	unicodeSpace = `E' \t\n\x0B\f\r\u0085\u00A0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009` +
-		`\u200A\u2028\u2029\u202F\u205F\u3000'`
-)
+// Normalized applies the index's normalisers to each of a key's values.
+func (d *Definition) Normalized(values []string) []string {
+	return lists.Map(values, func(value string) string { return string(d.normalizers.apply([]byte(value))) })
+}
 
-// NormalizedSQL is Normalized for an SQL expression, on a database that is in UTF-8 or not.
-// A shard needs an index on this very expression for scatter-gather to be fast.
-func (d *Definition) NormalizedSQL(text string, utf8 bool) string {
-	switch {
-	case d.trim && utf8:
-		text = "btrim(" + text + ", " + unicodeSpace + ")"
-	case d.trim:
-		text = "btrim(" + text + ", " + asciiSpace + ")"
+// StoredKey gives the stored form of a key from Print. In an ordered index, the keys of its entries start with that.
+func (d *Definition) StoredKey(printed []string) []byte {
+	var space [4][]byte
+	values, size := space[:0], len(printed)
+	for _, value := range printed {
+		values, size = append(values, []byte(value)), size+len(value)
 	}
-	if d.lower {
-		text = "lower(" + text + ")"
+	return d.appendKey(make([]byte, 0, size), values)
+}
+
+// appendKey appends the stored form of a key's printed values.
+func (d *Definition) appendKey(dst []byte, values [][]byte) []byte {
+	var space [4][]byte
+	parts := space[:0]
+	for n, value := range values {
+		parts = append(parts, d.normalizers.apply(d.Forms.OfKey(n).Canonical(value)))
 	}
-	if d.nfc && utf8 {
-		text = "normalize(" + text + ")"
-	}
-	return text
+	return Shorten(schema.JoinKey(dst, parts...), len(dst))
 }

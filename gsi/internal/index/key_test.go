@@ -15,9 +15,9 @@ func FuzzNormalisingTwiceChangesNothing(f *testing.F) {
 		f.Add(seed, true, true, true)
 	}
 	f.Fuzz(func(t *testing.T, text string, trim, lower, nfc bool) {
-		d := Definition{trim: trim, lower: lower, nfc: nfc}
-		if once := string(d.Normalized([]byte(text))); utf8.ValidString(text) && !strings.Contains(text, "\x00") {
-			require.Equal(t, once, string(d.Normalized([]byte(once))))
+		n := normalizers{trim: trim, lower: lower, nfc: nfc}
+		if once := string(n.apply([]byte(text))); utf8.ValidString(text) && !strings.Contains(text, "\x00") {
+			require.Equal(t, once, string(n.apply([]byte(once))))
 		}
 	})
 }

@@ -22,6 +22,7 @@ type view struct {
 	stored     string
 	target     managed.Target
 	definition sink.View
+	maskKey    string
 	// obstacle is why it cannot have a turn now.
 	obstacle string
 	compared *compare.View
@@ -38,7 +39,7 @@ func (s *survey) views(records map[key]record) (views []*view, err error) {
 				continue
 			}
 			k := key{target.Name(), definition.ID()}
-			v := &view{target: target, definition: definition, record: record{
+			v := &view{target: target, definition: definition, maskKey: s.Config.MaskKey, record: record{
 				Target: k.target, ViewID: k.view, Progress: progress{Turned: time.Now()},
 				Report: Report{Target: k.target, View: definition.Name, Table: definition.Table},
 			}}
@@ -84,7 +85,7 @@ func (a *auditor) tableOf(group []*view) *compare.Table {
 func (v *view) open(ctx context.Context, shapes []*schema.Table) (managed.Auditor, error) {
 	ctx, done := v.request(ctx)
 	defer done()
-	opened, err := v.target.Audit(ctx, v.definition, shapes)
+	opened, err := managed.Audit(ctx, v.target, v.definition, shapes, v.maskKey)
 	return timedAuditor{opened, v}, err
 }
 
@@ -102,6 +103,10 @@ func (v *view) request(ctx context.Context) (_ context.Context, done func()) {
 type timedAuditor struct {
 	managed.Auditor
 	view *view
+}
+
+func (a timedAuditor) AppendExpected(items []managed.Item, table *schema.Table, row schema.Row) []managed.Item {
+	return managed.AppendExpected(items, a.Auditor, table, row)
 }
 
 func (a timedAuditor) Fetch(ctx context.Context, items []managed.Item) ([]managed.Item, error) {

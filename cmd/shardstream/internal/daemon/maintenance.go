@@ -38,7 +38,7 @@ type viewMaintainer struct {
 	kind    string
 	targets []managed.Target
 	woken   chan struct{}
-	// building gives, for a table whose views are being rebuilt, the key that the new ones have.
+	// building gives, by the name of a view that is being rebuilt, the key that its next generation has.
 	building map[string]string
 	// recorded is the failure that was last stored in the control database, or "?" before the first pass has ended.
 	recorded string
@@ -156,10 +156,20 @@ func (m *viewMaintainer) findTasks(ctx context.Context) (tasks []func() error, e
 				return managed.Run(ctx, target.Drop(view))
 			})
 		}
-		mending = append(mending, markTasks(ctx, target, views)...)
+		marking := markTasks(ctx, target, views)
+		mending = append(mending, marking...)
+		if len(marking) > 0 {
+			m.wake() // a view gets its Form once it has its marker
+		}
+		for _, view := range changes.Update {
+			mending = append(mending, func() error { return managed.Run(ctx, target.Update(view)) })
+		}
 		for _, view := range views {
 			complete, paused := m.Completeness(checkpoints, view)
-			all = append(all, viewState{view, complete, slices.ContainsFunc(paused, sink.IsRekeyed)})
+			all = append(all, viewState{
+				View: view, target: target, complete: complete, rekeyed: slices.ContainsFunc(paused, sink.IsRekeyed),
+				reformed: pipeline.IsReformed(target, view, views),
+			})
 		}
 	}
 	m.noteLoss(lost)

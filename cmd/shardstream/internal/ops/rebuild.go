@@ -40,8 +40,9 @@ func Rebuild(ctx context.Context, p *pipeline.Pipeline, what string, tables []st
 		return err
 	}
 	targets := p.TargetsNamed(kind)
+	selected := func(table string) bool { return slices.Contains(selection.Tables, table) }
 	building, skipped, err := startRebuild(ctx, p, targets, func(view sink.View) bool {
-		return slices.Contains(selection.Tables, view.Table) && (!oneIndex || view.Name == what)
+		return slices.ContainsFunc(view.AllTables(), selected) && (!oneIndex || view.Name == what)
 	})
 	if err != nil {
 		return err
@@ -53,7 +54,9 @@ func Rebuild(ctx context.Context, p *pipeline.Pipeline, what string, tables []st
 	}
 	maps.Copy(skipped, paused)
 	defer setup.LockViews(ctx, p)()
-	err = setup.Swap(ctx, targets, func(view sink.View) bool { return isNew(view) && skipped[view.Table] == "" })
+	err = setup.Swap(ctx, targets, func(view sink.View) bool {
+		return isNew(view) && !slices.ContainsFunc(view.AllTables(), func(table string) bool { return skipped[table] != "" })
+	})
 	if err == nil && len(skipped) > 0 {
 		return fmt.Errorf("all but these tables were rebuilt: %w", skipped)
 	}
@@ -117,7 +120,7 @@ func freezeLost(ctx context.Context, p *pipeline.Pipeline, target managed.Target
 
 // isUnusable goes by the target's own verdict alone. Any other error may pass, and must not freeze a healthy view.
 func isUnusable(ctx context.Context, target managed.Target, view sink.View, shapes []*schema.Table) bool {
-	_, err := target.Audit(ctx, view, shapes)
+	_, err := target.Audit(ctx, view, view.Selection.Shapes(shapes))
 	return errors.Is(err, managed.ErrUnusable)
 }
 

@@ -7,9 +7,12 @@ import (
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/blame"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/parallel"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/sink"
+	"github.com/shardstream/shardstream/sink/managed"
 )
 
 // Shapes lists the distinct shapes of each table. A table has several while a migration has reached only some shards.
@@ -77,9 +80,21 @@ func (d Description) add(shard string, relation *source.Shape) {
 	}
 }
 
-// AgreedKey describes how a table's rows are identified, as a string to compare with an earlier one.
+// AgreedKey describes how a view's rows are now identified, and its Form, as a string to compare with an earlier one.
 // It is empty while the shards disagree, as during a migration, or while any shard's definition is unknown.
-func (d Description) AgreedKey(table string) (key string) {
+func (d Description) AgreedKey(ctx context.Context, target managed.Target, view sink.View) string {
+	var keys, forms []string
+	for _, view.Table = range view.AllTables() {
+		wanted, err := wantedForm(ctx, target, view, d.Shapes)
+		keys, forms = append(keys, d.agreedIdentity(view.Table)), lists.AppendNew(forms, wanted.Form)
+		if err != nil || slices.Contains(keys, "") || len(forms) > 1 {
+			return ""
+		}
+	}
+	return fmt.Sprint(keys, forms)
+}
+
+func (d Description) agreedIdentity(table string) (key string) {
 	if d.unanswered != nil || d.problems[table] != nil {
 		return ""
 	}

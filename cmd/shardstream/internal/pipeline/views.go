@@ -54,6 +54,10 @@ type ViewChanges struct {
 	Drop []sink.View
 	// Lost has a failure for each view whose data or record is gone. Its table is in Create if it can have another.
 	Lost precondition.Failures
+	// Update has the views of the first release that only have to be recorded again, as they are here, with their Form.
+	// Formless has a failure for each that has to be rebuilt instead.
+	Update   []sink.View
+	Formless precondition.Failures
 }
 
 // ViewChanges compares the views that a target has with the tables that the shards have.
@@ -62,9 +66,9 @@ func (p *Pipeline) ViewChanges(
 ) ViewChanges {
 	var drop []sink.View
 	var lacking []string
-	served, recorded, named := map[string]bool{}, map[string]bool{}, p.Config.NamedTables()
+	served, recorded, named := map[string]bool{}, map[[2]string]bool{}, p.Config.NamedTables()
 	for _, view := range views {
-		served[view.Table], recorded[view.Name] = served[view.Table] || view.Serving, true
+		served[view.Table], recorded[[2]string{view.Name, view.Table}] = served[view.Table] || view.Serving, true
 		_, exists := slices.BinarySearch(tables.names, view.Table)
 		if tables.complete && !exists && !slices.Contains(named, view.Table) {
 			drop = append(drop, view)
@@ -77,7 +81,7 @@ func (p *Pipeline) ViewChanges(
 	for _, table := range tables.names {
 		wanted, exact := target.Wanted(table)
 		for _, name := range wanted {
-			if exact && !recorded[name] && tables.applied {
+			if exact && !recorded[[2]string{name, table}] && tables.applied {
 				lacking, unrecorded[table] = append(lacking, table), name
 			} else if !exact && !served[table] && tables.applied {
 				lacking = append(lacking, table)
@@ -101,6 +105,9 @@ func (p *Pipeline) ViewChanges(
 		changes.Lost.Add(precondition.TargetBookkeeping, unrecorded[table] != "" && changes.Create[table] != nil,
 			"it has no record of "+unrecorded[table], mendFix, KindOf(target))
 	}
+	if tables.applied {
+		p.addFormChanges(ctx, target, views, &changes)
+	}
 	return changes
 }
 
@@ -115,7 +122,8 @@ func LostViews(target sink.Target, views []sink.View) (found precondition.Failur
 	return found
 }
 
-// tables names, in order, the tables whose views are yet to be created or dropped.
+// tables names, in order, the tables whose views are yet to be created, dropped or recorded again.
 func (c ViewChanges) tables() []string {
-	return lists.Union(lists.Keys(c.Create), lists.Map(c.Drop, func(view sink.View) string { return view.Table }))
+	changed := lists.Map(slices.Concat(c.Drop, c.Update), func(view sink.View) string { return view.Table })
+	return lists.Union(lists.Keys(c.Create), changed)
 }

@@ -92,7 +92,7 @@ func (w *waiter) checkTarget(
 	if w.awaited.Views != nil {
 		return paused, nil
 	}
-	return paused, w.checkMaintenance(ctx, target, views, paused)
+	return paused, w.checkMaintenance(ctx, target, views, checkpoints)
 }
 
 // awaitingConsumer makes the error of a check that finds a target behind a shard, with the likely cause.
@@ -133,7 +133,9 @@ func (w *waiter) coversView(view sink.View) bool {
 }
 
 // checkMaintenance gives no error if the running pipeline has no view left to create, drop or rebuild in the target.
-func (w *waiter) checkMaintenance(ctx context.Context, target managed.Target, views []sink.View, paused Paused) error {
+func (w *waiter) checkMaintenance(
+	ctx context.Context, target managed.Target, views []sink.View, checkpoints checkpoint.Set,
+) error {
 	// A shared listing is recent enough, since it began after the goals were set.
 	listed, err, _ := w.listing.Do("", func() (any, error) { return w.ListTables(ctx) })
 	tables := listed.(CapturedTables)
@@ -147,10 +149,12 @@ func (w *waiter) checkMaintenance(ctx context.Context, target managed.Target, vi
 		}
 	}
 	left := w.ViewChanges(ctx, target, views, tables).tables()
-	for table, reason := range paused {
-		// The views of a table with a new key are rebuilt as soon as all shards have that key.
-		if sink.IsRekeyed(reason) && w.Describe(ctx, []string{table}).AgreedKey(table) != "" {
-			left = append(left, table)
+	for _, view := range views {
+		// A view with a new key or Form is rebuilt as soon as all shards have that.
+		_, reasons := w.Completeness(checkpoints, view)
+		due := slices.ContainsFunc(reasons, sink.IsRekeyed) || IsReformed(target, view, views)
+		if due && w.Describe(ctx, view.AllTables()).AgreedKey(ctx, target, view) != "" {
+			left = append(left, view.Table)
 		}
 	}
 	i := slices.IndexFunc(left, w.covers)

@@ -13,51 +13,10 @@ import (
 	"github.com/shardstream/shardstream/internal/source"
 )
 
-// uniqueConstraint is a unique index or an exclusion constraint of a table that a move copies.
-type uniqueConstraint struct {
-	Name, Table string
-	// Partition is set if it is on one partition only. On is that or the table, as SQL.
-	Partition bool
-	On        string
-	// Two rows conflict if both satisfy Predicate, and each of the Operators holds between their Parts.
-	Parts, Operators                  []string
-	Predicate                         string
-	Exclusion, NullsEqual, Deferrable bool
-	// Equal lists the plain columns in which conflicting rows are equal. Columns lists all that it reads.
-	Equal, Columns []string
-}
-
-// Postgres 14 has no indnullsnotdistinct, so the query reads that from the row as JSON.
-var uniqueConstraintsSQL = `
-SELECT x.relname::text, t.name, indrelid <> t.oid, indrelid::regclass::text,
-       array(SELECT pg_get_indexdef(indexrelid, n, true) FROM generate_series(1, indnkeyatts) n),
-       ` + source.OperatorsSQL("operators.oids") + `, coalesce(pg_get_expr(indpred, indrelid), 'true'),
-       indisexclusion, coalesce((to_jsonb(i) ->> 'indnullsnotdistinct')::bool, false), NOT indimmediate,
-       array(SELECT attname::text FROM generate_series(1, indnkeyatts) n
-             JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[n - 1]
-             JOIN pg_operator o ON o.oid = operators.oids[n] WHERE oprname = '=' ORDER BY n),
-       array(SELECT attname::text FROM pg_attribute WHERE attrelid = indrelid AND (
-             attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1]) OR attnum <> ALL (indkey::int2[]) AND attnum IN (
-                 SELECT refobjsubid FROM pg_depend
-                 WHERE classid = x.tableoid AND objid = indexrelid AND refobjid = indrelid)) ORDER BY attnum)
-FROM unnest($1::text[], $2::oid[]) t(name, oid)
-JOIN pg_index i ON coalesce(pg_partition_root(indrelid), indrelid) = t.oid
-JOIN pg_class x ON x.oid = indexrelid, LATERAL (
-	SELECT coalesce((SELECT conexclop FROM pg_constraint WHERE conindid = indexrelid AND contype IN ('x', 'p', 'u')),
-		array(SELECT amopopr FROM generate_series(1, indnkeyatts) n JOIN pg_opclass c ON c.oid = indclass[n - 1]
-		      JOIN pg_amop ON (amopfamily, amoplefttype, amoprighttype) = (opcfamily, opcintype, opcintype)
-		      WHERE amopstrategy = 3 ORDER BY n)) AS oids) operators
-WHERE (indisunique OR indisexclusion) AND indisvalid AND NOT x.relispartition ORDER BY 2, 1`
-
-func (c *topology) uniqueConstraints(ctx context.Context, shard *source.Shard) ([]uniqueConstraint, error) {
-	shapes := c.tables.copyableOn(shard.Name)
-	return pg.All[uniqueConstraint](ctx, shard, uniqueConstraintsSQL, namesOf(shapes), oidsOf(shapes))
-}
-
 // acrossTenants lists the constraints on which two tenants' rows can conflict.
-func (c *topology) acrossTenants(ctx context.Context, shard *source.Shard) ([]uniqueConstraint, error) {
-	all, err := c.uniqueConstraints(ctx, shard)
-	return slices.DeleteFunc(all, func(u uniqueConstraint) bool {
+func (c *topology) acrossTenants(ctx context.Context, shard *source.Shard) ([]source.UniqueConstraint, error) {
+	all, err := shard.UniqueConstraints(ctx, c.tables.copyableOn(shard.Name))
+	return slices.DeleteFunc(all, func(u source.UniqueConstraint) bool {
 		return slices.Contains(u.Equal, c.tables[shard.Name].shape(u.Table).ShardKey)
 	}), err
 }
@@ -67,7 +26,7 @@ func (c *topology) acrossTenants(ctx context.Context, shard *source.Shard) ([]un
 func (c *integrityCheck) checkDeferrable(ctx context.Context, shard *source.Shard) error {
 	return c.eachDestination(shard, func(peer *source.Shard) error {
 		constraints, err := c.acrossTenants(ctx, peer)
-		for _, u := range lists.Filter(constraints, func(u uniqueConstraint) bool { return u.Deferrable }) {
+		for _, u := range lists.Filter(constraints, func(u source.UniqueConstraint) bool { return u.Deferrable }) {
 			found, err := c.findConflicts(ctx, shard, peer, u)
 			if err != nil {
 				return err
@@ -84,7 +43,7 @@ func (c *integrityCheck) checkDeferrable(ctx context.Context, shard *source.Shar
 
 // findConflicts reads the constraint's columns of the rows that go from the shard to the peer, and looks them up there.
 func (c *integrityCheck) findConflicts(
-	ctx context.Context, shard, peer *source.Shard, u uniqueConstraint,
+	ctx context.Context, shard, peer *source.Shard, u source.UniqueConstraint,
 ) (found []rowGroup, err error) {
 	ours, theirs := c.tables[shard.Name].shape(u.Table), c.tables[peer.Name].shape(u.Table)
 	query := rowQuery{leaves: ours.Leaves, rowKey: ours.PrimaryKey, key: keySQL("t", ours.ShardKey)}
@@ -98,7 +57,7 @@ func (c *integrityCheck) findConflicts(
 		return nil, nil // the tables differ, which is a problem of its own
 	}
 	query.value = pg.TextsOf("t", u.Columns)
-	sql := u.conflictsSQL(theirs)
+	sql := conflictsSQL(u, theirs)
 	err = c.eachRangeOf(ctx, shard, query, func(groups []rowGroup) (bool, error) {
 		groups = lists.Filter(groups, func(g rowGroup) bool { return c.destinationOf(shard, g.Key) == peer.Name })
 		places, err := pg.Column[int](ctx, peer, sql,
@@ -115,7 +74,7 @@ func (c *integrityCheck) findConflicts(
 //
 // The catalogue gives the parts and the predicate with unqualified columns. So each is written in a subquery whose only
 // table has those columns.
-func (u uniqueConstraint) conflictsSQL(shape *source.Shape) string {
+func conflictsSQL(u source.UniqueConstraint, shape *source.Shape) string {
 	var columns, parts, conditions []string
 	for i, name := range u.Columns {
 		columns = append(columns,
@@ -163,8 +122,8 @@ func (c *topology) constraints(ctx context.Context, shard *source.Shard) ([]cons
 	if err != nil {
 		return nil, err
 	}
-	unique, err := c.uniqueConstraints(ctx, shard)
-	for _, u := range lists.Filter(unique, func(u uniqueConstraint) bool { return !u.Partition }) {
+	unique, err := shard.UniqueConstraints(ctx, c.tables.copyableOn(shard.Name))
+	for _, u := range lists.Filter(unique, func(u source.UniqueConstraint) bool { return !u.Partition }) {
 		definition := fmt.Sprint(u.Parts, u.Operators, u.Predicate, u.NullsEqual)
 		found = append(found, constraint{Name: u.Name, Table: u.Table, Definition: definition})
 	}

@@ -44,11 +44,13 @@ func (p planner) warnOfUniqueness(ctx context.Context, shard *source.Shard) erro
 }
 
 // isClaimed tells whether a unique global index takes over from the constraint.
-func (p planner) isClaimed(u uniqueConstraint) bool {
+func (p planner) isClaimed(u source.UniqueConstraint) bool {
 	for _, index := range p.config.GSI.Indexes {
-		if index.Unique && index.Table == u.Table && !u.Exclusion &&
-			slices.Equal(lists.Union(index.Columns), lists.Union(u.Columns)) {
-			return true
+		for _, part := range index.Parts() {
+			read := lists.Union(u.Columns, lists.Keys(part.Where))
+			if index.Unique && part.Table == u.Table && !u.Exclusion && slices.Equal(lists.Union(part.Deciding()), read) {
+				return true
+			}
 		}
 	}
 	return false

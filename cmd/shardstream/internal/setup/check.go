@@ -14,6 +14,7 @@ import (
 func Check(ctx context.Context, p *pipeline.Pipeline) *Plan {
 	plan := planner{Pipeline: p, checking: true}.plan(ctx)
 	plan.addImpact(ctx)
+	plan.checkIndexes(ctx, p.Config)
 	plan.checkCapacity(ctx, p)
 	planOf := func(shard string) *ServerPlan {
 		return plan.Servers[slices.IndexFunc(plan.Servers, func(s *ServerPlan) bool {

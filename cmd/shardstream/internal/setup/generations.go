@@ -54,7 +54,7 @@ func CreateGeneration(
 				continue
 			}
 			next := serving[plan.key(view)] + 1
-			if present := plan.find(view.Name, next); present != nil && request.Replace {
+			if present, _ := plan.find(view, next); present != nil && request.Replace {
 				present.Frozen = true // which makes ensure replace it
 			}
 			building[view.Name] = plan.ensure(view, next, shapes[view.Table]).Generation

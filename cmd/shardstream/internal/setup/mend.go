@@ -65,7 +65,7 @@ func RequireMended(ctx context.Context, targets []managed.Target) (failed error)
 func (t *targetPlan) mendOtherGenerations(wanted sink.View, serving int, shapes pipeline.Shapes) {
 	for _, view := range t.recorded {
 		switch {
-		case view.Name != wanted.Name, !view.Lost, view.Generation == serving:
+		case view.Name != wanted.Name, view.Table != wanted.Table, !view.Lost, view.Generation == serving:
 		case view.Generation == serving+1:
 			t.ensure(wanted, view.Generation, shapes[view.Table])
 		default:

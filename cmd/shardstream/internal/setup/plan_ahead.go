@@ -16,7 +16,7 @@ func (t *targetPlan) anticipate(ctx context.Context, all *Plan) {
 	ahead := newServerPlan(t.Name, nil)
 	for _, view := range t.recorded {
 		if !view.Lost {
-			steps, err := target.Anticipate(ctx, view, all.Shapes[view.Table])
+			steps, err := target.Anticipate(ctx, view, view.Selection.Shapes(all.Shapes[view.Table]))
 			t.failed(err)
 			ahead.Steps = append(ahead.Steps, steps...)
 		}

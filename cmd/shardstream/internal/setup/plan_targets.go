@@ -21,6 +21,8 @@ type targetPlan struct {
 	recorded, wanted []sink.View
 	// refused gives, for a table that the target cannot hold as it is, the reason.
 	refused map[string]error
+	// forms has the Form of each generation that any target of the plan's kind has.
+	forms map[generationKey]string
 }
 
 // viewKey names a view across all targets of a kind. An index has the same generation in all of its stores.
@@ -33,7 +35,7 @@ func (t *targetPlan) key(view sink.View) viewKey {
 // readTargets starts a plan for each target, with the views that it has and those that it should have for these shapes.
 // With nil shapes it only checks the servers.
 func readTargets(ctx context.Context, targets []managed.Target, shapes pipeline.Shapes) []*targetPlan {
-	return parallel.Map(targets, func(target managed.Target) *targetPlan {
+	plans := parallel.Map(targets, func(target managed.Target) *targetPlan {
 		plan := &targetPlan{ServerPlan: newServerPlan(target.Name(), nil), target: target, refused: map[string]error{}}
 		var err error
 		if plan.Steps, err = target.Prepare(ctx); plan.failed(err) || shapes == nil {
@@ -52,8 +54,11 @@ func readTargets(ctx context.Context, targets []managed.Target, shapes pipeline.
 				plan.refused[table] = err
 			}
 		}
+		plan.refuseUnlikeTables()
 		return plan
 	})
+	shareForms(plans)
+	return plans
 }
 
 // reportRefusals reports the tables that the target cannot hold. One that the file asks for by its exact name blocks
@@ -128,6 +133,7 @@ func (p planner) planTargets(ctx context.Context, all *Plan) {
 		for _, view := range plan.wanted {
 			if key := plan.key(view); !outdated[key] {
 				plan.serve(view, max(1, serving[key]), all.Shapes[view.Table])
+				plan.reform(view, serving[key], all.Shapes[view.Table])
 			}
 		}
 		for _, view := range plan.recorded {
@@ -148,8 +154,9 @@ func (p planner) planTargets(ctx context.Context, all *Plan) {
 
 // isOutdated tells whether a generation of a wanted view has rows, and another definition.
 func (t *targetPlan) isOutdated(wanted sink.View, generation int) bool {
-	present := t.find(wanted.Name, generation)
-	return present != nil && !present.Lost && !canServeAs(*present, wanted)
+	present, others := t.find(wanted, generation)
+	return present != nil && !present.Lost && !canServeAs(*present, wanted) ||
+		slices.ContainsFunc(others, func(other sink.View) bool { return !other.Lost })
 }
 
 // recordKeying stores the Keying of the views that were recorded without one. It is taken from the shapes that capture
@@ -163,22 +170,32 @@ func (t *targetPlan) recordKeying(captured pipeline.Shapes) {
 	}
 }
 
-func (t *targetPlan) find(name string, generation int) *sink.View {
+// find gives a generation of a wanted view, or nil. others are the views of that name and generation whose tables it no
+// longer has.
+func (t *targetPlan) find(wanted sink.View, generation int) (present *sink.View, others []sink.View) {
 	for i, view := range t.recorded {
-		if view.Name == name && view.Generation == generation {
-			return &t.recorded[i]
+		switch {
+		case view.Name != wanted.Name || view.Generation != generation:
+		case view.Table == wanted.Table:
+			present = &t.recorded[i]
+		case !slices.Contains(wanted.Tables, view.Table):
+			others = append(others, view)
 		}
 	}
-	return nil
+	return present, others
 }
 
 // ensure plans a generation of a view, unless the target has it with the same definition and with its data.
 func (t *targetPlan) ensure(view sink.View, generation int, shapes []*schema.Table) sink.View {
-	present, create := t.find(view.Name, generation), t.target.Create
+	present, others := t.find(view, generation)
+	for _, other := range others {
+		t.Steps = append(t.Steps, t.target.Drop(other)...)
+	}
+	create := t.target.Create
 	marker, _ := t.target.(managed.Marker)
 	switch {
 	case present == nil:
-	case !canServeAs(*present, view):
+	case !canServeAs(*present, view), managed.NeedsReform(t.target, *present, view):
 		t.Steps = append(t.Steps, t.target.Drop(*present)...)
 	case present.Lost:
 		view.Serving = present.Serving
@@ -189,14 +206,19 @@ func (t *targetPlan) ensure(view sink.View, generation int, shapes []*schema.Tab
 		return *present
 	}
 	view = managed.NewGeneration(t.target, view, generation)
-	steps, err := create(view, shapes)
+	steps, err := create(view, view.Selection.Shapes(shapes))
 	t.failed(err)
 	t.Steps = append(t.Steps, steps...)
 	return view
 }
 
-// serve is ensure, and also plans to point users' queries at the view.
+// serve is ensure, and also plans to point users' queries at the view. A generation that exists keeps its Form.
 func (t *targetPlan) serve(view sink.View, generation int, shapes []*schema.Table) {
+	present, _ := t.find(view, generation)
+	form, exists := t.forms[t.generationKey(view, generation)]
+	if exists && (present == nil || canServeAs(*present, view)) {
+		view.Form = form
+	}
 	view = t.ensure(view, generation, shapes)
 	if !view.Serving {
 		view.Serving = true
@@ -209,6 +231,6 @@ func (t *targetPlan) serve(view sink.View, generation int, shapes []*schema.Tabl
 func canServeAs(recorded, wanted sink.View) bool {
 	var has, wants any
 	_, _ = json.Unmarshal(recorded.Spec, &has), json.Unmarshal(wanted.Spec, &wants) // an empty spec stays nil
-	return !recorded.Frozen && recorded.Table == wanted.Table &&
-		slices.Equal(recorded.Columns, wanted.Columns) && reflect.DeepEqual(has, wants)
+	return !recorded.Frozen && slices.Equal(recorded.Columns, wanted.Columns) && reflect.DeepEqual(has, wants) &&
+		reflect.DeepEqual(recorded.Selection, wanted.Selection)
 }

@@ -89,7 +89,10 @@ func decide(ctx context.Context, f *fleet, found *survey, shardKey string) (*dec
 		first := d.entries[0].table
 		return nil, fmt.Errorf("no table can be captured; for one, %s: %s", first.name(), first.problem())
 	}
-	d.indexes = suggestIndexes(d.entries, key)
+	if err := d.addUniqueIndexes(ctx, f); err != nil {
+		return nil, err
+	}
+	d.indexes = suggestIndexes(d.indexes, d.entries, key)
 	return d, d.chooseIdentities(ctx, f)
 }
 

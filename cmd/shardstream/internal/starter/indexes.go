@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/shardstream/shardstream/internal/config"
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/source"
 )
@@ -18,8 +19,8 @@ var (
 )
 
 type index struct {
-	name, table, column string
-	email               bool
+	config.Index
+	name, remark string
 	// rank is lower for a more useful index.
 	rank int
 }
@@ -33,27 +34,33 @@ const (
 	rankCount
 )
 
-// suggestIndexes suggests an index on each email column or, if there is none, the most useful other index.
-func suggestIndexes(entries []*entry, key *candidate) []index {
+// suggestIndexes adds to the unique indexes one on each email column that they lack or, if there would be none at all,
+// the most useful other index. It names them all.
+func suggestIndexes(unique []index, entries []*entry, key *candidate) []index {
 	var offers []index
 	for _, e := range entries {
 		if e.kind == skip || !e.table.capturable() {
 			continue
 		}
 		for _, c := range e.table.columns() {
-			secret := slices.Contains(e.secrets.leftOut, c.Name) || slices.Contains(e.secrets.inKey, c.Name)
-			if isKeyLike(c) && e.table.streams(c.Name) && !secret && c.Name != key.keys[e.table] {
+			if isKeyLike(c) && c.Collation == "" && e.table.streams(c.Name) && !e.isSecret(c.Name) && c.Name != key.keys[e.table] {
 				offers = append(offers, offer(e, c, key))
 			}
 		}
 	}
 	slices.SortStableFunc(offers, func(a, b index) int { return a.rank - b.rank })
-	best := lists.Filter(offers, func(i index) bool { return i.rank/2 == onEmail })
-	if len(best) == 0 {
+	best := lists.Filter(offers, func(i index) bool {
+		return i.rank/2 == onEmail && !slices.ContainsFunc(unique, func(u index) bool {
+			return u.Table == i.Table && slices.EqualFunc(u.Columns, i.Columns, config.KeyColumn.Equal)
+		})
+	})
+	if len(unique)+len(best) == 0 {
 		best = offers[:min(len(offers), 1)]
 	}
-	best = best[:min(len(best), mostIndexes)]
+	best = slices.Concat(unique, best[:min(len(best), mostIndexes)])
 	for i := range best {
+		name := best[i].Table + "_by_" + lists.Join(best[i].Columns, "_", config.KeyColumn.String)
+		best[i].name = fmt.Sprintf("%.55s", notInAName.ReplaceAllString(name, "_"))
 		if slices.ContainsFunc(best[:i], func(other index) bool { return other.name == best[i].name }) {
 			best[i].name += fmt.Sprint("_", i+1)
 		}
@@ -61,19 +68,22 @@ func suggestIndexes(entries []*entry, key *candidate) []index {
 	return best
 }
 
-// offer names and ranks an index on a column. The rank is doubled, to leave room for a tie-break that prefers a table
+func (e *entry) isSecret(column string) bool {
+	return slices.Contains(e.secrets.leftOut, column) || slices.Contains(e.secrets.inKey, column)
+}
+
+// offer ranks an index on a column. The rank is doubled, to leave room for a tie-break that prefers a table
 // with a shard key.
 func offer(e *entry, c source.Column, key *candidate) index {
 	t := e.table
-	i := index{table: t.name(), column: c.Name, email: isText(c) && emailColumn.MatchString(snake(c.Name))}
+	i := index{Index: config.Index{Table: t.name(), Columns: config.KeyColumns(c.Name)}}
 	if e.perTenant {
-		i.table = t.copies[0].Name
+		i.Table = t.copies[0].Name
 	}
-	i.name = fmt.Sprintf("%.55s", notInAName.ReplaceAllString(i.table+"_by_"+c.Name, "_"))
 	rank := onOtherColumn
 	switch {
-	case i.email:
-		rank = onEmail
+	case isText(c) && emailColumn.MatchString(snake(c.Name)):
+		rank, i.Normalize = onEmail, []string{"trim", "lower"}
 	case t.rowKey()[len(t.rowKey())-1] == c.Name:
 		rank = onRowKey
 	}
@@ -88,9 +98,19 @@ func offer(e *entry, c source.Column, key *candidate) index {
 }
 
 func (i index) String() string {
-	options := fmt.Sprintf("table: %s, columns: [%s]", value(i.table), value(i.column))
-	if i.email {
-		options += ", normalize: [trim, lower]"
+	options := fmt.Sprintf("table: %s, columns: [%s]", value(i.Table), lists.Join(i.Columns, ", ", keyColumnText))
+	if len(i.Normalize) > 0 {
+		options += ", normalize: " + list(i.Normalize)
 	}
-	return fmt.Sprintf("%s: {%s}", mappingKey(i.name), options)
+	if i.Unique {
+		options += ", unique: true"
+	}
+	if len(i.Where) > 0 {
+		options += ", where: " + whereText(i.Where)
+	}
+	line := fmt.Sprintf("%s: {%s}", mappingKey(i.name), options)
+	if i.remark != "" {
+		line += " # " + oneLine(i.remark)
+	}
+	return line
 }

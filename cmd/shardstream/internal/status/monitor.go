@@ -9,6 +9,8 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/shardstream/shardstream/cmd/shardstream/internal/pipeline"
+	"github.com/shardstream/shardstream/internal/config"
+	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
@@ -71,16 +73,23 @@ func (m *Monitor) Sample() *Status {
 
 // PageData is Watch with what the status page needs to know of the configuration, and the problems as one list.
 func (m *Monitor) PageData() any {
-	status, cfg, columns := m.Watch(), m.pipeline.Config, map[string][]string{}
+	status, cfg := m.Watch(), m.pipeline.Config
+	columns, orders := map[string][]string{}, map[string]string{}
 	for name, index := range cfg.GSI.Indexes {
-		columns[name] = index.Columns
+		part := index.Parts()[0]
+		columns[name] = lists.Map(part.Columns, config.KeyColumn.String)
+		if len(part.OrderBy) > 0 {
+			orders[name] = part.OrderBy[0]
+		}
 	}
 	return struct {
 		*Status
 		Problems     []string            `json:"problems"`
 		MaxStaleness float64             `json:"max_staleness_seconds"`
 		Indexes      map[string][]string `json:"indexes"`
-	}{status, status.Problems(), cfg.API.MaxStaleness.Seconds(), columns}
+		// Orders has, for each ordered index, the column that takes ranges.
+		Orders map[string]string `json:"index_orders"`
+	}{status, status.Problems(), cfg.API.MaxStaleness.Seconds(), columns, orders}
 }
 
 // keepListening starts to read the stream, or puts off the end of the reading that is under way.

@@ -95,7 +95,7 @@ func (p reader) readViewChanges(
 	ctx context.Context, target managed.Target, views []sink.View, tables pipeline.CapturedTables, status *Target,
 ) {
 	changes := p.ViewChanges(ctx, target, views, tables)
-	for _, failure := range changes.Lost {
+	for _, failure := range slices.Concat(changes.Lost, changes.Formless) {
 		status.Problems = append(status.Problems, failure.Error())
 	}
 	for _, table := range lists.Keys(changes.Refused) {

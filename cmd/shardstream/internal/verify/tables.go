@@ -111,7 +111,7 @@ func (v *verifier) servingViews(ctx context.Context) (map[string][]*compare.View
 				byTable[view.Table] = append(byTable[view.Table], &compare.View{
 					Target: target.Name(), Name: view.Name,
 					Open: func(ctx context.Context, shapes []*schema.Table) (managed.Auditor, error) {
-						return target.Audit(ctx, view, shapes)
+						return managed.Audit(ctx, target, view, shapes, v.Config.MaskKey)
 					},
 				})
 			}

@@ -155,6 +155,7 @@ func (v *verifier) addOutcome(t *compare.Table) {
 }
 
 func (v *verifier) addDuplicates(ctx context.Context, tables []string) {
+	selected := func(table string) bool { return slices.Contains(tables, table) }
 	for _, target := range v.StoresNamed(v.Target) {
 		found, err := target.Duplicates(ctx, duplicatesShown)
 		if err != nil {
@@ -162,7 +163,7 @@ func (v *verifier) addDuplicates(ctx context.Context, tables []string) {
 				Remark{Target: target.Name(), Reason: "look for duplicates in its unique indexes: " + err.Error()})
 		}
 		for _, d := range found {
-			if slices.Contains(tables, v.Config.GSI.Indexes[d.Index].Table) {
+			if slices.ContainsFunc(v.Config.GSI.Indexes[d.Index].Tables(), selected) {
 				v.verdict.Duplicates = append(v.verdict.Duplicates, d)
 			}
 		}

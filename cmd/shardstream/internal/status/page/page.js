@@ -81,7 +81,7 @@ function showStatus(status) {
   showHotKeys(status.traffic);
   showWork(status);
   showAudit(status);
-  showIndexes(status.indexes);
+  showIndexes(status.indexes, status.index_orders);
 }
 
 async function refresh() {

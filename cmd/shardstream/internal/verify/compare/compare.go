@@ -108,6 +108,11 @@ type View struct {
 	finding *conflict.Finding
 }
 
+// expect appends what the view should hold for a row.
+func (v *View) expect(items []managed.Item, table *schema.Table, row schema.Row) []managed.Item {
+	return managed.AppendExpected(items, v.Auditor, table, row)
+}
+
 // Kind is how a row differs.
 type Kind string
 

@@ -66,7 +66,5 @@ func (v *View) isChangedBy(change *sink.Change) bool {
 	if change.Op != schema.Update || change.KeyOnly() {
 		return true
 	}
-	before, held := v.Auditor.Expect(change.Table, change.Before)
-	after, holds := v.Auditor.Expect(change.Table, change.After)
-	return held != holds || before != after
+	return !slices.Equal(v.expect(nil, change.Table, change.Before), v.expect(nil, change.Table, change.After))
 }

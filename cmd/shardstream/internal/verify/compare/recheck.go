@@ -62,7 +62,7 @@ type shardRead struct {
 // expectation is what one view should hold of one row.
 type expectation struct {
 	shard string
-	item  managed.Item
+	items []managed.Item
 }
 
 // round reads the suspects from the shards, lets the views catch up, and reads them from the views. A row that has no
@@ -130,8 +130,8 @@ func (c *Comparison) readShards(ctx context.Context, t *Table, r *shardRead) err
 	}
 	expect := func(shard string, table *schema.Table, row schema.Row) {
 		for _, view := range views {
-			if item, held := view.Auditor.Expect(table, row); held {
-				r.expected[view][item.Identity] = expectation{shard, item}
+			if items := view.expect(nil, table, row); len(items) > 0 {
+				r.expected[view][items[0].Identity] = expectation{shard, items}
 			}
 		}
 	}
@@ -148,11 +148,10 @@ func (v *View) judge(ctx context.Context, expected map[string]expectation) error
 	for batch := range slices.Chunk(v.suspects, fetchBatch) {
 		var places []managed.Item
 		for _, d := range batch {
-			e, exists := expected[d.Identity]
-			samePlace := func(item managed.Item) bool { return item.Place == e.item.Place }
-			if exists && !slices.ContainsFunc(d.places, samePlace) {
-				d.places = append(d.places, e.item)
-			}
+			known := lists.Set(lists.Map(d.places, addressOf))
+			d.places = append(d.places, lists.Filter(expected[d.Identity].items, func(item managed.Item) bool {
+				return !known[addressOf(item)]
+			})...)
 			places = append(places, d.places...)
 		}
 		found, err := v.Auditor.Fetch(ctx, places)
@@ -160,8 +159,8 @@ func (v *View) judge(ctx context.Context, expected map[string]expectation) error
 			return err
 		}
 		stored := map[string][]managed.Item{}
-		for _, item := range found {
-			stored[item.Identity] = lists.AppendNew(stored[item.Identity], item)
+		for item := range lists.Set(found) {
+			stored[item.Identity] = append(stored[item.Identity], item)
 		}
 		for _, d := range batch {
 			v.judgeRow(d, expected[d.Identity], stored[d.Identity])
@@ -171,17 +170,14 @@ func (v *View) judge(ctx context.Context, expected map[string]expectation) error
 }
 
 func (v *View) judgeRow(d *Difference, e expectation, stored []managed.Item) {
-	digests := [2]uint64{e.item.Digest}
-	if len(stored) > 0 {
-		digests[1] = stored[0].Digest
-	}
+	digests := [2]uint64{digestOf(e.items), digestOf(stored)}
 	// For a copy of a reference table, a changed digest is the only sign that the row is being written.
 	if v.finding != nil && digests != d.digests {
 		d.confirmed = 0
 	}
 	d.Shard, d.Stored, d.digests = e.shard, stored, digests
 	switch exists := e.shard != ""; {
-	case !exists && len(stored) == 0, exists && len(stored) == 1 && digests[0] == digests[1]:
+	case len(stored) == len(e.items) && digests[0] == digests[1]:
 		d.Kind = ""
 	case !exists:
 		d.Kind = Extra
@@ -190,6 +186,14 @@ func (v *View) judgeRow(d *Difference, e expectation, stored []managed.Item) {
 	default:
 		d.Kind = Changed
 	}
+}
+
+// digestOf sums up a row's items in any order. It is 0 for none.
+func digestOf(items []managed.Item) (sum uint64) {
+	for _, item := range items {
+		sum += item.Digest<<1 | 1
+	}
+	return sum
 }
 
 // conclude ends a round. It reports the suspects that are confirmed, and keeps those that need another round.

@@ -66,6 +66,7 @@ func (s *scan) readView(ctx context.Context, i int, throttle *throttle) error {
 func (s *scan) addChunk(ctx context.Context, n int, read *chunk) error {
 	s.report(s.doing+" "+s.table.Name, read.done)
 	var counted int64
+	var items []managed.Item
 	for _, row := range read.rows {
 		key := read.table.PlacementKey(row)
 		ownership, _ := s.ownership(read.shard.Name, key)
@@ -75,7 +76,8 @@ func (s *scan) addChunk(ctx context.Context, n int, read *chunk) error {
 		}
 		counted++
 		for i, view := range s.views {
-			if item, held := view.Auditor.Expect(read.table, row); held {
+			items = view.expect(items[:0], read.table, row)
+			for _, item := range items {
 				s.visit(i, item, +1)
 			}
 		}

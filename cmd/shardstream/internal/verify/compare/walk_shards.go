@@ -94,9 +94,7 @@ func (s *slice) expect(read *chunk, views []*View, part *shardPart) {
 			continue
 		}
 		for i, view := range views {
-			if item, held := view.Auditor.Expect(read.table, row); held {
-				part.expected[i] = append(part.expected[i], item)
-			}
+			part.expected[i] = view.expect(part.expected[i], read.table, row)
 		}
 	}
 }
@@ -106,10 +104,11 @@ func (s *slice) fetchExpected(ctx context.Context, view *View, expected []manage
 	if err != nil {
 		return err
 	}
-	stored := lists.Group(found, func(item managed.Item) string { return item.Identity })
-	for _, item := range expected {
-		if has := stored[item.Identity]; len(has) != 1 || has[0].Digest != item.Digest {
-			s.suspect(view, item, has...)
+	identity := func(item managed.Item) string { return item.Identity }
+	stored := lists.Group(found, identity)
+	for row, items := range lists.Group(expected, identity) {
+		if digestOf(stored[row]) != digestOf(items) {
+			s.suspect(view, items[0], stored[row]...) // the recheck finds the row's other items
 		}
 	}
 	if view.Cursor.Paging {

@@ -60,9 +60,10 @@ func (s *slice) walkPage(ctx context.Context, view *View) error {
 	err := parallel.Each(s.table.Shards, len(s.table.Shards), func(shard *source.Shard) error {
 		items := slices.Concat(bySource[shard.Name], bySource[""])
 		return s.lookUp(ctx, shard, items, func(table *schema.Table, row schema.Row) {
-			if item, held := view.Auditor.Expect(table, row); held {
-				mu.Lock()
-				defer mu.Unlock()
+			items := view.expect(nil, table, row)
+			mu.Lock()
+			defer mu.Unlock()
+			for _, item := range items {
 				wanted[addressOf(item)] = true
 			}
 		})
