@@ -24,7 +24,8 @@ type Column struct {
 	Ceded []string `json:"ceded,omitempty"`
 	// Collation is set if the column has a nondeterministic one, under which different texts can be equal.
 	Collation string `json:"collation,omitempty"`
-	// Folding says how the shard lowers the letters of a citext: "ascii", "full" as ICU does, or else one by one.
+	// Folding says how the shard lowers the letters of a citext: "ascii", "turkish", "full" as ICU does, or else one
+	// by one.
 	Folding string `json:"folding,omitempty"`
 	// Labels has an enum's labels in their order. Only a shape that was read from a shard's catalogue has them.
 	Labels []string `json:"-"`

@@ -13,13 +13,13 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
-// An address may be in one account that is not deleted, or in one invitation. Their tenants never move.
+// An address may be in one member that is not deleted, or in one invitation. Their tenants never move.
 const (
 	loginsSchema = `
-		CREATE TABLE accounts (tenant bigint, id int, email text NOT NULL, deleted_at timestamptz, PRIMARY KEY (tenant, id));
+		CREATE TABLE members (tenant bigint, id int, email text NOT NULL, deleted_at timestamptz, PRIMARY KEY (tenant, id));
 		CREATE TABLE invitations (tenant bigint, id int, email text NOT NULL, PRIMARY KEY (tenant, id));`
 	loginsIndex = `logins: {unique: true, normalize: [lower], from: [
-    {table: accounts, columns: [email], where: {deleted_at: null}}, {table: invitations, columns: [email]}]}`
+    {table: members, columns: [email], where: {deleted_at: null}}, {table: invitations, columns: [email]}]}`
 
 	addresses, loginTenants = 4, 4
 
@@ -35,12 +35,12 @@ func (w *world) signUps(random *rand.Rand) func(context.Context) {
 		case 0:
 			for _, s := range w.shards {
 				_, _ = s.Pool.Exec(context.Background(), fmt.Sprintf(`DELETE FROM invitations WHERE id = %d;
-					UPDATE accounts SET deleted_at = now() WHERE id = %[1]d`, id)) // the shard may be down
+					UPDATE members SET deleted_at = now() WHERE id = %[1]d`, id)) // the shard may be down
 			}
 		case 1:
 			w.takeAddress(ctx, "invitations", tenant, id, `INSERT INTO invitations VALUES ($1, $2, $3)`)
 		default:
-			w.takeAddress(ctx, "accounts", tenant, id, `INSERT INTO accounts VALUES ($1, $2, $3)
+			w.takeAddress(ctx, "members", tenant, id, `INSERT INTO members VALUES ($1, $2, $3)
 				ON CONFLICT (tenant, id) DO UPDATE SET deleted_at = NULL`)
 		}
 	}
@@ -62,7 +62,7 @@ func (w *world) takeAddress(ctx context.Context, table string, tenant, id int, s
 	}
 	for _, s := range w.shards {
 		holders, err := pg.Value[int](ctx, s.Pool, `SELECT
-			(SELECT count(*) FROM accounts WHERE id = $1 AND deleted_at IS NULL) +
+			(SELECT count(*) FROM members WHERE id = $1 AND deleted_at IS NULL) +
 			(SELECT count(*) FROM invitations WHERE id = $1)`, id)
 		if err != nil {
 			return

@@ -73,10 +73,10 @@ func newWorld(t *testing.T, s *servers, seed uint64, counts *tallies) *world {
 	w.addProxies()
 	w.Set("wal.max_retained", maxRetained)
 	w.Set("mask_key", "a key for the fault suite")
-	const liveAccounts = `accounts: {where: {deleted_at: null}, mask: {email: hash}}`
-	w.WithSearch(s.search, `{"*": {}, `+liveAccounts+`}`)
+	const liveMembers = `members: {where: {deleted_at: null}, mask: {email: hash}}`
+	w.WithSearch(s.search, `{"*": {}, `+liveMembers+`}`)
 	// Updates move a thing in the sort order, and now and then back.
-	w.WithAnalytics(s.clickHouse, `{"*": {}, things: {order_by: [email]}, `+liveAccounts+`}`)
+	w.WithAnalytics(s.clickHouse, `{"*": {}, things: {order_by: [email]}, `+liveMembers+`}`)
 	w.fill()
 	w.zoo = zoo.New(w.Rig, zoo.Options{Route: w.route, Moves: w.moves, Count: w.writes.add}, w.random())
 	if seed%3 == 1 {

@@ -28,7 +28,7 @@ const (
   counters: {shard_key: tenant, replica_identity: key}, arrivals: {shard_key: tenant},
   things: {shard_key: tenant, replica_identity: key}, prices: {shard_key: tenant},
   visits: {shard_key: tenant, replica_identity: key}, calls: {shard_key: tenant},
-  accounts: {shard_key: tenant, replica_identity: key}, invitations: {shard_key: tenant}}`
+  members: {shard_key: tenant, replica_identity: key}, invitations: {shard_key: tenant}}`
 	indexes = `{
   counters: {table: counters, columns: [tag], include: ["n"], unique: true},
   arrivals: {table: arrivals, columns: [email]},

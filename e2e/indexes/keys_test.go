@@ -81,10 +81,12 @@ func TestKeysInsideDocumentsAndArrays(t *testing.T) {
 func TestCitextFoldsAsTheShardsLocaleDoes(t *testing.T) {
 	for name, c := range map[string]struct {
 		locale stacktest.DatabaseOption
+		also   string
 		found  []string
 	}{
-		"C":   {stacktest.Encoding("UTF8"), []string{"Éσς"}},
-		"ICU": {"TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'und'", []string{"Éσς", "éσς", "ÉΣΣ"}},
+		"C":       {stacktest.Encoding("UTF8"), "Éiσς", []string{"ÉIσς", "Éiσς"}},
+		"ICU":     {"TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'und'", "ÉIΣΣ", []string{"ÉIσς", "éiσς", "ÉIΣΣ"}},
+		"Turkish": {"TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'tr'", "Éiσς", []string{"ÉIσς", "éıσς"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -95,10 +97,10 @@ func TestCitextFoldsAsTheShardsLocaleDoes(t *testing.T) {
 			})
 			shard := r.AddShard(nil, c.locale)
 			shard.Exec(`CREATE EXTENSION citext; CREATE TABLE users (id int PRIMARY KEY, name citext);
-				INSERT INTO users VALUES (1, 'Éσς')`)
+				INSERT INTO users VALUES (1, 'ÉIσς')`)
 			api := r.Up()
 			var found []string
-			for _, key := range []string{"Éσς", "éσς", "ÉΣΣ", "éσσ"} {
+			for _, key := range []string{"ÉIσς", "éiσς", "éiσσ", "éıσς", c.also} {
 				rows := rig.Column[string](shard, `SELECT id::text FROM users WHERE name = $1::citext`, key)
 				require.Equal(t, append([]string{}, rows...), rowsOf(t, api.Lookup("name", key)), key)
 				if len(rows) > 0 {

@@ -79,6 +79,16 @@ func TestSearchAndAnalyticsHoldOnlyTheRowsAndValuesThatTheyMay(t *testing.T) {
 	requireHidden("old_email", otherKey)
 	r.Must("verify")
 
+	t.Log("a copy of a masked table appears under a pattern with no mask")
+	r.Set(`tables.old_*`, "{shard_key: tenant}")
+	r.Set(`search.tables.old_*`, "{}")
+	r.Must("setup")
+	r.EachShard(`CREATE TABLE old_keyed (LIKE keyed INCLUDING ALL); INSERT INTO old_keyed TABLE keyed`)
+	r.Wait()
+	require.Contains(t, r.Try("status").Stdout, `it has a column "email", which is masked in`)
+	status, _ = r.AskSearch(http.MethodGet, "/"+r.Alias("old_keyed"), "")
+	require.Equal(t, http.StatusNotFound, status)
+
 	r.Set("search.tables.keyed", "{mask: {emial: hash}}")
 	require.Contains(t, r.Try("check").Output(), `no captured column "emial"`)
 	r.Set("search.tables.keyed", "{mask: {id: hash}}")

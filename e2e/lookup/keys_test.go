@@ -70,8 +70,8 @@ func TestKeysOfEveryKindAreFound(t *testing.T) {
 		require.Equal(t, both(23), holders(t, api.Lookup("by_names", "a:b", "key=c", mode)))
 		require.Equal(t, both(24), holders(t, api.Lookup("by_names", "a", "key=b:c", mode)))
 		require.Empty(t, holders(t, api.Lookup("by_phone", "de", "key=110", mode)))
-		require.Empty(t, holders(t, api.Lookup("by_phone", "DE", "key=abc", mode)))
-		require.Empty(t, holders(t, api.Lookup("by_phone", "DE", "key=0110", mode)))
+		requireProblem(t, http.StatusBadRequest, "no value of type", api.Lookup("by_phone", "DE", "key=abc", mode))
+		require.Equal(t, both(20), holders(t, api.Lookup("by_phone", "DE", "key=0110", mode)))
 		answer := api.Lookup("by_phone", "DE", "key=110", mode)
 		require.Equal(t, both(20), holders(t, answer))
 		require.Equal(t, rig.Match{

@@ -168,7 +168,7 @@ func TestTheChartGivesEachRoleADeploymentThatTheBinaryRuns(t *testing.T) {
 	require.Equal(t, []string{"setup"}, setup.Args)
 	require.Equal(t, objects["ConfigMap/"].Data, objects["ConfigMap/-setup"].Data)
 	for _, key := range []string{"kafka-password", "postgres-password", "api-token", "metrics-token"} {
-		writeFile(r, key, "secret\n")
+		writeFile(r, key, "secret-"+key+"\n")
 	}
 	writeFile(r, "ca.pem", stack.NewAuthority().Certificate)
 	rendered := strings.ReplaceAll(objects["ConfigMap/"].Data["shardstream.yaml"],

@@ -50,8 +50,9 @@ func TestThePageOfAnAPIOnlyProcessShowsThePipelineAndKeepsMarkupAsText(t *testin
 		Stores: 1,
 		Schema: `CREATE TABLE "` + markupTable +
 			`" (tenant text PRIMARY KEY, label text, writes int NOT NULL DEFAULT 0)`,
-		Tables:  `{"` + markupTable + `": {shard_key: tenant}}`,
-		Indexes: `{by_label: {table: "` + markupTable + `", columns: [label], include: [label]}}`,
+		Tables: `{"` + markupTable + `": {shard_key: tenant}}`,
+		Indexes: `{by_label: {table: "` + markupTable + `", columns: [label], include: [label]},
+			sorted: {table: "` + markupTable + `", columns: [label], order_by: [writes]}}`,
 	})
 	r.Set("api.tokens", "[%s]", token)
 	r.Set("audit.rows_per_second", "100000")
@@ -81,6 +82,10 @@ func TestThePageOfAnAPIOnlyProcessShowsThePipelineAndKeepsMarkupAsText(t *testin
 	b.lookUp("by_label", markup)
 	b.await("#matches", "tenant="+markup)
 	require.Equal(t, "s2", b.text("#matches td"))
+	b.lookUp("sorted", markup)
+	evaluate[bool](b, `document.querySelector("#keys [name=lte]").value = "-1";
+		document.querySelector("#lookup button").click(); true`)
+	b.await("#matches", "No row has this key")
 
 	r.Shards["s1"].AsSuperuser(`ALTER TABLE "` + markupTable + `" DROP CONSTRAINT "` + markupTable + `_pkey"`)
 	b.await("#problems", markupTable)

@@ -86,10 +86,13 @@ func (b body) readObject(member func(body, string) error) error {
 	if err = b.close(err); err != nil {
 		return err
 	}
-	if _, err = b.Token(); errors.Is(err, io.EOF) {
+	switch _, err = b.Token(); {
+	case errors.Is(err, io.EOF):
 		return nil
+	case err == nil, errors.As(err, new(*json.SyntaxError)):
+		return errors.New("more follows the object")
 	}
-	return cmp.Or(err, errors.New("more follows the object"))
+	return err
 }
 
 func (b body) open(with json.Delim) error {

@@ -115,7 +115,7 @@ func (f *Finder) answerFromIndex(
 		if err := f.awaitTokens(ctx, w, d, s.tokens); err != nil {
 			return err
 		}
-		return w.Blame(w.fillResults(ctx, s, d, results, since))
+		return w.fillAfterTokens(ctx, s, d, results, since)
 	})
 	if err != nil {
 		return nil, err

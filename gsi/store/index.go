@@ -165,7 +165,7 @@ func (s *Store) claimsOf(ctx context.Context, p *part) (*Index, error) {
 	}
 	generations, err := s.Generations(ctx)
 	for _, g := range generations {
-		if g.HasClaims() && slices.Contains(g.parts, p) {
+		if g.HasClaims() && g.View.Name == p.View.Name && g.SameGeneration(p.Definition) {
 			return g.Index, nil
 		}
 	}

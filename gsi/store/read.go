@@ -27,6 +27,15 @@ type Page struct {
 	More bool
 	// Intact is set if the statement that read the page found the markers of the entries.
 	Intact bool
+
+	// bytes is what Memory has counted for it.
+	bytes int
+}
+
+// Reset gives up the matches, so that the page can be read again.
+func (p *Page) Reset() {
+	p.Memory.Add(-p.bytes)
+	p.Matches, p.More, p.bytes = nil, false, 0
 }
 
 // selectPagesSQL reads a page for each of several keys. The last column is the key's place, from 1.
@@ -87,6 +96,7 @@ func (ix *Index) ReadPages(ctx context.Context, pages []*Page) error {
 
 // add takes the first columns of selectPagesSQL, and copies them all in one allocation.
 func (p *Page) add(v [][]byte, sort []byte, table string) {
+	p.bytes += index.MatchBytes + len(v[4])
 	if !p.Memory.Add(index.MatchBytes + len(v[4])) {
 		return
 	}

@@ -5,6 +5,7 @@ import (
 	"math/big"
 	"slices"
 	"strconv"
+	"unicode"
 
 	"github.com/jackc/pgx/v5/pgtype"
 	"golang.org/x/text/cases"
@@ -52,6 +53,9 @@ func lowerFully(text []byte) []byte {
 	}
 	return cases.Lower(language.Und).Bytes(text)
 }
+
+// lowerTurkish makes a dotless ı of I.
+func lowerTurkish(text []byte) []byte { return bytes.ToLowerSpecial(unicode.TurkishCase, text) }
 
 func lowerASCII(text []byte) []byte {
 	if !slices.ContainsFunc(text, isCapital) {

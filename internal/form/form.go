@@ -40,11 +40,12 @@ type kind struct {
 }
 
 var kinds = map[string]*kind{
-	"text":         {order: orderText},
-	"bpchar":       {canonical: trimPadding, order: orderText},
-	"citext":       {canonical: LowerRunes, order: orderText},
-	"citext-ascii": {canonical: lowerASCII, order: orderText},
-	"citext-full":  {canonical: lowerFully, order: orderText},
+	"text":           {order: orderText},
+	"bpchar":         {canonical: trimPadding, order: orderText},
+	"citext":         {canonical: LowerRunes, order: orderText},
+	"citext-ascii":   {canonical: lowerASCII, order: orderText},
+	"citext-turkish": {canonical: lowerTurkish, order: orderText},
+	"citext-full":    {canonical: lowerFully, order: orderText},
 
 	"integer": {sql: "int8", parse: ParseInteger, order: orderDecimal},
 	"numeric": {sql: "numeric", parse: parseDecimal, canonical: trimZeros, order: orderDecimal},

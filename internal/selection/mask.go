@@ -44,6 +44,18 @@ func (m Mask) of(column schema.Column) (treatment string) {
 	return treatment
 }
 
+// Uncovered names a column of the shapes that this mask would hide and another does not, or is empty.
+func (m Mask) Uncovered(by Mask, shapes []*schema.Table) string {
+	for _, table := range shapes {
+		for _, column := range table.Columns {
+			if m.of(column) != "" && by.of(column) == "" {
+				return column.Name
+			}
+		}
+	}
+	return ""
+}
+
 // source is where a column of a masked shape has its value from.
 type source struct {
 	place  int

@@ -116,10 +116,11 @@ func (s *Shard) completeTypes(ctx context.Context, shapes map[uint32]*Shape, oid
 	return nil
 }
 
-// foldingSQL gives schema.Column.Folding, by lowering an É, and a sigma that ends a word. A citext follows the
+// foldingSQL gives schema.Column.Folding, by lowering an I, an É, and a sigma that ends a word. A citext follows the
 // database's default collation. In an encoding other than UTF-8, only the locale's name can tell.
 const foldingSQL = `
-SELECT CASE WHEN getdatabaseencoding() <> 'UTF8' THEN CASE WHEN datctype IN ('C', 'POSIX') THEN 'ascii' ELSE '' END
+SELECT CASE WHEN lower('I') <> 'i' THEN 'turkish'
+            WHEN getdatabaseencoding() <> 'UTF8' THEN CASE WHEN datctype IN ('C', 'POSIX') THEN 'ascii' ELSE '' END
             ELSE CASE encode(convert_to(lower(convert_from($1, getdatabaseencoding()) COLLATE "default"), 'UTF8'), 'hex')
                  WHEN 'c3a9cf83' THEN '' WHEN 'c3a9cf82' THEN 'full' ELSE 'ascii' END END
 FROM pg_database WHERE datname = current_database()`

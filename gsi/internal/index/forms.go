@@ -121,7 +121,8 @@ func (n normalizers) keyForm(key config.KeyColumn, column schema.Column) (form.F
 		f = f.Element()
 	}
 	// Normalisers can leave nothing for the type to do. The index then stays as it is if the column becomes text.
-	if n.digits || f.IsText() && (n.lower && f.FoldsCase() || n.trim && f.Name == "bpchar") {
+	lowered := n.lower && f.FoldsCase() && f.Name != "citext-turkish"
+	if n.digits || f.IsText() && (lowered || n.trim && f.Name == "bpchar") {
 		return form.Text, nil
 	}
 	return f, nil

@@ -2,10 +2,12 @@ package pipeline
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/shardstream/shardstream/internal/lists"
 	"github.com/shardstream/shardstream/internal/precondition"
+	"github.com/shardstream/shardstream/schema"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 )
@@ -96,7 +98,11 @@ func (p *Pipeline) ViewChanges(
 	for _, table := range lacking {
 		err := found.problems[table]
 		if len(found.Shapes[table]) > 0 {
-			_, err = managed.Plan(ctx, target, Shapes{table: found.Shapes[table]})
+			var wanted []sink.View
+			wanted, err = managed.Plan(ctx, target, Shapes{table: found.Shapes[table]})
+			if _, exact := target.Wanted(table); len(wanted) > 0 && !exact && !served[table] {
+				err = requireMasked(wanted[0], found.Shapes[table], views)
+			}
 		}
 		if err != nil && ctx.Err() == nil {
 			changes.Refused[table] = err
@@ -109,6 +115,18 @@ func (p *Pipeline) ViewChanges(
 		p.addFormChanges(ctx, target, views, &changes)
 	}
 	return changes
+}
+
+// requireMasked keeps a pattern from taking up a new table that would show a column which the target masks in another.
+// It may be a copy of that table, or the table itself under a new name.
+func requireMasked(wanted sink.View, shapes []*schema.Table, others []sink.View) error {
+	for _, other := range others {
+		if column := other.Selection.Mask.Uncovered(wanted.Selection.Mask, shapes); column != "" {
+			return fmt.Errorf("it has a column %q, which is masked in %s: give it a mask too, or none, "+
+				"and run `shardstream setup`", column, other.Name)
+		}
+	}
+	return nil
 }
 
 const mendFix = "a process with the %s role makes it again and fills it, and `shardstream setup` makes it too"
