@@ -40,7 +40,8 @@ func (s *session) backfill(ctx context.Context) error {
 				j = newJob(s, entry)
 			}
 			next[entry.ID] = j
-			if entry.Deferred || time.Now().Before(j.notBefore) || entry.Whole() && ranWholeTable || worked && j.givesWay() {
+			waits := entry.Deferred || time.Now().Before(j.notBefore)
+			if waits || entry.Whole() && ranWholeTable || worked && j.givesWay() {
 				continue
 			}
 			ranWholeTable, worked = ranWholeTable || entry.Whole(), true

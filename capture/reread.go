@@ -90,7 +90,8 @@ func (j *job) publishRereads(ctx context.Context, shape *source.Shape, batch []s
 		places[row.Identity] = append(places[row.Identity], row.Places...)
 	}
 	read := keyedRead{shape: shape, table: table, maxBytes: j.scanner.MaxBytes}
-	return s.readByKey(ctx, &s.repairing, read, lists.Keys(places), func(s *stream, found map[string]*watchedRow) error {
+	keys := lists.Keys(places)
+	return s.readByKey(ctx, &s.repairing, read, keys, func(s *stream, found map[string]*watchedRow) error {
 		rows := map[string]schema.Tuple{}
 		for identity, row := range found {
 			if row.unknown() {

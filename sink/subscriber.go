@@ -52,7 +52,7 @@ func (t *subscriber) Name() string { return checkpoint.SubscriberPrefix + t.Filt
 
 func (t *subscriber) Pace() Pace {
 	pace := t.plainViews.Pace()
-	pace.SweepsRegions = t.Filter.SweepsRegions
+	pace.SweepsRegions = t.SweepsRegions
 	return pace
 }
 

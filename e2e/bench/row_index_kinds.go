@@ -18,7 +18,8 @@ const entryRate, plainIndex = "entries/s", "plain"
 // taggedOrders have their address in a document and in an array too.
 var taggedOrders = ordersBut("inserts of orders", func(w *workload) {
 	w.alter = "ADD contact jsonb, ADD tags text[]"
-	w.values += `, jsonb_build_object('by', 'mail', 'at', jsonb_build_object('email', 'customer' || n || '@example.com')),
+	w.values += `, jsonb_build_object('by', 'mail',
+		'at', jsonb_build_object('email', 'customer' || n || '@example.com')),
 		ARRAY['customer' || n || '@example.com', 'customer' || n || '@example.org']`
 })
 
@@ -116,7 +117,8 @@ func lookupNewest(ctx context.Context, b *bench) (outcome, error) {
 		}}
 	}
 	first, deep := func() int { return entries + 1 }, func() int { return 1 + newest + rand.IntN(entries/100) }
-	return b.compare(ctx, fmt.Sprintf("the newest %d of a key with %s entries, on %d shards", newest, count(entries), lookupShards),
+	title := fmt.Sprintf("the newest %d of a key with %s entries, on %d shards", newest, count(entries), lookupShards)
+	return b.compare(ctx, title,
 		[]contender{
 			page(ours, fewClients, first, ""), page("ours, the deepest pages", fewClients, deep, ""),
 			page(scatterGather, 2, first, scatterMode),

@@ -16,7 +16,8 @@ import (
 // An address may be in one account that is not deleted, or in one invitation. Their tenants never move.
 const (
 	loginsSchema = `
-		CREATE TABLE accounts (tenant bigint, id int, email text NOT NULL, deleted_at timestamptz, PRIMARY KEY (tenant, id));
+		CREATE TABLE accounts (tenant bigint, id int, email text NOT NULL, deleted_at timestamptz,
+			PRIMARY KEY (tenant, id));
 		CREATE TABLE invitations (tenant bigint, id int, email text NOT NULL, PRIMARY KEY (tenant, id));`
 	loginsIndex = `logins: {unique: true, normalize: [lower], from: [
     {table: accounts, columns: [email], where: {deleted_at: null}}, {table: invitations, columns: [email]}]}`

@@ -153,7 +153,8 @@ func (w *world) watchClaims() func(context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		tag, owner := fmt.Sprint("c", turn%tenants), client.Key{fmt.Sprint(tenants)}
-		_, err := client.New(api, client.Options{}).Claim(ctx, "counters", client.Key{tag}, owner, client.ClaimOptions{})
+		app := client.New(api, client.Options{})
+		_, err := app.Claim(ctx, "counters", client.Key{tag}, owner, client.ClaimOptions{})
 		if err == nil {
 			w.T.Errorf("a claim of %s was granted, though a counter has it", tag)
 		} else if errors.Is(err, client.ErrTaken) {

@@ -143,7 +143,9 @@ func (w *world) rotate(random *rand.Rand) {
 	}
 	w.T.Log(time.Now().Format(time.StampMilli), rotation.kind, p)
 	// Capture sees some of the steps one by one, and others only together.
-	w.replacePartition(p, rotation.steps, func() { time.Sleep(time.Duration(random.IntN(2)) * upTo(random, time.Second)) })
+	w.replacePartition(p, rotation.steps, func() {
+		time.Sleep(time.Duration(random.IntN(2)) * upTo(random, time.Second))
+	})
 	w.writes.add(rotation.kind)
 }
 

@@ -16,7 +16,8 @@ func (w *world) overfillWAL(s *shard) {
 			FROM pg_replication_slots WHERE slot_type = 'logical'
 			AND pg_current_wal_lsn() - confirmed_flush_lsn < pg_size_bytes('160MB')`))
 		w.must(s.Server.Exec(ctx, `CHECKPOINT`))
-		hasSlot := s.Server.Exec(ctx, `SELECT 1 / count(*) FROM pg_replication_slots WHERE slot_type = 'logical'`) == nil
+		hasSlot := s.Server.Exec(ctx,
+			`SELECT 1 / count(*) FROM pg_replication_slots WHERE slot_type = 'logical'`) == nil
 		if !hasSlot || ctx.Err() != nil {
 			w.must(ctx.Err())
 			return

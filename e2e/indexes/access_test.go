@@ -60,7 +60,8 @@ func upload(t *testing.T, api *rig.Process, length int, start string) net.Conn {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	// The server may answer and hang up before it has read all of this.
-	_, _ = fmt.Fprintf(conn, "POST /v1/indexes/a/lookup HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", length, start)
+	_, _ = fmt.Fprintf(conn, "POST /v1/indexes/a/lookup HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s",
+		length, start)
 	return conn
 }
 

@@ -65,7 +65,8 @@ func TestEachAnswerIsPostgressOverTheUnionOfTheShards(t *testing.T) {
 }
 
 func newDifferential(t *testing.T, seed uint64) *differential {
-	schema := `CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('sad', 'glad'); ALTER TYPE mood ADD VALUE 'so so' BEFORE 'glad';
+	schema := `CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('sad', 'glad');
+		ALTER TYPE mood ADD VALUE 'so so' BEFORE 'glad';
 		CREATE TABLE samples (tenant int, id int, grp int, tie int GENERATED ALWAYS AS (nullif(id % 3, 0)) STORED,
 			PRIMARY KEY (tenant, id)`
 	for n, c := range columnTypes {
@@ -81,13 +82,15 @@ func newDifferential(t *testing.T, seed uint64) *differential {
 		d.sortSpellings(n)
 		indexes = append(indexes, fmt.Sprintf("key%d: {table: samples, columns: [c%[1]d], unique: true}", n))
 		if c.traits&sorts != 0 {
-			indexes = append(indexes, fmt.Sprintf("order%d: {table: samples, columns: [grp], order_by: [c%[1]d, tie]}", n))
+			indexes = append(indexes,
+				fmt.Sprintf("order%d: {table: samples, columns: [grp], order_by: [c%[1]d, tie]}", n))
 		}
 		if c.traits&filters != 0 {
 			name := fmt.Sprint("where", n)
 			var condition string
 			condition, d.predicates[name] = d.randomCondition(n)
-			indexes = append(indexes, fmt.Sprintf("%s: {table: samples, columns: [grp], where: {c%d: %s}}", name, n, condition))
+			indexes = append(indexes,
+				fmt.Sprintf("%s: {table: samples, columns: [grp], where: {c%d: %s}}", name, n, condition))
 		}
 	}
 	d.Set("gsi.indexes", "{%s}", strings.Join(indexes, ", "))
@@ -154,7 +157,10 @@ func (d *differential) randomCondition(n int) (yaml, sql string) {
 	a, b, column := d.pick(plain), d.pick(plain), fmt.Sprint("c", n)
 	conditions := [][2]string{
 		{strconv.Quote(a), column + " = " + valueSQL(n, a)},
-		{fmt.Sprintf("[%q, %q, null]", a, b), fmt.Sprintf("(%s IN (%s, %s) OR %[1]s IS NULL)", column, valueSQL(n, a), valueSQL(n, b))},
+		{
+			fmt.Sprintf("[%q, %q, null]", a, b),
+			fmt.Sprintf("(%s IN (%s, %s) OR %[1]s IS NULL)", column, valueSQL(n, a), valueSQL(n, b)),
+		},
 		{fmt.Sprintf("{not: %q}", a), column + " <> " + valueSQL(n, a)},
 		{"{not: null}", column + " IS NOT NULL"},
 	}
@@ -217,7 +223,8 @@ func (d *differential) compareKeys(n int) {
 		for _, mode := range modes {
 			d.answers++
 			answer := d.api.Lookup(index, spelling, mode)
-			assert.Equal(d.T, http.StatusBadRequest, answer.Status, "%s %q %s", columnTypes[n].sql, spelling, answer.Body)
+			assert.Equal(d.T, http.StatusBadRequest, answer.Status,
+				"%s %q %s", columnTypes[n].sql, spelling, answer.Body)
 		}
 		requireStatus(d.T, http.StatusBadRequest, "no value of type", claim(d.api, index, spelling, "", 1))
 	}
@@ -230,7 +237,8 @@ func (d *differential) compareRanges(n int) {
 		parameters, condition := []string{"order=" + order}, "grp = "+group
 		for _, i := range d.dice.Perm(len(operators))[:min(round/2, 1+d.dice.IntN(2))] {
 			bound, spelling := lists.Keys(operators)[i], d.pick(d.valid[n])
-			parameters, condition = append(parameters, parameter(bound, spelling)), condition+" AND "+rangeSQL(n, bound, spelling)
+			parameters = append(parameters, parameter(bound, spelling))
+			condition += " AND " + rangeSQL(n, bound, spelling)
 		}
 		if columnTypes[n].traits&words != 0 && round%3 == 2 {
 			whole := []rune(d.pick(d.valid[n]))

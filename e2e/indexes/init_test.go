@@ -17,7 +17,8 @@ func TestInitOffersTheShardsUniqueIndexesAndCheckComparesWithThem(t *testing.T) 
 			name text COLLATE "und-x-icu", PRIMARY KEY (tenant, id), UNIQUE (tenant, name));
 		CREATE UNIQUE INDEX live ON users (lower(email)) WHERE deleted_at IS NULL;
 		CREATE UNIQUE INDEX handles ON users ("Handle") WHERE active AND kind IN ('a', 'null') AND stage <> 'it''s';
-		CREATE UNIQUE INDEX phones ON users (regexp_replace(phone, '\D', '', 'g')) WHERE score > -1.5 AND active IS NOT TRUE;
+		CREATE UNIQUE INDEX phones ON users (regexp_replace(phone, '\D', '', 'g'))
+			WHERE score > -1.5 AND active IS NOT TRUE;
 		CREATE UNIQUE INDEX payments ON users ((doc -> 'pay' ->> 'id'), trim(kind));
 		CREATE UNIQUE INDEX either ON users (score) WHERE active OR deleted_at IS NULL`, "{}")
 	path := filepath.Join(r.Dir, "offered.yaml")

@@ -29,7 +29,8 @@ func TestKeysInsideDocumentsAndArrays(t *testing.T) {
 	s1, s2 := r.Shards["s1"], r.Shards["s2"]
 	s1.Exec(`INSERT INTO orders VALUES
 		(1, 1, '{"payment": {"id": 12345678901234567890123}, "coupons": ["A", "a", null, 5]}',
-		 '{"items": [1, {"a.b*": "x", "a.b*": "\u00e9"}]}', '{{Red,RED},{NULL,"a,b"}}', '[0:1]={1.50,2}', '+1 (555) 010-99')`)
+		 '{"items": [1, {"a.b*": "x", "a.b*": "\u00e9"}]}', '{{Red,RED},{NULL,"a,b"}}', '[0:1]={1.50,2}',
+		 '+1 (555) 010-99')`)
 	api := r.Up()
 	s2.Exec(`INSERT INTO orders VALUES
 		(2, 2, '{"payment": {"id": "p:1"}, "coupons": "A"}', '{"items": []}', '{red,blue}', '{}', '155501099'),

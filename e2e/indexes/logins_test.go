@@ -18,7 +18,8 @@ func TestARowThatLeavesTheFilterFreesItsKeyAndOneThatEntersNeedsAClaim(t *testin
 	for _, identity := range []string{"full", "key"} {
 		t.Run(identity, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, loginsSchema, `{live: {table: users, columns: [email], unique: true, where: {deleted_at: null}}}`)
+			r := newRig(t, loginsSchema,
+				`{live: {table: users, columns: [email], unique: true, where: {deleted_at: null}}}`)
 			r.Set("tables.users", "{shard_key: tenant, replica_identity: %s}", identity)
 			s1, s2 := r.Shards["s1"], r.Shards["s2"]
 			s1.Exec(`INSERT INTO users VALUES (1, 1, 'ann', '', NULL), (3, 3, 'ann', '', now())`)
@@ -64,7 +65,8 @@ func TestOneKeyIsUniqueAcrossTwoTables(t *testing.T) {
 	requireStatus(t, http.StatusCreated, "reserved", claim(api, "logins", "cy", "", 3))
 
 	t.Log("the index gets its second table, and keeps its claims")
-	r.Set("gsi.indexes.logins", `{unique: true, normalize: [lower], from: [{%s}, {table: invites, columns: [address]}]}`, users)
+	r.Set("gsi.indexes.logins",
+		`{unique: true, normalize: [lower], from: [{%s}, {table: invites, columns: [address]}]}`, users)
 	require.Contains(t, r.Try("setup").Output(), "rebuild gsi")
 	r.Must("rebuild", "gsi", "--table", "users")
 	requireRows(t, api, "logins", "ann", "users 1")
@@ -79,7 +81,8 @@ func TestOneKeyIsUniqueAcrossTwoTables(t *testing.T) {
 	requireStatus(t, http.StatusOK, "confirmed", claim(api, "logins", "cy", "public.users", 3))
 
 	app := client.New(api.URL(), client.Options{})
-	held, err := app.Claim(t.Context(), "logins", client.Key{"dee"}, client.Key{"4", "4"}, client.ClaimOptions{Table: "invites"})
+	held, err := app.Claim(t.Context(), "logins", client.Key{"dee"}, client.Key{"4", "4"},
+		client.ClaimOptions{Table: "invites"})
 	require.NoError(t, err)
 	require.NoError(t, app.Release(t.Context(), held))
 	requireStatus(t, http.StatusCreated, "reserved", claim(api, "logins", "dee", "users", 4))

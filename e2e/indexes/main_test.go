@@ -54,7 +54,8 @@ func requireRows(t testing.TB, api *rig.Process, index, key string, rows ...stri
 	t.Helper()
 	for _, mode := range modes {
 		for _, more := range []string{"limit=1", "rows=true"} {
-			require.Equal(t, append([]string{}, rows...), walk(t, api, index, key, mode, more), "%s %s %s", key, mode, more)
+			got := walk(t, api, index, key, mode, more)
+			require.Equal(t, append([]string{}, rows...), got, "%s %s %s", key, mode, more)
 		}
 	}
 }

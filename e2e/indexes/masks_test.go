@@ -23,7 +23,8 @@ func TestSearchAndAnalyticsHoldOnlyTheRowsAndValuesThatTheyMay(t *testing.T) {
 	const key, otherKey = "0123456789abcdef", "fedcba9876543210"
 	r := rig.New(t, rig.Options{
 		Stores: 1, Indexes: "{}", Schema: `CREATE EXTENSION citext;
-			CREATE TABLE orders (tenant int, id int, email citext, note text, status text, total numeric, PRIMARY KEY (tenant, id));
+			CREATE TABLE orders (tenant int, id int, email citext, note text, status text, total numeric,
+				PRIMARY KEY (tenant, id));
 			CREATE TABLE keyed (LIKE orders INCLUDING ALL); CREATE TABLE own (LIKE orders INCLUDING ALL)`,
 		Tables: `{orders: {shard_key: tenant}, keyed: {shard_key: tenant, replica_identity: key}, own: {local: true}}`,
 	})
@@ -38,7 +39,8 @@ func TestSearchAndAnalyticsHoldOnlyTheRowsAndValuesThatTheyMay(t *testing.T) {
 			r.Shards["s1"].Exec(fmt.Sprintf(sql, table))
 		}
 	}
-	onEach(`INSERT INTO %s SELECT 1, n, 'Secret' || n, 'secret', (ARRAY['new', 'paid'])[1 + n %% 2], 10 FROM generate_series(1, 8) n`)
+	onEach(`INSERT INTO %s SELECT 1, n, 'Secret' || n, 'secret', (ARRAY['new', 'paid'])[1 + n %% 2], 10
+		FROM generate_series(1, 8) n`)
 	running := r.Up()
 	r.RequireRight()
 	onEach(`UPDATE %s SET status = 'shipped' WHERE id IN (1, 2); UPDATE %[1]s SET total = 9.99 WHERE id = 3;

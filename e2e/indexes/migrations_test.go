@@ -97,22 +97,24 @@ func TestAnIndexThatMatchesPrintedTextIsRebuiltBySetupWhileItServes(t *testing.T
 
 func TestCheckRefusesWhatAnIndexCannotReproduce(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, `CREATE EXTENSION citext; `+caseless+`; CREATE TYPE stage AS ENUM ('new'); CREATE TYPE pair AS (a int);
+	r := newRig(t, `CREATE EXTENSION citext; `+caseless+`;
+		CREATE TYPE stage AS ENUM ('new'); CREATE TYPE pair AS (a int);
 		CREATE TABLE users (tenant int, id int, name text COLLATE caseless, area box, doc jsonb, stage stage, pair pair,
 			email citext, at timestamptz, PRIMARY KEY (tenant, id));
 		CREATE TABLE invites (tenant int, id int, email text, PRIMARY KEY (tenant, id))`, "{}")
 	for index, cause := range map[string]string{
-		`{table: users, columns: [name]}`:                                                "nondeterministic collation caseless",
-		`{table: users, columns: [area]}`:                                                "whose = holds for different values",
-		`{table: users, columns: [{column: id, each: true}]}`:                            "each needs an array",
-		`{table: users, columns: [{column: email, path: [a]}]}`:                          "a path needs json",
-		`{table: users, columns: [id], order_by: [doc]}`:                                 "cannot sort",
-		`{table: users, columns: [id], order_by: [pair]}`:                                "whose order is not known",
-		`{table: users, columns: [id], where: {gone: null}}`:                             `no captured column "gone"`,
-		`{table: users, columns: [id], where: {stage: nwe}}`:                             `no label "nwe"`,
-		`{table: users, columns: [id], where: {stage: {gt: new}}}`:                       "list its values",
-		`{table: users, columns: [id], where: {at: {gt: now}}}`:                          "no plain value of type timestamptz",
-		`{table: users, columns: [id], where: {name: ann}}`:                              "test it only for null",
+		`{table: users, columns: [name]}`:                          "nondeterministic collation caseless",
+		`{table: users, columns: [area]}`:                          "whose = holds for different values",
+		`{table: users, columns: [{column: id, each: true}]}`:      "each needs an array",
+		`{table: users, columns: [{column: email, path: [a]}]}`:    "a path needs json",
+		`{table: users, columns: [id], order_by: [doc]}`:           "cannot sort",
+		`{table: users, columns: [id], order_by: [pair]}`:          "whose order is not known",
+		`{table: users, columns: [id], where: {gone: null}}`:       `no captured column "gone"`,
+		`{table: users, columns: [id], where: {stage: nwe}}`:       `no label "nwe"`,
+		`{table: users, columns: [id], where: {stage: {gt: new}}}`: "list its values",
+		`{table: users, columns: [id], where: {at: {gt: now}}}`:    "no plain value of type timestamptz",
+		`{table: users, columns: [id], where: {name: ann}}`:        "test it only for null",
+
 		`{from: [{table: users, columns: [email]}, {table: invites, columns: [email]}]}`: "compare differently",
 	} {
 		r.Set("gsi.indexes.wrong", "%s", index)

@@ -15,7 +15,8 @@ import (
 
 func TestAWalkMeetsEachUnchangedRowOnceWhateverIsWrittenMeanwhile(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, `CREATE TABLE orders (tenant int, id int, email text, rank int, title text, PRIMARY KEY (tenant, id));
+	r := newRig(t, `
+		CREATE TABLE orders (tenant int, id int, email text, rank int, title text, PRIMARY KEY (tenant, id));
 		CREATE TABLE refunds (LIKE orders INCLUDING ALL)`, `{
 		recent: {order_by: [rank], from: [{table: orders, columns: [email]}, {table: refunds, columns: [email]}]},
 		titles: {table: orders, columns: [email], order_by: [title]}, plain: {table: orders, columns: [email]}}`)
@@ -61,17 +62,20 @@ func TestAWalkMeetsEachUnchangedRowOnceWhateverIsWrittenMeanwhile(t *testing.T) 
 	require.NoError(t, err)
 	require.Empty(t, page.Matches)
 	require.Len(t, walk(t, api, "titles", "ann", "prefix=%C3%A9", "limit=7"), 30, "long values sort by their start")
-	require.Equal(t, 2, strings.Count(r.Must("lookup", "recent", "ann", "--order", "desc", "--lt", "99", "--limit", "2"), `"id"`))
+	printed := r.Must("lookup", "recent", "ann", "--order", "desc", "--lt", "99", "--limit", "2")
+	require.Equal(t, 2, strings.Count(printed, `"id"`))
 
 	next := api.Lookup("recent", "ann", "limit=1").Next
-	requireStatus(t, http.StatusBadRequest, "for this index and order", api.Lookup("recent", "ann", "order=desc", "cursor="+next))
+	requireStatus(t, http.StatusBadRequest, "for this index and order",
+		api.Lookup("recent", "ann", "order=desc", "cursor="+next))
 	requireStatus(t, http.StatusBadRequest, "for this index and order", api.Lookup("titles", "ann", "cursor="+next))
 	requireStatus(t, http.StatusBadRequest, "asc or desc", api.Lookup("recent", "ann", "order=newest"))
 	for _, mode := range modes {
 		requireStatus(t, http.StatusBadRequest, "has no order_by", api.Lookup("plain", "ann", "gte=1", mode))
 		requireStatus(t, http.StatusBadRequest, "holds no text", api.Lookup("recent", "ann", "prefix=5", mode))
 		requireStatus(t, http.StatusBadRequest, "gte: ", api.Lookup("recent", "ann", "gte=five", mode))
-		requireStatus(t, http.StatusBadRequest, "1,000 bytes", api.Lookup("titles", "ann", "lt="+strings.Repeat("a", 1100), mode))
+		requireStatus(t, http.StatusBadRequest, "1,000 bytes",
+			api.Lookup("titles", "ann", "lt="+strings.Repeat("a", 1100), mode))
 	}
 }
 

@@ -35,14 +35,20 @@ var columnTypes = []columnType{
 		"numeric", "1.5|-0.25|100|1.50|1.500|15e-1|100.00|1e2|0|-0|0.00|-0.250|.5|0.05|NaN|Infinity|-Infinity|1,5",
 		`round(((random() - 0.5) * 10 ^ (random() * 30 - 10))::numeric, (random() * 12)::int)`, sorts | filters,
 	},
-	{"float4", "0.1|-2|16777216|16777217|0.10000000001|-0|0|1e10|NaN|-inf|1e50", `(random() - 0.5) * 1e5`, sorts | filters},
+	{
+		"float4", "0.1|-2|16777216|16777217|0.10000000001|-0|0|1e10|NaN|-inf|1e50",
+		`(random() - 0.5) * 1e5`, sorts | filters,
+	},
 	{
 		"float8", "0.1|-2|1000|1e3|0.10000000001|-0|0|nan|Infinity|1e-320|x",
 		`(random() - 0.5) * 10 ^ (random() * 60 - 30)`, sorts | filters,
 	},
 	{"money", "1234.5|-3|0|$1,234.50|1234.50|(3)|-$3.00|x", `((random() - 0.5) * 1e7)::numeric`, sorts | filters},
 	{"bool", "true|false|t|yes|ON|0|F|maybe", "", sorts | filters},
-	{"text", "ann|Ann|ann |a|a:b|a\\=b|é|a\x01|a\x01b|\U0010ffff|\ud7ff|%||z", `md5(random()::text)`, sorts | words | filters},
+	{
+		"text", "ann|Ann|ann |a|a:b|a\\=b|é|a\x01|a\x01b|\U0010ffff|\ud7ff|%||z",
+		`md5(random()::text)`, sorts | words | filters,
+	},
 	{"varchar(20)", "ann|Ann|ann |an|", "", sorts | words | filters},
 	{"char(6)", "ab|AB|ab c|ab    |ab  | ab|", "", sorts | words | filters},
 	{"public.citext", "Ann|bob|É|ann|ANN|ann |é|BOB|ΟΔΟΣ|οδος|οδοσ|İ|i|_|a", "", sorts | words | filters},
@@ -56,8 +62,9 @@ var columnTypes = []columnType{
 			"12000-01-01|-infinity|2030-02-30", randomMoment + "::date", sorts | filters,
 	},
 	{
-		"timestamp", "2030-01-31 10:00:00|2030-01-31T10:00:00.5|2030-01-31|2030-01-31 10:00|2030-01-31T10:00:00+02:00|" +
-			"2030-01-31 10:00:00.500000|2030-01-31 10:00:00.4999999|2030-01-30 24:00:00|infinity|noon",
+		"timestamp", "2030-01-31 10:00:00|2030-01-31T10:00:00.5|2030-01-31|2030-01-31 10:00|" +
+			"2030-01-31T10:00:00+02:00|2030-01-31 10:00:00.500000|2030-01-31 10:00:00.4999999|" +
+			"2030-01-30 24:00:00|infinity|noon",
 		randomMoment + "::timestamp", sorts | filters,
 	},
 	{
@@ -69,13 +76,15 @@ var columnTypes = []columnType{
 	{"timetz", "10:00+02|08:00+00|10:00:00+02:00|08:00:00.5Z|03:30-05:30|23:00-11|00:30+14|x", "", sorts},
 	{
 		"interval", "1 day|24 hours|P1D|1 mon|30 days|720:00:00|-1 day|1 year|360 days|1 day -1 sec|0|1.5 sec|" +
-			"-1 year 2 mons -3 days 04:05:06.7|soon", `make_interval(0, (random() * 9 - 4)::int, 0, (random() * 99 - 50)::int,
+			"-1 year 2 mons -3 days 04:05:06.7|soon",
+		`make_interval(0, (random() * 9 - 4)::int, 0, (random() * 99 - 50)::int,
 			0, 0, random() * 1e7 - 5e6)`, sorts,
 	},
 	{"bytea", `\x00ff|\x|\x00|\x00FF|\000\377|abc|\x616263|\xf`, `decode(md5(random()::text), 'hex')`, sorts | filters},
 	{
 		"inet", "10.0.0.1|10.0.0.2|9.255.0.1|10.0.0.1/32|10.0.0.1/8|10.0.0.0/8|10.0.0.0/9|10.128.0.0/9|::1|0:0::1|" +
-			"::FFFF:10.0.0.1|2001:DB8::/32|10.0.0.256", `set_masklen('0.0.0.0'::inet + (random() * 4e9)::int8, (random() * 32)::int)`,
+			"::FFFF:10.0.0.1|2001:DB8::/32|10.0.0.256",
+		`set_masklen('0.0.0.0'::inet + (random() * 4e9)::int8, (random() * 32)::int)`,
 		sorts | filters,
 	},
 	{"cidr", "10.0.0.0/8|10/8|10|10.0.0.0/16|10.0.0.1|10.0.0.1/8", "", sorts},
@@ -85,7 +94,8 @@ var columnTypes = []columnType{
 	{"oid", "1|01|10|9|4294967295|x", "", sorts},
 	{"public.mood", "sad|so so|glad", "", sorts | filters},
 	{
-		"jsonb", `{"a": 1, "b": [2]}|{"b":[2.0],"a":1.00}|{"a":0,"a":1,"b":[2]}|"1.0"|"1"|1.0|1|10|"\".50"|"\".5"|null|{`,
+		"jsonb",
+		`{"a": 1, "b": [2]}|{"b":[2.0],"a":1.00}|{"a":0,"a":1,"b":[2]}|"1.0"|"1"|1.0|1|10|"\".50"|"\".5"|null|{`,
 		"", 0,
 	},
 	{"int4range", "[1,3)|[1,2]|(0,3)|empty|[2,2)|(,)|[3,1)", "", 0},

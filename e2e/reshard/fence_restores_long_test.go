@@ -147,7 +147,8 @@ func TestACloneIsRefusedAndAShardWithNoKeysIsFenced(t *testing.T) {
 	w := newMoving(t, "", captured)
 	w.Set("placement", "{ring: {}, directory: {'1': s2, '2': s1, '4': s1}}")
 	running := w.up()
-	whole, tablesOnly := w.backUp("s1"), w.backUp("s1", "--schema=public", "--no-publications", "--clean", "--if-exists")
+	whole := w.backUp("s1")
+	tablesOnly := w.backUp("s1", "--schema=public", "--no-publications", "--clean", "--if-exists")
 	s3 := w.AddShard(nil)
 	s3.AllowReplica()
 	const clone = "it has tenants' rows, as a clone of another shard would, in things"

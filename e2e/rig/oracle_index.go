@@ -24,7 +24,8 @@ func (r *Rig) RequireRight() {
 	tables := r.capturedTables(cfg)
 	for name, index := range cfg.GSI.Indexes {
 		for _, of := range index.Parts() {
-			r.RequireSameLines("index "+name, r.expectedEntries(index, of, tables[of.Table]), r.partEntries(name, of.Table))
+			expected := r.expectedEntries(index, of, tables[of.Table])
+			r.RequireSameLines("index "+name, expected, r.partEntries(name, of.Table))
 		}
 	}
 	if cfg.Search != nil {

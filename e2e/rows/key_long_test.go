@@ -135,7 +135,8 @@ func TestTablesOnKeyMoveAndAreReplicatedUnderWrites(t *testing.T) {
 	for _, table := range []string{"docs", "notes"} {
 		rig.Until(t, "the copies of "+table+" are equal", func() bool {
 			query := fmt.Sprintf(all, table)
-			return fmt.Sprint(rig.Column[string](r.Shards["s1"], query)) == fmt.Sprint(rig.Column[string](r.Shards["s2"], query))
+			return fmt.Sprint(rig.Column[string](r.Shards["s1"], query)) ==
+				fmt.Sprint(rig.Column[string](r.Shards["s2"], query))
 		})
 	}
 	r.Must("reshard", "finish", "--grace", "0s")

@@ -111,7 +111,8 @@ func keepWriting(t testing.TB, write func()) (stop func()) {
 // countHits keeps updating the counters of docs, a few rows at a time.
 func (p *keyPipeline) countHits() (stop func()) {
 	return keepWriting(p.T, func() {
-		_, err := p.shard.Pool.Exec(context.Background(), `UPDATE docs SET hits = hits + 1 WHERE id % 8 = $1`, rand.IntN(8))
+		_, err := p.shard.Pool.Exec(context.Background(),
+			`UPDATE docs SET hits = hits + 1 WHERE id % 8 = $1`, rand.IntN(8))
 		if err != nil {
 			p.T.Error(err)
 		}
@@ -141,9 +142,11 @@ func TestTablesOnKeyAreRightInEveryTarget(t *testing.T) {
 
 	t.Log("A lock holds up only the views that need its table's large values")
 	claims := client.New(p.process.URL(), client.Options{})
-	_, err := claims.Claim(t.Context(), "docs", client.Key{"new"}, client.Key{"0", "14"}, client.ClaimOptions{TTL: time.Hour})
+	_, err := claims.Claim(t.Context(), "docs", client.Key{"new"}, client.Key{"0", "14"},
+		client.ClaimOptions{TTL: time.Hour})
 	require.NoError(t, err)
-	unlock := p.lockAfter(`UPDATE docs SET id = 112, hits = 99 WHERE id = 12; UPDATE docs SET email = 'new' WHERE id = 14;
+	unlock := p.lockAfter(`UPDATE docs SET id = 112, hits = 99 WHERE id = 12;
+		UPDATE docs SET email = 'new' WHERE id = 14;
 		UPDATE notes SET email = 'flows' WHERE id = 1`, "docs")
 	require.Equal(t, "112", p.lookUp("docs", "12@example.com")[0].Key["id"])
 	require.Empty(t, p.lookUp("docs", "14@example.com"))

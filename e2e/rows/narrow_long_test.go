@@ -24,22 +24,27 @@ type partitioning struct {
 
 var partitionings = []partitioning{
 	{name: "negative", columns: "k int", key: "k", by: "RANGE (k)",
-		partitions: []string{"gone {t} FROM (-100) TO (20)", "low {t} FROM (MINVALUE) TO (-100)", "high {t} FROM (20) TO (MAXVALUE)"},
-		values:     "(-2147483648), (-1000), (-101), (-100), (-99), (-9), (0), (3), (19), (20), (100), (199)"},
+		partitions: []string{"gone {t} FROM (-100) TO (20)", "low {t} FROM (MINVALUE) TO (-100)",
+			"high {t} FROM (20) TO (MAXVALUE)"},
+		values: "(-2147483648), (-1000), (-101), (-100), (-99), (-9), (0), (3), (19), (20), (100), (199)"},
 	{name: "huge", columns: "k bigint", key: "k", by: "RANGE (k)",
-		partitions: []string{"gone {t} FROM (9007199254740993) TO (MAXVALUE)", "low {t} FROM (0) TO (9007199254740993)"},
-		values:     "(1), (9007199254740992), (9007199254740993), (9223372036854775807)"},
+		partitions: []string{"gone {t} FROM (9007199254740993) TO (MAXVALUE)",
+			"low {t} FROM (0) TO (9007199254740993)"},
+		values: "(1), (9007199254740992), (9007199254740993), (9223372036854775807)"},
 	{name: "dates", columns: "k date", key: "k", by: "RANGE (k)",
-		partitions: []string{"gone {t} FROM ('-infinity') TO ('1969-12-31')", "high {t} FROM ('1969-12-31') TO (MAXVALUE)"},
-		values:     "(date '1901-01-01'), ('1969-12-30'), ('1969-12-31'), ('2027-01-01')"},
+		partitions: []string{"gone {t} FROM ('-infinity') TO ('1969-12-31')",
+			"high {t} FROM ('1969-12-31') TO (MAXVALUE)"},
+		values: "(date '1901-01-01'), ('1969-12-30'), ('1969-12-31'), ('2027-01-01')"},
 	{name: "micros", columns: "k timestamp", key: "k", by: "RANGE (k)",
-		partitions: []string{"gone {t} FROM ('2027-01-01 00:00:00.0005') TO ('2027-01-01 00:00:01.0005')", "rest {t} DEFAULT"},
+		partitions: []string{"gone {t} FROM ('2027-01-01 00:00:00.0005') TO ('2027-01-01 00:00:01.0005')",
+			"rest {t} DEFAULT"},
 		values: "(timestamp '2027-01-01'), ('2027-01-01 00:00:00.000499'), ('2027-01-01 00:00:00.0005'), " +
 			"('2027-01-01 00:00:01'), ('2027-01-01 00:00:01.000499'), ('2027-01-01 00:00:01.0005')", reads: 3},
 	{name: "words", columns: "k text", key: "k", by: "LIST (k)",
 		partitions: []string{`gone {t} IN ('a:b', 'it''s, (x)', 'c\', '', NULL, 'MINVALUE', repeat('long', 200))`,
 			`rest {t} IN ('a', 'b', 'c', 'it', 'NULL')`},
-		values: `('a:b'), ('it''s, (x)'), ('c\'), (''), ('MINVALUE'), (repeat('long', 200)), ('a'), ('b'), ('c'), ('NULL')`},
+		values: `('a:b'), ('it''s, (x)'), ('c\'), (''), ('MINVALUE'), (repeat('long', 200)), ` +
+			`('a'), ('b'), ('c'), ('NULL')`},
 	{name: "flags", columns: "k bool", key: "k", by: "LIST (k)",
 		partitions: []string{"gone {t} IN (true)", "rest {t} IN (false)"}, values: "(true), (false)"},
 	{name: "moods", columns: "k mood", key: "k", by: "LIST (k)",
@@ -69,7 +74,8 @@ var partitionings = []partitioning{
 }
 
 func (k partitioning) schema() string {
-	sql := fmt.Sprintf(`CREATE TABLE %s (tenant int NOT NULL, %s, email text, PRIMARY KEY (tenant, %s)) PARTITION BY %s;`,
+	sql := fmt.Sprintf(
+		`CREATE TABLE %s (tenant int NOT NULL, %s, email text, PRIMARY KEY (tenant, %s)) PARTITION BY %s;`,
 		k.name, k.columns, k.key, k.by)
 	for _, partition := range k.partitions {
 		parts := strings.SplitN(strings.ReplaceAll(partition, "{t}", k.name), " ", 3)
@@ -132,7 +138,8 @@ func TestUpdatesInAnotherRolesPartitionQueueOneBackfill(t *testing.T) {
 	t.Parallel()
 	p := newPipeline(t, rig.Options{
 		Servers: rig.Shards(1), Tables: itemsTable, Indexes: itemsIndex,
-		Schema: `CREATE TABLE items (tenant int NOT NULL, id int PRIMARY KEY, email text, note text) PARTITION BY RANGE (id);
+		Schema: `CREATE TABLE items (tenant int NOT NULL, id int PRIMARY KEY, email text, note text)
+			PARTITION BY RANGE (id);
 			CREATE TABLE items_0 PARTITION OF items FOR VALUES FROM (0) TO (1000)`,
 	})
 	p.fill("items", 999)

@@ -36,7 +36,8 @@ func dayRows(table string, day, rows int) string {
 // turn does one rotation, each time in another way.
 func (r *rotation) turn(ctx context.Context) error {
 	next, old := fmt.Sprint("day", r.newest+1), fmt.Sprint("day", r.oldest)
-	create, attach := "CREATE TABLE "+next+" (LIKE events)", "ALTER TABLE events ATTACH PARTITION "+next+" "+dayBounds(r.newest+1)
+	create := "CREATE TABLE " + next + " (LIKE events)"
+	attach := "ALTER TABLE events ATTACH PARTITION " + next + " " + dayBounds(r.newest+1)
 	statements := [][]string{
 		{"CREATE TABLE " + next + " PARTITION OF events " + dayBounds(r.newest+1), "DROP TABLE " + old},
 		{create, attach, "ALTER TABLE events DETACH PARTITION " + old + " CONCURRENTLY", "DROP TABLE " + old},
@@ -97,7 +98,8 @@ func TestALargeTableIsRotatedBackfilledAndWidenedWithNoLookupRefused(t *testing.
 		written++
 		_, err := p.s1.Pool.Exec(t.Context(), fmt.Sprintf(`
 			INSERT INTO events VALUES (1, -%d, date '2027-01-01' + %d, 'new%[1]d');
-			UPDATE events SET email = 'changed%[1]d' WHERE (tenant, id, day) = (%[1]d %% 100, %[1]d, date '2027-01-01' + %[2]d)`,
+			UPDATE events SET email = 'changed%[1]d'
+			WHERE (tenant, id, day) = (%[1]d %% 100, %[1]d, date '2027-01-01' + %[2]d)`,
 			written, days-1))
 		return err
 	}))
@@ -126,7 +128,8 @@ func TestALargeTableIsRotatedBackfilledAndWidenedWithNoLookupRefused(t *testing.
 	wait()
 	prober.RequireAllOK()
 
-	read := rig.Value[int](p.s1, `SELECT sum((progress ->> 'rows')::int) FROM `+p.own("backfills")+` WHERE keys IS NOT NULL`)
+	read := rig.Value[int](p.s1,
+		`SELECT sum((progress ->> 'rows')::int) FROM `+p.own("backfills")+` WHERE keys IS NOT NULL`)
 	t.Logf("%d rotations read %d rows, beside %d writes", r.oldest, read, written)
 	require.LessOrEqual(t, read, r.arrived)
 	p.Must("verify")

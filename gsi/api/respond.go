@@ -67,7 +67,8 @@ func (s *Server) perform(
 	w http.ResponseWriter, r *http.Request, bearer *config.Token, op operation, m *memory,
 ) (int, []byte, error) {
 	if bearer != nil && !bearer.Covers(r.PathValue("index")) {
-		return 0, nil, refusal(http.StatusForbidden, fmt.Sprintf("this token is only for the indexes %q", bearer.Indexes))
+		return 0, nil, refusal(http.StatusForbidden,
+			fmt.Sprintf("this token is only for the indexes %q", bearer.Indexes))
 	}
 	o, err := op.parse(s, w, r, &m.body)
 	switch {

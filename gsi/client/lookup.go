@@ -93,7 +93,8 @@ func (q Query) params() url.Values {
 	set(q.AllowIncomplete, "allow_incomplete", "true")
 	set(q.Scatter, "mode", "scatter")
 	set(q.Descending, "order", "desc")
-	for name, bound := range map[string]*string{"gt": q.Gt, "gte": q.Gte, "lt": q.Lt, "lte": q.Lte, "prefix": q.Prefix} {
+	bounds := map[string]*string{"gt": q.Gt, "gte": q.Gte, "lt": q.Lt, "lte": q.Lte, "prefix": q.Prefix}
+	for name, bound := range bounds {
 		if bound != nil {
 			params.Add(name, *bound)
 		}

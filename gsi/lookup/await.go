@@ -56,7 +56,8 @@ func (f *Finder) awaitTokens(ctx context.Context, w *watchedStore, d *index.Defi
 	return inParallel(tokens, func(shard string, lsn schema.LSN) error {
 		end := lsn
 		for _, table := range d.Tables() {
-			// Any other error means that the shard is silent. The store may have the write anyway, as awaitLSN finds out.
+			// Any other error means that the shard is silent. The store may have the write anyway, as awaitLSN finds
+			// out.
 			captureStart, err := f.watched[shard].awaitCaptureStart(ctx, table)
 			if errors.Is(err, errNotCapturedYet) {
 				return NotReached{schema.Token{Shard: shard, LSN: lsn}, err.Error()}

@@ -33,7 +33,10 @@ const (
 var ErrTooManyKeys = BadQueryf("there are more keys than the limit of %d", MaxKeys)
 
 // The directions of an ordered index.
-const Ascending, Descending = "asc", "desc"
+const (
+	Ascending  = "asc"
+	Descending = "desc"
+)
 
 // Range limits the first column of an index's order.
 type Range = index.Range

@@ -209,7 +209,7 @@ func (g *gathering) askRelation(ctx context.Context, shard *watchedShard, shape 
 		matches = append(matches, match)
 	})
 	// A value that does not fit a type of the user's, such as an enum, matches no row.
-	if err != nil && !(pg.IsDataException(err) && !q.readsJSON()) {
+	if err != nil && (!pg.IsDataException(err) || q.readsJSON()) {
 		return err
 	}
 	if matches, err = g.withoutCopies(ctx, shape, matches); err != nil {

@@ -30,7 +30,9 @@ func (q *Query) compare(a, b string) int {
 //
 // The shard chooses them if it can work out their positions. It cannot if the index has an order, a filter or several
 // tables, or if an id has a substitute for a character. It then sends every row that has the key.
-func (g *gathering) readPage(ctx context.Context, shard *watchedShard, q relationQuery, visit func(schema.Tuple)) error {
+func (g *gathering) readPage(
+	ctx context.Context, shard *watchedShard, q relationQuery, visit func(schema.Tuple),
+) error {
 	shape, key := q.shape, keyArgs(q.shape, q.values)
 	if q.Index.SortsByID() && len(q.Index.Where) == 0 {
 		args := append([]any{[]byte(g.firstID), g.Limit + 1}, key...)
@@ -48,7 +50,9 @@ func (g *gathering) readPage(ctx context.Context, shard *watchedShard, q relatio
 	err := shard.QueryRows(ctx, shape.Shape, shape.SelectSQL()+" WHERE "+q.keySQL(1), key, func(row schema.Tuple) {
 		match, _, found := q.matchOf(shard.Name, row)
 		position := q.Index.PositionOf(&match)
-		i, _ := slices.BinarySearchFunc(page, position, func(c candidate, at string) int { return g.compare(c.position, at) })
+		i, _ := slices.BinarySearchFunc(page, position, func(c candidate, at string) int {
+			return g.compare(c.position, at)
+		})
 		if found && i <= g.Limit {
 			page = slices.Insert(page[:min(len(page), g.Limit)], i, candidate{position, lists.Map(row, bytes.Clone)})
 		}

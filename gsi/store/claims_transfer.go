@@ -62,7 +62,9 @@ func (s *Store) TransferClaims(ctx context.Context, name string) error {
 		generations = append(generations, recorded...)
 	}
 	current := served(generations, name)
-	generations = slices.DeleteFunc(generations, func(g Generation) bool { return g.View.Name != name || !g.HasClaims() })
+	generations = slices.DeleteFunc(generations, func(g Generation) bool {
+		return g.View.Name != name || !g.HasClaims()
+	})
 	destinations := slices.DeleteFunc(slices.Clone(generations), func(g Generation) bool {
 		return current == nil || g.View.Generation != current.View.Generation || g.claimsState != claimsAwaited
 	})

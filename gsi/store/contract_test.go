@@ -54,7 +54,9 @@ func subject(t *testing.T, unique bool) sinktest.Subject {
 			cfg := sinktest.Config(name)
 			cfg.GSI.Stores = map[string]config.Store{"g1": {URL: url}}
 			cfg.GSI.Indexes = map[string]config.Index{
-				"by_email": {Table: "orders", Columns: config.KeyColumns("email"), Include: []string{"note"}, Unique: unique},
+				"by_email": {
+					Table: "orders", Columns: config.KeyColumns("email"), Include: []string{"note"}, Unique: unique,
+				},
 			}
 			stores, err := store.Kind.Open(cfg, nil)
 			require.NoError(t, err)

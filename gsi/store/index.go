@@ -141,7 +141,9 @@ func (s *Store) Generations(ctx context.Context) (generations []Generation, _ er
 	recorded, err := s.recordedParts(ctx)
 	byName := lists.Group(recorded, func(r recordedPart) string { return r.View.Name })
 	for _, r := range recorded {
-		group := lists.Filter(byName[r.View.Name], func(other recordedPart) bool { return other.SameGeneration(r.Definition) })
+		group := lists.Filter(byName[r.View.Name], func(other recordedPart) bool {
+			return other.SameGeneration(r.Definition)
+		})
 		slices.SortStableFunc(group, func(a, b recordedPart) int { return strings.Compare(a.View.Table, b.View.Table) })
 		if group[0].part != r.part {
 			continue

@@ -17,7 +17,9 @@ import (
 func TestATableWithKeyOnlyOldRows(t *testing.T) {
 	ctx, cfg := t.Context(), sinktest.Config(stacktest.Name("p"))
 	cfg.GSI.Stores = map[string]config.Store{"g1": {URL: stacktest.Database(t, stacktest.Postgres(t)).URL}}
-	cfg.GSI.Indexes = map[string]config.Index{"by_email": {Table: "orders", Columns: config.KeyColumns("email"), Unique: true}}
+	cfg.GSI.Indexes = map[string]config.Index{
+		"by_email": {Table: "orders", Columns: config.KeyColumns("email"), Unique: true},
+	}
 	store := openStore(t, cfg)
 	view := sinktest.Install(t, store, sinktest.Shapes(sinktest.Orders))[0]
 	edited := *sinktest.Orders

@@ -38,8 +38,8 @@ func (p *part) queueSweepsIn(statements *pgx.Batch, sweeps []sink.Sweep, pages p
 }
 
 // queueRegionSweeps takes sweeps that have Regions. It reads the identities in the pages once for all of them, so that
-// a store which has fallen behind catches up, and tests those here. An entry that takes one of their addresses meanwhile
-// is either too new to be swept, or has moved there with a rewrite, and then the scan starts again.
+// a store which has fallen behind catches up, and tests those here. An entry that takes one of their addresses
+// meanwhile is either too new to be swept, or has moved there with a rewrite, and then the scan starts again.
 func (p *part) queueRegionSweeps(
 	ctx context.Context, statements *pgx.Batch, sweeps []sink.Sweep, pages pageRange, file uint32,
 ) error {

@@ -102,7 +102,9 @@ func TestShardsSpreadEvenlyAndThenStayPut(t *testing.T) {
 func TestAShardThatCannotMoveIsPassedOver(t *testing.T) {
 	roster := func(applied string, a, b []control.ShardState) control.Roster {
 		member := func(config string, states []control.ShardState) control.Member {
-			return control.Member{Config: config, Shards: map[string]control.ShardState{"s1": states[0], "s2": states[1]}}
+			return control.Member{
+				Config: config, Shards: map[string]control.ShardState{"s1": states[0], "s2": states[1]},
+			}
 		}
 		return control.Roster{Applied: applied, Members: map[string]control.Member{
 			"a": member("new", a), "b": member("old", b),

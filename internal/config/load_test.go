@@ -52,7 +52,9 @@ func TestLoadAppliesDefaults(t *testing.T) {
 	require.Equal(t, Kafka{
 		Brokers: []string{"127.0.0.1:9092"}, Partitions: 12, Retention: 168 * time.Hour, Compression: "snappy",
 	}, c.Kafka)
-	require.Equal(t, API{Listen: "127.0.0.1:8080", MaxStaleness: 10 * time.Second, MaxWaiting: 1000, MaxMemory: 256 << 20}, c.API)
+	require.Equal(t, API{
+		Listen: "127.0.0.1:8080", MaxStaleness: 10 * time.Second, MaxWaiting: 1000, MaxMemory: 256 << 20,
+	}, c.API)
 	require.Equal(t, Backfill{ChunkRows: 20000}, c.Backfill)
 	require.Equal(t, 24*time.Hour, c.Analytics.PurgeEvery)
 	require.Equal(t, "postgres://app@idx1/gsi", c.Control.URL)

@@ -18,7 +18,8 @@ func (d *document) writeOut(n *yaml.Node, t reflect.Type, at path) *yaml.Node {
 		return mapping(scalar("!!str", "column"), scalar("!!str", n.Value))
 	case t == reflect.TypeFor[Token]() && isScalar:
 		rights := lists.Map(allRights, func(right string) *yaml.Node { return scalar("!!str", right) })
-		return mapping(scalar("!!str", "token"), scalar("!!str", n.Value), scalar("!!str", "allow"), sequence(rights...))
+		return mapping(scalar("!!str", "token"), scalar("!!str", n.Value),
+			scalar("!!str", "allow"), sequence(rights...))
 	case t == reflect.TypeFor[selection.Condition]() && n.Kind != yaml.MappingNode:
 		return mapping(scalar("!!str", "in"), d.prepareValues(n, at))
 	case t == reflect.TypeFor[selection.Values]():

@@ -31,7 +31,9 @@ type triggerKey struct {
 type presentTriggers map[triggerKey]presentTrigger
 
 func triggerNames(shard *source.Shard) []string {
-	return lists.Map(slices.Concat(keyTriggers, copyTriggers), func(end string) string { return triggerName(shard, end) })
+	return lists.Map(slices.Concat(keyTriggers, copyTriggers), func(end string) string {
+		return triggerName(shard, end)
+	})
 }
 
 func readTriggers(ctx context.Context, shard *source.Shard) (presentTriggers, error) {

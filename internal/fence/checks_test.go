@@ -48,7 +48,8 @@ func requireRefused(t *testing.T, err error, detail, what string) {
 	t.Helper()
 	answer, _ := errors.AsType[*pgconn.PgError](err)
 	require.NotNil(t, answer, "%s: %v", what, err)
-	require.Equal(t, []string{placement.NotOwnerState, detail}, []string{answer.Code, answer.Detail}, "%s: %v", what, err)
+	require.Equal(t, []string{placement.NotOwnerState, detail}, []string{answer.Code, answer.Detail},
+		"%s: %v", what, err)
 }
 
 func TestAKeyIsJudgedByItsValue(t *testing.T) {
@@ -64,13 +65,18 @@ func TestAKeyIsJudgedByItsValue(t *testing.T) {
 		stays, invalid string
 	}{
 		{"int", "7", []string{"'07'", "' +7 '", "7", "7::int2", "7::int8", "7.0", "'7'::varchar"}, "70", "'7.5'"},
-		{"int8", "-9007199254740993", []string{"'-09007199254740993'", "'-9007199254740993'"}, "-9007199254740992", "''"},
+		{
+			"int8", "-9007199254740993", []string{"'-09007199254740993'", "'-9007199254740993'"},
+			"-9007199254740992", "''",
+		},
 		{"public.tenant", "7", []string{"'007'", "'7'", "7::public.tenant"}, "8", "'seven'"},
 		{"numeric", "7", []string{"'7.00'", "'07'", "7", "7.0"}, "7.5", "'x'"},
 		{"numeric(6,2)", "7.50", []string{"'7.5'", "'07.500'", "7.5"}, "7", "'x'"},
 		{
 			"uuid", id,
-			[]string{"'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11'", "'{a0eebc999c0b4ef8bb6d6bb9bd380a11}'", "'" + id + "'::uuid"},
+			[]string{
+				"'A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11'", "'{a0eebc999c0b4ef8bb6d6bb9bd380a11}'", "'" + id + "'::uuid",
+			},
 			"'00000000-0000-0000-0000-000000000000'", "7",
 		},
 		{"char(4)", "ab  ", []string{"'ab'", "'ab '", "'ab'::char(4)"}, "'abc'", ""},
@@ -145,9 +151,12 @@ func TestATransactionThatOnlyReadsCanCheckTheOwner(t *testing.T) {
 		`INSERT INTO {schema}.units VALUES ('a', 'b', 0, true, 2, true), ('b', 'a', 0, false, 2, true)`))
 	check := func(mode string, key int) error {
 		defer func() { require.NoError(t, pg.Exec(t.Context(), app, "ROLLBACK")) }()
-		return pg.Exec(t.Context(), app, fmt.Sprintf("BEGIN %s; SELECT shardstream__app_shop.require_owner(%d)", mode, key))
+		sql := fmt.Sprintf("BEGIN %s; SELECT shardstream__app_shop.require_owner(%d)", mode, key)
+		return pg.Exec(t.Context(), app, sql)
 	}
-	readOnly := []string{"READ ONLY", "ISOLATION LEVEL REPEATABLE READ READ ONLY", "ISOLATION LEVEL SERIALIZABLE READ ONLY"}
+	readOnly := []string{
+		"READ ONLY", "ISOLATION LEVEL REPEATABLE READ READ ONLY", "ISOLATION LEVEL SERIALIZABLE READ ONLY",
+	}
 	for _, mode := range readOnly {
 		require.NoError(t, check(mode, 7))
 		requireRefused(t, check(mode, 8), `{"owner":"b","epoch":2}`, mode)
@@ -155,7 +164,8 @@ func TestATransactionThatOnlyReadsCanCheckTheOwner(t *testing.T) {
 
 	routing.Epoch, routing.Move.Reads = 3, []placement.Unit{{From: "b", To: "a"}}
 	require.NoError(t, shard.SetRouting(t.Context(), routing))
-	require.NoError(t, pg.Exec(t.Context(), own, `UPDATE {schema}.units SET owned = false, epoch = 4 WHERE source = 'a'`))
+	require.NoError(t, pg.Exec(t.Context(), own,
+		`UPDATE {schema}.units SET owned = false, epoch = 4 WHERE source = 'a'`))
 	for _, mode := range readOnly {
 		requireRefused(t, check(mode, 7), `{"owner":"b","epoch":4}`, mode)
 		require.NoError(t, check(mode, 8), "reads have been switched")

@@ -105,7 +105,8 @@ func TestTheShardPlacesKeysAsRoutersDo(t *testing.T) {
 			RETURNS boolean LANGUAGE sql AS 'SELECT false'`)
 		require.NoError(t, err)
 		integers := lists.Filter(keys, func(key string) bool { return len(key) < 9 && integer.MatchString(key) })
-		for call, keys := range map[string][]string{"refuses(k, k)": keys, "refuses_integer(k::int, k::int)": integers} {
+		calls := map[string][]string{"refuses(k, k)": keys, "refuses_integer(k::int, k::int)": integers}
+		for call, keys := range calls {
 			passed, err := pg.Column[string](t.Context(), conn,
 				shard.Schema.SQL(`SELECT k FROM unnest($1::text[]) k WHERE NOT {schema}.`+call), keys)
 			require.NoError(t, err)

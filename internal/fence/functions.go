@@ -66,7 +66,8 @@ BEGIN
         IF owned THEN
             RETURN true;
         ELSIF owned IS NULL THEN
-            RAISE serialization_failure USING MESSAGE = 'the key began to move after this transaction took its snapshot';
+            RAISE serialization_failure
+                USING MESSAGE = 'the key began to move after this transaction took its snapshot';
         ELSIF owner = {shard} THEN
             owner := heir;
         ELSIF current_setting('transaction_read_only') = 'on' AND (

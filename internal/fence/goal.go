@@ -65,7 +65,9 @@ func (g Goal) lostUnits(shard string, known source.Ownership) bool {
 		return false
 	}
 	if known.Routing == nil || known.Routing.Epoch < p.Move.ID {
-		return slices.ContainsFunc(p.Move.Writes, func(u placement.Unit) bool { return u.From == shard || u.To == shard })
+		return slices.ContainsFunc(p.Move.Writes, func(u placement.Unit) bool {
+			return u.From == shard || u.To == shard
+		})
 	}
 	for unit, own := range known.Units {
 		if own.Owned && own.Epoch <= p.Epoch && slices.Contains(p.Move.Writes, unit) != (unit.To == shard) {

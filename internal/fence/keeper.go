@@ -162,7 +162,8 @@ func (k *Keeper) version(
 		return "", false, pg.IgnoreNoRows(pg.IgnoreMissing(err))
 	}
 	triggers, err := pg.Value[string](ctx, shard, `
-		SELECT concat_ws(' ', count(*), sum(hashint8(xmin::text::bigint))) FROM pg_trigger WHERE tgname = ANY ($1::name[])`,
+		SELECT concat_ws(' ', count(*), sum(hashint8(xmin::text::bigint)))
+		FROM pg_trigger WHERE tgname = ANY ($1::name[])`,
 		triggerNames(shard))
 	if err != nil {
 		return "", false, err

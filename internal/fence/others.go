@@ -37,11 +37,13 @@ func InspectOthers(
 		tables, shard.Schema.Name, ownPrefix)
 	for _, other := range others {
 		found.Add(precondition.MoveOnlyPipeline, !other.Fences,
-			"pipeline "+other.Name+" captures table "+other.Table+" too, and would lose the moved rows from its targets",
+			"pipeline "+other.Name+" captures table "+other.Table+" too, "+
+				"and would lose the moved rows from its targets",
 			"run its `shardstream shard pause` for each shard of the move, and resume them once the move is closed; "+
 				"or give its targets to this pipeline")
 		found.Add(precondition.MoveOnlyPipeline, other.Fences,
-			"pipeline "+other.Name+" has a fence of its own on table "+other.Table+", which would refuse the moved rows",
+			"pipeline "+other.Name+" has a fence of its own on table "+other.Table+
+				", which would refuse the moved rows",
 			"make the move with that pipeline, or run its `shardstream teardown --yes --drop-fence`")
 	}
 	return found, err
@@ -52,7 +54,8 @@ func InspectOthers(
 func InspectOtherMoves(ctx context.Context, shard *source.Shard) (found precondition.Failures, err error) {
 	const replicaPrefix = ownPrefix + "_replica_"
 	others, err := pg.Column[string](ctx, shard, `
-		SELECT substr(nspname, length($1) + 1) FROM pg_namespace WHERE starts_with(nspname, $1) AND nspname <> $1 || $2`,
+		SELECT substr(nspname, length($1) + 1) FROM pg_namespace
+		WHERE starts_with(nspname, $1) AND nspname <> $1 || $2`,
 		replicaPrefix, strings.TrimPrefix(shard.Schema.Name, ownPrefix))
 	for _, other := range others {
 		found.Add(precondition.MoveOnlyPipeline, true,

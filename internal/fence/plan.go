@@ -151,7 +151,8 @@ func (r record) lackedRows(shard *source.Shard) (found precondition.Failures) {
 	found.Add(precondition.FenceRows, r.Held != nil,
 		"it has been restored to before a move that brought it keys, so it lacks their rows and refuses them",
 		"restore a later backup; or if another shard has the rows, give it the keys with `shardstream reshard adopt`; "+
-			"or load them here under the skip signal, or give them up, and then run here: %s", shard.Schema.SQL(acceptSQL))
+			"or load them here under the skip signal, or give them up, and then run here: %s",
+		shard.Schema.SQL(acceptSQL))
 	return found
 }
 
@@ -176,7 +177,8 @@ func (p *planner) nextRule(ctx context.Context) (next rule, more string, err err
 		changesKeys := old.routing == nil || slices.ContainsFunc(transfers(*old.routing, *routing),
 			func(unit placement.Unit) bool { return unit.From == name || unit.To == name })
 		p.Mendable.Add(precondition.FencePlacement, changesKeys && (old.stored != nil || old.routing != nil),
-			fmt.Sprintf("it does not enforce the placement of epoch %d, so it accepts other shards' keys", routing.Epoch),
+			fmt.Sprintf("it does not enforce the placement of epoch %d, so it accepts other shards' keys",
+				routing.Epoch),
 			mends)
 		if p.goal.Moved && old.Held == nil {
 			if old.Held, err = p.held(ctx); err != nil {

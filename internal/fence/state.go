@@ -70,7 +70,9 @@ func (s state) isFinal() bool { return s.routing != nil && !s.Provisional }
 
 // brokenFunctions names the functions that are not as they were created.
 func (s state) brokenFunctions() []string {
-	return lists.Filter(lists.Keys(s.Sums), func(name string) bool { return s.routing != nil && s.sums[name] != s.Sums[name] })
+	return lists.Filter(lists.Keys(s.Sums), func(name string) bool {
+		return s.routing != nil && s.sums[name] != s.Sums[name]
+	})
 }
 
 // next returns the rule for a routing, with the rest of the state carried over.

@@ -11,8 +11,8 @@ import (
 	"github.com/shardstream/shardstream/schema/placement"
 )
 
-// A key stays if it is the shard's, and is not moving. That is the usual case, and this file has the conditions by which
-// a trigger recognises it cheaply. For any other key they are false or NULL, and require_owner decides.
+// A key stays if it is the shard's, and is not moving. That is the usual case, and this file has the conditions by
+// which a trigger recognises it cheaply. For any other key they are false or NULL, and require_owner decides.
 
 // smallIntegers is how many integer keys, from 0 up, have their answer worked out beforehand. That spares serial tenant
 // ids the hash, which is a third of the fence's cost.

@@ -108,7 +108,8 @@ func truncateTriggers(shape *source.Shape, end, action, subject string) []trigge
 // table's writers queue while it waits for its lock, so it gives up soon.
 func createSQL(shard *source.Shard, shape *source.Shape, triggers []trigger) string {
 	sql := lists.Map(triggers, func(t trigger) string {
-		return fmt.Sprintf("CREATE OR REPLACE TRIGGER %s %s ON %s %s;\nALTER TABLE %[3]s ENABLE ALWAYS TRIGGER %[1]s;\n",
+		return fmt.Sprintf(
+			"CREATE OR REPLACE TRIGGER %s %s ON %s %s;\nALTER TABLE %[3]s ENABLE ALWAYS TRIGGER %[1]s;\n",
 			pg.Ident(triggerName(shard, t.end)), t.timing, t.table, t.action)
 	})
 	if shape.Kind == schema.Sharded {

@@ -14,7 +14,8 @@ import (
 
 func FuzzParsedSpellingsGiveTextThatAStoreCanHold(f *testing.F) {
 	for _, seed := range []string{
-		"", "-0.0", "1.50", "$1,000.5", "2030-01-31T10:00:00.25+02:00", "10:00:00", `\xAB`, "10.0.0.1", "É\x01", "infinity",
+		"", "-0.0", "1.50", "$1,000.5", "2030-01-31T10:00:00.25+02:00", "10:00:00",
+		`\xAB`, "10.0.0.1", "É\x01", "infinity",
 	} {
 		f.Add(seed)
 	}
@@ -38,7 +39,9 @@ func FuzzParsedSpellingsGiveTextThatAStoreCanHold(f *testing.F) {
 }
 
 func FuzzDecimalsCompareAndSortAsNumbers(f *testing.F) {
-	for _, seed := range [][2]string{{"1.50", "1.5"}, {"-0.1", "-0.11"}, {"10", "9.99"}, {"0.00", "0"}, {"-100", "-1"}} {
+	for _, seed := range [][2]string{
+		{"1.50", "1.5"}, {"-0.1", "-0.11"}, {"10", "9.99"}, {"0.00", "0"}, {"-100", "-1"},
+	} {
 		f.Add(seed[0], seed[1])
 	}
 	f.Fuzz(func(t *testing.T, a, b string) {

@@ -8,7 +8,8 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 )
 
-// MaxPrintedBytes limits the printed text of a caller's value, since a short spelling such as 1e99999 can have a long one.
+// MaxPrintedBytes limits the printed text of a caller's value, since a short spelling such as 1e99999 can have a long
+// one.
 const MaxPrintedBytes = 64 << 10
 
 var (

@@ -65,7 +65,8 @@ func (s Schema) RequireNoRestore(ctx context.Context, db Querier) error {
 				WHERE l.pid = a.pid AND mode NOT IN ('AccessShareLock', 'ShareUpdateExclusiveLock') AND relkind = 'r'
 				AND own.nspname = $1 AND (c.relnamespace = own.oid
 					OR starts_with(c.relnamespace::regnamespace::text, 'shardstream__')
-					AND NOT EXISTS (SELECT FROM pg_constraint WHERE connamespace = own.oid AND contype = 'p')))))`, s.Name)
+					AND NOT EXISTS (SELECT FROM pg_constraint WHERE connamespace = own.oid AND contype = 'p')))))`,
+		s.Name)
 	if restoring {
 		return ErrRestoring
 	}

@@ -71,7 +71,9 @@ func (m Mask) bind(table *schema.Table) (*schema.Table, []source, error) {
 		case treatment == Hash:
 			from.hashed = true
 			from.form, _ = form.Of(column) // the text of a value has to do where its equality cannot be reproduced
-			column = schema.Column{Name: column.Name, Former: column.Former, Type: schema.Type{Name: "text", Modifier: -1}}
+			column = schema.Column{
+				Name: column.Name, Former: column.Former, Type: schema.Type{Name: "text", Modifier: -1},
+			}
 		}
 		masked.Columns, sources = append(masked.Columns, column), append(sources, from)
 	}

@@ -17,7 +17,9 @@ import (
 // keyValues has some values of each type, in ascending order.
 var keyValues = map[string][]string{
 	"bigint": {"-9223372036854775808", "-100", "-99", "-9", "0", "9", "10", "9007199254740993"},
-	"date":   {"-infinity", "0044-03-15 BC", "0001-01-01", "1969-12-31", "2027-01-09", "2027-01-10", "12027-01-01", "infinity"},
+	"date": {
+		"-infinity", "0044-03-15 BC", "0001-01-01", "1969-12-31", "2027-01-09", "2027-01-10", "12027-01-01", "infinity",
+	},
 	"timestamptz": {
 		"0044-03-15 BC", "2027-01-01 00:00+00", "2027-01-01 00:00:00.0005+00", "2027-01-01 00:00:00.05+00",
 		"2027-01-01 00:00:00.5+00", "2027-01-01 09:00:01+09", "12027-01-01", "infinity",
@@ -86,11 +88,14 @@ func TestRegionsAgreeWithWherePostgresPutsRows(t *testing.T) {
 	for seed := range uint64(40) {
 		p := partitioner{Rand: rand.New(rand.NewPCG(seed, 0))}
 		k, m := types[p.IntN(len(types))], types[p.IntN(len(types))]
-		p.literals = map[string][]string{"k": lists.Map(keyValues[k], pg.Literal), "m": lists.Map(keyValues[m], pg.Literal)}
+		p.literals = map[string][]string{
+			"k": lists.Map(keyValues[k], pg.Literal), "m": lists.Map(keyValues[m], pg.Literal),
+		}
 		clause, partitions := p.partition("public.t", "k", "m")
 		ddl := fmt.Sprintf(`DROP TABLE public.t; CREATE TABLE public.t (k %s, m %s, PRIMARY KEY (k, m)) %s; %s`,
 			k, m, clause, partitions)
-		c.exec(ddl, fmt.Sprintf(`INSERT INTO public.t SELECT k::%s, m::%s FROM unnest(ARRAY[%s]) k, unnest(ARRAY[%s]) m`,
+		c.exec(ddl, fmt.Sprintf(
+			`INSERT INTO public.t SELECT k::%s, m::%s FROM unnest(ARRAY[%s]) k, unnest(ARRAY[%s]) m`,
 			k, m, strings.Join(p.literals["k"], ", "), strings.Join(p.literals["m"], ", ")))
 
 		survey, err := c.Survey(t.Context(), c.cfg)

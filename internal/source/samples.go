@@ -21,8 +21,8 @@ type Sample struct {
 	Kept bool
 }
 
-// SampleLeaves looks at the first rows of each leaf, and returns the results by OID. It leaves out a leaf that it cannot
-// read at once, or that has been rewritten again. since may be zero.
+// SampleLeaves looks at the first rows of each leaf, and returns the results by OID. It leaves out a leaf that it
+// cannot read at once, or that has been rewritten again. since may be zero.
 func (s *Shard) SampleLeaves(ctx context.Context, leaves []Leaf, since Snapshot) map[uint32]Sample {
 	samples, started := map[uint32]Sample{}, time.Now()
 	// Unlike Sees, this holds for a subtransaction too.

@@ -120,6 +120,7 @@ func (s *Shard) completeTypes(ctx context.Context, shapes map[uint32]*Shape, oid
 // database's default collation. In an encoding other than UTF-8, only the locale's name can tell.
 const foldingSQL = `
 SELECT CASE WHEN getdatabaseencoding() <> 'UTF8' THEN CASE WHEN datctype IN ('C', 'POSIX') THEN 'ascii' ELSE '' END
-            ELSE CASE encode(convert_to(lower(convert_from($1, getdatabaseencoding()) COLLATE "default"), 'UTF8'), 'hex')
+            ELSE CASE encode(convert_to(lower(convert_from($1, getdatabaseencoding()) COLLATE "default"),
+                                        'UTF8'), 'hex')
                  WHEN 'c3a9cf83' THEN '' WHEN 'c3a9cf82' THEN 'full' ELSE 'ascii' END END
 FROM pg_database WHERE datname = current_database()`

@@ -60,7 +60,8 @@ func (st *storageTable) boundSQL(bound schema.Bound) (condition string, exact bo
 	}
 	condition = compare(">=", bound.From) + " AND " + compare("<", bound.To)
 	if bound.In != nil {
-		condition = columns[0].sql() + " IN (" + list(bound.In, func(text string) string { return value(0, text) }) + ")"
+		values := list(bound.In, func(text string) string { return value(0, text) })
+		condition = columns[0].sql() + " IN (" + values + ")"
 	} else if slices.ContainsFunc(bound.Columns, func(c schema.BoundColumn) bool { return c.Type == "uuid" }) {
 		exact = false // the server orders them by their second halves
 	}

@@ -73,6 +73,8 @@ func (a *selectingAuditor) AppendExpected(items []Item, table *schema.Table, row
 	return AppendExpected(items, a.Auditor, table, row)
 }
 
-func (a *selectingAuditor) Page(ctx context.Context, after string, limit int, visit func(Item, string)) (string, error) {
+func (a *selectingAuditor) Page(
+	ctx context.Context, after string, limit int, visit func(Item, string),
+) (string, error) {
 	return Page(ctx, a.Auditor, after, limit, visit)
 }

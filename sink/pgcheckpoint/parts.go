@@ -101,7 +101,8 @@ func join(rows []sink.Checkpoint, schema pg.Schema) (checkpoints []sink.Checkpoi
 			}
 			if err != nil || parts.Base == nil || parts.Progress == nil {
 				return nil, fmt.Errorf("rows of the checkpoint of partition %d have been deleted: run %s, "+
-					"and the pipeline fills the target again", row.Partition, schema.SQL("TRUNCATE {schema}.checkpoints"))
+					"and the pipeline fills the target again",
+					row.Partition, schema.SQL("TRUNCATE {schema}.checkpoints"))
 			}
 			row.Ledger = parts.Join()
 		}

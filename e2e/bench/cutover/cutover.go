@@ -130,8 +130,8 @@ func slowest(writes []shop.RoutedWrite, within span, counts func(merchant int) b
 	return latency
 }
 
-// triggerCost takes the best of some rounds of updates with the fence's triggers off and on, for the first merchant from
-// stayer up that is on s1. Each round is rolled back.
+// triggerCost takes the best of some rounds of updates with the fence's triggers off and on, for the first merchant
+// from stayer up that is on s1. Each round is rolled back.
 func (p *pipeline) triggerCost(ctx context.Context, stayer int) (Cost, error) {
 	const rounds, updates = 15, 2000
 	for p.shop.ShardOf(stayer) != "s1" {

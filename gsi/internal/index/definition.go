@@ -79,7 +79,8 @@ func Parse(view sink.View) (d *Definition, err error) {
 		return nil, fmt.Errorf("index %s: %w", view.Name, err)
 	}
 	forms, err := parseForms(view.Form)
-	if err == nil && (forms.Key != nil && len(forms.Key) != len(spec.Columns) || len(forms.Order) != len(spec.OrderBy)) {
+	if err == nil &&
+		(forms.Key != nil && len(forms.Key) != len(spec.Columns) || len(forms.Order) != len(spec.OrderBy)) {
 		err = errors.New("its record is damaged: remove it from the file, run `shardstream setup`, and add it again")
 	}
 	if err != nil {

@@ -59,7 +59,8 @@ func (s Spec) FormsOf(table *schema.Table) (forms Forms, err error) {
 	for _, name := range slices.Concat(s.KeyNames(), s.OrderBy) {
 		if table.Find(name) < 0 {
 			return forms, fmt.Errorf("table %s has no captured column %q: "+
-				"correct the name, or add the column (generated columns are captured from Postgres 18)", table.Name, name)
+				"correct the name, or add the column (generated columns are captured from Postgres 18)",
+				table.Name, name)
 		}
 	}
 	for _, key := range s.Columns {

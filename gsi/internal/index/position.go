@@ -75,7 +75,9 @@ func (d *Definition) IsPosition(text string) bool {
 
 // OrderID is equal for generations whose positions can be compared.
 func (d *Definition) OrderID() string {
-	orders := lists.Map(d.Parts(), func(part config.IndexPart) []string { return append([]string{part.Table}, part.OrderBy...) })
+	orders := lists.Map(d.Parts(), func(part config.IndexPart) []string {
+		return append([]string{part.Table}, part.OrderBy...)
+	})
 	data, _ := json.Marshal([]any{orders, d.Forms.Order}) // strings cannot fail
 	sum := sha256.Sum256(data)
 	return hex.EncodeToString(sum[:3])

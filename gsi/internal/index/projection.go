@@ -38,14 +38,17 @@ func (d *Definition) Project(table *schema.Table) (*Projection, error) {
 	if err == nil && d.Forms.Key != nil {
 		var forms Forms
 		if forms, err = d.FormsOf(table); err == nil && !forms.fit(d.Forms) {
-			return nil, sink.Rekeyed(fmt.Sprintf("a column of index %s has a new type in table %s", d.View.Name, table.Name))
+			return nil, sink.Rekeyed(
+				fmt.Sprintf("a column of index %s has a new type in table %s", d.View.Name, table.Name))
 		}
 	}
 	if err != nil {
 		return nil, sink.CannotFollow(fmt.Sprintf("index %s is paused because %v, and run `shardstream rebuild gsi`",
 			d.View.Name, err))
 	}
-	p := &Projection{Index: d, include: table.Places(d.Include), order: table.Places(d.OrderBy), each: -1, filter: filter}
+	p := &Projection{
+		Index: d, include: table.Places(d.Include), order: table.Places(d.OrderBy), each: -1, filter: filter,
+	}
 	p.Projection, _ = table.Project(slices.Concat(d.KeyNames(), d.OrderBy, d.Include), d.KeyNames())
 	// Places will not do here, as it may take a name for the former name of another column.
 	for _, name := range table.PrimaryKey {

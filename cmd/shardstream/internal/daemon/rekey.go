@@ -94,7 +94,9 @@ func (m *viewMaintainer) rebuildTasks(ctx context.Context, states map[string]*re
 func (m *viewMaintainer) startRebuild(ctx context.Context, old sink.View, all pipeline.Shapes, key string) error {
 	m.Log.Info().Str("target", m.kind).Str("view", old.Name).Msg("rebuilding a view that has a new key")
 	shapes := maps.Clone(all)
-	maps.DeleteFunc(shapes, func(table string, _ []*schema.Table) bool { return !slices.Contains(old.AllTables(), table) })
+	maps.DeleteFunc(shapes, func(table string, _ []*schema.Table) bool {
+		return !slices.Contains(old.AllTables(), table)
+	})
 	_, err := setup.CreateGeneration(ctx, m.targets, shapes, setup.GenerationRequest{
 		Picks: func(view sink.View) bool { return view.Name == old.Name }, Replace: true,
 	})

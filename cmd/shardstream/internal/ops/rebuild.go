@@ -55,7 +55,8 @@ func Rebuild(ctx context.Context, p *pipeline.Pipeline, what string, tables []st
 	maps.Copy(skipped, paused)
 	defer setup.LockViews(ctx, p)()
 	err = setup.Swap(ctx, targets, func(view sink.View) bool {
-		return isNew(view) && !slices.ContainsFunc(view.AllTables(), func(table string) bool { return skipped[table] != "" })
+		return isNew(view) &&
+			!slices.ContainsFunc(view.AllTables(), func(table string) bool { return skipped[table] != "" })
 	})
 	if err == nil && len(skipped) > 0 {
 		return fmt.Errorf("all but these tables were rebuilt: %w", skipped)

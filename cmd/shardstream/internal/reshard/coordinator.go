@@ -59,7 +59,8 @@ func (r *Resharder) coordinate(ctx context.Context, lease *control.Lease, p *con
 	}
 	err = c.recreateRecord()
 	defer c.stopReplicas()
-	for pause := stepInterval; err == nil; err = retry.Sleep(ctx, pause) {
+	var pause time.Duration
+	for ; err == nil; err = retry.Sleep(ctx, pause) {
 		move, err := c.reload(p.Move.ID)
 		if move == nil {
 			return cmp.Or(err, ErrNoMove)

@@ -35,7 +35,8 @@ func (c *coordinator) advanceCopy(ctx context.Context) error {
 	return c.replicas.failing()
 }
 
-// pauseAfter is the time to the next step, after one that began in a phase. The copy's phases follow each other at once.
+// pauseAfter is the time to the next step, after one that began in a phase. The copy's phases follow each other at
+// once.
 func (c *coordinator) pauseAfter(phase Phase) time.Duration {
 	if c.State.Phase != phase && (c.State.Phase == Copying || c.State.Phase == Verifying) {
 		return 0

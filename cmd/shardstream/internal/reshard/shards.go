@@ -59,7 +59,8 @@ func (c *coordinator) raiseTerms(ctx context.Context) error {
 // introduce installs the move on a shard that does not have it.
 //
 // If reads or writes have been switched, the shard has been restored to before the move, and has the rows that it had
-// then. So it gets the move as that began. It takes keys only through reconcile, which makes sure that it has their rows.
+// then. So it gets the move as that began. It takes keys only through reconcile, which makes sure that it has their
+// rows.
 func (c *coordinator) introduce(ctx context.Context, shard *source.Shard) error {
 	// The shard may have missed an earlier move too, which its record would no longer show afterwards.
 	if err := c.fences.Keep(ctx, shard); err != nil {

@@ -48,7 +48,8 @@ func (p planner) isClaimed(u source.UniqueConstraint) bool {
 	for _, index := range p.config.GSI.Indexes {
 		for _, part := range index.Parts() {
 			read := lists.Union(u.Columns, lists.Keys(part.Where))
-			if index.Unique && part.Table == u.Table && !u.Exclusion && slices.Equal(lists.Union(part.Deciding()), read) {
+			if index.Unique && part.Table == u.Table && !u.Exclusion &&
+				slices.Equal(lists.Union(part.Deciding()), read) {
 				return true
 			}
 		}

@@ -10,9 +10,9 @@ import (
 	"github.com/shardstream/shardstream/internal/lists"
 )
 
-// planFence plans the fence of a shard whose tables have been surveyed. It returns the statements that have to be in one
-// transaction with the migrations, so that a running capture never finds the shard set up and not fenced. The triggers
-// are left in plan.fence, since they can wait for locks and so come last.
+// planFence plans the fence of a shard whose tables have been surveyed. It returns the statements that have to be in
+// one transaction with the migrations, so that a running capture never finds the shard set up and not fenced. The
+// triggers are left in plan.fence, since they can wait for locks and so come last.
 func (p planner) planFence(ctx context.Context, plan *shardPlan, isNew bool) (withMigrations string, err error) {
 	shard, goal := plan.shard, p.fenceGoal()
 	if isNew {

@@ -36,9 +36,11 @@ func (i Index) Difference(global config.Index, part config.IndexPart, table *sch
 	})
 	switch {
 	case !reflect.DeepEqual(ours, theirs) && i.Part.Where == nil:
-		return i.Name + " covers every row, so it can refuse a key that was claimed: remove where, or make it partial too"
+		return i.Name + " covers every row, so it can refuse a key that was claimed: " +
+			"remove where, or make it partial too"
 	case !reflect.DeepEqual(ours, theirs):
-		return fmt.Sprintf("%s covers only the rows where %s: give the global index the same where", i.Name, i.Predicate)
+		return fmt.Sprintf("%s covers only the rows where %s: give the global index the same where",
+			i.Name, i.Predicate)
 	case len(lacking) > 0:
 		return fmt.Sprintf("%s counts more keys as equal: add %q to normalize", i.Name, lacking)
 	case i.NullsEqual:

@@ -43,7 +43,8 @@ func suggestIndexes(unique []index, entries []*entry, key *candidate) []index {
 			continue
 		}
 		for _, c := range e.table.columns() {
-			if isKeyLike(c) && c.Collation == "" && e.table.streams(c.Name) && !e.isSecret(c.Name) && c.Name != key.keys[e.table] {
+			if isKeyLike(c) && c.Collation == "" && e.table.streams(c.Name) && !e.isSecret(c.Name) &&
+				c.Name != key.keys[e.table] {
 				offers = append(offers, offer(e, c, key))
 			}
 		}
