@@ -160,7 +160,7 @@ func TestExtremeValuesAreExactInKafkaAndFollowEachTargetsRules(t *testing.T) {
 	for _, change := range changes {
 		_, row, _ := strings.Cut(string(change.Value), `"kind"`)
 		row, _, _ = strings.Cut(row, `,"op"`)
-		ways[change.Source.Shard+change.Op], rows[change.Header["schema"]+row] = true, true
+		ways[change.Source.Shard+change.Op], rows[row] = true, true
 	}
 	require.Len(t, ways, 4)
 	require.Len(t, rows, 1, "stream and backfill give the same bytes on both shards")
