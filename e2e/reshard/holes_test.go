@@ -45,3 +45,25 @@ func TestAHoleInTheFenceIsReportedAndMendedBetweenMoves(t *testing.T) {
 	w.Start()
 	w.RequireRight()
 }
+
+func TestWritesToACopyWithTheFenceDownReachNeitherTheOwnerNorForLongTheIndex(t *testing.T) {
+	t.Parallel()
+	for _, ending := range [][]string{{"switch-writes", "finish"}, {"cancel"}} {
+		t.Run(ending[0], func(t *testing.T) {
+			w := newMoving(t, "", captured)
+			api := w.up()
+			w.Must(moveTenant2...)
+			owned := w.dump("s1", "things")
+			w.Shards["s2"].Exec(`ALTER TABLE things DISABLE TRIGGER USER;
+				UPDATE things SET name = 'spoilt' WHERE id = 1; DELETE FROM things WHERE id = 2;
+				INSERT INTO things VALUES (5, 2, 'stray'); ALTER TABLE things ENABLE TRIGGER USER`)
+			require.NotEmpty(t, w.indexed(api, "spoilt"), "the writes were published")
+			w.do(ending...)
+
+			owner := w.route(2)
+			require.Subset(t, w.dump(owner, "things"), owned[:2])
+			require.Equal(t, []string{"moved " + owner, "deleted " + owner},
+				w.indexed(api, "moved", "deleted", "spoilt", "stray"))
+		})
+	}
+}

@@ -151,3 +151,42 @@ func TestAnUpdateByHandReachesEachRowOnceWhileTheMoveIsPaused(t *testing.T) {
 	switching.ExitStatus()
 	require.Equal(t, 150.0, w.price("s2"))
 }
+
+const ranged = `CREATE TABLE things (id int PRIMARY KEY, tenant int NOT NULL, name text) PARTITION BY RANGE (id);
+	CREATE TABLE early PARTITION OF things FOR VALUES FROM (0) TO (10);`
+
+func TestRowsThatAreAttachedToACopyAreNotDeletedWithIt(t *testing.T) {
+	w := newTables(t, ranged, captured)
+	w.up()
+	w.Must(moveTenant2...)
+	w.do("switch-writes")
+	w.Shards["s2"].Exec(`CREATE TABLE late PARTITION OF things DEFAULT`)
+	w.Shards["s1"].Exec(`CREATE TABLE late (LIKE things); INSERT INTO late VALUES (11, 2, 'only here');
+		ALTER TABLE things ATTACH PARTITION late DEFAULT`)
+	w.awaitProblem("was attached with rows of keys that another shard owns")
+	w.refused("was attached with rows", moveCommand("finish")...)
+	require.Equal(t, []string{"(11,2,\"only here\")"}, w.dump("s1", "late"))
+
+	w.Shards["s2"].Exec(`INSERT INTO things VALUES (11, 2, 'carried')`)
+	w.Shards["s1"].Exec(`SELECT ` + w.own("skip") + `(); DELETE FROM late`)
+	w.do("finish")
+	require.Equal(t, []string{"(11,2,carried)"}, w.dump("s2", "things"))
+}
+
+func TestCancelRemovesCopiesFromDetachedPartitionsAndRefusesRowsMadeFromCopies(t *testing.T) {
+	w := newTables(t, ranged, `{things: {shard_key: tenant}, "*": {shard_key: tenant}}`)
+	w.Shards["s1"].Exec(`INSERT INTO things VALUES (1, 2, 'old')`)
+	w.up()
+	w.Must(moveTenant2...)
+	for _, shard := range w.Shards {
+		shard.Exec(`CREATE TABLE names (id int PRIMARY KEY, tenant int NOT NULL);
+			INSERT INTO names SELECT id, tenant FROM things; ALTER TABLE things DETACH PARTITION early`)
+	}
+	w.awaitProblem("table names was added during the move")
+	w.refused("table names was added during the move", moveCommand("cancel")...)
+
+	w.Shards["s2"].Exec(`SELECT ` + w.own("skip") + `(); DELETE FROM names`)
+	w.do("cancel")
+	require.Equal(t, []string{"(1,2,old)"}, w.dump("s1", "early"))
+	require.Empty(t, w.dump("s2", "early"))
+}

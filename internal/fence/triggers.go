@@ -140,3 +140,15 @@ func MissingTriggersSQL(ctx context.Context, shard *source.Shard, shapes []*sour
 	}
 	return sql, err
 }
+
+// Unguarded returns those of the tables that could be fenced, and now accept rows of any key.
+func Unguarded(ctx context.Context, shard *source.Shard, shapes []*source.Shape) ([]*source.Shape, error) {
+	present, err := readTriggers(ctx, shard)
+	if err != nil {
+		return nil, err
+	}
+	return lists.Filter(shapes, func(shape *source.Shape) bool {
+		return CanCover(shape) &&
+			slices.ContainsFunc(lists.Filter(triggersOfKeys(shard, shape), trigger.forRows), present.lacks)
+	}), nil
+}

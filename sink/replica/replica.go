@@ -24,6 +24,7 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/schema/placement"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/pgcheckpoint"
@@ -61,6 +62,8 @@ type Contents struct {
 	Tables []string
 	// Takes selects changes by their source shard and Change.Key.
 	Takes func(source string, key []byte) bool
+	// UnitOf returns the unit of a moving shard key. Only a move's replica needs it.
+	UnitOf func(key string) (placement.Unit, bool)
 	// PartitionOf returns the Kafka partition of a record key. Only a replica of reference tables needs it, to
 	// recognise the sweeps of a table's own partition.
 	PartitionOf func(key []byte) int

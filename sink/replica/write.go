@@ -14,6 +14,7 @@ import (
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/source"
 	"github.com/shardstream/shardstream/schema"
+	"github.com/shardstream/shardstream/schema/placement"
 	"github.com/shardstream/shardstream/sink"
 	"github.com/shardstream/shardstream/sink/managed"
 	"github.com/shardstream/shardstream/sink/pgcheckpoint"
@@ -21,7 +22,7 @@ import (
 
 const uniqueViolation, exclusionViolation, checkViolation = "23505", "23P01", "23514"
 
-// Apply implements sink.Target, in one transaction and one round trip.
+// Apply implements sink.Target, in one transaction.
 //
 // It deletes every moving row that the batch touches and inserts their last states. Unlike an upsert, that can never
 // overwrite another tenant's row, and it copes with swapped unique values and with GENERATED ALWAYS identities. The
@@ -59,6 +60,10 @@ func (r *Replica) write(ctx context.Context, batch *sink.Batch, inPlace bool) er
 	if err != nil {
 		return err
 	}
+	owned, err := r.ownedRows(ctx, batch)
+	if err != nil {
+		return err
+	}
 	var queue pgx.Batch
 	pgcheckpoint.Queue(&queue, r.schema, batch.Checkpoints)
 	if r.filling.Load() != nil {
@@ -68,7 +73,7 @@ func (r *Replica) write(ctx context.Context, batch *sink.Batch, inPlace bool) er
 		queue.Queue(r.skipSQL(referrers))
 	}
 	for _, work := range batch.Work {
-		if err := r.queueWork(ctx, &queue, work, inPlace); err != nil {
+		if err := r.queueWork(ctx, &queue, work, owned, inPlace); err != nil {
 			return err
 		}
 	}
@@ -79,11 +84,30 @@ func (r *Replica) write(ctx context.Context, batch *sink.Batch, inPlace bool) er
 	return err
 }
 
+// ownedRows returns a test for the changes to rows that the replica's own shard takes the writes of. Those come from a
+// shard whose fence was down, and were made to its copy: a unit is handed over only after its last true change.
+func (r *Replica) ownedRows(ctx context.Context, batch *sink.Batch) (owned func(*sink.Change) bool, err error) {
+	var units []placement.Unit
+	if r.Kind == MoveKind && len(batch.Work) > 0 {
+		units, err = pg.All[placement.Unit](ctx, r.shard.Schema.On(r.db),
+			`SELECT source, destination, bucket FROM {schema}.units WHERE owned`)
+	}
+	return func(change *sink.Change) bool {
+		if len(units) == 0 {
+			return false
+		}
+		unit, _ := r.UnitOf(string(change.Key))
+		return slices.Contains(units, unit)
+	}, err
+}
+
 // queueWork adds one table's statements to the transaction: the deletes, any sweep, the inserts, the patches.
-func (r *Replica) queueWork(ctx context.Context, queue *pgx.Batch, work *sink.Work, inPlace bool) error {
+func (r *Replica) queueWork(
+	ctx context.Context, queue *pgx.Batch, work *sink.Work, owned func(*sink.Change) bool, inPlace bool,
+) error {
 	// A local row stays on its shard.
 	taken := without(work.Changes, func(c *sink.Change) bool {
-		return c.Table.IsLocal(c.Row()) || !r.Takes(c.Source, c.Key)
+		return c.Table.IsLocal(c.Row()) || !r.Takes(c.Source, c.Key) || owned(c)
 	})
 	if err := r.refuseLossy(taken); err != nil {
 		return err

@@ -71,14 +71,20 @@ func (c *coordinator) requireEndable(ctx context.Context, action Action) error {
 	switch {
 	case c.State.Adopted, action == Cancel && c.State.Generation == 0:
 		return nil
-	case action == Cancel:
+	case action == Finish:
+		if err := c.requireStillCopyable(); err != nil {
+			return err
+		}
+	}
+	findHoles := func(ctx context.Context, shard *source.Shard) error {
+		_, err := c.findHoles(ctx, shard)
+		return err
+	}
+	if err := c.eachShard(ctx, c.requireNoStrays, findHoles); err != nil {
+		return err
+	}
+	if action == Cancel {
 		return c.requireIntegrity(ctx, oldShard, cancelRules)
-	}
-	if err := c.requireStillCopyable(); err != nil {
-		return err
-	}
-	if err := c.eachShard(ctx, c.requireNoStrays); err != nil {
-		return err
 	}
 	return c.requireIntegrity(ctx, newShard, finishRules)
 }

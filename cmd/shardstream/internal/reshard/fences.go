@@ -3,13 +3,17 @@ package reshard
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/precondition"
 	"github.com/shardstream/shardstream/internal/retry"
 	"github.com/shardstream/shardstream/internal/source"
+	"github.com/shardstream/shardstream/schema"
 )
 
 // fenceInterval is how often a shard's fence is checked.
@@ -29,6 +33,11 @@ func (c *coordinator) createTriggers(ctx context.Context, shard *source.Shard, s
 
 // raiseFence returns once every write to the shard's sharded tables goes through the fence.
 func (c *coordinator) raiseFence(ctx context.Context, shard *source.Shard) error {
+	// The backfills are queued before the hole is closed, in case of a crash, and again after its last write.
+	unguarded, err := c.findHoles(ctx, shard)
+	if err != nil {
+		return err
+	}
 	if err := c.createTriggers(ctx, shard, c.tables[shard.Name].all()); err != nil {
 		return err
 	}
@@ -36,8 +45,38 @@ func (c *coordinator) raiseFence(ctx context.Context, shard *source.Shard) error
 	if err := c.fences.Keep(ctx, shard); err != nil {
 		return err
 	}
-	return fence.AwaitOlderWriters(ctx, shard, c.tables[shard.Name].where(fence.CanCover), func(transaction string) {
+	err = fence.AwaitOlderWriters(ctx, shard, c.tables[shard.Name].where(fence.CanCover), func(transaction string) {
 		c.showWaiting("waiting for a transaction on %s that is older than the move: %s", shard.Name, transaction)
+	})
+	if err != nil {
+		return err
+	}
+	return c.backfillEverywhere(ctx, unguarded)
+}
+
+// findHoles returns the copied tables whose fence on a shard has been dropped or disabled, and queues their backfills.
+// Changes to the shard's copies may have been published meanwhile, and targets took them for the owner's.
+func (c *coordinator) findHoles(ctx context.Context, shard *source.Shard) (tables []string, err error) {
+	copied := c.tables[shard.Name].where(func(shape *source.Shape) bool {
+		return slices.Contains(c.State.Relations[shard.Name], shape.OID)
+	})
+	unguarded, err := fence.Unguarded(ctx, shard, copied)
+	if err != nil {
+		return nil, err
+	}
+	tables = slices.Compact(namesOf(unguarded))
+	return tables, c.backfillEverywhere(ctx, tables)
+}
+
+// backfillEverywhere has each shard of the move publish the tables again.
+func (c *coordinator) backfillEverywhere(ctx context.Context, tables []string) error {
+	if len(tables) == 0 {
+		return nil
+	}
+	return c.eachShard(ctx, func(ctx context.Context, shard *source.Shard) error {
+		return c.transact(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
+			return requestBackfills(ctx, tx, shard, tables, schema.Scope{})
+		})
 	})
 }
 

@@ -139,3 +139,12 @@ func (v inventory) relations() map[string][]uint32 {
 	}
 	return byShard
 }
+
+// leaves returns the OIDs of the copyable tables' leaves, in the form of moveState.Leaves.
+func (v inventory) leaves() map[string][]uint32 {
+	byShard := map[string][]uint32{}
+	for shard := range v {
+		byShard[shard] = source.LeafOIDs(v.copyableOn(shard)...)
+	}
+	return byShard
+}

@@ -112,6 +112,8 @@ type moveState struct {
 	Tables []string `json:"tables,omitempty"`
 	// Relations has the OIDs of those tables, by shard, so that they are recognised after a rename.
 	Relations map[string][]uint32 `json:"relations,omitempty"`
+	// Leaves has those of their partitions, so that one is recognised after it has been detached.
+	Leaves map[string][]uint32 `json:"leaves,omitempty"`
 	// Leave is Request.Leave.
 	Leave []string `json:"leave,omitempty"`
 	// Migrated is set if a table's columns have changed since the copy began, which can make it differ.

@@ -42,7 +42,7 @@ func (c *coordinator) prepare(ctx context.Context) error {
 		return err
 	}
 	c.State.Generation, c.State.ReadsRecalled, c.State.Migrated = c.placement.Epoch, false, false
-	c.State.Tables, c.State.Relations = c.tables.copyable(), c.tables.relations()
+	c.State.Tables, c.State.Relations, c.State.Leaves = c.tables.copyable(), c.tables.relations(), c.tables.leaves()
 	if err := c.save(); err != nil {
 		return err
 	}

@@ -82,7 +82,7 @@ func (c *coordinator) resumeFromShards(ctx context.Context) (err error) {
 	case adopted:
 		return c.resumeAdoption()
 	case len(copied) > 0:
-		state.Tables, state.Relations = copied, nil
+		state.Tables, state.Relations, state.Leaves = copied, nil, nil
 	case switched && len(state.Tables) == 0:
 		// The replicas are dropped only once no table that they lacked has stray rows.
 		state.Tables = c.tables.copyable()

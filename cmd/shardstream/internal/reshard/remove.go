@@ -47,9 +47,12 @@ func (c *coordinator) removeCopies(ctx context.Context, shard *source.Shard) err
 	})
 }
 
-// wasCopied tells whether a relation is one of those that the move has copied, under this name or an earlier one.
+// wasCopied tells whether a relation is one of those that the move has copied, under this name, an earlier one,
+// or as a partition of another.
 func (c *coordinator) wasCopied(shard string, shape *source.Shape) bool {
-	return slices.Contains(c.State.Tables, shape.Name) || slices.Contains(c.State.Relations[shard], shape.OID)
+	isNew := func(leaf source.Leaf) bool { return !slices.Contains(c.State.Leaves[shard], leaf.OID) }
+	return slices.Contains(c.State.Tables, shape.Name) || slices.Contains(c.State.Relations[shard], shape.OID) ||
+		len(shape.Leaves) > 0 && !slices.ContainsFunc(shape.Leaves, isNew)
 }
 
 // requireStillCopyable fails if a table that was copied is now missing or paused on some shard. Its copies may be the
@@ -70,6 +73,9 @@ func (c *coordinator) requireStillCopyable() error {
 // requireNoStrays fails if a table that has not been copied has rows of moving keys that the shard does not own. Those
 // rows may exist nowhere else, so the move must not delete them, and the fence would cut the application off from them.
 func (c *coordinator) requireNoStrays(ctx context.Context, shard *source.Shard) error {
+	if err := c.requireNoAttachedStrays(ctx, shard); err != nil {
+		return err
+	}
 	uncopied := slices.DeleteFunc(c.tables.copyableOn(shard.Name), func(shape *source.Shape) bool {
 		return c.wasCopied(shard.Name, shape)
 	})
@@ -81,8 +87,7 @@ func (c *coordinator) requireNoStrays(ctx context.Context, shard *source.Shard) 
 			return source.Problem{
 				Cause: "table " + table + " was added during the move, " +
 					"and has rows that were never copied to their keys' owner",
-				Fix: "move them there and delete them here under the skip signal, " +
-					"or take the table out of the configuration and roll back before adding it",
+				Fix: strayFix + ", or take the table out of the configuration and roll back before adding it",
 			}
 		}
 		return source.Problem{
@@ -90,6 +95,40 @@ func (c *coordinator) requireNoStrays(ctx context.Context, shard *source.Shard) 
 			Fix:   "delete them under the skip signal if they are left over, or cancel the move",
 		}
 	})
+}
+
+const strayFix = "make sure that the owner has them, and delete them here under the skip signal"
+
+// predatesAttachSQL holds for a row that its partition had when it was attached. The replica's rows are all younger.
+const predatesAttachSQL = ` AND age(xmin) >= (SELECT min(age(i.xmin)) FROM pg_inherits i
+	WHERE inhrelid IN (SELECT pg_partition_ancestors(%d)))`
+
+// requireNoAttachedStrays is requireNoStrays for the rows that came with a partition since the copy began.
+func (c *coordinator) requireNoAttachedStrays(ctx context.Context, shard *source.Shard) error {
+	known, recorded := c.State.Leaves[shard.Name]
+	for _, shape := range c.tables[shard.Name].where(hasKey) {
+		for _, leaf := range shape.Leaves {
+			if !recorded || leaf.CreatedInPlace || slices.Contains(known, leaf.OID) || !c.wasCopied(shard.Name, shape) {
+				continue
+			}
+			part := *shape
+			part.Leaves = []source.Leaf{leaf}
+			check := func(_, sql string, args []any) error {
+				sql = "SELECT EXISTS (" + sql + fmt.Sprintf(predatesAttachSQL, leaf.OID) + ")"
+				if found, err := pg.Value[bool](ctx, shard, sql, args...); err != nil || !found {
+					return err
+				}
+				return source.Problem{
+					Cause: "partition " + leaf.Name + " was attached with rows of keys that another shard owns",
+					Fix:   strayFix,
+				}
+			}
+			if err := c.eachRangeOfCopies(ctx, shard, []*source.Shape{&part}, "SELECT", check); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // eachRangeOfCopies visits one statement for each range of pages in which the shard could have copies. The statement

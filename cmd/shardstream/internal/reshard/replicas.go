@@ -56,7 +56,7 @@ func (c *coordinator) openReplica(shard *source.Shard) (*replica.Replica, error)
 	})
 	return replica.Open(c.Config, shard, replica.Contents{
 		Kind: replica.MoveKind, Label: fmt.Sprint(c.State.Generation), Tables: c.State.Tables,
-		Takes: takes.remembered(),
+		Takes: takes.remembered(), UnitOf: routes.Unit,
 	})
 }
 
