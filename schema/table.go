@@ -29,6 +29,8 @@ type Column struct {
 	Folding string `json:"folding,omitempty"`
 	// Labels has an enum's labels in their order. Only a shape that was read from a shard's catalogue has them.
 	Labels []string `json:"-"`
+	// Retired lists the labels that its enum has had and no longer has.
+	Retired []string `json:"retired,omitempty"`
 	// member is the column's name as it stands in a row, with the punctuation before and after it.
 	member []byte
 }

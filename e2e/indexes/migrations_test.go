@@ -123,3 +123,31 @@ func TestCheckRefusesWhatAnIndexCannotReproduce(t *testing.T) {
 		require.Contains(t, outcome.Output(), cause, index)
 	}
 }
+
+func TestAFilterFollowsItsColumnToCitextAndPausesWhenItsLabelIsRenamed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, `CREATE EXTENSION citext; CREATE TYPE stage AS ENUM ('live', 'off');
+		CREATE TABLE users (tenant int, id int, email text, stage stage, plan text, PRIMARY KEY (tenant, id))`, `{
+		live: {table: users, columns: [email], unique: true, where: {stage: live}},
+		paying: {table: users, columns: [email], where: {plan: paid}}}`)
+	r.Shards["s1"].Exec(`INSERT INTO users VALUES (1, 1, 'ann', 'live', 'PAID')`)
+	api := r.Up()
+	requireRows(t, api, "paying", "ann")
+	r.EachShard(`ALTER TABLE users ALTER plan TYPE citext`)
+	r.Wait()
+	requireRows(t, api, "paying", "ann", "1")
+
+	r.EachShard(`ALTER TYPE stage RENAME VALUE 'off' TO 'closed'`)
+	r.Wait()
+	requireRows(t, api, "live", "ann", "1")
+	for _, mend := range []func(){
+		func() { r.EachShard(`ALTER TYPE stage RENAME VALUE 'active' TO 'live'`) },
+		func() { r.Set("gsi.indexes.live.where", "{stage: active}"); r.Must("rebuild", "live") },
+	} {
+		r.EachShard(`ALTER TYPE stage RENAME VALUE 'live' TO 'active'`)
+		awaitRefusal(t, api, "live", "bob", "no longer has the label")
+		requireStatus(t, http.StatusServiceUnavailable, "paused", claim(api, "live", "ann", "", 8))
+		mend()
+		rig.Until(t, "the row is back", func() bool { return len(api.Lookup("live", "ann").Matches) == 1 })
+	}
+}

@@ -47,7 +47,7 @@ func TestBadRequestsGetProblemDocumentsAndLeaveNoKeyInMetrics(t *testing.T) {
 		return `{"keys": [` + strings.Repeat(`"`+key+`",`, count-1) + `"` + key + `"]}`
 	}
 	for body, detail := range map[string]string{
-		``: "must be JSON", `{"keys": []}`: "no key", `{"keys": [1]}`: "a key is a string",
+		``: "must be JSON", `{"keys": []}`: "no key", `{"keys": [{}]}`: "a key is a string",
 		`{"keys": [null]}`: "a key is a string",
 		`{"key": "a"}`:     "unknown field", `{"keys": ["a"]}}`: "more follows", "{\"keys\": [\"\xff\"]}": "UTF-8",
 		keys("a", 1001): "limit of 1000", keys("wide", 30): "above 64 MiB",

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/shardstream/shardstream/internal/lists"
 )
 
 // glob is a name split at each *, which stands for any text. A name with no * has one piece.
@@ -129,4 +131,17 @@ func (s *Search) Table(name string) (SearchTable, bool) {
 // Table gives the entry for a captured table, if ClickHouse is to keep it.
 func (a *Analytics) Table(name string) (AnalyticsTable, bool) {
 	return targetEntry(a.Tables, a.patterns, name)
+}
+
+// MaskedColumns lists the columns of a table that some target masks. exact is unset if only patterns mask any.
+func (c *Config) MaskedColumns(table string) (columns []string, exact bool) {
+	if c.Search != nil {
+		entry, _ := c.Search.Table(table)
+		columns, exact = lists.Keys(entry.Mask), len(c.Search.Tables[table].Mask) > 0
+	}
+	if c.Analytics != nil {
+		entry, _ := c.Analytics.Table(table)
+		columns, exact = lists.Union(columns, lists.Keys(entry.Mask)), exact || len(c.Analytics.Tables[table].Mask) > 0
+	}
+	return columns, exact
 }

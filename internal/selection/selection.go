@@ -66,6 +66,7 @@ func (s Selection) Bind(table *schema.Table, key string) (_ *Selector, err error
 
 // Check fails, naming the fix, if the selection does not fit one of a table's shapes. If it was written for that very
 // table, and not for a pattern, the table must also have each column of the mask, since a typo would hide nothing.
+// Either way, a column that one shape has must be in all, or it could be there under another name.
 func (s Selection) Check(shapes []*schema.Table, exact bool) error {
 	for _, table := range shapes {
 		if _, err := (Selection{Where: s.Where, Mask: s.Mask}).Bind(table, ""); err != nil {
@@ -73,8 +74,13 @@ func (s Selection) Check(shapes []*schema.Table, exact bool) error {
 		}
 	}
 	for _, name := range lists.Keys(s.Mask) {
-		if exact && !slices.ContainsFunc(shapes, func(table *schema.Table) bool { return table.Find(name) >= 0 }) {
+		having := lists.Filter(shapes, func(table *schema.Table) bool { return table.Find(name) >= 0 })
+		switch {
+		case len(having) == 0 && exact:
 			return fmt.Errorf("mask: there is no captured column %q: correct the name, or remove it", name)
+		case len(having) > 0 && len(having) < len(shapes):
+			return fmt.Errorf("mask: some shards or tenants lack the column %q, and may have it under another name: "+
+				"finish the migration, and mask the column by its present name", name)
 		}
 	}
 	return nil

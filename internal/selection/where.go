@@ -124,6 +124,10 @@ func parse(column schema.Column, spelling string) ([]byte, error) {
 			"write a number, true, false or a time like 2030-01-31T10:00:00Z, as the type needs, or test only for null",
 			column.Name, spelling, f)
 	}
+	if slices.Contains(column.Retired, printed) {
+		return nil, fmt.Errorf("column %q no longer has the label %q: "+
+			"correct the file and run `shardstream rebuild`, or give the label its name back", column.Name, spelling)
+	}
 	if column.Labels != nil && !slices.Contains(column.Labels, printed) {
 		return nil, fmt.Errorf("column %q has no label %q; it has %q", column.Name, spelling, column.Labels)
 	}

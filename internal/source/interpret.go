@@ -105,14 +105,15 @@ func (v *Survey) problem(s *Shape, isNew bool) string {
 	return found[0].Error()
 }
 
-// followRenames fills in each column's former names, so that the file and the views may go on using them. See
-// applyEntry for stored and earlier.
+// followRenames fills in each column's former names, so that the file and the views may go on using them, and its
+// retired labels. See applyEntry for stored and earlier.
 func (s *Shape) followRenames(stored, earlier *Shape) {
 	for i := range s.Columns {
 		c := &s.Columns[i]
 		var names []string
 		if old := s.storedColumn(c, stored); old != nil {
 			names, c.Ceded = append(slices.Clone(old.Former), old.Name), slices.Clone(old.Ceded)
+			c.Retired = c.labelsLostSince(old)
 		}
 		if earlier != nil && earlier.OID != s.OID && earlier.Column(c.Name) != nil {
 			names = append(names, earlier.Column(c.Name).Former...)

@@ -86,6 +86,8 @@ type Column struct {
 	HoldsMoney bool `json:"holds_money,omitempty"`
 	// Labels are the values of an enum, each as oid:xmin:label. The xmin changes when a label is renamed.
 	Labels []string `json:"labels,omitempty"`
+	// Retired lists the labels that its enum has had and no longer has.
+	Retired []string `json:"retired,omitempty"`
 	// Nested is set in place of Labels for any other type that contains enums or composites, at any depth. It has their
 	// labels, and oid:layout:names for each composite. The layout changes when an attribute is added or dropped.
 	Nested    []string `json:"nested,omitempty"`
@@ -254,6 +256,7 @@ func (s *Shape) TableWith(columns []schema.Column, keyOnly bool) (*schema.Table,
 	for _, c := range columns {
 		if known := s.Column(c.Name); known != nil {
 			c.Former, c.Ceded, c.Collation, c.Labels = known.Former, known.Ceded, known.Collation, known.sortedLabels
+			c.Retired = known.Retired
 		}
 		if c.Type.IsCitext() {
 			c.Folding = s.Folding

@@ -3,6 +3,7 @@ package source
 import (
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/shardstream/shardstream/internal/precondition"
 )
@@ -14,7 +15,7 @@ import (
 type siblings struct {
 	// renames holds only their renamed columns and their aliases.
 	renames Shape
-	// dropped has the excluded columns that one of them no longer has under any name.
+	// dropped has the excluded and masked columns that one of them no longer has under any name.
 	dropped map[string]bool
 }
 
@@ -29,19 +30,27 @@ func (v *Survey) addSibling(s *Shape) {
 			all.renames.Columns = append(all.renames.Columns, c)
 		}
 	}
-	for _, name := range s.entry.Exclude {
+	masked, _ := v.config.MaskedColumns(s.Name)
+	for _, name := range slices.Concat(s.entry.Exclude, masked) {
 		all.dropped[name] = all.dropped[name] || s.Find(name) == nil
 	}
 }
 
-// unmatchedExclusions keeps a new tenant's relation from being published if it lacks a column that the file excludes.
-// The column could be there under another name, unless a sibling shows that it was dropped.
+// unmatchedExclusions keeps a new tenant's relation from being published if it lacks a column that the file excludes
+// or masks. The column could be there under another name, unless a sibling shows that it was dropped.
 func (v *Survey) unmatchedExclusions(s *Shape) (found precondition.Failures) {
 	others := v.siblings[s.Name]
-	for _, name := range s.entry.Exclude {
-		found.Add(precondition.TableExclusions, s.Find(name) == nil && (others == nil || !others.dropped[name]),
-			fmt.Sprintf("it has no column %q to exclude, which may have been renamed", name),
-			"correct the name in the file or remove it, and run `shardstream setup`")
+	require := func(names []string, verb string) {
+		for _, name := range names {
+			found.Add(precondition.TableExclusions, s.Find(name) == nil && (others == nil || !others.dropped[name]),
+				fmt.Sprintf("it has no column %q to %s, which may have been renamed", name, verb),
+				"correct the name in the file or remove it, and run `shardstream setup`")
+		}
+	}
+	require(s.entry.Exclude, "exclude")
+	// A pattern's mask may be meant for other tables.
+	if masked, exact := v.config.MaskedColumns(s.Name); exact || others != nil {
+		require(masked, "mask")
 	}
 	return found
 }

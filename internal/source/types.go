@@ -130,6 +130,7 @@ func (c *Column) PartNames() []string {
 // PrintsLike tells whether a stored value is still printed as it was when the column was in an earlier state, as far as
 // the catalogue shows. A new label of the column's own enum is no change, since capture checks the labels of the rows
 // that it publishes. It does not parse nested values, so there a new label counts: it may have had another name first.
+// So does a change to or from citext, after which filters and hashes treat the same text differently.
 func (c *Column) PrintsLike(old *Column) bool {
 	sameState := func(a, b string) bool {
 		idA, versionA, _ := splitPart(a)
@@ -138,7 +139,7 @@ func (c *Column) PrintsLike(old *Column) bool {
 	}
 	// A shape that an earlier release stored has no Nested.
 	return (old.Type.Name == c.Type.Name && old.Type.Array == c.Type.Array || PrintAlike(old.Type, c.Type)) &&
-		old.Type.MoneyDigits() == c.Type.MoneyDigits() &&
+		old.Type.IsCitext() == c.Type.IsCitext() && old.Type.MoneyDigits() == c.Type.MoneyDigits() &&
 		!slices.ContainsFunc(old.Labels, func(label string) bool { return !slices.Contains(c.Labels, label) }) &&
 		(old.Nested == nil || slices.EqualFunc(old.Nested, c.Nested, sameState))
 }
@@ -150,6 +151,18 @@ func PrintAlike(a, b schema.Type) bool {
 		return t.Name == "text" || t.Name == "varchar" || t.IsCitext()
 	}
 	return isText(a) && isText(b) && a.Array == b.Array
+}
+
+// labelsLostSince lists, sorted, the labels that an enum column had in or before an earlier state, and lacks now.
+func (c *Column) labelsLostSince(old *Column) []string {
+	kept := labelTexts(c.Labels)
+	lost := lists.Filter(lists.Union(old.Retired, labelTexts(old.Labels)), func(label string) bool {
+		return !slices.Contains(kept, label)
+	})
+	if len(kept) == 0 || len(lost) == 0 {
+		return nil
+	}
+	return lost
 }
 
 // LabelWritten returns the transaction that added one of the column's Labels, or last renamed it.
