@@ -85,8 +85,10 @@ func TestCitextFoldsAsTheShardsLocaleDoes(t *testing.T) {
 		also   string
 		found  []string
 	}{
-		"C":       {stacktest.Encoding("UTF8"), "Éiσς", []string{"ÉIσς", "Éiσς"}},
-		"ICU":     {"TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'und'", "ÉIΣΣ", []string{"ÉIσς", "éiσς", "ÉIΣΣ"}},
+		"C": {stacktest.Encoding("UTF8"), "Éiσς", []string{"ÉIσς", "Éiσς"}},
+		"ICU": {
+			"TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'und'", "ÉIΣΣ", []string{"ÉIσς", "éiσς", "ÉIΣΣ"},
+		},
 		"Turkish": {"TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'tr'", "Éiσς", []string{"ÉIσς", "éıσς"}},
 	} {
 		t.Run(name, func(t *testing.T) {

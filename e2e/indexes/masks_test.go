@@ -102,7 +102,9 @@ func TestANewTenantDoesNotShowAMaskedColumnUnderAnotherName(t *testing.T) {
 	t.Parallel()
 	const create = `CREATE SCHEMA %s; CREATE TABLE %[1]s.contacts (id int PRIMARY KEY, %s text);
 		INSERT INTO %[1]s.contacts VALUES (1, 'secret')`
-	r := rig.New(t, rig.Options{Stores: 1, Indexes: "{}", Schema: "SELECT", Tables: `{contacts: {schemas: "tenant_*"}}`})
+	r := rig.New(t, rig.Options{
+		Stores: 1, Indexes: "{}", Schema: "SELECT", Tables: `{contacts: {schemas: "tenant_*"}}`,
+	})
 	s1, s2 := r.Shards["s1"], r.Shards["s2"]
 	s1.Exec(fmt.Sprintf(create, "tenant_1", "ssn"))
 	s2.Exec(fmt.Sprintf(create, "tenant_2", "ssn"))
@@ -117,6 +119,8 @@ func TestANewTenantDoesNotShowAMaskedColumnUnderAnotherName(t *testing.T) {
 
 	s1.Exec(`ALTER TABLE tenant_1.contacts RENAME ssn TO tax`)
 	s2.Exec(`ALTER TABLE tenant_2.contacts RENAME ssn TO tax`)
-	rig.Until(t, "the tenant arrives", func() bool { return len(r.Analytics("SELECT id FROM "+r.View("contacts"))) == 3 })
+	rig.Until(t, "the tenant arrives", func() bool {
+		return len(r.Analytics("SELECT id FROM "+r.View("contacts"))) == 3
+	})
 	require.NotContains(t, fmt.Sprint(r.Analytics("SELECT * FROM "+r.View("contacts"))), "secret")
 }
