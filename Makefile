@@ -34,7 +34,7 @@ test: bin/localstack
 # The fault suite and the meddler, then the other whole-system tests at full size, and the upgrade from the last release.
 # With SEED or FOR, only the fault suite.
 chaos:
-	SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -v -run RandomFaults ./e2e/chaos
+	SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -v -tags long -run RandomFaults ./e2e/chaos
 	@test -n "$(SEED)$(FOR)" || $(MAKE) meddle
 	@test -n "$(SEED)$(FOR)" || SHARDSTREAM_TEST_FULL=1 go test -count=1 -timeout 0 -p 1 -tags long -skip 'RandomFaults|Meddler|StayFlat' ./e2e/... ./deploy/...
 

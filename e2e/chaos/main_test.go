@@ -1,3 +1,5 @@
+//go:build long
+
 // Package chaos_test runs random writes against random faults.
 package chaos_test
 

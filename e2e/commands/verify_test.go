@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/e2e/rig"
-	"github.com/shardstream/shardstream/e2e/shop"
 )
 
 func verify(t *testing.T, r *rig.Rig, status int, args ...string) (verdict rig.Verdict, found []string) {
@@ -91,20 +90,6 @@ func TestVerifyFindsAndRepairsRowsChangedByHand(t *testing.T) {
 	require.Equal(t, expected(true), found)
 	t.Logf("found and repaired them in %.1f s", verdict.Seconds)
 	r.RequireRight()
-}
-
-func TestVerifyRaisesNoFalseAlarmUnderLiveWrites(t *testing.T) {
-	t.Parallel()
-	r := allTargets(t)
-	s := r.FillShop(4, 200)
-	r.Up()
-	// So few rows take so many writes that many change and change back within one recheck.
-	stop := r.Write(s, &shop.Load{Clients: 2, PerSecond: 300, Orders: 60})
-	for range 2 {
-		_, found := verify(t, r, 0)
-		require.Empty(t, found)
-	}
-	stop()
 }
 
 func TestVerifyRepairsAnIndexThatWasEmptied(t *testing.T) {

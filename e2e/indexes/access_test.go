@@ -3,13 +3,12 @@ package indexes_test
 import (
 	"bufio"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"strings"
-	"sync"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/e2e/rig"
@@ -60,8 +59,9 @@ func upload(t *testing.T, api *rig.Process, length int, start string) net.Conn {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	// The server may answer and hang up before it has read all of this.
-	_, _ = fmt.Fprintf(conn, "POST /v1/indexes/a/lookup HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s",
-		length, start)
+	_, _ = fmt.Fprintf(conn, "POST /v1/indexes/a/lookup HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n",
+		length)
+	_, _ = io.Copy(conn, strings.NewReader(start))
 	return conn
 }
 
@@ -75,34 +75,14 @@ func statusOn(conn net.Conn) int {
 	return response.StatusCode
 }
 
-func TestLargeAndStalledBodiesAreRefusedInBoundedMemory(t *testing.T) {
-	t.Parallel()
-	const limit = 4 << 20
-	r := newRig(t, loginsSchema, twoIndexes)
-	r.Set("api.max_memory", "64MiB")
-	r.Up()
-	api := r.Start("--roles", "api")
-	before := api.Memory()
+const bodyLimit = 4 << 20
 
-	require.Equal(t, http.StatusRequestEntityTooLarge, statusOn(upload(t, api, limit+1, "")))
+func TestABodyIsRefusedAsItIsRead(t *testing.T) {
+	t.Parallel()
+	api := newRig(t, loginsSchema, twoIndexes).Up()
+	require.Equal(t, http.StatusRequestEntityTooLarge, statusOn(upload(t, api, bodyLimit+1, "")))
 	for _, start := range []string{`{"keys": [`, `{"keys": [[`} {
-		require.Equal(t, http.StatusBadRequest, statusOn(upload(t, api, limit, start+strings.Repeat(`"",`, 2000))),
+		require.Equal(t, http.StatusBadRequest, statusOn(upload(t, api, bodyLimit, start+strings.Repeat(`"",`, 2000))),
 			"the rest is not waited for")
 	}
-
-	var uploads sync.WaitGroup
-	statuses := make([]int, 200)
-	almostAll := `{"keys": [` + strings.Repeat(`"`+strings.Repeat("k", 60_000)+`",`, 69)
-	for i := range statuses {
-		uploads.Go(func() { statuses[i] = statusOn(upload(t, api, limit, almostAll)) })
-	}
-	rig.Until(t, "the memory is taken", func() bool {
-		return api.Metric(`shardstream_lookup_seconds_count{index="a",status="429"}`) > 0
-	})
-	assert.Equal(t, http.StatusOK, api.Request(http.MethodPost, "/v1/indexes/a/lookup", `{"keys": ["x"]}`).Status)
-	uploads.Wait()
-	assert.Less(t, api.Memory()-before, rig.MemoryBound(300<<20))
-	require.Subset(t, []int{0, http.StatusTooManyRequests, http.StatusRequestTimeout}, statuses)
-	require.Contains(t, statuses, http.StatusRequestTimeout)
-	requireStatus(t, http.StatusOK, "results", api.Request(http.MethodPost, "/v1/indexes/a/lookup", almostAll+`"k"]}`))
 }

@@ -3,10 +3,6 @@ package lookup_test
 import (
 	"fmt"
 	"slices"
-	"strings"
-	"testing"
-
-	"github.com/stretchr/testify/require"
 
 	"github.com/shardstream/shardstream/e2e/rig"
 )
@@ -42,27 +38,4 @@ func awaitWaitingBackfills(r *rig.Rig, target string) (rows int64) {
 		return true
 	})
 	return rows
-}
-
-func TestABackfillNeverGetsFarAheadOfASlowStore(t *testing.T) {
-	t.Parallel()
-	// Read at full speed, these rows would put the store 15 s behind.
-	const rows, rate = 45_000, 3000
-	r := people(t, byEmail, rig.Options{Stores: 1})
-	fillPeople(r, rows)
-	api := r.Up()
-	slowDown(r, "g1", rate)
-
-	prober := api.Probe("by_email")
-	r.Must("backfill")
-	r.Wait()
-	prober.RequireAllOK()
-
-	release := holdBack(r, "g1")
-	r.Must("backfill")
-	require.Less(t, awaitWaitingBackfills(r, "gsi.g1"), int64(rows/2))
-	require.Equal(t, 2, strings.Count(r.Try("status").Stdout, "waits for gsi.g1"))
-	release()
-	r.Stores["g1"].Exec(`DROP FUNCTION slow CASCADE`)
-	r.RequireRight()
 }

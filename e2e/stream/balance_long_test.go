@@ -3,6 +3,7 @@
 package stream_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -94,4 +95,29 @@ func TestAFrozenProcessGetsItsShareBackAndAPausedShardCountsForNobody(t *testing
 	p.Must("shard", "resume", "s2")
 	p.awaitSpread(first, second)
 	p.RequireRight()
+}
+
+func TestShardsSpreadOverTheProcessesAndAStandbyHoldsNoWalsender(t *testing.T) {
+	t.Parallel()
+	p := newFleet(t, 12)
+	first, api := p.upSeparately()
+	backfillsSQL := `SELECT max(id) FROM ` + p.own() + `.backfills`
+	backfills := p.sumOverShards(backfillsSQL)
+	finish, prober := p.count(), api.Probe("users")
+
+	second, third := p.startCapture(), p.startCapture()
+	p.awaitSpread(first, second, third)
+	p.awaitHeartbeats(2)
+	prober.RequireAllOK()
+	require.Zero(t, sumOfMetric("capture_errors_total", first, second, third))
+	require.EqualValues(t, 8, first.Metric("shardstream_capture_handovers_total"))
+	require.Equal(t, 12, p.sumOverShards(`SELECT count(*) FROM pg_stat_activity
+		WHERE backend_type = 'walsender' AND datname = current_database()`))
+	rig.Until(t, "status names the readers", func() bool { return slices.Equal(p.readers(), []int{4, 4, 4}) })
+
+	third.Kill()
+	p.awaitSpread(first, second)
+	finish()
+	require.Equal(t, 12, p.sumOverShards(`SELECT era FROM `+p.own()+`.state`))
+	require.Equal(t, backfills, p.sumOverShards(backfillsSQL))
 }

@@ -62,28 +62,3 @@ func sumOfMetric(name string, processes ...*rig.Process) (sum float64) {
 	}
 	return sum
 }
-
-func TestShardsSpreadOverTheProcessesAndAStandbyHoldsNoWalsender(t *testing.T) {
-	t.Parallel()
-	p := newFleet(t, 12)
-	first, api := p.upSeparately()
-	backfillsSQL := `SELECT max(id) FROM ` + p.own() + `.backfills`
-	backfills := p.sumOverShards(backfillsSQL)
-	finish, prober := p.count(), api.Probe("users")
-
-	second, third := p.startCapture(), p.startCapture()
-	p.awaitSpread(first, second, third)
-	p.awaitHeartbeats(2)
-	prober.RequireAllOK()
-	require.Zero(t, sumOfMetric("capture_errors_total", first, second, third))
-	require.EqualValues(t, 8, first.Metric("shardstream_capture_handovers_total"))
-	require.Equal(t, 12, p.sumOverShards(`SELECT count(*) FROM pg_stat_activity
-		WHERE backend_type = 'walsender' AND datname = current_database()`))
-	rig.Until(t, "status names the readers", func() bool { return slices.Equal(p.readers(), []int{4, 4, 4}) })
-
-	third.Kill()
-	p.awaitSpread(first, second)
-	finish()
-	require.Equal(t, 12, p.sumOverShards(`SELECT era FROM `+p.own()+`.state`))
-	require.Equal(t, backfills, p.sumOverShards(backfillsSQL))
-}

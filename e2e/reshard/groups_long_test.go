@@ -1,3 +1,5 @@
+//go:build long
+
 package reshard_test
 
 import (

@@ -1,3 +1,5 @@
+//go:build long
+
 package commands_test
 
 import (
