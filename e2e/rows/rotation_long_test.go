@@ -122,6 +122,9 @@ func TestALargeTableIsRotatedBackfilledAndWidenedWithNoLookupRefused(t *testing.
 	phase("rotation alone", 0, func() {})
 	phase("the key widened", 0, func() { p.s1.Exec(`ALTER TABLE events ALTER email TYPE text`) })
 	phase("a full backfill", 1, func() { p.Must("backfill") })
+	prober.RequireAllOK()
+	// The stream waits while Postgres decodes a rewrite of the table, so answers age. They must not become incomplete.
+	prober = api.Probe("by_email", "max_staleness=5m")
 	phase("an included column widened", 1, func() { p.s1.Exec(`ALTER TABLE events ALTER size TYPE bigint`) })
 	end()
 	require.NoError(t, load.Wait())
