@@ -57,10 +57,7 @@ func (c *coordinator) raiseFence(ctx context.Context, shard *source.Shard) error
 // findHoles returns the copied tables whose fence on a shard has been dropped or disabled, and queues their backfills.
 // Changes to the shard's copies may have been published meanwhile, and targets took them for the owner's.
 func (c *coordinator) findHoles(ctx context.Context, shard *source.Shard) (tables []string, err error) {
-	copied := c.tables[shard.Name].where(func(shape *source.Shape) bool {
-		return slices.Contains(c.State.Relations[shard.Name], shape.OID)
-	})
-	unguarded, err := fence.Unguarded(ctx, shard, copied)
+	unguarded, err := fence.Unguarded(ctx, shard, c.copiedRelations(shard.Name))
 	if err != nil {
 		return nil, err
 	}

@@ -55,6 +55,13 @@ func (c *coordinator) wasCopied(shard string, shape *source.Shape) bool {
 		len(shape.Leaves) > 0 && !slices.ContainsFunc(shape.Leaves, isNew)
 }
 
+// copiedRelations returns a shard's relations that are still the very ones that the move has copied.
+func (c *coordinator) copiedRelations(shard string) []*source.Shape {
+	return c.tables[shard].where(func(shape *source.Shape) bool {
+		return hasKey(shape) && slices.Contains(c.State.Relations[shard], shape.OID)
+	})
+}
+
 // requireStillCopyable fails if a table that was copied is now missing or paused on some shard. Its copies may be the
 // only rows left, so they must not be deleted.
 func (c *coordinator) requireStillCopyable() error {
@@ -103,12 +110,13 @@ const strayFix = "make sure that the owner has them, and delete them here under 
 const predatesAttachSQL = ` AND age(xmin) >= (SELECT min(age(i.xmin)) FROM pg_inherits i
 	WHERE inhrelid IN (SELECT pg_partition_ancestors(%d)))`
 
-// requireNoAttachedStrays is requireNoStrays for the rows that came with a partition since the copy began.
+// requireNoAttachedStrays is requireNoStrays for the rows that came with a partition since the copy began. A table
+// that has been restored from a dump has no such rows, though all of its partitions are new.
 func (c *coordinator) requireNoAttachedStrays(ctx context.Context, shard *source.Shard) error {
 	known, recorded := c.State.Leaves[shard.Name]
-	for _, shape := range c.tables[shard.Name].where(hasKey) {
+	for _, shape := range c.copiedRelations(shard.Name) {
 		for _, leaf := range shape.Leaves {
-			if !recorded || leaf.CreatedInPlace || slices.Contains(known, leaf.OID) || !c.wasCopied(shard.Name, shape) {
+			if !recorded || leaf.CreatedInPlace || slices.Contains(known, leaf.OID) {
 				continue
 			}
 			part := *shape
