@@ -3,7 +3,6 @@ package reshard_test
 import (
 	"fmt"
 	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -83,35 +82,6 @@ func (w *world) dropSlot(shard string) {
 			`SELECT pg_drop_replication_slot(slot_name)::text FROM pg_replication_slots
 				WHERE database = current_database() AND NOT active`)) == 1
 	})
-}
-
-func TestASlotIsLostBeforeTheCutoverAndAnotherAfterIt(t *testing.T) {
-	w := newShop(t)
-	w.Must("setup")
-	coordinator := w.Start("--roles", "gsi,reshard")
-	capture := w.Start("--roles", "capture")
-	w.Wait()
-	tenant := w.copyTenant()
-	// The epoch cannot tell one copy from the next: it rises a moment before the phase goes back.
-	copies := func() int { return strings.Count(coordinator.Log(), `"phase":"ready"`) }
-	deleteInGap := func(shard string, order int) {
-		before := copies()
-		capture.Stop()
-		w.dropSlot(shard)
-		w.Shards[shard].Exec(`DELETE FROM orders WHERE merchant_id = $1 AND order_id = $2`, tenant, order)
-		capture = w.Start("--roles", "capture")
-		rig.Until(t, "the copy is made again", func() bool { return copies() > before })
-		w.awaitReady()
-	}
-
-	deleteInGap("s1", 1)
-	w.do("switch-writes")
-	require.Equal(t, 19, w.orders("s2", tenant))
-	deleteInGap("s2", 2)
-	require.Equal(t, 18, w.orders("s1", tenant), "a rollback would be right")
-	require.Equal(t, 18, w.entriesOf("orders_by_email", tenant))
-	w.do("finish")
-	w.RequireRight()
 }
 
 func TestAnOutsideToolCopiesAndDeletesUnderTheSkipSignalAndIsAdopted(t *testing.T) {

@@ -191,3 +191,51 @@ func TestAPlacementFindsMisplacedRowsAndRaisesNoFalseAlarm(t *testing.T) {
 	r.Must("backfill", "--table", "countries")
 	rig.Until(t, "it is mended", func() bool { return conflictFindings(r) == nil })
 }
+
+func TestRowsThatShardsDisagreeAboutAreNamedUntilTheyAreMended(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, rig.Options{
+		Servers: rig.Shards(3), Stores: 1,
+		Schema: `CREATE TABLE child (id int PRIMARY KEY, email text);
+			CREATE TABLE named (k text, id text, PRIMARY KEY (k, id));
+			CREATE TABLE loose (k int, id int PRIMARY KEY); INSERT INTO loose VALUES (NULL, 1);
+			CREATE TABLE countries (code text PRIMARY KEY, name text);
+			INSERT INTO countries VALUES ('fr', 'France'), ('aq', NULL)`,
+		Tables:  `{child: {shard_key: id}, named: {shard_key: k}, loose: {shard_key: k}, countries: {reference: s1}}`,
+		Indexes: `{child_email: {table: child, columns: [email]}}`,
+	})
+	s1, s2, s3 := r.Shards["s1"], r.Shards["s2"], r.Shards["s3"]
+	s1.Exec("INSERT INTO child SELECT i, 'a' || i FROM generate_series(1, 1000) i")
+	s2.Exec("INSERT INTO child SELECT i, 'b' || i FROM generate_series(1, 1000) i")
+	s3.Exec("UPDATE countries SET name = '' WHERE code = 'aq'")
+
+	before := r.Try("check")
+	require.NotZero(t, before.Status)
+	require.Contains(t, before.Stdout, "table child: s1 and s2 both hold 1000 rows with the same identity")
+	require.Contains(t, before.Stdout, `table countries: the copy on s3 differs in 1 row (such as "aq")`)
+	run := r.Up()
+	requireConflicts(r, []string{"collision child s1 s2", "differing_copy countries s3 s1"},
+		"`local: true`", "`replicate: true`")
+	rig.Until(t, "the metric shows it", func() bool {
+		return run.Metric(`shardstream_conflicts{kind="collision",shard="s1"}`) == 1
+	})
+	require.Contains(t, run.Get("/v1/status").Body, "s1 and s2 both hold 1000 rows")
+
+	r.Set("tables.child", "{local: true}")
+	s3.Exec("UPDATE countries SET name = NULL WHERE code = 'aq'")
+	r.Must("setup")
+	run.AwaitLog("taking up the configuration")
+	rig.Until(t, "the findings go with no command", func() bool { return conflictFindings(r) == nil })
+	r.RequireRight()
+
+	t.Log("a later row, among more than are noted, and with a key that needs escaping")
+	const secret = `se:cr\et'"`
+	s2.Exec("INSERT INTO named VALUES ($1, $1), ($1, 'other')", secret)
+	r.Wait()
+	s3.Exec(`INSERT INTO named SELECT 'bulk', i::text FROM generate_series(1, 6000) i
+		UNION ALL SELECT $1::text, $1`, secret)
+	requireConflicts(r, []string{"collision named s2 s3"}, "both hold 1 row")
+	s3.Exec("UPDATE named SET id = 'moved aside' WHERE k = $1", secret)
+	requireConflicts(r, nil)
+	require.NotContains(t, run.Log(), "cr\\")
+}
