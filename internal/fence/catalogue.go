@@ -93,3 +93,8 @@ func (p presentTriggers) dropSQL(shard *source.Shard, unwanted func(triggerKey) 
 	slices.Sort(sql)
 	return sql
 }
+
+// hasHole tells whether any of the triggers that check rows is lacking.
+func (p presentTriggers) hasHole(triggers []trigger) bool {
+	return slices.ContainsFunc(triggers, func(t trigger) bool { return t.forRows() && p.lacks(t) })
+}

@@ -54,7 +54,7 @@ func (p *planner) planKeys(ctx context.Context) error {
 func (p *planner) planTable(shape *source.Shape, remembered bool) {
 	triggers := triggersOfKeys(p.shard, shape)
 	isNew := !remembered && !p.present.has(shape.OID, "insert")
-	hasHole := slices.ContainsFunc(lists.Filter(triggers, trigger.forRows), p.present.lacks)
+	hasHole := p.present.hasHole(triggers)
 	// A row that has got through a hole may be missing from a move's copy. So the coordinator has to find the hole.
 	leftToMove := p.isInMove() && !p.isBehind() && !isNew && slices.ContainsFunc(triggers, p.present.lacks)
 	fix := mends

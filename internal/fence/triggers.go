@@ -148,7 +148,6 @@ func Unguarded(ctx context.Context, shard *source.Shard, shapes []*source.Shape)
 		return nil, err
 	}
 	return lists.Filter(shapes, func(shape *source.Shape) bool {
-		return CanCover(shape) &&
-			slices.ContainsFunc(lists.Filter(triggersOfKeys(shard, shape), trigger.forRows), present.lacks)
+		return CanCover(shape) && present.hasHole(triggersOfKeys(shard, shape))
 	}), nil
 }

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/shardstream/shardstream/internal/fence"
 	"github.com/shardstream/shardstream/internal/pg"
 	"github.com/shardstream/shardstream/internal/precondition"
@@ -71,9 +69,7 @@ func (c *coordinator) backfillEverywhere(ctx context.Context, tables []string) e
 		return nil
 	}
 	return c.eachShard(ctx, func(ctx context.Context, shard *source.Shard) error {
-		return c.transact(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
-			return requestBackfills(ctx, tx, shard, tables, schema.Scope{})
-		})
+		return c.backfill(ctx, shard, tables, schema.Scope{})
 	})
 }
 

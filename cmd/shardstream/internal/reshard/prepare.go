@@ -135,9 +135,7 @@ func (c *coordinator) requestCopy(ctx context.Context, shard *source.Shard) erro
 	scope := schema.Scope{Keys: c.keys, Target: replica.MoveKind, Moving: true}
 	for _, ownership := range c.ownerships[shard.Name].Units {
 		if ownership.Owned {
-			return c.transact(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
-				return requestBackfills(ctx, tx, shard, c.State.Tables, scope)
-			})
+			return c.backfill(ctx, shard, c.State.Tables, scope)
 		}
 	}
 	return nil

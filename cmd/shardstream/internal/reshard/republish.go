@@ -99,9 +99,7 @@ func (c *coordinator) sweepFormerOwners(ctx context.Context) error {
 	return c.eachShard(ctx, func(ctx context.Context, shard *source.Shard) error {
 		for _, ownership := range c.ownerships[shard.Name].Units {
 			if !ownership.Owned && !ownership.Settled {
-				return c.transact(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
-					return requestBackfills(ctx, tx, shard, c.tablesToRepublish(shard), schema.Scope{})
-				})
+				return c.backfill(ctx, shard, c.tablesToRepublish(shard), schema.Scope{})
 			}
 		}
 		return nil

@@ -192,3 +192,10 @@ func requestBackfills(ctx context.Context, tx pgx.Tx, shard *source.Shard, table
 	_, err := shard.In(tx).RequestBackfills(ctx, scopes...)
 	return err
 }
+
+// backfill is requestBackfills in a transaction of its own.
+func (c *coordinator) backfill(ctx context.Context, shard *source.Shard, tables []string, scope schema.Scope) error {
+	return c.transact(ctx, shard, func(ctx context.Context, tx pgx.Tx) error {
+		return requestBackfills(ctx, tx, shard, tables, scope)
+	})
+}
